@@ -1,0 +1,54 @@
+"""Errors that a user can put right. The command line prints them without a traceback."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class ModeseekError(Exception):
+    """Base of every error whose message names a cause and a remedy."""
+
+
+class SettingsError(ModeseekError, ValueError):
+    """A setting or an argument is wrong."""
+
+
+class InputError(ModeseekError, ValueError):
+    """An image, a list of images or a folder cannot be used."""
+
+
+class StoreError(ModeseekError):
+    """A store cannot be read or written, or does not fit this run."""
+
+
+class ClusterError(ModeseekError):
+    """The Dask cluster cannot be reached, or cannot do the work."""
+
+
+class RunStopped(ModeseekError):
+    """A run ended early. What it had finished is kept, and running it again goes on from there."""
+
+
+class NotFoundError(ModeseekError, KeyError):
+    """No image, level or tree has that name."""
+
+    def __init__(self, kind: str, name: object = None, known: Iterable[str] = ()) -> None:
+        # With one argument it is the whole message, which is how pickle restores it.
+        super().__init__(kind if name is None else f"No {kind} named {name!r}. {suggest(str(name), known)}")
+
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """A sentence that offers the names nearest to a mistyped one."""
+    names = list(known)
+    near = get_close_matches(name.lower(), names, n=3) or [n for n in names if name.lower() in n.lower()][:3]
+    if near:
+        return f"Did you mean {' or '.join(map(repr, near))}?"
+    return f"Known names: {some(names, 20)}." if names else "There are none."
+
+
+def some(items: Iterable[object], most: int = 5) -> str:
+    """The first few items, and how many more there are."""
+    listed = [str(item) for item in items]
+    return ", ".join(listed[:most]) + (f" and {len(listed) - most:,} more" if len(listed) > most else "")
