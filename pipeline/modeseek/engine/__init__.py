@@ -1,0 +1,1 @@
+"""Arrays in, arrays out: numba kernels and their wrappers. No Dask, Zarr or image files."""

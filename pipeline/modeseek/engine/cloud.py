@@ -1,0 +1,101 @@
+"""From pixels to the weighted points that the scale space clusters."""
+
+import math
+from itertools import count
+from typing import NamedTuple
+
+import numpy as np
+
+from modeseek.config import ScaleTreeSettings
+from modeseek.engine.cells import Bins, bin_points
+from modeseek.engine.jit import Array
+from modeseek.engine.scale_space import PRECISIONS, Cloud
+from modeseek.engine.values import ValueSample, ValueScale
+from modeseek.errors import InputError
+
+# A panorama counts as at least this share of its width high, which bounds its cells and modes.
+_MIN_HEIGHT_SHARE = 1 / 8
+# More channels than this are projected on that many principal components.
+MAX_COLOR_AXES = 8
+# Past this many bins, as in noise, the cells widen in colour until the bins fit.
+MAX_BINS = 150_000
+# The literal method is quadratic: this many pixels take some minutes.
+MAX_LITERAL_PIXELS = 200_000
+
+
+class Grid(NamedTuple):
+    """How the pixels of one image are binned for scale h."""
+
+    units: Array  # (dimension,): r0 for the two positions, then beta0 for each colour
+    cell: float  # the side of a cell in those units; 0 keeps every pixel
+    most: int  # bins
+
+    def bin(self, colors: Array, valid: Array, origin: tuple[int, int], widening: int) -> tuple[Bins, Array] | None:
+        """Bin a window's pixels, or give None if there are too many bins."""
+        points = np.empty((2 + len(colors), *valid.shape), np.float32)
+        points[0] = np.arange(valid.shape[0])[:, None] + origin[0]
+        points[1] = np.arange(valid.shape[1]) + origin[1]
+        points[2:] = colors
+        sides = self.units * self.cell if self.cell else np.ones(len(points))
+        sides[2:] *= math.sqrt(2) ** widening
+        if widening > 16:  # values so scattered that only position can bound the bins
+            sides[2:] = np.inf
+        return bin_points(points.reshape(len(points), -1), valid.ravel(), sides, self.most)
+
+    def cloud(self, bins: Bins) -> Cloud:
+        return Cloud(np.ascontiguousarray(bins.centroids / self.units[:, None]), bins.weights.copy())
+
+
+def grid_for(shape: tuple[int, ...], n_colors: int, h: float, settings: ScaleTreeSettings) -> Grid:
+    height, width = shape
+    unit = settings.spatial_unit
+    r0 = max(height, width * _MIN_HEIGHT_SHARE) if unit == "height" else unit
+    units = np.array([r0, r0] + [settings.color_unit / 100] * n_colors, float)
+    cell = PRECISIONS[settings.precision].cell * h
+    if cell:
+        squares = min(height, int(height / (r0 * cell)) + 1) * min(width, int(width / (r0 * cell)) + 1)
+        return Grid(units, cell, max(MAX_BINS, 4 * squares))
+    if height * width > MAX_LITERAL_PIXELS:
+        raise InputError(
+            f'scale_tree.precision = "literal" takes at most {MAX_LITERAL_PIXELS:,} pixels, and the image '
+            f'has {height * width:,}. Use "fine", or a smaller image.'
+        )
+    return Grid(units, 0, height * width)
+
+
+def bin_image(grid: Grid, colors: Array, valid: Array) -> tuple[Cloud, Array]:
+    """The points of a whole image, and the point of each pixel, from 1; no-data has 0."""
+    bins, members = next(filter(None, (grid.bin(colors, valid, (0, 0), widening) for widening in count())))
+    return grid.cloud(bins), members.reshape(valid.shape)
+
+
+def principal_axes(sample: ValueSample, scale: ValueScale) -> Array | None:
+    """(axis, channel): where the scaled channels vary most, or None if they are few enough as they are."""
+    if len(scale.channels) <= MAX_COLOR_AXES:
+        return None
+    valid = sample.valid.reshape(4, -1)
+    pixels = scale.apply(sample.blocks.reshape(len(sample.blocks), 4, -1), valid)[:, valid].astype(float)
+    pixels -= pixels.sum(axis=1, keepdims=True) / max(pixels.shape[1], 1)
+    return np.linalg.eigh(pixels @ pixels.T).eigenvectors.T[::-1][:MAX_COLOR_AXES].astype(np.float32)
+
+
+def project(features: Array, axes: Array | None) -> Array:
+    if axes is None:
+        return features
+    # A sum in channel order: a matrix product would round differently for each window size.
+    return np.stack([sum(weight * plane for weight, plane in zip(axis, features, strict=True)) for axis in axes])
+
+
+def smoothing_reach(sigma: float) -> int:
+    return math.ceil(4 * sigma)
+
+
+def smooth(planes: Array, valid: Array, sigma: float) -> Array:
+    """A Gaussian mean of the valid pixels only."""
+    if sigma == 0:
+        return planes
+    from scipy.ndimage import gaussian_filter  # slow to import, and off by default
+
+    stack = np.concatenate([planes * valid, valid[None]], dtype=np.float64)
+    blurred = gaussian_filter(stack, sigma, mode="constant", radius=smoothing_reach(sigma), axes=(1, 2))
+    return (blurred[:-1] / np.where(valid, blurred[-1], np.inf)).astype(np.float32)

@@ -1,0 +1,57 @@
+"""Union-find whose roots are the smallest members, so labels come out in raster order."""
+
+import numpy as np
+
+from modeseek.engine.jit import Array, helper, kernel
+
+
+@helper
+def find(parent: Array, node: int) -> int:
+    while parent[node] != node:
+        parent[node] = parent[parent[node]]
+        node = parent[node]
+    return node
+
+
+@helper
+def union(parent: Array, a: int, b: int) -> int:
+    a, b = find(parent, a), find(parent, b)
+    parent[max(a, b)] = min(a, b)
+    return min(a, b)
+
+
+@helper
+def flatten(parent: Array) -> None:
+    """Point every node straight at its root."""
+    for node in range(parent.size):
+        parent[node] = parent[parent[node]]
+
+
+@kernel
+def _components(n_nodes: int, first: Array, second: Array) -> Array:
+    parent = np.arange(n_nodes)
+    for edge in range(first.size):
+        union(parent, first[edge], second[edge])
+    flatten(parent)
+    return parent
+
+
+def components(n_nodes: int, first: Array, second: Array) -> Array:
+    """For each node, the smallest node that the edges (first[i], second[i]) connect it to."""
+    return _components(n_nodes, np.ascontiguousarray(first, np.int64), np.ascontiguousarray(second, np.int64))
+
+
+def number_by_first(groups: Array) -> Array:
+    """Rename the groups 0, 1, 2... in the order in which they first occur."""
+    first = np.full(groups.max(initial=0) + 1, groups.size)
+    np.minimum.at(first, groups, np.arange(groups.size))
+    rank = np.cumsum(first[groups] == np.arange(groups.size)) - 1
+    return rank[first[groups]]
+
+
+def label_table(groups: Array) -> Array:
+    """The table that takes label k to the label of `groups[k - 1]`, and keeps no-data 0.
+
+    Labels in raster order stay in raster order.
+    """
+    return np.concatenate([[0], number_by_first(groups) + 1]).astype(np.uint32)

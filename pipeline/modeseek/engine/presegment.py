@@ -1,0 +1,179 @@
+"""Pre-segmentation (Song et al., section 4.2): cores of M > 1, grown over the other pixels."""
+
+import numpy as np
+
+from modeseek.engine.disjoint import find, flatten, union
+from modeseek.engine.jit import Array, kernel, plain
+
+# The neighbours that come before a pixel in raster order; the first two share a side with it.
+NEIGHBOURS = ((0, -1), (-1, 0), (-1, -1), (-1, 1))
+# A linked group of this many pixels with no core is a core: it keeps dots and thin rings.
+MIN_GROUP = 4
+
+
+def presegment(differences: Array, convergence: Array, valid: Array, *, link_distance: float) -> Array:
+    """Label 4-connected regions 1..n in raster order, from `neighbour_differences` and M."""
+    is_core = convergence > 1
+    groups, basins = link(differences, is_core, np.float32(link_distance**2))
+    sizes = np.bincount(groups, minlength=groups.size)
+    sizes[groups[is_core.ravel()]] = 0
+    seeded = plant(groups, basins, is_core.ravel(), sizes >= MIN_GROUP)
+    grow(basins, seeded, *side_edges(differences, basins, seeded))
+    return connected_pieces(basins.reshape(valid.shape), valid)
+
+
+@kernel
+def neighbour_differences(filtered: Array, valid: Array) -> Array:
+    """Squared difference of F to each of the NEIGHBOURS, (4, y, x); infinite to and from no-data."""
+    n_channels, height, width = filtered.shape
+    differences = np.full((4, height, width), np.inf, np.float32)
+    for y in range(height):
+        for side in range(4 if y else 1):
+            dy, dx = NEIGHBOURS[side]
+            start, end = max(0, -dx), width - max(0, dx)
+            out = differences[side, y, start:end]
+            here_valid, there_valid = valid[y, start:end], valid[y + dy, start + dx : end + dx]
+            for x in range(out.size):
+                out[x] = 0 if here_valid[x] & there_valid[x] else np.inf
+            for c in range(n_channels):
+                here, there = filtered[c, y, start:end], filtered[c, y + dy, start + dx : end + dx]
+                for x in range(out.size):
+                    out[x] += (here[x] - there[x]) * (here[x] - there[x])
+    return differences
+
+
+@kernel
+def link(differences: Array, is_core: Array, limit: float) -> tuple[Array, Array]:
+    """For each pixel, the first pixel of its linked group: among all pixels, and among core pixels."""
+    _, height, width = differences.shape
+    groups, cores = np.arange(height * width, dtype=np.int32), np.arange(height * width, dtype=np.int32)
+    for y in range(height):
+        for x in range(width):
+            pixel = y * width + x
+            for side in range(4):
+                if differences[side, y, x] <= limit:
+                    dy, dx = NEIGHBOURS[side]
+                    other = pixel + dy * width + dx
+                    if groups[pixel] != groups[other]:
+                        groups[pixel] = union(groups, pixel, other)
+                    if is_core[y, x] & is_core[y + dy, x + dx]:
+                        cores[pixel] = union(cores, pixel, other)
+    flatten(groups)
+    flatten(cores)
+    return groups, cores
+
+
+@kernel
+def plant(groups: Array, basins: Array, is_core: Array, group_is_core: Array) -> Array:
+    """Make each group that counts as a core one basin, and return which pixels are seeds."""
+    seeded = np.empty(groups.size, np.bool_)
+    for pixel in range(groups.size):
+        whole = group_is_core[groups[pixel]]
+        seeded[pixel] = whole | is_core[pixel]
+        basins[pixel] = groups[pixel] if whole else basins[pixel]
+    return seeded
+
+
+@kernel
+def side_edges(differences: Array, basins: Array, seeded: Array) -> tuple[Array, Array, Array]:
+    """Join the plateaus of F, and list the other pairs of 4-neighbours that growth can cross."""
+    _, height, width = differences.shape
+    first, second = np.empty(2 * basins.size + 1, np.int32), np.empty(2 * basins.size + 1, np.int32)
+    weights = np.empty(2 * basins.size + 1, np.float32)
+    n_edges = 0
+    for y in range(height):
+        for x in range(width):
+            for side in range(2):
+                pixel, weight = y * width + x, differences[side, y, x]
+                other = max(pixel - (width if side else 1), 0)
+                if weight == 0:
+                    either = seeded[find(basins, pixel)] | seeded[find(basins, other)]
+                    seeded[union(basins, pixel, other)] = either
+                else:
+                    first[n_edges], second[n_edges], weights[n_edges] = pixel, other, weight
+                    n_edges += (weight < np.inf) & ~(seeded[pixel] & seeded[other])
+    return first[:n_edges], second[:n_edges], weights[:n_edges]
+
+
+@kernel
+def grow(basins: Array, seeded: Array, first: Array, second: Array, weights: Array) -> None:
+    """Seeded watershed of a graph, as Boruvka's spanning forest. The edge arrays are used up.
+
+    Each basin with no seed joins the one across its lowest edge, the earliest among equals, until
+    every basin has a seed or no edge. Afterwards `basins` holds each node's root.
+    """
+    unset = np.iinfo(np.int64).max
+    lowest = np.full(basins.size, unset)
+    bits = weights.view(np.int32)  # non-negative floats sort as their bits do
+    n_edges = first.size
+    flatten(basins)
+    growing = np.empty(basins.size, np.int32)
+    n_growing = 0
+    for node in range(basins.size):
+        growing[n_growing] = node
+        n_growing += (basins[node] == node) & ~seeded[node]
+    while n_edges:
+        n_kept = 0
+        for edge in range(n_edges):
+            a, b = basins[first[edge]], basins[second[edge]]
+            first[n_kept], second[n_kept], bits[n_kept] = a, b, bits[edge]
+            is_open = (a != b) & ~(seeded[a] & seeded[b])
+            rank = np.int64(bits[edge]) << 32 | n_kept if is_open else unset
+            lowest[a], lowest[b] = min(lowest[a], rank), min(lowest[b], rank)
+            n_kept += is_open
+        n_edges = n_kept
+        # Point across the lowest edge. Where two basins chose each other, the first stays a root.
+        for node in growing[:n_growing]:
+            if lowest[node] != unset:
+                edge = lowest[node] & 0xFFFFFFFF
+                other = first[edge] + second[edge] - node
+                mutual = (lowest[other] == lowest[node]) & ~seeded[other] & (node < other)
+                basins[node] = node if mutual else other
+        n_left = 0
+        for node in growing[:n_growing]:
+            root = basins[node]
+            while basins[root] != root:
+                root = basins[root]
+            step = node
+            while basins[step] != root:
+                basins[step], step = root, basins[step]
+            growing[n_left] = node
+            n_left += (root == node) & (lowest[node] != unset)
+            lowest[node] = unset
+        n_growing = n_left
+    for node in range(basins.size):
+        basins[node] = find(basins, node)
+
+
+def connected_pieces(classes: Array, valid: Array) -> Array:
+    """Label the 4-connected pieces of equal class 1..n in raster order, and 0 where not valid."""
+    return _connected_pieces(plain(classes, np.int32), plain(valid, bool))
+
+
+@kernel
+def _connected_pieces(classes: Array, valid: Array) -> Array:
+    height, width = classes.shape
+    labels = np.zeros((height, width), np.uint32)
+    runs = np.zeros(height * width + 1, np.int32)
+    n_runs = 0
+    for y in range(height):
+        joined = 0
+        for x in range(width):
+            if not valid[y, x]:
+                continue
+            if x == 0 or classes[y, x] != classes[y, x - 1] or not valid[y, x - 1]:
+                n_runs += 1
+                runs[n_runs], joined = n_runs, 0
+            labels[y, x] = n_runs
+            if y and labels[y - 1, x] != joined and classes[y - 1, x] == classes[y, x] and valid[y - 1, x]:
+                joined = labels[y - 1, x]
+                union(runs, joined, n_runs)
+    n_labels = 0
+    for run in range(1, n_runs + 1):  # a run's parent comes before it, and has its label by now
+        is_first = runs[run] == run
+        n_labels += is_first
+        runs[run] = n_labels if is_first else runs[runs[run]]
+    for y in range(height):
+        for x in range(width):
+            labels[y, x] = runs[labels[y, x]]
+    return labels

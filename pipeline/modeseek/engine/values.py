@@ -1,0 +1,168 @@
+"""The value scale: how an image's values map to about 0..1, whatever their type."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from modeseek.config import ValueSettings
+from modeseek.engine.jit import Array
+from modeseek.errors import InputError
+
+FULL_SCALES = (1, 255, 1023, 4095, 16383, 65535)
+# Percentiles and noise are exact up to this many pixels, and come from an even sample beyond.
+SAMPLE_PIXELS = 2**21
+# The median step between neighbours is 0.954 sigma of Gaussian noise, so this is 30.5 sigma.
+_STEPS_IN_RANGE = 32
+# Fewer neighbours than this cannot tell noise from content.
+_MIN_PAIRS = 24
+
+
+class ValueScale(NamedTuple):
+    """`low` maps to 0 and `high` to 1, in each of the `channels` that are segmented."""
+
+    kind: str  # "color" or "measurement"
+    channels: tuple[int, ...]
+    low: tuple[float, ...]
+    high: tuple[float, ...]
+
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> Self:
+        return cls(fields["kind"], tuple(fields["channels"]), tuple(fields["low"]), tuple(fields["high"]))
+
+    @property
+    def gains(self) -> Array:
+        """Scaled units per source unit. Squared distances count 3 / channels."""
+        return math.sqrt(3 / len(self.channels)) / np.subtract(self.high, self.low)
+
+    def apply(self, values: Array, valid: Array) -> Array:
+        """The segmented channels of `values` (c, y, x), scaled, as float32, and 0 where not valid."""
+        scaled = np.zeros((len(self.channels), *valid.shape), np.float32)
+        for plane, channel, low, high in zip(scaled, self.channels, self.low, self.high, strict=True):
+            with np.errstate(all="ignore"):
+                unit = np.subtract(values[channel], low, dtype=np.float64)
+                unit /= high - low
+                if self.kind == "measurement":
+                    # A fixed grid absorbs the rounding by which a float copy differs from its integers.
+                    unit = np.rint(np.clip(unit, -1e6, 1e6) * 4096) * (math.sqrt(3 / len(scaled)) / 4096)
+            np.copyto(plane, unit, where=valid, casting="same_kind")
+        return scaled
+
+
+class ValueSample(NamedTuple):
+    """What the scale is chosen from. Samples of tiles, or of images, pool into one."""
+
+    minimum: Array  # (c,), over all valid pixels
+    maximum: Array
+    whole_numbers: bool
+    blocks: Array  # (c, 2, 2, n): squares of four neighbours
+    valid: Array  # (2, 2, n)
+
+    @classmethod
+    def pooled(cls, samples: Sequence["ValueSample"]) -> Self:
+        minima, maxima, whole, blocks, valid = zip(*samples, strict=True)
+        joined = np.concatenate(blocks, axis=-1), np.concatenate(valid, axis=-1)
+        return cls(np.min(minima, axis=0), np.max(maxima, axis=0), all(whole), *joined)
+
+
+def sample_spacing(n_pixels: int, wanted: int = SAMPLE_PIXELS) -> int:
+    return max(2, math.ceil(2 * math.sqrt(n_pixels / wanted)))
+
+
+def sample_values(values: Array, valid: Array, spacing: int) -> ValueSample:
+    """The extremes of `values` (c, y, x), and a square of four pixels every `spacing`."""
+    present = values.reshape(len(values), -1) if valid.all() else values[:, valid]
+    lattice = valid[::spacing, ::spacing].shape
+    blocks = np.zeros((len(values), 2, 2, *lattice), values.dtype)
+    blocks_valid = np.zeros((2, 2, *lattice), bool)
+    for y, x in np.ndindex(2, 2):
+        rows, columns = valid[y::spacing, x::spacing].shape
+        blocks[:, y, x, :rows, :columns] = values[:, y::spacing, x::spacing]
+        blocks_valid[y, x, :rows, :columns] = valid[y::spacing, x::spacing]
+    nothing = np.full(len(values), np.inf)
+    return ValueSample(
+        present.min(axis=1).astype(float) if present.size else nothing,
+        present.max(axis=1).astype(float) if present.size else -nothing,
+        values.dtype.kind != "f" or bool((present == np.rint(present)).all()),
+        blocks.reshape(len(values), 2, 2, -1),
+        blocks_valid.reshape(2, 2, -1),
+    )
+
+
+def choose_scale(
+    sample: ValueSample,
+    settings: ValueSettings,
+    *,
+    channels: Sequence[int],
+    is_rgb: bool,
+    full_scale: int | None = None,
+) -> ValueScale:
+    """The scale of the chosen channels.
+
+    `is_rgb` says that the first three are red, green and blue, and `full_scale` what white is, if known.
+    """
+    chosen = tuple(channels)
+    if settings.kind == "color" and len(chosen) != 3:
+        raise InputError(
+            f'values.kind is "color", which needs 3 channels, but {len(chosen)} are segmented. '
+            'Set input.channels, or values.kind = "auto".'
+        )
+    is_color = settings.kind == "color" or (settings.kind == "auto" and is_rgb and chosen == (0, 1, 2))
+    kind = "color" if is_color else "measurement"
+    if not isinstance(settings.range, str):
+        ranges = settings.range if isinstance(settings.range, list) else [settings.range] * len(chosen)
+        if len(ranges) != len(chosen):
+            raise InputError(
+                f"values.range has {len(ranges)} pairs, but {len(chosen)} channels are segmented. "
+                "Give one pair, or one for each channel."
+            )
+    elif is_color and (full_scale := full_scale or _full_scale(sample, chosen)):
+        ranges = [(0.0, float(full_scale))] * 3
+    else:
+        kind = "color" if settings.kind == "color" else "measurement"
+        ranges = [_measured_range(sample, channel) for channel in chosen]
+    low, high = zip(*ranges, strict=True)
+    return ValueScale(kind, chosen, low, high)
+
+
+def _full_scale(sample: ValueSample, channels: tuple[int, ...]) -> int | None:
+    if sample.blocks.dtype == np.uint8:
+        return 255
+    lowest, highest = sample.minimum[list(channels)].min(), sample.maximum[list(channels)].max()
+    # Resampling overshoots a little, which must not make a 0..1 picture a black 0..255 one.
+    slack = 0 if sample.whole_numbers else 0.25
+    for full_scale in FULL_SCALES:
+        if -slack * full_scale <= lowest and highest <= (1 + slack) * full_scale:
+            # Fractions that reach only a few units are radiance or standardised values.
+            return full_scale if sample.whole_numbers or full_scale == 1 or highest > full_scale / 8 else None
+    return None
+
+
+def _measured_range(sample: ValueSample, channel: int) -> tuple[float, float]:
+    lowest, highest = float(sample.minimum[channel]), float(sample.maximum[channel])
+    if not lowest < highest:
+        return (lowest, lowest + max(1.0, abs(lowest))) if math.isfinite(lowest) else (0.0, 1.0)
+    blocks = sample.blocks[channel].astype(np.float64)
+    present = np.sort(blocks[sample.valid])
+    low = high = lowest
+    if present.size:
+        low, high = (float(present[round(share * (present.size - 1))]) for share in (0.001, 0.999))
+    if low == high:  # sparse objects on a flat ground
+        low, high = lowest, highest
+    return low, max(high, low + _STEPS_IN_RANGE * _noise_step(blocks, sample.valid, present))
+
+
+def _noise_step(blocks: Array, valid: Array, present: Array) -> float:
+    """The typical difference of two neighbours, along the axis where it is smaller."""
+    sides = [(blocks, valid), (blocks.swapaxes(0, 1), valid.swapaxes(0, 1))]
+    steps = [np.sort(np.abs(values[0][ok[0] & ok[1]] - values[1][ok[0] & ok[1]])) for values, ok in sides]
+    steps = [along for along in steps if along.size >= _MIN_PAIRS]
+    if not steps:
+        return 0.0
+    median = min(float(along[along.size // 2]) for along in steps)
+    if median > 0:
+        return median
+    # Most neighbours are equal. That is still noise, of few counts, if the rest are unrelated.
+    spread = float(present.std())
+    return spread if min(np.mean(along**2) for along in steps) > 1.8 * spread**2 else 0.0

@@ -1,0 +1,24 @@
+"""Uniformity U and evaluation E (Song et al., section 5), from the sums over each level's regions."""
+
+import math
+from collections.abc import Mapping
+from typing import Any
+
+SCORES = ("U", "E", "U_literal", "E_literal")
+
+
+def level_metrics(description: Mapping[str, Any], level: str) -> dict[str, float]:
+    """The SCORES and `n_regions` of one level of an image. With no valid pixel, the scores are NaN."""
+    sums = description["levels"][level]
+    if not sums["regions"]:
+        return dict.fromkeys(SCORES, math.nan) | {"n_regions": 0}
+    mean_variance = sums["squares"] / sums["pixels"]
+    greatest, largest = description["greatest_variance"], sums["largest_variance"]
+    return {
+        "U": 1 - mean_variance / greatest if greatest else 1.0,
+        "E": math.sqrt(sums["regions"]) * sums["squares_by_root_area"],
+        # The variance of a flat region is rounding error, which must not become the yardstick.
+        "U_literal": 1 - mean_variance / largest if largest > 1e-24 else 1.0,
+        "E_literal": math.sqrt(sums["regions"]) * sums["distances_by_root_area"],
+        "n_regions": sums["regions"],
+    }
