@@ -1,0 +1,1 @@
+"""The Zarr layout, declared once; writing, committing and reading."""

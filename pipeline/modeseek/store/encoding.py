@@ -1,0 +1,144 @@
+"""Arrays and groups as the objects of Zarr v3.
+
+The commit protocol needs an image's objects as bytes, to checksum them and to write the marker
+last. The zarr library also costs 3 ms an array, which is most of the time of a small image.
+"""
+
+import json
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numcodecs import VLenUTF8, Zstd
+from numpy.typing import NDArray
+
+from modeseek.store.layout import Variable
+
+# A raster of more pixels than this is sharded, so that a window or a level can be read alone.
+_ONE_CHUNK_PIXELS = 2**20
+CHUNK_SIDE = 512
+_TABLE_ROWS = 2**20
+_ZSTD = Zstd(level=1, checksum=True)
+_BYTES = {"name": "bytes", "configuration": {"endian": "little"}}
+_COMPRESS = {"name": "zstd", "configuration": {"level": 1, "checksum": True}}
+
+
+class Encoding(NamedTuple):
+    """How one array is cut into objects, and each object into compressed chunks."""
+
+    variable: Variable
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    block: tuple[int, ...]
+    chunk: tuple[int, ...]
+
+    def metadata(self) -> dict[str, Any]:
+        is_text = self.dtype == object
+        codecs = [{"name": "vlen-utf8", "configuration": {}} if is_text else _BYTES, _COMPRESS]
+        if self.chunk != self.block:
+            inner = {
+                "chunk_shape": self.chunk,
+                "codecs": codecs,
+                "index_codecs": [_BYTES],
+                "index_location": "end",
+            }
+            codecs = [{"name": "sharding_indexed", "configuration": inner}]
+        return {
+            "zarr_format": 3,
+            "node_type": "array",
+            "shape": self.shape,
+            "data_type": "string" if is_text else self.dtype.name,
+            "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": self.block}},
+            "chunk_key_encoding": {"name": "default", "configuration": {"separator": "."}},
+            "fill_value": "" if is_text else 0,
+            "codecs": codecs,
+            "dimension_names": self.variable.dims,
+            "attributes": {"long_name": self.variable.meaning},
+        }
+
+    def objects(self, values: NDArray[Any], corner: Sequence[int] = ()) -> dict[str, bytes]:
+        """Encode the blocks that `values` covers. Its `corner`, on the last axes, is a block's corner."""
+        first = np.array([0] * (values.ndim - len(corner)) + list(corner)) // self.block
+        return {
+            ".".join(["c", *map(str, first + index)]): self._block(piece)
+            for index, piece in _pieces(values, values.shape, self.block)
+        }
+
+    def _block(self, values: NDArray[Any]) -> bytes:
+        if self.chunk == self.block:
+            return self._chunk(values)
+        chunks = [self._chunk(piece) if piece.size else b"" for _, piece in _pieces(values, self.block, self.chunk)]
+        sizes = np.array([len(chunk) for chunk in chunks], "<u8")
+        index = np.stack([sizes.cumsum() - sizes, sizes], axis=1)
+        index[sizes == 0] = np.iinfo(np.uint64).max
+        return b"".join([*chunks, index.tobytes()])
+
+    def _chunk(self, values: NDArray[Any]) -> bytes:
+        if values.shape != self.chunk:
+            padded = np.full(self.chunk, "" if self.dtype == object else 0, self.dtype)
+            padded[tuple(map(slice, values.shape))] = values
+            values = padded
+        if self.dtype == object:
+            return bytes(_ZSTD.encode(VLenUTF8().encode(values)))
+        return bytes(_ZSTD.encode(np.ascontiguousarray(values, self.dtype.newbyteorder("<"))))
+
+
+def encoding_for(variable: Variable, shape: Sequence[int], dtype: Any, tile_size: int | None = None) -> Encoding:
+    """One object an array; for a raster that is written by tiles, one a tile."""
+    block = chunk = tuple(max(1, size) for size in shape)
+    if variable.dims[-2:] != ("y", "x"):
+        block = chunk = (min(block[0], _TABLE_ROWS), *block[1:])
+    elif tile_size:
+        side = next(
+            tile_size // n for n in range(1, tile_size + 1) if tile_size % n == 0 and tile_size <= n * CHUNK_SIDE
+        )
+        block, chunk = (*block[:-2], tile_size, tile_size), (*[1] * (len(shape) - 2), side, side)
+    elif shape[-2] * shape[-1] > _ONE_CHUNK_PIXELS:
+        chunk = (*[1] * (len(shape) - 2), *(min(size, CHUNK_SIDE) for size in shape[-2:]))
+        block = tuple(math.ceil(size / side) * side for size, side in zip(shape, chunk, strict=True))
+    return Encoding(variable, tuple(shape), np.dtype(dtype), block, chunk)
+
+
+def _pieces(values: NDArray[Any], extent: Sequence[int], piece: Sequence[int]) -> list[tuple[Any, NDArray[Any]]]:
+    counts = [math.ceil(size / side) for size, side in zip(extent, piece, strict=True)]
+    return [
+        (index, values[tuple(slice(i * side, (i + 1) * side) for i, side in zip(index, piece, strict=True))])
+        for index in np.ndindex(*counts)
+    ]
+
+
+def group(attributes: Mapping[str, Any], members: Mapping[str, Any] | None = None) -> dict[str, Any]:
+    """A group's metadata, with that of all its `members`, by path, consolidated in it."""
+    metadata: dict[str, Any] = {"zarr_format": 3, "node_type": "group", "attributes": attributes}
+    if members is not None:
+        inline = dict(sorted(members.items(), key=lambda item: (item[0].count("/"), item[0])))
+        metadata["consolidated_metadata"] = {"kind": "inline", "must_understand": False, "metadata": inline}
+    return metadata
+
+
+def to_json(metadata: Mapping[str, Any]) -> bytes:
+    return json.dumps(metadata, separators=(",", ":"), allow_nan=False).encode()
+
+
+def hierarchy(
+    encodings: Mapping[str, Encoding], attributes: Mapping[str, Mapping[str, Any]]
+) -> tuple[dict[str, bytes], dict[str, Any]]:
+    """The zarr.json objects of arrays and of the groups between, and all their metadata by path."""
+    members = {path: encoding.metadata() for path, encoding in encodings.items()}
+    objects = {f"{path}/zarr.json": to_json(metadata) for path, metadata in members.items()}
+    parents = {path[:end] for path in encodings for end, letter in enumerate(path) if letter == "/"}
+    for parent in sorted(parents, reverse=True):  # children first
+        inside = {path.removeprefix(f"{parent}/"): m for path, m in members.items() if path.startswith(f"{parent}/")}
+        objects[f"{parent}/zarr.json"] = to_json(group(attributes.get(parent, {}), inside))
+        members[parent] = group(attributes.get(parent, {}), {})
+    return objects, members
+
+
+def encode_arrays(
+    arrays: Mapping[str, NDArray[Any]], variables: Mapping[str, Variable]
+) -> tuple[dict[str, bytes], dict[str, Encoding]]:
+    """The chunks of whole arrays, and their encodings."""
+    encodings = {path: encoding_for(variables[path], values.shape, values.dtype) for path, values in arrays.items()}
+    chunks = {f"{path}/{key}": data for path, e in encodings.items() for key, data in e.objects(arrays[path]).items()}
+    return chunks, encodings

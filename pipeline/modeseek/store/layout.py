@@ -1,0 +1,110 @@
+"""Format 1: the name, dimensions, type and meaning of every array. docs/store.md describes it."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+FORMAT = 1
+IMAGES, METRICS, RUNS = "images", "metrics", "runs"
+LABELS, LEVELS = "labels/stack/label", "labels/stack/level"
+TREE_LEAVES = {"scale": "modes", "merge": "patches"}
+
+
+class Variable(NamedTuple):
+    dims: tuple[str, ...]
+    dtype: str | None  # None is the source's own
+    meaning: str
+
+
+_TREE = {
+    "parent": Variable(("node",), "int64", "The node that this one merges into; a root names itself"),
+    "birth": Variable(("node",), "float64", "The height at which the node appears"),
+    "death": Variable(("node",), "float64", "The height at which it merges, or the tree ends"),
+}
+IMAGE_VARIABLES = {
+    "filtered": Variable(("c", "y", "x"), None, "F(s), the filtered image, in the source's units"),
+    "convergence": Variable(("y", "x"), "uint32", "M(s), the number of paths that end at each pixel"),
+    LABELS: Variable(("level", "y", "x"), "uint32", "Regions 1..n in raster order; 0 is no-data"),
+    LEVELS: Variable(("level",), "string", "The name of each level"),
+    **{f"trees/{tree}/{name}": variable for tree in TREE_LEAVES for name, variable in _TREE.items()},
+    "regions/level": Variable(("region",), "string", "The level of the region"),
+    "regions/label": Variable(("region",), "uint32", "Its label in that level"),
+    "regions/area": Variable(("region",), "int64", "Its number of pixels"),
+    "regions/centroid": Variable(("region", "axis"), "float64", "Its mean y and x, in pixels"),
+    "regions/bbox": Variable(("region", "side"), "uint32", "Top, left, and one past bottom and right"),
+    "regions/perimeter": Variable(("region",), "int64", "The pixel sides on its outline, holes included"),
+    "regions/mean": Variable(("region", "c"), "float64", "Its mean, in the source's units"),
+    "regions/std": Variable(("region", "c"), "float64", "Its standard deviation, in the source's units"),
+}
+_BY_LEVEL, _BY_IMAGE = ("image", "level"), ("image",)
+METRIC_VARIABLES = {
+    "image": Variable(_BY_IMAGE, "string", "The image's id"),
+    "level": IMAGE_VARIABLES[LEVELS],
+    "U": Variable(_BY_LEVEL, "float64", "Uniformity; 1 is best"),
+    "E": Variable(_BY_LEVEL, "float64", "Evaluation function; lower is better"),
+    "U_literal": Variable(_BY_LEVEL, "float64", "U against the largest variance of a region"),
+    "E_literal": Variable(_BY_LEVEL, "float64", "E from unsquared distances"),
+    "n_regions": Variable(_BY_LEVEL, "int64", "The number of regions"),
+    "source": Variable(_BY_IMAGE, "string", "The file that the image is from"),
+    "status": Variable(_BY_IMAGE, "string", "done or failed"),
+    "error": Variable(_BY_IMAGE, "string", "Why it failed"),
+    "height": Variable(_BY_IMAGE, "int64", "Rows of pixels"),
+    "width": Variable(_BY_IMAGE, "int64", "Columns of pixels"),
+    "seconds": Variable(_BY_IMAGE, "float64", "Time taken to read and segment it"),
+}
+
+
+def typed(values: Any, variable: Variable) -> NDArray[Any]:
+    return np.asarray(values, object if variable.dtype == "string" else variable.dtype)
+
+
+def image_arrays(products: Any) -> dict[str, NDArray[Any]]:
+    """Put the engine's Products under their paths."""
+    trees, regions = products.trees, products.regions
+    rasters = {"filtered": products.filtered, "convergence": products.convergence, LABELS: products.labels}
+    counts = [len(table.area) for table in regions.values()]
+    levels = np.array(list(regions), object)
+    arrays = {path: raster for path, raster in rasters.items() if raster is not None} | {LEVELS: levels}
+    arrays |= {f"trees/{name}/{field}": getattr(tree, field) for name, tree in trees.items() for field in _TREE}
+    arrays["regions/level"] = levels.repeat(counts)
+    arrays["regions/label"] = np.concatenate([np.arange(1, count + 1) for count in counts])
+    for path in IMAGE_VARIABLES:
+        if path.startswith("regions/") and path not in arrays:
+            arrays[path] = np.concatenate([getattr(t, path.removeprefix("regions/")) for t in regions.values()])
+    return {path: typed(values, IMAGE_VARIABLES[path]) for path, values in arrays.items()}
+
+
+_OME_UNITS = {"µm": "micrometer", "nm": "nanometer", "mm": "millimeter", "cm": "centimeter", "m": "meter"}
+
+
+def multiscales(dims: Sequence[str], paths: Sequence[str], description: Mapping[str, Any], name: str) -> dict[str, Any]:
+    """OME-NGFF 0.5 attributes for arrays, each at half the resolution of the one before."""
+    unit = _OME_UNITS.get(description.get("unit", ""))
+    size = description["pixel_size"] if unit else [1.0, 1.0]
+    axes = [{"name": dim, "type": "channel" if dim == "c" else dim} for dim in dims[:-2]]
+    axes += [{"name": dim, "type": "space"} | ({"unit": unit} if unit else {}) for dim in dims[-2:]]
+    datasets = [
+        {
+            "path": path,
+            "coordinateTransformations": [
+                {"type": "scale", "scale": [1.0] * (len(dims) - 2) + [side * 2**step for side in size]}
+            ],
+        }
+        for step, path in enumerate(paths)
+    ]
+    return {"version": "0.5", "multiscales": [{"name": name, "axes": axes, "datasets": datasets}]}
+
+
+def group_attributes(paths: Sequence[str], description: Mapping[str, Any], name: str) -> dict[str, dict[str, Any]]:
+    """The OME-NGFF attributes of an image's groups, by path."""
+    stack = multiscales(IMAGE_VARIABLES[LABELS].dims, ["label"], description, "stack")
+    attributes: dict[str, dict[str, Any]] = {
+        "": {},
+        "labels": {"ome": {"version": "0.5", "labels": ["stack"]}},
+        "labels/stack": {"ome": stack | {"image-label": {"source": {"image": "../../"}}}},
+    }
+    if shown := next((path for path in ("filtered", "convergence") if path in paths), None):
+        attributes[""]["ome"] = multiscales(IMAGE_VARIABLES[shown].dims, [shown], description, name)
+    return attributes
