@@ -1,0 +1,231 @@
+"""From folders, globs, lists and file names to input files with ids."""
+
+import glob
+import os
+import posixpath
+import re
+from collections import Counter, defaultdict, deque
+from collections.abc import Iterable, Iterator
+from typing import Any, NamedTuple
+
+from modeseek.errors import InputError, some
+from modeseek.locations import Place, filesystem, is_remote, locate, printable
+from modeseek.sources import zarr_images
+from modeseek.sources.image_file import mask_location
+
+IMAGE_EXTENSIONS = (
+    *(".tif", ".tiff", ".btf", ".tf8", ".tf2", ".gtif", ".svs", ".png", ".jpg", ".jpeg", ".jpe", ".jfif"),
+    *(".jp2", ".j2k", ".jpx", ".jpf", ".webp", ".bmp"),
+)
+_LIST_EXTENSIONS = (".txt", ".csv", ".tsv", ".lst")
+
+
+class InputFile(NamedTuple):
+    id: str
+    location: str
+    coords: dict[str, Any]
+
+
+class Found(NamedTuple):
+    files: list[InputFile]
+    passed_over: dict[str, int]  # by extension
+
+
+def find_images(inputs: Iterable[Place], *, store: str | None = None, mask: str | None = None) -> Found:
+    """Every image under the inputs, once, in order of id. The `store` and the masks are not inputs."""
+    finder, locations = _Finder(store), [locate(place) for place in inputs]
+    files: dict[str, InputFile] = {}
+    for file in (file for location in locations for file in finder.argument(location)):
+        earlier = files.setdefault(file.location, file)
+        if any(earlier.coords.get(name, value) != value for name, value in file.coords.items()):
+            raise InputError(
+                f"{file.location} is listed twice, with {earlier.coords} and {file.coords}. Remove one row."
+            )
+        earlier.coords.update(file.coords)
+    for masked in {mask_location(location, mask) for location in files} & set(files) if mask else ():
+        finder.passed_over["masks"] += 1
+        del files[masked]
+    if not files:
+        seen = f" Passed over: {describe_counts(finder.passed_over)}." if finder.passed_over else ""
+        raise InputError(
+            f"No image was found in {some(locations) or 'no input'}. Looked for {', '.join(IMAGE_EXTENSIONS)} "
+            f"and Zarr images, in subfolders too.{seen} Check the path, or convert the files to OME-TIFF."
+        )
+    return Found(sorted(_told_apart(list(files.values()))), dict(finder.passed_over.most_common()))
+
+
+def describe_counts(counts: dict[str, int]) -> str:
+    return some((f"{count:,} {kind}" for kind, count in sorted(counts.items(), key=lambda item: -item[1])), 12)
+
+
+def _is_image_name(name: str) -> bool:
+    return name.lower().endswith(IMAGE_EXTENSIONS)
+
+
+def _as_id(path: str) -> str:
+    return printable(path).replace("\\", "%5C").strip("/")  # zarr reads a backslash as a separator
+
+
+def _told_apart(files: list[InputFile]) -> list[InputFile]:
+    """Lengthen ids that clash by the folders above them, as far as it takes."""
+    while True:
+        by_id = defaultdict(list)
+        for index, file in enumerate(files):
+            by_id[file.id].append(index)
+        clashing = [index for indices in by_id.values() if len(indices) > 1 for index in indices]
+        longer = {i: _as_id("/".join(files[i].location.split("/")[-files[i].id.count("/") - 2 :])) for i in clashing}
+        if not clashing:
+            return files
+        if all(files[index].id == name for index, name in longer.items()):
+            raise InputError(f"{some(files[i].location for i in clashing)} would share an id. Rename one.")
+        for index, name in longer.items():
+            files[index] = files[index]._replace(id=re.sub("^s3:/*", "", name))
+
+
+class _Finder:
+    def __init__(self, store: str | None) -> None:
+        self.passed_over: Counter[str] = Counter()
+        self._store = store
+
+    def argument(self, location: str) -> Iterator[InputFile]:
+        fs, name = filesystem(location), posixpath.basename(location)
+        if fs.isdir(location):
+            yield from self._folder(location, name)
+        elif fs.exists(location) and name.lower().endswith(_LIST_EXTENSIONS):
+            yield from self._list(location)
+        elif fs.exists(location):
+            # A shell pattern such as folder/* names stray files too.
+            yield from self._file(location, name, force=not posixpath.splitext(name)[1])
+        elif glob.has_magic(location):
+            yield from self._pattern(location)
+        else:
+            raise InputError(f"{printable(location)} does not exist. Check the path.")
+
+    def _file(self, location: str, path: str, *, force: bool = False) -> Iterator[InputFile]:
+        name = posixpath.basename(location)
+        if (force or _is_image_name(name)) and not name.startswith("."):
+            yield InputFile(_as_id(path), location, {})
+        else:
+            self.passed_over[
+                "hidden" if name.startswith(".") else posixpath.splitext(name)[1].lower() or "no extension"
+            ] += 1
+
+    def _pattern(self, pattern: str) -> Iterator[InputFile]:
+        fs, root = filesystem(pattern), pattern
+        while glob.has_magic(root) and not fs.isdir(root):  # a real folder may have brackets in its name
+            root = posixpath.dirname(root)
+        if is_remote(pattern):
+            matches = [f"s3://{path}" for path in fs.glob(pattern)]
+        else:
+            # The letter case of an extension does not matter.
+            stem, extension = posixpath.splitext(pattern[len(root) :])
+            any_case = "".join(f"[{c.lower()}{c.upper()}]" if c.isalpha() else c for c in extension)
+            matches = _glob(root, (stem + (extension if glob.has_magic(extension) else any_case)).strip("/").split("/"))
+        if not matches:
+            raise InputError(f"No file matches {printable(pattern)}. Check the pattern; ** also matches subfolders.")
+        above = len(posixpath.dirname(root))
+        for match in sorted(matches):
+            yield from (self._folder if fs.isdir(match) else self._file)(match, match[above:])
+
+    def _folder(self, top: str, top_id: str) -> Iterator[InputFile]:
+        seen, pending = set(), deque([top])
+        while pending:
+            folder = pending.popleft()
+            identity = folder if is_remote(folder) else os.path.realpath(folder)
+            if identity in seen or folder == self._store:
+                continue
+            seen.add(identity)
+            entries = _entries(folder)
+            if zarr_images.MARKS & set(entries):
+                yield from self._zarr(folder, top_id + folder[len(top) :])
+                continue
+            for name, kind in entries.items():
+                location = f"{folder.rstrip('/')}/{name}"
+                if kind == "file":
+                    yield from self._file(location, top_id + location[len(top) :])
+                elif kind == "special" or name.startswith(".") or name == "__MACOSX":
+                    self.passed_over["special" if kind == "special" else "hidden"] += 1
+                elif kind == "folder":
+                    pending.appendleft(location)
+                else:  # links come last, so that a folder is found under its own name first
+                    pending.append(location)
+
+    def _zarr(self, location: str, path: str) -> Iterator[InputFile]:
+        if zarr_images.is_modeseek_store(location):
+            return
+        try:
+            images = list(zarr_images.images_under(location))
+        except Exception:  # reading it fails in the same way, and records the cause
+            images = [("", {})]
+        for inner, coords in images:
+            yield InputFile(_as_id(path + inner), location + inner, coords)
+
+    def _list(self, location: str) -> Iterator[InputFile]:
+        from modeseek.sources.lists import read_list  # slow to import
+
+        folder = posixpath.dirname(location)
+
+        def resolve(cell: str) -> tuple[str, bool]:
+            """Paths are from the list's folder, or else from the working one."""
+            forms = dict.fromkeys([cell, cell.replace("\\", "/")])
+            tries = [
+                locate(form if is_remote(form) else posixpath.join(base, os.path.expanduser(form)))
+                for base in (folder, "")
+                for form in forms
+            ]
+            found = next((place for place in tries if filesystem(place).exists(place)), None)
+            return found or tries[len(forms) - 1], found is not None
+
+        def rate(cell: str) -> int:
+            if cell.strip("./\\~") == "" or "\0" in cell or ("://" in cell and not is_remote(cell)):
+                return 0
+            return 2 if resolve(cell)[1] else int(_is_image_name(cell) or cell.lower().endswith(".zarr"))
+
+        entries = read_list(location, rate)
+        if not entries:
+            self.passed_over[posixpath.splitext(location)[1].lower()] += 1
+        for entry in entries:
+            place, exists = resolve(entry.path)
+            inside = place.startswith(f"{folder}/")
+            path = place[len(folder) :] if inside else "/".join(place.split("/")[-2:])
+            if exists and filesystem(place).isdir(place):
+                files = self._folder(place, path)
+            elif not exists and "*" in place:
+                files = self._pattern(place)
+            else:
+                files = self._file(place, path, force=True)
+            yield from (file._replace(coords=file.coords | entry.coords) for file in files)
+
+
+def _entries(folder: str) -> dict[str, str]:
+    """Names, and whether each is a "file", a "folder", a "link" to one, or "special"."""
+    if is_remote(folder):
+        listed = [entry for entry in filesystem(folder).ls(folder) if f"s3://{entry['name']}".rstrip("/") != folder]
+        return {posixpath.basename(e["name"].rstrip("/")): "file" if e["type"] == "file" else "folder" for e in listed}
+    try:
+        with os.scandir(folder) as found:
+            return {entry.name: _kind(entry) for entry in sorted(found, key=lambda entry: entry.name)}
+    except OSError as error:
+        raise InputError(
+            f"{printable(folder)}: {error.strerror}. Make the folder readable, or name the others."
+        ) from None
+
+
+def _kind(entry: os.DirEntry[str]) -> str:
+    if entry.is_symlink():
+        return "link" if os.path.isdir(entry) else "file"  # a broken link to an image fails as an image
+    return "folder" if entry.is_dir() else "file" if entry.is_file() else "special"
+
+
+def _glob(folder: str, parts: list[str]) -> list[str]:
+    """Like glob.glob, but ** enters no link, which may loop, and no Zarr hierarchy."""
+    if "**" not in parts:
+        return [os.path.join(folder, path) for path in glob.glob("/".join(parts), root_dir=folder)]
+    at = parts.index("**")
+    pending, matches = [p for p in _glob(folder, parts[:at]) if os.path.isdir(p)] if at else [folder], []
+    while pending:
+        entries = _entries(here := pending.pop())
+        if not zarr_images.MARKS & set(entries):
+            matches += _glob(here, parts[at + 1 :] or ["*"])
+            pending += [f"{here}/{name}" for name, kind in entries.items() if kind == "folder" and name[0] != "."]
+    return matches
