@@ -1,0 +1,3 @@
+from modeseek.cli import main
+
+main()

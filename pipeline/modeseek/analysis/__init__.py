@@ -1,0 +1,1 @@
+"""From a store to answers: query, evaluate, plot, report and export."""

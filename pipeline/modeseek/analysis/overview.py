@@ -1,0 +1,43 @@
+"""The state of a store in plain values: what `modeseek info` prints."""
+
+from typing import Any
+
+import numpy as np
+
+from modeseek.analysis.collection import Collection
+from modeseek.store import runs
+
+
+def overview(collection: Collection) -> dict[str, Any]:
+    metrics, header = collection.metrics, collection.store.header
+    is_done = metrics["status"].values == "done"
+    done, failed = metrics.isel(image=is_done), metrics.isel(image=~is_done)
+    unfinished = [
+        {
+            "state": "running" if runs.is_live(record) else "interrupted",
+            "host": record["host"],
+            "total": record["total"],
+        }
+        for record in runs.records(collection.store).values()
+    ]
+    return {
+        "store": collection.store.location,
+        "format": header["format"],
+        "version": header["version"],
+        "config": header["config"],
+        "value_scales": header.get("value_scales", {}),
+        "done": done.sizes["image"],
+        "failed": failed.sizes["image"],
+        "unfinished_runs": unfinished,
+        "failures": dict(zip(failed["image"].values.tolist(), failed["error"].values.tolist(), strict=True)),
+        "metrics": {
+            level: {name: _spread(done[name].sel(level=level).values) for name in ("n_regions", "U", "E")}
+            for level in collection.config.stored_levels
+        },
+    }
+
+
+def _spread(values: Any) -> dict[str, float | None]:
+    values = values[np.isfinite(values)]
+    quantiles = np.quantile(values, [0, 0.5, 1]).tolist() if values.size else [None] * 3
+    return dict(zip(("min", "median", "max"), quantiles, strict=True))

@@ -1,0 +1,15 @@
+"""The command line. Each command imports what it needs when it runs, so that --help is quick."""
+
+import sys
+
+from modeseek.errors import ModeseekError, RunStopped
+
+
+def main() -> None:
+    from modeseek.cli.commands import app
+
+    try:
+        app(prog_name="modeseek")
+    except ModeseekError as error:
+        print(f"modeseek: {error}", file=sys.stderr)
+        sys.exit(3 if isinstance(error, RunStopped) else 2)

@@ -1,0 +1,104 @@
+"""A run as the terminal shows it: progress on stderr, then a summary."""
+
+import logging
+import signal
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+import rich.progress
+import typer
+from rich.console import Console
+
+from modeseek.cli.tables import inert
+from modeseek.config import Config
+from modeseek.flow.driver import drive
+from modeseek.flow.progress import Progress, Summary
+from modeseek.sources.discovery import describe_counts
+
+_LOG_LINE_SECONDS = 30
+
+
+def run_with_progress(
+    inputs: Sequence[str], store: str, config: Config, *, overwrite: bool = False, sample: int | None = None
+) -> None:
+    with showing_progress() as progress:
+        summary = drive(inputs, store, config, progress, client=None, overwrite=overwrite, sample=sample)
+    print(summarize(summary, store))
+    if summary.failed:
+        raise typer.Exit(1)
+
+
+def summarize(summary: Summary, store: str) -> str:
+    lines = [
+        f"{summary.done:,} done, {summary.skipped:,} skipped (in the store already), {len(summary.failed):,} failed, "
+        f"in {summary.seconds:.1f} s. The results are in {store}."
+    ]
+    if summary.passed_over:
+        lines.append(f"Passed over, as not images: {describe_counts(summary.passed_over)}.")
+    lines += [f"Failed: {error}" for error in list(summary.failed.values())[:10]]
+    if len(summary.failed) > 10:
+        lines.append(f"`modeseek info {store} --json` lists all the failures.")
+    return "\n".join(map(inert, lines))
+
+
+class _Notices(logging.Handler):
+    def __init__(self, console: Console) -> None:
+        super().__init__()
+        self._console = console
+
+    def emit(self, record: logging.LogRecord) -> None:
+        self._console.print(record.getMessage(), markup=False, highlight=False, soft_wrap=True)
+
+
+@contextmanager
+def showing_progress() -> Iterator[Progress]:
+    """Draw a bar on a terminal, or else write a line now and then. Ctrl-C and SIGTERM exit with 130."""
+    console, progress, ended = Console(stderr=True), Progress(), threading.Event()
+    logging.getLogger("modeseek").addHandler(_Notices(console))
+    logging.getLogger("modeseek").setLevel(logging.INFO)
+    for name in ("distributed", "tornado", "asyncio", "dask_jobqueue"):  # our own errors say what matters
+        logging.getLogger(name).handlers = [logging.NullHandler()]
+        logging.getLogger(name).propagate = False
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, signal.default_int_handler)
+    painter = threading.Thread(
+        target=_draw_bar if console.is_terminal else _write_lines, args=(console, progress, ended)
+    )
+    painter.start()
+    try:
+        yield progress
+    except KeyboardInterrupt:
+        console.print("Interrupted. Finished images are kept; run the same command to go on.", soft_wrap=True)
+        raise typer.Exit(130) from None
+    finally:
+        ended.set()
+        painter.join()
+
+
+def _draw_bar(console: Console, progress: Progress, ended: threading.Event) -> None:
+    columns: list[str | rich.progress.ProgressColumn] = [
+        "{task.description}", rich.progress.BarColumn(), rich.progress.MofNCompleteColumn(),
+        rich.progress.TimeElapsedColumn(), rich.progress.TimeRemainingColumn(), "[red]{task.fields[failed]}",
+    ]  # fmt: skip
+    with rich.progress.Progress(*columns, console=console, transient=True, auto_refresh=False) as bar:
+        stage, task = None, None
+        while not ended.wait(0.2):
+            if task is None or stage != progress.stage:
+                if task is not None:
+                    bar.remove_task(task)
+                stage, task = (
+                    progress.stage,
+                    bar.add_task(progress.stage, total=progress.total or None, failed=""),
+                )
+            failed = f"{progress.failed:,} failed" if progress.failed else ""
+            bar.update(task, completed=progress.completed, failed=failed, refresh=True)
+
+
+def _write_lines(console: Console, progress: Progress, ended: threading.Event) -> None:
+    stage, written = progress.stage, time.monotonic()
+    while not ended.wait(0.05):
+        if progress.total and (stage != progress.stage or time.monotonic() - written > _LOG_LINE_SECONDS):
+            stage, written = progress.stage, time.monotonic()
+            console.print(f"{stage}: {progress.completed:,}/{progress.total:,}", highlight=False)

@@ -1,0 +1,55 @@
+"""Facts about stores, as text."""
+
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from modeseek.config import Config, flatten
+
+
+def inert(text: str) -> str:
+    """Text with its control characters spelled out, so that a file name cannot steer the terminal."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f]", lambda match: repr(match[0])[1:-1], text)
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
+    """The first column is flush left, and the others flush right."""
+    cells = [list(headings), *([_cell(value) for value in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    for first, *rest in cells:
+        print(
+            first.ljust(widths[0]),
+            *(cell.rjust(width) for cell, width in zip(rest, widths[1:], strict=True)),
+            sep="  ",
+        )
+
+
+def _cell(value: object) -> str:
+    if isinstance(value, float):
+        return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.4g}"
+    return "-" if value is None else inert(str(value))
+
+
+def print_overview(facts: dict[str, Any]) -> None:
+    print(f"{facts['store']}: format {facts['format']}, made by modeseek {facts['version']}")
+    print(f"Images: {facts['done']:,} done, {facts['failed']:,} failed")
+    for run in facts["unfinished_runs"]:
+        advice = "; run the same command to finish it" * (run["state"] == "interrupted")
+        print(f"A run of {run['total']:,} images from {run['host']} is {run['state']}{advice}.")
+    defaults = flatten(Config().model_dump(mode="json"))
+    changed = [f"{name} = {value}" for name, value in flatten(facts["config"]).items() if value != defaults[name]]
+    print("Settings: the defaults" + ", but for" * bool(changed), *changed, sep="\n  ")
+    for family, scale in facts["value_scales"].items():
+        print(f"Value range of {family}: {scale['low']} to {scale['high']}")
+    print()
+    print_table(
+        ["level", "fewest regions", "median", "most", "median U", "median E"],
+        (
+            [level, *m["n_regions"].values(), m["U"]["median"], m["E"]["median"]]
+            for level, m in facts["metrics"].items()
+        ),
+    )
+    for error in list(facts["failures"].values())[:20]:
+        print(f"Failed: {inert(error)}")
+    if facts["failed"] > 20:
+        print("--json lists all the failures.")

@@ -1,0 +1,1 @@
+"""Plans the work, owns Dask and runs the reduction."""

@@ -1,0 +1,214 @@
+"""One run from start to end: find, survey, segment, reduce."""
+
+import logging
+import os
+import time
+import uuid
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+
+import numpy as np
+from distributed import Client, KilledWorker
+
+from modeseek.config import Config
+from modeseek.engine.jit import is_compiled
+from modeseek.errors import ClusterError, ModeseekError, RunStopped, SettingsError, StoreError
+from modeseek.flow import ranges, reduction, survey, tasks
+from modeseek.flow.checks import Job, cannot_see, check_workers
+from modeseek.flow.pool import Pool, connect
+from modeseek.flow.progress import Progress, Summary
+from modeseek.flow.survey import Failure, Image
+from modeseek.locations import Place, filesystem, locate, printable
+from modeseek.sources.discovery import InputFile, find_images
+from modeseek.store import runs
+from modeseek.store.root import Store
+
+log = logging.getLogger("modeseek")
+
+
+def peak_bytes(shape: tuple[int, int, int]) -> int:
+    """An upper estimate of the memory that segmenting an image of (c, y, x) takes."""
+    return (130 + 24 * shape[0]) * shape[1] * shape[2]
+
+
+def drive(
+    inputs: Place | Iterable[Place], store: Place, config: Config, progress: Progress,
+    *, client: Client | None, overwrite: bool, sample: int | None,
+) -> Summary:  # fmt: skip
+    started, location = time.monotonic(), locate(store)
+    existing = Store.find(location)
+    if existing:
+        _refuse_clash(existing, config, overwrite)
+    progress.begin("finding images")
+    inputs = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
+    found = find_images(inputs, store=location, mask=config.input.mask)
+    files = _sampled(found.files, sample)
+
+    progress.begin("starting workers")
+    with connect(config.cluster, client, progress, len(files)) as pool:
+        job = Job(config, None if overwrite else existing)
+        pool.wait_for_worker()
+        if not pool.is_local:
+            probes = [file.location for file in files[:: len(files) // 16 + 1]]
+            check_workers(pool.client, job, [probe for probe in probes if filesystem(probe).exists(probe)])
+        images, failures = _survey(files, job, pool)
+        images = _sampled(images, sample)
+        survey.refuse_taken_ids(images, location)
+
+        if existing and overwrite:
+            existing.clear()
+        writer = _Writer(job._replace(store=job.store or Store.planned(location, config)), pool)
+        writer.write(images, failures, {printable(file.location) for file in files} if sample is None else set())
+    errors = {image_id: failure["error"] for image_id, failure in sorted(writer.failures.items())}
+    return Summary(location, progress.done, progress.skipped, errors, found.passed_over, time.monotonic() - started)
+
+
+def _refuse_clash(store: Store, config: Config, overwrite: bool) -> None:
+    if overwrite and runs.live_runs(store):
+        raise StoreError(f"Another run is writing to {store.location}. Let it end, or stop it, before --overwrite.")
+    stored, asked = store.config.result_settings(), config.result_settings()
+    if not overwrite and stored != asked:
+        lines = [
+            f"  {name}: {stored[name]} in the store, {asked[name]} now" for name in asked if asked[name] != stored[name]
+        ]
+        raise StoreError(
+            f"{store.location} was made with other settings:\n"
+            + "\n".join(lines)
+            + "\nUse its settings, or another store, or --overwrite to delete its results and start again."
+        )
+
+
+def _sampled(items: list[reduction.Item], count: int | None) -> list[reduction.Item]:
+    """A random choice that is the same every time, so that settings can be compared on it."""
+    if count is not None and count < 1:
+        raise SettingsError(f"sample must be at least 1, not {count}.")
+    return (
+        items if count is None else [items[i] for i in sorted(np.random.RandomState(0).permutation(len(items))[:count])]
+    )
+
+
+def _survey(files: Sequence[InputFile], job: Job, pool: Pool) -> tuple[list[Image], list[Failure]]:
+    pool.progress.begin("reading headers", len(files))
+    surveyed: list[survey.Surveyed] = []
+    pending = reduction.batches(files, 200)
+    while pending:
+        deadly = []
+        for batch, entries in pool.map(survey.survey_files, pending, job):
+            if not isinstance(entries, KilledWorker):
+                surveyed += entries
+            elif len(batch) > 1:
+                deadly += [[file] for file in batch]
+            else:
+                surveyed.append(survey.Surveyed(batch[0], [], [], _killed(batch[0])))
+            pool.progress.completed = len(surveyed)
+        pending = list(deadly)
+    surveyed = survey.without_companions(surveyed)
+    failures = [_genuine(entry.failure) for entry in surveyed if entry.failure]
+    return [image for entry in surveyed for image in entry.images], failures
+
+
+def _killed(image: InputFile | Image) -> Failure:
+    error = (
+        f"{printable(image.location)}: its worker died each time, also when it ran alone. It may need more "
+        "memory (use fewer workers, or a smaller tile_size), or it may crash a decoder (export it again)."
+    )
+    return Failure(image.id, image.location, image.coords, error)
+
+
+def _genuine(failure: Failure) -> Failure:
+    """A file that is here but not on the worker is the cluster's fault, not the file's."""
+    if failure.unseen_by and filesystem(failure.location).exists(failure.location):
+        raise ClusterError(cannot_see(failure.unseen_by, f"the input {failure.location}"))
+    return failure
+
+
+class _Writer:
+    """The part of a run that changes the store. It keeps the run's record there up to date."""
+
+    def __init__(self, job: Job, pool: Pool) -> None:
+        assert job.store is not None
+        self.failures: runs.Failures = {}
+        self._id = uuid.uuid4().hex
+        self._store, self._job, self._pool = job.store, job._replace(run_id=self._id), pool
+        self._total, self._recorded = 0, 0.0
+
+    def write(self, images: Sequence[Image], failures: Sequence[Failure], tried: set[str]) -> None:
+        stale = [image for image in images if image.state in ("stale", "taken")]
+        self._total, self._pool.progress.skipped = len(images) + len(failures), len(images) - len(stale)
+        for failure in failures:
+            self._fail(failure)
+        if Store.find(self._store.location) is None or not self._store.image_folder("").attributes():
+            self._store.create()
+        self._record()
+        self._pool.on_tick = self._heartbeat
+        writing = False
+        try:
+            if not self._pool.is_local:
+                check_workers(self._pool.client, self._job)
+            writing = True
+            self._segment(images, stale)
+            self._settle_failures({image.id for image in images}, tried)
+            reduction.reduce(self._job, self._pool, {image.id for image in images})
+        except BaseException as error:
+            with suppress(StoreError):
+                self._record(stopped=True)
+            if writing and isinstance(error, ModeseekError) and not isinstance(error, RunStopped):
+                raise RunStopped(
+                    f"{error}\nThe run stopped early. Finished images are kept; run it again to go on."
+                ) from error
+            raise
+        runs.remove_record(self._store, self._id)
+
+    def _segment(self, images: Sequence[Image], stale: Sequence[Image]) -> None:
+        pool, job = self._pool, self._job
+        for _ in pool.map(tasks.amend_markers, reduction.batches([i for i in images if i.state == "amend"], 200), job):
+            pass
+        if not stale:
+            return
+        pool.fit(len(stale), max(peak_bytes(image.shape) for image in stale))
+        if job.config.values.range == "collection":
+            # A scale that is in the store stays, so that later images compare with earlier ones.
+            header = self._store.header
+            header["value_scales"] = ranges.collection_scales(stale, job, pool) | header.get("value_scales", {})
+            self._store.create()
+        if pool.is_local and not is_compiled():
+            log.info("Compiling the engine. That takes under a minute, and happens once.")
+        pool.progress.begin("segmenting", len(stale))
+        for image, outcome in pool.map(tasks.segment_image, stale, job):
+            pool.progress.completed += 1
+            if outcome is None:
+                pool.progress.done += 1
+            else:
+                self._fail(_killed(image) if isinstance(outcome, KilledWorker) else _genuine(outcome))
+
+    def _fail(self, failure: Failure) -> None:
+        self.failures[failure.id] = {
+            "source": printable(failure.location),
+            "error": failure.error,
+            "coords": failure.coords,
+        }
+        self._pool.progress.failed = len(self.failures)
+
+    def _settle_failures(self, image_ids: set[str], tried: set[str]) -> None:
+        """Keep earlier failures that were not tried again and whose files still exist; drop dead records."""
+        earlier = {
+            image_id: failure
+            for image_id, failure in runs.failures(self._store).items()
+            if image_id not in image_ids
+            and failure["source"] not in tried
+            and filesystem(failure["source"]).exists(failure["source"])
+        }
+        runs.write_failures(self._store, earlier | self.failures)
+        for name, record in runs.records(self._store).items():
+            if name != self._id and not runs.is_live(record):
+                runs.remove_record(self._store, name)
+
+    def _heartbeat(self) -> None:
+        if time.monotonic() - self._recorded > runs.HEARTBEAT_SECONDS:
+            self._record()
+
+    def _record(self, *, stopped: bool = False) -> None:
+        progress = self._pool.progress
+        state = {"total": self._total, "done": progress.done + progress.skipped, "stopped": stopped}
+        runs.write_record(self._store, self._id, state | {"failures": self.failures})
+        self._recorded = time.monotonic()

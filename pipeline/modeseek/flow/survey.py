@@ -1,0 +1,133 @@
+"""Before any work: what images each file holds, and which of them the store has already."""
+
+import os
+from collections import Counter
+from collections.abc import Sequence
+from typing import Any, Literal, NamedTuple
+
+from modeseek.errors import InputError, StoreError
+from modeseek.flow.checks import Job, worker_name
+from modeseek.locations import filesystem, printable
+from modeseek.sources import fingerprint
+from modeseek.sources.discovery import InputFile
+from modeseek.sources.image_file import ImageFile, blaming, mask_location
+from modeseek.store.root import Marker
+
+# "stale": segment it. "amend": its arrays hold, but its path or coordinates are new.
+# "taken": the store has a different file under its id.
+State = Literal["stale", "done", "amend", "taken"]
+
+
+class Image(NamedTuple):
+    id: str
+    location: str
+    suffix: str
+    coords: dict[str, Any]
+    shape: tuple[int, int, int]  # c, y, x
+    source: dict[str, str]  # path, stamp and content
+    state: State
+    stored_path: str | None
+
+
+class Failure(NamedTuple):
+    id: str
+    location: str
+    coords: dict[str, Any]
+    error: str
+    unseen_by: str | None = None  # the worker, if the file was not there for it
+
+    @classmethod
+    def of(cls, image: InputFile | Image, error: Exception) -> "Failure":
+        text = str(error)
+        if isinstance(error, MemoryError):
+            text = f"{image.location}: there was not enough memory. Use fewer workers, or a smaller tile_size."
+        elif not isinstance(error, InputError):
+            text = f"{image.location}: modeseek failed ({type(error).__name__}: {error}). Please report this."
+        elif not text.startswith(printable(image.location)):
+            text = f"{image.location}: {error}"
+        missing = not filesystem(image.location).exists(image.location)
+        return cls(image.id, image.location, image.coords, printable(text), worker_name() if missing else None)
+
+
+class Surveyed(NamedTuple):
+    file: InputFile
+    images: list[Image]
+    companions: list[str]
+    failure: Failure | None
+
+
+def survey_files(files: Sequence[InputFile], job: Job) -> list[Surveyed]:
+    job.require_fit_worker()
+    return [_survey(file, job) for file in files]
+
+
+def _survey(file: InputFile, job: Job) -> Surveyed:
+    settings, path = job.config.input, printable(file.location)
+    try:
+        with ImageFile(file.location, settings) as opened:
+            planes, companions = opened.planes, opened.companions
+        markers = {suffix: job.store.marker(file.id + suffix) if job.store else None for suffix in planes}
+        parts = [file.location, *companions] + ([mask_location(file.location, settings.mask)] if settings.mask else [])
+        with blaming(file.location):
+            source = {"path": path, "stamp": fingerprint.stamp(parts)}
+            unchanged = [m["source"] for m in markers.values() if m and source.items() <= m["source"].items()]
+            source = unchanged[0] if unchanged else source | {"content": fingerprint.content(parts)}
+    except (InputError, MemoryError) as error:
+        return Surveyed(file, [], [], Failure.of(file, error))
+    images = []
+    for suffix, plane in planes.items():
+        marker = markers[suffix]
+        coords = (marker["coords"] if marker else {}) | file.coords | plane.coords
+        state, stored_path = _state(marker, source, coords), marker["source"]["path"] if marker else None
+        shape = (plane.n_channels, plane.shape[0], plane.shape[1])
+        images.append(Image(file.id + suffix, file.location, suffix, coords, shape, source, state, stored_path))
+    return Surveyed(file, images, companions, None)
+
+
+def _state(marker: Marker | None, source: dict[str, str], coords: dict[str, Any]) -> State:
+    if marker is None:
+        return "stale"
+    if marker["source"]["content"] != source["content"]:
+        return "stale" if marker["source"]["path"] == source["path"] else "taken"
+    if marker.get("damaged"):
+        return "stale"
+    return "done" if marker["source"] == source and marker["coords"] == coords else "amend"
+
+
+def without_companions(surveyed: Sequence[Surveyed]) -> list[Surveyed]:
+    """Of the files of an OME set, keep the first that describes the whole."""
+    covered: set[str] = set()
+    for entry in sorted(surveyed, key=lambda entry: (-len(entry.companions), entry.file.id)):
+        if entry.file.location not in covered:
+            covered.update(entry.companions)
+    return sorted((entry for entry in surveyed if entry.file.location not in covered), key=lambda e: e.file.id)
+
+
+def refuse_taken_ids(images: Sequence[Image], store: str) -> None:
+    """A file that differs from the stored one at another path is another image, unless it moved.
+
+    It moved if the old path is gone, and most files that took the same way are unchanged.
+    """
+    votes: Counter[tuple[str, str]] = Counter()
+    for image in images:
+        if image.stored_path not in (None, image.source["path"]):
+            votes[_move(image)] += -1 if image.state == "taken" else 1
+    taken = [
+        image
+        for image in images
+        if image.state == "taken"
+        and (votes[_move(image)] < 0 or filesystem(str(image.stored_path)).exists(image.stored_path))
+    ]
+    if taken:
+        lines = [f"  {image.id}: stored from {image.stored_path}, now {image.source['path']}" for image in taken[:10]]
+        raise StoreError(
+            f"{store} holds other files under the ids of {len(taken):,} of these images:\n"
+            + "\n".join(lines)
+            + "\nUse another store, or name the folder above the inputs, so that their ids differ."
+        )
+
+
+def _move(image: Image) -> tuple[str, str]:
+    old, new = str(image.stored_path).split("/"), image.source["path"].split("/")
+    shared = len(os.path.commonprefix([old[::-1], new[::-1]]))
+    return "/".join(old[: len(old) - shared]), "/".join(new[: len(new) - shared])

@@ -1,0 +1,72 @@
+"""What a worker does for one image: read, segment, write. Only a failure travels back."""
+
+import threading
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+
+from modeseek.config import InputSettings
+from modeseek.engine.segment import segment
+from modeseek.engine.values import ValueScale
+from modeseek.errors import StoreError
+from modeseek.flow.checks import Job
+from modeseek.flow.survey import Failure, Image
+from modeseek.picture import Picture
+from modeseek.sources.image_file import ImageFile
+from modeseek.store import layout
+from modeseek.store.root import Marker, Store
+
+_last = threading.local()
+
+
+@contextmanager
+def opened(image: Image, settings: InputSettings) -> Iterator[ImageFile]:
+    """The image's file. A stack stays open for its next plane, since its header grows with its length."""
+    if not image.suffix:
+        with ImageFile(image.location, settings) as file:
+            yield file
+        return
+    if getattr(_last, "key", None) != (image.source, settings):
+        if getattr(_last, "key", None):
+            _last.key = _last.file.close()
+        _last.file = ImageFile(image.location, settings)
+        _last.key = (image.source, settings)
+    yield _last.file
+
+
+def segment_image(image: Image, job: Job) -> Failure | None:
+    job.require_fit_worker()
+    assert job.store is not None
+    started = time.perf_counter()
+    try:
+        with opened(image, job.config.input) as file:
+            picture = file.read(image.suffix)
+        products = segment(picture, job.config, collection_scale(job.store, picture))
+    except StoreError:
+        raise
+    except Exception as error:
+        return Failure.of(image, error)
+    marker = products.description | identity(image) | {"seconds": time.perf_counter() - started}
+    job.store.commit(image.id, layout.image_arrays(products), marker)
+    return None
+
+
+def identity(image: Image) -> Marker:
+    return {"source": image.source, "coords": image.coords}
+
+
+def amend_markers(images: Sequence[Image], job: Job) -> None:
+    job.require_fit_worker()
+    assert job.store is not None
+    for image in images:
+        job.store.amend(image.id, identity(image))
+
+
+def family(picture: Picture) -> str:
+    """Images can share a value scale if they have the same channels and type."""
+    return f"{len(picture.values)} x {picture.values.dtype.name}{' RGB' * picture.is_rgb}, {list(picture.channels)}"
+
+
+def collection_scale(store: Store, picture: Picture) -> ValueScale | None:
+    fields = store.header.get("value_scales", {}).get(family(picture))
+    return ValueScale.from_json(fields) if fields else None
