@@ -1,0 +1,45 @@
+import os
+from pathlib import Path
+
+import pytest
+from distributed import Client
+
+import modeseek
+from helpers import write_images
+from modeseek.flow.local import LocalWorkers
+
+
+@pytest.fixture(scope="session")
+def data():
+    """Third-party images, which cannot be in the repository."""
+    folder = os.environ.get("MODESEEK_TEST_DATA")
+    if not folder or not Path(folder).is_dir():
+        pytest.skip("MODESEEK_TEST_DATA names no folder")
+    return Path(folder).resolve()
+
+
+@pytest.fixture(scope="session")
+def client():
+    """Two real worker processes, shared to spare each test their start."""
+    workers = LocalWorkers()
+    workers.scale(2)
+    with Client(workers.cluster, set_as_default=False) as client:
+        client.wait_for_workers(2)
+        yield client
+    workers.close()
+
+
+@pytest.fixture
+def run(client, tmp_path):
+    """Run into the test's own store, and return the summary and the collection."""
+
+    def run(inputs, overwrite=False, **settings):
+        summary = modeseek.run(inputs, tmp_path / "out.zarr", settings, client, overwrite=overwrite)
+        return summary, modeseek.open(summary.store)
+
+    return run
+
+
+@pytest.fixture
+def images(tmp_path):
+    return write_images(tmp_path / "in", 3)

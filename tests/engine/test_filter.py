@@ -1,0 +1,69 @@
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+import modeseek
+from helpers import holes, mosaic, photo
+from modeseek.engine.filter import mean_shift_filter
+from reference import song
+
+
+def fast(image, valid, h_d=5.0, h_r=0.1, stop=0.01):
+    planes = np.ascontiguousarray(np.moveaxis(image, 2, 0), np.float32)
+    values, convergence = mean_shift_filter(planes, valid, spatial_bandwidth=h_d, range_bandwidth=h_r, stop=stop)
+    return np.moveaxis(values, 0, 2), convergence
+
+
+def assert_within_bounds(actual, expected, valid, h_r):
+    assert np.mean(np.linalg.norm(actual[0] - expected[0], axis=2)[valid] <= 0.1 * h_r) >= 0.99
+    assert np.mean(((actual[1] == 0) == (expected[1] == 0))[valid]) >= 0.97
+    assert actual[1].sum() == valid.sum() and not actual[1][~valid].any()
+
+
+@pytest.mark.parametrize("name", ["coffee.png", "chelsea.png", "rocket.jpg"])
+def test_a_photograph_agrees_with_the_reference(name):
+    image = photo(name, 1)[150:220, 200:290]
+    result = modeseek.segment(image / 255, {"levels": ["pre"], "filter": {"color_space": "rgb"}})
+    actual, valid = (np.moveaxis(result.filtered.values, 0, 2), result.convergence.values), np.ones((70, 90), bool)
+    assert_within_bounds(actual, song.mean_shift_filter(image / 255, valid), valid, 0.1)
+
+
+@pytest.mark.parametrize(
+    ("n_channels", "h_d", "h_r", "stop"),
+    [(1, 5, 0.1, 0.01), (3, 2.5, 0.2, 0.01), (3, 8, 0.05, 0.001), (6, 5, 0.1, 0.01)],
+)
+def test_masks_channels_and_settings_agree_with_the_reference(n_channels, h_d, h_r, stop):
+    image, valid = mosaic(n_channels, (40, 45), n_channels) / 255, holes(1, (40, 45))
+    expected = song.mean_shift_filter(image, valid, h_d, h_r, stop)
+    assert_within_bounds(fast(image, valid, h_d, h_r, stop), expected, valid, h_r)
+
+
+def test_a_pixel_does_not_depend_on_where_the_array_begins():
+    image = photo(reduce=1)[:130, 250:] / 255
+    wide = np.concatenate([image[:, :201], image], axis=1)  # so that packed squares end elsewhere
+    alone, within = (fast(each, np.ones(each.shape[:2], bool)) for each in (image, wide))
+    for a, b in zip(alone, within, strict=True):
+        np.testing.assert_array_equal(a[:, 90:], b[:, 291:])
+
+
+def test_the_generic_processor_gives_the_same_filter(tmp_path):
+    image = photo() / 255
+    np.save(tmp_path / "image.npy", np.ascontiguousarray(np.moveaxis(image, 2, 0), np.float32))
+    script = """
+import numpy as np
+from modeseek.engine.filter import LANES, mean_shift_filter
+image = np.load("image.npy")
+result = mean_shift_filter(image, image[0] >= 0, spatial_bandwidth=5, range_bandwidth=0.1, stop=0.01)
+np.savez("generic.npz", lanes=LANES, **result._asdict())
+"""
+    subprocess.run(
+        [sys.executable, "-c", script], cwd=tmp_path, env=os.environ | {"NUMBA_CPU_NAME": "generic"}, check=True
+    )
+    generic, valid = np.load(tmp_path / "generic.npz"), np.ones(image.shape[:2], bool)
+    assert generic["lanes"] == 4
+    assert_within_bounds(
+        (np.moveaxis(generic["values"], 0, 2), generic["convergence"]), fast(image, valid), valid, 0.001
+    )

@@ -1,0 +1,81 @@
+"""Pictures, commands and comparisons that many tests use."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import xarray as xr
+from PIL import Image
+from scipy import ndimage
+
+import modeseek
+
+ROOT = Path(__file__).parents[1]
+SAMPLES = ROOT / "pipeline/modeseek/samples"
+COMMAND = [sys.executable, "-m", "modeseek"]
+
+
+def photo(name="coffee.png", reduce=8):
+    return np.asarray(Image.open(SAMPLES / name).reduce(reduce))
+
+
+def mosaic(seed, shape=(24, 30), n_channels=3, noise=6):
+    """Noisy patches of random colours, (y, x, c) uint8."""
+    rng = np.random.default_rng(seed)
+    centres = rng.uniform(0, shape, (7, 2))
+    nearest = np.linalg.norm(np.dstack(np.indices(shape))[:, :, None] - centres, axis=3).argmin(axis=2)
+    image = rng.uniform(30, 225, (7, n_channels))[nearest] + rng.normal(0, noise, (*shape, n_channels))
+    return image.clip(0, 255).astype(np.uint8)
+
+
+def holes(seed, shape):
+    """A mask with about a fifth of its pixels off, in blobs."""
+    field = ndimage.gaussian_filter(np.random.default_rng(seed).normal(size=shape), 1.5)
+    return field > np.quantile(field, 0.2)
+
+
+def write_images(folder, count, shape=(24, 30)):
+    folder.mkdir(parents=True, exist_ok=True)
+    for seed in range(count):
+        Image.fromarray(mosaic(seed, shape)).save(folder / f"{seed:02}.png")
+    return folder
+
+
+def cli(*arguments, **options):
+    done = subprocess.run([*COMMAND, *map(str, arguments)], capture_output=True, text=True, timeout=300, **options)
+    assert "Traceback" not in done.stderr, done.stderr
+    return done
+
+
+def nests_in(fine, coarse):
+    return len(np.unique(np.stack([np.ravel(fine), np.ravel(coarse)]), axis=1).T) == len(np.unique(fine))
+
+
+def same_partition(a, b):
+    return nests_in(a, b) and nests_in(b, a)
+
+
+def is_connected(labels):
+    boxes = ndimage.find_objects(labels)
+    return all(ndimage.label(labels[box] == label)[1] == 1 for label, box in enumerate(boxes, start=1))
+
+
+def assert_same_results(a, b):
+    np.testing.assert_array_equal(a.labels, b.labels)
+    np.testing.assert_array_equal(a.convergence, b.convergence)
+    np.testing.assert_array_equal(a.filtered, b.filtered)
+    assert list(a.trees) == list(b.trees)
+    for name, tree in a.trees.items():
+        for field in ("parent", "birth", "death"):
+            np.testing.assert_array_equal(getattr(tree, field), getattr(b.trees[name], field))
+    for level in a.levels:  # float sums depend on the order of addition
+        np.testing.assert_allclose(a.regions(level), b.regions(level), rtol=1e-9, atol=1e-9)
+
+
+def assert_same_stores(a, b):
+    a, b = modeseek.open(a), modeseek.open(b)
+    assert list(a) == list(b)
+    for image_id in a:
+        assert_same_results(a[image_id], b[image_id])
+    xr.testing.assert_equal(*(each.metrics.drop_vars(["seconds", "source"]) for each in (a, b)))
