@@ -21,6 +21,7 @@ from pydantic import (
 )
 
 from modeseek.errors import SettingsError, suggest
+from modeseek.text import decoded
 
 FILTER_LEVELS = ("pre", "refined")
 FIXED_LEVELS = ("fixed", "grouped")
@@ -275,11 +276,9 @@ class Config(Section):
     def from_file(cls, path: str | PathLike[str]) -> Self:
         """Read a TOML file. What it leaves out keeps its default."""
         try:
-            return cls(**_lower_keys(tomllib.loads(Path(path).read_text(encoding="utf-8-sig"))))
+            return cls(**_lower_keys(tomllib.loads(decoded(Path(path).read_bytes()))))
         except OSError as error:
             raise SettingsError(f"{path}: {error.strerror}. `modeseek config` prints a file to start from.") from None
-        except UnicodeDecodeError:
-            raise SettingsError(f"{path}: this is not UTF-8 text. Save it with the encoding UTF-8.") from None
         except tomllib.TOMLDecodeError as error:
             raise SettingsError(
                 f"{path}: this is not valid TOML: {error}. Write `name = value`, with decimal points, "
@@ -328,7 +327,8 @@ def _explain(error: ValidationError) -> str:
         name = place[0] if place[0] in names else ".".join(place[:2])
         if problem["type"] == "extra_forbidden":
             same_key = [known for known in names if known.rpartition(".")[2] == name.rpartition(".")[2]]
-            hint = suggest(name, same_key or [*names, *Config.model_fields])
+            longer = [known for known in names if known.startswith(name)]
+            hint = suggest(name, same_key + longer or [*names, *Config.model_fields])
             reason = f"there is no such setting. {hint}"
         elif problem["type"] == "value_error":
             reason = str(problem["ctx"]["error"])

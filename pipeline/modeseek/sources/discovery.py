@@ -12,6 +12,7 @@ from modeseek.errors import InputError, some
 from modeseek.locations import Place, filesystem, is_remote, locate, printable
 from modeseek.sources import zarr_images
 from modeseek.sources.image_file import mask_location
+from modeseek.sources.lists import read_list
 
 IMAGE_EXTENSIONS = (
     *(".tif", ".tiff", ".btf", ".tf8", ".tf2", ".gtif", ".svs", ".png", ".jpg", ".jpeg", ".jpe", ".jfif"),
@@ -161,8 +162,6 @@ class _Finder:
             yield InputFile(_as_id(path + inner), location + inner, coords)
 
     def _list(self, location: str) -> Iterator[InputFile]:
-        from modeseek.sources.lists import read_list  # slow to import
-
         folder = posixpath.dirname(location)
 
         def resolve(cell: str) -> tuple[str, bool]:

@@ -6,11 +6,10 @@ import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from bs4 import UnicodeDammit
-
 from modeseek.errors import InputError, some
 from modeseek.locations import filesystem
 from modeseek.metrics import SCORES
+from modeseek.text import decoded
 
 _PATH_HEADINGS = (
     "path",
@@ -37,11 +36,10 @@ class Entry(NamedTuple):
 
 def read_list(location: str, rate: Callable[[str], int]) -> list[Entry]:
     """`rate` scores a cell: 2 if it names something that exists, 1 if it looks like an image's name."""
-    data = filesystem(location).cat_file(location)
-    text = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"]).unicode_markup if data else ""
+    text = decoded(filesystem(location).cat_file(location))
     try:
         # A list with one column has no separator, though its names may hold commas.
-        tables = {separator: _rows(str(text), separator) for separator in "\x1f\t;,|"}
+        tables = {separator: _rows(text, separator) for separator in "\x1f\t;,|"}
     except csv.Error as error:
         raise InputError(f"{location}: this is not a text or CSV list ({error}). Save it as CSV.") from None
     separator = max(tables, key=lambda key: _fit(tables[key], rate))
@@ -76,7 +74,7 @@ def read_list(location: str, rate: Callable[[str], int]) -> list[Entry]:
 
 
 def _rows(text: str, separator: str) -> Rows:
-    reader = csv.reader(io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=True)
+    reader = csv.reader(io.StringIO(text), delimiter=separator, skipinitialspace=True)
     rows = []
     for cells in reader:
         cells = [cell.strip() for cell in cells]

@@ -1,0 +1,11 @@
+"""Text files as editors and spreadsheets save them."""
+
+import io
+
+
+def decoded(data: bytes) -> str:
+    """UTF-8, UTF-16 or Windows-1252, with any line ends."""
+    from bs4 import UnicodeDammit  # slow to import
+
+    text = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"]).unicode_markup
+    return io.StringIO(text, newline=None).read()

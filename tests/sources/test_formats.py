@@ -1,0 +1,273 @@
+"""Each trap of the manifest, on a file that the test makes, and then the manifest itself."""
+
+import csv
+import io
+import struct
+import zlib
+
+import imagecodecs
+import numpy as np
+import pytest
+import tifffile
+import zarr
+from PIL import Image, ImageOps
+
+from helpers import mosaic
+from modeseek import InputError
+from modeseek.config import InputSettings
+from modeseek.sources.image_file import ImageFile
+
+RGB = mosaic(0, (40, 50))
+GREY = RGB[..., 0]
+STACK = np.arange(2 * 3 * 4 * 20 * 30, dtype=np.uint16).reshape(2, 3, 4, 20, 30)
+
+
+def read(path, **settings):
+    with ImageFile(str(path), InputSettings(**settings)) as file:
+        return {suffix: file.read(suffix) for suffix in file.planes}
+
+
+def assert_reads(path, expected, is_rgb, **settings):
+    picture = read(path, **settings)[""]
+    np.testing.assert_array_equal(picture.values, np.moveaxis(np.atleast_3d(expected), 2, 0), strict=True)
+    assert picture.is_rgb == is_rgb
+    return picture
+
+
+@pytest.fixture
+def tif(tmp_path):
+    def write(data, name="a.tif", **options):
+        tifffile.imwrite(tmp_path / name, data, **options)
+        return tmp_path / name
+
+    return write
+
+
+def test_every_row_of_the_manifest(data):
+    for row in csv.DictReader((data / "manifest.csv").open()):
+        pictures = list(read(data / row["file"]).values())
+        assert len(pictures) == int(row["n_images"]), row
+        for key, actual in [
+            ("channels", [p.values.shape[0] for p in pictures]),
+            ("height", [p.values.shape[1] for p in pictures]),
+            ("width", [p.values.shape[2] for p in pictures]),
+            ("dtype", [p.values.dtype for p in pictures]),
+        ]:
+            assert list(map(str, actual)) == (row[key].split(";") * len(pictures))[: len(pictures)], row
+        assert sum((~p.valid).sum() for p in pictures) == int(row["nodata_pixels"] or 0), row
+        if row["valid_min"]:
+            values = np.concatenate(
+                [p.values[:, p.valid].ravel() for p in pictures if p.values.dtype == pictures[0].values.dtype]
+            )
+            values = values[values != 0] if row["nodata"] == "0" else values
+            assert (values.min(), values.max()) == pytest.approx((float(row["valid_min"]), float(row["valid_max"]))), (
+                row
+            )
+        if row["right_call"].startswith("Image"):
+            with (data / row["file"]).open("rb") as file:
+                expected = ImageOps.exif_transpose(Image.open(file)).convert("RGB" if row["channels"] == "3" else "L")
+            np.testing.assert_allclose(
+                np.moveaxis(pictures[0].values, 0, 2), np.atleast_3d(expected).astype(int), atol=1, err_msg=row["file"]
+            )
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"bigtiff": True, "byteorder": ">"},
+        {"tile": (16, 32), "compression": "lzw"},
+        {"rowsperstrip": 7, "compression": "zlib"},
+    ],
+)
+@pytest.mark.parametrize("planar", [False, True])
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_tiff_layouts_orientations_and_windows(tif, options, planar, orientation):
+    stored = np.moveaxis(RGB, 2, 0) if planar else RGB
+    path = tif(
+        stored * np.uint16(200),
+        photometric="rgb",
+        planarconfig=1 + planar,
+        extratags=[(274, 3, 1, orientation)],
+        **options,
+    )
+    image = Image.fromarray(RGB)
+    image.getexif()[274] = orientation
+    whole = assert_reads(path, np.asarray(ImageOps.exif_transpose(image)) * np.uint16(200), True)
+    with ImageFile(str(path), InputSettings()) as file:
+        for window in [(slice(5, 37), slice(17, 23)), (slice(30, 99), slice(0, 35))]:
+            np.testing.assert_array_equal(file.read("", window).values, whole.values[:, *window])
+
+
+@pytest.mark.parametrize("name", ["a.jpg", "a.png", "a.webp"])
+def test_exif_orientation(tmp_path, name):
+    exif = Image.Exif()
+    exif[274] = 6
+    Image.fromarray(RGB).save(tmp_path / name, exif=exif)
+    assert_reads(tmp_path / name, np.asarray(ImageOps.exif_transpose(Image.open(tmp_path / name))), True)
+
+
+@pytest.mark.parametrize("name", ["a.tif", "a.png", "a.bmp"])
+def test_palettes_and_single_bits(tmp_path, name):
+    path, indexed = tmp_path / name, Image.fromarray(RGB).quantize(16)
+    indexed.save(path)
+    assert_reads(path, np.asarray(indexed.convert("RGB")), True)
+    indexed.putpalette([255 - 9 * i for i in range(16) for _ in range(3)])
+    indexed.save(path)
+    assert_reads(path, np.asarray(indexed.convert("L")), False)
+    Image.fromarray(GREY > 99).save(path)
+    assert_reads(path, (GREY > 99) * np.uint8(255), False)
+
+
+@pytest.mark.parametrize(("mode", "name"), [("CMYK", "a.tif"), ("CMYK", "a.jpg"), ("LAB", "a.tif"), ("YCbCr", "a.tif")])
+def test_other_colour_models_become_rgb(tmp_path, mode, name):
+    Image.fromarray(RGB).convert(mode).save(tmp_path / name, **{"quality": 100} if name == "a.jpg" else {})
+    picture = read(tmp_path / name)[""]
+    assert picture.is_rgb and np.abs(np.moveaxis(picture.values, 0, 2) - RGB.astype(int)).mean() < 2
+
+
+def test_tiff_meanings(tif):
+    assert_reads(tif(GREY, photometric="miniswhite"), 255 - GREY, False)
+    assert_reads(tif(GREY > 99, photometric="miniswhite"), (GREY <= 99) * np.uint8(255), False)
+    assert_reads(
+        tif(GREY, imagej=True, colormap=np.random.default_rng(0).integers(0, 65535, (3, 256), np.uint16)), GREY, False
+    )
+    assert_reads(tif(GREY.astype(np.float16)), GREY.astype(np.float32), False)
+    assert_reads(tif(mosaic(0, n_channels=6)), mosaic(0, n_channels=6), False)  # written as a page a row
+    jpeg = read(tif(RGB, compression="jpeg", subsampling=(1, 1)))[""]
+    assert np.abs(np.moveaxis(jpeg.values, 0, 2) - RGB.astype(int)).mean() < 6
+
+
+@pytest.mark.parametrize("encode", [imagecodecs.png_encode, imagecodecs.jpeg2k_encode])
+@pytest.mark.parametrize("n_samples", [1, 2, 3, 4])
+@pytest.mark.parametrize("gain", [np.uint8(1), np.uint16(251)])
+def test_depth_and_alpha_whatever_the_name(tmp_path, encode, n_samples, gain):
+    values = mosaic(1, n_channels=n_samples) * gain
+    values[:2, :, -1] = 0
+    (tmp_path / "a.jpg").write_bytes(encode(values.squeeze()))
+    picture = assert_reads(tmp_path / "a.jpg", values[..., : 3 if n_samples > 2 else 1], n_samples > 2)
+    assert (~picture.valid).sum() == (0 if n_samples % 2 else 60)
+
+
+def test_a_transparent_colour_is_no_data(tmp_path):
+    for image, transparency in [(GREY, int(GREY[0, 0])), (GREY * np.uint16(257), 257 * int(GREY[0, 0]))]:
+        Image.fromarray(image).save(tmp_path / "a.png", transparency=transparency)
+        np.testing.assert_array_equal(assert_reads(tmp_path / "a.png", image, False).valid, GREY[0, 0] != GREY)
+
+
+def test_tiff_alpha_can_be_a_band(tif):
+    values = np.dstack([RGB, GREY * (GREY > 99)])
+    np.testing.assert_array_equal(assert_reads(tif(values), RGB, True).valid, GREY > 99)
+    assert assert_reads(tif(values), values, False, alpha=False).valid.all()
+
+
+@pytest.mark.parametrize(
+    ("dtype", "text", "one_band_is_enough"),
+    [("u1", "0", False), ("i2", "-9999", True), ("f4", "-3.39999999999999996e+38", True)],
+)
+def test_gdal_no_data(tif, dtype, text, one_band_is_enough):
+    values = RGB.astype(dtype)
+    values[0, 0] = values[1, 1, 0] = float(text)
+    valid = read(tif(values, photometric="rgb", extratags=[(42113, "s", 0, text)]))[""].valid
+    assert np.argwhere(~valid).tolist() == [[0, 0], [1, 1]][: 1 + one_band_is_enough]
+
+
+def test_overviews_and_masks_are_not_images_but_smaller_pages_are(tmp_path):
+    with tifffile.TiffWriter(tmp_path / "a.tif") as tiff:
+        tiff.write(RGB, metadata=None)
+        tiff.write(GREY > 99, subfiletype=4, photometric="mask", metadata=None)
+        tiff.write(RGB[::2, ::2], subfiletype=1, metadata=None)
+        tiff.write(GREY[::2, ::2], metadata=None)
+    pictures = read(tmp_path / "a.tif")
+    assert {suffix: p.values.shape for suffix, p in pictures.items()} == {"@p0": (3, 40, 50), "@p1": (1, 20, 25)}
+    np.testing.assert_array_equal(pictures["@p0"].valid, GREY > 99)
+
+
+def test_a_slide_is_its_baseline_at_the_chosen_level(tmp_path):
+    with tifffile.TiffWriter(tmp_path / "a.svs") as tiff:
+        for image, tile in [(RGB, (16, 16)), (RGB[::4, ::4], None), (RGB[::2, ::2], (16, 16))]:
+            tiff.write(image, tile=tile, description="Aperio Image Library v1\n|MPP = 0.25", metadata=None)
+    assert assert_reads(tmp_path / "a.svs", RGB, True).facts == {"pixel_size": [0.25, 0.25], "unit": "µm"}
+    assert assert_reads(tmp_path / "a.svs", RGB[::2, ::2], True, pyramid_level=1).facts["pixel_size"] == [0.5, 0.5]
+    with pytest.raises(InputError, match="levels 0 to 1"):
+        read(tmp_path / "a.svs", pyramid_level=2)
+
+
+@pytest.mark.parametrize("options", [{"imagej": True}, {"imagej": True, "truncate": True}, {"ome": True}, {}])
+def test_stacks_have_a_plane_for_each_time_and_slice(tif, options):
+    path = tif(STACK, metadata={"axes": "TZCYX"}, photometric="minisblack", **options)
+    pictures = read(path)
+    assert list(pictures) == [f"@t{t}z{z}" for t in range(2) for z in range(3)]
+    np.testing.assert_array_equal([picture.values for picture in pictures.values()], STACK.reshape(6, 4, 20, 30))
+    assert list(read(path, t=[1], z=[0, 2])) == ["@t1z0", "@t1z2"]
+    with pytest.raises(InputError, match="no plane"):
+        read(path, z=[7])
+
+
+def test_three_slices_are_not_a_colour_image_and_axes_can_be_overridden(tif):
+    path = tif(STACK[0, :, 0], photometric="minisblack", metadata=None)
+    assert list(read(path)) == ["@p0", "@p1", "@p2"]
+    path = tif(STACK[0, :, 0], imagej=True, metadata={"axes": "ZYX"})
+    assert list(read(path)) == ["@z0", "@z1", "@z2"]
+    assert_reads(path, np.moveaxis(STACK[0, :, 0], 0, 2), False, axes="CYX")
+    with pytest.raises(InputError, match="one letter for each axis"):
+        read(path, axes="tzyx")
+
+
+def test_ome_names_and_pixel_size(tif):
+    metadata = {"axes": "CYX", "PhysicalSizeX": 0.5, "PhysicalSizeY": 0.25, "Channel": {"Name": ["DAPI", "GFP"]}}
+    picture = read(tif(STACK[0, 0, :2], "a.ome.tif", metadata=metadata), channels=["gfp"])[""]
+    assert picture.facts == {"pixel_size": [0.25, 0.5], "unit": "µm", "channel_names": ["DAPI", "GFP"]}
+    assert picture.channels == (1,)
+
+
+def test_a_users_mask(tif, tmp_path):
+    Image.fromarray(GREY > 99).save(tmp_path / "a_mask.png")
+    np.testing.assert_array_equal(read(tif(RGB), mask="{folder}/{stem}_mask.png")[""].valid, GREY > 99)
+    with pytest.raises(InputError, match="40 x 9 pixels"):
+        read(tif(RGB[:, :9]), mask=str(tmp_path / "a_mask.png"))
+
+
+@pytest.mark.parametrize("zarr_format", [2, 3])
+def test_plain_zarr(tmp_path, zarr_format):
+    def saved(values, name):
+        zarr.create_array(tmp_path / name, data=values, zarr_format=zarr_format)
+        return tmp_path / name
+
+    assert_reads(saved(GREY, "a"), GREY, False)
+    assert_reads(saved(RGB, "b"), RGB, True)
+    with pytest.raises(InputError, match="input.axes"):
+        read(saved(STACK[0, 0], "c"))
+    assert len(read(tmp_path / "c", axes="zyx")) == 4
+
+
+def encoded(format, **options):
+    buffer = io.BytesIO()
+    Image.fromarray(mosaic(0, (90, 90))).save(buffer, format, **options)
+    return buffer.getvalue()
+
+
+@pytest.mark.parametrize("format", ["TIFF", "PNG", "JPEG", "JPEG2000", "WEBP", "BMP"])
+@pytest.mark.parametrize("share", [0, 0.002, 0.6])
+def test_a_file_cut_short_is_refused(tmp_path, format, share):
+    whole = encoded(format)
+    (tmp_path / "a.tif").write_bytes(whole[: int(share * len(whole))])
+    with pytest.raises(InputError, match="a.tif: "):
+        read(tmp_path / "a.tif")
+
+
+@pytest.mark.parametrize("options", [{"imagej": True}, {"ome": True}, {"metadata": None}, {"compression": "zlib"}])
+def test_a_stack_cut_short_is_not_a_shorter_stack(tif, options):
+    path = tif(STACK.reshape(-1, 20, 30), **options)
+    path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
+    with pytest.raises(InputError, match="cut short"):
+        read(path)
+
+
+def test_a_huge_header_is_refused_before_decoding(tmp_path):
+    png = bytearray(encoded("PNG"))
+    png[16:24] = struct.pack(">II", 2_000_000, 2_000_000)
+    png[29:33] = struct.pack(">I", zlib.crc32(png[12:29]))
+    (tmp_path / "a.png").write_bytes(png)
+    with pytest.raises(InputError, match="past the limit"):
+        ImageFile(str(tmp_path / "a.png"), InputSettings())

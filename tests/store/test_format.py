@@ -1,0 +1,97 @@
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import xarray as xr
+import zarr
+from PIL import Image
+
+import modeseek
+from helpers import ROOT, assert_same_results, mosaic, photo
+from modeseek.store import encoding, layout
+from modeseek.store.folder import Folder
+from reference import song
+
+
+def test_a_stored_result_is_what_segment_gives(run, images):
+    _, collection = run(images)
+    assert list(collection) == ["in/00.png", "in/01.png", "in/02.png"]
+    stored, direct = collection["in/01.png"], modeseek.segment(mosaic(1))
+    assert type(stored) is type(direct)
+    assert_same_results(stored, direct)
+    np.testing.assert_array_equal(collection.metrics.E.sel(image="in/01.png"), direct.metrics.E)
+
+
+def test_xarray_alone_reads_everything_without_a_warning(run, images):
+    (images / "bad.png").touch()
+    summary, _ = run(images)
+    script = """
+import sys, xarray as xr
+sys.modules["modeseek"] = None
+metrics = xr.open_zarr(sys.argv[1] + "/metrics")
+assert metrics.identical(xr.open_zarr(sys.argv[1], group="metrics", consolidated=False))
+assert metrics.status.values.tolist() == ["done"] * 3 + ["failed"]
+for name in metrics.image.values[:3]:
+    image = f"{sys.argv[1]}/images/{name}"
+    labels = xr.open_zarr(f"{image}/labels/stack").label
+    assert (labels.max(["y", "x"]) == metrics.n_regions.sel(image=name)).all()
+    assert xr.open_zarr(image).convergence.sum() == 24 * 30
+    assert xr.open_zarr(f"{image}/trees/scale").parent.size >= labels.sel(level="modes").max()
+    regions = xr.open_zarr(f"{image}/regions").load()
+    assert regions.area[regions.level == "refined"].sum() == 24 * 30
+    assert "regions" in xr.open_datatree(image, engine="zarr").load()
+"""
+    subprocess.run([sys.executable, "-W", "error", "-c", script, summary.store], check=True)
+    assert len(dict(zarr.open_group(summary.store, mode="r")["images/in"].members())) == 3
+
+
+def test_metrics_equal_a_direct_computation(run, tmp_path):
+    Image.fromarray(photo(reduce=4)).save(tmp_path / "a.png")
+    _, collection = run(tmp_path / "a.png")
+    for level in collection.config.levels:
+        expected = song.metrics(photo(reduce=4) / 255, collection["a.png"].level(level))
+        row = collection.metrics.sel(image="a.png", level=level)
+        assert {name: float(row[name]) for name in expected} == pytest.approx(expected, rel=1e-9)
+
+
+def test_an_image_without_its_marker_does_not_exist(run, images, tmp_path):
+    run(images)
+    (tmp_path / "out.zarr/images/in/00.png/zarr.json").unlink()
+    (tmp_path / "out.zarr/images/in/01.png/zarr.json").write_text(json.dumps(encoding.group({})))
+    collection = modeseek.open(tmp_path / "out.zarr")
+    assert list(collection) == ["in/02.png"] and "in/00.png" not in collection
+    assert run(images)[0].done == 2
+
+
+def test_a_missing_chunk_is_an_error_and_not_zeros(run, images, tmp_path):
+    _, collection = run(images)
+    (tmp_path / "out.zarr/images/in/00.png/labels/stack/label/c.0.0.0").unlink()
+    with pytest.raises(modeseek.StoreError, match="missing"):
+        collection["in/00.png"].level("pre")
+
+
+def test_metrics_are_rebuilt_from_the_images(run, images, tmp_path):
+    expected = run(images)[1].metrics
+    (tmp_path / "out.zarr/metrics/U/c.0.0").unlink()
+    xr.testing.assert_equal(modeseek.open(tmp_path / "out.zarr").metrics, expected)
+    assert run(images)[0].skipped == 3
+    xr.testing.assert_equal(xr.open_zarr(tmp_path / "out.zarr/metrics"), expected)
+
+
+@pytest.mark.parametrize(("shape", "tile_size"), [((2, 1100, 1030), None), ((3, 100, 70), 32), ((1, 1500, 9), 1200)])
+def test_zarr_reads_shards_and_tiles(tmp_path, shape, tile_size):
+    values = np.random.default_rng(0).integers(0, 9, shape, np.uint32)
+    plan = encoding.encoding_for(layout.IMAGE_VARIABLES[layout.LABELS], shape, values.dtype, tile_size)
+    Folder(str(tmp_path)).put(plan.objects(values) | {"zarr.json": encoding.to_json(plan.metadata())})
+    array = zarr.open_array(tmp_path, mode="r")
+    assert array.shards is not None or shape[0] == 1
+    np.testing.assert_array_equal(array[:], values)
+    np.testing.assert_array_equal(array[0, 60:, 3:8], values[0, 60:, 3:8])
+
+
+def test_the_docs_list_every_array():
+    text = (ROOT / "docs/store.md").read_text()
+    names = {path.rpartition("/")[2] for path in [*layout.IMAGE_VARIABLES, *layout.METRIC_VARIABLES]}
+    assert [name for name in names if f"{name}`" not in text] == []
