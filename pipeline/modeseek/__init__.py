@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from modeseek.analysis.collection import Collection, open
     from modeseek.analysis.result import Result, segment
     from modeseek.analysis.tree import Tree
+    from modeseek.api import evaluate, verify
     from modeseek.config import Config
     from modeseek.flow.handle import Run, run, submit
     from modeseek.flow.progress import Summary
@@ -29,6 +30,8 @@ _MODULES = {
     "Result": "analysis.result",
     "segment": "analysis.result",
     "Tree": "analysis.tree",
+    "evaluate": "api",
+    "verify": "api",
     "Config": "config",
     "Run": "flow.handle",
     "run": "flow.handle",
@@ -38,7 +41,7 @@ _MODULES = {
 __all__ = [
     "ClusterError", "Collection", "Config", "InputError", "ModeseekError", "NotFoundError", "Result", "Run",
     "RunStopped", "SettingsError", "StoreError", "Summary", "Tree", "__version__", "open", "run", "segment",
-    "submit",
+    "submit", "evaluate", "verify",
 ]  # fmt: skip
 
 

@@ -23,10 +23,11 @@ from pydantic import (
 from modeseek.errors import SettingsError, suggest
 from modeseek.text import decoded
 
-FILTER_LEVELS = ("pre", "refined")
+SONG_LEVELS = ("pre", "refined")
 FIXED_LEVELS = ("fixed", "grouped")
 SIMPLIFIED_LEVELS = {"stable": "multilevel", "top_level": "top_level", "longest_lifetime": "longest_lifetime"}
-NAMED_LEVELS = (*FILTER_LEVELS, "modes", *SIMPLIFIED_LEVELS, *FIXED_LEVELS)
+MERGE_LEVELS = ("patches", "objects")
+NAMED_LEVELS = (*SONG_LEVELS, "modes", *SIMPLIFIED_LEVELS, *FIXED_LEVELS, *MERGE_LEVELS)
 MAX_LEVELS = 64
 _PLANE_CHOICES = ("input.z", "input.t", "input.page")
 
@@ -111,7 +112,7 @@ class FilterSettings(Section):
     """h_d, in pixels. Larger values smooth over larger details; time grows with its square."""
     range_bandwidth: float = Field(0.1, ge=0.001, le=10)
     """h_r, in scaled values. Larger values smooth over stronger edges."""
-    color_space: Annotated[Literal["rgb", "lab", "luv"], _ANY_CASE] = "rgb"
+    color_space: Annotated[Literal["rgb", "lab", "luv"], _ANY_CASE] = "lab"
     """Where colour images are filtered: "rgb", "lab" for (L, 2a, 2b) / 100, or "luv" for (L, u, v) / 100."""
     stop_threshold: float = Field(0.01, gt=0, le=1)
     """A path ends after a step whose squared length, in bandwidths, is under this."""
@@ -171,6 +172,17 @@ class ScaleTreeSettings(Section):
         return self
 
 
+class MergeTreeSettings(Section):
+    """The merge tree, and its levels patches and objects."""
+
+    link_distance: _Finite = Field(0.04, ge=0)
+    """Patches are a pre-segmentation at this distance. Larger values give fewer."""
+    min_size: int = Field(9, ge=0)
+    """Patches of fewer pixels join their most similar neighbour."""
+    height: float = Field(0.5, ge=0, le=1)
+    """Where objects cuts the tree. Larger values give fewer, larger objects."""
+
+
 class OutputSettings(Section):
     """What a store keeps beside the labels and the metrics."""
 
@@ -227,7 +239,7 @@ class Config(Section):
     """All settings. Give a section as a dict: `Config(filter={"range_bandwidth": 0.2})`."""
 
     levels: list[str] = Field(
-        ["pre", "refined", "modes", "scale_0.1", "scale_0.2", "scale_0.3", "stable"],
+        ["pre", "refined", "modes", "scale_0.1", "scale_0.2", "scale_0.3", "stable", "patches", "objects"],
         min_length=1,
         max_length=MAX_LEVELS,
     )
@@ -238,6 +250,7 @@ class Config(Section):
     filter: FilterSettings = FilterSettings()
     refine: RefineSettings = RefineSettings()
     scale_tree: ScaleTreeSettings = ScaleTreeSettings()
+    merge_tree: MergeTreeSettings = MergeTreeSettings()
     output: OutputSettings = OutputSettings()
     cluster: ClusterSettings = ClusterSettings()
 
@@ -264,7 +277,7 @@ class Config(Section):
     @property
     def stored_levels(self) -> list[str]:
         """`levels`, and the leaves of each tree that they need."""
-        leaves = ["modes"] * any(map(uses_scale_tree, self.levels))
+        leaves = ["modes"] * any(map(uses_scale_tree, self.levels)) + ["patches"] * ("objects" in self.levels)
         return list(dict.fromkeys(self.levels + leaves))
 
     def result_settings(self) -> dict[str, Any]:

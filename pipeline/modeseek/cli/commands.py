@@ -14,6 +14,10 @@ StoreArgument = Annotated[str, Argument(metavar="STORE", help="A store that `mod
 JsonOption = Annotated[bool, Option("--json", help="Print JSON.")]
 
 
+WorkersOption = Annotated[int | None, Option(metavar="N", help="Worker processes to start.")]
+SchedulerOption = Annotated[str | None, Option(metavar="ADDRESS", help="A running Dask scheduler, or its file.")]
+
+
 def _print_version(asked: bool) -> None:
     if asked:
         print(f"modeseek {__version__}")
@@ -51,8 +55,8 @@ def run(
     output: Annotated[str, Option("--output", "-o", metavar="STORE", help="The store to make, or to add to.")],
     config: Annotated[str | None, Option(metavar="FILE", help="Settings in TOML.")] = None,
     changes: Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change one setting.")] = None,
-    workers: Annotated[int | None, Option(metavar="N", help="Worker processes to start.")] = None,
-    scheduler: Annotated[str | None, Option(metavar="ADDRESS", help="A Dask scheduler, or its file.")] = None,
+    workers: WorkersOption = None,
+    scheduler: SchedulerOption = None,
     sample: Annotated[int | None, Option(metavar="N", help="Take N images at random, the same each time.")] = None,
     overwrite: Annotated[bool, Option("--overwrite", help="Delete the store's results first.")] = False,
 ) -> None:
@@ -89,3 +93,42 @@ def info(store: StoreArgument, as_json: JsonOption = False) -> None:
 
     facts = overview(open_store(store))
     print(json.dumps(facts, indent=2)) if as_json else print_overview(facts)
+
+
+@app.command()
+def verify(store: StoreArgument, workers: WorkersOption = None, scheduler: SchedulerOption = None) -> None:
+    """Find missing or damaged chunks, and mark their images for the next run. Exits 1 if there are any."""
+    from modeseek import api
+    from modeseek.cli.running import showing_progress
+    from modeseek.cli.tables import inert
+    from modeseek.config import Config
+
+    cluster = Config(cluster={"workers": workers, "scheduler": scheduler}).cluster
+    with showing_progress() as progress:
+        faults = api.verify(store, cluster=cluster, progress=progress)
+    for name, found in faults.items():
+        print(inert(f"{name}: {'; '.join(found)}"))
+    print(
+        "Run the same `modeseek run` again to repair these." if faults else f"All {progress.total:,} images are whole."
+    )
+    raise typer.Exit(1 if faults else 0)
+
+
+@app.command()
+def evaluate(
+    store: StoreArgument,
+    truth: Annotated[str, Option(metavar="DIR", help="Label images or BSDS .mat files, named as the images.")],
+    as_json: JsonOption = False,
+    workers: WorkersOption = None,
+    scheduler: SchedulerOption = None,
+) -> None:
+    """Score every level and both trees against true segmentations."""
+    from modeseek import api
+    from modeseek.cli.running import showing_progress
+    from modeseek.cli.tables import print_evaluation
+    from modeseek.config import Config
+
+    cluster = Config(cluster={"workers": workers, "scheduler": scheduler}).cluster
+    with showing_progress() as progress:
+        scores = api.evaluate(store, truth, cluster=cluster, progress=progress).to_dict()
+    print(json.dumps(scores, indent=2)) if as_json else print_evaluation(scores)

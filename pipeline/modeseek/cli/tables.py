@@ -53,3 +53,27 @@ def print_overview(facts: dict[str, Any]) -> None:
         print(f"Failed: {inert(error)}")
     if facts["failed"] > 20:
         print("--json lists all the failures.")
+
+
+def print_evaluation(scores: dict[str, Any]) -> None:
+    print(f"Scored {scores['n_images']:,} images. Higher is better, but for VI.\n")
+    headings = ["covering", "PRI", "VI", "boundary precision", "recall", "F", "regions"]
+    print_table(["level", *headings], ([level, *row.values()] for level, row in scores["levels"].items()))
+    if scores["trees"]:
+        print()
+        print_table(
+            ["tree, ODS / OIS", *headings[:3], "boundary F", "best height for covering"],
+            (
+                [tree, *(f"{row[f'{m}_ods']:.3f} / {row[f'{m}_ois']:.3f}" for m in ("covering", "pri", "vi", "f"))]
+                + [row["covering_ods_height"]]
+                for tree, row in scores["trees"].items()
+            ),
+        )
+    notes = [f"Not scored: {name}: {why}" for name, why in scores["skipped"].items()]
+    notes += [f"No image has the name of {path}" for path in scores["unused_truths"]]
+    for note in notes[:20]:
+        print(inert(note))
+    if len(notes) > 20:
+        print(
+            f"--json lists all {len(scores['skipped']):,} images and {len(scores['unused_truths']):,} truths left out."
+        )

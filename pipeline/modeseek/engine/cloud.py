@@ -7,16 +7,15 @@ from typing import NamedTuple
 import numpy as np
 
 from modeseek.config import ScaleTreeSettings
+from modeseek.engine.blur import Blur
 from modeseek.engine.cells import Bins, bin_points
 from modeseek.engine.jit import Array
 from modeseek.engine.scale_space import PRECISIONS, Cloud
-from modeseek.engine.values import ValueSample, ValueScale
 from modeseek.errors import InputError
 
 # A panorama counts as at least this share of its width high, which bounds its cells and modes.
 _MIN_HEIGHT_SHARE = 1 / 8
-# More channels than this are projected on that many principal components.
-MAX_COLOR_AXES = 8
+SMOOTHING_SIGMAS = 4
 # Past this many bins, as in noise, the cells widen in colour until the bins fit.
 MAX_BINS = 150_000
 # The literal method is quadratic: this many pixels take some minutes.
@@ -69,33 +68,6 @@ def bin_image(grid: Grid, colors: Array, valid: Array) -> tuple[Cloud, Array]:
     return grid.cloud(bins), members.reshape(valid.shape)
 
 
-def principal_axes(sample: ValueSample, scale: ValueScale) -> Array | None:
-    """(axis, channel): where the scaled channels vary most, or None if they are few enough as they are."""
-    if len(scale.channels) <= MAX_COLOR_AXES:
-        return None
-    valid = sample.valid.reshape(4, -1)
-    pixels = scale.apply(sample.blocks.reshape(len(sample.blocks), 4, -1), valid)[:, valid].astype(float)
-    pixels -= pixels.sum(axis=1, keepdims=True) / max(pixels.shape[1], 1)
-    return np.linalg.eigh(pixels @ pixels.T).eigenvectors.T[::-1][:MAX_COLOR_AXES].astype(np.float32)
-
-
-def project(features: Array, axes: Array | None) -> Array:
-    if axes is None:
-        return features
-    # A sum in channel order: a matrix product would round differently for each window size.
-    return np.stack([sum(weight * plane for weight, plane in zip(axis, features, strict=True)) for axis in axes])
-
-
-def smoothing_reach(sigma: float) -> int:
-    return math.ceil(4 * sigma)
-
-
 def smooth(planes: Array, valid: Array, sigma: float) -> Array:
-    """A Gaussian mean of the valid pixels only."""
-    if sigma == 0:
-        return planes
-    from scipy.ndimage import gaussian_filter  # slow to import, and off by default
-
-    stack = np.concatenate([planes * valid, valid[None]], dtype=np.float64)
-    blurred = gaussian_filter(stack, sigma, mode="constant", radius=smoothing_reach(sigma), axes=(1, 2))
-    return (blurred[:-1] / np.where(valid, blurred[-1], np.inf)).astype(np.float32)
+    """The paper's smoothing by sigma0."""
+    return np.stack(list(map(Blur(valid, sigma, SMOOTHING_SIGMAS), planes))) if sigma else planes

@@ -3,13 +3,13 @@
 import math
 from collections.abc import Callable
 from functools import cache
-from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from modeseek.engine.jit import Array, kernel
 from modeseek.engine.simd import LANES, fma, halve, load, registers, splat, total, where_less
+from modeseek.engine.windows import Box
 
 MAX_STEPS = 100
 # A vector covers a block of the window that is 4 pixels wide and ROWS high.
@@ -51,8 +51,7 @@ def mean_shift_filter(
     shift = np.zeros(features.shape, np.float32)
     convergence = np.zeros((height, width), np.uint32)
     valid = np.ascontiguousarray(valid, bool)
-    for top, left in product(range(0, height, _SQUARE), range(0, width, _SQUARE)):
-        bottom, right = min(top + _SQUARE, height), min(left + _SQUARE, width)
+    for top, left, bottom, right in Box(0, 0, height, width).squares(_SQUARE):
         if not valid[top:bottom, left:right].any():
             continue
         origin = (max(top - limit, 0) - radius, max(left - limit, 0) - radius)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from modeseek.engine.jit import Array, kernel, plain
+from modeseek.engine.windows import Box
 
 # Values are summed as multiples of this. Such sums are exact, so their order does not matter.
 QUANTUM = 2.0**-16
@@ -22,19 +23,41 @@ class Contacts(NamedTuple):
         return np.bincount(self.border, values, len(self.ends)).astype(np.float64)
 
 
-def find_contacts(labels: Array) -> Contacts:
-    keys, pixels = _contacts(plain(labels, np.uint32))
+def contract(ends: Array, sums: Array, groups: Array) -> tuple[Array, Array]:
+    """The borders, and their sums (border, k), that remain when region i becomes part of `groups[i]`."""
+    a, b = groups[ends].astype(np.int64).T
+    keys, border = np.unique((np.minimum(a, b) << 32 | np.maximum(a, b))[a != b], return_inverse=True)
+    return np.stack([keys >> 32, keys & 0xFFFFFFFF], axis=1), add_by(border, sums[a != b], keys.size)
+
+
+def add_by(groups: Array, rows: Array, n_groups: int) -> Array:
+    """The sum of the `rows` (n, k) in each group."""
+    sums = np.zeros((n_groups, rows.shape[1]))
+    _add_by(plain(groups, np.int64), plain(rows, np.float64), sums)
+    return sums
+
+
+@kernel
+def _add_by(groups: Array, rows: Array, sums: Array) -> None:
+    for row in range(groups.size):
+        for column in range(rows.shape[1]):
+            sums[groups[row], column] += rows[row, column]
+
+
+def find_contacts(labels: Array, box: Box | None = None) -> Contacts:
+    """With a box, only the pairs whose left or upper pixel is in it."""
+    keys, pixels = _contacts(plain(labels, np.uint32), *box or (0, 0, *labels.shape))
     distinct, border = np.unique(keys, return_inverse=True)
     return Contacts(np.stack([distinct >> 32, distinct & 0xFFFFFFFF], axis=1) - 1, border, pixels)
 
 
 @kernel
-def _contacts(labels: Array) -> tuple[Array, Array]:
+def _contacts(labels: Array, top: int, left: int, bottom: int, right: int) -> tuple[Array, Array]:
     height, width = labels.shape
     keys, pixels = np.empty(2 * labels.size + 1, np.int64), np.empty((2, 2 * labels.size + 1), np.int32)
     n_pairs = 0
-    for y in range(height):
-        for x in range(width):
+    for y in range(top, bottom):
+        for x in range(left, right):
             for down in range(2):
                 there_y, there_x = min(y + down, height - 1), min(x + 1 - down, width - 1)
                 a, b = np.int64(labels[y, x]), np.int64(labels[there_y, there_x])

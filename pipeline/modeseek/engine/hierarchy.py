@@ -63,6 +63,10 @@ class Hierarchy(NamedTuple):
         parent = plain(self.parent, np.int64)
         return self.select(_stable(parent, self.lifetimes(lifetime), rule != "top_level", rule == RULES[2]))
 
+    def common_ancestors(self, a: Array, b: Array) -> Array:
+        """The lowest node that holds both a[i] and b[i], or -1 if they have different roots."""
+        return _common_ancestors(plain(self.parent, np.int64), plain(a, np.int64), plain(b, np.int64))
+
     def accumulate(self, leaf_values: Array) -> Array:
         """For each node, the sum of `leaf_values` (leaf, k) over the leaves under it."""
         sums = np.zeros((self.parent.size, leaf_values.shape[1]))
@@ -84,6 +88,30 @@ def _add_upwards(parent: Array, sums: Array) -> None:
         if parent[node] != node:
             for column in range(sums.shape[1]):
                 sums[parent[node], column] += sums[node, column]
+
+
+@kernel
+def _common_ancestors(parent: Array, first: Array, second: Array) -> Array:
+    # Each node continues the path of its largest child, so a walk to the root takes log n paths.
+    size, heaviest, top = np.ones(parent.size, np.int64), np.full(parent.size, -1), np.arange(parent.size)
+    for node in range(parent.size):
+        if parent[node] != node:
+            size[parent[node]] += size[node]
+            if heaviest[parent[node]] < 0 or size[node] > size[heaviest[parent[node]]]:
+                heaviest[parent[node]] = node
+    for node in range(parent.size - 1, -1, -1):
+        if heaviest[parent[node]] == node:
+            top[node] = top[parent[node]]
+    out = np.empty(first.size, np.int64)
+    for pair in range(first.size):
+        a, b = first[pair], second[pair]
+        while top[a] != top[b]:
+            a, b = (a, b) if top[a] < top[b] else (b, a)
+            if parent[top[a]] == top[a]:
+                break
+            a = parent[top[a]]
+        out[pair] = max(a, b) if top[a] == top[b] else -1
+    return out
 
 
 @kernel

@@ -1,6 +1,6 @@
 """A vector of float32 for numba kernels, in portable LLVM IR, as wide as the processor's own.
 
-Vectors support `+`, `-` and `*`. LLVM picks the instructions, so the same code runs on any target.
+Vectors support `+`, `-`, `*` and `/`. LLVM picks the instructions, so the same code runs on any target.
 """
 
 import operator
@@ -48,6 +48,7 @@ def _define_operator(symbol: Callable[..., Any], instruction: str) -> None:
 for _name in ("add", "sub", "mul"):
     _define_operator(getattr(operator, _name), f"f{_name}")
     _define_operator(getattr(operator, f"i{_name}"), f"f{_name}")
+_define_operator(operator.truediv, "fdiv")
 
 
 def _shuffle(builder: Any, value: Any, lanes: list[int]) -> Any:
@@ -152,6 +153,29 @@ def _add_to_exponent(typing: Any, value: Any, rounded: Any) -> Any:
         return builder.bitcast(builder.add(bits, shifted), _FLOATS)
 
     return vector(vector, vector), build
+
+
+@intrinsic
+def _split(typing: Any, value: Any) -> Any:
+    """The exponent n and the mantissa m in 1..2 of positive values m * 2**n."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        bits = builder.bitcast(args[0], _INTS)
+        shift, bias, low, one = (ir.Constant(_INTS, [n] * LANES) for n in (23, 127, 2**23 - 1, 127 << 23))
+        exponent = builder.sitofp(builder.sub(builder.lshr(bits, shift), bias), _FLOATS)
+        mantissa = builder.bitcast(builder.or_(builder.and_(bits, low), one), _FLOATS)
+        return context.make_tuple(builder, signature.return_type, [exponent, mantissa])
+
+    return types.UniTuple(vector, 2)(vector), build
+
+
+@helper
+def log2(value: Vector) -> Vector:
+    """Within 0.00002, by the series of artanh."""
+    exponent, mantissa = _split(value)
+    t = (mantissa - splat(1)) / (mantissa + splat(1))
+    series = fma(fma(fma(splat(1 / 7), t * t, splat(1 / 5)), t * t, splat(1 / 3)), t * t, splat(1))
+    return fma(series * t, splat(2.88539008), exponent)
 
 
 # Adding this to a float32 rounds it to an integer, which is then the low bits of the sum.

@@ -1,0 +1,42 @@
+"""Rectangles of an image."""
+
+from collections.abc import Sequence
+from itertools import product
+from typing import NamedTuple, Self
+
+
+class Box(NamedTuple):
+    top: int
+    left: int
+    bottom: int
+    right: int
+
+    @property
+    def window(self) -> tuple[slice, slice]:
+        return slice(self.top, self.bottom), slice(self.left, self.right)
+
+    @property
+    def corner(self) -> tuple[int, int]:
+        return self.top, self.left
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.bottom - self.top, self.right - self.left
+
+    def grown(self, margin: int, shape: Sequence[int]) -> Self:
+        """With a margin on every side, as far as an image of that shape goes."""
+        top, left, bottom, right = self
+        return type(self)(
+            max(top - margin, 0), max(left - margin, 0), min(bottom + margin, shape[0]), min(right + margin, shape[1])
+        )
+
+    def within(self, outer: "Box") -> Self:
+        """This box in the coordinates of an array that covers `outer`."""
+        return type(self)(
+            self.top - outer.top, self.left - outer.left, self.bottom - outer.top, self.right - outer.left
+        )
+
+    def squares(self, side: int) -> list["Box"]:
+        """The box cut up in raster order."""
+        corners = product(range(self.top, self.bottom, side), range(self.left, self.right, side))
+        return [Box(top, left, min(top + side, self.bottom), min(left + side, self.right)) for top, left in corners]

@@ -1,0 +1,95 @@
+import json
+
+import numpy as np
+import pytest
+import tifffile
+from PIL import Image
+from scipy.io import savemat
+
+import modeseek
+from helpers import cli, holes, mosaic, write_images
+from modeseek.analysis.truth import match_truths
+from modeseek.engine import scores
+from reference import benchmark
+
+MEASURES = {"covering": benchmark.covering, "pri": benchmark.rand_index, "vi": benchmark.variation_of_information}
+
+
+def truth(seed, shape=(24, 30)):
+    return (
+        np.unique(mosaic(seed, shape, noise=0).reshape(-1, 3), axis=0, return_inverse=True)[1]
+        .reshape(shape)
+        .astype(np.uint8)
+    )
+
+
+def test_scores_follow_their_definitions(run, images, tmp_path, client):
+    summary, collection = run(images)
+    truths = {"in/00.png": [truth(0)], "in/01.png": [truth(1)], "in/02.png": [truth(2), truth(3)]}
+    (tmp_path / "truth").mkdir()
+    Image.fromarray(mosaic(0, noise=0)).save(tmp_path / "truth/00.PNG")
+    tifffile.imwrite(tmp_path / "truth/01.tif", truth(1).astype(np.int32) - 99)
+    cells = np.empty((1, 2), object)
+    cells[0] = [{"Segmentation": each} for each in truths["in/02.png"]]
+    savemat(tmp_path / "truth/02.mat", {"groundTruth": cells})
+    found = modeseek.evaluate(summary.store, tmp_path / "truth", client)
+
+    for name, measure in MEASURES.items():
+        weights = [1, 1, 2] if name == "covering" else None
+
+        def each_image(labels_of, measure=measure):
+            return [np.mean([measure(labels_of(collection[i]), t) for t in truths[i]]) for i in truths]
+
+        expected = np.average(each_image(lambda result: result.level("refined")), weights=weights)
+        assert found.levels[name]["refined"] == pytest.approx(expected)
+        heights = 0.0501 * 1.1 ** np.arange(27)
+        table = np.array([each_image(lambda result, h=h: result.trees["scale"].cut(h)) for h in heights])
+        best = np.min if name == "vi" else np.max
+        assert found.trees[f"{name}_ods"]["scale"] == pytest.approx(best(np.average(table, axis=1, weights=weights)))
+        assert found.trees[f"{name}_ois"]["scale"] == pytest.approx(np.average(best(table, axis=0), weights=weights))
+    assert found.trees.f_ods["merge"] >= found.levels.f["objects"] and 0.5 < found.levels.recall["refined"] <= 1
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_boundary_matchings_are_as_large_as_can_be(seed):
+    shape, rng = (200, 300), np.random.default_rng(seed)
+    true = scores.boundary_of(truth(seed, shape), np.ones(shape, bool))
+    strength = (np.roll(true, 2, axis=0) | np.roll(true, 1, axis=1)) * holes(seed, shape) * rng.random(shape)
+    heights = np.array([0, 0.3, 0.8])
+    counts = scores.boundary_counts(strength, [true], heights)
+    for height, row in zip(heights, counts, strict=True):
+        matched = benchmark.n_matched(strength > height, true, 0.0075 * np.hypot(*shape))
+        assert row.tolist() == [(strength > height).sum(), matched, true.sum(), matched]
+
+
+def test_what_cannot_be_scored_is_reported(run, tmp_path):
+    summary, _ = run(write_images(tmp_path / "in", 4), levels=["refined"])
+    (tmp_path / "truth").mkdir()
+    for name, labels in [("00", truth(0)), ("01", truth(1).T), ("other", truth(2))]:
+        Image.fromarray(labels).save(tmp_path / f"truth/{name}.png")
+    (tmp_path / "truth/02.mat").write_text("no")
+    found = json.loads(cli("evaluate", summary.store, "--truth", tmp_path / "truth", "--json").stdout)
+    assert found["n_images"] == 1 and found["unused_truths"] == [str(tmp_path / "truth/other.png")]
+    for why, word in zip(found["skipped"].values(), ["size", "not a label image", "no truth"], strict=True):
+        assert word in why
+    assert "Not scored: in/01.png" in cli("evaluate", summary.store, "--truth", tmp_path / "truth").stdout
+
+
+def test_equal_names_are_told_apart_by_folder_or_not_at_all(tmp_path):
+    for name in ("p1/A01.png", "p2/A01.png", "B02.png", "m@z1.png", "C.1.png"):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / name).touch()
+    ids = ["x/p1/A01.tif", "x/p2/A01.tif", "x/p3/A01.tif", "x/p1/B02.tif", "x/p2/B02.tif", "m.ome.tif@z1", "C.2.tif"]
+    matches = match_truths(ids, str(tmp_path))
+    assert {name: path.removeprefix(f"{tmp_path}/") for name, path in matches.truth_of.items()} == {
+        "x/p1/A01.tif": "p1/A01.png", "x/p2/A01.tif": "p2/A01.png", "m.ome.tif@z1": "m@z1.png",
+    }  # fmt: skip
+    assert list(matches.ambiguous) == ["x/p1/B02.tif", "x/p2/B02.tif"]
+
+
+def test_the_merge_tree_reaches_its_scores_on_val(run, data, client):
+    summary, _ = run(data / "bsds500/images/val", levels=["objects"])
+    found = modeseek.evaluate(summary.store, data / "bsds500/groundTruth/val", client)
+    tree = found.trees.loc["merge"]
+    assert tree.covering_ods >= 0.620 and tree.covering_ois >= 0.675 and tree.pri_ods >= 0.815 and tree.vi_ods <= 1.53
+    assert found.levels.covering["objects"] >= tree.covering_ods - 0.01

@@ -1,0 +1,142 @@
+from itertools import pairwise
+
+import numpy as np
+import pytest
+import tifffile
+from scipy import ndimage
+
+import modeseek
+from helpers import holes, is_connected, mosaic, nests_in, photo, same_partition
+from modeseek.engine import cues as cue
+from modeseek.engine.blur import Blur, steepness
+from modeseek.engine.filter import Filtered
+from modeseek.engine.merge_cost import FEATURES, all_features
+from modeseek.engine.merge_tree import fitted_weights, merge_tree
+from modeseek.engine.windows import Box
+from reference.benchmark import greedy_merge
+
+
+def random_cues(seed, box=None, shape=(60, 70)):
+    rng = np.random.default_rng(seed)
+    lab = np.moveaxis(mosaic(seed, shape) / np.float32(255), 2, 0) - np.array([0, 0.5, 0.5], np.float32)[:, None, None]
+    labels = (np.arange(shape[0])[:, None] // 12 * 7 + np.arange(shape[1]) // 10 + 1) * holes(seed, shape)
+    filtered = Filtered(lab + rng.normal(0, 0.01, lab.shape).astype(np.float32), rng.poisson(1, shape))
+    return cue.gather_cues(lab, labels > 0, filtered, labels, box)
+
+
+def features(a, b, border):
+    """The features of docs/methods.md, in float64."""
+    (area_a, area_b), p, q = (a[cue.AREA], b[cue.AREA]), a / a[cue.AREA], b / b[cue.AREA]
+    chi, color = (p - q) ** 2 / (p + q + 1e-6), slice(cue.RED, cue.YELLOW + 1)
+    edges = [cue.COLOR, cue.ORIENTATION, cue.ROUGHNESS, cue.MOTTLE, cue.AREA]
+    values = [
+        2, area_a * area_b / (area_a + area_b), max(area_a, area_b), border[0] / min(area_a, area_b) ** 0.5,
+        *np.add([chi[start:end].sum() for start, end in pairwise(edges)], [0.03, 0.003, 0.03, 0.03]),
+        (p - q)[cue.LIGHT] ** 2 + 0.001, np.sum((p - q)[color] ** 2) + 0.001,
+        min(np.sum(p[color] ** 2), np.sum(q[color] ** 2)) + 0.005, np.exp(min(p[cue.ENERGY], q[cue.ENERGY])),
+        *np.add(sorted([p[cue.SLOPE], q[cue.SLOPE]]), 0.002),
+        *border[1:] / border[0] + [0.001, 0.001, 0.001, 0.001, 0.05, 0.005, 0.005, 0.005, 0.05, 0.005],
+    ]  # fmt: skip
+    return np.log2(values)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_tree_is_the_greedy_one(seed):
+    regions, ends, borders = cues = random_cues(seed)
+    expected = [features(*regions[pair], border) for pair, border in zip(ends, borders, strict=True)]
+    actual = all_features(regions.astype(np.float32), ends, borders.astype(np.float32))
+    np.testing.assert_allclose(actual[:, : len(FEATURES)], expected, atol=1e-3)  # float32
+
+    weights = fitted_weights(grey=False)
+    vector = np.array([weights[name] for name in FEATURES])
+    by_pair = dict(zip(map(frozenset, ends.tolist()), borders, strict=True))
+    parent, costs = greedy_merge(regions, by_pair, lambda *sums: features(*sums) @ vector)
+    tree = merge_tree(cues, weights)
+    # Until a region is ten times another, every merge prices all its borders anew, as the reference does.
+    areas = tree.accumulate(regions[:, [cue.AREA]])[:, 0]
+    inner = np.flatnonzero(~tree.is_root)
+    exact = tree.parent[inner][areas[inner] * 1.1 >= areas[tree.parent[inner]]].min(initial=len(parent) - 1)
+    assert exact > 50
+    np.testing.assert_array_equal(np.minimum(tree.parent, exact + 1), np.minimum(parent, exact + 1))
+    heights = 1 / (1 + np.exp(-np.maximum.accumulate(costs)))
+    np.testing.assert_allclose(tree.birth[35:exact], heights[: exact - 35], rtol=1e-3)
+
+
+def test_cues_of_boxes_add_up_exactly():
+    whole = random_cues(0)
+    parts = [random_cues(0, box) for box in Box(0, 0, 60, 70).squares(17)]
+    np.testing.assert_array_equal(sum(part.regions for part in parts), whole.regions)
+    np.testing.assert_array_equal(sum(part.borders.sum(axis=0) for part in parts), whole.borders.sum(axis=0))
+    for start, end in pairwise([cue.COLOR, cue.ORIENTATION, cue.ROUGHNESS, cue.MOTTLE, cue.AREA]):
+        np.testing.assert_array_equal(whole.regions[:, start:end].sum(axis=1), whole.regions[:, cue.AREA])
+
+
+@pytest.mark.parametrize("sigma", [1, 6])
+def test_blur_and_gradient_agree_with_scipy(sigma):
+    plane, valid = np.random.default_rng(0).random((33, 150), np.float32), holes(0, (33, 150))
+    blurred = [
+        ndimage.gaussian_filter(a * 1.0, sigma, mode="constant", radius=int(np.ceil(2.5 * sigma)))
+        for a in (plane * valid, valid)
+    ]
+    np.testing.assert_allclose(Blur(valid, sigma)(plane)[valid], blurred[0][valid] / blurred[1][valid], rtol=1e-5)
+    np.testing.assert_allclose(steepness([plane])[1:-1, 1:-1], np.hypot(*np.gradient(plane))[1:-1, 1:-1], rtol=1e-5)
+
+
+@pytest.mark.parametrize("n_channels", [1, 2, 3, 12])
+def test_cuts_are_connected_nested_and_as_many_as_asked(n_channels):
+    valid = holes(n_channels, (60, 70))
+    valid[:, 30] = False
+    result = modeseek.segment(mosaic(n_channels, (60, 70), n_channels), {"levels": ["objects"]}, valid)
+    tree, n_pieces = result.trees["merge"], ndimage.label(valid)[1]
+    assert tree.roots.size == n_pieces and (np.diff(tree.birth) >= 0).all()
+    cuts = [tree.cut(n_regions=count) for count in range(tree.n_leaves, n_pieces - 1, -1)]
+    assert [cut.max() for cut in cuts] == list(range(tree.n_leaves, n_pieces - 1, -1))
+    assert all(map(is_connected, cuts)) and all(nests_in(*pair) for pair in pairwise(cuts))
+    np.testing.assert_array_equal(cuts[0], result.level("patches"))
+    np.testing.assert_array_equal(tree.cut(0.5), result.level("objects"))
+
+
+@pytest.mark.parametrize("n_channels", [1, 3, 6])
+def test_objects_are_the_things_and_not_their_texture(n_channels):
+    rng = np.random.default_rng(0)
+    disc = np.hypot(*(np.indices((160, 200)) - 80)) < 50
+    texture = ndimage.gaussian_filter(rng.normal(0, 60, (160, 200)), 1)
+    image = np.where(disc[..., None], rng.uniform(150, 200, n_channels), 60) + texture[..., None]
+    result = modeseek.segment(image.clip(0, 255).astype(np.uint8))
+    assert result.level("patches").max() > 50 and result.level("objects").max() == 2
+    assert np.mean((result.level("objects") == 2) == disc) > 0.99
+
+
+@pytest.mark.parametrize("name", ["merge", "scale"])
+def test_thresholding_the_contour_map_gives_the_cuts(name):
+    tree = modeseek.segment(photo(reduce=5)).trees[name]
+    contours = tree.boundary_strength(between_pixels=True)
+    for height in (0.06, 0.1, 0.3, 0.5):
+        pieces = ndimage.label(contours <= height, np.ones((3, 3)))[0][1::2, 1::2]
+        cut = tree.cut(height, connected=True)
+        assert same_partition(pieces, cut) or height >= tree.death.max()
+        np.testing.assert_array_equal(tree.boundary_strength()[-1, :-1] > height, cut[-1, 1:] != cut[-1, :-1])
+
+
+def best_overlap(tree, thing):
+    counts = tree.hierarchy.accumulate(
+        np.stack([np.bincount(tree.cut(0).ravel(), w)[1:] for w in (None, thing.ravel())], axis=1)
+    )
+    return (counts[:, 1] / (counts[:, 0] + thing.sum() - counts[:, 1])).max()
+
+
+def test_each_nucleus_is_one_node(data):
+    image = tifffile.imread(data / "realistic/fluor_hela_3ch_u16.tif")
+    stain = ndimage.gaussian_filter(image[..., 2].astype(float), 3)
+    nuclei, _ = ndimage.label(
+        ndimage.binary_opening(ndimage.binary_fill_holes(stain > 2 * np.median(stain)), iterations=9)
+    )
+    tree = modeseek.segment(image, {"levels": ["objects"]}).trees["merge"]
+    assert nuclei.max() == 4 and min(best_overlap(tree, nuclei == k) for k in range(1, 5)) > 0.85
+
+
+def test_the_sea_is_one_node(data):
+    image = tifffile.imread(data / "realistic/landsat7_6band.tif")
+    water, _ = ndimage.label(ndimage.binary_opening(image[..., 4] < 25, iterations=2))
+    tree = modeseek.segment(image, {"levels": ["objects"]}).trees["merge"]
+    assert best_overlap(tree, water == water[-5, -5]) > 0.85
