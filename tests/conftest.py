@@ -5,6 +5,7 @@ import pytest
 from distributed import Client
 
 import modeseek
+from clusters import Processes
 from helpers import write_images
 from modeseek.flow.local import LocalWorkers
 
@@ -43,3 +44,18 @@ def run(client, tmp_path):
 @pytest.fixture
 def images(tmp_path):
     return write_images(tmp_path / "in", 3)
+
+
+@pytest.fixture
+def processes(tmp_path):
+    started = Processes(tmp_path)
+    yield started
+    started.stop()
+
+
+@pytest.fixture(scope="session")
+def undisturbed(client, tmp_path_factory):
+    """Enough images that a run can be caught in the middle, and their store."""
+    folder = tmp_path_factory.mktemp("undisturbed")
+    images = write_images(folder / "in", 24, (150, 200))
+    return images, modeseek.run(images, folder / "out.zarr", client=client).store

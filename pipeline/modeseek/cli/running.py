@@ -58,9 +58,9 @@ def showing_progress() -> Iterator[Progress]:
     console, progress, ended = Console(stderr=True), Progress(), threading.Event()
     logging.getLogger("modeseek").addHandler(_Notices(console))
     logging.getLogger("modeseek").setLevel(logging.INFO)
-    for name in ("distributed", "tornado", "asyncio", "dask_jobqueue"):  # our own errors say what matters
-        logging.getLogger(name).handlers = [logging.NullHandler()]
-        logging.getLogger(name).propagate = False
+    for name in list(logging.root.manager.loggerDict):  # our own errors say what matters
+        if name.startswith(("distributed", "tornado", "asyncio", "bokeh")):
+            logging.getLogger(name).handlers = [logging.NullHandler()]
     for number in (signal.SIGINT, signal.SIGTERM):
         signal.signal(number, signal.default_int_handler)
     painter = threading.Thread(

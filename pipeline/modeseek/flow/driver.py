@@ -54,6 +54,7 @@ def drive(
         images, failures = _survey(files, job, pool)
         images = _sampled(images, sample)
         survey.refuse_taken_ids(images, location)
+        images = [image for image in images if "content" in image.source]
 
         if existing and overwrite:
             existing.clear()

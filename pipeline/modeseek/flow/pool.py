@@ -1,7 +1,9 @@
 """A Dask cluster as the driver uses it: a bounded stream of tasks, watched while it runs."""
 
+import json
 import logging
 import os
+import pickle
 import queue
 import time
 import uuid
@@ -9,6 +11,7 @@ import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError
 from contextlib import ExitStack, contextmanager, suppress
+from functools import partial
 from importlib.util import find_spec
 from itertools import islice
 from typing import Any, TypeVar
@@ -54,9 +57,19 @@ class Pool:
             self._ticked = 0
             self._tick()
 
-    def submit(self, function: Callable[..., Any], *args: Any, **options: Any) -> Future:
+    def submit(self, function: Callable[..., Any], *args: Any, after: Sequence[Future] = ()) -> Future:
+        """Run function(*args, *results of `after`).
+
+        The call travels as bytes inside a function that travels by value. So the scheduler needs no
+        modeseek, and a worker without it fails the task where it would otherwise drop its connection.
+        """
+
+        def call(packed: bytes, *results: Any) -> Any:
+            return pickle.loads(packed)(*results)
+
+        packed = pickle.dumps(partial(function, *args))
         with self._connected():
-            return self.client.submit(function, *args, key=f"{function.__name__}-{uuid.uuid4().hex}", **options)
+            return self.client.submit(call, packed, *after, key=f"{function.__name__}-{uuid.uuid4().hex}")
 
     def map(self, function: Callable[..., Any], items: Iterable[Item], *args: Any) -> Iterator[tuple[Item, Any]]:
         """Yield (item, function(item, *args)) as tasks end.
@@ -178,27 +191,28 @@ def connect(settings: ClusterSettings, client: Client | None, progress: Progress
 
 
 def _client_of(settings: ClusterSettings) -> Client:
-    target = str(settings.scheduler)
-    is_file = "://" not in target and (os.path.exists(target) or not target.rpartition(":")[2].isdigit())
+    address = str(settings.scheduler)
+    is_file = "://" not in address and (os.path.exists(address) or not address.rpartition(":")[2].isdigit())
     files = {
         "tls_ca_file": settings.tls_ca_file,
         "tls_client_cert": settings.tls_cert,
         "tls_client_key": settings.tls_key,
     }
     files = {name: path for name, path in files.items() if path}
-    for path in [target] * is_file + list(map(str, files.values())):
+    for path in [address] * is_file + list(map(str, files.values())):
         if not os.path.isfile(path):
             raise ClusterError(f"{path} does not exist. Check the path; a scheduler's address is tcp://host:port.")
     try:
+        if is_file:
+            with open(address, "rb") as file:
+                address = json.load(file)["address"]
+        security = Security(require_encryption=True, **files) if files else Security()
+        if address.startswith("tls://") and not security.get_connection_args("client")["ssl_context"]:
+            raise ValueError("no certificate is set")
         with warnings.catch_warnings(action="ignore"):  # of differing library versions; ours is checked later
-            return Client(
-                **{"scheduler_file" if is_file else "address": target},
-                security=Security(require_encryption=True, **files) if files else None,
-                timeout=10,
-                set_as_default=False,
-            )
+            return Client(address, security=security, timeout=10, set_as_default=False)
     except Exception as error:
         raise ClusterError(
-            f"Cannot connect to the scheduler {target}: {error.__cause__ or error}. "
+            f"Cannot connect to the scheduler {address}: {error.__cause__ or error}. "
             "Check that it runs, its address, and for tls:// the cluster.tls_ settings."
         ) from None

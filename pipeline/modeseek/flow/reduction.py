@@ -39,7 +39,7 @@ def reduce(job: Job, pool: Pool, known_ids: set[str]) -> None:
     for _ in range(3):  # another run may commit images, or write metrics/, at the same time
         parts = [pool.submit(metric_rows, batch, job) for batch in batches(image_ids, 1000)]
         try:
-            pool.result(pool.submit(write_metrics, job, *parts))
+            pool.result(pool.submit(write_metrics, job, after=parts))
         except KilledWorker:
             continue
         written, image_ids = image_ids, list(job.store.image_ids(set(image_ids) | known_ids))

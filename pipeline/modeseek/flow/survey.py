@@ -73,7 +73,11 @@ def _survey(file: InputFile, job: Job) -> Surveyed:
             unchanged = [m["source"] for m in markers.values() if m and source.items() <= m["source"].items()]
             source = unchanged[0] if unchanged else source | {"content": fingerprint.content(parts)}
     except (InputError, MemoryError) as error:
-        return Surveyed(file, [], [], Failure.of(file, error))
+        marker = job.store.marker(file.id) if job.store else None
+        stored_path = marker["source"]["path"] if marker else path
+        # Its failure must not take the row of another file's result.
+        rival = Image(file.id, file.location, "", {}, (0, 0, 0), {"path": path}, "taken", stored_path)
+        return Surveyed(file, [rival] if stored_path != path else [], [], Failure.of(file, error))
     images = []
     for suffix, plane in planes.items():
         marker = markers[suffix]

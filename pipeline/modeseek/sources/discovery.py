@@ -8,7 +8,7 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from modeseek.errors import InputError, some
+from modeseek.errors import InputError, ModeseekError, some
 from modeseek.locations import Place, filesystem, is_remote, locate, printable
 from modeseek.sources import zarr_images
 from modeseek.sources.image_file import mask_location
@@ -89,6 +89,16 @@ class _Finder:
         self._store = store
 
     def argument(self, location: str) -> Iterator[InputFile]:
+        try:
+            yield from self._argument(location)
+        except ModeseekError:
+            raise
+        except Exception as error:  # S3 clients raise many kinds
+            raise InputError(
+                f"{location} cannot be read: {error}. Check the permissions and the connection."
+            ) from error
+
+    def _argument(self, location: str) -> Iterator[InputFile]:
         fs, name = filesystem(location), posixpath.basename(location)
         if fs.isdir(location):
             yield from self._folder(location, name)
@@ -100,7 +110,9 @@ class _Finder:
         elif glob.has_magic(location):
             yield from self._pattern(location)
         else:
-            raise InputError(f"{printable(location)} does not exist. Check the path.")
+            raise InputError(
+                f"{printable(location)} does not exist. Check the path{', and the credentials' * is_remote(location)}."
+            )
 
     def _file(self, location: str, path: str, *, force: bool = False) -> Iterator[InputFile]:
         name = posixpath.basename(location)
@@ -199,7 +211,11 @@ class _Finder:
 def _entries(folder: str) -> dict[str, str]:
     """Names, and whether each is a "file", a "folder", a "link" to one, or "special"."""
     if is_remote(folder):
-        listed = [entry for entry in filesystem(folder).ls(folder) if f"s3://{entry['name']}".rstrip("/") != folder]
+        listed = [
+            entry
+            for entry in filesystem(folder).ls(folder, detail=True)
+            if f"s3://{entry['name']}".rstrip("/") != folder
+        ]
         return {posixpath.basename(e["name"].rstrip("/")): "file" if e["type"] == "file" else "folder" for e in listed}
     try:
         with os.scandir(folder) as found:

@@ -1,0 +1,97 @@
+"""Real `dask scheduler` and `dask worker` processes on loopback, and runs that can be disturbed."""
+
+import json
+import os
+import signal
+import subprocess
+import sys
+import time
+from contextlib import suppress
+
+import psutil
+import pytest
+
+from helpers import COMMAND
+
+LOOPBACK = ["--host", "127.0.0.1", "--dashboard-address", "127.0.0.1:0", "--no-dashboard"]
+OWN_MOUNTS = ["unshare", "--mount", "--map-root-user", "sh", "-c"]
+needs_mounts = pytest.mark.skipif(
+    subprocess.run(
+        "unshare --mount --map-root-user mount -t tmpfs none /tmp", shell=True, capture_output=True
+    ).returncode
+    != 0,
+    reason="needs a mount namespace",
+)
+
+
+def until(condition, seconds=120):
+    deadline = time.monotonic() + seconds
+    while not (found := condition()):
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.01)
+    return found
+
+
+def after_mounting(command):
+    """The start of a command line that runs the rest with a mount that it alone sees."""
+    return [*OWN_MOUNTS, f'{command} && exec "$@"', "sh"]
+
+
+def markers(store):
+    """When each committed image's marker was written."""
+    return {path: path.stat().st_mtime_ns for path in store.glob("images/*/*/zarr.json")}
+
+
+def is_gone(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.status() == psutil.STATUS_ZOMBIE
+    return True
+
+
+class Processes:
+    """Whatever a test starts, which `stop` ends."""
+
+    def __init__(self, folder):
+        self.folder, self.started = folder, []
+        self.scheduler_file = folder / "scheduler.json"
+
+    def start(self, command, env=None, **options):
+        options = options or {"stderr": subprocess.DEVNULL}
+        process = subprocess.Popen(
+            list(map(str, command)), env=os.environ | (env or {}), start_new_session=True, **options
+        )
+        self.started.append(process)
+        return process
+
+    def run(self, *arguments, env=None):
+        return self.start([*COMMAND, "run", *arguments], env, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True)
+
+    def scheduler(self, *options):
+        self.scheduler_file.unlink(missing_ok=True)
+        process = self.start(
+            [
+                sys.executable,
+                "-m",
+                "dask",
+                "scheduler",
+                *LOOPBACK,
+                "--port",
+                0,
+                "--scheduler-file",
+                self.scheduler_file,
+                *options,
+            ]
+        )
+        until(lambda: self.scheduler_file.exists() and self.scheduler_file.read_text().rstrip().endswith("}"))
+        self.address = json.loads(self.scheduler_file.read_text())["address"]
+        return process
+
+    def worker(self, name, *options, prefix=(), env=None):
+        command = [sys.executable, "-m", "dask", "worker", self.address, *LOOPBACK, "--nthreads", 1, "--no-nanny"]
+        return self.start([*prefix, *command, "--name", name, *options], env)
+
+    def stop(self):
+        for process in self.started:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            process.communicate()

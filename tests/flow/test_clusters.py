@@ -1,0 +1,127 @@
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+from distributed import Client, Security
+
+import modeseek
+from clusters import after_mounting, markers, needs_mounts, until
+from helpers import ROOT, assert_same_stores, cli
+from modeseek.config import ClusterSettings
+from modeseek.flow.batch import batch_cluster
+from modeseek.flow.local import default_workers
+
+
+def test_a_tls_scheduler_with_no_workers_yet(processes, images, tmp_path):
+    security = Security.temporary()
+    (tmp_path / "cert.pem").write_text(security.tls_client_cert)
+    (tmp_path / "key.pem").write_text(security.tls_client_key)
+    files = {"ca_file": tmp_path / "cert.pem", "cert": tmp_path / "cert.pem", "key": tmp_path / "key.pem"}
+    options = [f"--tls-{name.replace('_', '-')}={path}" for name, path in files.items()]
+    processes.scheduler("--protocol", "tls", *options)
+    settings = [f"--set=cluster.tls_{name}={path}" for name, path in files.items()]
+    driver = processes.run(images, "-o", tmp_path / "out.zarr", "--scheduler", processes.address, *settings)
+    assert any(f"waiting for one to join {processes.address}" in line for line in driver.stderr)
+    processes.worker("late", *options)
+    assert "3 done" in driver.communicate(timeout=90)[0]
+    assert "key.pem" not in (tmp_path / "out.zarr/zarr.json").read_text()
+    done = cli("run", images, "-o", tmp_path / "out.zarr", "--scheduler", processes.address)
+    assert done.returncode == 2 and "tls" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("version", "message"), [('__version__ = "0.0.1"', "has modeseek 0.0.1"), ("1 / 0", "cannot import modeseek")]
+)
+@pytest.mark.parametrize("late", [False, True])
+def test_a_worker_with_another_version_is_named(processes, undisturbed, tmp_path, version, message, late):
+    shutil.copytree(ROOT / "pipeline/modeseek", tmp_path / "old/modeseek")
+    (tmp_path / "old/modeseek/version.py").write_text(version)
+    done = run_with_odd_worker(
+        processes, undisturbed[0], tmp_path / "out.zarr", late, env={"PYTHONPATH": str(tmp_path / "old")}
+    )
+    assert "Worker odd" in done and message in done
+
+
+@needs_mounts
+@pytest.mark.parametrize("hidden", ["input", "store"])
+@pytest.mark.parametrize("late", [False, True])
+def test_a_worker_with_no_shared_disk_is_named(processes, undisturbed, tmp_path, hidden, late):
+    (tmp_path / "disk").mkdir()
+    prefix = after_mounting(f"mount -t tmpfs none {undisturbed[0] if hidden == 'input' else tmp_path / 'disk'}")
+    done = run_with_odd_worker(processes, undisturbed[0], tmp_path / "disk/out.zarr", late, prefix=prefix)
+    assert "Worker odd" in done and f"cannot see the {hidden}" in done
+
+
+def run_with_odd_worker(processes, images, store, late, **options):
+    processes.scheduler()
+    good = processes.worker("good")
+    if not late:
+        processes.worker("odd", **options)
+        with Client(processes.address, set_as_default=False) as client:
+            client.wait_for_workers(2)
+    driver = processes.run(images, "-o", store, "--scheduler", processes.address)
+    if late:
+        until(lambda: markers(store))
+        good.kill()
+        processes.worker("odd", **options)
+    errors = driver.communicate(timeout=90)[1]
+    assert driver.returncode == (3 if late else 2) and bool(markers(store)) == late and "Traceback" not in errors
+    return errors
+
+
+def test_a_scheduler_that_is_gone_is_named(processes, images, tmp_path):
+    processes.scheduler().kill()
+    done = cli("run", images, "-o", tmp_path / "out.zarr", "--scheduler", processes.scheduler_file)
+    assert done.returncode == 2 and f"Cannot connect to the scheduler {processes.address}" in done.stderr
+
+
+def test_a_script_with_no_main_guard_and_no_writable_cache(images, tmp_path):
+    (tmp_path / "script.py").write_text(
+        "import modeseek\nprint(modeseek.run('in', 'out.zarr', {'levels': ['pre']}).done)"
+    )
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "script.py/cache")}
+    done = subprocess.run([sys.executable, "script.py"], cwd=tmp_path, env=environment, capture_output=True, text=True)
+    assert (done.stdout, done.stderr) == ("3\n", "")
+
+
+def test_workers_that_race_to_fill_one_cache_leave_it_right(images, tmp_path):
+    environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "cache")}
+    arguments = ["run", images, "--set", "levels=refined", "--workers", 3, "-o"]
+    assert "Compiling" in cli(*arguments, tmp_path / "cold.zarr", env=environment).stderr
+    written = {path: path.stat().st_mtime_ns for path in (tmp_path / "cache").rglob("*")}
+    assert "Compiling" not in cli(*arguments, tmp_path / "warm.zarr", env=environment).stderr
+    assert written == {path: path.stat().st_mtime_ns for path in (tmp_path / "cache").rglob("*")}
+    assert_same_stores(tmp_path / "cold.zarr", tmp_path / "warm.zarr")
+
+
+def test_the_default_count_of_workers_respects_affinity_and_memory():
+    script = (
+        "import os; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))]); from modeseek.flow.local import *; "
+        "print(default_workers(99))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script], text=True) == "1\n"
+    assert default_workers(99, task_bytes=10**15) == 1
+
+
+@pytest.mark.parametrize(
+    ("kind", "lines"),
+    [
+        ("slurm", ["#SBATCH -p long", "#SBATCH -A lab", "--cpus-per-task=8", "-t 26:00:00"]),
+        ("pbs", ["#PBS -q long", "#PBS -A lab", "ncpus=8", "walltime=26:00:00"]),
+        ("sge", ["#$ -q long", "#$ -P lab", "-pe smp 8", "h_rt=26:00:00"]),
+    ],
+)
+def test_job_scripts(kind, lines):
+    settings = {"queue": "long", "account": "lab", "cores": 8, "walltime": "1-02:00:00", "prologue": ["module load x"]}
+    with batch_cluster(ClusterSettings(kind=kind, interface="lo", **settings)) as cluster:
+        script = cluster.job_script()
+    expected = [*lines, "module load x", "--nthreads 1", "--nworkers 8", "--lifetime 93000s"]
+    assert [line for line in expected if line not in script] == []
+
+
+def test_a_missing_batch_system_is_named(images, tmp_path, monkeypatch):
+    monkeypatch.setenv("PATH", "")
+    with pytest.raises(modeseek.ClusterError, match="sbatch was not found"):
+        modeseek.run(images, tmp_path / "out.zarr", {"cluster": {"kind": "slurm", "interface": "lo"}})
