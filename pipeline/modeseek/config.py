@@ -1,5 +1,6 @@
 """Settings: their names, defaults, limits and meanings, declared once."""
 
+import datetime
 import json
 import re
 import tomllib
@@ -93,7 +94,9 @@ class InputSettings(Section):
     @field_validator("channels", "z", "t", "page", mode="before")
     @classmethod
     def _one_or_many(cls, value: Any) -> Any:
-        return [value] if isinstance(value, int | str) else value
+        if isinstance(value, str):
+            return [name.strip() for name in value.strip("[]").split(",")]
+        return [value] if isinstance(value, int) else value
 
 
 class ValueSettings(Section):
@@ -227,6 +230,11 @@ class ClusterSettings(Section):
     """More options for the batch system, such as "--constraint=avx512"."""
     prologue: list[str] = []
     """Shell lines that each job runs first, such as "module load python"."""
+
+    @field_validator("walltime", "account", "queue", mode="before")
+    @classmethod
+    def _unquoted(cls, value: Any) -> Any:
+        return str(value) if isinstance(value, datetime.time | int) else value
 
     @model_validator(mode="after")
     def _one_cluster(self) -> Self:

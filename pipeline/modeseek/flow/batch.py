@@ -4,6 +4,7 @@ import logging
 import math
 import re
 import shutil
+from collections.abc import Callable
 from typing import Any
 
 from modeseek.config import ClusterSettings
@@ -51,16 +52,26 @@ def batch_cluster(settings: ClusterSettings) -> Any:
     )
 
 
-def start_jobs(cluster: Any, settings: ClusterSettings) -> None:
-    """Submit one job now, so that a refusal is seen at once; then follow the work."""
-    command = cluster.job_cls.submit_command
+def start_jobs(cluster: Any, settings: ClusterSettings) -> Callable[[], str]:
+    """Submit jobs as the work needs them. Returns what says why there is no worker, or raises why."""
+    command, refusal = cluster.job_cls.submit_command, [""]
     if not shutil.which(command):
         raise ClusterError(f"{command} was not found. Run this on a login node of the {settings.kind} cluster.")
-    try:
-        cluster.scale(jobs=1)
-        cluster.sync(cluster._correct_state)
-    except RuntimeError as error:
-        cause = str(error).rpartition("stderr:")[2].strip()
-        raise ClusterError(f"{command} refused the job: {cause}\nCheck the [cluster] settings.") from None
+
+    async def start(job: Any, submit: Any = cluster.job_cls.start) -> None:
+        try:
+            await submit(job)
+            refusal[0] = ""
+        except RuntimeError as error:  # Dask would drop it, and wait for ever
+            refusal[0] = str(error).rpartition("stderr:")[2].strip()
+            raise
+
+    def awaited() -> str:
+        if refusal[0]:
+            raise ClusterError(f"{command} refused the job: {refusal[0]}\nCheck the [cluster] settings.")
+        return f"{settings.kind} to start the jobs named modeseek. If they end at once, read their logs"
+
+    cluster.new_spec["cls"] = type("Job", (cluster.job_cls,), {"start": start})
     most = math.ceil((settings.workers or DEFAULT_WORKERS) / settings.cores)
     cluster.adapt(minimum_jobs=1, maximum_jobs=most, target_duration="2s", wait_count=30)
+    return awaited

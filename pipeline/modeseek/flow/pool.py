@@ -34,7 +34,7 @@ _QUIET_WAIT_SECONDS = 5
 
 class Pool:
     def __init__(
-        self, client: Client, progress: Progress, local: LocalWorkers | None, fixed: bool, awaited: str
+        self, client: Client, progress: Progress, local: LocalWorkers | None, fixed: bool, awaited: Callable[[], str]
     ) -> None:
         self.client, self.progress = client, progress
         self.on_tick: Callable[[], None] = lambda: None
@@ -157,7 +157,7 @@ class Pool:
         if self._n_threads:
             self._next_notice = now + _QUIET_WAIT_SECONDS
         elif now > self._next_notice:
-            log.warning("No workers yet: waiting for %s.", self._awaited)
+            log.warning("No workers yet: waiting for %s.", self._awaited())
             self._next_notice = now + 60
         self.on_tick()
 
@@ -173,18 +173,17 @@ def connect(settings: ClusterSettings, client: Client | None, progress: Progress
             address = client.scheduler.address if client.scheduler else None
             if address is None:
                 raise ClusterError("The client is closed. Pass one that is connected, or none for a local cluster.")
-            awaited = f"one to join {address}. Start one with `dask worker {address} --nthreads 1`"
+            awaited: Callable[[], str] = partial(str, f"one to join {address}. Start one with `dask worker {address}`")
         elif settings.kind == "local":
             local = LocalWorkers()
             stack.callback(local.close)
             local.scale(settings.workers or default_workers(n_tasks))
             client = stack.enter_context(Client(local.cluster, set_as_default=False))
-            awaited = "the local worker processes to start"
+            awaited = partial(str, "the local worker processes to start")
         else:
             cluster = stack.enter_context(batch.batch_cluster(settings))
-            batch.start_jobs(cluster, settings)
+            awaited = batch.start_jobs(cluster, settings)
             client = stack.enter_context(Client(cluster, set_as_default=False))
-            awaited = f"{settings.kind} to start the jobs named modeseek. If they end at once, read their logs"
         if find_spec("bokeh") or (settings.scheduler and "dashboard" in client.scheduler_info().get("services", ())):
             log.info("Dashboard: %s", client.dashboard_link)
         yield Pool(client, progress, local, settings.workers is not None, awaited)
