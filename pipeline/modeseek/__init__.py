@@ -15,18 +15,19 @@ from modeseek.errors import (
 from modeseek.version import __version__
 
 if TYPE_CHECKING:
-    from modeseek.analysis.collection import Collection, open
+    from modeseek.analysis.collection import Collection
     from modeseek.analysis.result import Result, segment
     from modeseek.analysis.tree import Tree
     from modeseek.api import evaluate, verify
     from modeseek.config import Config
     from modeseek.flow.handle import Run, run, submit
     from modeseek.flow.progress import Summary
+    from modeseek.opening import open
 
 # Names load on first use, so that the command line and the workers import only what they need.
 _MODULES = {
     "Collection": "analysis.collection",
-    "open": "analysis.collection",
+    "open": "opening",
     "Result": "analysis.result",
     "segment": "analysis.result",
     "Tree": "analysis.tree",

@@ -6,7 +6,6 @@ from distributed import Client, KilledWorker
 
 from modeseek.analysis import evaluation
 from modeseek.analysis.collection import Collection
-from modeseek.analysis.collection import open as open_store
 from modeseek.analysis.truth import match_truths
 from modeseek.config import ClusterSettings
 from modeseek.errors import ClusterError, StoreError
@@ -15,6 +14,7 @@ from modeseek.flow.pool import connect
 from modeseek.flow.progress import Progress
 from modeseek.flow.reduction import batches
 from modeseek.locations import Place, locate
+from modeseek.opening import open as open_store
 from modeseek.store import metrics_table, runs
 
 

@@ -1,10 +1,21 @@
 """Uniformity U and evaluation E (Song et al., section 5), from the sums over each level's regions."""
 
 import math
+import re
 from collections.abc import Mapping
 from typing import Any
 
 SCORES = ("U", "E", "U_literal", "E_literal")
+_TAKEN = re.compile(
+    "|".join(SCORES) + r"|n_regions|image|level|source|status|error|height|width|channels|seconds|unit|pixel_\w+"
+    r"|z|t|page|label|area\w*|perimeter\w*|centroid_\w+|top|left|bottom|right|(mean|std)_\d+"
+)
+
+
+def coordinate_name(heading: str) -> str:
+    """The name in metrics of a user's column. It is a word, and none that a table of ours has."""
+    name = re.sub(r"\W+", "_", heading).strip("_") or "column"
+    return f"list_{name}" if _TAKEN.fullmatch(name) else name
 
 
 def level_metrics(description: Mapping[str, Any], level: str) -> dict[str, float]:

@@ -31,13 +31,13 @@ def overview(collection: Collection) -> dict[str, Any]:
         "unfinished_runs": unfinished,
         "failures": dict(zip(failed["image"].values.tolist(), failed["error"].values.tolist(), strict=True)),
         "metrics": {
-            level: {name: _spread(done[name].sel(level=level).values) for name in ("n_regions", "U", "E")}
+            level: {name: spread(done[name].sel(level=level).values) for name in ("n_regions", "U", "E")}
             for level in collection.config.stored_levels
         },
     }
 
 
-def _spread(values: Any) -> dict[str, float | None]:
+def spread(values: Any) -> dict[str, float | None]:
     values = values[np.isfinite(values)]
     quantiles = np.quantile(values, [0, 0.5, 1]).tolist() if values.size else [None] * 3
     return dict(zip(("min", "median", "max"), quantiles, strict=True))

@@ -2,14 +2,20 @@
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 from numpy.typing import NDArray
 
+from modeseek.analysis.windows import WHOLE, Window, blocks
 from modeseek.engine.disjoint import label_table
 from modeseek.engine.hierarchy import Hierarchy
 from modeseek.errors import SettingsError
+from modeseek.store.layout import TREE_LEAVES
+
+if TYPE_CHECKING:
+    from modeseek.analysis.result import Result
 
 Array = NDArray[Any]
 
@@ -17,14 +23,21 @@ Array = NDArray[Any]
 class Tree:
     """Children come before parents, and a root is its own parent. Label k of the leaf level is node k - 1."""
 
-    def __init__(self, name: str, hierarchy: Hierarchy, leaves: Callable[[], Array], lifetime: str) -> None:
+    def __init__(self, name: str, hierarchy: Hierarchy, result: "Result", window: Window = WHOLE) -> None:
         self.name = name
         self.parent, self.birth, self.death = self.hierarchy = hierarchy
-        self._read_leaves, self._lifetime = leaves, lifetime
+        self._result, self._window, self._lifetime = result, window, result.config.scale_tree.lifetime
+
+    def window(self, rows: slice, columns: slice) -> "Tree":
+        """This tree, with every picture of it limited to a window. Slices with steps give an overview.
+
+        Labels stay those of the whole image.
+        """
+        return Tree(self.name, self.hierarchy, self._result, (rows, columns))
 
     @cached_property
     def _leaves(self) -> Array:
-        return self._read_leaves()
+        return self._result.level(TREE_LEAVES[self.name], self._window)
 
     @cached_property
     def n_leaves(self) -> int:
@@ -90,6 +103,68 @@ class Tree:
         inside = self.hierarchy.select(np.arange(len(self)) == self._checked(node)) == self._checked(node)
         return np.append(False, inside)[self._leaves]
 
+    def children(self, node: int) -> Array:
+        return np.flatnonzero((self.parent == self._checked(node)) & ~self.hierarchy.is_root)
+
+    def ancestors(self, node: int) -> Array:
+        """From the parent up to the root."""
+        path = [self._checked(node)]
+        while self.parent[path[-1]] != path[-1]:
+            path.append(self.parent[path[-1]])
+        return np.array(path[1:], np.int64)
+
+    @cached_property
+    def area(self) -> Array:
+        """The pixels of each node."""
+        leaves = self._result.regions(TREE_LEAVES[self.name])[["area"]].to_numpy()
+        return self.hierarchy.accumulate(leaves)[:, 0].astype(np.int64)
+
+    @cached_property
+    def mean(self) -> Array:
+        """(node, c), in the source's units."""
+        sums = self._result.region_means(TREE_LEAVES[self.name]) * self.area[: self.n_leaves, None]
+        return self.hierarchy.accumulate(sums) / self.area[:, None]
+
+    def nodes(self, height: float | None = None, *, n_regions: int | None = None) -> Array:
+        """The nodes of a `cut`: label k of it is node `nodes[k - 1]`."""
+        return pd.unique(self._selection(height, n_regions))
+
+    def node_at(self, y: int, x: int, height: float | None = None, *, n_regions: int | None = None) -> int | None:
+        """The leaf under a pixel of the whole image, or the node of a cut; None for no-data."""
+        if not (0 <= y < self._result.shape[0] and 0 <= x < self._result.shape[1]):
+            raise SettingsError(f"The pixel ({y}, {x}) is outside an image of the shape {self._result.shape}.")
+        label = int(self._result.level(TREE_LEAVES[self.name], (slice(y, y + 1), slice(x, x + 1)))[0, 0])
+        if not label:
+            return None
+        return label - 1 if height is None and n_regions is None else int(self._selection(height, n_regions)[label - 1])
+
+    def adjacency(self, height: float | None = None, *, n_regions: int | None = None) -> pd.DataFrame:
+        """The pairs of labels a < b of a `cut` of the whole image that touch, and their border's length."""
+        table, leaves = label_table(self._selection(height, n_regions)), TREE_LEAVES[self.name]
+        return adjacency(lambda window: table[self._result.level(leaves, window)], self._result.shape)
+
+    def mean_color(self, height: float | None = None, *, n_regions: int | None = None) -> Array:
+        """The picture (y, x, c) in which each pixel has the mean of its node in a `cut`; NaN for no-data."""
+        means = self.mean[self._selection(height, n_regions)]
+        return np.vstack([np.full(means.shape[1], np.nan), means])[self._leaves]
+
+    def to_linkage(self) -> Array:
+        """SciPy's linkage matrix over the leaves.
+
+        A merge of several nodes becomes merges of two at one height. Roots join a tenth above the tree's end.
+        """
+        rows = []
+        above = np.where(self.hierarchy.is_root, len(self), self.parent)
+        heights = np.append(self.birth, 1.1 * self.death.max(initial=0))
+        joined: dict[int, tuple[int, int]] = {}
+        for node in np.argsort(above, kind="stable").tolist():
+            parent, part = int(above[node]), joined.pop(node, (node, 1))
+            if parent in joined:
+                rows.append([joined[parent][0], part[0], heights[parent], joined[parent][1] + part[1]])
+                part = (self.n_leaves + len(rows) - 1, int(rows[-1][3]))
+            joined[parent] = part
+        return np.array(rows, float).reshape(-1, 4)
+
     def _selection(self, height: float | None, n_regions: int | None) -> Array:
         if n_regions is None and height is not None and not np.isnan(height):
             return self.hierarchy.at_height(height)
@@ -109,3 +184,15 @@ class Tree:
         if not -len(self) <= node < len(self):
             raise SettingsError(f"The {self.name} tree has the nodes 0 to {len(self) - 1}, not {node}.")
         return int(node) % len(self)
+
+
+def adjacency(read: Callable[[Window], Array], shape: tuple[int, int]) -> pd.DataFrame:
+    from modeseek.engine.graph import find_contacts
+    from modeseek.engine.windows import Box
+
+    parts = []
+    for rows, columns in blocks(shape):
+        labels = read((slice(rows.start, rows.stop + 1), slice(columns.start, columns.stop + 1)))
+        contacts = find_contacts(labels, Box(0, 0, rows.stop - rows.start, columns.stop - columns.start))
+        parts.append(np.column_stack([contacts.ends + 1, contacts.sums()]).astype(np.int64))
+    return pd.DataFrame(np.vstack(parts), columns=["a", "b", "length"]).groupby(["a", "b"], as_index=False).sum()

@@ -18,6 +18,11 @@ WorkersOption = Annotated[int | None, Option(metavar="N", help="Worker processes
 SchedulerOption = Annotated[str | None, Option(metavar="ADDRESS", help="A running Dask scheduler, or its file.")]
 
 
+FolderOption = Annotated[str, Option("--output", "-o", metavar="DIR", help="The folder to write into.")]
+OverwriteOption = Annotated[bool, Option("--overwrite", help="Replace what is there already.")]
+LevelsOption = Annotated[list[str] | None, Option("--level", metavar="NAME", help="A level; give it again for more.")]
+
+
 def _print_version(asked: bool) -> None:
     if asked:
         print(f"modeseek {__version__}")
@@ -43,7 +48,8 @@ def demo(output: Annotated[str, Option("--output", "-o", metavar="STORE")] = "de
     run_with_progress([str(samples / "*.*g")], output, Config())
     print(
         f"\nLook at the results:\n  modeseek info {output}\n"
-        f"  python -c \"import modeseek; print(modeseek.open('{output}').metrics)\""
+        f"  modeseek show {output} samples/coffee.png -o coffee.png\n"
+        f"  modeseek report {output} -o report     # then open report/index.html"
     )
 
 
@@ -87,9 +93,9 @@ def print_config() -> None:
 @app.command()
 def info(store: StoreArgument, as_json: JsonOption = False) -> None:
     """Show a store's settings, progress, failures and metrics."""
-    from modeseek.analysis.collection import open as open_store
     from modeseek.analysis.overview import overview
     from modeseek.cli.tables import print_overview
+    from modeseek.opening import open as open_store
 
     facts = overview(open_store(store))
     print(json.dumps(facts, indent=2)) if as_json else print_overview(facts)
@@ -132,3 +138,85 @@ def evaluate(
     with showing_progress() as progress:
         scores = api.evaluate(store, truth, cluster=cluster, progress=progress).to_dict()
     print(json.dumps(scores, indent=2)) if as_json else print_evaluation(scores)
+
+
+@app.command()
+def show(
+    store: StoreArgument,
+    image: Annotated[str, Argument(metavar="IMAGE", help="An image's id, or an ending that only one id has.")],
+    output: Annotated[str, Option("--output", "-o", metavar="PNG", help="The picture to write.")],
+    levels: LevelsOption = None,
+    window: Annotated[
+        tuple[int, int, int, int] | None, Option(metavar="TOP LEFT BOTTOM RIGHT", help="Only this part.")
+    ] = None,
+    overwrite: OverwriteOption = False,
+) -> None:
+    """Draw one image's source, M(s), boundaries, lifetime map and trees."""
+    from modeseek.analysis.figures import save
+    from modeseek.opening import open as open_store
+
+    collection = open_store(store)
+    endings = [] if image in collection else [name for name in collection if name.endswith(f"/{image}")]
+    part = (slice(window[0], window[2]), slice(window[1], window[3])) if window else None
+    print(save(collection[endings[0] if len(endings) == 1 else image].plot(levels, part), output, overwrite))
+
+
+@app.command()
+def report(
+    store: StoreArgument,
+    output: FolderOption,
+    overlays: Annotated[int, Option(min=0, metavar="N", help="How many images to draw.")] = 48,
+    overwrite: OverwriteOption = False,
+) -> None:
+    """Write an HTML report that opens from disk."""
+    from modeseek.opening import open as open_store
+
+    print(open_store(store).report(output, n_overlays=overlays, overwrite=overwrite))
+
+
+@app.command()
+def compare(
+    stores: Annotated[list[str], Argument(metavar="STORE...", help="Two or more stores of the same images.")],
+    output: Annotated[
+        str | None, Option("--output", "-o", metavar="PNG", help="Also draw up to 6 of the images.")
+    ] = None,
+    level: Annotated[str | None, Option(metavar="NAME", help="The level to draw.")] = None,
+    as_json: JsonOption = False,
+    overwrite: OverwriteOption = False,
+) -> None:
+    """Set stores side by side: the settings that differ, and what they did."""
+    from modeseek.analysis import comparison
+    from modeseek.cli.tables import print_comparison
+    from modeseek.opening import open as open_store
+
+    collections = {store: open_store(store) for store in stores}
+    facts = comparison.compare(collections)
+    if output:
+        from modeseek.analysis.figures import save, side_by_side
+
+        rows = [{name: each[image] for name, each in collections.items()} for image in facts["images"][:6]]
+        save(side_by_side(rows, level or comparison.telling_level(facts)), output, overwrite)
+    print(json.dumps(facts, indent=2)) if as_json else print_comparison(facts, list(collections))
+
+
+@app.command()
+def export(
+    store: StoreArgument,
+    output: FolderOption,
+    format: Annotated[str, Option(metavar="tiff|geojson|csv|ome-zarr", help="What to write.")],
+    levels: LevelsOption = None,
+    images: Annotated[str | None, Option(metavar="PATTERN", help="Only the images whose ids fit.")] = None,
+    pixels: Annotated[bool, Option("--pixels", help="GeoJSON in pixels, also for a georeferenced source.")] = False,
+    overwrite: OverwriteOption = False,
+) -> None:
+    """Write labels, polygons or tables for other programs. All levels by default."""
+    from modeseek.errors import SettingsError
+    from modeseek.opening import open as open_store
+
+    collection = open_store(store).select(images)
+    if images and not collection:
+        raise SettingsError(f"No image's id fits {images!r}. A pattern is for the whole id, as in '*/A01.tif'.")
+    print(
+        f"Wrote {len(collection.export(output, format, levels, pixels=pixels, overwrite=overwrite)):,} files "
+        f"to {output}."
+    )

@@ -77,3 +77,14 @@ def print_evaluation(scores: dict[str, Any]) -> None:
         print(
             f"--json lists all {len(scores['skipped']):,} images and {len(scores['unused_truths']):,} truths left out."
         )
+
+
+def print_comparison(facts: dict[str, Any], names: Sequence[str]) -> None:
+    print_table(["setting", *names], ([key, *values.values()] for key, values in facts["settings"].items()))
+    for measure in ("n_regions", "U", "E"):
+        print()
+        rows = (
+            [level, *(found.get(name, {}).get(measure) for name in names)] for level, found in facts["levels"].items()
+        )
+        print_table([f"median {measure}", *names], rows)
+    print(f"\nOver the {len(facts['images']):,} images that all these stores have.")

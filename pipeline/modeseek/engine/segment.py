@@ -76,6 +76,7 @@ def describe(
     return facts | {
         "height": shape[0],
         "width": shape[1],
+        "channels": len(sample.minimum),
         "value_scale": scale._asdict(),
         "greatest_variance": float((extent**2).sum() / 2),
         "levels": {level: regions.totals(table, scale) for level, table in tables.items()},

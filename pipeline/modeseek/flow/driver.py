@@ -6,6 +6,7 @@ import time
 import uuid
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
 import numpy as np
 from distributed import Client, KilledWorker
@@ -14,16 +15,21 @@ from modeseek.config import Config
 from modeseek.engine.jit import is_compiled
 from modeseek.errors import ClusterError, ModeseekError, RunStopped, SettingsError, StoreError
 from modeseek.flow import ranges, reduction, survey, tasks
+from modeseek.flow.arrays import ArrayInput, survey_array
 from modeseek.flow.checks import Job, cannot_see, check_workers
 from modeseek.flow.pool import Pool, connect
 from modeseek.flow.progress import Progress, Summary
 from modeseek.flow.survey import Failure, Image
 from modeseek.locations import Place, filesystem, locate, printable
-from modeseek.sources.discovery import InputFile, find_images
+from modeseek.sources.discovery import Found, InputFile, find_images
 from modeseek.store import runs
 from modeseek.store.root import Store
 
+if TYPE_CHECKING:
+    from xarray import DataArray
+
 log = logging.getLogger("modeseek")
+Inputs: TypeAlias = "Place | Iterable[Place] | DataArray"
 
 
 def peak_bytes(shape: tuple[int, int, int]) -> int:
@@ -32,7 +38,7 @@ def peak_bytes(shape: tuple[int, int, int]) -> int:
 
 
 def drive(
-    inputs: Place | Iterable[Place], store: Place, config: Config, progress: Progress,
+    inputs: Inputs, store: Place, config: Config, progress: Progress,
     *, client: Client | None, overwrite: bool, sample: int | None,
 ) -> Summary:  # fmt: skip
     started, location = time.monotonic(), locate(store)
@@ -40,8 +46,7 @@ def drive(
     if existing:
         _refuse_clash(existing, config, overwrite)
     progress.begin("finding images")
-    inputs = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
-    found = find_images(inputs, store=location, mask=config.input.mask)
+    found, data = _find(inputs, location, config)
     files = _sampled(found.files, sample)
 
     progress.begin("starting workers")
@@ -51,17 +56,30 @@ def drive(
         if not pool.is_local:
             probes = [file.location for file in files[:: len(files) // 16 + 1]]
             check_workers(pool.client, job, [probe for probe in probes if filesystem(probe).exists(probe)])
-        images, failures = _survey(files, job, pool)
+        images, failures = _survey_arrays(files, job, pool, data) if data else _survey(files, job, pool)
         images = _sampled(images, sample)
         survey.refuse_taken_ids(images, location)
         images = [image for image in images if "content" in image.source]
 
         if existing and overwrite:
             existing.clear()
-        writer = _Writer(job._replace(store=job.store or Store.planned(location, config)), pool)
+        writer = _Writer(job._replace(store=job.store or Store.planned(location, config)), pool, data)
         writer.write(images, failures, {printable(file.location) for file in files} if sample is None else set())
     errors = {image_id: failure["error"] for image_id, failure in sorted(writer.failures.items())}
     return Summary(location, progress.done, progress.skipped, errors, found.passed_over, time.monotonic() - started)
+
+
+def _find(inputs: Inputs, store: str, config: Config) -> tuple[Found, Any]:
+    """The inputs and, if they are not files, the function that gives each one's array."""
+    if hasattr(inputs, "dims"):
+        if config.input.mask:
+            raise SettingsError("input.mask is for files. In an array, make no-data NaN or set input.nodata.")
+        arrays = ArrayInput(inputs)
+        return Found(arrays.files, {}), arrays.data_of
+    if getattr(inputs, "ndim", 1) > 1:
+        raise SettingsError("An array needs named dims. Pass xarray.DataArray(array, dims=('image', 'y', 'x')).")
+    places = [inputs] if isinstance(inputs, str | os.PathLike) else cast(Iterable[Place], inputs)
+    return find_images(places, store=store, mask=config.input.mask), None
 
 
 def _refuse_clash(store: Store, config: Config, overwrite: bool) -> None:
@@ -108,6 +126,18 @@ def _survey(files: Sequence[InputFile], job: Job, pool: Pool) -> tuple[list[Imag
     return [image for entry in surveyed for image in entry.images], failures
 
 
+def _survey_arrays(files: Sequence[InputFile], job: Job, pool: Pool, data: Any) -> tuple[list[Image], list[Failure]]:
+    pool.progress.begin("reading the array", len(files))
+    images: list[Image] = []
+    failures = []
+    for file, entry in pool.map(survey_array, files, job, data=data):
+        pool.progress.completed += 1
+        entry = survey.Surveyed(file, [], [], _killed(file)) if isinstance(entry, KilledWorker) else entry
+        images += entry.images
+        failures += [entry.failure] if entry.failure else []
+    return sorted(images, key=lambda image: image.id), failures
+
+
 def _killed(image: InputFile | Image) -> Failure:
     error = (
         f"{printable(image.location)}: its worker died each time, also when it ran alone. It may need more "
@@ -126,8 +156,9 @@ def _genuine(failure: Failure) -> Failure:
 class _Writer:
     """The part of a run that changes the store. It keeps the run's record there up to date."""
 
-    def __init__(self, job: Job, pool: Pool) -> None:
+    def __init__(self, job: Job, pool: Pool, data: Any) -> None:
         assert job.store is not None
+        self._data = data
         self.failures: runs.Failures = {}
         self._id = uuid.uuid4().hex
         self._store, self._job, self._pool = job.store, job._replace(run_id=self._id), pool
@@ -170,12 +201,14 @@ class _Writer:
         if job.config.values.range == "collection":
             # A scale that is in the store stays, so that later images compare with earlier ones.
             header = self._store.header
-            header["value_scales"] = ranges.collection_scales(stale, job, pool) | header.get("value_scales", {})
+            header["value_scales"] = ranges.collection_scales(stale, job, pool, self._data) | header.get(
+                "value_scales", {}
+            )
             self._store.create()
         if pool.is_local and not is_compiled():
             log.info("Compiling the engine. That takes under a minute, and happens once.")
         pool.progress.begin("segmenting", len(stale))
-        for image, outcome in pool.map(tasks.segment_image, stale, job):
+        for image, outcome in pool.map(tasks.segment_image, stale, job, data=self._data):
             pool.progress.completed += 1
             if outcome is None:
                 pool.progress.done += 1

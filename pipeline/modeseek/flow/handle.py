@@ -1,20 +1,20 @@
 """Start a run from Python, and wait for it or not."""
 
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from concurrent.futures import Future
 from functools import partial
 
 from distributed import Client
 
 from modeseek.config import ConfigLike, as_config
-from modeseek.flow.driver import drive
+from modeseek.flow.driver import Inputs, drive
 from modeseek.flow.progress import Progress, Summary
 from modeseek.locations import Place
 
 
 def run(
-    inputs: Place | Iterable[Place],
+    inputs: Inputs,
     store: Place,
     config: ConfigLike = None,
     client: Client | None = None,
@@ -24,7 +24,8 @@ def run(
 ) -> Summary:
     """Segment every image of `inputs` that is not in `store` yet, and write the metrics.
 
-    `inputs` are files, folders, globs, lists or s3:// addresses. Work runs on `client`, or else on
+    `inputs` are files, folders, globs, lists or s3:// addresses, or one DataArray with the dims
+    image, y, x and perhaps channels, in memory or backed by Dask. Work runs on `client`, or else on
     the cluster that `config.cluster` describes, by default this machine's cores. An image that
     fails is listed in the summary, and raises nothing. `overwrite` deletes the store's results
     first. `sample` takes that many images at random, the same ones every time.
@@ -68,7 +69,7 @@ class Run:
 
 
 def submit(
-    inputs: Place | Iterable[Place],
+    inputs: Inputs,
     store: Place,
     config: ConfigLike = None,
     client: Client | None = None,

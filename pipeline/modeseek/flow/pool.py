@@ -68,33 +68,45 @@ class Pool:
             return pickle.loads(packed)(*results)
 
         packed = pickle.dumps(partial(function, *args))
-        with self._connected():
+        with self._connected(), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Sending large graph")  # an image in memory has to travel
             return self.client.submit(call, packed, *after, key=f"{function.__name__}-{uuid.uuid4().hex}")
 
-    def map(self, function: Callable[..., Any], items: Iterable[Item], *args: Any) -> Iterator[tuple[Item, Any]]:
-        """Yield (item, function(item, *args)) as tasks end.
+    def map(
+        self, function: Callable[..., Any], items: Iterable[Item], *args: Any, data: Callable[[Item], Any] | None = None
+    ) -> Iterator[tuple[Item, Any]]:
+        """Yield (item, function(item, *args)) as tasks end. The array `data(item)` is one more argument.
 
         A worker's death is blamed on all its tasks, so those are tried again one at a time. One
         that kills its worker then too gives the KilledWorker as its result.
         """
         suspects = []
-        for item, result in self._stream(function, iter(items), args):
+        for item, result in self._stream(function, iter(items), args, data):
             if isinstance(result, KilledWorker):
                 suspects.append(item)
             else:
                 yield item, result
         for item in suspects:
-            yield from self._stream(function, iter([item]), args)
+            yield from self._stream(function, iter([item]), args, data)
 
     def _stream(
-        self, function: Callable[..., Any], items: Iterator[Item], args: Sequence[Any]
+        self,
+        function: Callable[..., Any],
+        items: Iterator[Item],
+        args: Sequence[Any],
+        data: Callable[[Item], Any] | None,
     ) -> Iterator[tuple[Item, Any]]:
         ended: queue.SimpleQueue[Future] = queue.SimpleQueue()
         running: dict[Future, Item] = {}
         try:
             while True:
-                for item in islice(items, max(0, max(_MIN_WINDOW, 4 * self._n_threads) - len(running))):
-                    future = self.submit(function, item, *args)
+                window = 2 * self._n_threads + 1 if data else max(_MIN_WINDOW, 4 * self._n_threads)
+                for item in islice(items, max(0, window - len(running))):
+                    array = data(item) if data else None
+                    if array is not None and array.chunks:  # the cluster computes it
+                        future = self.submit(function, item, *args, after=[self.client.compute(array)])
+                    else:
+                        future = self.submit(function, item, *args, *[array] * bool(data))
                     running[future] = item
                     future.add_done_callback(ended.put)
                 if not running:

@@ -13,16 +13,15 @@ from modeseek.errors import InputError
 from modeseek.flow.checks import Job
 from modeseek.flow.pool import Pool
 from modeseek.flow.survey import Image
-from modeseek.flow.tasks import family, opened
+from modeseek.flow.tasks import family, picture_of
 from modeseek.picture import Picture
 
 
-def sample_image(image: Image, job: Job, n_blocks: int) -> tuple[Picture, ValueSample] | None:
+def sample_image(image: Image, job: Job, n_blocks: int, array: Any = None) -> tuple[Picture, ValueSample] | None:
     """Up to `n_blocks` squares of pixels, and the picture cut down to its description."""
     job.require_fit_worker()
     try:
-        with opened(image, job.config.input) as file:
-            picture = file.read(image.suffix)
+        picture = picture_of(image, job, array)
     except (InputError, MemoryError):
         return None  # its own task fails in the same way, and records why
     sample = sample_values(picture.values, picture.valid, sample_spacing(picture.valid.size))
@@ -32,11 +31,11 @@ def sample_image(image: Image, job: Job, n_blocks: int) -> tuple[Picture, ValueS
     return empty, sample._replace(blocks=sample.blocks[..., chosen], valid=sample.valid[..., chosen])
 
 
-def collection_scales(images: Sequence[Image], job: Job, pool: Pool) -> dict[str, Any]:
+def collection_scales(images: Sequence[Image], job: Job, pool: Pool, data: Any) -> dict[str, Any]:
     """The scale of each family of images that has valid pixels."""
     pool.progress.begin("measuring the value range", len(images))
     samples, examples = defaultdict(list), {}
-    for _, sampled in pool.map(sample_image, images, job, max(4, SAMPLE_PIXELS // 4 // len(images))):
+    for _, sampled in pool.map(sample_image, images, job, max(4, SAMPLE_PIXELS // 4 // len(images)), data=data):
         pool.progress.completed += 1
         if isinstance(sampled, tuple) and sampled[1].valid.size:
             picture, sample = sampled

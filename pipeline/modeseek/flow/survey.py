@@ -10,7 +10,7 @@ from modeseek.flow.checks import Job, worker_name
 from modeseek.locations import filesystem, printable
 from modeseek.sources import fingerprint
 from modeseek.sources.discovery import InputFile
-from modeseek.sources.image_file import ImageFile, blaming, mask_location
+from modeseek.sources.image_file import ImageFile, blaming
 from modeseek.store.root import Marker
 
 # "stale": segment it. "amend": its arrays hold, but its path or coordinates are new.
@@ -65,9 +65,8 @@ def _survey(file: InputFile, job: Job) -> Surveyed:
     settings, path = job.config.input, printable(file.location)
     try:
         with ImageFile(file.location, settings) as opened:
-            planes, companions = opened.planes, opened.companions
+            planes, companions, parts = opened.planes, opened.companions, opened.parts
         markers = {suffix: job.store.marker(file.id + suffix) if job.store else None for suffix in planes}
-        parts = [file.location, *companions] + ([mask_location(file.location, settings.mask)] if settings.mask else [])
         with blaming(file.location):
             source = {"path": path, "stamp": fingerprint.stamp(parts)}
             unchanged = [m["source"] for m in markers.values() if m and source.items() <= m["source"].items()]
@@ -78,14 +77,26 @@ def _survey(file: InputFile, job: Job) -> Surveyed:
         # Its failure must not take the row of another file's result.
         rival = Image(file.id, file.location, "", {}, (0, 0, 0), {"path": path}, "taken", stored_path)
         return Surveyed(file, [rival] if stored_path != path else [], [], Failure.of(file, error))
-    images = []
-    for suffix, plane in planes.items():
-        marker = markers[suffix]
-        coords = (marker["coords"] if marker else {}) | file.coords | plane.coords
-        state, stored_path = _state(marker, source, coords), marker["source"]["path"] if marker else None
-        shape = (plane.n_channels, plane.shape[0], plane.shape[1])
-        images.append(Image(file.id + suffix, file.location, suffix, coords, shape, source, state, stored_path))
+    images = [
+        image_of(
+            file, suffix, plane.coords, (plane.n_channels, plane.shape[0], plane.shape[1]), source, markers[suffix]
+        )
+        for suffix, plane in planes.items()
+    ]
     return Surveyed(file, images, companions, None)
+
+
+def image_of(
+    file: InputFile,
+    suffix: str,
+    coords: dict[str, Any],
+    shape: tuple[int, int, int],
+    source: dict[str, str],
+    marker: Marker | None,
+) -> Image:
+    coords = (marker["coords"] if marker else {}) | file.coords | coords
+    state, stored_path = _state(marker, source, coords), marker["source"]["path"] if marker else None
+    return Image(file.id + suffix, file.location, suffix, coords, shape, source, state, stored_path)
 
 
 def _state(marker: Marker | None, source: dict[str, str], coords: dict[str, Any]) -> State:

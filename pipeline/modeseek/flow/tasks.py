@@ -4,6 +4,7 @@ import threading
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from typing import Any
 
 from modeseek.config import InputSettings
 from modeseek.engine.segment import segment
@@ -11,7 +12,7 @@ from modeseek.engine.values import ValueScale
 from modeseek.errors import StoreError
 from modeseek.flow.checks import Job
 from modeseek.flow.survey import Failure, Image
-from modeseek.picture import Picture
+from modeseek.picture import Picture, from_array
 from modeseek.sources.image_file import ImageFile
 from modeseek.store import layout
 from modeseek.store.root import Marker, Store
@@ -34,13 +35,19 @@ def opened(image: Image, settings: InputSettings) -> Iterator[ImageFile]:
     yield _last.file
 
 
-def segment_image(image: Image, job: Job) -> Failure | None:
+def picture_of(image: Image, job: Job, array: Any = None) -> Picture:
+    if array is not None:
+        return from_array(array, job.config.input)
+    with opened(image, job.config.input) as file:
+        return file.read(image.suffix)
+
+
+def segment_image(image: Image, job: Job, array: Any = None) -> Failure | None:
     job.require_fit_worker()
     assert job.store is not None
     started = time.perf_counter()
     try:
-        with opened(image, job.config.input) as file:
-            picture = file.read(image.suffix)
+        picture = picture_of(image, job, array)
         products = segment(picture, job.config, collection_scale(job.store, picture))
     except StoreError:
         raise
@@ -52,7 +59,7 @@ def segment_image(image: Image, job: Job) -> Failure | None:
 
 
 def identity(image: Image) -> Marker:
-    return {"source": image.source, "coords": image.coords}
+    return {"source": image.source, "plane": image.suffix, "coords": image.coords}
 
 
 def amend_markers(images: Sequence[Image], job: Job) -> None:

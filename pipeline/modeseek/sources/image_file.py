@@ -99,6 +99,11 @@ class ImageFile:
         mask = self._mask.read(suffix if suffix in self._mask.planes else "", window)
         return picture._replace(valid=picture.valid & mask.valid & mask.values.any(axis=0))
 
+    @property
+    def parts(self) -> list[str]:
+        """Every file that its pixels come from."""
+        return [self.location, *self.companions, *(self._mask.parts if self._mask else ())]
+
     def has_windows(self, suffix: str) -> bool:
         """Whether a window costs less than the whole plane."""
         masks = self._mask.planes.values() if self._mask else ()

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 from modeseek.errors import InputError, some
 from modeseek.locations import filesystem
-from modeseek.metrics import SCORES
+from modeseek.metrics import coordinate_name
 from modeseek.text import decoded
 
 _PATH_HEADINGS = (
@@ -22,9 +22,6 @@ _PATH_HEADINGS = (
     "image_path",
     "source",
 )
-# Names that metrics or the region table use already.
-_TAKEN = {*SCORES, "n_regions", "image", "level", "source", "status", "error", "height", "width", "seconds"}
-_TAKEN |= {"z", "t", "page", "label"}
 _MISSING = ("", "na", "n/a", "nan", "#n/a", "null")
 Rows = list[tuple[int, list[str]]]  # line number and cells
 
@@ -61,7 +58,7 @@ def read_list(location: str, rate: Callable[[str], int]) -> list[Entry]:
                 f"{location}, line {line}: it has {len(cells)} cells, but {len(heading)} columns have a heading. "
                 f"Name every column in a first row, and quote any cell that holds {separator!r}."
             )
-    names = {i: _coordinate_name(name) for i, name in enumerate(heading) if i != column and name}
+    names = {i: coordinate_name(name) for i, name in enumerate(heading) if i != column and name}
     if len(set(names.values())) < len(names):
         raise InputError(f"{location}: two columns have the same name among {some(heading, 20)}. Rename one.")
     columns = {
@@ -116,11 +113,6 @@ def _path_column(location: str, heading: list[str], cells: list[str], rate: Call
             'Give the column of images, and no other, the heading "path".'
         )
     return candidates[0]
-
-
-def _coordinate_name(heading: str) -> str:
-    name = re.sub(r"\W+", "_", heading).strip("_") or "column"
-    return f"list_{name}" if name in _TAKEN else name
 
 
 def _typed(cells: list[str], separator: str) -> list[Any]:

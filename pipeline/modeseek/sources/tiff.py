@@ -151,7 +151,7 @@ def reduced(facts: dict[str, Any], down: float, across: float) -> dict[str, Any]
     """The facts of a pyramid level whose pixels are that many times larger."""
     if down == across == 1:
         return facts
-    facts = dict(facts)
+    facts = facts | {"downsample": [down, across]}
     if "pixel_size" in facts:
         facts["pixel_size"] = [facts["pixel_size"][0] * down, facts["pixel_size"][1] * across]
     if (georeference := facts.pop("georeference", None)) and georeference["transform"]:

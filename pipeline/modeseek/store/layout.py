@@ -52,6 +52,10 @@ METRIC_VARIABLES = {
     "error": Variable(_BY_IMAGE, "string", "Why it failed"),
     "height": Variable(_BY_IMAGE, "int64", "Rows of pixels"),
     "width": Variable(_BY_IMAGE, "int64", "Columns of pixels"),
+    "channels": Variable(_BY_IMAGE, "int64", "Channels of the source"),
+    "pixel_height": Variable(_BY_IMAGE, "float64", "The height of a pixel in its unit, or NaN"),
+    "pixel_width": Variable(_BY_IMAGE, "float64", "The width of a pixel in its unit, or NaN"),
+    "unit": Variable(_BY_IMAGE, "string", "The unit of length, where the source has one"),
     "seconds": Variable(_BY_IMAGE, "float64", "Time taken to read and segment it"),
 }
 

@@ -23,7 +23,9 @@ def rows(store: Store, image_ids: Iterable[str]) -> Columns:
         if marker := store.marker(image_id):
             by_level = [level_metrics(marker, level) for level in levels]
             row = {name: [metrics[name] for metrics in by_level] for name in by_level[0]}
-            row |= {name: marker[name] for name in ("height", "width", "seconds", "coords")}
+            row |= {name: marker[name] for name in ("height", "width", "channels", "seconds", "coords")}
+            row |= zip(("pixel_height", "pixel_width"), marker.get("pixel_size", [math.nan] * 2), strict=True)
+            row["unit"] = marker.get("unit", "")
             found.append(row | {"image": image_id, "source": marker["source"]["path"], "status": "done", "error": ""})
     return _columns(found, len(levels))
 
@@ -40,11 +42,10 @@ def _columns(found: Sequence[Mapping[str, Any]], n_levels: int) -> Columns:
 def assemble(store: Store, parts: Sequence[Columns], failures: runs.Failures) -> Columns:
     """Join rows, add the failures, sort by id, and give each coordinate a column."""
     levels = store.config.stored_levels
-    blank = dict.fromkeys(SCORES, [math.nan] * len(levels)) | {"n_regions": [0] * len(levels)}
-    failed = [
-        blank | {"image": image_id, "status": "failed", "height": 0, "width": 0, "seconds": math.nan} | failure
-        for image_id, failure in failures.items()
-    ]
+    blank: dict[str, Any] = dict.fromkeys(SCORES, [math.nan] * len(levels)) | {"n_regions": [0] * len(levels)}
+    blank |= dict.fromkeys(("height", "width", "channels"), 0) | {"unit": "", "status": "failed"}
+    blank |= dict.fromkeys(("pixel_height", "pixel_width", "seconds"), math.nan)
+    failed = [blank | {"image": image_id} | failure for image_id, failure in failures.items()]
     parts = [_columns(failed, len(levels)), *parts]
     _, order = np.unique(np.concatenate([part["image"] for part in parts]), return_index=True)
     columns = {name: np.concatenate([part[name] for part in parts])[order] for name in parts[0]}

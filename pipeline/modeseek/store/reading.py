@@ -27,7 +27,7 @@ class _WholeStore(WrapperStore[Any]):
         return data
 
 
-def open_group(folder: Folder, group: str, written: Container[str], *, chunks: Any = None) -> xr.Dataset:
+def open_group(folder: Folder, group: str, written: Container[str]) -> xr.Dataset:
     """Open `group` under a folder whose own metadata is consolidated."""
     location = folder.location
     if is_remote(location):
@@ -36,4 +36,4 @@ def open_group(folder: Folder, group: str, written: Container[str], *, chunks: A
     else:
         source = LocalStore(location, read_only=True)
     store: Any = _WholeStore(source, location, written)
-    return xr.open_zarr(store, group=group or None, consolidated=True, zarr_format=3, chunks=chunks, decode_times=False)
+    return xr.open_zarr(store, group=group or None, consolidated=True, zarr_format=3, chunks=None, decode_times=False)

@@ -1,0 +1,11 @@
+"""Open a store for analysis, with a way back to the source images where they still are."""
+
+from modeseek.analysis.collection import Collection
+from modeseek.locations import Place, locate
+from modeseek.sources.originals import open_original
+from modeseek.store.root import Store
+
+
+def open(store: Place) -> Collection:
+    """Open a store. Nothing but its header is read until it is asked for."""
+    return Collection(Store.open(locate(store)), open_original)
