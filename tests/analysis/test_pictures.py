@@ -43,7 +43,10 @@ def test_samples_of_two_settings_are_compared(tmp_path):
     found = json.loads(cli("compare", "a", "b", "--json", "-o", "both.png", cwd=tmp_path).stdout)
     assert len(found["images"]) == 3 and found["settings"] == {"refine.min_size": {"a": 0, "b": 100}}
     assert found["levels"]["refined"]["a"]["n_regions"] > found["levels"]["refined"]["b"]["n_regions"]
-    assert Image.open(tmp_path / "both.png").width > 1000 and "refine.min_size" in cli("compare", "a", "b", cwd=tmp_path).stdout
+    assert (
+        Image.open(tmp_path / "both.png").width > 1000
+        and "refine.min_size" in cli("compare", "a", "b", cwd=tmp_path).stdout
+    )
 
 
 @pytest.fixture

@@ -36,4 +36,8 @@ def open_group(folder: Folder, group: str, written: Container[str]) -> xr.Datase
     else:
         source = LocalStore(location, read_only=True)
     store: Any = _WholeStore(source, location, written)
-    return xr.open_zarr(store, group=group or None, consolidated=True, zarr_format=3, chunks=None, decode_times=False)
+    dataset = xr.open_zarr(
+        store, group=group or None, consolidated=True, zarr_format=3, chunks=None, decode_times=False
+    )
+    # Much of xarray, such as idxmax, fails on numpy's StringDType.
+    return dataset.assign_coords({name: c.astype(object) for name, c in dataset.coords.items() if c.dtype.kind == "T"})
