@@ -52,7 +52,7 @@ class Example(NamedTuple):
 
 def example(path, config, grey):
     picture = from_array(np.asarray(Image.open(path).convert("L" if grey else "RGB")), config.input)
-    sample = sample_values(picture.values, picture.valid, 2)
+    sample = sample_values(picture.values, picture.valid)
     scale = scale_for(picture, sample, config)
     pixels = Pixels(picture, config, scale, Axes.of(sample, scale))
     patches, cues = patch_graph(presegmentations(pixels, config)["patches"], pixels, config)

@@ -73,9 +73,9 @@ def assert_same_results(a, b):
         np.testing.assert_allclose(a.regions(level), b.regions(level), rtol=1e-9, atol=1e-9)
 
 
-def assert_same_stores(a, b):
+def assert_same_stores(a, b, rtol=0):
     a, b = modeseek.open(a), modeseek.open(b)
     assert list(a) == list(b)
     for image_id in a:
         assert_same_results(a[image_id], b[image_id])
-    xr.testing.assert_equal(*(each.metrics.drop_vars(["seconds", "source"]) for each in (a, b)))
+    xr.testing.assert_allclose(*(each.metrics.drop_vars(["seconds", "source"]) for each in (a, b)), rtol=rtol, atol=0)

@@ -253,6 +253,8 @@ class Config(Section):
     )
     """The planes of the label stack; only the work that they need is done. Also on offer:
     scale_<h> for any h, top_level, longest_lifetime, fixed and grouped."""
+    tile_size: int = Field(4096, ge=8, le=16_384)
+    """An image with a longer side is cut into tiles, which workers share. That changes no result."""
     input: InputSettings = InputSettings()
     values: ValueSettings = ValueSettings()
     filter: FilterSettings = FilterSettings()

@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 from modeseek.config import InputSettings
 from modeseek.errors import InputError, some
 
-MAX_PIXELS = 2**29
+# In memory, in a file that is decoded whole, and in one that is read by windows.
+MAX_PIXELS, MAX_DECODED_PIXELS, MAX_WINDOWED_PIXELS = 2**29, 2**30, 2**35
 MAX_CHANNELS = 512
 
 
@@ -22,16 +23,15 @@ class Picture(NamedTuple):
     facts: dict[str, Any]  # plain JSON that is kept with the result: channel names, pixel size, georeference
 
 
-def check_size(height: int, width: int, n_channels: int, dtype: np.dtype[Any]) -> None:
+def check_size(height: int, width: int, n_channels: int, dtype: np.dtype[Any], most: int = MAX_PIXELS) -> None:
     """Refuse, from a header alone, what cannot be segmented."""
     if dtype.kind not in "biuf":
         raise InputError(f"the values are of type {dtype}, not real numbers. Convert them, or leave this image out.")
     if 0 in (height, width, n_channels):
         raise InputError(f"the image is empty ({height} x {width}, {n_channels} channels). Leave it out.")
-    if height * width > MAX_PIXELS:
-        raise InputError(
-            f"{height:,} x {width:,} pixels are past the limit of {MAX_PIXELS:,}. Crop or reduce the image."
-        )
+    if height * width > most:
+        remedy = "Save it as tiled TIFF" if most < MAX_WINDOWED_PIXELS else "Set input.pyramid_level"
+        raise InputError(f"{height:,} x {width:,} pixels are past the limit of {most:,}. {remedy}, or crop it.")
     if n_channels > MAX_CHANNELS:
         raise InputError(
             f"{n_channels:,} channels are past the limit of {MAX_CHANNELS}. If that axis is not channels, "

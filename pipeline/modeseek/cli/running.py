@@ -77,6 +77,11 @@ def showing_progress() -> Iterator[Progress]:
         painter.join()
 
 
+def _stage(progress: Progress) -> str:
+    has_tiles = progress.tile_steps and progress.stage == "segmenting"
+    return f"segmenting ({progress.tile_steps:,} tile tasks done)" if has_tiles else progress.stage
+
+
 def _draw_bar(console: Console, progress: Progress, ended: threading.Event) -> None:
     columns: list[str | rich.progress.ProgressColumn] = [
         "{task.description}", rich.progress.BarColumn(), rich.progress.MofNCompleteColumn(),
@@ -93,7 +98,7 @@ def _draw_bar(console: Console, progress: Progress, ended: threading.Event) -> N
                     bar.add_task(progress.stage, total=progress.total or None, failed=""),
                 )
             failed = f"{progress.failed:,} failed" if progress.failed else ""
-            bar.update(task, completed=progress.completed, failed=failed, refresh=True)
+            bar.update(task, description=_stage(progress), completed=progress.completed, failed=failed, refresh=True)
 
 
 def _write_lines(console: Console, progress: Progress, ended: threading.Event) -> None:
@@ -101,4 +106,4 @@ def _write_lines(console: Console, progress: Progress, ended: threading.Event) -
     while not ended.wait(0.05):
         if progress.total and (stage != progress.stage or time.monotonic() - written > _LOG_LINE_SECONDS):
             stage, written = progress.stage, time.monotonic()
-            console.print(f"{stage}: {progress.completed:,}/{progress.total:,}", highlight=False)
+            console.print(f"{_stage(progress)}: {progress.completed:,}/{progress.total:,}", highlight=False)

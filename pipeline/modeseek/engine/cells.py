@@ -50,7 +50,8 @@ def new_table(n_keys: int) -> Array:
 def bin_points(points: Array, weights: Array, sides: Array, most: int) -> tuple[Bins, Array] | None:
     """Bin `points` (dimension, n) in cells with these `sides`, or give None past `most` bins.
 
-    Also returns each point's bin, counted from 1; points of weight 0 get 0.
+    Also returns each point's bin, counted from 1; points of weight 0 get 0. Points of negative
+    weight get their bin, and add nothing to it.
     """
     most = min(most, weights.size)
     points, weights = plain(points, np.float32), plain(weights, np.float32)
@@ -88,6 +89,8 @@ def _bin_points(
                 n_bins += 1
             row = table[slot, 1]
             members[point] = row + 1
+            if weights[point] < 0:
+                continue
             sums[row, 0] += weights[point]
             for axis in range(n_axes):
                 sums[row, 1 + axis] += np.rint(points[axis, point] * (1 / QUANTUM)) * QUANTUM * weights[point]

@@ -29,17 +29,17 @@ class Grid(NamedTuple):
     cell: float  # the side of a cell in those units; 0 keeps every pixel
     most: int  # bins
 
-    def bin(self, colors: Array, valid: Array, origin: tuple[int, int], widening: int) -> tuple[Bins, Array] | None:
+    def bin(self, colors: Array, weights: Array, origin: tuple[int, int], widening: int) -> tuple[Bins, Array] | None:
         """Bin a window's pixels, or give None if there are too many bins."""
-        points = np.empty((2 + len(colors), *valid.shape), np.float32)
-        points[0] = np.arange(valid.shape[0])[:, None] + origin[0]
-        points[1] = np.arange(valid.shape[1]) + origin[1]
+        points = np.empty((2 + len(colors), *weights.shape), np.float32)
+        points[0] = np.arange(weights.shape[0])[:, None] + origin[0]
+        points[1] = np.arange(weights.shape[1]) + origin[1]
         points[2:] = colors
         sides = self.units * self.cell if self.cell else np.ones(len(points))
         sides[2:] *= math.sqrt(2) ** widening
         if widening > 16:  # values so scattered that only position can bound the bins
             sides[2:] = np.inf
-        return bin_points(points.reshape(len(points), -1), valid.ravel(), sides, self.most)
+        return bin_points(points.reshape(len(points), -1), weights.ravel(), sides, self.most)
 
     def cloud(self, bins: Bins) -> Cloud:
         return Cloud(np.ascontiguousarray(bins.centroids / self.units[:, None]), bins.weights.copy())

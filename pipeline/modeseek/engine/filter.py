@@ -37,12 +37,19 @@ def path_limit(spatial_bandwidth: float) -> int:
 
 
 def mean_shift_filter(
-    features: Array, valid: Array, *, spatial_bandwidth: float, range_bandwidth: float, stop: float
+    features: Array,
+    valid: Array,
+    *,
+    spatial_bandwidth: float,
+    range_bandwidth: float,
+    stop: float,
+    starts: Box | None = None,
 ) -> Filtered:
     """Move each valid pixel of `features` (c, y, x) to its mode in position and value.
 
     A path ends after the step whose squared length, in bandwidths, is under `stop`. Positions are
     relative to the start, so a pixel's result does not depend on where the array begins.
+    With `starts`, only the pixels in that box move.
     """
     n_channels, height, width = features.shape
     radius, limit = window_radius(spatial_bandwidth), path_limit(spatial_bandwidth)
@@ -51,7 +58,7 @@ def mean_shift_filter(
     shift = np.zeros(features.shape, np.float32)
     convergence = np.zeros((height, width), np.uint32)
     valid = np.ascontiguousarray(valid, bool)
-    for top, left, bottom, right in Box(0, 0, height, width).squares(_SQUARE):
+    for top, left, bottom, right in (starts or Box(0, 0, height, width)).squares(_SQUARE):
         if not valid[top:bottom, left:right].any():
             continue
         origin = (max(top - limit, 0) - radius, max(left - limit, 0) - radius)

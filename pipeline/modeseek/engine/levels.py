@@ -5,7 +5,15 @@ Each gives tables that take finer labels to a level's. Whole and tiled images sh
 
 import numpy as np
 
-from modeseek.config import MERGE_LEVELS, SIMPLIFIED_LEVELS, SONG_LEVELS, Config, scale_of, uses_scale_tree
+from modeseek.config import (
+    FIXED_LEVELS,
+    MERGE_LEVELS,
+    SIMPLIFIED_LEVELS,
+    SONG_LEVELS,
+    Config,
+    scale_of,
+    uses_scale_tree,
+)
 from modeseek.engine import scale_space
 from modeseek.engine.cues import Cues
 from modeseek.engine.disjoint import label_table
@@ -21,12 +29,22 @@ def link_distances(config: Config) -> dict[str, float]:
     return pre | ({"patches": config.merge_tree.link_distance} if set(MERGE_LEVELS) & set(config.levels) else {})
 
 
-def refined_table(sums: Array, ends: Array, borders: Array, config: Config) -> Array:
-    return refine(sums, ends, borders, merge_distance=config.refine.merge_distance, min_size=config.refine.min_size)
+def first_scales(config: Config) -> dict[str, float]:
+    """The clusterings that the levels need, with the h that each bins the pixels for."""
+    scale = {"scale": config.scale_tree.first_scale} if any(map(uses_scale_tree, config.levels)) else {}
+    return scale | ({"fixed": config.scale_tree.fixed_scale} if set(FIXED_LEVELS) & set(config.levels) else {})
 
 
-def patches_table(sums: Array, ends: Array, borders: Array, config: Config) -> Array:
-    return refine(sums, ends, borders, merge_distance=0, min_size=config.merge_tree.min_size)
+def graph_levels(base: str, sums: Array, ends: Array, borders: Array, config: Config) -> dict[str, Array]:
+    """The tables from one of the pre-segmentations to its levels."""
+    if base == "patches":
+        return {"patches": refine(sums, ends, borders, merge_distance=0, min_size=config.merge_tree.min_size)}
+    tables, settings = {"pre": np.arange(len(sums) + 1, dtype=np.uint32)}, config.refine
+    if "refined" in config.levels:
+        tables["refined"] = refine(
+            sums, ends, borders, merge_distance=settings.merge_distance, min_size=settings.min_size
+        )
+    return tables
 
 
 def object_levels(cues: Cues, config: Config, *, grey: bool) -> tuple[Hierarchy, dict[str, Array]]:
@@ -36,8 +54,12 @@ def object_levels(cues: Cues, config: Config, *, grey: bool) -> tuple[Hierarchy,
     return tree, {"patches": np.arange(objects.size, dtype=np.uint32), "objects": objects}
 
 
-def scale_levels(points: scale_space.Cloud, config: Config) -> tuple[Hierarchy, dict[str, Array]]:
-    """The scale tree, and the tables from points to its levels."""
+def cloud_levels(base: str, points: scale_space.Cloud, config: Config) -> tuple[dict[str, Hierarchy], dict[str, Array]]:
+    """The tree of one of the clusterings, if it has one, and the tables from points to its levels."""
+    if base == "fixed":
+        h = config.scale_tree.fixed_scale
+        modes = scale_space.find_modes(points, h, config.scale_tree)
+        return {}, {"fixed": label_table(modes.of), "grouped": label_table(scale_space.group_modes(modes, h)[modes.of])}
     tree, leaves = scale_space.scale_tree(points, config.scale_tree)
     tables = {}
     for level in filter(uses_scale_tree, config.stored_levels):
@@ -46,10 +68,4 @@ def scale_levels(points: scale_space.Cloud, config: Config) -> tuple[Hierarchy, 
         else:
             selection = tree.at_height(scale_of(level) or 0)
         tables[level] = label_table(selection[leaves])
-    return tree, tables
-
-
-def fixed_levels(points: scale_space.Cloud, config: Config) -> dict[str, Array]:
-    h = config.scale_tree.fixed_scale
-    modes = scale_space.find_modes(points, h, config.scale_tree)
-    return {"fixed": label_table(modes.of), "grouped": label_table(scale_space.group_modes(modes, h)[modes.of])}
+    return {"scale": tree}, tables

@@ -10,6 +10,7 @@ from modeseek.engine.appearance import Axes, project
 from modeseek.engine.filter import Filtered, mean_shift_filter
 from modeseek.engine.jit import Array
 from modeseek.engine.values import ValueScale
+from modeseek.engine.windows import Box
 from modeseek.picture import Picture
 
 
@@ -17,6 +18,7 @@ class Pixels:
     def __init__(self, picture: Picture, config: Config, scale: ValueScale, axes: Axes) -> None:
         self.valid, self.axes = picture.valid, axes
         self._picture, self._config, self._scale = picture, config, scale
+        self.starts: Box | None = None  # the pixels to filter, if not all
         self._is_color = scale.kind == "color"
         self._filter_space = config.filter.color_space if self._is_color else "rgb"
 
@@ -38,6 +40,7 @@ class Pixels:
             spatial_bandwidth=settings.spatial_bandwidth,
             range_bandwidth=settings.range_bandwidth,
             stop=settings.stop_threshold,
+            starts=self.starts,
         )
 
     def cloud_colors(self) -> Array:

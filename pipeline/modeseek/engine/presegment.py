@@ -13,13 +13,34 @@ MIN_GROUP = 4
 
 def presegment(differences: Array, convergence: Array, valid: Array, *, link_distance: float) -> Array:
     """Label 4-connected regions 1..n in raster order, from `neighbour_differences` and M."""
-    is_core = convergence > 1
-    groups, basins = link(differences, is_core, np.float32(link_distance**2))
-    sizes = np.bincount(groups, minlength=groups.size)
-    sizes[groups[is_core.ravel()]] = 0
-    seeded = plant(groups, basins, is_core.ravel(), sizes >= MIN_GROUP)
+    basins, seeded = seeds(differences, convergence, link_distance)
     grow(basins, seeded, *side_edges(differences, basins, seeded))
     return connected_pieces(basins.reshape(valid.shape), valid)
+
+
+def seeds(
+    differences: Array, convergence: Array, link_distance: float, known: tuple[Array, Array] | None = None
+) -> tuple[Array, Array]:
+    """For each pixel, the first pixel of its core, or itself, and whether it is in a core.
+
+    `known` gives the first pixels of some linked groups, and whether each counts as a core.
+    """
+    is_core = convergence > 1
+    groups, basins = link(differences, is_core, link_distance)
+    group_is_core = _coreless(groups, is_core.ravel())
+    if known:
+        group_is_core[known[0]] = known[1]
+    return basins, _plant(groups, basins, is_core.ravel(), group_is_core)
+
+
+@kernel
+def _coreless(groups: Array, is_core: Array) -> Array:
+    """For the first pixel of each group, whether the group has MIN_GROUP pixels and no core."""
+    sizes = np.zeros(groups.size, np.int8)
+    for pixel in range(groups.size):
+        size = sizes[groups[pixel]]
+        sizes[groups[pixel]] = -1 if is_core[pixel] | (size < 0) else min(size + 1, MIN_GROUP)
+    return sizes == MIN_GROUP
 
 
 @kernel
@@ -43,9 +64,10 @@ def neighbour_differences(filtered: Array, valid: Array) -> Array:
 
 
 @kernel
-def link(differences: Array, is_core: Array, limit: float) -> tuple[Array, Array]:
+def link(differences: Array, is_core: Array, link_distance: float) -> tuple[Array, Array]:
     """For each pixel, the first pixel of its linked group: among all pixels, and among core pixels."""
     _, height, width = differences.shape
+    limit = np.float32(link_distance**2)
     groups, cores = np.arange(height * width, dtype=np.int32), np.arange(height * width, dtype=np.int32)
     for y in range(height):
         for x in range(width):
@@ -64,7 +86,7 @@ def link(differences: Array, is_core: Array, limit: float) -> tuple[Array, Array
 
 
 @kernel
-def plant(groups: Array, basins: Array, is_core: Array, group_is_core: Array) -> Array:
+def _plant(groups: Array, basins: Array, is_core: Array, group_is_core: Array) -> Array:
     """Make each group that counts as a core one basin, and return which pixels are seeds."""
     seeded = np.empty(groups.size, np.bool_)
     for pixel in range(groups.size):
@@ -92,6 +114,7 @@ def side_edges(differences: Array, basins: Array, seeded: Array) -> tuple[Array,
                 else:
                     first[n_edges], second[n_edges], weights[n_edges] = pixel, other, weight
                     n_edges += (weight < np.inf) & ~(seeded[pixel] & seeded[other])
+    flatten(basins)
     return first[:n_edges], second[:n_edges], weights[:n_edges]
 
 
@@ -100,13 +123,12 @@ def grow(basins: Array, seeded: Array, first: Array, second: Array, weights: Arr
     """Seeded watershed of a graph, as Boruvka's spanning forest. The edge arrays are used up.
 
     Each basin with no seed joins the one across its lowest edge, the earliest among equals, until
-    every basin has a seed or no edge. Afterwards `basins` holds each node's root.
+    every basin has a seed or no edge. Before and after, `basins` holds each node's root.
     """
     unset = np.iinfo(np.int64).max
     lowest = np.full(basins.size, unset)
     bits = weights.view(np.int32)  # non-negative floats sort as their bits do
     n_edges = first.size
-    flatten(basins)
     growing = np.empty(basins.size, np.int32)
     n_growing = 0
     for node in range(basins.size):

@@ -1,5 +1,6 @@
 """The region table: size, place and values of every region of a label image."""
 
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
@@ -9,6 +10,7 @@ from modeseek.engine.values import ValueScale
 
 # The columns of an outline.
 AREA, SUM_Y, SUM_X, PERIMETER, TOP, LEFT, BOTTOM, RIGHT = range(8)
+_FAR = 2**31
 
 
 class RegionTable(NamedTuple):
@@ -30,9 +32,29 @@ def as_floats(values: Array) -> Array:
 
 def measure(labels: Array, values: Array, scale: ValueScale) -> RegionTable:
     """Describe labels 1..n of `labels` (y, x), over `values` (c, y, x) from `as_floats`."""
-    outlines, sums = tally(np.pad(labels, 1), values, int(labels.max(initial=0)))
+    outlines, sums = tally(np.pad(labels, 1), values, int(labels.max(initial=0)), (0, 0))
     mean = means(sums)
     return table(outlines, sums, deviations(labels, values, mean, scale))
+
+
+def add_sums(n_regions: int, parts: Iterable[tuple[Array, Array]]) -> Array:
+    """Add up the rows that tiles found, each for its own distinct regions."""
+    total = None
+    for present, rows in parts:
+        total = np.zeros((n_regions, *rows.shape[1:])) if total is None else total
+        total[present] += rows
+    assert total is not None
+    return total
+
+
+def add_outlines(n_regions: int, parts: Iterable[tuple[Array, Array]]) -> Array:
+    total = np.zeros((n_regions, 8), np.int64)
+    total[:, TOP:BOTTOM] = _FAR
+    for present, rows in parts:
+        total[present, :TOP] += rows[:, :TOP]
+        total[present, TOP:BOTTOM] = np.minimum(total[present, TOP:BOTTOM], rows[:, TOP:BOTTOM])
+        total[present, BOTTOM:] = np.maximum(total[present, BOTTOM:], rows[:, BOTTOM:])
+    return total
 
 
 def means(sums: Array) -> Array:
@@ -51,15 +73,16 @@ def table(outlines: Array, sums: Array, squares: Array) -> RegionTable:
 
 
 @kernel
-def tally(framed: Array, values: Array, n_regions: int) -> tuple[Array, Array]:
+def tally(framed: Array, values: Array, n_regions: int, corner: tuple[int, int]) -> tuple[Array, Array]:
     """Each region's outline, and (region, c, 2) the sum and the count of its finite values.
 
-    `framed` is the label image with one more pixel on every side.
+    `framed` is the label image with one more pixel on every side, and `corner` is where `values` begin.
     """
     n_channels, height, width = values.shape
+    top, left = corner
     outlines = np.zeros((n_regions + 1, 8), np.int64)
     for label in range(n_regions + 1):
-        outlines[label, TOP], outlines[label, LEFT] = height, width
+        outlines[label, TOP], outlines[label, LEFT] = _FAR, _FAR
     sums = np.zeros((n_regions + 1, n_channels, 2))
     for y in range(height):
         start = 0
@@ -70,12 +93,12 @@ def tally(framed: Array, values: Array, n_regions: int) -> tuple[Array, Array]:
                 sides += np.int64(framed[y, end + 1] != label) + np.int64(framed[y + 2, end + 1] != label)
                 end += 1
             outlines[label, AREA] += end - start
-            outlines[label, SUM_Y] += y * (end - start)
-            outlines[label, SUM_X] += (start + end - 1) * (end - start) // 2
+            outlines[label, SUM_Y] += (top + y) * (end - start)
+            outlines[label, SUM_X] += (2 * left + start + end - 1) * (end - start) // 2
             outlines[label, PERIMETER] += sides + (framed[y + 1, end + 1] != label)
-            outlines[label, TOP], outlines[label, BOTTOM] = min(outlines[label, TOP], y), y + 1
-            outlines[label, LEFT] = min(outlines[label, LEFT], start)
-            outlines[label, RIGHT] = max(outlines[label, RIGHT], end)
+            outlines[label, TOP], outlines[label, BOTTOM] = min(outlines[label, TOP], top + y), top + y + 1
+            outlines[label, LEFT] = min(outlines[label, LEFT], left + start)
+            outlines[label, RIGHT] = max(outlines[label, RIGHT], left + end)
             for c in range(n_channels):
                 summed, counted = 0.0, 0
                 for value in values[c, y, start:end]:

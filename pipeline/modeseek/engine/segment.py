@@ -5,32 +5,23 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from modeseek.config import FIXED_LEVELS, Config, uses_scale_tree
-from modeseek.engine import cloud, refine, regions
+from modeseek.config import Config
+from modeseek.engine import cloud, levels, refine, regions
 from modeseek.engine.appearance import Axes
 from modeseek.engine.cues import Cues, gather_cues
 from modeseek.engine.graph import find_contacts, region_sums
 from modeseek.engine.hierarchy import Hierarchy
 from modeseek.engine.jit import Array
-from modeseek.engine.levels import (
-    fixed_levels,
-    link_distances,
-    object_levels,
-    patches_table,
-    refined_table,
-    scale_levels,
-)
 from modeseek.engine.pixels import Pixels
 from modeseek.engine.presegment import neighbour_differences, presegment
-from modeseek.engine.scale_space import Cloud
-from modeseek.engine.values import ValueSample, ValueScale, choose_scale, sample_spacing, sample_values
+from modeseek.engine.values import ValueSample, ValueScale, choose_scale, sample_values
 from modeseek.picture import Picture
 
 
 class Products(NamedTuple):
     """What a segmentation consists of. F and M are None where no level needs the filter."""
 
-    labels: Array  # (level, y, x)
+    labels: Array | None  # (level, y, x); None where tiles have written the rasters
     filtered: Array | None
     convergence: Array | None
     trees: dict[str, Hierarchy]
@@ -40,21 +31,21 @@ class Products(NamedTuple):
 
 def segment(picture: Picture, config: Config, scale: ValueScale | None = None) -> Products:
     """Segment a picture, with the value scale that its own values give unless one is passed."""
-    sample = sample_values(picture.values, picture.valid, sample_spacing(picture.valid.size))
+    sample = sample_values(picture.values, picture.valid)
     scale = scale or scale_for(picture, sample, config)
-    levels = config.stored_levels
-    labels = np.empty((len(levels), *picture.valid.shape), np.uint32)
+    names = config.stored_levels
+    labels = np.empty((len(names), *picture.valid.shape), np.uint32)
     pixels = Pixels(picture, config, scale, Axes.of(sample, scale))
     trees: dict[str, Hierarchy] = {}
     for level, table, base in _levels(pixels, config, trees):
-        if level in levels:
-            table.take(base, out=labels[levels.index(level)], mode="clip")
+        if level in names:
+            table.take(base, out=labels[names.index(level)], mode="clip")
     filtered = convergence = None
-    if link_distances(config):
+    if levels.link_distances(config):
         filtered, convergence = pixels.filtered_in_source_units(), pixels.filtered.convergence
     del pixels
     values = regions.as_floats(picture.values)
-    tables = {level: regions.measure(plane, values, scale) for level, plane in zip(levels, labels, strict=True)}
+    tables = {level: regions.measure(plane, values, scale) for level, plane in zip(names, labels, strict=True)}
     description = describe(picture.valid.shape, picture.facts, sample, scale, tables)
     return Products(labels, filtered, convergence, trees, tables, description)
 
@@ -85,31 +76,28 @@ def describe(
 
 def _levels(pixels: Pixels, config: Config, trees: dict[str, Hierarchy]) -> Iterator[tuple[str, Array, Array]]:
     """Each level as a table and the finer label image that it maps. Fills `trees` on the way."""
-    if any(map(uses_scale_tree, config.levels)):
-        points, members = _binned(pixels, config, config.scale_tree.first_scale)
-        trees["scale"], tables = scale_levels(points, config)
+    for base, h in levels.first_scales(config).items():
+        colors = pixels.cloud_colors()
+        grid = cloud.grid_for(pixels.valid.shape, len(colors), h, config.scale_tree)
+        points, members = cloud.bin_image(grid, colors, pixels.valid)
+        del colors
+        found, tables = levels.cloud_levels(base, points, config)
+        trees |= found
         yield from ((level, table, members) for level, table in tables.items())
-    if any(level in FIXED_LEVELS for level in config.levels):
-        points, members = _binned(pixels, config, config.scale_tree.fixed_scale)
-        yield from ((level, table, members) for level, table in fixed_levels(points, config).items())
+        del members
     presegmented = presegmentations(pixels, config)
-    if (pre := presegmented.get("pre")) is not None:
-        yield "pre", np.arange(pre.max() + 1, dtype=np.uint32), pre
-        if "refined" in config.levels:
-            yield "refined", refined_table(*_graph(pre, pixels), config), pre
+    if "pre" in presegmented:
+        tables = levels.graph_levels("pre", *_graph(presegmented["pre"], pixels), config)
+        yield from ((level, table, presegmented["pre"]) for level, table in tables.items())
+        del presegmented["pre"]
     if "patches" in presegmented:
         patches, cues = patch_graph(presegmented.pop("patches"), pixels, config)
-        trees["merge"], tables = object_levels(cues, config, grey=pixels.axes.is_grey)
+        trees["merge"], tables = levels.object_levels(cues, config, grey=pixels.axes.is_grey)
         yield from ((level, table, patches) for level, table in tables.items())
 
 
-def _binned(pixels: Pixels, config: Config, h: float) -> tuple[Cloud, Array]:
-    colors = pixels.cloud_colors()
-    return cloud.bin_image(cloud.grid_for(pixels.valid.shape, len(colors), h, config.scale_tree), colors, pixels.valid)
-
-
 def presegmentations(pixels: Pixels, config: Config) -> dict[str, Array]:
-    if not (distances := link_distances(config)):
+    if not (distances := levels.link_distances(config)):
         return {}
     values, convergence = pixels.filtered
     differences = neighbour_differences(values, pixels.valid)
@@ -124,5 +112,5 @@ def _graph(labels: Array, pixels: Pixels) -> tuple[Array, Array, Array]:
 
 def patch_graph(presegmented: Array, pixels: Pixels, config: Config) -> tuple[Array, Cues]:
     """The patches and their cues."""
-    patches = patches_table(*_graph(presegmented, pixels), config)[presegmented]
+    patches = levels.graph_levels("patches", *_graph(presegmented, pixels), config)["patches"][presegmented]
     return patches, gather_cues(pixels.lab(), pixels.valid, pixels.filtered, patches)

@@ -8,6 +8,7 @@ import numpy as np
 
 from modeseek.config import ValueSettings
 from modeseek.engine.jit import Array
+from modeseek.engine.windows import Box
 from modeseek.errors import InputError
 
 FULL_SCALES = (1, 255, 1023, 4095, 16383, 65535)
@@ -65,29 +66,46 @@ class ValueSample(NamedTuple):
         joined = np.concatenate(blocks, axis=-1), np.concatenate(valid, axis=-1)
         return cls(np.min(minima, axis=0), np.max(maxima, axis=0), all(whole), *joined)
 
+    def taken(self, squares: Array) -> Self:
+        return self._replace(blocks=self.blocks.take(squares, axis=-1), valid=self.valid.take(squares, axis=-1))
 
-def sample_spacing(n_pixels: int, wanted: int = SAMPLE_PIXELS) -> int:
-    return max(2, math.ceil(2 * math.sqrt(n_pixels / wanted)))
+
+def sample_spacing(shape: Sequence[int]) -> int:
+    """Every how many pixels a square is taken from an image of (c, y, x). Many channels get a thinner sample."""
+    wanted = min(SAMPLE_PIXELS, 16 * SAMPLE_PIXELS // shape[0])
+    return max(2, math.ceil(2 * math.sqrt(shape[1] * shape[2] / wanted)))
 
 
-def sample_values(values: Array, valid: Array, spacing: int) -> ValueSample:
-    """The extremes of `values` (c, y, x), and a square of four pixels every `spacing`."""
-    present = values.reshape(len(values), -1) if valid.all() else values[:, valid]
-    lattice = valid[::spacing, ::spacing].shape
-    blocks = np.zeros((len(values), 2, 2, *lattice), values.dtype)
-    blocks_valid = np.zeros((2, 2, *lattice), bool)
-    for y, x in np.ndindex(2, 2):
-        rows, columns = valid[y::spacing, x::spacing].shape
-        blocks[:, y, x, :rows, :columns] = values[:, y::spacing, x::spacing]
-        blocks_valid[y, x, :rows, :columns] = valid[y::spacing, x::spacing]
+def sample_values(values: Array, valid: Array) -> ValueSample:
+    """The extremes of `values` (c, y, x), and squares of four pixels on a lattice."""
+    whole = Box(0, 0, *valid.shape)
+    return sample_box(values, valid, sample_spacing(values.shape), whole, whole)[0]
+
+
+def sample_box(values: Array, valid: Array, spacing: int, box: Box, covered: Box) -> tuple[ValueSample, Array]:
+    """The same for one box of an image, from arrays that cover at least one more row and column.
+
+    Also returns a number for each square, by which those of all boxes sort into raster order.
+    """
+    inside, present = valid[box.within(covered).window], values[:, *box.within(covered).window]
+    present = present.reshape(len(values), -1) if inside.all() else present[:, inside]
+    rows, columns = (np.arange(span.start + -span.start % spacing, span.stop, spacing) for span in box.window)
+    blocks = np.zeros((len(values), 2, 2, rows.size, columns.size), values.dtype)
+    blocks_valid = np.zeros(blocks.shape[1:], bool)
+    for y, x in np.ndindex(2, 2) if blocks.size else ():
+        part = np.s_[rows[0] - covered.top + y :: spacing, columns[0] - covered.left + x :: spacing]
+        height, width = valid[part][: rows.size, : columns.size].shape
+        blocks[:, y, x, :height, :width] = values[:, *part][:, :height, :width]
+        blocks_valid[y, x, :height, :width] = valid[part][:height, :width]
     nothing = np.full(len(values), np.inf)
-    return ValueSample(
+    sample = ValueSample(
         present.min(axis=1).astype(float) if present.size else nothing,
         present.max(axis=1).astype(float) if present.size else -nothing,
         values.dtype.kind != "f" or bool((present == np.rint(present)).all()),
         blocks.reshape(len(values), 2, 2, -1),
         blocks_valid.reshape(2, 2, -1),
     )
+    return sample, (rows[:, None] << 32 | columns).ravel()
 
 
 def choose_scale(

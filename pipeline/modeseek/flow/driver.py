@@ -6,6 +6,7 @@ import time
 import uuid
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from itertools import chain
 from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
 import numpy as np
@@ -20,9 +21,11 @@ from modeseek.flow.checks import Job, cannot_see, check_workers
 from modeseek.flow.pool import Pool, connect
 from modeseek.flow.progress import Progress, Summary
 from modeseek.flow.survey import Failure, Image
+from modeseek.flow.tiled import segment_tiled
+from modeseek.flow.tiling import Tiling, peak_bytes, tile_side
 from modeseek.locations import Place, filesystem, locate, printable
 from modeseek.sources.discovery import Found, InputFile, find_images
-from modeseek.store import runs
+from modeseek.store import runs, scratch
 from modeseek.store.root import Store
 
 if TYPE_CHECKING:
@@ -30,11 +33,6 @@ if TYPE_CHECKING:
 
 log = logging.getLogger("modeseek")
 Inputs: TypeAlias = "Place | Iterable[Place] | DataArray"
-
-
-def peak_bytes(shape: tuple[int, int, int]) -> int:
-    """An upper estimate of the memory that segmenting an image of (c, y, x) takes."""
-    return (130 + 24 * shape[0]) * shape[1] * shape[2]
 
 
 def drive(
@@ -179,6 +177,7 @@ class _Writer:
                 check_workers(self._pool.client, self._job)
             writing = True
             self._segment(images, stale)
+            scratch.discard(self._store, [image.id for image in images if image.id not in self.failures])
             self._settle_failures({image.id for image in images}, tried)
             reduction.reduce(self._job, self._pool, {image.id for image in images})
         except BaseException as error:
@@ -197,7 +196,7 @@ class _Writer:
             pass
         if not stale:
             return
-        pool.fit(len(stale), max(peak_bytes(image.shape) for image in stale))
+        pool.fit(len(stale), max(peak_bytes(image.shape, job.config) for image in stale))
         if job.config.values.range == "collection":
             # A scale that is in the store stays, so that later images compare with earlier ones.
             header = self._store.header
@@ -208,7 +207,10 @@ class _Writer:
         if pool.is_local and not is_compiled():
             log.info("Compiling the engine. That takes under a minute, and happens once.")
         pool.progress.begin("segmenting", len(stale))
-        for image, outcome in pool.map(tasks.segment_image, stale, job, data=self._data):
+        sides = [(image, tile_side(image.shape, job.config)) for image in stale]
+        whole = pool.map(tasks.segment_image, (image for image, side in sides if not side), job, data=self._data)
+        tilings = [Tiling(image, side, self._store, job.config) for image, side in sides if side]
+        for image, outcome in chain(whole, segment_tiled(tilings, job, pool, self._data)):
             pool.progress.completed += 1
             if outcome is None:
                 pool.progress.done += 1

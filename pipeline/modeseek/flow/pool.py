@@ -39,7 +39,7 @@ class Pool:
         self.client, self.progress = client, progress
         self.on_tick: Callable[[], None] = lambda: None
         self._local, self._fixed, self._awaited = local, fixed, awaited
-        self._n_threads, self._ticked, self._next_notice = 0, 0.0, time.monotonic() + _QUIET_WAIT_SECONDS
+        self.n_threads, self._ticked, self._next_notice = 0, 0.0, time.monotonic() + _QUIET_WAIT_SECONDS
 
     @property
     def is_local(self) -> bool:
@@ -52,7 +52,7 @@ class Pool:
 
     def wait_for_worker(self) -> None:
         self._tick()
-        while not self._n_threads:
+        while not self.n_threads:
             time.sleep(0.05)
             self._ticked = 0
             self._tick()
@@ -100,13 +100,13 @@ class Pool:
         running: dict[Future, Item] = {}
         try:
             while True:
-                window = 2 * self._n_threads + 1 if data else max(_MIN_WINDOW, 4 * self._n_threads)
+                window = 2 * self.n_threads + 1 if data else max(_MIN_WINDOW, 4 * self.n_threads)
                 for item in islice(items, max(0, window - len(running))):
                     array = data(item) if data else None
                     if array is not None and array.chunks:  # the cluster computes it
                         future = self.submit(function, item, *args, after=[self.client.compute(array)])
                     else:
-                        future = self.submit(function, item, *args, *[array] * bool(data))
+                        future = self.submit(function, item, *args, *[array] * (array is not None))
                     running[future] = item
                     future.add_done_callback(ended.put)
                 if not running:
@@ -165,8 +165,8 @@ class Pool:
         with self._connected():
             if self.client.status != "running":
                 raise ConnectionError
-            self._n_threads = sum(self.client.nthreads().values())
-        if self._n_threads:
+            self.n_threads = sum(self.client.nthreads().values())
+        if self.n_threads:
             self._next_notice = now + _QUIET_WAIT_SECONDS
         elif now > self._next_notice:
             log.warning("No workers yet: waiting for %s.", self._awaited())

@@ -16,6 +16,7 @@ class Progress:
     done: int = 0  # images segmented so far
     failed: int = 0
     skipped: int = 0
+    tile_steps: int = 0  # tasks of tiled images that have ended
     cancelled: threading.Event = field(default_factory=threading.Event, repr=False)
 
     def begin(self, stage: str, total: int = 0) -> None:

@@ -8,27 +8,37 @@ from typing import Any
 import numpy as np
 
 from modeseek.engine.segment import scale_for
-from modeseek.engine.values import SAMPLE_PIXELS, ValueSample, sample_spacing, sample_values
+from modeseek.engine.values import SAMPLE_PIXELS, ValueSample, sample_box, sample_spacing
+from modeseek.engine.windows import Box
 from modeseek.errors import InputError
 from modeseek.flow.checks import Job
 from modeseek.flow.pool import Pool
 from modeseek.flow.survey import Image
 from modeseek.flow.tasks import family, picture_of
+from modeseek.flow.tiling import tile_side
 from modeseek.picture import Picture
 
 
 def sample_image(image: Image, job: Job, n_blocks: int, array: Any = None) -> tuple[Picture, ValueSample] | None:
     """Up to `n_blocks` squares of pixels, and the picture cut down to its description."""
     job.require_fit_worker()
-    try:
-        picture = picture_of(image, job, array)
-    except (InputError, MemoryError):
-        return None  # its own task fails in the same way, and records why
-    sample = sample_values(picture.values, picture.valid, sample_spacing(picture.valid.size))
+    whole, samples = Box(0, 0, *image.shape[1:]), []
+    side = tile_side(image.shape, job.config) if image.has_windows else None
+    places = []
+    for box in whole.squares(side) if side else [whole]:
+        covered = box.grown(1, whole.shape)
+        try:
+            picture = picture_of(image, job.config, array, covered.window)
+        except (InputError, MemoryError):
+            return None  # its own task fails in the same way, and records why
+        sample, place = sample_box(picture.values, picture.valid, sample_spacing(image.shape), box, covered)
+        samples.append(sample)
+        places.append(place)
+    sample = ValueSample.pooled(samples).taken(np.argsort(np.concatenate(places)))
     usable = np.flatnonzero(sample.valid.any(axis=(0, 1)))
     chosen = np.random.default_rng(zlib.crc32(image.id.encode())).permutation(usable)[:n_blocks]
     empty = picture._replace(values=picture.values[:, :0, :0].copy(), valid=picture.valid[:0, :0].copy(), facts={})
-    return empty, sample._replace(blocks=sample.blocks[..., chosen], valid=sample.valid[..., chosen])
+    return empty, sample.taken(chosen)
 
 
 def collection_scales(images: Sequence[Image], job: Job, pool: Pool, data: Any) -> dict[str, Any]:

@@ -27,6 +27,7 @@ class Image(NamedTuple):
     source: dict[str, str]  # path, stamp and content
     state: State
     stored_path: str | None
+    has_windows: bool = False
 
 
 class Failure(NamedTuple):
@@ -77,12 +78,12 @@ def _survey(file: InputFile, job: Job) -> Surveyed:
         # Its failure must not take the row of another file's result.
         rival = Image(file.id, file.location, "", {}, (0, 0, 0), {"path": path}, "taken", stored_path)
         return Surveyed(file, [rival] if stored_path != path else [], [], Failure.of(file, error))
-    images = [
-        image_of(
+    images = []
+    for suffix, plane in planes.items():
+        image = image_of(
             file, suffix, plane.coords, (plane.n_channels, plane.shape[0], plane.shape[1]), source, markers[suffix]
         )
-        for suffix, plane in planes.items()
-    ]
+        images.append(image._replace(has_windows=opened.has_windows(suffix)))
     return Surveyed(file, images, companions, None)
 
 

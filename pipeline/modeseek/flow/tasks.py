@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from modeseek.config import InputSettings
+from modeseek.config import Config, InputSettings
 from modeseek.engine.segment import segment
 from modeseek.engine.values import ValueScale
 from modeseek.errors import StoreError
@@ -14,6 +14,7 @@ from modeseek.flow.checks import Job
 from modeseek.flow.survey import Failure, Image
 from modeseek.picture import Picture, from_array
 from modeseek.sources.image_file import ImageFile
+from modeseek.sources.series import Window
 from modeseek.store import layout
 from modeseek.store.root import Marker, Store
 
@@ -35,11 +36,12 @@ def opened(image: Image, settings: InputSettings) -> Iterator[ImageFile]:
     yield _last.file
 
 
-def picture_of(image: Image, job: Job, array: Any = None) -> Picture:
+def picture_of(image: Image, config: Config, array: Any = None, window: Window | None = None) -> Picture:
+    """From the file, or else all of the array that stands for it."""
     if array is not None:
-        return from_array(array, job.config.input)
-    with opened(image, job.config.input) as file:
-        return file.read(image.suffix)
+        return from_array(array, config.input)
+    with opened(image, config.input) as file:
+        return file.read(image.suffix, window)
 
 
 def segment_image(image: Image, job: Job, array: Any = None) -> Failure | None:
@@ -47,7 +49,7 @@ def segment_image(image: Image, job: Job, array: Any = None) -> Failure | None:
     assert job.store is not None
     started = time.perf_counter()
     try:
-        picture = picture_of(image, job, array)
+        picture = picture_of(image, job.config, array)
         products = segment(picture, job.config, collection_scale(job.store, picture))
     except StoreError:
         raise
@@ -56,6 +58,11 @@ def segment_image(image: Image, job: Job, array: Any = None) -> Failure | None:
     marker = products.description | identity(image) | {"seconds": time.perf_counter() - started}
     job.store.commit(image.id, layout.image_arrays(products), marker)
     return None
+
+
+def is_committed(image: Image, store: Store) -> bool:
+    marker = store.marker(image.id)
+    return bool(marker and marker["source"]["content"] == image.source["content"] and not marker.get("damaged"))
 
 
 def identity(image: Image) -> Marker:

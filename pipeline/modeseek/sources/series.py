@@ -10,7 +10,15 @@ from numpy.typing import NDArray
 
 from modeseek.config import InputSettings
 from modeseek.errors import InputError
-from modeseek.picture import Picture, check_size, chosen_channels, has_data, plain_numbers
+from modeseek.picture import (
+    MAX_DECODED_PIXELS,
+    MAX_WINDOWED_PIXELS,
+    Picture,
+    check_size,
+    chosen_channels,
+    has_data,
+    plain_numbers,
+)
 
 Window = tuple[slice, slice]
 Selection = tuple[int | slice, ...]
@@ -72,7 +80,8 @@ class Plane:
         self.shape = (series.size("y"), series.size("x"))[:: -1 if self._transposed else 1]
         stored = series.size("cs") - (series.alpha is not None)
         self.n_channels = series.conversion.n_channels if series.conversion else stored
-        check_size(self.shape[0], self.shape[1], self.n_channels, series.dtype)
+        most = MAX_WINDOWED_PIXELS if series.has_windows else MAX_DECODED_PIXELS
+        check_size(self.shape[0], self.shape[1], self.n_channels, series.dtype, most)
         self.channels = chosen_channels(settings, self.n_channels, self.facts.get("channel_names", ()))
 
     @property

@@ -58,11 +58,14 @@ class Encoding(NamedTuple):
         }
 
     def objects(self, values: NDArray[Any], corner: Sequence[int] = ()) -> dict[str, bytes]:
-        """Encode the blocks that `values` covers. Its `corner`, on the last axes, is a block's corner."""
+        """Encode the blocks that `values` covers. Its `corner`, on the last axes, is a block's corner.
+
+        Given a corner, no values stand for a block of zeros.
+        """
         first = np.array([0] * (values.ndim - len(corner)) + list(corner)) // self.block
         return {
             ".".join(["c", *map(str, first + index)]): self._block(piece)
-            for index, piece in _pieces(values, values.shape, self.block)
+            for index, piece in _pieces(values, np.maximum(values.shape, bool(corner)).tolist(), self.block)
         }
 
     def _block(self, values: NDArray[Any]) -> bytes:
@@ -90,9 +93,8 @@ def encoding_for(variable: Variable, shape: Sequence[int], dtype: Any, tile_size
     if variable.dims[-2:] != ("y", "x"):
         block = chunk = (min(block[0], _TABLE_ROWS), *block[1:])
     elif tile_size:
-        side = next(
-            tile_size // n for n in range(1, tile_size + 1) if tile_size % n == 0 and tile_size <= n * CHUNK_SIDE
-        )
+        sides = [side for side in range(CHUNK_SIDE // 4, CHUNK_SIDE + 1) if tile_size % side == 0]
+        side = max(sides, default=tile_size)
         block, chunk = (*block[:-2], tile_size, tile_size), (*[1] * (len(shape) - 2), side, side)
     elif shape[-2] * shape[-1] > _ONE_CHUNK_PIXELS:
         chunk = (*[1] * (len(shape) - 2), *(min(size, CHUNK_SIDE) for size in shape[-2:]))

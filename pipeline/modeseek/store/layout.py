@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 FORMAT = 1
-IMAGES, METRICS, RUNS = "images", "metrics", "runs"
+IMAGES, METRICS, RUNS, SCRATCH = "images", "metrics", "runs", "scratch"
 LABELS, LEVELS = "labels/stack/label", "labels/stack/level"
 TREE_LEAVES = {"scale": "modes", "merge": "patches"}
 

@@ -76,7 +76,7 @@ class Store:
         self.folder.remove(f"{layout.METRICS}/zarr.json")
         for image_id in list(self.image_ids()):
             self.retract(image_id)
-        for name in (layout.METRICS, layout.IMAGES, layout.RUNS):
+        for name in (layout.SCRATCH, layout.METRICS, layout.IMAGES, layout.RUNS):
             self.folder.remove(name)
 
     def image_folder(self, image_id: str) -> Folder:
@@ -102,6 +102,10 @@ class Store:
                 elif self._own(attributes):
                     yield path
 
+    def keeps(self, path: str) -> bool:
+        """False for the arrays whose output is turned off."""
+        return bool(self.header["config"]["output"].get(path.partition("/")[0], True))
+
     def retract(self, image_id: str) -> None:
         self.image_folder(image_id).remove("zarr.json")
 
@@ -113,8 +117,7 @@ class Store:
         written: Mapping[str, encoding.Encoding] | None = None,
     ) -> None:
         """Write an image's arrays, and its marker last. The chunks of `written` are there already."""
-        kept = self.header["config"]["output"]
-        arrays = {path: values for path, values in arrays.items() if kept.get(path.partition("/")[0], True)}
+        arrays = {path: values for path, values in arrays.items() if self.keeps(path)}
         chunks, encodings = encoding.encode_arrays(arrays, layout.IMAGE_VARIABLES)
         encodings |= written or {}
         attributes = layout.group_attributes(list(encodings), marker, image_id)
