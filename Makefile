@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test lint constraints
+.PHONY: demo test lint benchmark constraints
 
 demo: $(VENV)/.installed
 	$(BIN)/modeseek demo
@@ -15,6 +15,11 @@ lint: $(VENV)/.installed-test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+# Needs MODESEEK_TEST_DATA; see docs/performance.md.
+benchmark: | $(BIN)/python
+	$(INSTALL) --editable ".[benchmark]"
+	$(BIN)/python benchmarks/speed.py
 
 # Needs uv. One file pins every supported Python and platform.
 constraints:

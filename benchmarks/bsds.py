@@ -4,6 +4,9 @@ import os
 import sys
 from pathlib import Path
 
+import imagecodecs
+import numpy as np
+
 
 def folder() -> Path:
     found = Path(os.environ.get("MODESEEK_TEST_DATA", ""), "bsds500")
@@ -18,3 +21,19 @@ def images(split: str) -> list[Path]:
 
 def truth_of(image: Path) -> Path:
     return folder() / "groundTruth" / image.parent.name / f"{image.stem}.mat"
+
+
+def mosaic_blocks(height: int, width: int, side: int):
+    """A mosaic of the landscape photographs of train, as squares in raster order."""
+    photos = [photo for path in images("train") if (photo := imagecodecs.imread(path)).shape == (321, 481, 3)]
+    for top in range(0, height, side):
+        rows = [
+            np.hstack([photos[(37 * row + column) % len(photos)] for column in range(width // 481 + 1)])
+            for row in range(top // 321, (top + side) // 321 + 1)
+        ]
+        band = np.vstack(rows)[top % 321 :][: min(side, height - top), :width]
+        yield from (np.ascontiguousarray(band[:, left : left + side]) for left in range(0, width, side))
+
+
+def mosaic(side: int):
+    return next(mosaic_blocks(side, side, side))

@@ -65,9 +65,9 @@ def mean_shift_filter(
         end = (min(bottom + limit, height) + radius + 1, min(right + limit, width) + radius + 1)
         packed = np.empty((end[0] - origin[0], n_channels, end[1] - origin[1], ROWS), np.float32)
         _pack(features, valid, origin, per_value, packed)
-        _climber(n_channels)(
+        _climber(n_channels, radius)(
             packed, origin, (top, bottom, left, right), valid,
-            radius, limit, per_pixel, np.float32(stop * _LOG2_E), shift, convergence,
+            limit, per_pixel, np.float32(stop * _LOG2_E), shift, convergence,
         )  # fmt: skip
     shift /= per_value
     shift += features
@@ -91,13 +91,16 @@ def _pack(features: Array, valid: Array, origin: tuple[int, int], scale: float, 
 
 
 @cache
-def _climber(n_channels: int) -> Callable[..., Any]:
-    """The kernel for one number of channels, whose loops over them LLVM then unrolls."""
+def _climber(n_channels: int, radius: int) -> Callable[..., Any]:
+    """The kernel for one number of channels and one window, whose loops LLVM then unrolls."""
+    n_down = 2 * radius // ROWS
+    group = max(size for size in range(1, 6) if n_down % size == 0)
+    n_offsets = n_channels * group
 
     @kernel
     def climb(
         packed: Array, origin: tuple[int, int], square: tuple[int, int, int, int], valid: Array,
-        radius: int, limit: int, per_pixel: float, stop: float, shift: Array, convergence: Array,
+        limit: int, per_pixel: float, stop: float, shift: Array, convergence: Array,
     ) -> None:  # fmt: skip
         top, bottom, left, right = square
         channel_stride = packed.shape[2] * ROWS
@@ -107,7 +110,9 @@ def _climber(n_channels: int) -> Callable[..., Any]:
             lane_offsets[0, lane], lane_offsets[1, lane] = lane % ROWS, lane // ROWS
         lane_y, lane_x = load(lane_offsets, 0), load(lane_offsets, LANES)
         spatial, edge = splat(per_pixel * per_pixel), splat(radius * radius)
-        centre, offset, pull = registers(n_channels), registers(n_channels), registers(n_channels)
+        centre, pull = registers(n_channels), registers(n_channels)
+        offset, w = registers(n_offsets), registers(group)
+        dys, far_ys = registers(n_down), registers(n_down)
         # The paths of a row take their steps in turn, so the processor overlaps independent work.
         moving = np.empty(right - left, np.int64)
         path = np.empty((right - left, 2 + n_channels), np.float32)  # y, x and values, from the start
@@ -132,23 +137,31 @@ def _climber(n_channels: int) -> Callable[..., Any]:
                     corner = (row + first_y) * row_stride + (column + first_x) * ROWS
                     weight, pull_y, pull_x = splat(0), splat(0), splat(0)
 
+                    for down in range(n_down):
+                        dy = splat(np.float32(first_y + down * ROWS) - at_y) + lane_y
+                        dys[down] = dy
+                        far_ys[down] = where_less(dy * dy, edge, dy * dy * spatial, splat(_ABSENT))
+
                     dx = splat(np.float32(first_x) - at_x) + lane_x
                     for across in range(0, 2 * radius, 4):
                         far_x = where_less(dx * dx, edge, dx * dx * spatial, splat(_ABSENT))
-                        dy = splat(np.float32(first_y) - at_y) + lane_y
                         column_weight = splat(0)
-                        for down in range(0, 2 * radius, ROWS):
-                            block = corner + down * row_stride + across * ROWS
-                            distance = where_less(dy * dy, edge, fma(dy * dy, spatial, far_x), splat(_ABSENT))
+                        for down in range(0, n_down, group):
+                            # A weight is a long chain of operations, so those of a few blocks go side by side.
+                            block = corner + down * ROWS * row_stride + across * ROWS
+                            for b in range(group):
+                                w[b] = far_ys[down + b] + far_x
                             for c in range(n_channels):
-                                offset[c] = load(packed, block + c * channel_stride) - centre[c]
-                                distance = fma(offset[c], offset[c], distance)
-                            w = halve(distance)
-                            column_weight += w
-                            pull_y = fma(w, dy, pull_y)
-                            for c in range(n_channels):
-                                pull[c] = fma(w, offset[c], pull[c])
-                            dy += splat(ROWS)
+                                for b in range(group):
+                                    gap = load(packed, block + b * ROWS * row_stride + c * channel_stride) - centre[c]
+                                    offset[c * group + b], w[b] = gap, fma(gap, gap, w[b])
+                            for b in range(group):
+                                w[b] = halve(w[b])
+                            for b in range(group):
+                                column_weight += w[b]
+                                pull_y = fma(w[b], dys[down + b], pull_y)
+                                for c in range(n_channels):
+                                    pull[c] = fma(w[b], offset[c * group + b], pull[c])
                         weight += column_weight
                         pull_x = fma(column_weight, dx, pull_x)
                         dx += splat(4)

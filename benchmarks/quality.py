@@ -1,0 +1,67 @@
+"""Agreement on BSDS500 val: with people, beside felzenszwalb, and with the papers' methods and table."""
+
+import argparse
+import sys
+import tempfile
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from PIL import Image
+from skimage.segmentation import felzenszwalb
+
+import bsds
+import modeseek
+from modeseek.analysis.evaluation import best_settings, score_labels
+from modeseek.analysis.truth import read_truths
+
+ROOT = Path(__file__).parents[1]
+sys.path.append(str(ROOT / "tests"))
+FELZENSZWALB_SCALES = np.array([100, 200, 300, 450, 700, 1000, 1500, 2500])
+
+
+def felzenszwalb_scores(path):
+    image, truths = np.asarray(Image.open(path)), read_truths(str(bsds.truth_of(path)))
+    return [score_labels(felzenszwalb(image, scale, 0.8, 20) + 1, truths) for scale in FELZENSZWALB_SCALES]
+
+
+def people():
+    with tempfile.TemporaryDirectory() as scratch:
+        modeseek.run(bsds.images("val"), scratch)
+        found = modeseek.evaluate(scratch, bsds.folder() / "groundTruth/val")
+    with ProcessPoolExecutor() as pool:
+        peer = best_settings(np.array(list(pool.map(felzenszwalb_scores, bsds.images("val")))), FELZENSZWALB_SCALES)
+    print(
+        found.levels.round(3).to_string(),
+        found.trees.T.assign(felzenszwalb=pd.Series(peer)).round(3).to_string(),
+        sep="\n\n",
+    )
+
+
+def agreement_with_literal(path):
+    from reference.megret import adjusted_rand_index
+
+    image, heights = np.asarray(Image.open(path).reduce(3)), 0.05001 * 1.1 ** np.arange(20)
+    *binned, literal = (
+        modeseek.segment(image, {"levels": ["modes"], "scale_tree": {"precision": precision}}).trees["scale"]
+        for precision in ("fast", "balanced", "fine", "literal")
+    )
+    return [np.mean([adjusted_rand_index(tree.cut(h), literal.cut(h)) for h in heights]) for tree in binned]
+
+
+def papers():
+    for name in ("tree", "house", "peppers"):
+        image = np.asarray(Image.open(bsds.folder().parent / f"paper/{name}.tiff"))
+        print(
+            name, modeseek.segment(image, ROOT / f"configs/song-{name}.toml").metrics.to_dataframe().round(4), sep="\n"
+        )
+    with ProcessPoolExecutor() as pool:
+        scores = np.mean(list(pool.map(agreement_with_literal, bsds.images("val")[::4])), axis=0)
+    print("Adjusted Rand index against the literal method, for fast, balanced and fine:", scores.round(3))
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("part", choices=["people", "papers"])
+    {"people": people, "papers": papers}[parser.parse_args().part]()

@@ -1,0 +1,171 @@
+"""CPU time on one thread, and peak memory, beside the peers: the same images in the same run."""
+
+import argparse
+import cProfile
+import multiprocessing
+import os
+import pstats
+import resource
+import statistics
+import tempfile
+import time
+from collections import Counter
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
+
+import imagecodecs
+import numpy as np
+
+import bsds
+import contenders
+
+# The functions whose cumulative time is a stage.
+STAGES = {
+    "reading": ["read", "survey_files"],
+    "filter": ["mean_shift_filter"],
+    "pre-segmentations": ["neighbour_differences", "presegment"],
+    "graphs and refinement": ["_graph", "graph_levels"],
+    "scale tree": ["bin_image", "cloud_levels"],
+    "merge tree": ["gather_cues", "object_levels"],
+    "colour": ["from_rgb", "filtered_in_source_units"],
+    "region tables": ["measure"],
+    "storing": ["commit"],
+}
+STAGE_OF = {function: stage for stage, functions in STAGES.items() for function in functions}
+
+
+def cpu_seconds(work):
+    def now():
+        return time.process_time() + sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+
+    started = now()
+    work()
+    return now() - started
+
+
+def memory(field):
+    return next(
+        1024 * int(line.split()[1])
+        for line in Path("/proc/self/status").read_text().splitlines()
+        if line.startswith(field)
+    )
+
+
+def measure(name, path, scratch):
+    """CPU seconds, and the bytes by which memory peaked above its level before."""
+    work, before = contenders.ALL[name](path, scratch), memory("VmRSS")
+    Path("/proc/self/clear_refs").write_text("5")  # resets the peak
+    seconds = cpu_seconds(work)
+    return seconds, max(memory("VmHWM") - before, 1024 * resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+
+
+def race(title, names, paths, scratch):
+    """Each contender has a process of its own, and they take turns, so that all meet the same noise."""
+    warm_up = Path(scratch, "small.png")
+    imagecodecs.imwrite(warm_up, bsds.mosaic(48))
+    with ExitStack() as stack:
+        pools = {name: stack.enter_context(multiprocessing.get_context("spawn").Pool(1)) for name in names}
+        results = [[pools[name].apply(measure, (name, path, scratch)) for name in names] for path in [warm_up, *paths]]
+    seconds, peaks = np.moveaxis(results[1:], 2, 0)
+    pixels = np.prod(imagecodecs.imread(paths[0]).shape[:2])
+    print(f"\n| {title} | CPU s/MP | Ratio | Peak bytes a pixel |\n|---|--:|--:|--:|")
+    for index, name in enumerate(names):
+        median, ratio = np.median(seconds[:, index]), np.median(seconds[:, index] / seconds[:, 0])
+        print(
+            f"| {name} | {median / pixels * 1e6:.2f} | {ratio:.2f} | {peaks[:, index].max() / pixels:.0f} |", flush=True
+        )
+
+
+def stages(paths, scratch):
+    profile, shares = cProfile.Profile(time.process_time), Counter()
+    contenders.default_job(paths[0], scratch)()
+    for path in paths:
+        profile.runcall(contenders.default_job(path, scratch))
+    stats = pstats.Stats(profile)
+    for (file, _, function), (*_, cumulative, _) in stats.stats.items():
+        if function in STAGE_OF and "modeseek" in file and (function != "read" or "image_file" in file):
+            shares[STAGE_OF[function]] += cumulative / stats.total_tt
+    shares["the rest"] = 1 - shares.total()
+    print("\nThe default job by stage:", ", ".join(f"{name} {share:.0%}" for name, share in shares.most_common()))
+
+
+def arithmetic_limit():
+    """How long one step of the filter takes, beside the vector operations that it cannot do without."""
+    import numba
+
+    from modeseek.engine.filter import mean_shift_filter
+    from modeseek.engine.simd import LANES, fma, registers, splat, total
+
+    @numba.njit
+    def spin(count, factor):
+        sums = registers(12)
+        for i in range(12):
+            sums[i] = splat(i)
+        for _ in range(count):
+            for i in range(12):
+                sums[i] = fma(sums[i], splat(factor), splat(factor))
+        return sum([total(sums[i]) for i in range(12)])
+
+    image, valid = np.moveaxis(bsds.mosaic(1024), 2, 0) / np.float32(255), np.ones((1024, 1024), bool)
+    one_step = partial(mean_shift_filter, image.copy(), valid, spatial_bandwidth=5, range_bandwidth=0.1, stop=1e9)
+    step, operation = (min(cpu_seconds(work) for _ in range(3)) for work in (one_step, partial(spin, 10**7, 0.5)))
+    # 22 operations for each vector of the 20 x 20 window: 7 for the distance, 10 for the weight, 5 for the sums.
+    least = 22 * 400 / LANES * operation / 12e7 * valid.size
+    print(
+        f"\nFilter, {LANES} lanes: {step / valid.size / 400 * 1e9:.2f} ns a tap, {least / step:.0%} of the "
+        "peak multiply-add rate"
+    )
+
+
+def growth():
+    import modeseek
+
+    def per_megapixel(image):
+        modeseek.segment(image[:40, :40])
+        return cpu_seconds(partial(modeseek.segment, image)) / np.prod(image.shape[:2]) * 1e6
+
+    rng = np.random.default_rng(0)
+    print("\n| CPU s/MP of segment | 1 MP | 10 MP |\n|---|--:|--:|")
+    for name, make in {
+        "photographs": bsds.mosaic,
+        "uniform RGB noise": lambda side: rng.integers(0, 256, (side, side, 3), np.uint8),
+        "flat": lambda side: np.full((side, side, 3), 99, np.uint8),
+    }.items():
+        print(f"| {name} | {per_megapixel(make(1000)):.2f} | {per_megapixel(make(3162)):.2f} |", flush=True)
+    photos = [imagecodecs.imread(path) for path in bsds.images("val")[:8]]
+    mixes = {1: np.full((3, 1), 1 / 3), 3: np.eye(3), 8: rng.dirichlet([0.5] * 3, 8).T}
+    for count, mix in mixes.items():
+        images = (
+            (photo @ mix + rng.normal(0, 1, (*photo.shape[:2], count))).clip(0, 255).astype(np.uint8)
+            for photo in photos
+        )
+        print(f"{count} channels: {statistics.median(map(per_megapixel, images)):.2f} s/MP", flush=True)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument(
+        "parts", nargs="*", default=["val", "large", "stages", "growth"], help="val, large, stages or growth"
+    )
+    parser.add_argument("--images", type=int, default=20, help="how many of val, evenly spread")
+    options = parser.parse_args()
+    os.environ.update(
+        dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "ITK_GLOBAL_DEFAULT_NUMBER_OF_THREADS"], "1")
+    )
+    paths = bsds.images("val")[:: 100 // options.images]
+    with tempfile.TemporaryDirectory() as scratch:
+        if "val" in options.parts:
+            race(f"{len(paths)} images of BSDS500 val", list(contenders.ALL), paths, scratch)
+        if "large" in options.parts:
+            imagecodecs.imwrite(large := Path(scratch, "large.png"), bsds.mosaic(2048))
+            race("2048 x 2048 mosaic", [contenders.BASELINE, "modeseek, the default job"], [large] * 2, scratch)
+        if "stages" in options.parts:
+            stages(paths, scratch)
+            arithmetic_limit()
+        if "growth" in options.parts:
+            growth()
+
+
+if __name__ == "__main__":
+    main()
