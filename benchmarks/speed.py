@@ -16,6 +16,7 @@ from pathlib import Path
 
 import imagecodecs
 import numpy as np
+import tifffile
 
 import bsds
 import contenders
@@ -27,7 +28,7 @@ STAGES = {
     "pre-segmentations": ["neighbour_differences", "presegment"],
     "graphs and refinement": ["_graph", "graph_levels"],
     "scale tree": ["bin_image", "cloud_levels"],
-    "merge tree": ["gather_cues", "object_levels"],
+    "merge tree": ["cues_by_squares", "object_levels"],
     "colour": ["from_rgb", "filtered_in_source_units"],
     "region tables": ["measure"],
     "storing": ["commit"],
@@ -159,7 +160,9 @@ def main():
             race(f"{len(paths)} images of BSDS500 val", list(contenders.ALL), paths, scratch)
         if "large" in options.parts:
             imagecodecs.imwrite(large := Path(scratch, "large.png"), bsds.mosaic(2048))
-            race("2048 x 2048 mosaic", [contenders.BASELINE, "modeseek, the default job"], [large] * 2, scratch)
+            race("2048 x 2048 mosaic", [contenders.BASELINE, "modeseek, the default job"], [large] * 3, scratch)
+            imagecodecs.imwrite(large, tifffile.imread(bsds.folder().parent / "realistic/histology_he_cmu1.svs"))
+            race("H&E slide, 2967 x 2220", [contenders.BASELINE, "modeseek, the default job"], [large] * 2, scratch)
         if "stages" in options.parts:
             stages(paths, scratch)
             arithmetic_limit()

@@ -25,6 +25,8 @@ class Axes(NamedTuple):
         if scale.kind == "color":
             red, green, blue = (sample.blocks[channel] for channel in scale.channels)
             return cls(None, None, not (((red != green) | (red != blue)) & sample.valid).any())
+        if n_channels == 1:
+            return cls(None, np.array([[1 / math.sqrt(3)], [0], [0]], np.float32), True)
         pixels = scale.apply(sample.blocks.reshape(len(sample.blocks), 4, -1), valid)[:, valid].astype(float)
         pixels -= pixels.sum(axis=1, keepdims=True) / max(pixels.shape[1], 1)
         scatter = pixels @ pixels.T

@@ -55,17 +55,17 @@ def bin_points(points: Array, weights: Array, sides: Array, most: int) -> tuple[
     """
     most = min(most, weights.size)
     points, weights = plain(points, np.float32), plain(weights, np.float32)
-    n_bins, keys, sums, members = _bin_points(points, weights, 1 / sides, new_table(most), most)
+    members = np.zeros(weights.size, np.uint32)
+    n_bins, keys, sums = _bin_points(points, weights, 1 / sides, new_table(most), most, members)
     return None if n_bins > most else (Bins(keys[:n_bins].copy(), sums[:n_bins].copy()), members)
 
 
 @kernel
 def _bin_points(
-    points: Array, weights: Array, per_side: Array, table: Array, most: int
-) -> tuple[int, Array, Array, Array]:
+    points: Array, weights: Array, per_side: Array, table: Array, most: int, members: Array
+) -> tuple[int, Array, Array]:
     n_axes = len(points)
     keys, sums = np.empty(most, np.int64), np.empty((most, 1 + n_axes))
-    members = np.zeros(weights.size, np.uint32)
     batch = np.empty(1024, np.int64)
     n_bins = 0
     for start in range(0, weights.size, batch.size):
@@ -81,7 +81,7 @@ def _bin_points(
             slot = slot_of(table, batch[point - start])
             if table[slot, 1] < 0:
                 if n_bins == most:
-                    return most + 1, keys, sums, members
+                    return most + 1, keys, sums
                 table[slot, 0] = keys[n_bins] = batch[point - start]
                 table[slot, 1] = n_bins
                 for column in range(1 + n_axes):
@@ -94,4 +94,4 @@ def _bin_points(
             sums[row, 0] += weights[point]
             for axis in range(n_axes):
                 sums[row, 1 + axis] += np.rint(points[axis, point] * (1 / QUANTUM)) * QUANTUM * weights[point]
-    return n_bins, keys, sums, members
+    return n_bins, keys, sums

@@ -24,14 +24,18 @@ def from_rgb(rgb: Array, space: str) -> Array:
     """Convert (3, y, x) sRGB in 0..1 to "lab", (L, 2a, 2b) / 100, or to "luv", (L, u, v) / 100."""
     if space == "rgb":
         return rgb
-    return _from_rgb(rgb.reshape(3, -1), space == "luv", _DECODE, _ROOT).reshape(rgb.shape)
+    return _from_rgb(
+        rgb.reshape(3, -1), space == "luv", _DECODE, _ROOT, np.empty((3, rgb[0].size), np.float32)
+    ).reshape(rgb.shape)
 
 
 def to_rgb(colors: Array, space: str) -> Array:
     """Undo `from_rgb`."""
     if space == "rgb":
         return colors
-    return _to_rgb(colors.reshape(3, -1), space == "luv", _ENCODE).reshape(colors.shape)
+    return _to_rgb(colors.reshape(3, -1), space == "luv", _ENCODE, np.empty((3, colors[0].size), np.float32)).reshape(
+        colors.shape
+    )
 
 
 @helper
@@ -57,8 +61,7 @@ def _cube(root: float) -> float:
 
 
 @kernel
-def _from_rgb(rgb: Array, luv: bool, decode: Array, root: Array) -> Array:
-    out = np.empty_like(rgb)
+def _from_rgb(rgb: Array, luv: bool, decode: Array, root: Array, out: Array) -> Array:
     for i in range(rgb.shape[1]):
         red, green, blue = _curve(decode, rgb[0, i]), _curve(decode, rgb[1, i]), _curve(decode, rgb[2, i])
         x, y, z = _mix(_TO_RELATIVE, red, green, blue)
@@ -74,8 +77,7 @@ def _from_rgb(rgb: Array, luv: bool, decode: Array, root: Array) -> Array:
 
 
 @kernel
-def _to_rgb(colors: Array, luv: bool, encode: Array) -> Array:
-    out = np.empty_like(colors)
+def _to_rgb(colors: Array, luv: bool, encode: Array, out: Array) -> Array:
     for i in range(colors.shape[1]):
         root_y = (colors[0, i] + 0.16) * (1 / 1.16)
         y = _cube(root_y)

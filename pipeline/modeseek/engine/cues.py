@@ -1,5 +1,6 @@
 """What the merge tree knows of each patch and each border: sums that add up when regions merge."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +14,7 @@ from modeseek.engine.windows import Box
 
 # A cue depends on the pixels no further away than this.
 REACH = 20
-_SQUARE = 512
+SQUARE = 512
 
 # A region's row: four histograms, each a whole number of vectors long, then plain sums.
 LIGHT_BINS, HUE_BINS = 4, 5
@@ -43,7 +44,7 @@ def gather_cues(lab: Array, valid: Array, filtered: Filtered, labels: Array, box
     """
     regions = np.zeros((labels.max(initial=0), ROW))
     ends, borders = [np.empty((0, 2), np.int64)], [np.empty((0, 1 + len(BORDER_CUES)))]
-    for square in (box or Box(0, 0, *valid.shape)).squares(_SQUARE):
+    for square in (box or Box(0, 0, *valid.shape)).squares(SQUARE):
         around = square.grown(REACH, valid.shape)
         window, inner = around.window, square.within(around)
         if valid[square.window].any():
@@ -109,7 +110,9 @@ def _squash(chroma: Array) -> Array:
 def _histogram_change(planes: list[Array], blur: Blur) -> Array:
     """How fast the local histograms of values in 0..1 change, in Hellinger distance."""
     positions = [np.clip(plane, 0, 1) * 7 for plane in planes]
-    return steepness(np.sqrt(blur(_share(position, centre)) + 0.01) for position in positions for centre in range(8))
+    # A bin that no pixel falls in changes nowhere.
+    shares = (_share(at, centre) for at in positions for centre in range(int(at.min()), math.ceil(at.max()) + 1))
+    return steepness(np.sqrt(blur(share) + 0.01) for share in shares)
 
 
 @kernel

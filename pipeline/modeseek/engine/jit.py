@@ -38,7 +38,10 @@ def plain(array: Any, dtype: Any) -> Array:
 
 
 def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
-    """Compile an entry point: serial, without the GIL, cached on disk."""
+    """Compile an entry point: serial, without the GIL, cached on disk.
+
+    Allocate image-sized arrays outside it: numpy asks for huge pages, which fault far less often.
+    """
     compiled = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True)(function)
     compiled._cache = _DigestCache(function)
     return compiled

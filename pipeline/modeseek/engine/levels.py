@@ -56,16 +56,19 @@ def object_levels(cues: Cues, config: Config, *, grey: bool) -> tuple[Hierarchy,
 
 def cloud_levels(base: str, points: scale_space.Cloud, config: Config) -> tuple[dict[str, Hierarchy], dict[str, Array]]:
     """The tree of one of the clusterings, if it has one, and the tables from points to its levels."""
+    settings, h, trees = config.scale_tree, first_scales(config)[base], {}
+    points, thinning = points.thinned(h, scale_space.PRECISIONS[settings.precision])
     if base == "fixed":
-        h = config.scale_tree.fixed_scale
-        modes = scale_space.find_modes(points, h, config.scale_tree)
-        return {}, {"fixed": label_table(modes.of), "grouped": label_table(scale_space.group_modes(modes, h)[modes.of])}
-    tree, leaves = scale_space.scale_tree(points, config.scale_tree)
-    tables = {}
-    for level in filter(uses_scale_tree, config.stored_levels):
-        if level in SIMPLIFIED_LEVELS:
-            selection = tree.simplified(SIMPLIFIED_LEVELS[level], config.scale_tree.lifetime)
-        else:
-            selection = tree.at_height(scale_of(level) or 0)
-        tables[level] = label_table(selection[leaves])
-    return {"scale": tree}, tables
+        modes = scale_space.find_modes(points, h, settings)
+        groups = {"fixed": modes.of, "grouped": scale_space.group_modes(modes, h)[modes.of]}
+    else:
+        trees["scale"], leaves = scale_space.scale_tree(points, settings)
+        names = filter(uses_scale_tree, config.stored_levels)
+        groups = {level: _selection(trees["scale"], level, settings.lifetime)[leaves] for level in names}
+    return trees, {level: label_table(of_point)[thinning] for level, of_point in groups.items()}
+
+
+def _selection(tree: Hierarchy, level: str, lifetime: str) -> Array:
+    if level in SIMPLIFIED_LEVELS:
+        return tree.simplified(SIMPLIFIED_LEVELS[level], lifetime)
+    return tree.at_height(scale_of(level) or 0)

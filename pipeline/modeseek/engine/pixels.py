@@ -1,4 +1,4 @@
-"""The per-pixel quantities of a picture or a window of one, each computed when it is first needed."""
+"""The per-pixel quantities of a picture or a window of one, computed when they are needed."""
 
 from functools import cached_property
 
@@ -22,7 +22,7 @@ class Pixels:
         self._is_color = scale.kind == "color"
         self._filter_space = config.filter.color_space if self._is_color else "rgb"
 
-    @cached_property
+    @property
     def scaled(self) -> Array:
         return self._scale.apply(self._picture.values, self.valid)
 
@@ -66,9 +66,10 @@ class Pixels:
         moved = (self.filtered.values != self.features).any(axis=0)
         planes = color.to_rgb(self.filtered.values, self._filter_space)
         for plane, channel, low, gain in zip(planes, scale.channels, scale.low, scale.gains, strict=True):
-            values = plane / gain + low
+            values = plane / gain
+            values += low
             if out.dtype.kind != "f":
                 limits = np.iinfo(out.dtype)
-                values = np.clip(np.rint(values), limits.min, np.nextafter(limits.max + 1.0, 0))
+                np.clip(np.rint(values, out=values), limits.min, np.nextafter(limits.max + 1.0, 0), out=values)
             np.copyto(out[channel], values, where=moved, casting="unsafe")
         return out

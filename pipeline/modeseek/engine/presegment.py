@@ -3,12 +3,13 @@
 import numpy as np
 
 from modeseek.engine.disjoint import find, flatten, union
-from modeseek.engine.jit import Array, kernel, plain
+from modeseek.engine.jit import Array, helper, kernel, plain
 
 # The neighbours that come before a pixel in raster order; the first two share a side with it.
 NEIGHBOURS = ((0, -1), (-1, 0), (-1, -1), (-1, 1))
 # A linked group of this many pixels with no core is a core: it keeps dots and thin rings.
 MIN_GROUP = 4
+_NO_EDGE = 2**63 - 1
 
 
 def presegment(differences: Array, convergence: Array, valid: Array, *, link_distance: float) -> Array:
@@ -43,11 +44,14 @@ def _coreless(groups: Array, is_core: Array) -> Array:
     return sizes == MIN_GROUP
 
 
-@kernel
 def neighbour_differences(filtered: Array, valid: Array) -> Array:
     """Squared difference of F to each of the NEIGHBOURS, (4, y, x); infinite to and from no-data."""
+    return _differences(plain(filtered, np.float32), plain(valid, bool), np.full((4, *valid.shape), np.inf, np.float32))
+
+
+@kernel
+def _differences(filtered: Array, valid: Array, differences: Array) -> Array:
     n_channels, height, width = filtered.shape
-    differences = np.full((4, height, width), np.inf, np.float32)
     for y in range(height):
         for side in range(4 if y else 1):
             dy, dx = NEIGHBOURS[side]
@@ -63,12 +67,16 @@ def neighbour_differences(filtered: Array, valid: Array) -> Array:
     return differences
 
 
-@kernel
 def link(differences: Array, is_core: Array, link_distance: float) -> tuple[Array, Array]:
     """For each pixel, the first pixel of its linked group: among all pixels, and among core pixels."""
+    groups, cores = np.arange(is_core.size, dtype=np.int32), np.arange(is_core.size, dtype=np.int32)
+    _link(differences, is_core, np.float32(link_distance**2), groups, cores)
+    return groups, cores
+
+
+@kernel
+def _link(differences: Array, is_core: Array, limit: float, groups: Array, cores: Array) -> None:
     _, height, width = differences.shape
-    limit = np.float32(link_distance**2)
-    groups, cores = np.arange(height * width, dtype=np.int32), np.arange(height * width, dtype=np.int32)
     for y in range(height):
         for x in range(width):
             pixel = y * width + x
@@ -82,7 +90,6 @@ def link(differences: Array, is_core: Array, link_distance: float) -> tuple[Arra
                         cores[pixel] = union(cores, pixel, other)
     flatten(groups)
     flatten(cores)
-    return groups, cores
 
 
 @kernel
@@ -96,12 +103,16 @@ def _plant(groups: Array, basins: Array, is_core: Array, group_is_core: Array) -
     return seeded
 
 
-@kernel
 def side_edges(differences: Array, basins: Array, seeded: Array) -> tuple[Array, Array, Array]:
     """Join the plateaus of F, and list the other pairs of 4-neighbours that growth can cross."""
+    first, second, weights = (np.empty(2 * basins.size + 1, dtype) for dtype in (np.int32, np.int32, np.float32))
+    n_edges = _side_edges(differences, basins, seeded, first, second, weights)
+    return first[:n_edges], second[:n_edges], weights[:n_edges]
+
+
+@kernel
+def _side_edges(differences: Array, basins: Array, seeded: Array, first: Array, second: Array, weights: Array) -> int:
     _, height, width = differences.shape
-    first, second = np.empty(2 * basins.size + 1, np.int32), np.empty(2 * basins.size + 1, np.int32)
-    weights = np.empty(2 * basins.size + 1, np.float32)
     n_edges = 0
     for y in range(height):
         for x in range(width):
@@ -115,69 +126,84 @@ def side_edges(differences: Array, basins: Array, seeded: Array) -> tuple[Array,
                     first[n_edges], second[n_edges], weights[n_edges] = pixel, other, weight
                     n_edges += (weight < np.inf) & ~(seeded[pixel] & seeded[other])
     flatten(basins)
-    return first[:n_edges], second[:n_edges], weights[:n_edges]
+    return n_edges
 
 
-@kernel
 def grow(basins: Array, seeded: Array, first: Array, second: Array, weights: Array) -> None:
     """Seeded watershed of a graph, as Boruvka's spanning forest. The edge arrays are used up.
 
     Each basin with no seed joins the one across its lowest edge, the earliest among equals, until
     every basin has a seed or no edge. Before and after, `basins` holds each node's root.
     """
-    unset = np.iinfo(np.int64).max
-    lowest = np.full(basins.size, unset)
     bits = weights.view(np.int32)  # non-negative floats sort as their bits do
-    n_edges = first.size
-    growing = np.empty(basins.size, np.int32)
-    n_growing = 0
-    for node in range(basins.size):
-        growing[n_growing] = node
-        n_growing += (basins[node] == node) & ~seeded[node]
+    growing = np.flatnonzero((basins == np.arange(basins.size, dtype=np.int32)) & ~seeded).astype(np.int32)
+    _grow(basins, seeded, first, second, bits, np.full(basins.size, _NO_EDGE), growing)
+
+
+@kernel
+def _grow(
+    basins: Array, seeded: Array, first: Array, second: Array, bits: Array, lowest: Array, growing: Array
+) -> None:
+    n_edges, n_growing = first.size, growing.size
+    n_edges = _keep_open(basins, seeded, first, second, bits, n_edges)
     while n_edges:
-        n_kept = 0
         for edge in range(n_edges):
-            a, b = basins[first[edge]], basins[second[edge]]
-            first[n_kept], second[n_kept], bits[n_kept] = a, b, bits[edge]
-            is_open = (a != b) & ~(seeded[a] & seeded[b])
-            rank = np.int64(bits[edge]) << 32 | n_kept if is_open else unset
+            rank, a, b = np.int64(bits[edge]) << 32 | edge, first[edge], second[edge]
             lowest[a], lowest[b] = min(lowest[a], rank), min(lowest[b], rank)
-            n_kept += is_open
-        n_edges = n_kept
-        # Point across the lowest edge. Where two basins chose each other, the first stays a root.
-        for node in growing[:n_growing]:
-            if lowest[node] != unset:
-                edge = lowest[node] & 0xFFFFFFFF
-                other = first[edge] + second[edge] - node
-                mutual = (lowest[other] == lowest[node]) & ~seeded[other] & (node < other)
-                basins[node] = node if mutual else other
-        n_left = 0
-        for node in growing[:n_growing]:
-            root = basins[node]
-            while basins[root] != root:
-                root = basins[root]
-            step = node
-            while basins[step] != root:
-                basins[step], step = root, basins[step]
-            growing[n_left] = node
-            n_left += (root == node) & (lowest[node] != unset)
-            lowest[node] = unset
-        n_growing = n_left
+        n_growing = _join_lowest(basins, seeded, first, second, lowest, growing[:n_growing])
+        n_edges = _keep_open(basins, seeded, first, second, bits, n_edges)
     for node in range(basins.size):
         basins[node] = find(basins, node)
 
 
+@helper
+def _keep_open(basins: Array, seeded: Array, first: Array, second: Array, bits: Array, n_edges: int) -> int:
+    """Restate the edges between roots, drop those that no growth can cross, and return how many are left."""
+    for edge in range(n_edges):
+        a, b = basins[np.uint32(first[edge])], basins[np.uint32(second[edge])]
+        first[edge], second[edge] = a, -1 if (a == b) | (seeded[np.uint32(a)] & seeded[np.uint32(b)]) else b
+    n_kept = 0
+    for edge in range(n_edges):  # a loop of its own, so that no look-up waits for the count
+        a, b, weight = first[edge], second[edge], bits[edge]
+        first[np.uint64(n_kept)], second[np.uint64(n_kept)], bits[np.uint64(n_kept)] = a, b, weight
+        n_kept += b >= 0
+    return n_kept
+
+
+@helper
+def _join_lowest(basins: Array, seeded: Array, first: Array, second: Array, lowest: Array, growing: Array) -> int:
+    """Join each growing basin to the one across its lowest edge. Return how many still grow."""
+    for node in growing:
+        if lowest[node] != _NO_EDGE:
+            edge = lowest[node] & 0xFFFFFFFF
+            other = first[edge] + second[edge] - node
+            # Where two basins chose each other, the first stays a root.
+            basins[node] = node if (lowest[other] == lowest[node]) & ~seeded[other] & (node < other) else other
+    unsettled = True
+    while unsettled:  # each sweep shortens every path to a root, with no branch to mispredict
+        unsettled = False
+        for node in growing:
+            root = basins[np.uint32(basins[np.uint32(basins[np.uint32(basins[node])])])]
+            basins[node] = root
+            unsettled |= basins[np.uint32(root)] != root
+    n_left = 0
+    for node in growing:
+        goes_on = (basins[node] == node) & (lowest[node] != _NO_EDGE)
+        growing[n_left], lowest[node] = node, _NO_EDGE
+        n_left += goes_on
+    return n_left
+
+
 def connected_pieces(classes: Array, valid: Array) -> Array:
     """Label the 4-connected pieces of equal class 1..n in raster order, and 0 where not valid."""
-    return _connected_pieces(plain(classes, np.int32), plain(valid, bool))
+    return _connected_pieces(plain(classes, np.int32), plain(valid, bool), np.zeros(valid.shape, np.uint32))
 
 
 @kernel
-def _connected_pieces(classes: Array, valid: Array) -> Array:
+def _connected_pieces(classes: Array, valid: Array, labels: Array) -> Array:
     height, width = classes.shape
-    labels = np.zeros((height, width), np.uint32)
-    runs = np.zeros(height * width + 1, np.int32)
-    n_runs = 0
+    runs = np.empty(height * width + 1, np.int32)
+    runs[0] = n_runs = 0
     for y in range(height):
         joined = 0
         for x in range(width):

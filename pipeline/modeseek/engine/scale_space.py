@@ -19,13 +19,14 @@ class Precision(NamedTuple):
     cell: float  # side of the bins; 0 keeps every point
     shared_cell: float  # side of the cells in which paths join; 0 follows each to its end
     reach: float  # points further away in position are left out
+    most: float  # points, for an image of 3:2
 
 
 PRECISIONS = {
-    "fast": Precision(1.0, 1.0, 2.0),
-    "balanced": Precision(0.7, 0.7, 2.3),
-    "fine": Precision(0.35, 0.25, 3.0),
-    "literal": Precision(0, 0, math.inf),
+    "fast": Precision(1.0, 1.0, 2.0, 20_000),
+    "balanced": Precision(0.7, 0.7, 2.3, 40_000),
+    "fine": Precision(0.35, 0.25, 3.0, math.inf),
+    "literal": Precision(0, 0, math.inf, math.inf),
 }
 # Points are binned again each time that h has grown by this factor.
 _REBIN = 1.9
@@ -37,14 +38,31 @@ class Cloud(NamedTuple):
     points: Array
     weights: Array
 
-    def density(self, h: float, precision: Precision, *, rebin: bool = False) -> Density:
-        cloud = self
-        if rebin:
-            sides = np.full(len(self.points), precision.cell * h)
-            binned = bin_points(self.points, self.weights, sides, self.weights.size)
-            assert binned is not None
-            cloud = Cloud(binned[0].centroids, binned[0].weights)
-        return Density(cloud.points, cloud.weights, (precision.cell or 1) * h / 2)
+    def binned(self, side: float, spared: Array | None = None) -> tuple["Cloud", Array]:
+        """The centroids of cells, and the one of each point, from 1. `spared` points stay on their own."""
+        own_cell = np.arange(1, self.weights.size + 1) * (False if spared is None else spared)
+        sides = np.array([side] * len(self.points) + [1])
+        found = bin_points(np.vstack([self.points, own_cell]), self.weights, sides, self.weights.size)
+        assert found is not None
+        return Cloud(found[0].centroids[:-1], found[0].weights), found[1]
+
+    def thinned(self, h: float, precision: Precision) -> tuple["Cloud", Array]:
+        """Bound the cost, which is quadratic in the points of an area. Also returns the table to the new points.
+
+        Most bins of a large image hold rare colours and next to no pixels. They share wider cells.
+        """
+        area = self.points[:2].max(axis=1, initial=0).prod()
+        most, cloud, members = precision.most * max(area / 1.5, 1), self, np.arange(1, self.weights.size + 1)
+        side = precision.cell * h
+        while cloud.weights.size > most:
+            side *= 2
+            cloud, members = self.binned(side, self.weights > np.sort(self.weights)[-int(most / 2)])
+            if side > 8 * precision.cell * h:  # wider cells would mix what the scale tells apart
+                break
+        return cloud, np.append(0, members)
+
+    def density(self, h: float, precision: Precision) -> Density:
+        return Density(self.points, self.weights, (precision.cell or 1) * h / 2)
 
 
 class Modes(NamedTuple):
@@ -88,7 +106,7 @@ def scale_tree(cloud: Cloud, settings: ScaleTreeSettings) -> tuple[Hierarchy, Ar
     while nodes.size > 1 and h * settings.scale_step <= settings.last_scale * (1 + 1e-9):
         h *= settings.scale_step
         if precision.cell and h >= binned_at * _REBIN:
-            density, binned_at = cloud.density(h, precision, rebin=True), h
+            density, binned_at = cloud.binned(precision.cell * h)[0].density(h, precision), h
         density = density or cloud.density(h, precision)
         moved, _ = density.climb(modes.positions, h, reach=precision.reach)
         modes = _merged(moved, modes.weights, link_close(moved, settings.merge_distance * h))

@@ -8,12 +8,13 @@ import numpy as np
 from modeseek.config import Config
 from modeseek.engine import cloud, levels, refine, regions
 from modeseek.engine.appearance import Axes
-from modeseek.engine.cues import Cues, gather_cues
+from modeseek.engine.cues import Cues
 from modeseek.engine.graph import find_contacts, region_sums
 from modeseek.engine.hierarchy import Hierarchy
 from modeseek.engine.jit import Array
 from modeseek.engine.pixels import Pixels
 from modeseek.engine.presegment import neighbour_differences, presegment
+from modeseek.engine.stitch import cues_by_squares
 from modeseek.engine.values import ValueSample, ValueScale, choose_scale, sample_values
 from modeseek.picture import Picture
 
@@ -93,6 +94,7 @@ def _levels(pixels: Pixels, config: Config, trees: dict[str, Hierarchy]) -> Iter
     if "patches" in presegmented:
         patches, cues = patch_graph(presegmented.pop("patches"), pixels, config)
         trees["merge"], tables = levels.object_levels(cues, config, grey=pixels.axes.is_grey)
+        del cues
         yield from ((level, table, patches) for level, table in tables.items())
 
 
@@ -113,4 +115,4 @@ def _graph(labels: Array, pixels: Pixels) -> tuple[Array, Array, Array]:
 def patch_graph(presegmented: Array, pixels: Pixels, config: Config) -> tuple[Array, Cues]:
     """The patches and their cues."""
     patches = levels.graph_levels("patches", *_graph(presegmented, pixels), config)["patches"][presegmented]
-    return patches, gather_cues(pixels.lab(), pixels.valid, pixels.filtered, patches)
+    return patches, cues_by_squares(pixels.lab(), pixels.valid, pixels.filtered, patches)

@@ -4,15 +4,16 @@ A tile works on its box and a ring of one pixel around it, so every pair of neig
 some tile, and tiles meet on the pixels that they share. The results are those of the whole image.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from modeseek.engine import presegment
 from modeseek.engine.cells import Bins
-from modeseek.engine.cues import BORDER_CUES, ROW, Cues
+from modeseek.engine.cues import REACH, ROW, SQUARE, Cues, gather_cues
 from modeseek.engine.disjoint import components
+from modeseek.engine.filter import Filtered
 from modeseek.engine.graph import add_by, contract, find_contacts, region_sums
 from modeseek.engine.jit import Array
 from modeseek.engine.refine import border_sums
@@ -180,31 +181,58 @@ def join_bins(count: int, load: Callable[[int], Findings], most: int) -> tuple[B
     return Bins(keys, add_by(place, _joined(tiles, "sums"), keys.size)), tables
 
 
-def join_cues(patches: Sequence[Array], load: Callable[[int, str], Findings]) -> Cues:
-    """The cues of the whole image, from each tile's over the `patches` (numbered from 0) that it has.
+def spanning(patches: Sequence[Array]) -> Array:
+    """Which patches are in more than one part of an image, given each part's, numbered from 0."""
+    return np.bincount(np.concatenate(patches)) > 1
 
-    They are most of the memory of a large image, so only the sums that span tiles wait in float64.
-    """
-    spans = np.bincount(np.concatenate(patches)) > 1
+
+def join_region_cues(patches: Sequence[Array], parts: Iterable[Array]) -> Array:
+    """Cues are most of the memory of a large image, so only the sums that span parts wait in float64."""
+    spans = spanning(patches)
+    regions, waiting, row = np.empty((spans.size, ROW), np.float32), np.zeros((spans.sum(), ROW)), spans.cumsum() - 1
+    for own, sums in zip(patches, parts, strict=True):
+        regions[own] = sums
+        waiting[row[own[spans[own]]]] += sums[spans[own]]
+    regions[spans] = waiting
+    return regions
+
+
+def join_border_cues(patches: Sequence[Array], parts: Iterable[tuple[Array, Array]]) -> tuple[Array, Array]:
+    """The same for each part's ends and borders. The borders come out sorted by their ends."""
+    spans = spanning(patches)
     ends, borders, split_ends, split_borders = [], [], [], []
-    for tile, own in enumerate(patches):
-        found = load(tile, "borders")
-        pairs = own[found["ends"]].astype(np.int32)
+    for own, (local_ends, sums) in zip(patches, parts, strict=True):
+        pairs = own[local_ends].astype(np.int32)
         is_split = spans[pairs].all(axis=1)
         ends.append(pairs[~is_split])
-        borders.append(found["borders"][~is_split].astype(np.float32))
+        borders.append(sums[~is_split].astype(np.float32))
         split_ends.append(pairs[is_split])
-        split_borders.append(found["borders"][is_split])
+        split_borders.append(sums[is_split])
     pairs, sums = contract(np.concatenate(split_ends), np.concatenate(split_borders), np.arange(spans.size))
-    all_ends = np.concatenate([*ends, pairs], dtype=np.int32)
-    order = np.argsort(all_ends[:, 0].astype(np.int64) << 32 | all_ends[:, 1])
-    all_borders = np.concatenate([*borders, sums.reshape(-1, 1 + len(BORDER_CUES))], dtype=np.float32)
+    all_ends, all_borders = (
+        np.concatenate([*ends, pairs], dtype=np.int32),
+        np.concatenate([*borders, sums], dtype=np.float32),
+    )
     del ends, borders
-    all_ends, all_borders = all_ends[order], all_borders[order]
+    order = np.argsort(all_ends[:, 0].astype(np.int64) << 32 | all_ends[:, 1])
+    return all_ends[order], all_borders[order]
 
-    regions, spanning, row = np.empty((spans.size, ROW), np.float32), np.zeros((spans.sum(), ROW)), spans.cumsum() - 1
-    for tile, own in enumerate(patches):
-        regions[own] = sums = load(tile, "regions")["regions"]
-        spanning[row[own[spans[own]]]] += sums[spans[own]]
-    regions[spans] = spanning
-    return Cues(regions, all_ends, all_borders)
+
+def cues_by_squares(lab: Array, valid: Array, filtered: Filtered, labels: Array) -> Cues:
+    """The cues of a whole image, joined from squares as they would be from tiles."""
+    frames = [Frame(square, valid.shape) for square in Box(0, 0, *valid.shape).squares(SQUARE)]
+    present = [np.union1d(np.unique(labels[frame.ringed.window]), [0]) for frame in frames]
+    table, borders = np.zeros(labels.max() + 1, np.uint32), []
+
+    def region_parts() -> Iterable[Array]:
+        for frame, own in zip(frames, present, strict=True):
+            around, table[own] = frame.box.grown(REACH, valid.shape), np.arange(own.size)
+            window, local = around.window, np.zeros(around.shape, np.uint32)
+            local[frame.ringed.within(around).window] = table[labels[frame.ringed.window]]
+            near = Filtered(filtered.values[:, *window], filtered.convergence[window])
+            found = gather_cues(lab[:, *window], valid[window], near, local, frame.box.within(around))
+            borders.append((found.ends, found.borders))
+            yield found.regions
+
+    patches = [own[1:].astype(np.int64) - 1 for own in present]
+    return Cues(join_region_cues(patches, region_parts()), *join_border_cues(patches, borders))

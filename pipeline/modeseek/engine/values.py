@@ -41,6 +41,9 @@ class ValueScale(NamedTuple):
         """The segmented channels of `values` (c, y, x), scaled, as float32, and 0 where not valid."""
         scaled = np.zeros((len(self.channels), *valid.shape), np.float32)
         for plane, channel, low, high in zip(scaled, self.channels, self.low, self.high, strict=True):
+            if self.kind == "color" and low == 0 and np.can_cast(values.dtype, np.float32):
+                np.divide(values[channel], high, out=plane, where=valid, dtype=np.float32)
+                continue
             with np.errstate(all="ignore"):
                 unit = np.subtract(values[channel], low, dtype=np.float64)
                 unit /= high - low

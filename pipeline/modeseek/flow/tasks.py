@@ -56,7 +56,9 @@ def segment_image(image: Image, job: Job, array: Any = None) -> Failure | None:
     except Exception as error:
         return Failure.of(image, error)
     marker = products.description | identity(image) | {"seconds": time.perf_counter() - started}
-    job.store.commit(image.id, layout.image_arrays(products), marker)
+    arrays = layout.image_arrays(products)
+    del picture, products
+    job.store.commit(image.id, arrays, marker)
     return None
 
 

@@ -95,8 +95,12 @@ def filter_tile(tiling: Tiling, tile: int) -> Outcome:
     return {"checksums": tiling.write(tile, {path: raster[..., *inner] for path, raster in rasters.items()})}
 
 
+def _each(tiling: Tiling, name: str) -> Iterable[stitch.Findings]:
+    return (tiling.scratch.load(f"{name}/{tile}") for tile in tiling.known["occupied"])
+
+
 def _load_all(tiling: Tiling, name: str) -> list[stitch.Findings]:
-    return [tiling.scratch.load(f"{name}/{tile}") for tile in tiling.known["occupied"]]
+    return list(_each(tiling, name))
 
 
 def _save_all(tiling: Tiling, name: str, parts: Iterable[Mapping[str, Array]]) -> None:
@@ -153,11 +157,16 @@ def gather_cues(tiling: Tiling, tile: int) -> None:
 
 
 def build_merge_tree(tiling: Tiling) -> None:
-    own_tables, occupied = [part["patches"] for part in _load_all(tiling, "patches/tables")], tiling.known["occupied"]
+    own_tables = [part["patches"] for part in _load_all(tiling, "patches/tables")]
     patches = [_compact(table)[0] for table in own_tables]
-    joined = stitch.join_cues(patches, lambda index, part: tiling.scratch.load(f"cues/{part}/{occupied[index]}"))
+    graph = stitch.join_border_cues(
+        patches, ((part["ends"], part["borders"]) for part in _each(tiling, "cues/borders"))
+    )
+    joined = cues.Cues(
+        stitch.join_region_cues(patches, (part["regions"] for part in _each(tiling, "cues/regions"))), *graph
+    )
     tree, tables = levels.object_levels(joined, tiling.config, grey=tiling.known["is_grey"])
-    del joined
+    del joined, graph
     tiling.scratch.save("trees/merge", tree._asdict())
     _hand_out(tiling, "patches", own_tables, tables)
 
@@ -250,9 +259,9 @@ def _region_table(tiling: Tiling, level: str) -> regions.RegionTable:
         )
 
     def each(name: str) -> Iterable[Array]:
-        return (tiling.scratch.load(f"{name}/{level}/{tile}")[name] for tile in tiling.known["occupied"])
+        return (part[name] for part in _each(tiling, f"{name}/{level}"))
 
-    added = partial(_added, [{"present": part["present"]} for part in _load_all(tiling, f"sums/{level}")])
+    added = partial(_added, [{"present": part["present"]} for part in _each(tiling, f"sums/{level}")])
     return regions.table(added(each("outlines"), regions.add_outlines), added(each("sums")), added(each("squares")))
 
 
