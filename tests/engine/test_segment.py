@@ -39,7 +39,7 @@ def test_two_tones_are_two_regions(shape, tones, dtype):
     image = np.full(shape, tones[0], dtype)
     image[:, shape[1] // 2 :] = tones[1]
     result = modeseek.segment(image, {"values": {"kind": "measurement"}} if dtype is float else None)
-    for level in ("pre", "refined"):
+    for level in ("pre", "refined", "patches", "objects"):
         np.testing.assert_array_equal(result.level(level), 1 + (np.atleast_3d(image)[..., 0] == tones[1]))
     np.testing.assert_array_equal(result.filtered[0], np.atleast_3d(image)[..., 0])
 

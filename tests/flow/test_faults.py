@@ -36,6 +36,7 @@ def assert_finishes(undisturbed, store, *options):
     assert cli("run", undisturbed[0], "-o", store, *options).returncode == 0
     assert committed.items() <= markers(store).items()
     assert_same_stores(store, undisturbed[1])
+    assert not list(store.rglob("*.partial"))
     assert "interrupted" not in cli("info", store).stdout
 
 
@@ -80,10 +81,10 @@ def test_the_scheduler_is_killed(processes, undisturbed, store):
 
 def test_an_image_that_kills_its_worker_fails_alone(processes, tmp_path, store):
     (tmp_path / "crash.py").write_text("""
-import os, signal
+import os
 from modeseek.sources.image_file import ImageFile
 def crashing(file, *args, read=ImageFile.read):
-    return os.kill(os.getpid(), signal.SIGKILL) if "03.png" in file.location else read(file, *args)
+    return os._exit(1) if "03.png" in file.location else read(file, *args)
 ImageFile.read = crashing
 """)
     environment = {"DASK_DISTRIBUTED__WORKER__PRELOAD": f"['{tmp_path}/crash.py']"}

@@ -114,3 +114,13 @@ def test_every_file_of_the_manifest_runs(run, data):
     summary, collection = run(data / "files", levels=["refined"])
     assert not summary.failed and len(collection) == 78
     assert collection["files/geo_f32_nodata_3e38.tif"].attrs["georeference"]["epsg"] == 32632
+
+
+def test_masks_are_found_from_the_folder_of_the_caller(run, images, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)  # which is not that of the workers
+    (tmp_path / "masks").mkdir()
+    for left in (10, 20):  # a changed mask is a changed source
+        valid = np.tile(np.arange(30) >= left, (24, 1))
+        Image.fromarray(valid).save("masks/00.png")
+        _, collection = run(images / "00.png", input={"mask": "masks/{stem}.png"})
+        assert ((collection["00.png"].labels > 0) == valid).all()

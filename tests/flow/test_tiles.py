@@ -3,6 +3,7 @@
 import signal
 
 import numpy as np
+import psutil
 import pytest
 import tifffile
 import xarray as xr
@@ -13,6 +14,7 @@ import modeseek
 from clusters import until
 from helpers import assert_same_results, assert_same_stores, cli, holes, mosaic, photo
 from modeseek.config import NAMED_LEVELS
+from modeseek.flow.local import default_workers
 
 
 @pytest.fixture
@@ -134,6 +136,7 @@ def test_an_interrupted_image_is_invisible_and_resumes_from_its_tiles(processes,
     arguments = [tmp_path / "a.png", "-o", store, "--set", "tile_size=128"]
     driver = processes.run(*arguments)
     until(lambda: len(list(store.glob("scratch/*/*/done/filter_tile-?"))) > 5)
+    assert len(psutil.Process(driver.pid).children()) == default_workers(20)  # one image, but 20 tiles
     driver.send_signal(signal.SIGINT)
     driver.communicate()
     finished = [int(path.name.rpartition("-")[2]) for path in store.glob("scratch/*/*/done/filter_tile-?")]

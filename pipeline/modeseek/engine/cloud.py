@@ -16,8 +16,8 @@ from modeseek.errors import InputError
 # A panorama counts as at least this share of its width high, which bounds its cells and modes.
 _MIN_HEIGHT_SHARE = 1 / 8
 SMOOTHING_SIGMAS = 4
-# Past this many bins, as in noise, the cells widen in colour until the bins fit.
-MAX_BINS = 150_000
+# There may be a bin for every 16 pixels, within these bounds. Past that, as in noise, cells widen in colour.
+_USUAL_BINS, _MOST_BINS = 150_000, 4_000_000
 # The literal method is quadratic: this many pixels take some minutes.
 MAX_LITERAL_PIXELS = 200_000
 
@@ -39,7 +39,10 @@ class Grid(NamedTuple):
         sides[2:] *= math.sqrt(2) ** widening
         if widening > 16:  # values so scattered that only position can bound the bins
             sides[2:] = np.inf
-        return bin_points(points.reshape(len(points), -1), weights.ravel(), sides, self.most)
+        # A tile seldom needs the large table that the whole image may.
+        sizes = sorted({min(max(_USUAL_BINS, weights.size // 16), self.most), self.most})
+        tries = (bin_points(points.reshape(len(points), -1), weights.ravel(), sides, most) for most in sizes)
+        return next(filter(None, tries), None)
 
     def cloud(self, bins: Bins) -> Cloud:
         return Cloud(np.ascontiguousarray(bins.centroids / self.units[:, None]), bins.weights.copy())
@@ -53,7 +56,7 @@ def grid_for(shape: tuple[int, ...], n_colors: int, h: float, settings: ScaleTre
     cell = PRECISIONS[settings.precision].cell * h
     if cell:
         squares = min(height, int(height / (r0 * cell)) + 1) * min(width, int(width / (r0 * cell)) + 1)
-        return Grid(units, cell, max(MAX_BINS, 4 * squares))
+        return Grid(units, cell, max(_USUAL_BINS, min(height * width // 16, _MOST_BINS), 4 * squares))
     if height * width > MAX_LITERAL_PIXELS:
         raise InputError(
             f'scale_tree.precision = "literal" takes at most {MAX_LITERAL_PIXELS:,} pixels, and the image '

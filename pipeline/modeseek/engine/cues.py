@@ -19,7 +19,7 @@ SQUARE = 512
 # A region's row: four histograms, each a whole number of vectors long, then plain sums.
 LIGHT_BINS, HUE_BINS = 4, 5
 COLOR, ORIENTATION, ROUGHNESS, MOTTLE, AREA = 0, 112, 128, 144, 160
-LIGHT, RED, YELLOW, ENERGY, SLOPE, ROW = range(AREA + 1, AREA + 7)
+LIGHT, RED, YELLOW, ENERGY, SLOPE, SQUARES, ROW = range(AREA + 1, AREA + 8)
 _BINS = 16
 _DIRECTIONS = 8
 
@@ -98,6 +98,7 @@ def _planes(lab: Array, valid: Array, convergence: Array) -> tuple[list[Array], 
         *lab,
         np.log(energy + 0.002),
         slope,
+        lab[0] * lab[0] + lab[1] * lab[1] + lab[2] * lab[2],
     ]
     return maps, tuple(plain(plane, np.float32).ravel() for plane in pixels)
 

@@ -14,6 +14,7 @@ from modeseek.engine.cues import (
     ROUGHNESS,
     ROW,
     SLOPE,
+    SQUARES,
     YELLOW,
 )  # fmt: skip
 from modeseek.engine.jit import Array, helper, kernel
@@ -26,6 +27,8 @@ FEATURES = (
 )  # fmt: skip
 # Features fill whole vectors.
 WIDTH = 32
+# Means that are this many deviations apart are plainly different.
+_PLAIN_CONTRAST = 15
 # Added to each border cue before the logarithm: differences under it are noise.
 _FLOORS = (0.001, 0.001, 0.001, 0.001, 0.05, 0.005, 0.005, 0.005, 0.05, 0.005)
 
@@ -75,7 +78,22 @@ def cost_of(regions: Array, a: int, b: int, borders: Array, border: int, weights
     summed = splat(0)
     for first in range(0, WIDTH, LANES):
         summed = fma(load(scratch, first), load(weights, first), summed)
-    return total(summed)
+    return max(total(summed), _least_cost(regions, a, b))
+
+
+@helper
+def _least_cost(regions: Array, a: int, b: int) -> float:
+    """Two even areas of plainly different colour are two objects, however small.
+
+    Photographs have no such pairs, so the fitted weights know nothing of masks, maps or drawings.
+    """
+    per_a, per_b = 1 / regions[a, AREA], 1 / regions[b, AREA]
+    distance, variance = 0.0, regions[a, SQUARES] * per_a + regions[b, SQUARES] * per_b
+    for column in range(LIGHT, YELLOW + 1):
+        mean_a, mean_b = regions[a, column] * per_a, regions[b, column] * per_b
+        distance, variance = distance + (mean_a - mean_b) ** 2, variance - mean_a**2 - mean_b**2
+    contrast = distance / (_PLAIN_CONTRAST**2 * (max(variance, 0) + 1e-4))
+    return np.log2(contrast) if contrast > 1 else -np.inf
 
 
 @kernel

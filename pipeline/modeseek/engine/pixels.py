@@ -66,10 +66,12 @@ class Pixels:
         moved = (self.filtered.values != self.features).any(axis=0)
         planes = color.to_rgb(self.filtered.values, self._filter_space)
         for plane, channel, low, gain in zip(planes, scale.channels, scale.low, scale.gains, strict=True):
-            values = plane / gain
+            values = np.divide(plane, gain, dtype=np.float32 if out.itemsize <= 2 else np.float64)
             values += low
             if out.dtype.kind != "f":
                 limits = np.iinfo(out.dtype)
-                np.clip(np.rint(values, out=values), limits.min, np.nextafter(limits.max + 1.0, 0), out=values)
+                np.clip(
+                    np.rint(values, out=values), limits.min, float(np.nextafter(limits.max + 1.0, 0)) // 1, out=values
+                )
             np.copyto(out[channel], values, where=moved, casting="unsafe")
         return out

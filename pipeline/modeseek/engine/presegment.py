@@ -28,20 +28,20 @@ def seeds(
     """
     is_core = convergence > 1
     groups, basins = link(differences, is_core, link_distance)
-    group_is_core = _coreless(groups, is_core.ravel())
+    group_is_core = group_sizes(groups, is_core.ravel(), np.ones(groups.size, bool)) == MIN_GROUP
     if known:
         group_is_core[known[0]] = known[1]
     return basins, _plant(groups, basins, is_core.ravel(), group_is_core)
 
 
 @kernel
-def _coreless(groups: Array, is_core: Array) -> Array:
-    """For the first pixel of each group, whether the group has MIN_GROUP pixels and no core."""
+def group_sizes(groups: Array, is_core: Array, counted: Array) -> Array:
+    """For the first pixel of each group: -1 if it has a core, else its counted pixels up to MIN_GROUP."""
     sizes = np.zeros(groups.size, np.int8)
     for pixel in range(groups.size):
         size = sizes[groups[pixel]]
-        sizes[groups[pixel]] = -1 if is_core[pixel] | (size < 0) else min(size + 1, MIN_GROUP)
-    return sizes == MIN_GROUP
+        sizes[groups[pixel]] = -1 if is_core[pixel] | (size < 0) else min(size + counted[pixel], MIN_GROUP)
+    return sizes
 
 
 def neighbour_differences(filtered: Array, valid: Array) -> Array:
@@ -120,8 +120,9 @@ def _side_edges(differences: Array, basins: Array, seeded: Array, first: Array, 
                 pixel, weight = y * width + x, differences[side, y, x]
                 other = max(pixel - (width if side else 1), 0)
                 if weight == 0:
-                    either = seeded[find(basins, pixel)] | seeded[find(basins, other)]
-                    seeded[union(basins, pixel, other)] = either
+                    a, b = find(basins, pixel), find(basins, other)
+                    basins[max(a, b)] = basins[pixel] = min(a, b)
+                    seeded[a] = seeded[b] = seeded[pixel] = seeded[a] | seeded[b]
                 else:
                     first[n_edges], second[n_edges], weights[n_edges] = pixel, other, weight
                     n_edges += (weight < np.inf) & ~(seeded[pixel] & seeded[other])

@@ -103,7 +103,7 @@ def _refine(regions: Array, ends: Array, borders: Array, limit: float, min_size:
         lists[ends[half], 1] = half
     areas, queued = np.empty(n_regions), np.empty(n_regions, np.int64)
 
-    by_size = False  # the last pass only removes regions under min_size
+    by_size = limit == 0  # the last passes only remove regions under min_size
     while True:
         n_queued, merged = 0, False
         for region in range(n_regions):

@@ -59,6 +59,12 @@ def first_pixels(labels: Array) -> Array:
     return np.searchsorted(highest, np.arange(1, highest[-1] + 1, dtype=labels.dtype))
 
 
+def _distinct(values: Array) -> Array:
+    """np.unique by sorting, which is several times faster here than its hash table."""
+    values = np.sort(values)
+    return values[np.append(True, values[1:] != values[:-1])]
+
+
 def _joined(tiles: Sequence[Findings], name: str, offsets: Array | None = None) -> Array:
     shifts = [0] * len(tiles) if offsets is None else offsets[:-1]
     return np.concatenate(
@@ -90,8 +96,7 @@ def find_groups(frame: Frame, differences: Array, convergence: Array, valid: Arr
     roots, shared_group = np.unique(groups[shared], return_inverse=True)
     return {
         "root": roots,
-        "size": np.bincount(groups[frame.is_inner().ravel()], minlength=groups.size)[roots],
-        "has_core": np.isin(roots, groups[is_core.ravel()], kind="table"),
+        "size": presegment.group_sizes(groups, is_core.ravel(), frame.is_inner().ravel())[roots],
         "shared_pixel": frame.in_image(shared),
         "shared_group": shared_group,
     }
@@ -101,7 +106,7 @@ def join_groups(tiles: Sequence[Findings]) -> list[Findings]:
     """For each tile, which of those groups count as cores."""
     offsets = _offsets(tiles, "root")
     whole = components(offsets[-1], *_on_same_pixel(tiles, _joined(tiles, "shared_group", offsets)))
-    sizes, cores = (np.bincount(whole, _joined(tiles, name)) for name in ("size", "has_core"))
+    sizes, cores = (np.bincount(whole, part) for part in (_joined(tiles, "size"), _joined(tiles, "size") < 0))
     counts = np.split(((sizes >= presegment.MIN_GROUP) & (cores == 0))[whole], offsets[1:-1])
     return [{"root": tile["root"], "is_core": part} for tile, part in zip(tiles, counts, strict=True)]
 
@@ -171,7 +176,7 @@ def join_bins(count: int, load: Callable[[int], Findings], most: int) -> tuple[B
     """The bins of the whole image, and each tile's table from its own to those; None past `most`."""
     keys = np.empty(0, np.int64)
     for tile in range(count):
-        keys = np.union1d(keys, load(tile)["keys"])
+        keys = _distinct(np.append(keys, load(tile)["keys"]))
         if keys.size > most:
             return None
     tiles = list(map(load, range(count)))
@@ -221,7 +226,7 @@ def join_border_cues(patches: Sequence[Array], parts: Iterable[tuple[Array, Arra
 def cues_by_squares(lab: Array, valid: Array, filtered: Filtered, labels: Array) -> Cues:
     """The cues of a whole image, joined from squares as they would be from tiles."""
     frames = [Frame(square, valid.shape) for square in Box(0, 0, *valid.shape).squares(SQUARE)]
-    present = [np.union1d(np.unique(labels[frame.ringed.window]), [0]) for frame in frames]
+    present = [_distinct(np.append(labels[frame.ringed.window], np.uint32(0))) for frame in frames]
     table, borders = np.zeros(labels.max() + 1, np.uint32), []
 
     def region_parts() -> Iterable[Array]:

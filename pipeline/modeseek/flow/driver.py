@@ -49,7 +49,7 @@ def drive(
 
     progress.begin("starting workers")
     with connect(config.cluster, client, progress, len(files)) as pool:
-        job = Job(config, None if overwrite else existing)
+        job = Job(_for_workers(config), None if overwrite else existing)
         pool.wait_for_worker()
         if not pool.is_local:
             probes = [file.location for file in files[:: len(files) // 16 + 1]]
@@ -78,6 +78,12 @@ def _find(inputs: Inputs, store: str, config: Config) -> tuple[Found, Any]:
         raise SettingsError("An array needs named dims. Pass xarray.DataArray(array, dims=('image', 'y', 'x')).")
     places = [inputs] if isinstance(inputs, str | os.PathLike) else cast(Iterable[Place], inputs)
     return find_images(places, store=store, mask=config.input.mask), None
+
+
+def _for_workers(config: Config) -> Config:
+    """Workers have working folders of their own."""
+    mask = config.input.mask
+    return config.updated({"input.mask": locate(mask)}) if mask and not mask.startswith("{folder}") else config
 
 
 def _refuse_clash(store: Store, config: Config, overwrite: bool) -> None:
@@ -167,7 +173,7 @@ class _Writer:
         self._total, self._pool.progress.skipped = len(images) + len(failures), len(images) - len(stale)
         for failure in failures:
             self._fail(failure)
-        if Store.find(self._store.location) is None or not self._store.image_folder("").attributes():
+        if Store.find(self._store.location) is None or self._store.image_folder("").attributes() is None:
             self._store.create()
         self._record()
         self._pool.on_tick = self._heartbeat
@@ -196,7 +202,9 @@ class _Writer:
             pass
         if not stale:
             return
-        pool.fit(len(stale), max(peak_bytes(image.shape, job.config) for image in stale))
+        sides = [(image, tile_side(image.shape, job.config)) for image in stale]
+        n_tasks = sum(Tiling(image, side, self._store, job.config).n_tiles if side else 1 for image, side in sides)
+        pool.fit(n_tasks, max(peak_bytes(image.shape, job.config) for image in stale))
         if job.config.values.range == "collection":
             # A scale that is in the store stays, so that later images compare with earlier ones.
             header = self._store.header
@@ -207,7 +215,6 @@ class _Writer:
         if pool.is_local and not is_compiled():
             log.info("Compiling the engine. That takes under a minute, and happens once.")
         pool.progress.begin("segmenting", len(stale))
-        sides = [(image, tile_side(image.shape, job.config)) for image in stale]
         whole = pool.map(tasks.segment_image, (image for image, side in sides if not side), job, data=self._data)
         tilings = [Tiling(image, side, self._store, job.config) for image, side in sides if side]
         for image, outcome in chain(whole, segment_tiled(tilings, job, pool, self._data)):

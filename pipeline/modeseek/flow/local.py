@@ -51,9 +51,9 @@ class LocalWorkers:
 
     def replace_dead(self) -> None:
         for index, process in enumerate(self._processes):
-            if process.poll() == 1:  # Python itself gave up, and would again
+            if (process.poll() or 0) > 0 and not Path(self._scratch.name, str(process.pid)).exists():
                 with open(self._log, encoding="utf-8", errors="replace") as log:
-                    raise ClusterError(f"A worker process could not run. Its last words:\n{log.read()[-2000:]}")
+                    raise ClusterError(f"A worker process could not start. Its last words:\n{log.read()[-2000:]}")
             if process.returncode is not None:
                 _stop(process)
                 self._processes[index] = self._start()
@@ -64,7 +64,14 @@ class LocalWorkers:
         ours["DASK_TEMPORARY_DIRECTORY"] = self._scratch.name
         with open(self._log, "ab") as log:
             return subprocess.Popen(
-                [sys.executable, "-P", "-m", "modeseek.flow.worker", self.cluster.scheduler_address],
+                [
+                    sys.executable,
+                    "-P",
+                    "-m",
+                    "modeseek.flow.worker",
+                    self.cluster.scheduler_address,
+                    self._scratch.name,
+                ],
                 env=os.environ | _WORKER_ENVIRONMENT | ours,
                 stdin=subprocess.PIPE,
                 stdout=log,

@@ -99,7 +99,8 @@ class Tiling:
             "M": ([], np.uint32),
         }[path]
         variable = layout.IMAGE_VARIABLES.get(path, layout.Variable(("c",) * len(depth) + ("y", "x"), None, ""))
-        return encoding_for(variable, (*depth, *self.shape), dtype, self.side)
+        # F is read three times, and its floats hardly compress.
+        return encoding_for(variable, (*depth, *self.shape), dtype, self.side)._replace(compressed=path != "F")
 
     def write(self, tile: int, rasters: Mapping[str, Array]) -> dict[str, int]:
         """Write one tile's shards. Return the checksums of those that are the image's own."""

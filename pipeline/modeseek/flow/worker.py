@@ -1,10 +1,14 @@
-"""A local worker process: `python -m modeseek.flow.worker ADDRESS`. It lives as long as its stdin."""
+"""A local worker process: `python -m modeseek.flow.worker ADDRESS FOLDER`.
+
+It lives as long as its stdin. Once it has started, it says so with a file in the folder.
+"""
 
 import asyncio
 import gc
 import os
 import sys
 import threading
+from pathlib import Path
 
 
 def _exit_with_driver() -> None:
@@ -12,7 +16,7 @@ def _exit_with_driver() -> None:
     os._exit(0)
 
 
-async def _work(address: str) -> None:
+async def _work(address: str, folder: str) -> None:
     from distributed import Worker
 
     import modeseek.flow.tasks  # noqa: F401
@@ -27,9 +31,10 @@ async def _work(address: str) -> None:
         dashboard_address="127.0.0.1:0",
         memory_limit=0,
     ) as worker:
+        Path(folder, str(os.getpid())).touch()
         await worker.finished()
 
 
 if __name__ == "__main__":
     threading.Thread(target=_exit_with_driver, daemon=True).start()
-    asyncio.run(_work(sys.argv[1]))
+    asyncio.run(_work(*sys.argv[1:]))

@@ -32,10 +32,11 @@ class Encoding(NamedTuple):
     dtype: np.dtype[Any]
     block: tuple[int, ...]
     chunk: tuple[int, ...]
+    compressed: bool = True
 
     def metadata(self) -> dict[str, Any]:
         is_text = self.dtype == object
-        codecs = [{"name": "vlen-utf8", "configuration": {}} if is_text else _BYTES, _COMPRESS]
+        codecs = [{"name": "vlen-utf8", "configuration": {}} if is_text else _BYTES] + [_COMPRESS] * self.compressed
         if self.chunk != self.block:
             inner = {
                 "chunk_shape": self.chunk,
@@ -84,7 +85,8 @@ class Encoding(NamedTuple):
             values = padded
         if self.dtype == object:
             return bytes(_ZSTD.encode(VLenUTF8().encode(values)))
-        return bytes(_ZSTD.encode(np.ascontiguousarray(values, self.dtype.newbyteorder("<"))))
+        values = np.ascontiguousarray(values, self.dtype.newbyteorder("<"))
+        return bytes(_ZSTD.encode(values)) if self.compressed else values.tobytes()
 
 
 def encoding_for(variable: Variable, shape: Sequence[int], dtype: Any, tile_size: int | None = None) -> Encoding:

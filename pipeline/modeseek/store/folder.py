@@ -59,14 +59,14 @@ class Folder:
                 os.makedirs(f"{self.location}/{parent}", exist_ok=True)
             unique = uuid.uuid4().hex
             for key, data in objects.items():
-                partial = Path(f"{self.location}/{key}.{unique}{PARTIAL}")
-                try:
-                    partial.write_bytes(data)
-                    os.replace(partial, f"{self.location}/{key}")
-                except BaseException:
-                    with suppress(OSError):
-                        partial.unlink()
-                    raise
+                _write_whole(f"{self.location}/{key}", data, unique)
+
+    def sweep(self) -> None:
+        """Delete the temporary files that killed writers left. Zarr would warn of them."""
+        if not is_remote(self.location):
+            with self._doing("write to"):
+                for partial in Path(self.location).rglob(f"*{PARTIAL}"):
+                    partial.unlink(missing_ok=True)
 
     def names(self) -> list[str]:
         """What lies directly inside; nothing if the folder does not exist."""
@@ -87,3 +87,19 @@ class Folder:
                 return
             for found in fs.find(path):
                 fs.rm_file(found)
+
+
+def _write_whole(path: str, data: bytes, unique: str) -> None:
+    partial = Path(f"{path}.{unique}{PARTIAL}")
+    try:
+        for attempts_left in (2, 1, 0):
+            partial.write_bytes(data)
+            try:
+                return os.replace(partial, path)
+            except FileNotFoundError:  # another run has swept it away
+                if not attempts_left:
+                    raise
+    except BaseException:
+        with suppress(OSError):
+            partial.unlink()
+        raise

@@ -75,8 +75,7 @@ def write(store: Store, columns: Columns) -> None:
         attributes["coordinates"] = " ".join(coordinates)
     folder = store.folder / layout.METRICS
     for stale in set(folder.names()) - set(columns) - {"zarr.json"}:
-        if not stale.endswith(".partial"):
-            folder.remove(stale)
+        folder.remove(stale)
     folder.put(objects)
     folder.put({"zarr.json": encoding.to_json(encoding.group(attributes, members))})
 

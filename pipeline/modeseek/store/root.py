@@ -131,6 +131,7 @@ class Store:
         if earlier and earlier["checksums"] != sums:
             self.retract(image_id)  # no reader may see a mix of the old chunks and the new
         self._make_parents(image_id)
+        folder.sweep()
         folder.put(objects)
         folder.put({"zarr.json": encoding.to_json(encoding.group(attributes[""] | {"modeseek": marker}, members))})
 

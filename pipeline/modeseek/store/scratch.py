@@ -14,7 +14,7 @@ from modeseek.store import encoding, layout
 from modeseek.store.folder import Folder
 from modeseek.store.root import Store
 
-_ZSTD = Zstd(level=1, checksum=True)
+_ZSTD = Zstd(level=-5, checksum=True)
 _ALIVE = "alive"
 
 
