@@ -41,8 +41,8 @@ _MODULES = {
 }
 __all__ = [
     "ClusterError", "Collection", "Config", "InputError", "ModeseekError", "NotFoundError", "Result", "Run",
-    "RunStopped", "SettingsError", "StoreError", "Summary", "Tree", "__version__", "open", "run", "segment",
-    "submit", "evaluate", "verify",
+    "RunStopped", "SettingsError", "StoreError", "Summary", "Tree", "__version__", "evaluate", "open", "run",
+    "segment", "submit", "verify",
 ]  # fmt: skip
 
 

@@ -38,7 +38,9 @@ def test_any_shape_is_segmented(shape):
 def test_two_tones_are_two_regions(shape, tones, dtype):
     image = np.full(shape, tones[0], dtype)
     image[:, shape[1] // 2 :] = tones[1]
-    result = modeseek.segment(image, {"values": {"kind": "measurement"}} if dtype is float else None)
+    settings = {"values": {"kind": "measurement"}} if dtype is float else {}
+    settings |= {"merge_tree": {"min_size": 5}} if shape == (1, 10) else {}  # its halves are under the default
+    result = modeseek.segment(image, settings)
     for level in ("pre", "refined", "patches", "objects"):
         np.testing.assert_array_equal(result.level(level), 1 + (np.atleast_3d(image)[..., 0] == tones[1]))
     np.testing.assert_array_equal(result.filtered[0], np.atleast_3d(image)[..., 0])
@@ -205,3 +207,11 @@ def test_only_the_work_that_the_levels_need_is_done():
     assert result.levels == ["stable", "modes"]
     with pytest.raises(modeseek.NotFoundError, match="no convergence"):
         _ = result.convergence
+
+
+@pytest.mark.parametrize("values", [{}, {"range": [0, 255]}])
+def test_an_undeclared_huge_value_is_a_region_of_its_own(values):
+    image = mosaic(0, (60, 70)).astype(np.float32)
+    image[20:22, 20:22] = -3e38
+    labels = modeseek.segment(image, {"values": values}).level("refined")
+    assert np.count_nonzero(labels == labels[20, 20]) == 4 and labels.max() > 5

@@ -101,6 +101,11 @@ def test_tiles_with_no_valid_pixel(check, rows):
     check(mosaic(0, (70, 100)), valid, tile_size=33)
 
 
+@pytest.mark.parametrize("bandwidth", [5, 7])  # a halo within the rims of the tiles around, and one beyond them
+def test_large_tiles(check, bandwidth):
+    check(photo(reduce=1)[:, :450], tile_size=200, filter={"spatial_bandwidth": bandwidth})
+
+
 def test_a_last_tile_one_pixel_wide(check):
     check(photo()[:33, :65], tile_size=32)
 

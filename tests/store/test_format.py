@@ -1,4 +1,5 @@
 import json
+import shutil
 import subprocess
 import sys
 
@@ -95,3 +96,20 @@ def test_the_docs_list_every_array():
     text = (ROOT / "docs/store.md").read_text()
     names = {path.rpartition("/")[2] for path in [*layout.IMAGE_VARIABLES, *layout.METRIC_VARIABLES]}
     assert [name for name in names if f"{name}`" not in text] == []
+
+
+def test_a_store_of_format_1_opens_whole(tmp_path, client):
+    """The archive is frozen: one whole and one tiled image, mosaic(0) and mosaic(1, (40, 50)), and a failure."""
+    shutil.unpack_archive(ROOT / "tests/store/format-1.zip", tmp_path)
+    collection = modeseek.open(tmp_path)
+    assert modeseek.verify(tmp_path, client) == {}
+    assert collection.metrics.status.values.tolist() == ["failed", "done", "done"]
+    for name, image in [("in/whole.png", mosaic(0)), ("in/tiled.png", mosaic(1, (40, 50)))]:
+        result = collection[name]
+        assert result.convergence.sum() == image[..., 0].size and result.filtered.shape == (3, *image.shape[:2])
+        np.testing.assert_array_equal(result.trees["merge"].cut(0.5), result.level("objects"))
+        np.testing.assert_array_equal(result.trees["scale"].simplify(), result.level("stable"))
+        for level in result.levels:
+            expected = song.metrics(image / 255, result.level(level))
+            assert float(collection.metrics.E.sel(image=name, level=level)) == pytest.approx(expected["E"])
+            assert len(result.regions(level)) == expected["n_regions"]

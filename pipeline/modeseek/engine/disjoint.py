@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from modeseek.engine.jit import Array, helper, kernel
+from modeseek.engine.jit import Array, helper, kernel, plain
 
 
 @helper
@@ -55,3 +55,18 @@ def label_table(groups: Array) -> Array:
     Labels in raster order stay in raster order.
     """
     return np.concatenate([[0], number_by_first(groups) + 1]).astype(np.uint32)
+
+
+def relabel(table: Array, labels: Array, out: Array | None = None) -> Array:
+    """table[labels] for a label image, without numpy's 64-bit copy of the indices."""
+    if labels.max(initial=0) >= table.size:
+        raise ValueError(f"A table of {table.size} entries does not cover labels up to {labels.max()}.")
+    out = np.empty(labels.shape, np.uint32) if out is None else out
+    _relabel(plain(table, np.uint32), plain(labels, np.uint32).ravel(), out.reshape(-1, copy=False))
+    return out
+
+
+@kernel
+def _relabel(table: Array, labels: Array, out: Array) -> None:
+    for pixel in range(out.size):
+        out[pixel] = table[labels[pixel]]

@@ -92,7 +92,11 @@ def _pack(features: Array, valid: Array, origin: tuple[int, int], scale: float, 
 
 @cache
 def _climber(n_channels: int, radius: int) -> Callable[..., Any]:
-    """The kernel for one number of channels and one window, whose loops LLVM then unrolls."""
+    """The kernel for one number of channels and one window, whose loops LLVM then unrolls.
+
+    A step is sum(w * d) / sum(w), with w = 2**-|d|^2, over the offsets d to the pixels of the window.
+    `weight` gathers the sum of w, and the pulls that of w * d.
+    """
     n_down = 2 * radius // ROWS
     group = max(size for size in range(1, 6) if n_down % size == 0)
     n_offsets = n_channels * group

@@ -73,10 +73,23 @@ def _withdraw(buckets: Array, chained: Array, ends: Array, border: int) -> None:
     chained[before] = chained[border]
 
 
+@helper
+def _refill(price: Array, keys: Array, items: Array) -> tuple[int, np.float32]:
+    """Queue the cheapest borders only, so that the heap of a large image fits the processor's cache."""
+    lowest, n_queued = np.float32(np.inf), 0
+    for border in range(price.size):
+        lowest = price[border] if price[border] < lowest else lowest
+    horizon = lowest + np.float32(0.125)
+    for border in range(price.size):
+        if price[border] < horizon:
+            n_queued = push(keys, items, n_queued, price[border], border)
+    return n_queued, horizon
+
+
 @kernel
 def _merge(regions: Array, ends: Array, borders: Array, weights: Array) -> tuple[Array, Array]:
     n_leaves, n_borders = len(regions), len(borders)
-    # Border k has the half-edges 2k and 2k + 1. Each region chains its own; one of length 0 is gone.
+    # Border k has the half-edges 2k and 2k + 1. Each region chains its own; one of infinite price is gone.
     first, after = np.full(n_leaves, -1, np.int32), np.empty(ends.size, np.int32)
     for half in range(ends.size):
         after[half], first[ends[half]] = first[ends[half]], half
@@ -87,30 +100,31 @@ def _merge(regions: Array, ends: Array, borders: Array, weights: Array) -> tuple
     buckets, chained = np.full(n_buckets, -1, np.int32), np.empty(n_borders, np.int32)
     for border in range(n_borders):
         _enter(buckets, chained, ends, border)
-    # The heap also holds outdated prices, which `price` tells apart.
-    keys, items = np.empty(2 * n_borders, np.float32), np.empty(2 * n_borders, np.int32)
+    # The heap holds the prices under a horizon, and outdated ones too, which `price` tells apart.
+    keys, items = np.empty(3 * n_borders, np.float32), np.empty(3 * n_borders, np.int32)
     price, scratch = np.empty(n_borders, np.float32), np.empty(WIDTH, np.float32)
     unpriced, n_unpriced, n_queued = np.arange(n_borders, dtype=np.int32), n_borders, 0
     node, priced_area = np.arange(n_leaves, dtype=np.int32), regions[:, AREA].copy()
     parent, costs, n_merges = np.arange(2 * n_leaves), np.empty(n_leaves, np.float32), 0
+    horizon = np.float32(-np.inf)
 
-    while n_queued or n_unpriced:
+    while True:
         for border in unpriced[:n_unpriced]:
             price[border] = cost_of(regions, ends[2 * border], ends[2 * border + 1], borders, border, weights, scratch)
-            n_queued = push(keys, items, n_queued, price[border], border)
+            if price[border] < horizon:
+                n_queued = push(keys, items, n_queued, price[border], border)
+        n_unpriced = 0
+        if not 0 < n_queued <= n_borders + n_borders // 4:
+            n_queued, horizon = _refill(price, keys, items)
+            if not n_queued:
+                break
         cost, cheapest = keys[0], items[0]
-        n_queued, n_unpriced = pop(keys, items, n_queued), 0
-        if n_queued > n_borders - 1:  # make room by dropping the outdated
-            n_queued = 0
-            for border in range(n_borders):
-                if borders[border, 0] and (border != cheapest or price[border] != cost):
-                    n_queued = push(keys, items, n_queued, price[border], border)
-        if not borders[cheapest, 0] or price[cheapest] != cost:
+        n_queued = pop(keys, items, n_queued)
+        if price[cheapest] != cost:
             continue
         kept, gone = ends[2 * cheapest], ends[2 * cheapest + 1]
-        price[cheapest] = cost_of(regions, kept, gone, borders, cheapest, weights, scratch)
-        if price[cheapest] > cost:  # a region has grown a little since
-            n_queued = push(keys, items, n_queued, price[cheapest], cheapest)
+        if cost_of(regions, kept, gone, borders, cheapest, weights, scratch) > cost:  # a region has grown a little
+            unpriced[0], n_unpriced = cheapest, 1
             continue
 
         if (regions[kept, AREA], gone) < (regions[gone, AREA], kept):
@@ -121,17 +135,17 @@ def _merge(regions: Array, ends: Array, borders: Array, weights: Array) -> tuple
         for column in range(ROW):
             regions[kept, column] += regions[gone, column]
         _withdraw(buckets, chained, ends, cheapest)
-        borders[cheapest, 0] = 0
+        price[cheapest] = np.inf
         half = first[gone]
         while half >= 0:  # hand the smaller region's borders to the larger
             border, following = half >> 1, after[half]
-            if borders[border, 0]:
+            if price[border] < np.inf:
                 _withdraw(buckets, chained, ends, border)
                 twin = _border_between(buckets, chained, ends, kept, ends[half ^ 1])
                 if twin >= 0:
                     for column in range(borders.shape[1]):
                         borders[twin, column] += borders[border, column]
-                    borders[border, 0] = 0
+                    price[border] = np.inf
                 else:
                     ends[half], after[half], first[kept] = kept, first[kept], half
                     _enter(buckets, chained, ends, border)
@@ -143,7 +157,7 @@ def _merge(regions: Array, ends: Array, borders: Array, weights: Array) -> tuple
             half, first[kept] = first[kept], -1
             while half >= 0:
                 following = after[half]
-                if borders[half >> 1, 0]:
+                if price[half >> 1] < np.inf:
                     after[half], first[kept] = first[kept], half
                     unpriced[n_unpriced] = half >> 1
                     n_unpriced += 1

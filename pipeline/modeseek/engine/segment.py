@@ -9,6 +9,7 @@ from modeseek.config import Config
 from modeseek.engine import cloud, levels, refine, regions
 from modeseek.engine.appearance import Axes
 from modeseek.engine.cues import Cues
+from modeseek.engine.disjoint import relabel
 from modeseek.engine.graph import find_contacts, region_sums
 from modeseek.engine.hierarchy import Hierarchy
 from modeseek.engine.jit import Array
@@ -40,7 +41,7 @@ def segment(picture: Picture, config: Config, scale: ValueScale | None = None) -
     trees: dict[str, Hierarchy] = {}
     for level, table, base in _levels(pixels, config, trees):
         if level in names:
-            table.take(base, out=labels[names.index(level)], mode="clip")
+            relabel(table, base, labels[names.index(level)])
     filtered = convergence = None
     if levels.link_distances(config):
         filtered, convergence = pixels.filtered_in_source_units(), pixels.filtered.convergence

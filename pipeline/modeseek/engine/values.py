@@ -18,6 +18,8 @@ SAMPLE_PIXELS = 2**21
 _STEPS_IN_RANGE = 32
 # Fewer neighbours than this cannot tell noise from content.
 _MIN_PAIRS = 24
+# Scaled values stop here, so that no kernel meets an overflow.
+_FAR = 1e6
 
 
 class ValueScale(NamedTuple):
@@ -42,14 +44,16 @@ class ValueScale(NamedTuple):
         scaled = np.zeros((len(self.channels), *valid.shape), np.float32)
         for plane, channel, low, high in zip(scaled, self.channels, self.low, self.high, strict=True):
             if self.kind == "color" and low == 0 and np.can_cast(values.dtype, np.float32):
-                np.divide(values[channel], high, out=plane, where=valid, dtype=np.float32)
+                np.divide(
+                    np.clip(values[channel], -_FAR * high, _FAR * high, dtype=np.float32), high, out=plane, where=valid
+                )
                 continue
             with np.errstate(all="ignore"):
                 unit = np.subtract(values[channel], low, dtype=np.float64)
-                unit /= high - low
+                unit = np.clip(unit / (high - low), -_FAR, _FAR)
                 if self.kind == "measurement":
                     # A fixed grid absorbs the rounding by which a float copy differs from its integers.
-                    unit = np.rint(np.clip(unit, -1e6, 1e6) * 4096) * (math.sqrt(3 / len(scaled)) / 4096)
+                    unit = np.rint(unit * 4096) * (math.sqrt(3 / len(scaled)) / 4096)
             np.copyto(plane, unit, where=valid, casting="same_kind")
         return scaled
 

@@ -36,6 +36,9 @@ class Box(NamedTuple):
             self.top - outer.top, self.left - outer.left, self.bottom - outer.top, self.right - outer.left
         )
 
+    def overlap(self, other: "Box") -> Self:
+        return type(self)(*map(max, self[:2], other[:2]), *map(min, self[2:], other[2:]))
+
     def squares(self, side: int) -> list["Box"]:
         """The box cut up in raster order."""
         corners = product(range(self.top, self.bottom, side), range(self.left, self.right, side))

@@ -8,7 +8,8 @@ import numpy as np
 
 from modeseek.errors import InputError, some
 from modeseek.flow.checks import Job
-from modeseek.flow.survey import Failure, Surveyed, image_of
+from modeseek.flow.failures import Failure
+from modeseek.flow.survey import Surveyed, image_of
 from modeseek.metrics import coordinate_name
 from modeseek.picture import check_size, from_array
 from modeseek.sources.discovery import InputFile

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple
 
 from modeseek.errors import InputError, StoreError
-from modeseek.flow.checks import Job, worker_name
+from modeseek.flow.checks import Job
+from modeseek.flow.failures import Failure
 from modeseek.locations import filesystem, printable
 from modeseek.sources import fingerprint
 from modeseek.sources.discovery import InputFile
@@ -28,26 +29,6 @@ class Image(NamedTuple):
     state: State
     stored_path: str | None
     has_windows: bool = False
-
-
-class Failure(NamedTuple):
-    id: str
-    location: str
-    coords: dict[str, Any]
-    error: str
-    unseen_by: str | None = None  # the worker, if the file was not there for it
-
-    @classmethod
-    def of(cls, image: InputFile | Image, error: Exception) -> "Failure":
-        text = str(error)
-        if isinstance(error, MemoryError):
-            text = f"{image.location}: there was not enough memory. Use fewer workers, or a smaller tile_size."
-        elif not isinstance(error, InputError):
-            text = f"{image.location}: modeseek failed ({type(error).__name__}: {error}). Please report this."
-        elif not text.startswith(printable(image.location)):
-            text = f"{image.location}: {error}"
-        missing = not filesystem(image.location).exists(image.location)
-        return cls(image.id, image.location, image.coords, printable(text), worker_name() if missing else None)
 
 
 class Surveyed(NamedTuple):

@@ -11,7 +11,8 @@ from modeseek.engine.segment import segment
 from modeseek.engine.values import ValueScale
 from modeseek.errors import StoreError
 from modeseek.flow.checks import Job
-from modeseek.flow.survey import Failure, Image
+from modeseek.flow.failures import Failure
+from modeseek.flow.survey import Image
 from modeseek.picture import Picture, from_array
 from modeseek.sources.image_file import ImageFile
 from modeseek.sources.series import Window

@@ -15,6 +15,7 @@ import numpy as np
 from modeseek.engine import cloud, cues, filter, levels, refine, regions, stitch
 from modeseek.engine.appearance import Axes
 from modeseek.engine.blur import reach
+from modeseek.engine.disjoint import relabel
 from modeseek.engine.hierarchy import Hierarchy
 from modeseek.engine.jit import Array
 from modeseek.engine.presegment import neighbour_differences
@@ -54,11 +55,11 @@ def decode(tiling: Tiling, first: int, end: int, array: Any = None) -> Outcome:
         values, valid = picture.values[:, *window], picture.valid[window]
         if valid.any():
             occupied.append(tile)
-            rasters = {"values": values, "valid": valid.view(np.uint8)}
-        else:  # this is all that an empty tile costs
-            rasters = {layout.LABELS: np.empty((0, 0, 0), np.uint32)}
-            if levels.link_distances(tiling.config):
-                rasters |= {"filtered": values, "convergence": np.empty((0, 0), np.uint32)}
+            tiling.keep(tile, values=values, valid=valid)
+            continue
+        rasters = {layout.LABELS: np.empty((0, 0, 0), np.uint32)}  # this is all that an empty tile costs
+        if levels.link_distances(tiling.config):
+            rasters |= {"filtered": values, "convergence": np.empty((0, 0), np.uint32)}
         checksums |= tiling.write(tile, rasters)
     return {"known": known, "occupied": occupied, "checksums": checksums}
 
@@ -90,9 +91,12 @@ def filter_tile(tiling: Tiling, tile: int) -> Outcome:
     differences = neighbour_differences(np.ascontiguousarray(values[:, *ringed]), valid)
     for base, distance in levels.link_distances(tiling.config).items():
         tiling.scratch.save(f"{base}/groups/{tile}", stitch.find_groups(frame, differences, counts, valid, distance))
-    rasters = {"F": values, "M": convergence, "convergence": convergence, "filtered": pixels.filtered_in_source_units()}
     inner = frame.box.within(around).window
-    return {"checksums": tiling.write(tile, {path: raster[..., *inner] for path, raster in rasters.items()})}
+    tiling.keep(
+        tile, F=values[:, *inner], M=np.minimum(convergence[inner], 2).astype(np.uint8)
+    )  # only 0, 1 or more matters
+    rasters = {"convergence": convergence[inner], "filtered": pixels.filtered_in_source_units()[:, *inner]}
+    return {"checksums": tiling.write(tile, rasters)}
 
 
 def _each(tiling: Tiling, name: str) -> Iterable[stitch.Findings]:
@@ -120,7 +124,7 @@ def join_groups(tiling: Tiling, base: str) -> None:
 def find_fragments(tiling: Tiling, base: str, tile: int) -> None:
     frame, settings = tiling.frame(tile), tiling.config.refine
     around = frame.ringed.grown(settings.edge_window // 2, tiling.shape)
-    valid, convergence = tiling.read("valid", around).view(bool), tiling.read("M", around)
+    valid, convergence = tiling.read("valid", around), tiling.read("M", around)
     on_edge = refine.edge_pixels(convergence, valid, window=settings.edge_window, count=settings.edge_count)
     ringed = [
         np.ascontiguousarray(plane[frame.ringed.within(around).window]) for plane in (convergence, valid, on_edge)
@@ -149,7 +153,7 @@ def gather_cues(tiling: Tiling, tile: int) -> None:
     around = frame.box.grown(cues.REACH, tiling.shape)
     pixels, patches = tiling.pixels(around), np.zeros(around.shape, np.uint32)
     _, local = _compact(scratch.load(f"patches/tables/{tile}")["patches"])
-    patches[frame.ringed.within(around).window] = local[scratch.load(f"patches/labels/{tile}")["labels"]]
+    patches[frame.ringed.within(around).window] = relabel(local, scratch.load(f"patches/labels/{tile}")["labels"])
     filtered = filter.Filtered(tiling.read("F", around), tiling.read("M", around))
     found = cues.gather_cues(pixels.lab(), pixels.valid, filtered, patches, frame.box.within(around))
     scratch.save(f"cues/regions/{tile}", {"regions": found.regions})
@@ -203,25 +207,26 @@ def cluster_bins(tiling: Tiling, base: str, widening: int) -> Outcome:
     return {"fits": bool(joined)}
 
 
-def _levels_of(tiling: Tiling, tile: int) -> Iterable[tuple[str, Array, Array]]:
-    """Each level, the tile's table to its labels, and what that maps: the box, framed by one pixel."""
+def _levels_of(tiling: Tiling, tile: int) -> Iterable[tuple[str, Array, Array, Array]]:
+    """Each level, the tile's table to its labels, and what that maps: the box, and the box framed by one pixel."""
     frame = tiling.frame(tile)
     inner, (height, width) = frame.inner, frame.ringed.shape
     framing = (1 - inner.top, 1 + inner.bottom - height), (1 - inner.left, 1 + inner.right - width)
     for base, folder in tiling.known["bases"].items():
         framed = np.pad(tiling.scratch.load(f"{folder}/{tile}")["labels"], framing)
+        unframed = framed[1:-1, 1:-1].copy()
         for level, table in tiling.scratch.load(f"{base}/tables/{tile}").items():
             if level in tiling.config.stored_levels:
-                yield level, table, framed
+                yield level, table, unframed, framed
 
 
 def write_labels(tiling: Tiling, tile: int) -> Outcome:
     box, names = tiling.frame(tile).box, tiling.config.stored_levels
     values, stack = regions.as_floats(tiling.read("values", box)), np.empty((len(names), *box.shape), np.uint32)
-    for level, table, framed in _levels_of(tiling, tile):
-        table.take(framed[1:-1, 1:-1], out=stack[names.index(level)], mode="clip")
+    for level, table, inner, framed in _levels_of(tiling, tile):
+        relabel(table, inner, stack[names.index(level)])
         present, local = _compact(table)
-        outlines, sums = regions.tally(local.take(framed), values, present.size, box.corner)
+        outlines, sums = regions.tally(relabel(local, framed), values, present.size, box.corner)
         tiling.scratch.save(f"sums/{level}/{tile}", {"present": present, "sums": sums})
         tiling.scratch.save(f"outlines/{level}/{tile}", {"outlines": outlines})
     return {"checksums": tiling.write(tile, {layout.LABELS: stack})}
@@ -242,9 +247,9 @@ def share_means(tiling: Tiling, level: str) -> None:
 
 def measure_spread(tiling: Tiling, tile: int) -> None:
     values = regions.as_floats(tiling.read("values", tiling.frame(tile).box))
-    for level, table, framed in _levels_of(tiling, tile):
+    for level, table, inner, _ in _levels_of(tiling, tile):
         labels, means = (
-            _compact(table)[1].take(framed[1:-1, 1:-1]),
+            relabel(_compact(table)[1], inner),
             tiling.scratch.load(f"means/{level}/{tile}")["means"],
         )
         tiling.scratch.save(

@@ -14,8 +14,9 @@ from modeseek.flow import tasks
 from modeseek.flow import tile_steps as steps
 from modeseek.flow.chains import Chain, Chains
 from modeseek.flow.checks import Job
+from modeseek.flow.failures import Failure
 from modeseek.flow.pool import Pool
-from modeseek.flow.survey import Failure, Image
+from modeseek.flow.survey import Image
 from modeseek.flow.tiling import Tiling
 from modeseek.store.scratch import Withdrawn, discard
 

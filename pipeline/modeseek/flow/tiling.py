@@ -18,7 +18,6 @@ from modeseek.flow.survey import Image
 from modeseek.picture import Picture
 from modeseek.store import layout
 from modeseek.store.encoding import Encoding, encoding_for
-from modeseek.store.reading import read_unlisted
 from modeseek.store.root import Store, checksums
 from modeseek.store.scratch import Scratch
 from modeseek.version import __version__
@@ -26,6 +25,8 @@ from modeseek.version import __version__
 # Once an image is cut, tiles of this side share out well, and their halos cost under a tenth.
 _TILE_SIDE = 2048
 _MOST_TASK_BYTES = 3.5e9
+# Enough for the filter's halo at the default bandwidth.
+_RIM = 96
 
 
 def _bytes_a_pixel(n_channels: int) -> int:
@@ -87,41 +88,61 @@ class Tiling:
         return ValueScale.from_json(self.known["scale"])
 
     def encoding(self, path: str) -> Encoding:
-        """Of a raster of the image, or of the scratch rasters values, valid, F and M."""
-        n_channels, dtype = self.image.shape[0], self.known["dtype"]
-        depth, dtype = {
-            "filtered": ([n_channels], dtype),
-            "convergence": ([], np.uint32),
-            layout.LABELS: ([len(self.config.stored_levels)], np.uint32),
-            "values": ([n_channels], dtype),
-            "valid": ([], np.uint8),
-            "F": ([len(self.known["channels"])], np.float32),
-            "M": ([], np.uint32),
-        }[path]
-        variable = layout.IMAGE_VARIABLES.get(path, layout.Variable(("c",) * len(depth) + ("y", "x"), None, ""))
-        # F is read three times, and its floats hardly compress.
-        return encoding_for(variable, (*depth, *self.shape), dtype, self.side)._replace(compressed=path != "F")
+        """Of one of the image's own rasters."""
+        variable = layout.IMAGE_VARIABLES[path]
+        depths = {"c": self.image.shape[0], "level": len(self.config.stored_levels)}
+        shape = (*(depths[dim] for dim in variable.dims[:-2]), *self.shape)
+        return encoding_for(variable, shape, variable.dtype or self.known["dtype"], self.side)
 
     def write(self, tile: int, rasters: Mapping[str, Array]) -> dict[str, int]:
-        """Write one tile's shards. Return the checksums of those that are the image's own."""
-        own: dict[str, bytes] = {}
-        passing: dict[str, bytes] = {}
-        for path, values in rasters.items():
-            if self.store.keeps(path):
-                shards = self.encoding(path).objects(values, self.frame(tile).box.corner)
-                (own if path in layout.IMAGE_VARIABLES else passing).update(
-                    {f"{path}/{key}": data for key, data in shards.items()}
-                )
-        self.scratch.put(passing)
-        self.store.image_folder(self.image.id).put(own)
-        return checksums(own)
+        """Write one tile's shards of the image's own rasters, and return their checksums."""
+        shards = {
+            f"{path}/{key}": data
+            for path, values in rasters.items()
+            if self.store.keeps(path)
+            for key, data in self.encoding(path).objects(values, self.frame(tile).box.corner).items()
+        }
+        self.scratch.require_alive()
+        self.store.image_folder(self.image.id).put(shards)
+        return checksums(shards)
 
-    def read(self, path: str, box: Box) -> Array:
-        return read_unlisted(self.scratch.folder, path, self.encoding(path), box.window)
+    def keep(self, tile: int, **rasters: Array) -> None:
+        """Leave rasters of a tile for later steps. Its rims are kept twice, so that a halo costs only itself."""
+        box = self.frame(tile).box
+        pieces = {name: piece.within(box).window for name, piece in self._pieces(box).items()}
+        for raster, values in rasters.items():
+            self.scratch.save_raw({f"{raster}/{tile}-{name}": values[..., *part] for name, part in pieces.items()})
+
+    def _pieces(self, box: Box) -> dict[str, Box]:
+        if self.side <= 2 * _RIM:
+            return {"all": box}
+        top, left, bottom, right = box
+        return {
+            "top": box._replace(bottom=min(top + _RIM, bottom)),
+            "bottom": box._replace(top=max(bottom - _RIM, top)),
+            "left": box._replace(right=min(left + _RIM, right)),
+            "right": box._replace(left=max(right - _RIM, left)),
+            "all": box,
+        }
+
+    def read(self, raster: str, box: Box) -> Array:
+        """A box of what tiles have kept, around an occupied tile. Empty tiles read as zeros."""
+        out, occupied = None, set(self.known["occupied"])
+        rows, columns = (range(span.start // self.side, (span.stop - 1) // self.side + 1) for span in box.window)
+        for tile in occupied.intersection(row * self.n_across + column for row in rows for column in columns):
+            wanted = self.frame(tile).box.overlap(box)
+            name, piece = next(
+                item for item in self._pieces(self.frame(tile).box).items() if item[1].overlap(wanted) == wanted
+            )
+            values = self.scratch.load_raw(f"{raster}/{tile}-{name}")
+            out = np.zeros((*values.shape[:-2], *box.shape), values.dtype) if out is None else out
+            out[..., *wanted.within(box).window] = values[..., *wanted.within(piece).window]
+        assert out is not None
+        return out
 
     def pixels(self, box: Box) -> Pixels:
         known = self.known
-        valid = self.read("valid", box).view(bool)
+        valid = self.read("valid", box)
         picture = Picture(self.read("values", box), valid, tuple(known["channels"]), known["is_rgb"], None, {})
         principal, opponent = (None if axes is None else np.array(axes, np.float32) for axes in known["axes"])
         return Pixels(picture, self.config, self.scale, Axes(principal, opponent, known["is_grey"]))

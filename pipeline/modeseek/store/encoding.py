@@ -32,11 +32,10 @@ class Encoding(NamedTuple):
     dtype: np.dtype[Any]
     block: tuple[int, ...]
     chunk: tuple[int, ...]
-    compressed: bool = True
 
     def metadata(self) -> dict[str, Any]:
         is_text = self.dtype == object
-        codecs = [{"name": "vlen-utf8", "configuration": {}} if is_text else _BYTES] + [_COMPRESS] * self.compressed
+        codecs = [{"name": "vlen-utf8", "configuration": {}} if is_text else _BYTES, _COMPRESS]
         if self.chunk != self.block:
             inner = {
                 "chunk_shape": self.chunk,
@@ -85,8 +84,7 @@ class Encoding(NamedTuple):
             values = padded
         if self.dtype == object:
             return bytes(_ZSTD.encode(VLenUTF8().encode(values)))
-        values = np.ascontiguousarray(values, self.dtype.newbyteorder("<"))
-        return bytes(_ZSTD.encode(values)) if self.compressed else values.tobytes()
+        return bytes(_ZSTD.encode(np.ascontiguousarray(values, self.dtype.newbyteorder("<"))))
 
 
 def encoding_for(variable: Variable, shape: Sequence[int], dtype: Any, tile_size: int | None = None) -> Encoding:

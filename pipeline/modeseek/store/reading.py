@@ -1,20 +1,14 @@
-"""Reading, through the zarr library: groups as lazy xarray Datasets, and windows of arrays."""
+"""Groups of a store as lazy xarray Datasets, read through the zarr library."""
 
 from collections.abc import Container
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-import numpy as np
-import zarr
-from numpy.typing import NDArray
-from zarr.storage import FsspecStore, LocalStore, StorePath, WrapperStore
+import xarray as xr
+from zarr.storage import FsspecStore, LocalStore, WrapperStore
 
 from modeseek.errors import StoreError
 from modeseek.locations import is_remote
-from modeseek.store.encoding import Encoding
 from modeseek.store.folder import Folder
-
-if TYPE_CHECKING:
-    import xarray as xr
 
 
 class _WholeStore(WrapperStore[Any]):
@@ -39,16 +33,8 @@ def _zarr_store(location: str) -> Any:
     return LocalStore(location, read_only=True)
 
 
-def read_unlisted(folder: Folder, path: str, encoding: Encoding, window: tuple[slice, slice]) -> NDArray[Any]:
-    """A window of an array whose chunks are written, but not its metadata."""
-    array = zarr.Array.from_dict(StorePath(_zarr_store(folder.location), path), encoding.metadata())
-    return np.ascontiguousarray(array[..., window[0], window[1]])
-
-
-def open_group(folder: Folder, group: str, written: Container[str]) -> "xr.Dataset":
+def open_group(folder: Folder, group: str, written: Container[str]) -> xr.Dataset:
     """Open `group` under a folder whose own metadata is consolidated."""
-    import xarray as xr  # slow to import, and workers do without it
-
     store: Any = _WholeStore(_zarr_store(folder.location), folder.location, written)
     dataset = xr.open_zarr(
         store, group=group or None, consolidated=True, zarr_format=3, chunks=None, decode_times=False

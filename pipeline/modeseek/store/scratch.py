@@ -58,7 +58,7 @@ class Scratch:
         self.folder.put({_ALIVE: b"1"})
 
     def require_alive(self) -> None:
-        """Call this between reading and writing. Zarr reads a chunk that has gone as zeros."""
+        """Call this before writing: the image may be committed, or be another run's, by now."""
         if not self.folder.get(_ALIVE):
             raise Withdrawn
 
@@ -68,9 +68,26 @@ class Scratch:
         self.put({key: bytes(_ZSTD.encode(buffer.getbuffer()))})
 
     def load(self, key: str) -> dict[str, NDArray[Any]]:
+        return dict(np.load(io.BytesIO(_ZSTD.decode(self._get(key)))))
+
+    def save_raw(self, arrays: Mapping[str, NDArray[Any]]) -> None:
+        """Each array under its own key, uncompressed: pixels are read several times, and hardly compress."""
+        buffers = {key: io.BytesIO() for key in arrays}
+        for key, values in arrays.items():
+            np.save(buffers[key], np.ascontiguousarray(values), allow_pickle=False)
+        self.put({key: buffer.getvalue() for key, buffer in buffers.items()})
+
+    def load_raw(self, key: str) -> NDArray[Any]:
+        """A read-only view of the object's bytes."""
+        header = io.BytesIO(data := self._get(key))
+        np.lib.format.read_magic(header)
+        shape, _, dtype = np.lib.format.read_array_header_1_0(header)
+        return np.frombuffer(data, dtype, offset=header.tell()).reshape(shape)
+
+    def _get(self, key: str) -> bytes:
         if (data := self.folder.get(key)) is None:
             raise Withdrawn
-        return dict(np.load(io.BytesIO(_ZSTD.decode(data))))
+        return data
 
     def put(self, objects: Mapping[str, bytes]) -> None:
         self.require_alive()

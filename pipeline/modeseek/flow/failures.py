@@ -1,0 +1,53 @@
+"""Why an image failed, in words for its row of the metrics."""
+
+from typing import Any, NamedTuple, Protocol
+
+from modeseek.errors import ClusterError, InputError
+from modeseek.flow.checks import cannot_see, worker_name
+from modeseek.locations import filesystem, printable
+
+
+class Subject(Protocol):
+    """An input file, or one image of it."""
+
+    @property
+    def id(self) -> str: ...
+    @property
+    def location(self) -> str: ...
+    @property
+    def coords(self) -> dict[str, Any]: ...
+
+
+class Failure(NamedTuple):
+    id: str
+    location: str
+    coords: dict[str, Any]
+    error: str
+    unseen_by: str | None = None  # the worker, if the file was not there for it
+
+    @classmethod
+    def of(cls, image: Subject, error: Exception) -> "Failure":
+        text = str(error)
+        if isinstance(error, MemoryError):
+            text = f"{image.location}: there was not enough memory. Use fewer workers, or a smaller tile_size."
+        elif not isinstance(error, InputError):
+            text = f"{image.location}: modeseek failed ({type(error).__name__}: {error}). Please report this."
+        elif not text.startswith(printable(image.location)):
+            text = f"{image.location}: {error}"
+        missing = not filesystem(image.location).exists(image.location)
+        return cls(image.id, image.location, image.coords, printable(text), worker_name() if missing else None)
+
+
+def killed(image: Subject) -> Failure:
+    error = (
+        f"{printable(image.location)}: its worker died each time, also when it ran alone. It may need more "
+        "memory (use fewer workers, or a smaller tile_size), or it may crash a decoder (export it again)."
+    )
+    return Failure(image.id, image.location, image.coords, error)
+
+
+def genuine(failure: Failure) -> Failure:
+    """A file that is here but not on the worker is the cluster's fault, not the file's."""
+    if failure.unseen_by and filesystem(failure.location).exists(failure.location):
+        raise ClusterError(cannot_see(failure.unseen_by, f"the input {failure.location}"))
+    return failure
