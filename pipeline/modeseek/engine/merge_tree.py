@@ -123,7 +123,9 @@ def _merge(regions: Array, ends: Array, borders: Array, weights: Array) -> tuple
         if price[cheapest] != cost:
             continue
         kept, gone = ends[2 * cheapest], ends[2 * cheapest + 1]
-        if cost_of(regions, kept, gone, borders, cheapest, weights, scratch) > cost:  # a region has grown a little
+        # Compare as stored: a cost that rounds down would otherwise look higher for ever.
+        price[cheapest] = cost_of(regions, kept, gone, borders, cheapest, weights, scratch)
+        if price[cheapest] > cost:  # a region has grown a little
             unpriced[0], n_unpriced = cheapest, 1
             continue
 
