@@ -42,6 +42,8 @@ def kernel(function: Callable[..., Any]) -> Callable[..., Any]:
 
     Allocate image-sized arrays outside it: numpy asks for huge pages, which fault far less often.
     """
+    # numba tells closures apart by a counter, which repeats in the other processes that fill the cache.
+    function.__qualname__ += "".join(f"_{cell.cell_contents}" for cell in function.__closure__ or ())
     compiled = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True)(function)
     compiled._cache = _DigestCache(function)
     return compiled
@@ -81,12 +83,7 @@ class _DigestCache(NullCache):
 
     def _path(self, signature: Any, codegen: Any) -> Path:
         function = self._function
-        identity = (
-            function.__qualname__,
-            [cell.cell_contents for cell in function.__closure__ or ()],
-            str(signature),
-            codegen.magic_tuple(),  # the processor and its features
-        )
+        identity = function.__qualname__, str(signature), codegen.magic_tuple()  # the last names the processor
         return _module_folder(function.__module__.rpartition(".")[2]) / _digest(identity)
 
     def load_overload(self, signature: Any, context: Any) -> Any:
