@@ -24,7 +24,12 @@ def filter_alone(path, scratch):
 
     lab = from_rgb(np.ascontiguousarray(np.moveaxis(imagecodecs.imread(path), 2, 0)) / np.float32(255), "lab")
     return partial(
-        mean_shift_filter, lab, np.ones(lab.shape[1:], bool), spatial_bandwidth=5, range_bandwidth=0.1, stop=0.01
+        mean_shift_filter,
+        lambda box: lab[:, *box.window],
+        np.ones(lab.shape[1:], bool),
+        spatial_bandwidth=5,
+        range_bandwidth=0.1,
+        stop=0.01,
     )
 
 

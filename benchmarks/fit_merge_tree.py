@@ -56,6 +56,7 @@ def example(path, config, grey):
     scale = scale_for(picture, sample, config)
     pixels = Pixels(picture, config, scale, Axes.of(sample, scale))
     patches, cues = patch_graph(presegmentations(pixels, config)["patches"], pixels, config)
+    cues = cues._replace(regions=cues.regions.astype(float), borders=cues.borders.astype(float))  # not to be used up
     return Example(cues, Overlaps.of(patches, read_truths(str(bsds.truth_of(path)))))
 
 

@@ -96,7 +96,7 @@ def arithmetic_limit():
     import numba
 
     from modeseek.engine.filter import mean_shift_filter
-    from modeseek.engine.simd import LANES, fma, registers, splat, total
+    from modeseek.engine.simd import LANES, registers, splat, total
 
     @numba.njit
     def spin(count, factor):
@@ -105,11 +105,13 @@ def arithmetic_limit():
             sums[i] = splat(i)
         for _ in range(count):
             for i in range(12):
-                sums[i] = fma(sums[i], splat(factor), splat(factor))
+                sums[i] = sums[i] * factor + factor
         return sum([total(sums[i]) for i in range(12)])
 
     image, valid = np.moveaxis(bsds.mosaic(1024), 2, 0) / np.float32(255), np.ones((1024, 1024), bool)
-    one_step = partial(mean_shift_filter, image.copy(), valid, spatial_bandwidth=5, range_bandwidth=0.1, stop=1e9)
+    one_step = partial(
+        mean_shift_filter, lambda box: image[:, *box.window], valid, spatial_bandwidth=5, range_bandwidth=0.1, stop=1e9
+    )
     step, operation = (min(cpu_seconds(work) for _ in range(3)) for work in (one_step, partial(spin, 10**7, 0.5)))
     # 22 operations for each vector of the 20 x 20 window: 7 for the distance, 10 for the weight, 5 for the sums.
     least = 22 * 400 / LANES * operation / 12e7 * valid.size

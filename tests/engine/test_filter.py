@@ -13,7 +13,9 @@ from reference import song
 
 def fast(image, valid, h_d=5.0, h_r=0.1, stop=0.01):
     planes = np.ascontiguousarray(np.moveaxis(image, 2, 0), np.float32)
-    values, convergence = mean_shift_filter(planes, valid, spatial_bandwidth=h_d, range_bandwidth=h_r, stop=stop)
+    values, convergence = mean_shift_filter(
+        lambda box: planes[:, *box.window], valid, spatial_bandwidth=h_d, range_bandwidth=h_r, stop=stop
+    )
     return np.moveaxis(values, 0, 2), convergence
 
 
@@ -56,7 +58,8 @@ def test_the_generic_processor_gives_the_same_filter(tmp_path):
 import numpy as np
 from modeseek.engine.filter import LANES, mean_shift_filter
 image = np.load("image.npy")
-result = mean_shift_filter(image, image[0] >= 0, spatial_bandwidth=5, range_bandwidth=0.1, stop=0.01)
+settings = {"spatial_bandwidth": 5, "range_bandwidth": 0.1, "stop": 0.01}
+result = mean_shift_filter(lambda box: image[:, *box.window], image[0] >= 0, **settings)
 np.savez("generic.npz", lanes=LANES, **result._asdict())
 """
     subprocess.run(

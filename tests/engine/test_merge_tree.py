@@ -1,4 +1,4 @@
-from itertools import pairwise
+from itertools import chain, pairwise
 
 import numpy as np
 import pytest
@@ -16,12 +16,15 @@ from modeseek.engine.windows import Box
 from reference.benchmark import greedy_merge
 
 
-def random_cues(seed, box=None, shape=(60, 70)):
+def random_cues(seed, side=512, shape=(60, 70)):
     rng = np.random.default_rng(seed)
     lab = np.moveaxis(mosaic(seed, shape) / np.float32(255), 2, 0) - np.array([0, 0.5, 0.5], np.float32)[:, None, None]
     labels = (np.arange(shape[0])[:, None] // 12 * 7 + np.arange(shape[1]) // 10 + 1) * holes(seed, shape)
     filtered = Filtered(lab + rng.normal(0, 0.01, lab.shape).astype(np.float32), rng.poisson(1, shape))
-    return cue.gather_cues(lab, labels > 0, filtered, labels, box)
+    boxes = Box(0, 0, *shape).squares(side)
+    parts = (cue.cue_parts(lambda box: lab[:, *box.window].copy(), labels > 0, filtered, labels, box) for box in boxes)
+    regions, ends, borders = cue.join_parts(35, chain.from_iterable(parts))
+    return cue.Cues(regions.astype(float), ends, borders.astype(float))
 
 
 def features(a, b, border):
@@ -64,9 +67,8 @@ def test_the_tree_is_the_greedy_one(seed):
 
 def test_cues_of_boxes_add_up_exactly():
     whole = random_cues(0)
-    parts = [random_cues(0, box) for box in Box(0, 0, 60, 70).squares(17)]
-    np.testing.assert_array_equal(sum(part.regions for part in parts), whole.regions)
-    np.testing.assert_array_equal(sum(part.borders.sum(axis=0) for part in parts), whole.borders.sum(axis=0))
+    for expected, joined in zip(whole, random_cues(0, side=17), strict=True):
+        np.testing.assert_array_equal(joined, expected)
     for start, end in pairwise([cue.COLOR, cue.ORIENTATION, cue.ROUGHNESS, cue.MOTTLE, cue.AREA]):
         np.testing.assert_array_equal(whole.regions[:, start:end].sum(axis=1), whole.regions[:, cue.AREA])
 

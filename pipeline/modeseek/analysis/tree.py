@@ -175,7 +175,7 @@ class Tree:
     def _labels(self, selection: Array, connected: bool) -> Array:
         labels = label_table(selection)[self._leaves]
         if connected:
-            from modeseek.engine.presegment import connected_pieces
+            from modeseek.engine.labelling import connected_pieces
 
             return connected_pieces(labels, labels > 0)
         return labels
@@ -194,5 +194,5 @@ def adjacency(read: Callable[[Window], Array], shape: tuple[int, int]) -> pd.Dat
     for rows, columns in blocks(shape):
         labels = read((slice(rows.start, rows.stop + 1), slice(columns.start, columns.stop + 1)))
         contacts = find_contacts(labels, Box(0, 0, rows.stop - rows.start, columns.stop - columns.start))
-        parts.append(np.column_stack([contacts.ends + 1, contacts.sums()]).astype(np.int64))
+        parts.append(np.column_stack([contacts.ends + 1, np.bincount(contacts.border)]).astype(np.int64))
     return pd.DataFrame(np.vstack(parts), columns=["a", "b", "length"]).groupby(["a", "b"], as_index=False).sum()

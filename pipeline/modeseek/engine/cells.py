@@ -1,11 +1,13 @@
 """Weighted points, binned by the cell of a grid that they fall in."""
 
-from typing import NamedTuple
+from collections.abc import Callable
+from functools import cache
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from modeseek.engine.graph import QUANTUM
-from modeseek.engine.jit import Array, helper, kernel, plain
+from modeseek.engine.jit import Array, helper, pixel_kernel, plain
 
 
 class Bins(NamedTuple):
@@ -32,14 +34,14 @@ def fold(key: int, cell: float) -> np.int64:
 
 
 @helper
-def slot_of(table: Array, key: int) -> int:
+def slot_of(table: Array, key: int) -> np.uint32:
     """The row of a hash table, (power of two, 2), that holds the key, or the free one for it.
 
     A row is (key, value), and is free while its value is negative.
     """
-    slot = (key >> 7) & (len(table) - 1)
-    while table[slot, 1] >= 0 and table[slot, 0] != key:
-        slot = (slot + 1) & (len(table) - 1)
+    slot = np.uint32((key >> 7) & (len(table) - 1))
+    while table[slot, 0] != key and table[slot, 1] >= 0:
+        slot = np.uint32((slot + 1) & (len(table) - 1))
     return slot
 
 
@@ -47,51 +49,67 @@ def new_table(n_keys: int) -> Array:
     return np.full((1 << (n_keys + n_keys // 2).bit_length(), 2), -1, np.int64)
 
 
-def bin_points(points: Array, weights: Array, sides: Array, most: int) -> tuple[Bins, Array] | None:
-    """Bin `points` (dimension, n) in cells with these `sides`, or give None past `most` bins.
+class Binning:
+    """Bins for cells with these `sides`, filled a batch of points at a time."""
 
-    Also returns each point's bin, counted from 1; points of weight 0 get 0. Points of negative
-    weight get their bin, and add nothing to it.
-    """
-    most = min(most, weights.size)
-    points, weights = plain(points, np.float32), plain(weights, np.float32)
-    members = np.zeros(weights.size, np.uint32)
-    n_bins, keys, sums = _bin_points(points, weights, 1 / sides, new_table(most), most, members)
-    return None if n_bins > most else (Bins(keys[:n_bins].copy(), sums[:n_bins].copy()), members)
+    def __init__(self, sides: Array) -> None:
+        self._per_side, self.count = 1 / sides, 0
+        self._table, self._keys, self._sums = new_table(0), np.empty(0, np.int64), np.zeros((1, 1 + sides.size))
+
+    def add(self, points: Array, weights: Array) -> Array:
+        """Add `points` (dimension, n), and return each one's bin, counted from 1.
+
+        Points of weight 0 get 0. Points of negative weight get their bin, and add nothing to it.
+        """
+        points, weights = plain(points, np.float32), plain(weights, np.float32)
+        if self.count + weights.size > self._keys.size:
+            self._make_room(self.count + max(self.count, weights.size))
+        keys, members = np.ones(weights.size, np.int64), np.empty(weights.size, np.uint32)
+        _fold_axes(points, self._per_side, keys)
+        self.count = _look_up(keys, weights, self._table, self._keys, self.count, members)
+        _summer(len(points))(points, weights, members, self._sums)
+        return members
+
+    def bins(self) -> Bins:
+        return Bins(self._keys[: self.count].copy(), self._sums[1 : self.count + 1].copy())
+
+    def _make_room(self, n_bins: int) -> None:
+        keys, sums = self._keys[: self.count], self._sums[: self.count + 1]
+        self._table, self._keys = new_table(n_bins), np.empty(n_bins, np.int64)
+        self._sums = np.zeros((n_bins + 1, sums.shape[1]))
+        self._sums[: len(sums)] = sums
+        _look_up(keys, np.ones(keys.size, np.float32), self._table, self._keys, 0, np.empty(keys.size, np.uint32))
 
 
-@kernel
-def _bin_points(
-    points: Array, weights: Array, per_side: Array, table: Array, most: int, members: Array
-) -> tuple[int, Array, Array]:
-    n_axes = len(points)
-    keys, sums = np.empty(most, np.int64), np.empty((most, 1 + n_axes))
-    batch = np.empty(1024, np.int64)
-    n_bins = 0
-    for start in range(0, weights.size, batch.size):
-        count = min(batch.size, weights.size - start)
-        batch[:] = 1
-        for axis in range(n_axes):
-            coordinates = points[axis, start : start + count]
-            for i in range(count):
-                batch[i] = fold(batch[i], coordinates[i] * per_side[axis])
-        for point in range(start, start + count):
-            if weights[point] == 0:
-                continue
-            slot = slot_of(table, batch[point - start])
+@pixel_kernel
+def _fold_axes(points: Array, per_side: Array, keys: Array) -> None:
+    for axis in range(len(points)):
+        for point in range(keys.size):
+            keys[point] = fold(keys[point], points[axis, point] * per_side[axis])
+
+
+@pixel_kernel
+def _look_up(keys: Array, weights: Array, table: Array, known: Array, n_known: int, members: Array) -> int:
+    for point in range(keys.size):
+        members[point] = 0
+        if weights[point]:
+            slot = slot_of(table, keys[point])
             if table[slot, 1] < 0:
-                if n_bins == most:
-                    return most + 1, keys, sums
-                table[slot, 0] = keys[n_bins] = batch[point - start]
-                table[slot, 1] = n_bins
-                for column in range(1 + n_axes):
-                    sums[n_bins, column] = 0
-                n_bins += 1
-            row = table[slot, 1]
-            members[point] = row + 1
-            if weights[point] < 0:
-                continue
-            sums[row, 0] += weights[point]
+                table[slot, 0] = known[n_known] = keys[point]
+                table[slot, 1] = n_known
+                n_known += 1
+            members[point] = table[slot, 1] + 1
+    return n_known
+
+
+@cache
+def _summer(n_axes: int) -> Callable[..., Any]:
+    @pixel_kernel
+    def add_up(points: Array, weights: Array, members: Array, sums: Array) -> None:
+        for point in range(weights.size):
+            row, weight = sums[members[point]], max(np.float64(weights[point]), 0.0)
+            row[0] += weight
             for axis in range(n_axes):
-                sums[row, 1 + axis] += np.rint(points[axis, point] * (1 / QUANTUM)) * QUANTUM * weights[point]
-    return n_bins, keys, sums
+                row[1 + axis] += np.rint(points[axis, point] * (1 / QUANTUM)) * (QUANTUM * weight)
+
+    return add_up

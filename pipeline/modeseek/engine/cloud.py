@@ -1,6 +1,7 @@
 """From pixels to the weighted points that the scale space clusters."""
 
 import math
+from collections.abc import Callable
 from itertools import count
 from typing import NamedTuple
 
@@ -8,9 +9,10 @@ import numpy as np
 
 from modeseek.config import ScaleTreeSettings
 from modeseek.engine.blur import Blur
-from modeseek.engine.cells import Bins, bin_points
+from modeseek.engine.cells import Binning, Bins
 from modeseek.engine.jit import Array
 from modeseek.engine.scale_space import PRECISIONS, Cloud
+from modeseek.engine.windows import Box
 from modeseek.errors import InputError
 
 # A panorama counts as at least this share of its width high, which bounds its cells and modes.
@@ -29,20 +31,26 @@ class Grid(NamedTuple):
     cell: float  # the side of a cell in those units; 0 keeps every pixel
     most: int  # bins
 
-    def bin(self, colors: Array, weights: Array, origin: tuple[int, int], widening: int) -> tuple[Bins, Array] | None:
-        """Bin a window's pixels, or give None if there are too many bins."""
-        points = np.empty((2 + len(colors), *weights.shape), np.float32)
-        points[0] = np.arange(weights.shape[0])[:, None] + origin[0]
-        points[1] = np.arange(weights.shape[1]) + origin[1]
-        points[2:] = colors
-        sides = self.units * self.cell if self.cell else np.ones(len(points))
-        sides[2:] *= math.sqrt(2) ** widening
-        if widening > 16:  # values so scattered that only position can bound the bins
-            sides[2:] = np.inf
-        # A tile seldom needs the large table that the whole image may.
-        sizes = sorted({min(max(_USUAL_BINS, weights.size // 16), self.most), self.most})
-        tries = (bin_points(points.reshape(len(points), -1), weights.ravel(), sides, most) for most in sizes)
-        return next(filter(None, tries), None)
+    def bin(
+        self, colors: Callable[[Box], Array], weights: Array, box: Box, corner: tuple[int, int], widening: int
+    ) -> tuple[Bins, Array] | None:
+        """Bin the pixels of a box, which have `weights` and begin at `corner` of the image.
+
+        Also returns each pixel's bin, as `Binning.add` does. Gives None if there are too many bins.
+        """
+        sides = self.units * self.cell if self.cell else np.ones(self.units.size)
+        # Past 16, values are so scattered that only position can bound the bins.
+        sides[2:] *= math.sqrt(2) ** widening if widening <= 16 else np.inf
+        binning, members = Binning(sides), np.empty(box.shape, np.uint32)
+        for band in box.bands(sides.size):
+            rows, points = band.within(box).window[0], np.empty((sides.size, *band.shape), np.float32)
+            points[0] = np.arange(rows.start, rows.stop)[:, None] + corner[0]
+            points[1] = np.arange(box.shape[1]) + corner[1]
+            points[2:] = colors(band)
+            members[rows] = binning.add(points.reshape(sides.size, -1), weights[rows].ravel()).reshape(band.shape)
+            if binning.count > self.most:
+                return None
+        return binning.bins(), members
 
     def cloud(self, bins: Bins) -> Cloud:
         return Cloud(np.ascontiguousarray(bins.centroids / self.units[:, None]), bins.weights.copy())
@@ -65,10 +73,11 @@ def grid_for(shape: tuple[int, ...], n_colors: int, h: float, settings: ScaleTre
     return Grid(units, 0, height * width)
 
 
-def bin_image(grid: Grid, colors: Array, valid: Array) -> tuple[Cloud, Array]:
+def bin_image(grid: Grid, colors: Callable[[Box], Array], valid: Array) -> tuple[Cloud, Array]:
     """The points of a whole image, and the point of each pixel, from 1; no-data has 0."""
-    bins, members = next(filter(None, (grid.bin(colors, valid, (0, 0), widening) for widening in count())))
-    return grid.cloud(bins), members.reshape(valid.shape)
+    tries = (grid.bin(colors, valid, Box(0, 0, *valid.shape), (0, 0), widening) for widening in count())
+    bins, members = next(filter(None, tries))
+    return grid.cloud(bins), members
 
 
 def smooth(planes: Array, valid: Array, sigma: float) -> Array:

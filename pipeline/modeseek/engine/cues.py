@@ -1,27 +1,36 @@
-"""What the merge tree knows of each patch and each border: sums that add up when regions merge."""
+"""What the merge tree knows of each patch and each border: sums that add up when regions merge.
 
-import math
+Every term is a multiple of QUANTUM, so sums over squares add up exactly to those of the whole image.
+Working square by square keeps the many planes in between small, and in the processor's cache.
+"""
+
+from collections.abc import Callable, Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
-from modeseek.engine.blur import Blur, gradient, steepness
+from modeseek.engine.blur import steepness
+from modeseek.engine.cue_planes import REACH, WidePlanes, planes_of, squashed
+from modeseek.engine.disjoint import compact
 from modeseek.engine.filter import Filtered
-from modeseek.engine.graph import QUANTUM, Contacts, contract, find_contacts
-from modeseek.engine.jit import Array, helper, kernel, plain
+from modeseek.engine.graph import QUANTUM, add_by, contract, find_contacts
+from modeseek.engine.jit import Array, helper, pixel_kernel, plain
 from modeseek.engine.refine import window_counts
+from modeseek.engine.simd import Vector, pixelwise, sqrt
+from modeseek.engine.vector_math import half_turns, log
 from modeseek.engine.windows import Box
 
-# A cue depends on the pixels no further away than this.
-REACH = 20
 SQUARE = 512
 
 # A region's row: four histograms, each a whole number of vectors long, then plain sums.
-LIGHT_BINS, HUE_BINS = 4, 5
 COLOR, ORIENTATION, ROUGHNESS, MOTTLE, AREA = 0, 112, 128, 144, 160
 LIGHT, RED, YELLOW, ENERGY, SLOPE, SQUARES, ROW = range(AREA + 1, AREA + 8)
-_BINS = 16
-_DIRECTIONS = 8
+_LIGHT_BINS, _HUE_BINS, _TEXTURE_BINS, _DIRECTIONS = 4, 5, 16, 8
+# A value is shared between its two nearest bins in this many parts.
+_PARTS = 32
+_ONE = round(1 / QUANTUM)
+# Scaled values beyond this count as this, so that no sum overflows.
+_FAR = 1000
 
 # A border's row: its length, then the sums along it of these.
 BORDER_CUES = (
@@ -36,131 +45,181 @@ class Cues(NamedTuple):
     borders: Array  # (border, 1 + len(BORDER_CUES))
 
 
-def gather_cues(lab: Array, valid: Array, filtered: Filtered, labels: Array, box: Box | None = None) -> Cues:
-    """Sum the cues of `lab` (3, y, x) over the `labels` 1..n in a box, by default the whole.
+class Part(NamedTuple):
+    """The cues of one square. They are most of a large image's memory, so only the rim's wait in float64."""
 
-    Every term is a multiple of QUANTUM, so sums over boxes add up exactly to those of the whole.
-    Working square by square keeps the many planes in between small, and in the processor's cache.
-    """
-    regions = np.zeros((labels.max(initial=0), ROW))
-    ends, borders = [np.empty((0, 2), np.int64)], [np.empty((0, 1 + len(BORDER_CUES)))]
-    for square in (box or Box(0, 0, *valid.shape)).squares(SQUARE):
-        around = square.grown(REACH, valid.shape)
-        window, inner = around.window, square.within(around)
+    patches: Array
+    regions: Array
+    ends: Array
+    borders: Array
+    rim_patches: Array  # those that other squares may have too
+    rim_regions: Array
+    rim_ends: Array
+    rim_borders: Array
+
+
+def cue_window(box: Box, shape: tuple[int, ...]) -> Box:
+    """The pixels that the cues of a box depend on."""
+    return box.grown(REACH, shape).from_even_corner()
+
+
+def cue_parts(lab: Callable[[Box], Array], valid: Array, filtered: Filtered, labels: Array, box: Box) -> Iterator[Part]:
+    """Sum the cues over the `labels` in a box. The arrays cover its `cue_window`, or the whole image."""
+    for square in box.squares(SQUARE):
         if valid[square.window].any():
-            contacts = find_contacts(labels[window], inner)
-            maps, pixels = _planes(lab[:, *window], valid[window], filtered.convergence[window])
-            _sum_regions(plain(labels[window], np.uint32), tuple(inner), pixels[:7], pixels[7:], regions)
-            ends.append(contacts.ends)
-            borders.append(_sum_borders(contacts, maps, filtered.values[:, *window]))
-    return Cues(regions, *contract(np.concatenate(ends), np.concatenate(borders), np.arange(len(regions))))
+            around, ringed = cue_window(square, valid.shape), square.grown(1, valid.shape)
+            local = np.zeros(around.shape, np.uint32)
+            patches, local[ringed.within(around).window] = compact(labels[ringed.window])
+            near = Filtered(filtered.values[:, *around.window], filtered.convergence[around.window])
+            cues = _sum_square(lab(around), valid[around.window], near, local, square.within(around), patches.size)
+            yield _part(cues, patches, local[ringed.within(around).window])
 
 
-def _sum_borders(contacts: Contacts, maps: list[Array], filtered: Array) -> Array:
-    here, there = contacts.pixels
-    values = [(cue.take(here) + cue.take(there)) / 2 for cue in maps]
-    planes = np.ascontiguousarray(filtered)
-    values.append(np.sqrt(np.sqrt(sum((plane.take(here) - plane.take(there)) ** 2 for plane in planes))))
-    return np.stack([contacts.sums(), *(contacts.sums(np.rint(v / QUANTUM) * QUANTUM) for v in values)], axis=1)
+def _part(cues: Cues, patches: Array, ringed: Array) -> Part:
+    on_rim = np.zeros(patches.size + 1, bool)
+    for side in (ringed[:2], ringed[-2:], ringed[:, :2], ringed[:, -2:]):
+        on_rim[side] = True
+    on_rim = on_rim[1:]
+    ends, shared = patches[cues.ends].astype(np.int32), on_rim[cues.ends].all(axis=1)
+    return Part(
+        patches, cues.regions.astype(np.float32), ends[~shared], cues.borders[~shared].astype(np.float32),
+        patches[on_rim], cues.regions[on_rim], ends[shared], cues.borders[shared],
+    )  # fmt: skip
 
 
-def _planes(lab: Array, valid: Array, convergence: Array) -> tuple[list[Array], tuple[Array, ...]]:
-    """All but the last of the BORDER_CUES, and what `_sum_regions` bins and sums."""
-    blur = {sigma: Blur(valid, sigma) for sigma in (1, 1.5, 2, 3, 4, 6)}
-    smooth = [blur[1](plane) for plane in lab]
-    light, wide_light = np.where(valid, lab[0], smooth[0]), blur[2](lab[0])
-    down, across = gradient(light)
-    steps = np.sqrt(down * down + across * across)
-    energy = blur[1.5](steps)
-    light_slope, color_slope = steepness(smooth[:1]), steepness(smooth[1:])
-    slope = np.sqrt(light_slope * light_slope + color_slope * color_slope)
-    along = [down, across, (down + across) * 0.7071, (down - across) * 0.7071]
-
-    maps = [
-        light_slope,
-        steepness([wide_light]),
-        color_slope,
-        steepness(map(blur[4], lab[1:])),
-        slope / (blur[6](slope) + 0.003),
-        _histogram_change([light], blur[3]),
-        _histogram_change([_squash(plane) / 1.4 + 0.5 for plane in lab[1:]], blur[3]),
-        steepness(np.log(blur[4](np.minimum(np.abs(change), 0.05)) + 0.003) for change in along),
-        window_counts((convergence == 0) & valid, 5) * np.float32(1 / 25),
-    ]
-    shading = 0.7 / (np.maximum(light, 0) + 0.2)  # so that a shadow keeps the hue of what it falls on
-    pixels = [
-        light,
-        *(_squash(plane * shading) / 1.4 + 0.5 for plane in lab[1:]),
-        np.arctan2(down, across) / np.pi + 1,
-        steps / (steps + 0.01),
-        (np.log(energy / (np.maximum(wide_light, 0) + 0.1) + 0.004) + 5.5) / 5,
-        (np.log(blur[1](color_slope) + 0.001) + 6.5) / 4,
-        *lab,
-        np.log(energy + 0.002),
-        slope,
-        lab[0] * lab[0] + lab[1] * lab[1] + lab[2] * lab[2],
-    ]
-    return maps, tuple(plain(plane, np.float32).ravel() for plane in pixels)
+def join_parts(n_patches: int, parts: Iterable[Part]) -> Cues:
+    """The cues of the whole image, in float32. The borders come out sorted by their ends."""
+    regions = np.empty((n_patches, ROW), np.float32)
+    ends, borders = [np.empty((0, 2), np.int32)], [np.empty((0, 1 + len(BORDER_CUES)), np.float32)]
+    rims = [(np.empty(0, np.int64), np.empty((0, ROW)), ends[0], borders[0])]
+    for part in parts:
+        regions[part.patches] = part.regions
+        ends.append(part.ends)
+        borders.append(part.borders)
+        rims.append((part.rim_patches, part.rim_regions, part.rim_ends, part.rim_borders))
+    rim_patches, rim_regions, rim_ends, rim_borders = map(np.concatenate, zip(*rims, strict=True))
+    del rims
+    spanning, which = np.unique(rim_patches, return_inverse=True)
+    regions[spanning] = add_by(which, rim_regions, spanning.size)
+    del rim_regions
+    rim_ends, rim_borders = contract(rim_ends, rim_borders, np.arange(n_patches))
+    all_ends = np.concatenate([*ends, rim_ends], dtype=np.int32)
+    all_borders = np.concatenate([*borders, rim_borders], dtype=np.float32)
+    del ends, borders
+    order = np.argsort(all_ends[:, 0].astype(np.int64) << 32 | all_ends[:, 1])
+    return Cues(regions, all_ends.take(order, axis=0), all_borders.take(order, axis=0))
 
 
-def _squash(chroma: Array) -> Array:
-    """Into -1..1, with most room for the weak colours, which are most."""
-    return chroma / (np.abs(chroma) + 0.3)
+def _sum_square(lab: Array, valid: Array, filtered: Filtered, labels: Array, box: Box, n_patches: int) -> Cues:
+    lab = np.clip(lab, -_FAR, _FAR, out=lab)
+    planes, wide = planes_of(lab, valid)
+    contacts = find_contacts(labels, box)
+    borders = np.zeros((len(contacts.ends), 1 + len(BORDER_CUES)))
+    unvisited = window_counts((filtered.convergence == 0) & valid, 5)
+    slopes = planes.light_slope, steepness([planes.wide_light]), planes.color_slope
+    values = plain(filtered.values, np.float32).reshape(len(filtered.values), -1)
+    _sum_borders(contacts.pixels, contacts.border, slopes, wide, plain(unvisited, np.uint8), values, borders)
+    del slopes, wide, values
+
+    counts = np.zeros((n_patches + 1, ROW), np.int64)
+    for band in box.bands(8):
+        rows = band.window[0]
+        terms = _region_terms(*lab[:, rows], *(plane[rows] for plane in planes))
+        _sum_regions(labels[rows], box.left, box.right, terms, counts)
+    return Cues(counts[1:] * QUANTUM, contacts.ends, borders)
 
 
-def _histogram_change(planes: list[Array], blur: Blur) -> Array:
-    """How fast the local histograms of values in 0..1 change, in Hellinger distance."""
-    positions = [np.clip(plane, 0, 1) * 7 for plane in planes]
-    # A bin that no pixel falls in changes nowhere.
-    shares = (_share(at, centre) for at in positions for centre in range(int(at.min()), math.ceil(at.max()) + 1))
-    return steepness(np.sqrt(blur(share) + 0.01) for share in shares)
-
-
-@kernel
-def _share(position: Array, centre: int) -> Array:
-    out = np.empty_like(position)
-    source, target = position.ravel(), out.ravel()
-    for i in range(source.size):
-        target[i] = max(np.float32(1) - abs(source[i] - np.float32(centre)), np.float32(0))
-    return out
+@pixel_kernel
+def _sum_borders(
+    pixels: Array, border: Array, slopes: tuple[Array, ...], wide: WidePlanes, unvisited: Array, filtered: Array,
+    sums: Array,
+) -> None:  # fmt: skip
+    """Add the BORDER_CUES of each pair of neighbours: the mean of its two pixels', and their step in F."""
+    width = np.uint32(unvisited.shape[1])
+    for pair in range(border.size):
+        here, there, row, step = pixels[pair, 0], pixels[pair, 1], sums[border[pair]], np.float32(0)
+        for c in range(len(filtered)):
+            step += (filtered[c, here] - filtered[c, there]) ** 2
+        a, b = (_border_cues(slopes, wide, unvisited, here // width, here % width),
+                _border_cues(slopes, wide, unvisited, there // width, there % width))  # fmt: skip
+        row[0] += 1
+        for cue in range(len(a)):
+            row[1 + cue] += np.rint((a[cue] + b[cue]) * np.float32(_ONE / 2)) * QUANTUM
+        row[-1] += np.rint(np.sqrt(np.sqrt(step)) * np.float32(_ONE)) * QUANTUM
 
 
 @helper
-def _between(value: float, n_bins: int) -> tuple[int, int]:
-    """The bin under a value in 0..1, and the share of the next, in 32nds."""
-    position = int(min(max(value, 0), 0.99999) * ((n_bins - 1) * 32))
-    return position >> 5, position & 31
+def _border_cues(slopes: tuple[Array, ...], wide: WidePlanes, unvisited: Array, y: int, x: int) -> tuple[float, ...]:
+    light_slope, color_slope, square = slopes[0][y, x], slopes[2][y, x], (np.uint32(y >> 1), np.uint32(x >> 1))
+    relative_slope = np.sqrt(light_slope**2 + color_slope**2) / (wide.mean_slope[square] + np.float32(0.003))
+    return (
+        light_slope, slopes[1][y, x], color_slope, wide.color_slope[square], relative_slope,
+        wide.light_change[square], wide.color_change[square], wide.texture_change[square],
+        np.float32(unvisited[y, x]) * np.float32(1 / 25),
+    )  # fmt: skip
 
 
-@kernel
-def _sum_regions(
-    labels: Array, box: tuple[int, ...], binned: tuple[Array, ...], summed: tuple[Array, ...], sums: Array
-) -> None:
-    light, red, yellow, angle, strength, roughness, mottle = binned
-    top, left, bottom, right = box
-    for down, across in np.ndindex(bottom - top, right - left):
-        label, pixel = labels[top + down, left + across], (top + down) * labels.shape[1] + left + across
-        if not label:
-            continue
-        row = sums[label - 1]
-        i, up_i = _between(light[pixel], LIGHT_BINS)
-        j, up_j = _between(red[pixel], HUE_BINS)
-        k, up_k = _between(yellow[pixel], HUE_BINS)
-        for di in range(2):
-            for dj in range(2):
-                share = (up_i if di else 32 - up_i) * (up_j if dj else 32 - up_j) / 32**3
-                cell = COLOR + ((i + di) * HUE_BINS + j + dj) * HUE_BINS + k
-                row[cell] += share * (32 - up_k)
-                row[cell + 1] += share * up_k
-        # A direction counts as much as its gradient is strong; the rest goes to a bin for "flat".
-        position, weight = int(angle[pixel] * (_DIRECTIONS * 32)), int(strength[pixel] * 256) / 256
-        row[ORIENTATION + ((position >> 5) & (_DIRECTIONS - 1))] += weight * (32 - (position & 31)) / 32
-        row[ORIENTATION + ((position >> 5) + 1 & (_DIRECTIONS - 1))] += weight * (position & 31) / 32
-        row[ORIENTATION + _DIRECTIONS] += 1 - weight
-        for first, value in ((ROUGHNESS, roughness[pixel]), (MOTTLE, mottle[pixel])):
-            i, up_i = _between(value, _BINS)
-            row[first + i] += (32 - up_i) / 32
-            row[first + i + 1] += up_i / 32
-        row[AREA] += 1
-        for column in range(len(summed)):
-            row[LIGHT + column] += np.rint(summed[column][pixel] * (1 / QUANTUM)) * QUANTUM
+@helper
+def _position(value: Vector, n_bins: int) -> Vector:
+    """Where a value in 0..1 lies among the bins, in _PARTS of a bin."""
+    return min(max(value, 0), 0.99999) * ((n_bins - 1) * _PARTS)
+
+
+@pixelwise(13)
+def _region_terms(
+    lightness: Vector, a: Vector, b: Vector, light: Vector, wide_light: Vector, down: Vector, across: Vector,
+    energy: Vector, light_slope: Vector, color_slope: Vector, mottle: Vector,
+) -> tuple[Vector, ...]:  # fmt: skip
+    """The `_position` in each histogram, the strength of the gradient in 256ths, and the plain terms in quanta."""
+    shading = 0.7 / (max(light, 0) + 0.2)  # so that a shadow keeps the hue of what it falls on
+    change = sqrt(down * down + across * across)
+    return (
+        _position(light, _LIGHT_BINS),
+        _position(squashed(a * shading), _HUE_BINS),
+        _position(squashed(b * shading), _HUE_BINS),
+        half_turns(down, across) * (_DIRECTIONS * _PARTS),
+        _position((log(energy / (max(wide_light, 0) + 0.1) + 0.004) + 5.5) * (1 / 5), _TEXTURE_BINS),
+        _position((log(mottle + 0.001) + 6.5) * (1 / 4), _TEXTURE_BINS),
+        change / (change + 0.01) * 256,
+        lightness * _ONE,
+        a * _ONE,
+        b * _ONE,
+        log(energy + 0.002) * _ONE,
+        sqrt(light_slope * light_slope + color_slope * color_slope) * _ONE,
+        (lightness * lightness + a * a + b * b) * _ONE,
+    )
+
+
+@helper
+def _between(position: float) -> tuple[int, int]:
+    """The bin under a `_position`, and the parts that go to the next."""
+    parts = np.int64(position) & 0xFFFF
+    return parts >> 5, parts & (_PARTS - 1)
+
+
+@helper
+def _share(row: Array, below: int, above: int, up: int, amount: int) -> None:
+    row[np.uint64(below)] += amount * (_PARTS - up)
+    row[np.uint64(above)] += amount * up
+
+
+@pixel_kernel
+def _sum_regions(labels: Array, left: int, right: int, terms: Array, counts: Array) -> None:
+    for y in range(len(labels)):
+        for x in range(np.uint64(left), np.uint64(right)):
+            row, term = counts[labels[y, x]], terms[:, y, x]
+            (i, up_i), (j, up_j), (k, up_k) = _between(term[0]), _between(term[1]), _between(term[2])
+            for di in range(2):
+                for dj in range(2):
+                    cell = COLOR + ((i + di) * _HUE_BINS + j + dj) * _HUE_BINS + k
+                    parts = (up_i if di else _PARTS - up_i) * (up_j if dj else _PARTS - up_j)
+                    _share(row, cell, cell + 1, up_k, parts * (_ONE // _PARTS**3))
+            # A direction counts as much as its gradient is strong; the rest goes to a bin for "flat".
+            (i, up), strength = _between(term[3]), np.int64(term[6]) * (_ONE // 256)
+            _share(row, ORIENTATION + i % _DIRECTIONS, ORIENTATION + (i + 1) % _DIRECTIONS, up, strength // _PARTS)
+            row[ORIENTATION + _DIRECTIONS] += _ONE - strength
+            for first, (i, up) in ((ROUGHNESS, _between(term[4])), (MOTTLE, _between(term[5]))):
+                _share(row, first + i, first + i + 1, up, _ONE // _PARTS)
+            row[AREA] += _ONE
+            for column in range(ROW - LIGHT):
+                row[LIGHT + column] += np.int64(term[7 + column])

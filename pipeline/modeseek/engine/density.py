@@ -13,7 +13,8 @@ import numpy as np
 from modeseek.engine.cells import fold, new_table, slot_of
 from modeseek.engine.disjoint import flatten, union
 from modeseek.engine.jit import Array, kernel
-from modeseek.engine.simd import LANES, fma, halve, load, registers, splat, total, where_less
+from modeseek.engine.simd import LANES, lane_numbers, load, registers, splat, total, where
+from modeseek.engine.vector_math import halve
 
 # A path has converged after a step under this share of h.
 TOLERANCE = 0.005
@@ -58,8 +59,7 @@ def _climber(n_axes: int) -> Callable[..., Any]:
         paths: Array, h: float, reach: float, per_cell: float, crossed: Array,
     ) -> Array:  # fmt: skip
         n_rows, stride, per_side = (starts.size - 1) // n_columns, points.shape[1], 1 / side
-        lanes = load(np.arange(LANES).astype(np.float32), 0)
-        sharpness = splat(math.log2(math.e) / (h * h))
+        sharpness = math.log2(math.e) / (h * h)
         centre, offset, pull = registers(n_axes), registers(n_axes), registers(n_axes)
         step = np.zeros(n_axes, np.float32)
         leaders = np.arange(len(paths))
@@ -94,13 +94,13 @@ def _climber(n_axes: int) -> Callable[..., Any]:
                         distance = splat(0)
                         for axis in range(n_axes):
                             offset[axis] = load(points, axis * stride + point) - centre[axis]
-                            distance = fma(offset[axis], offset[axis], distance)
-                        mass = where_less(lanes, remaining, load(points, n_axes * stride + point), splat(0))
+                            distance += offset[axis] * offset[axis]
+                        mass = where(lane_numbers() < remaining, load(points, n_axes * stride + point), 0)
                         w = halve(distance * sharpness) * mass
                         weight += w
                         for axis in range(n_axes):
-                            pull[axis] = fma(w, offset[axis], pull[axis])
-                        remaining -= splat(LANES)
+                            pull[axis] += w * offset[axis]
+                        remaining -= LANES
 
                 density, length = total(weight), 0.0
                 if density == 0:

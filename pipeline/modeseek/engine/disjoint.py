@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from modeseek.engine.jit import Array, helper, kernel, plain
+from modeseek.engine.jit import Array, helper, kernel, pixel_kernel, plain
 
 
 @helper
@@ -59,14 +59,30 @@ def label_table(groups: Array) -> Array:
 
 def relabel(table: Array, labels: Array, out: Array | None = None) -> Array:
     """table[labels] for a label image, without numpy's 64-bit copy of the indices."""
-    if labels.max(initial=0) >= table.size:
+    if labels.size and labels.max() >= table.size:
         raise ValueError(f"A table of {table.size} entries does not cover labels up to {labels.max()}.")
     out = np.empty(labels.shape, np.uint32) if out is None else out
     _relabel(plain(table, np.uint32), plain(labels, np.uint32).ravel(), out.reshape(-1, copy=False))
     return out
 
 
-@kernel
+def compact(labels: Array) -> tuple[Array, Array]:
+    """The regions, from 0, that some labels name, and the labels renumbered to their places in that list."""
+    labels = plain(labels, np.uint32)
+    table = np.zeros(labels.max(initial=0) + 1, np.uint32)
+    _mark_present(labels.ravel(), table)
+    present = np.flatnonzero(table[1:] > 0)
+    table[0], table[present + 1] = 0, np.arange(1, present.size + 1)
+    return present, relabel(table, labels)
+
+
+@pixel_kernel
+def _mark_present(labels: Array, table: Array) -> None:
+    for pixel in range(labels.size):
+        table[labels[pixel]] = 1
+
+
+@pixel_kernel
 def _relabel(table: Array, labels: Array, out: Array) -> None:
     for pixel in range(out.size):
         out[pixel] = table[labels[pixel]]

@@ -18,7 +18,8 @@ from modeseek.engine.cues import (
     YELLOW,
 )  # fmt: skip
 from modeseek.engine.jit import Array, helper, kernel
-from modeseek.engine.simd import LANES, fma, load, log2, splat, store, total
+from modeseek.engine.simd import LANES, load, splat, store, total
+from modeseek.engine.vector_math import log2
 
 FEATURES = (
     "constant", "size", "larger_size", "contact", "color_distance", "orientation_distance",
@@ -35,10 +36,10 @@ _FLOORS = (0.001, 0.001, 0.001, 0.001, 0.05, 0.005, 0.005, 0.005, 0.05, 0.005)
 
 @helper
 def _chi_square(regions: Array, a: int, b: int, first: int, end: int) -> float:
-    per_a, per_b, summed = splat(1 / regions[a, AREA]), splat(1 / regions[b, AREA]), splat(0)
+    per_a, per_b, summed = 1 / regions[a, AREA], 1 / regions[b, AREA], splat(0)
     for column in range(first, end, LANES):
         p, q = load(regions, a * ROW + column) * per_a, load(regions, b * ROW + column) * per_b
-        summed += (p - q) * (p - q) / (p + q + splat(1e-6))
+        summed += (p - q) * (p - q) / (p + q + 1e-6)
     return total(summed)
 
 
@@ -77,7 +78,7 @@ def cost_of(regions: Array, a: int, b: int, borders: Array, border: int, weights
     write_features(regions, a, b, borders, border, scratch)
     summed = splat(0)
     for first in range(0, WIDTH, LANES):
-        summed = fma(load(scratch, first), load(weights, first), summed)
+        summed += load(scratch, first) * load(weights, first)
     return max(total(summed), _least_cost(regions, a, b))
 
 

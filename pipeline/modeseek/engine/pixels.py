@@ -2,8 +2,6 @@
 
 from functools import cached_property
 
-import numpy as np
-
 from modeseek.config import Config
 from modeseek.engine import cloud, color, refine
 from modeseek.engine.appearance import Axes, project
@@ -16,20 +14,36 @@ from modeseek.picture import Picture
 
 class Pixels:
     def __init__(self, picture: Picture, config: Config, scale: ValueScale, axes: Axes) -> None:
-        self.valid, self.axes = picture.valid, axes
-        self._picture, self._config, self._scale = picture, config, scale
-        self.starts: Box | None = None  # the pixels to filter, if not all
+        self.valid, self.axes, self.whole = picture.valid, axes, Box(0, 0, *picture.valid.shape)
+        self.starts = self.whole  # the pixels to filter
+        self._values, self._config, self._scale = picture.values, config, scale
         self._is_color = scale.kind == "color"
         self._filter_space = config.filter.color_space if self._is_color else "rgb"
 
+    def _scaled(self, box: Box) -> Array:
+        return self._scale.apply(self._values[:, *box.window], self.valid[box.window])
+
+    def features(self, box: Box) -> Array:
+        """What the filter sees."""
+        return color.from_rgb(self._scaled(box), self._filter_space)
+
     @property
-    def scaled(self) -> Array:
-        return self._scale.apply(self._picture.values, self.valid)
+    def n_cloud_colors(self) -> int:
+        return len(self._scale.channels if self.axes.principal is None else self.axes.principal)
+
+    def cloud_colors(self, box: Box) -> Array:
+        """What the scale space sees."""
+        planes = self._smoothed[:, *box.window] if self._config.scale_tree.smoothing else self._scaled(box)
+        return color.from_rgb(planes, "luv") if self._is_color else project(planes, self.axes.principal)
+
+    def lab(self, box: Box) -> Array:
+        """What the merge tree sees."""
+        planes = self._scaled(box)
+        return color.from_rgb(planes, "lab") if self._is_color else project(planes, self.axes.opponent)
 
     @cached_property
-    def features(self) -> Array:
-        """What the filter sees."""
-        return color.from_rgb(self.scaled, self._filter_space)
+    def _smoothed(self) -> Array:
+        return cloud.smooth(self._scaled(self.whole), self.valid, self._config.scale_tree.smoothing)
 
     @cached_property
     def filtered(self) -> Filtered:
@@ -43,35 +57,17 @@ class Pixels:
             starts=self.starts,
         )
 
-    def cloud_colors(self) -> Array:
-        """What the scale space sees."""
-        planes = cloud.smooth(self.scaled, self.valid, self._config.scale_tree.smoothing)
-        return color.from_rgb(planes, "luv") if self._is_color else project(planes, self.axes.principal)
-
-    def lab(self) -> Array:
-        """What the merge tree sees."""
-        if not self._is_color:
-            return project(self.scaled, self.axes.opponent)
-        return self.features if self._filter_space == "lab" else color.from_rgb(self.scaled, "lab")
-
     def on_edge(self) -> Array:
         settings = self._config.refine
         return refine.edge_pixels(
             self.filtered.convergence, self.valid, window=settings.edge_window, count=settings.edge_count
         )
 
-    def filtered_in_source_units(self) -> Array:
+    def filtered_in_source_units(self, box: Box) -> Array:
         """F. No-data, the channels not segmented, and pixels that did not move keep their exact values."""
-        out, scale = self._picture.values.copy(), self._scale
-        moved = (self.filtered.values != self.features).any(axis=0)
-        planes = color.to_rgb(self.filtered.values, self._filter_space)
-        for plane, channel, low, gain in zip(planes, scale.channels, scale.low, scale.gains, strict=True):
-            values = np.divide(plane, gain, dtype=np.float32 if out.itemsize <= 2 else np.float64)
-            values += low
-            if out.dtype.kind != "f":
-                limits = np.iinfo(out.dtype)
-                np.clip(
-                    np.rint(values, out=values), limits.min, float(np.nextafter(limits.max + 1.0, 0)) // 1, out=values
-                )
-            np.copyto(out[channel], values, where=moved, casting="unsafe")
+        out = self._values[:, *box.window].copy()
+        for band in box.bands(len(out)):
+            filtered = self.filtered.values[:, *band.window]
+            moved = (filtered != self.features(band)).any(axis=0) & self.valid[band.window]
+            self._scale.restore(color.to_rgb(filtered, self._filter_space), out[:, *band.within(box).window], moved)
         return out

@@ -7,7 +7,7 @@ import numpy as np
 from modeseek.engine.disjoint import find, label_table
 from modeseek.engine.graph import Contacts
 from modeseek.engine.heap import pop, push
-from modeseek.engine.jit import Array, helper, kernel
+from modeseek.engine.jit import Array, helper, kernel, pixel_kernel
 
 
 class BoundaryMaps(NamedTuple):
@@ -39,7 +39,16 @@ def boundary_maps(labels: Array, contacts: Contacts, on_edge: Array) -> Boundary
 
 def border_sums(contacts: Contacts, on_edge: Array) -> Array:
     """For each border, its length and how many of its pairs have a spurious pixel."""
-    return np.stack([contacts.sums(), contacts.sums(~np.logical_and(*on_edge.ravel()[contacts.pixels]))], axis=1)
+    sums = np.zeros((len(contacts.ends), 2), np.int32)
+    _count_pairs(contacts.pixels, contacts.border, on_edge.ravel(), sums)
+    return sums
+
+
+@pixel_kernel
+def _count_pairs(pixels: Array, border: Array, on_edge: Array, sums: Array) -> None:
+    for pair in range(border.size):
+        sums[border[pair], 0] += 1
+        sums[border[pair], 1] += not on_edge[pixels[pair, 0]] & on_edge[pixels[pair, 1]]
 
 
 def refine(regions: Array, ends: Array, borders: Array, *, merge_distance: float, min_size: int) -> Array:
@@ -48,7 +57,7 @@ def refine(regions: Array, ends: Array, borders: Array, *, merge_distance: float
     `regions` are the `region_sums` of F; `ends` and `borders` are the graph and its `border_sums`.
     """
     ends = np.ascontiguousarray(ends, np.int64).ravel()
-    return label_table(_refine(regions.copy(), ends, borders.copy(), merge_distance**2, int(min_size)))
+    return label_table(_refine(regions.copy(), ends, borders.astype(float), merge_distance**2, int(min_size)))
 
 
 @helper

@@ -1,12 +1,14 @@
 """The region table: size, place and values of every region of a label image."""
 
-from collections.abc import Iterable
-from typing import NamedTuple
+from collections.abc import Callable, Iterator, Sequence
+from functools import cache
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from modeseek.engine.jit import Array, kernel, plain
+from modeseek.engine.jit import Array, pixel_kernel, plain
 from modeseek.engine.values import ValueScale
+from modeseek.engine.windows import Box
 
 # The columns of an outline.
 AREA, SUM_Y, SUM_X, PERIMETER, TOP, LEFT, BOTTOM, RIGHT = range(8)
@@ -25,125 +27,163 @@ class RegionTable(NamedTuple):
     distance: Array  # the sum of the pixels' distances to the mean, in scaled values
 
 
-def as_floats(values: Array) -> Array:
-    """The narrowest floats that hold the values, so that the kernels compile for two types only."""
-    return plain(values, np.float32 if np.can_cast(values.dtype, np.float32) else np.float64)
+def measure(labels: Array, values: Array, scale: ValueScale) -> list[RegionTable]:
+    """Describe the labels 1..n of each level of `labels` (level, y, x), over `values` (c, y, x)."""
+    counts, whole = [int(plane.max(initial=0)) for plane in labels], Box(0, 0, *labels.shape[1:])
+    sums = value_sums(labels, whole, values, counts)
+    shapes = [outlines(plane, whole, (0, 0), count) for plane, count in zip(labels, counts, strict=True)]
+    squares = deviations(labels, whole, values, list(map(means, shapes, sums)), scale)
+    return list(map(table, shapes, sums, squares))
 
 
-def measure(labels: Array, values: Array, scale: ValueScale) -> RegionTable:
-    """Describe labels 1..n of `labels` (y, x), over `values` (c, y, x) from `as_floats`."""
-    outlines, sums = tally(np.pad(labels, 1), values, int(labels.max(initial=0)), (0, 0))
-    mean = means(sums)
-    return table(outlines, sums, deviations(labels, values, mean, scale))
+def _count(lists: Sequence[Array]) -> int:
+    return max(present.max(initial=-1) for present in lists) + 1
 
 
-def add_sums(n_regions: int, parts: Iterable[tuple[Array, Array]]) -> Array:
-    """Add up the rows that tiles found, each for its own distinct regions."""
-    total = None
-    for present, rows in parts:
-        total = np.zeros((n_regions, *rows.shape[1:])) if total is None else total
+def add_sums(lists: Sequence[Array], parts: Sequence[Array]) -> Array:
+    """Add up the rows that tiles found, each for its own list of regions."""
+    total = np.zeros((_count(lists), *parts[0].shape[1:]))
+    for present, rows in zip(lists, parts, strict=True):
         total[present] += rows
-    assert total is not None
     return total
 
 
-def add_outlines(n_regions: int, parts: Iterable[tuple[Array, Array]]) -> Array:
-    total = np.zeros((n_regions, 8), np.int64)
-    total[:, TOP:BOTTOM] = _FAR
-    for present, rows in parts:
+def add_outlines(lists: Sequence[Array], parts: Sequence[Array]) -> Array:
+    total = _blank_outlines(_count(lists))
+    for present, rows in zip(lists, parts, strict=True):
         total[present, :TOP] += rows[:, :TOP]
         total[present, TOP:BOTTOM] = np.minimum(total[present, TOP:BOTTOM], rows[:, TOP:BOTTOM])
         total[present, BOTTOM:] = np.maximum(total[present, BOTTOM:], rows[:, BOTTOM:])
     return total
 
 
-def means(sums: Array) -> Array:
+def _per_finite_value(amounts: Array, outlines: Array, sums: Array) -> Array:
     with np.errstate(invalid="ignore"):
-        return sums[..., 0] / sums[..., 1]
+        return amounts / (outlines[:, [AREA]] - sums[..., 1])
+
+
+def means(outlines: Array, sums: Array) -> Array:
+    return _per_finite_value(sums[..., 0], outlines, sums)
 
 
 def table(outlines: Array, sums: Array, squares: Array) -> RegionTable:
-    """Put together what `tally` and `deviations` found."""
-    with np.errstate(invalid="ignore"):
-        std = np.sqrt(squares[:, :-1] / sums[..., 1])
+    """Put together the `outlines`, `value_sums` and `deviations` of a level."""
+    mean, std = means(outlines, sums), np.sqrt(_per_finite_value(squares[:, :-1], outlines, sums))
     area = outlines[:, AREA].copy()
     centroid = outlines[:, SUM_Y : SUM_X + 1] / area[:, None]
     bbox = outlines[:, TOP:].astype(np.uint32)
-    return RegionTable(area, centroid, bbox, outlines[:, PERIMETER].copy(), means(sums), std, squares[:, -1].copy())
+    return RegionTable(area, centroid, bbox, outlines[:, PERIMETER].copy(), mean, std, squares[:, -1].copy())
 
 
-@kernel
-def tally(framed: Array, values: Array, n_regions: int, corner: tuple[int, int]) -> tuple[Array, Array]:
-    """Each region's outline, and (region, c, 2) the sum and the count of its finite values.
+def outlines(labels: Array, box: Box, corner: tuple[int, int], n_regions: int) -> Array:
+    """The outline of each region within a box of `labels`. The array begins at `corner` of the image.
 
-    `framed` is the label image with one more pixel on every side, and `corner` is where `values` begin.
+    Two neighbours with one label take their shared side off the perimeter in the box of the later one.
     """
-    n_channels, height, width = values.shape
-    top, left = corner
-    outlines = np.zeros((n_regions + 1, 8), np.int64)
-    for label in range(n_regions + 1):
-        outlines[label, TOP], outlines[label, LEFT] = _FAR, _FAR
-    sums = np.zeros((n_regions + 1, n_channels, 2))
-    for y in range(height):
-        start = 0
-        while start < width:  # a run of one label
-            label, end = framed[y + 1, start + 1], start
-            sides = np.int64(framed[y + 1, start] != label)
-            while end < width and framed[y + 1, end + 1] == label:
-                sides += np.int64(framed[y, end + 1] != label) + np.int64(framed[y + 2, end + 1] != label)
-                end += 1
-            outlines[label, AREA] += end - start
-            outlines[label, SUM_Y] += (top + y) * (end - start)
-            outlines[label, SUM_X] += (2 * left + start + end - 1) * (end - start) // 2
-            outlines[label, PERIMETER] += sides + (framed[y + 1, end + 1] != label)
-            outlines[label, TOP], outlines[label, BOTTOM] = min(outlines[label, TOP], top + y), top + y + 1
-            outlines[label, LEFT] = min(outlines[label, LEFT], left + start)
-            outlines[label, RIGHT] = max(outlines[label, RIGHT], left + end)
-            for c in range(n_channels):
-                summed, counted = 0.0, 0
-                for value in values[c, y, start:end]:
-                    summed += value if value - value == 0 else 0
-                    counted += value - value == 0
-                sums[label, c, 0] += summed
-                sums[label, c, 1] += counted
-            start = end
-    return outlines[1:], sums[1:]
+    found, runs = _blank_outlines(n_regions + 1), np.empty((2, labels.shape[1] + 2), np.uint32)
+    _outline(plain(labels, np.uint32), tuple(box), corner, runs[0], runs[1], found)
+    return found[1:]
 
 
-def deviations(labels: Array, values: Array, mean: Array, scale: ValueScale) -> Array:
-    """(region, c + 1): each channel's sum of squared deviations, then the sum of scaled distances."""
-    gains = np.zeros(len(values))
-    gains[list(scale.channels)] = scale.gains
-    return _deviations(plain(labels, np.uint32), values, np.ascontiguousarray(mean), gains**2)
+def _blank_outlines(n_regions: int) -> Array:
+    blank = np.zeros((n_regions, 8), np.int64)
+    blank[:, TOP:BOTTOM] = _FAR
+    return blank
 
 
-@kernel
-def _deviations(labels: Array, values: Array, mean: Array, weights: Array) -> Array:
-    n_channels, height, width = values.shape
-    squares = np.zeros((len(mean), n_channels + 1))
-    distances = np.empty(width)
-    for y in range(height):
-        distances[:] = 0
-        start = 0
-        while start < width:
-            label, end = labels[y, start], start + 1
-            while end < width and labels[y, end] == label:
-                end += 1
-            if label:
-                run = distances[start:end]
+@pixel_kernel
+def _outline(
+    labels: Array, box: tuple[int, int, int, int], corner: tuple[int, int], ends: Array, covered: Array, found: Array
+) -> None:
+    top, left, bottom, right = box
+    for y in range(top, bottom):
+        row, above, n_runs, n_covered = labels[y, left:right], labels[y - 1, left:right], 0, 0
+        for x in range(row.size - 1):  # each run's end, and the pixels so far that are under their own label
+            n_covered += row[x] == above[x]
+            ends[np.uint64(n_runs)], covered[np.uint64(n_runs)] = x + 1, n_covered
+            n_runs += row[x] != row[x + 1]
+        ends[n_runs], covered[n_runs] = row.size, n_covered + (row[-1] == above[-1])
+        found[row[0], PERIMETER] -= 2 * (left > 0 and labels[y, left - 1] == row[0])
+        start, before, at_y, at_x = 0, 0, corner[0] + y, corner[1] + left
+        for run in range(n_runs + 1):
+            outline, end = found[row[np.uint64(start)]], np.int64(ends[run])
+            outline[AREA] += end - start
+            outline[SUM_Y] += at_y * (end - start)
+            outline[SUM_X] += (2 * at_x + start + end - 1) * (end - start) >> 1
+            outline[PERIMETER] += 2 + 2 * (end - start) - 2 * (covered[run] - before) * (y > 0)
+            outline[TOP], outline[BOTTOM] = min(outline[TOP], at_y), at_y + 1
+            outline[LEFT], outline[RIGHT] = min(outline[LEFT], at_x + start), max(outline[RIGHT], at_x + end)
+            start, before = end, np.int64(covered[run])
+
+
+def _first_rows(counts: Sequence[int]) -> Array:
+    """The levels share one table, in which each has a row for no-data and then one for each label."""
+    return np.cumsum([0, *np.add(counts, 1)])
+
+
+def _by_level(rows: Array, first: Array) -> list[Array]:
+    return [level[1:] for level in np.split(rows, first[1:-1])]
+
+
+def _bands(labels: Array, box: Box, values: Array, first: Array) -> Iterator[tuple[Array, Array]]:
+    """For some pixels at a time, their rows in the table (level, pixel) and their values (pixel, c)."""
+    for band in box.bands(len(values) + len(labels) // 2):
+        pixels = np.empty((*band.shape, len(values)))
+        for channel, plane in enumerate(values[:, *band.within(box).window]):
+            pixels[..., channel] = plane
+        rows = labels[:, *band.window] + first[:-1, None, None].astype(np.uint32)
+        yield rows.reshape(len(labels), -1), pixels.reshape(-1, len(values))
+
+
+def value_sums(labels: Array, box: Box, values: Array, counts: Sequence[int]) -> list[Array]:
+    """For each level, (region, c, 2): the sum of the finite `values` of a box, and how many are not finite."""
+    first, add_up = _first_rows(counts), _kernels(len(values))[0]
+    sums = np.zeros((2, first[-1], len(values)))
+    for rows, pixels in _bands(labels, box, values, first):
+        if values.dtype.kind == "f" and (missing := ~np.isfinite(pixels)).any():
+            add_up(rows, missing.astype(float), sums[1])
+            pixels[missing] = 0
+        add_up(rows, pixels, sums[0])
+    return _by_level(np.moveaxis(sums, 0, 2), first)
+
+
+def deviations(labels: Array, box: Box, values: Array, means: Sequence[Array], scale: ValueScale) -> list[Array]:
+    """For each level, (region, c + 1): each channel's sum of squared deviations, then that of scaled distances."""
+    first, add_up = _first_rows(list(map(len, means))), _kernels(len(values))[1]
+    centres = np.concatenate([rows for level in means for rows in (np.zeros((1, len(values))), level)])
+    weights, squares = np.zeros(len(values)), np.zeros((first[-1], len(values) + 1))
+    weights[list(scale.channels)] = scale.gains**2
+    for rows, pixels in _bands(labels, box, values, first):
+        if values.dtype.kind == "f":
+            pixels[np.isinf(pixels)] = np.nan
+        add_up(rows, pixels, plain(centres, float), weights, squares)
+    return _by_level(squares, first)
+
+
+@cache
+def _kernels(n_channels: int) -> tuple[Callable[..., Any], Callable[..., Any]]:
+    """The levels take turns at each pixel, so that no sum waits for the addition before it."""
+
+    @pixel_kernel
+    def add_values(rows: Array, pixels: Array, sums: Array) -> None:
+        for pixel in range(len(pixels)):
+            for row in rows[:, pixel]:
                 for c in range(n_channels):
-                    row, centre, weight, summed = values[c, y, start:end], mean[label - 1, c], weights[c], 0.0
-                    for x in range(run.size):
-                        square = (row[x] - centre) ** 2 if row[x] - row[x] == 0 else 0.0
-                        summed += square
-                        run[x] += weight * square
-                    squares[label - 1, c] += summed
-                summed = 0.0
-                for square in run:
-                    summed += np.sqrt(square)
-                squares[label - 1, n_channels] += summed
-            start = end
-    return squares
+                    sums[row, c] += pixels[pixel, c]
+
+    @pixel_kernel
+    def add_deviations(rows: Array, pixels: Array, centres: Array, weights: Array, squares: Array) -> None:
+        for pixel in range(len(pixels)):
+            for row in rows[:, pixel]:
+                distance = 0.0
+                for c in range(n_channels):
+                    square = (pixels[pixel, c] - centres[row, c]) ** 2
+                    square = square if square > 0 else 0.0  # NaN too
+                    squares[row, c] += square
+                    distance += weights[c] * square
+                squares[row, n_channels] += np.sqrt(distance)
+
+    return add_values, add_deviations
 
 
 def totals(regions: RegionTable, scale: ValueScale) -> dict[str, float]:

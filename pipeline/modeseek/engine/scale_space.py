@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from modeseek.config import ScaleTreeSettings
-from modeseek.engine.cells import bin_points
+from modeseek.engine.cells import Binning
 from modeseek.engine.density import Density, link_close
 from modeseek.engine.disjoint import number_by_first
 from modeseek.engine.hierarchy import Hierarchy
@@ -41,10 +41,10 @@ class Cloud(NamedTuple):
     def binned(self, side: float, spared: Array | None = None) -> tuple["Cloud", Array]:
         """The centroids of cells, and the one of each point, from 1. `spared` points stay on their own."""
         own_cell = np.arange(1, self.weights.size + 1) * (False if spared is None else spared)
-        sides = np.array([side] * len(self.points) + [1])
-        found = bin_points(np.vstack([self.points, own_cell]), self.weights, sides, self.weights.size)
-        assert found is not None
-        return Cloud(found[0].centroids[:-1], found[0].weights), found[1]
+        binning = Binning(np.array([side] * len(self.points) + [1]))
+        members = binning.add(np.vstack([self.points, own_cell], dtype=np.float32), self.weights)
+        bins = binning.bins()
+        return Cloud(bins.centroids[:-1], bins.weights), members
 
     def thinned(self, h: float, precision: Precision) -> tuple["Cloud", Array]:
         """Bound the cost, which is quadratic in the points of an area. Also returns the table to the new points.

@@ -8,14 +8,13 @@ import numpy as np
 from modeseek.config import Config
 from modeseek.engine import cloud, levels, refine, regions
 from modeseek.engine.appearance import Axes
-from modeseek.engine.cues import Cues
+from modeseek.engine.cues import Cues, cue_parts, join_parts
 from modeseek.engine.disjoint import relabel
 from modeseek.engine.graph import find_contacts, region_sums
 from modeseek.engine.hierarchy import Hierarchy
 from modeseek.engine.jit import Array
 from modeseek.engine.pixels import Pixels
-from modeseek.engine.presegment import neighbour_differences, presegment
-from modeseek.engine.stitch import cues_by_squares
+from modeseek.engine.presegment import compare_neighbours, presegment
 from modeseek.engine.values import ValueSample, ValueScale, choose_scale, sample_values
 from modeseek.picture import Picture
 
@@ -44,10 +43,9 @@ def segment(picture: Picture, config: Config, scale: ValueScale | None = None) -
             relabel(table, base, labels[names.index(level)])
     filtered = convergence = None
     if levels.link_distances(config):
-        filtered, convergence = pixels.filtered_in_source_units(), pixels.filtered.convergence
+        filtered, convergence = pixels.filtered_in_source_units(pixels.whole), pixels.filtered.convergence
     del pixels
-    values = regions.as_floats(picture.values)
-    tables = {level: regions.measure(plane, values, scale) for level, plane in zip(names, labels, strict=True)}
+    tables = dict(zip(names, regions.measure(labels, picture.values, scale), strict=True))
     description = describe(picture.valid.shape, picture.facts, sample, scale, tables)
     return Products(labels, filtered, convergence, trees, tables, description)
 
@@ -79,10 +77,8 @@ def describe(
 def _levels(pixels: Pixels, config: Config, trees: dict[str, Hierarchy]) -> Iterator[tuple[str, Array, Array]]:
     """Each level as a table and the finer label image that it maps. Fills `trees` on the way."""
     for base, h in levels.first_scales(config).items():
-        colors = pixels.cloud_colors()
-        grid = cloud.grid_for(pixels.valid.shape, len(colors), h, config.scale_tree)
-        points, members = cloud.bin_image(grid, colors, pixels.valid)
-        del colors
+        grid = cloud.grid_for(pixels.valid.shape, pixels.n_cloud_colors, h, config.scale_tree)
+        points, members = cloud.bin_image(grid, pixels.cloud_colors, pixels.valid)
         found, tables = levels.cloud_levels(base, points, config)
         trees |= found
         yield from ((level, table, members) for level, table in tables.items())
@@ -103,8 +99,8 @@ def presegmentations(pixels: Pixels, config: Config) -> dict[str, Array]:
     if not (distances := levels.link_distances(config)):
         return {}
     values, convergence = pixels.filtered
-    differences = neighbour_differences(values, pixels.valid)
-    return {name: presegment(differences, convergence, pixels.valid, link_distance=d) for name, d in distances.items()}
+    neighbours = compare_neighbours(values, pixels.valid, distances)
+    return {name: presegment(neighbours, name, convergence, pixels.valid) for name in distances}
 
 
 def _graph(labels: Array, pixels: Pixels) -> tuple[Array, Array, Array]:
@@ -115,5 +111,6 @@ def _graph(labels: Array, pixels: Pixels) -> tuple[Array, Array, Array]:
 
 def patch_graph(presegmented: Array, pixels: Pixels, config: Config) -> tuple[Array, Cues]:
     """The patches and their cues."""
-    patches = levels.graph_levels("patches", *_graph(presegmented, pixels), config)["patches"][presegmented]
-    return patches, cues_by_squares(pixels.lab(), pixels.valid, pixels.filtered, patches)
+    table = levels.graph_levels("patches", *_graph(presegmented, pixels), config)["patches"]
+    patches = relabel(table, presegmented, out=presegmented)
+    return patches, join_parts(table.max(), cue_parts(pixels.lab, pixels.valid, pixels.filtered, patches, pixels.whole))

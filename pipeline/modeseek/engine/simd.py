@@ -1,6 +1,7 @@
 """A vector of float32 for numba kernels, in portable LLVM IR, as wide as the processor's own.
 
-Vectors support `+`, `-`, `*` and `/`. LLVM picks the instructions, so the same code runs on any target.
+Vectors support `+`, `-`, `*`, `/`, `<`, `>`, `abs`, `min` and `max`, with each other and with numbers.
+LLVM picks the instructions, and fuses a product with its sum where the processor can.
 """
 
 import operator
@@ -8,51 +9,162 @@ from collections.abc import Callable
 from typing import Any
 
 import numba
+import numpy as np
 from llvmlite import ir
 from numba.core import cgutils, types
 from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-from modeseek.engine.jit import helper
+from modeseek.engine.jit import Array, helper, pixel_kernel, plain
 
 _FEATURES = numba.config.CPU_FEATURES
 _FEATURES = (get_host_cpu_features() if _FEATURES is None else _FEATURES).split(",")
 LANES = 16 if "+avx512f" in _FEATURES else 8 if "+avx" in _FEATURES else 4
 
-_FLOATS = ir.VectorType(ir.FloatType(), LANES)
 _INT = ir.IntType(32)
-_INTS = ir.VectorType(_INT, LANES)
+_FLOATS, _INTS, _FLAGS = (ir.VectorType(lane, LANES) for lane in (ir.FloatType(), _INT, ir.IntType(1)))
 
 Vector = Any  # in annotations; `vector` below is numba's name for it
 
 
-class _VectorType(types.Type):
-    def __init__(self) -> None:
-        super().__init__(name=f"float32x{LANES}")
+class _Lanes(types.Type):
+    pass
 
 
-vector = _VectorType()
+vector, mask = _Lanes(f"float32x{LANES}"), _Lanes(f"boolx{LANES}")
 
 
-@register_model(_VectorType)
-class _VectorModel(models.PrimitiveModel):
+@register_model(_Lanes)
+class _LanesModel(models.PrimitiveModel):
     def __init__(self, manager: Any, numba_type: Any) -> None:
-        super().__init__(manager, numba_type, _FLOATS)
-
-
-def _define_operator(symbol: Callable[..., Any], instruction: str) -> None:
-    type_callable(symbol)(lambda context: lambda a, b: vector if a == b == vector else None)
-    lower_builtin(symbol, vector, vector)(lambda context, ir_, _, args: getattr(ir_, instruction)(*args))
-
-
-for _name in ("add", "sub", "mul"):
-    _define_operator(getattr(operator, _name), f"f{_name}")
-    _define_operator(getattr(operator, f"i{_name}"), f"f{_name}")
-_define_operator(operator.truediv, "fdiv")
+        super().__init__(manager, numba_type, _FLOATS if numba_type == vector else _FLAGS)
 
 
 def _shuffle(builder: Any, value: Any, lanes: list[int]) -> Any:
     return builder.shuffle_vector(value, value, ir.Constant(ir.VectorType(_INT, len(lanes)), lanes))
+
+
+def _spread(builder: Any, value: Any) -> Any:
+    empty = ir.Constant(ir.VectorType(value.type, LANES), ir.Undefined)
+    return _shuffle(builder, builder.insert_element(empty, value, _INT(0)), [0] * LANES)
+
+
+def _as_lanes(context: Any, builder: Any, kind: Any, value: Any) -> Any:
+    return value if isinstance(kind, _Lanes) else _spread(builder, context.cast(builder, value, kind, types.float32))
+
+
+def _lowering(build: Callable[..., Any]) -> Callable[..., Any]:
+    """Call `build(builder, *operands)`, with each number among the operands in every lane of a vector."""
+    return lambda context, builder, signature, args: build(
+        builder, *(_as_lanes(context, builder, *operand) for operand in zip(signature.args, args, strict=True))
+    )
+
+
+def _call(builder: Any, name: str, result: Any, *args: Any) -> Any:
+    kind = ir.FunctionType(result, [arg.type for arg in args])
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
+
+
+def _define(symbol: Callable[..., Any], result: Any, build: Callable[..., Any]) -> None:
+    def typer(a: Any, b: Any) -> Any:
+        return result if vector in (a, b) and all(x == vector or isinstance(x, types.Number) for x in (a, b)) else None
+
+    type_callable(symbol)(lambda context: typer)
+    for operands in ((_Lanes, _Lanes), (_Lanes, types.Number), (types.Number, _Lanes)):
+        lower_builtin(symbol, *operands)(_lowering(build))
+
+
+def _arithmetic(instruction: str) -> Callable[..., Any]:
+    return lambda builder, a, b: getattr(builder, instruction)(a, b, flags=("contract",))
+
+
+for _name, _instruction in {"add": "fadd", "sub": "fsub", "mul": "fmul", "truediv": "fdiv"}.items():
+    _define(getattr(operator, _name), vector, _arithmetic(_instruction))
+    _define(getattr(operator, f"i{_name}"), vector, _arithmetic(_instruction))
+_define(operator.lt, mask, lambda builder, a, b: builder.fcmp_ordered("<", a, b))
+_define(operator.gt, mask, lambda builder, a, b: builder.fcmp_ordered(">", a, b))
+_define(min, vector, lambda builder, a, b: builder.select(builder.fcmp_ordered("<", a, b), a, b))
+_define(max, vector, lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
+type_callable(abs)(lambda context: lambda a: vector if a == vector else None)
+lower_builtin(abs, _Lanes)(_lowering(lambda builder, a: _call(builder, f"llvm.fabs.v{LANES}f32", _FLOATS, a)))
+
+
+@intrinsic
+def splat(typing: Any, value: Any) -> Any:
+    """One number in every lane."""
+    return vector(value), _lowering(lambda builder, lanes: lanes)
+
+
+@intrinsic
+def lane_numbers(typing: Any) -> Any:
+    """0, 1, 2..."""
+    return vector(), _lowering(lambda builder: ir.Constant(_FLOATS, list(map(float, range(LANES)))))
+
+
+@intrinsic
+def where(typing: Any, condition: Any, yes: Any, no: Any) -> Any:
+    return vector(mask, yes, no), _lowering(lambda builder, *operands: builder.select(*operands))
+
+
+@intrinsic
+def sqrt(typing: Any, value: Any) -> Any:
+    return vector(vector), _lowering(lambda builder, a: _call(builder, f"llvm.sqrt.v{LANES}f32", _FLOATS, a))
+
+
+@intrinsic
+def total(typing: Any, value: Any) -> Any:
+    """The sum of the lanes, in a fixed order."""
+
+    def build(builder: Any, sums: Any) -> Any:
+        half = LANES // 2
+        while half:
+            low, high = list(range(half)), list(range(half, 2 * half))
+            sums = builder.fadd(_shuffle(builder, sums, low), _shuffle(builder, sums, high))
+            half //= 2
+        return builder.extract_element(sums, _INT(0))
+
+    return types.float32(vector), _lowering(build)
+
+
+@intrinsic
+def shifted_bits(typing: Any, value: Any, places: Any) -> Any:
+    """The floats whose bits are those of `value`, moved left, or right by a negative number of places."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        bits, count = builder.bitcast(args[0], _INTS), _spread(builder, args[1])
+        is_right = builder.icmp_signed("<", args[1], _INT(0))
+        moved = builder.select(is_right, builder.lshr(bits, builder.neg(count)), builder.shl(bits, count))
+        return builder.bitcast(moved, _FLOATS)
+
+    return vector(vector, types.int32), build
+
+
+@intrinsic
+def split(typing: Any, value: Any) -> Any:
+    """The exponent n and the mantissa m in 1..2 of positive values m * 2**n."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        bits = builder.bitcast(args[0], _INTS)
+        shift, bias, low, one = (ir.Constant(_INTS, [n] * LANES) for n in (23, 127, 2**23 - 1, 127 << 23))
+        exponent = builder.sitofp(builder.sub(builder.lshr(bits, shift), bias), _FLOATS)
+        mantissa = builder.bitcast(builder.or_(builder.and_(bits, low), one), _FLOATS)
+        return context.make_tuple(builder, signature.return_type, [exponent, mantissa])
+
+    return types.UniTuple(vector, 2)(vector), build
+
+
+@intrinsic(prefer_literal=True)
+def registers(typing: Any, count: Any) -> Any:
+    """Room for a constant number of vectors, which LLVM keeps in registers while they fit."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        # An empty instruction that keeps one vector on the stack, so that LLVM aligns those it spills too.
+        anchor = cgutils.alloca_once(builder, _FLOATS)
+        builder.asm(ir.FunctionType(ir.VoidType(), [anchor.type]), "", "r", [anchor], side_effect=True)
+        room = cgutils.alloca_once(builder, ir.ArrayType(_FLOATS, count.literal_value))
+        return builder.bitcast(room, _FLOATS.as_pointer())
+
+    return (types.CPointer(vector)(count), build) if isinstance(count, types.IntegerLiteral) else None
 
 
 def _address(context: Any, builder: Any, array_type: Any, array: Any, index: Any) -> Any:
@@ -62,17 +174,6 @@ def _address(context: Any, builder: Any, array_type: Any, array: Any, index: Any
 
 def _is_float32_buffer(array: Any) -> bool:
     return bool(array.dtype == types.float32 and array.layout == "C")
-
-
-@intrinsic
-def splat(typing: Any, value: Any) -> Any:
-    """One number in every lane."""
-
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        first = builder.insert_element(ir.Constant(_FLOATS, ir.Undefined), args[0], _INT(0))
-        return _shuffle(builder, first, [0] * LANES)
-
-    return vector(types.float32), build
 
 
 @intrinsic
@@ -96,98 +197,66 @@ def store(typing: Any, array: Any, index: Any, value: Any) -> Any:
 
 
 @intrinsic(prefer_literal=True)
-def registers(typing: Any, count: Any) -> Any:
-    """Room for a constant number of vectors, which LLVM keeps in registers while they fit."""
+def store_totals(typing: Any, array: Any, vectors: Any, count: Any) -> Any:
+    """Write the `total` of each of some `registers`, in half the operations. It may write LANES values more."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        room = cgutils.alloca_once(builder, ir.ArrayType(_FLOATS, count.literal_value))
-        return builder.bitcast(room, _FLOATS.as_pointer())
+        even, odd = (ir.Constant(_INTS, list(range(first, 2 * LANES, 2))) for first in (0, 1))
+        sums = [builder.load(builder.gep(args[1], [_INT(index)])) for index in range(count.literal_value)]
+        for _ in range(LANES.bit_length() - 1):  # neighbouring lanes add up, and two vectors become one
+            pairs = zip(sums[::2], [*sums[1::2], sums[-1]], strict=False)
+            sums = [builder.fadd(*(builder.shuffle_vector(*pair, lanes) for lanes in (even, odd))) for pair in pairs]
+        for index, value in enumerate(sums):
+            builder.store(value, _address(context, builder, array, args[0], _INT(index * LANES)), align=4)
 
-    return (types.CPointer(vector)(count), build) if isinstance(count, types.IntegerLiteral) else None
+    fits = isinstance(count, types.IntegerLiteral) and _is_float32_buffer(array)
+    return (types.none(array, vectors, count), build) if fits else None
 
 
 @intrinsic
-def fma(typing: Any, a: Any, b: Any, c: Any) -> Any:
-    """a * b + c, fused where the processor can."""
-
+def _load_each(typing: Any, sources: Any, index: Any) -> Any:
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        kind = ir.FunctionType(_FLOATS, [_FLOATS] * 3)
-        name = f"llvm.fmuladd.v{LANES}f32"
-        return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
+        vectors = [
+            builder.load(_address(context, builder, kind, source, args[1]), align=4)
+            if isinstance(kind, types.Array)
+            else _as_lanes(context, builder, kind, source)
+            for kind, source in zip(sources, cgutils.unpack_tuple(builder, args[0]), strict=True)
+        ]
+        return context.make_tuple(builder, signature.return_type, vectors)
 
-    return vector(vector, vector, vector), build
-
-
-@intrinsic
-def where_less(typing: Any, a: Any, b: Any, yes: Any, no: Any) -> Any:
-    """`yes` in the lanes where a < b, and `no` in the others."""
-
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.select(builder.fcmp_ordered("<", args[0], args[1]), args[2], args[3])
-
-    return vector(vector, vector, vector, vector), build
+    return types.UniTuple(vector, len(sources))(sources, types.intp), build
 
 
-@intrinsic
-def total(typing: Any, value: Any) -> Any:
-    """The sum of the lanes, in a fixed order."""
+def pixelwise(n_results: int) -> Callable[[Callable[..., Any]], Callable[..., Array]]:
+    """Compile a formula from vectors to a tuple of them. It then takes planes or numbers, and gives (result, y, x)."""
 
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        sums, half = args[0], LANES // 2
-        while half:
-            low, high = list(range(half)), list(range(half, 2 * half))
-            sums = builder.fadd(_shuffle(builder, sums, low), _shuffle(builder, sums, high))
-            half //= 2
-        return builder.extract_element(sums, _INT(0))
+    def compile_formula(formula: Callable[..., Any]) -> Callable[..., Array]:
+        step = helper(formula)
 
-    return types.float32(vector), build
+        def apply(sources: tuple[Any, ...], out: Array) -> None:
+            size = out.shape[1]
+            for first in range(0, size, LANES):
+                at = min(first, size - LANES)  # the last vector overlaps the one before
+                results = step(*_load_each(sources, at))
+                for index in range(n_results):
+                    store(out, index * size + at, results[index])
 
+        apply.__module__ = formula.__module__  # whose source decides whether cached code still holds
+        compiled = pixel_kernel(apply)
 
-@intrinsic
-def _add_to_exponent(typing: Any, value: Any, rounded: Any) -> Any:
-    """value * 2**n, where the low bits of `rounded` hold the integer n."""
+        def of_planes(*sources: Any) -> Array:
+            shape, size = sources[0].shape, sources[0].size
+            out = np.empty((n_results, max(size, LANES)), np.float32)
+            compiled(tuple(_flat(source, shape) if np.ndim(source) else float(source) for source in sources), out)
+            return np.ascontiguousarray(out[:, :size]).reshape(n_results, *shape)
 
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        bits, power = (builder.bitcast(arg, _INTS) for arg in args)
-        shifted = builder.shl(power, ir.Constant(_INTS, [23] * LANES))
-        return builder.bitcast(builder.add(bits, shifted), _FLOATS)
+        return of_planes
 
-    return vector(vector, vector), build
-
-
-@intrinsic
-def _split(typing: Any, value: Any) -> Any:
-    """The exponent n and the mantissa m in 1..2 of positive values m * 2**n."""
-
-    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        bits = builder.bitcast(args[0], _INTS)
-        shift, bias, low, one = (ir.Constant(_INTS, [n] * LANES) for n in (23, 127, 2**23 - 1, 127 << 23))
-        exponent = builder.sitofp(builder.sub(builder.lshr(bits, shift), bias), _FLOATS)
-        mantissa = builder.bitcast(builder.or_(builder.and_(bits, low), one), _FLOATS)
-        return context.make_tuple(builder, signature.return_type, [exponent, mantissa])
-
-    return types.UniTuple(vector, 2)(vector), build
+    return compile_formula
 
 
-@helper
-def log2(value: Vector) -> Vector:
-    """Within 0.00002, by the series of artanh."""
-    exponent, mantissa = _split(value)
-    t = (mantissa - splat(1)) / (mantissa + splat(1))
-    series = fma(fma(fma(splat(1 / 7), t * t, splat(1 / 5)), t * t, splat(1 / 3)), t * t, splat(1))
-    return fma(series * t, splat(2.88539008), exponent)
-
-
-# Adding this to a float32 rounds it to an integer, which is then the low bits of the sum.
-_ROUNDER = 1.5 * 2**23
-# Weights under 2**-60 are exactly 0, which also keeps slow denormal numbers out of the sums.
-_NEGLIGIBLE = 60.0
-
-
-@helper
-def halve(times: Vector) -> Vector:
-    """2**-times, for times >= 0, within 0.01%."""
-    rounded = splat(_ROUNDER) - times
-    rest = (rounded - splat(_ROUNDER)) + times
-    power = fma(fma(fma(splat(-0.05500893), rest, splat(0.24221096)), rest, splat(-0.69328293)), rest, splat(1))
-    return where_less(times, splat(_NEGLIGIBLE), _add_to_exponent(power, rounded), splat(0))
+def _flat(plane: Array, shape: tuple[int, ...]) -> Array:
+    """At least one vector long."""
+    if plane.shape != shape:
+        raise ValueError(f"Planes of the shapes {shape} and {plane.shape} do not match.")
+    return plain(plane if plane.size >= LANES else np.resize(plane, LANES), np.float32).ravel()

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from modeseek.config import ValueSettings
-from modeseek.engine.jit import Array
+from modeseek.engine.jit import Array, pixel_kernel, plain
 from modeseek.engine.windows import Box
 from modeseek.errors import InputError
 
@@ -41,21 +41,37 @@ class ValueScale(NamedTuple):
 
     def apply(self, values: Array, valid: Array) -> Array:
         """The segmented channels of `values` (c, y, x), scaled, as float32, and 0 where not valid."""
-        scaled = np.zeros((len(self.channels), *valid.shape), np.float32)
+        scaled, valid = np.empty((len(self.channels), *valid.shape), np.float32), plain(valid, bool)
+        # A fixed grid absorbs the rounding by which a float copy of measurements differs from its integers.
+        grid = 4096.0 if self.kind == "measurement" else 0.0
         for plane, channel, low, high in zip(scaled, self.channels, self.low, self.high, strict=True):
-            if self.kind == "color" and low == 0 and np.can_cast(values.dtype, np.float32):
-                np.divide(
-                    np.clip(values[channel], -_FAR * high, _FAR * high, dtype=np.float32), high, out=plane, where=valid
-                )
-                continue
-            with np.errstate(all="ignore"):
-                unit = np.subtract(values[channel], low, dtype=np.float64)
-                unit = np.clip(unit / (high - low), -_FAR, _FAR)
-                if self.kind == "measurement":
-                    # A fixed grid absorbs the rounding by which a float copy differs from its integers.
-                    unit = np.rint(unit * 4096) * (math.sqrt(3 / len(scaled)) / 4096)
-            np.copyto(plane, unit, where=valid, casting="same_kind")
+            span, weight = float(high - low), math.sqrt(3 / len(scaled))
+            _scale(as_floats(values[channel]).ravel(), valid.ravel(), float(low), span, grid, weight, plane.ravel())
         return scaled
+
+    def restore(self, scaled: Array, out: Array, where: Array) -> None:
+        """Undo `apply` into the segmented channels of `out`, as nearly as its type allows."""
+        for plane, channel, low, gain in zip(scaled, self.channels, self.low, self.gains, strict=True):
+            values = np.divide(plane, gain, dtype=np.float32 if out.itemsize <= 2 else np.float64)
+            values += low
+            if out.dtype.kind != "f":
+                limits = np.iinfo(out.dtype)
+                highest = float(np.nextafter(limits.max + 1.0, 0)) // 1  # that a float holds exactly
+                np.clip(np.rint(values, out=values), limits.min, highest, out=values)
+            np.copyto(out[channel], values, where=where, casting="unsafe")
+
+
+def as_floats(values: Array) -> Array:
+    """The narrowest floats that hold the values, so that kernels compile for two types only."""
+    return plain(values, np.float32 if np.can_cast(values.dtype, np.float32) else np.float64)
+
+
+@pixel_kernel
+def _scale(values: Array, valid: Array, low: float, span: float, grid: float, weight: float, out: Array) -> None:
+    for pixel in range(values.size):
+        unit = min(max((values[pixel] - low) / span, -_FAR), _FAR)
+        unit = np.rint(unit * grid) * (weight / grid) if grid else unit
+        out[pixel] = unit if valid[pixel] else 0
 
 
 class ValueSample(NamedTuple):

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from itertools import product
 from typing import NamedTuple, Self
 
+_BAND_VALUES = 2**17
+
 
 class Box(NamedTuple):
     top: int
@@ -38,6 +40,16 @@ class Box(NamedTuple):
 
     def overlap(self, other: "Box") -> Self:
         return type(self)(*map(max, self[:2], other[:2]), *map(min, self[2:], other[2:]))
+
+    def from_even_corner(self) -> Self:
+        return self._replace(top=self.top - self.top % 2, left=self.left - self.left % 2)
+
+    def bands(self, n_channels: int = 1) -> list["Box"]:
+        """The box cut into rows, so few that what is computed from them stays in the processor's cache."""
+        rows = max(1, _BAND_VALUES // max(n_channels * (self.right - self.left), 1))
+        return [
+            self._replace(top=top, bottom=min(top + rows, self.bottom)) for top in range(self.top, self.bottom, rows)
+        ]
 
     def squares(self, side: int) -> list["Box"]:
         """The box cut up in raster order."""

@@ -7,7 +7,6 @@ pre, patches, scale or fixed.
 
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -15,10 +14,10 @@ import numpy as np
 from modeseek.engine import cloud, cues, filter, levels, refine, regions, stitch
 from modeseek.engine.appearance import Axes
 from modeseek.engine.blur import reach
-from modeseek.engine.disjoint import relabel
+from modeseek.engine.disjoint import compact, relabel
 from modeseek.engine.hierarchy import Hierarchy
 from modeseek.engine.jit import Array
-from modeseek.engine.presegment import neighbour_differences
+from modeseek.engine.presegment import compare_neighbours
 from modeseek.engine.segment import Products, describe, scale_for
 from modeseek.engine.values import ValueSample, sample_box, sample_spacing
 from modeseek.engine.windows import Box
@@ -87,15 +86,14 @@ def filter_tile(tiling: Tiling, tile: int) -> Outcome:
     pixels = tiling.pixels(around)
     pixels.starts = starts.within(around)
     (values, convergence), ringed = pixels.filtered, frame.ringed.within(around).window
-    valid, counts = np.ascontiguousarray(pixels.valid[ringed]), convergence[ringed]
-    differences = neighbour_differences(np.ascontiguousarray(values[:, *ringed]), valid)
-    for base, distance in levels.link_distances(tiling.config).items():
-        tiling.scratch.save(f"{base}/groups/{tile}", stitch.find_groups(frame, differences, counts, valid, distance))
-    inner = frame.box.within(around).window
-    tiling.keep(
-        tile, F=values[:, *inner], M=np.minimum(convergence[inner], 2).astype(np.uint8)
-    )  # only 0, 1 or more matters
-    rasters = {"convergence": convergence[inner], "filtered": pixels.filtered_in_source_units()[:, *inner]}
+    valid, inner = pixels.valid[ringed], frame.box.within(around)
+    neighbours = compare_neighbours(values[:, *ringed], valid, levels.link_distances(tiling.config))
+    for base, links in neighbours.links.items():
+        tiling.scratch.save(f"{base}/groups/{tile}", stitch.find_groups(frame, links, convergence[ringed], valid))
+    del neighbours
+    # Later steps only ask whether M is 0, 1 or more.
+    tiling.keep(tile, F=values[:, *inner.window], M=np.minimum(convergence[inner.window], 2).astype(np.uint8))
+    rasters = {"convergence": convergence[inner.window], "filtered": pixels.filtered_in_source_units(inner)}
     return {"checksums": tiling.write(tile, rasters)}
 
 
@@ -126,13 +124,10 @@ def find_fragments(tiling: Tiling, base: str, tile: int) -> None:
     around = frame.ringed.grown(settings.edge_window // 2, tiling.shape)
     valid, convergence = tiling.read("valid", around), tiling.read("M", around)
     on_edge = refine.edge_pixels(convergence, valid, window=settings.edge_window, count=settings.edge_count)
-    ringed = [
-        np.ascontiguousarray(plane[frame.ringed.within(around).window]) for plane in (convergence, valid, on_edge)
-    ]
+    ringed = frame.ringed.within(around).window
+    filtered = filter.Filtered(tiling.read("F", frame.ringed), convergence[ringed])
     distance, cores = levels.link_distances(tiling.config)[base], tiling.scratch.load(f"{base}/cores/{tile}")
-    fragments, graph = stitch.find_fragments(
-        frame, tiling.read("F", frame.ringed), ringed[0], ringed[1], ringed[2], distance, cores
-    )
+    fragments, graph = stitch.find_fragments(frame, filtered, valid[ringed], on_edge[ringed], distance, cores)
     tiling.scratch.save(f"{base}/labels/{tile}", {"labels": fragments})
     tiling.scratch.save(f"{base}/fragments/{tile}", graph)
 
@@ -142,35 +137,26 @@ def join_fragments(tiling: Tiling, base: str) -> None:
     _hand_out(tiling, base, own_tables, levels.graph_levels(base, *graph, tiling.config))
 
 
-def _compact(table: Array) -> tuple[Array, Array]:
-    """The regions, from 0, that a tile's table leads to, and the table to their places in that list, from 1."""
-    present, local = np.unique(table, return_inverse=True)
-    return present[1:].astype(np.int64) - 1, local.astype(np.uint32)
-
-
 def gather_cues(tiling: Tiling, tile: int) -> None:
     frame, scratch = tiling.frame(tile), tiling.scratch
-    around = frame.box.grown(cues.REACH, tiling.shape)
+    around = cues.cue_window(frame.box, tiling.shape)
     pixels, patches = tiling.pixels(around), np.zeros(around.shape, np.uint32)
-    _, local = _compact(scratch.load(f"patches/tables/{tile}")["patches"])
-    patches[frame.ringed.within(around).window] = relabel(local, scratch.load(f"patches/labels/{tile}")["labels"])
+    table, fragments = (
+        scratch.load(f"patches/tables/{tile}")["patches"],
+        scratch.load(f"patches/labels/{tile}")["labels"],
+    )
+    patches[frame.ringed.within(around).window] = relabel(table, fragments, out=fragments)
     filtered = filter.Filtered(tiling.read("F", around), tiling.read("M", around))
-    found = cues.gather_cues(pixels.lab(), pixels.valid, filtered, patches, frame.box.within(around))
-    scratch.save(f"cues/regions/{tile}", {"regions": found.regions})
-    scratch.save(f"cues/borders/{tile}", {"ends": found.ends, "borders": found.borders})
+    parts = cues.cue_parts(pixels.lab, pixels.valid, filtered, patches, frame.box.within(around))
+    scratch.save(f"cues/{tile}", cues.Part(*map(np.concatenate, zip(*parts, strict=True)))._asdict())
 
 
 def build_merge_tree(tiling: Tiling) -> None:
-    own_tables = [part["patches"] for part in _load_all(tiling, "patches/tables")]
-    patches = [_compact(table)[0] for table in own_tables]
-    graph = stitch.join_border_cues(
-        patches, ((part["ends"], part["borders"]) for part in _each(tiling, "cues/borders"))
-    )
-    joined = cues.Cues(
-        stitch.join_region_cues(patches, (part["regions"] for part in _each(tiling, "cues/regions"))), *graph
-    )
+    own_tables = [part["patches"] for part in _each(tiling, "patches/tables")]
+    parts = (cues.Part(**part) for part in _each(tiling, "cues"))
+    joined = cues.join_parts(max(table.max() for table in own_tables), parts)
     tree, tables = levels.object_levels(joined, tiling.config, grey=tiling.known["is_grey"])
-    del joined, graph
+    del joined
     tiling.scratch.save("trees/merge", tree._asdict())
     _hand_out(tiling, "patches", own_tables, tables)
 
@@ -183,14 +169,14 @@ def _grid(tiling: Tiling, base: str) -> cloud.Grid:
 def bin_tile(tiling: Tiling, base: str, widening: int, tile: int) -> Outcome:
     frame = tiling.frame(tile)
     around = frame.ringed.grown(reach(tiling.config.scale_tree.smoothing, cloud.SMOOTHING_SIGMAS), tiling.shape)
-    pixels, ringed = tiling.pixels(around), frame.ringed.within(around).window
-    weights = pixels.valid[ringed] * np.where(frame.is_inner(), np.float32(1), np.float32(-1))
-    binned = _grid(tiling, base).bin(pixels.cloud_colors()[:, *ringed], weights, frame.ringed.corner, widening)
+    pixels, ringed = tiling.pixels(around), frame.ringed.within(around)
+    weights = pixels.valid[ringed.window] * np.where(frame.is_inner(), np.int8(1), np.int8(-1))
+    binned = _grid(tiling, base).bin(pixels.cloud_colors, weights, ringed, frame.ringed.corner, widening)
     if binned:
         bins, members = binned
         first_pixel = frame.in_image(stitch.first_pixels(members))
         tiling.scratch.save(f"{base}/bins/{widening}/{tile}", bins._asdict() | {"first_pixel": first_pixel})
-        tiling.scratch.save(f"{base}/labels/{widening}/{tile}", {"labels": members.reshape(weights.shape)})
+        tiling.scratch.save(f"{base}/labels/{widening}/{tile}", {"labels": members})
     return {"fits": bool(binned)}
 
 
@@ -207,67 +193,57 @@ def cluster_bins(tiling: Tiling, base: str, widening: int) -> Outcome:
     return {"fits": bool(joined)}
 
 
-def _levels_of(tiling: Tiling, tile: int) -> Iterable[tuple[str, Array, Array, Array]]:
-    """Each level, the tile's table to its labels, and what that maps: the box, and the box framed by one pixel."""
-    frame = tiling.frame(tile)
-    inner, (height, width) = frame.inner, frame.ringed.shape
-    framing = (1 - inner.top, 1 + inner.bottom - height), (1 - inner.left, 1 + inner.right - width)
+def _label_stack(tiling: Tiling, tile: int) -> tuple[Array, list[Array]]:
+    """The ringed box of each level, labelled by places in a list of its regions, and those lists."""
+    names, present = tiling.config.stored_levels, {}
+    stack = np.empty((len(names), *tiling.frame(tile).ringed.shape), np.uint32)
     for base, folder in tiling.known["bases"].items():
-        framed = np.pad(tiling.scratch.load(f"{folder}/{tile}")["labels"], framing)
-        unframed = framed[1:-1, 1:-1].copy()
+        labels = tiling.scratch.load(f"{folder}/{tile}")["labels"]
         for level, table in tiling.scratch.load(f"{base}/tables/{tile}").items():
-            if level in tiling.config.stored_levels:
-                yield level, table, unframed, framed
+            if level in names:
+                present[level], local = compact(table)
+                relabel(local, labels, stack[names.index(level)])
+    return stack, [present[level] for level in names]
 
 
 def write_labels(tiling: Tiling, tile: int) -> Outcome:
-    box, names = tiling.frame(tile).box, tiling.config.stored_levels
-    values, stack = regions.as_floats(tiling.read("values", box)), np.empty((len(names), *box.shape), np.uint32)
-    for level, table, inner, framed in _levels_of(tiling, tile):
-        relabel(table, inner, stack[names.index(level)])
-        present, local = _compact(table)
-        outlines, sums = regions.tally(relabel(local, framed), values, present.size, box.corner)
-        tiling.scratch.save(f"sums/{level}/{tile}", {"present": present, "sums": sums})
-        tiling.scratch.save(f"outlines/{level}/{tile}", {"outlines": outlines})
-    return {"checksums": tiling.write(tile, {layout.LABELS: stack})}
+    frame, (stack, lists) = tiling.frame(tile), _label_stack(tiling, tile)
+    sums = regions.value_sums(stack, frame.inner, tiling.read("values", frame.box), list(map(len, lists)))
+    for level, plane, present, own_sums in zip(tiling.config.stored_levels, stack, lists, sums, strict=True):
+        outlines = regions.outlines(plane, frame.inner, frame.ringed.corner, present.size)
+        tiling.scratch.save(f"sums/{level}/{tile}", {"present": present, "outlines": outlines, "sums": own_sums})
+        relabel(np.append(0, present + 1), plane, out=plane)
+    return {"checksums": tiling.write(tile, {layout.LABELS: stack[:, *frame.inner.window]})}
 
 
-def _added(parts: list[stitch.Findings], rows: Iterable[Array], add: Any = regions.add_sums) -> Array:
-    return add(
-        max(part["present"].max(initial=-1) for part in parts) + 1,
-        zip((p["present"] for p in parts), rows, strict=True),
-    )
+def _level_sums(tiling: Tiling, level: str) -> tuple[list[Array], Array, Array]:
+    """Each tile's list of regions, and the outlines and value sums of the whole image."""
+    parts = _load_all(tiling, f"sums/{level}")
+    lists, outlines, sums = ([part[name] for part in parts] for name in ("present", "outlines", "sums"))
+    return lists, regions.add_outlines(lists, outlines), regions.add_sums(lists, sums)
 
 
 def share_means(tiling: Tiling, level: str) -> None:
-    parts = _load_all(tiling, f"sums/{level}")
-    means = regions.means(_added(parts, (part["sums"] for part in parts)))
-    _save_all(tiling, f"means/{level}", ({"means": means[part["present"]]} for part in parts))
+    lists, outlines, sums = _level_sums(tiling, level)
+    means = regions.means(outlines, sums)
+    _save_all(tiling, f"means/{level}", ({"means": means[present]} for present in lists))
 
 
 def measure_spread(tiling: Tiling, tile: int) -> None:
-    values = regions.as_floats(tiling.read("values", tiling.frame(tile).box))
-    for level, table, inner, _ in _levels_of(tiling, tile):
-        labels, means = (
-            relabel(_compact(table)[1], inner),
-            tiling.scratch.load(f"means/{level}/{tile}")["means"],
-        )
-        tiling.scratch.save(
-            f"squares/{level}/{tile}", {"squares": regions.deviations(labels, values, means, tiling.scale)}
-        )
+    frame, names = tiling.frame(tile), tiling.config.stored_levels
+    means = [tiling.scratch.load(f"means/{level}/{tile}")["means"] for level in names]
+    stack, values = _label_stack(tiling, tile)[0], tiling.read("values", frame.box)
+    for level, squares in zip(names, regions.deviations(stack, frame.inner, values, means, tiling.scale), strict=True):
+        tiling.scratch.save(f"squares/{level}/{tile}", {"squares": squares})
 
 
 def _region_table(tiling: Tiling, level: str) -> regions.RegionTable:
     if not tiling.known["occupied"]:
-        return regions.measure(
-            np.zeros((1, 1), np.uint32), np.zeros((tiling.image.shape[0], 1, 1), np.float32), tiling.scale
-        )
-
-    def each(name: str) -> Iterable[Array]:
-        return (part[name] for part in _each(tiling, f"{name}/{level}"))
-
-    added = partial(_added, [{"present": part["present"]} for part in _each(tiling, f"sums/{level}")])
-    return regions.table(added(each("outlines"), regions.add_outlines), added(each("sums")), added(each("squares")))
+        nothing = np.zeros((1, 1, 1), np.uint32)
+        return regions.measure(nothing, np.zeros((tiling.image.shape[0], 1, 1)), tiling.scale)[0]
+    lists, outlines, sums = _level_sums(tiling, level)
+    squares = [part["squares"] for part in _each(tiling, f"squares/{level}")]
+    return regions.table(outlines, sums, regions.add_sums(lists, squares))
 
 
 def commit(tiling: Tiling, checksums: dict[str, int], seconds: float) -> None:
