@@ -165,13 +165,13 @@ class Result:
 
     def boundaries(self) -> xr.Dataset:
         """Song et al.'s maps B, B0 (spurious) and B1 (on an edge): a boundary pixel's label in `pre`, else 0."""
-        from modeseek.engine import graph, refine
+        from modeseek.engine import boundaries, graph
 
         pre, settings = self.level("pre"), self.config.refine
-        on_edge = refine.edge_pixels(
+        on_edge = boundaries.edge_pixels(
             self.convergence.values, pre > 0, window=settings.edge_window, count=settings.edge_count
         )
-        maps = refine.boundary_maps(pre, graph.find_contacts(pre), on_edge)
+        maps = boundaries.boundary_maps(pre, graph.find_contacts(pre), on_edge)
         return xr.Dataset({name: (("y", "x"), values) for name, values in maps._asdict().items()})
 
     def _index(self, level: str) -> int:

@@ -15,7 +15,7 @@ from modeseek.engine.disjoint import compact
 from modeseek.engine.filter import Filtered
 from modeseek.engine.graph import QUANTUM, add_by, contract, find_contacts
 from modeseek.engine.jit import Array, helper, pixel_kernel, plain
-from modeseek.engine.refine import window_counts
+from modeseek.engine.boundaries import window_counts
 from modeseek.engine.simd import Vector, pixelwise, sqrt
 from modeseek.engine.vector_math import half_turns, log
 from modeseek.engine.windows import Box

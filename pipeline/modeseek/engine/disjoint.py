@@ -41,6 +41,13 @@ def components(n_nodes: int, first: Array, second: Array) -> Array:
     return _components(n_nodes, np.ascontiguousarray(first, np.int64), np.ascontiguousarray(second, np.int64))
 
 
+def roots_of(parent: Array) -> Array:
+    """For a forest in any order."""
+    while ((above := parent[parent]) != parent).any():
+        parent = above
+    return parent
+
+
 def number_by_first(groups: Array) -> Array:
     """Rename the groups 0, 1, 2... in the order in which they first occur."""
     first = np.full(groups.max(initial=0) + 1, groups.size)

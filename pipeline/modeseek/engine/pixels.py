@@ -3,7 +3,7 @@
 from functools import cached_property
 
 from modeseek.config import Config
-from modeseek.engine import cloud, color, refine
+from modeseek.engine import boundaries, cloud, color
 from modeseek.engine.appearance import Axes, project
 from modeseek.engine.filter import Filtered, mean_shift_filter
 from modeseek.engine.jit import Array
@@ -59,7 +59,7 @@ class Pixels:
 
     def on_edge(self) -> Array:
         settings = self._config.refine
-        return refine.edge_pixels(
+        return boundaries.edge_pixels(
             self.filtered.convergence, self.valid, window=settings.edge_window, count=settings.edge_count
         )
 

@@ -4,146 +4,154 @@ from typing import NamedTuple
 
 import numpy as np
 
-from modeseek.engine.disjoint import find, label_table
-from modeseek.engine.graph import Contacts
+from modeseek.engine.disjoint import find, label_table, roots_of
 from modeseek.engine.heap import pop, push
-from modeseek.engine.jit import Array, helper, kernel, pixel_kernel
+from modeseek.engine.jit import Array, helper, pixel_kernel
+
+# The columns of a region's entry for one of its borders.
+_OTHER, _LENGTH, _SPURIOUS, _NEXT = range(4)
 
 
-class BoundaryMaps(NamedTuple):
-    """Each holds a boundary pixel's label in `pre`, and 0 elsewhere. B = B0 + B1."""
-
-    B: Array
-    B0: Array  # spurious boundaries
-    B1: Array  # boundaries on an edge
-
-
-def window_counts(marked: Array, window: int) -> Array:
-    """How many pixels are marked in the square window around each pixel."""
-    height, width = marked.shape
-    padded = np.pad(marked, window // 2).view(np.uint8)
-    rows = sum((padded[shift : shift + height] for shift in range(1, window)), padded[:height])
-    return sum((rows[:, shift : shift + width] for shift in range(1, window)), rows[:, :width])
+class _Graph(NamedTuple):
+    sums: Array  # (region, 1 + c): area, then the sum of F
+    owner: Array  # a union-find
+    entries: Array  # each region chains its own; they begin side by side in memory
+    first: Array
+    last: Array
+    seen: Array  # while one chain is tidied, its entry for each neighbour
+    grew: Array  # the last pass in which each region grew
+    touched: Array  # the last pass in which it or a neighbour did
 
 
-def edge_pixels(convergence: Array, valid: Array, *, window: int, count: int) -> Array:
-    """Where the window holds at least `count` valid pixels with M = 0."""
-    return window_counts((convergence == 0) & valid, window) >= count
+def refine(sums: Array, ends: Array, borders: Array, *, merge_distance: float, min_size: int) -> Array:
+    """The table from labels of `pre` to those of `refined`.
 
+    `sums` are the `region_sums` of F; `ends` and `borders` are the graph and its `border_sums`.
+    """
+    count, degrees = len(sums), np.bincount(ends.ravel(), minlength=len(sums))
+    first, last, seen, grew, touched = np.full((5, count), -1, np.int32)
+    entries, owner = np.empty((2 * len(ends), 4), np.int32), np.arange(count, dtype=np.uint32)
+    graph = _Graph(sums.copy(), owner, entries, first, last, seen, grew, touched)
+    _chain(graph, ends.astype(np.uint32), borders.astype(np.int32), degrees.cumsum() - degrees)
+    heap, regions, number = np.empty((2, count), np.int64), np.arange(count), 0
 
-def boundary_maps(labels: Array, contacts: Contacts, on_edge: Array) -> BoundaryMaps:
-    boundary = np.zeros(labels.shape, labels.dtype)
-    boundary.flat[contacts.pixels] = labels.flat[contacts.pixels]
-    return BoundaryMaps(boundary, boundary * ~on_edge, boundary * on_edge)
+    def run_pass(below: float, by_size: bool) -> bool:
+        areas = graph.sums[regions, 0].astype(np.int64)
+        order = np.argsort(areas, kind="stable")[: np.count_nonzero(areas < below)]
+        return _pass(graph, areas[order], regions[order], heap[0], heap[1], number, merge_distance**2, below, by_size)
 
-
-def border_sums(contacts: Contacts, on_edge: Array) -> Array:
-    """For each border, its length and how many of its pairs have a spurious pixel."""
-    sums = np.zeros((len(contacts.ends), 2), np.int32)
-    _count_pairs(contacts.pixels, contacts.border, on_edge.ravel(), sums)
-    return sums
+    while merge_distance and run_pass(np.inf, by_size=False):
+        regions, number = regions[owner[regions] == regions], number + 1
+    if min_size > 1:
+        run_pass(float(min_size), by_size=True)
+    return label_table(roots_of(owner))
 
 
 @pixel_kernel
-def _count_pairs(pixels: Array, border: Array, on_edge: Array, sums: Array) -> None:
-    for pair in range(border.size):
-        sums[border[pair], 0] += 1
-        sums[border[pair], 1] += not on_edge[pixels[pair, 0]] & on_edge[pixels[pair, 1]]
-
-
-def refine(regions: Array, ends: Array, borders: Array, *, merge_distance: float, min_size: int) -> Array:
-    """The table from labels of `pre` to those of `refined`.
-
-    `regions` are the `region_sums` of F; `ends` and `borders` are the graph and its `border_sums`.
-    """
-    ends = np.ascontiguousarray(ends, np.int64).ravel()
-    return label_table(_refine(regions.copy(), ends, borders.astype(float), merge_distance**2, int(min_size)))
+def _chain(graph: _Graph, ends: Array, borders: Array, free: Array) -> None:
+    for border in range(len(ends)):
+        for side in range(2):
+            region, entry = ends[border, side], free[ends[border, side]]
+            graph.entries[entry, _OTHER] = ends[border, 1 - side]
+            graph.entries[entry, _LENGTH], graph.entries[entry, _SPURIOUS] = borders[border, 0], borders[border, 1]
+            graph.entries[entry, _NEXT] = -1
+            _append(graph, region, entry, entry)
+            free[region] += 1
 
 
 @helper
-def _mode_distance(regions: Array, a: int, b: int) -> float:
+def _append(graph: _Graph, region: int, first: int, last: int) -> None:
+    if graph.last[region] < 0:
+        graph.first[region] = first
+    else:
+        graph.entries[graph.last[region], _NEXT] = first
+    graph.last[region] = last
+
+
+@helper
+def _tidy(graph: _Graph, region: int) -> None:
+    """Leave one entry a neighbour in the region's chain, adding up parallel borders."""
+    entries, entry = graph.entries, graph.first[region]
+    graph.first[region] = graph.last[region] = -1
+    while entry >= 0:
+        other = find(graph.owner, np.uint32(entries[entry, _OTHER]))
+        entries[entry, _OTHER], twin = other, graph.seen[other]
+        if twin >= 0:
+            entries[twin, _LENGTH] += entries[entry, _LENGTH]
+            entries[twin, _SPURIOUS] += entries[entry, _SPURIOUS]
+        elif other != region:
+            graph.seen[other] = entry
+            _append(graph, region, entry, entry)
+        entry = entries[entry, _NEXT]
+    _append(graph, region, -1, graph.last[region])
+    _set_for_neighbours(graph, region, graph.seen, -1)
+
+
+@helper
+def _set_for_neighbours(graph: _Graph, region: int, values: Array, value: int) -> None:
+    entry = graph.first[region]
+    while entry >= 0:
+        values[graph.entries[entry, _OTHER]] = value
+        entry = graph.entries[entry, _NEXT]
+
+
+@helper
+def _mode_distance(sums: Array, a: int, b: int) -> float:
     distance = 0.0
-    for c in range(1, regions.shape[1]):
-        distance += (regions[a, c] / regions[a, 0] - regions[b, c] / regions[b, 0]) ** 2
+    for c in range(1, sums.shape[1]):
+        distance += (sums[a, c] / sums[a, 0] - sums[b, c] / sums[b, 0]) ** 2
     return distance
 
 
 @helper
-def _tidy(region: int, owner: Array, ends: Array, borders: Array, lists: Array, after: Array, seen: Array) -> None:
-    """Leave one entry a neighbour in the region's list of half-edges, adding up parallel borders."""
-    half, last = lists[region, 0], -1
-    lists[region, 0] = -1
-    while half >= 0:
-        other = ends[half ^ 1] = find(owner, ends[half ^ 1])
-        if other != region and borders[half >> 1, 0] > 0:
-            if seen[other] >= 0:
-                borders[seen[other], 0] += borders[half >> 1, 0]
-                borders[seen[other], 1] += borders[half >> 1, 1]
-                borders[half >> 1, 0] = 0
-            else:
-                seen[other] = half >> 1
-                _append(region, half, last, lists, after)
-                last = half
-        half = after[half]
-    _append(region, -1, last, lists, after)
-    lists[region, 1] = last
-    half = lists[region, 0]
-    while half >= 0:
-        seen[ends[half ^ 1]] = -1
-        half = after[half]
+def _choose(graph: _Graph, region: int, limit: float, by_size: bool) -> int:
+    """The neighbour of nearest mode, or else the longest border that is spurious and within the limit; -1 for none."""
+    best, best_rank, entry = -1, np.inf, graph.first[region]
+    while entry >= 0:
+        other, length, spurious, entry = graph.entries[entry]
+        if by_size or spurious:
+            distance = _mode_distance(graph.sums, region, other)
+            rank = distance if by_size else -length
+            if (by_size or distance < limit) and (rank < best_rank or (rank == best_rank and other < best)):
+                best, best_rank = other, rank
+    return best
 
 
 @helper
-def _append(region: int, half: int, last: int, lists: Array, after: Array) -> None:
-    if last < 0:
-        lists[region, 0] = half
-    else:
-        after[last] = half
+def _merge(graph: _Graph, region: int, target: int, number: int, by_size: bool) -> None:
+    if not by_size:
+        if graph.grew[target] < number:  # once a pass is enough, since a touch counts for the next pass too
+            _tidy(graph, target)
+            _set_for_neighbours(graph, target, graph.touched, number)
+        _set_for_neighbours(graph, region, graph.touched, number)
+    graph.owner[region], graph.grew[target] = target, number
+    for column in range(graph.sums.shape[1]):
+        graph.sums[target, column] += graph.sums[region, column]
+    _append(graph, target, graph.first[region], graph.last[region])
 
 
-@kernel
-def _refine(regions: Array, ends: Array, borders: Array, limit: float, min_size: int) -> Array:
-    n_regions = len(regions)
-    owner, seen = np.arange(n_regions), np.full(n_regions, -1)
-    # Border k has the half-edges 2k and 2k + 1. Each region chains its own, first to last.
-    lists, after = np.full((n_regions, 2), -1), np.full(ends.size, -1)
-    for half in range(ends.size):
-        _append(ends[half], half, lists[ends[half], 1], lists, after)
-        lists[ends[half], 1] = half
-    areas, queued = np.empty(n_regions), np.empty(n_regions, np.int64)
-
-    by_size = limit == 0  # the last passes only remove regions under min_size
-    while True:
-        n_queued, merged = 0, False
-        for region in range(n_regions):
-            if owner[region] == region and (not by_size or regions[region, 0] < min_size):
-                n_queued = push(areas, queued, n_queued, regions[region, 0], region)
-        while n_queued:
-            area, region = areas[0], queued[0]
-            n_queued = pop(areas, queued, n_queued)
-            if regions[region, 0] != area:  # it has grown, so its turn comes later
-                if not by_size or regions[region, 0] < min_size:
-                    n_queued = push(areas, queued, n_queued, regions[region, 0], region)
-                continue
-            _tidy(region, owner, ends, borders, lists, after, seen)
-            best, best_rank = -1, (np.inf, np.inf)
-            half = lists[region, 0]
-            while half >= 0:
-                other, distance = ends[half ^ 1], _mode_distance(regions, region, ends[half ^ 1])
-                rank = (distance if by_size else -borders[half >> 1, 0], float(other))
-                if rank < best_rank and (by_size or (borders[half >> 1, 1] > 0 and distance < limit)):
-                    best, best_rank = other, rank
-                half = after[half]
-            if best >= 0:
-                owner[region], merged = best, True
-                for c in range(regions.shape[1]):
-                    regions[best, c] += regions[region, c]
-                _append(best, lists[region, 0], lists[best, 1], lists, after)
-                lists[best, 1] = lists[region, 1]
-        if not merged:
-            if by_size or min_size < 2:
-                break
-            by_size = True
-    for region in range(n_regions):
-        owner[region] = find(owner, region)
-    return owner
+@pixel_kernel
+def _pass(
+    graph: _Graph, areas: Array, regions: Array, later_areas: Array, later: Array,
+    number: int, limit: float, below: float, by_size: bool,
+) -> bool:  # fmt: skip
+    """Give each of the sorted `regions` its turn. One that has grown meanwhile waits in the heap `later`."""
+    n_done, n_later, merged = 0, 0, False
+    while n_done < regions.size or n_later:
+        if n_later and (n_done == regions.size or (later_areas[0], later[0]) < (areas[n_done], regions[n_done])):
+            area, region = later_areas[0], later[0]
+            n_later = pop(later_areas, later, n_later)
+        else:
+            area, region = areas[n_done], regions[n_done]
+            n_done += 1
+        if not by_size and graph.touched[region] < number - 1:
+            continue  # nothing has changed since it last found no neighbour
+        if graph.sums[region, 0] == area:
+            _tidy(graph, region)
+            target = _choose(graph, region, limit, by_size)
+            if target >= 0:
+                _merge(graph, region, target, number, by_size)
+                merged = True
+        elif graph.sums[region, 0] < below:
+            n_later = push(later_areas, later, n_later, np.int64(graph.sums[region, 0]), region)
+    return merged

@@ -1,12 +1,12 @@
 """Everything that is computed for one image, in the order and only as far as its levels need."""
 
-from collections.abc import Iterator
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from modeseek.config import Config
-from modeseek.engine import cloud, levels, refine, regions
+from modeseek.engine import boundaries, cloud, levels, regions
 from modeseek.engine.appearance import Axes
 from modeseek.engine.cues import Cues, cue_parts, join_parts
 from modeseek.engine.disjoint import relabel
@@ -30,21 +30,37 @@ class Products(NamedTuple):
     description: dict[str, Any]  # plain JSON
 
 
+class _Found(NamedTuple):
+    """Each level is a table that maps the labels of a finer image, its base."""
+
+    bases: dict[str, Array]
+    tables: dict[str, dict[str, Array]]  # by base and level
+    trees: dict[str, Hierarchy]
+
+    def stack(self, names: Sequence[str], shape: tuple[int, ...]) -> Array:
+        """Uses up the bases."""
+        labels = np.empty((len(names), *shape), np.uint32)
+        for base, tables in self.tables.items():
+            finer = self.bases.pop(base)
+            for level in tables.keys() & set(names):
+                relabel(tables[level], finer, labels[names.index(level)])
+        return labels
+
+
 def segment(picture: Picture, config: Config, scale: ValueScale | None = None) -> Products:
     """Segment a picture, with the value scale that its own values give unless one is passed."""
     sample = sample_values(picture.values, picture.valid)
     scale = scale or scale_for(picture, sample, config)
-    names = config.stored_levels
-    labels = np.empty((len(names), *picture.valid.shape), np.uint32)
-    pixels = Pixels(picture, config, scale, Axes.of(sample, scale))
-    trees: dict[str, Hierarchy] = {}
-    for level, table, base in _levels(pixels, config, trees):
-        if level in names:
-            relabel(table, base, labels[names.index(level)])
+    pixels, names = Pixels(picture, config, scale, Axes.of(sample, scale)), config.stored_levels
+    found = _Found({}, {}, {})
+    for base, h in levels.first_scales(config).items():
+        _cluster(base, h, pixels, config, found)
     filtered = convergence = None
     if levels.link_distances(config):
+        _link(pixels, config, found)
         filtered, convergence = pixels.filtered_in_source_units(pixels.whole), pixels.filtered.convergence
-    del pixels
+    del pixels  # the stack is the largest array, so it comes when F has gone
+    labels, trees = found.stack(names, picture.valid.shape), found.trees
     tables = dict(zip(names, regions.measure(labels, picture.values, scale), strict=True))
     description = describe(picture.valid.shape, picture.facts, sample, scale, tables)
     return Products(labels, filtered, convergence, trees, tables, description)
@@ -74,31 +90,25 @@ def describe(
     }
 
 
-def _levels(pixels: Pixels, config: Config, trees: dict[str, Hierarchy]) -> Iterator[tuple[str, Array, Array]]:
-    """Each level as a table and the finer label image that it maps. Fills `trees` on the way."""
-    for base, h in levels.first_scales(config).items():
-        grid = cloud.grid_for(pixels.valid.shape, pixels.n_cloud_colors, h, config.scale_tree)
-        points, members = cloud.bin_image(grid, pixels.cloud_colors, pixels.valid)
-        found, tables = levels.cloud_levels(base, points, config)
-        trees |= found
-        yield from ((level, table, members) for level, table in tables.items())
-        del members
-    presegmented = presegmentations(pixels, config)
-    if "pre" in presegmented:
-        tables = levels.graph_levels("pre", *_graph(presegmented["pre"], pixels), config)
-        yield from ((level, table, presegmented["pre"]) for level, table in tables.items())
-        del presegmented["pre"]
-    if "patches" in presegmented:
-        patches, cues = patch_graph(presegmented.pop("patches"), pixels, config)
-        trees["merge"], tables = levels.object_levels(cues, config, grey=pixels.axes.is_grey)
-        del cues
-        yield from ((level, table, patches) for level, table in tables.items())
+def _cluster(base: str, h: float, pixels: Pixels, config: Config, found: _Found) -> None:
+    grid = cloud.grid_for(pixels.valid.shape, pixels.n_cloud_colors, h, config.scale_tree)
+    points, found.bases[base] = cloud.bin_image(grid, pixels.cloud_colors, pixels.valid)
+    trees, found.tables[base] = levels.cloud_levels(base, points, config)
+    found.trees.update(trees)
+
+
+def _link(pixels: Pixels, config: Config, found: _Found) -> None:
+    bases = found.bases
+    bases |= presegmentations(pixels, config)
+    if "pre" in bases:
+        found.tables["pre"] = levels.graph_levels("pre", *_graph(bases["pre"], pixels), config)
+    if "patches" in bases:
+        bases["patches"], cues = patch_graph(bases["patches"], pixels, config)
+        found.trees["merge"], found.tables["patches"] = levels.object_levels(cues, config, grey=pixels.axes.is_grey)
 
 
 def presegmentations(pixels: Pixels, config: Config) -> dict[str, Array]:
-    if not (distances := levels.link_distances(config)):
-        return {}
-    values, convergence = pixels.filtered
+    (values, convergence), distances = pixels.filtered, levels.link_distances(config)
     neighbours = compare_neighbours(values, pixels.valid, distances)
     return {name: presegment(neighbours, name, convergence, pixels.valid) for name in distances}
 
@@ -106,7 +116,7 @@ def presegmentations(pixels: Pixels, config: Config) -> dict[str, Array]:
 def _graph(labels: Array, pixels: Pixels) -> tuple[Array, Array, Array]:
     contacts = find_contacts(labels)
     sums = region_sums(labels, pixels.filtered.values, int(labels.max()))
-    return sums, contacts.ends, refine.border_sums(contacts, pixels.on_edge())
+    return sums, contacts.ends, boundaries.border_sums(contacts, pixels.on_edge())
 
 
 def patch_graph(presegmented: Array, pixels: Pixels, config: Config) -> tuple[Array, Cues]:

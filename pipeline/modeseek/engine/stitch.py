@@ -16,7 +16,7 @@ from modeseek.engine.filter import Filtered
 from modeseek.engine.graph import add_by, contract, find_contacts, region_sums
 from modeseek.engine.jit import Array
 from modeseek.engine.labelling import connected_pieces
-from modeseek.engine.refine import border_sums
+from modeseek.engine.boundaries import border_sums
 from modeseek.engine.watershed import grow
 from modeseek.engine.windows import Box
 

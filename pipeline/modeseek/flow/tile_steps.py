@@ -11,7 +11,7 @@ from typing import Any
 
 import numpy as np
 
-from modeseek.engine import cloud, cues, filter, levels, refine, regions, stitch
+from modeseek.engine import boundaries, cloud, cues, filter, levels, regions, stitch
 from modeseek.engine.appearance import Axes
 from modeseek.engine.blur import reach
 from modeseek.engine.disjoint import compact, relabel
@@ -123,7 +123,7 @@ def find_fragments(tiling: Tiling, base: str, tile: int) -> None:
     frame, settings = tiling.frame(tile), tiling.config.refine
     around = frame.ringed.grown(settings.edge_window // 2, tiling.shape)
     valid, convergence = tiling.read("valid", around), tiling.read("M", around)
-    on_edge = refine.edge_pixels(convergence, valid, window=settings.edge_window, count=settings.edge_count)
+    on_edge = boundaries.edge_pixels(convergence, valid, window=settings.edge_window, count=settings.edge_count)
     ringed = frame.ringed.within(around).window
     filtered = filter.Filtered(tiling.read("F", frame.ringed), convergence[ringed])
     distance, cores = levels.link_distances(tiling.config)[base], tiling.scratch.load(f"{base}/cores/{tile}")
