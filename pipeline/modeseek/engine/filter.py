@@ -74,6 +74,7 @@ def mean_shift_filter(
             values[:, *square.window] = near[:, *square.within(present).window]
             packed = pack(near * per_value, valid[present.window], present.within(seen), seen.shape)
             climb(packed, seen.corner, tuple(square), valid, settings, work, values, convergence)
+            del packed
     return Filtered(values, convergence)
 
 

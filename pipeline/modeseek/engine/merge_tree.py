@@ -12,6 +12,7 @@ from modeseek.engine.heap import pop, push
 from modeseek.engine.hierarchy import Hierarchy
 from modeseek.engine.jit import Array, helper, kernel, plain
 from modeseek.engine.merge_cost import FEATURES, WIDTH, cost_of
+from modeseek.engine.simd import prefetch
 
 # A region prices all its borders anew each time it has grown by this factor. Doing so at every
 # merge would be quadratic for a background that swallows its neighbours one by one.
@@ -86,6 +87,15 @@ def _refill(price: Array, keys: Array, items: Array) -> tuple[int, np.float32]:
     return n_queued, horizon
 
 
+@helper
+def _fetch(regions: Array, ends: Array, borders: Array, border: int) -> None:
+    """The cues of a large image are far beyond the processor's cache, and merges jump about in them."""
+    prefetch(borders, border * borders.shape[1])
+    for column in range(0, ROW + 15, 16):
+        prefetch(regions, ends[2 * border] * ROW + column)
+        prefetch(regions, ends[2 * border + 1] * ROW + column)
+
+
 @kernel
 def _merge(regions: Array, ends: Array, borders: Array, weights: Array) -> tuple[Array, Array]:
     n_leaves, n_borders = len(regions), len(borders)
@@ -109,6 +119,8 @@ def _merge(regions: Array, ends: Array, borders: Array, weights: Array) -> tuple
     horizon = np.float32(-np.inf)
 
     while True:
+        for border in unpriced[: min(n_unpriced, 16)]:
+            _fetch(regions, ends, borders, border)
         for border in unpriced[:n_unpriced]:
             price[border] = cost_of(regions, ends[2 * border], ends[2 * border + 1], borders, border, weights, scratch)
             if price[border] < horizon:
@@ -122,6 +134,7 @@ def _merge(regions: Array, ends: Array, borders: Array, weights: Array) -> tuple
         n_queued = pop(keys, items, n_queued)
         if price[cheapest] != cost:
             continue
+        _fetch(regions, ends, borders, items[0])
         kept, gone = ends[2 * cheapest], ends[2 * cheapest + 1]
         # Compare as stored: a cost that rounds down would otherwise look higher for ever.
         price[cheapest] = cost_of(regions, kept, gone, borders, cheapest, weights, scratch)

@@ -196,6 +196,17 @@ def store(typing: Any, array: Any, index: Any, value: Any) -> Any:
     return (types.none(array, types.intp, vector), build) if _is_float32_buffer(array) else None
 
 
+@intrinsic
+def prefetch(typing: Any, array: Any, index: Any) -> Any:
+    """Ask for the cache line at a flat index, without waiting for it."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        line = builder.bitcast(_address(context, builder, array, *args), cgutils.voidptr_t)
+        _call(builder, "llvm.prefetch.p0", ir.VoidType(), line, _INT(0), _INT(3), _INT(1))  # to read, and keep, data
+
+    return types.none(array, types.intp), build
+
+
 @intrinsic(prefer_literal=True)
 def store_totals(typing: Any, array: Any, vectors: Any, count: Any) -> Any:
     """Write the `total` of each of some `registers`, in half the operations. It may write LANES values more."""
