@@ -5,17 +5,17 @@ Working square by square keeps the many planes in between small, and in the proc
 """
 
 from collections.abc import Callable, Iterable, Iterator
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from modeseek.engine.blur import steepness
-from modeseek.engine.cue_planes import REACH, WidePlanes, planes_of, squashed
+from modeseek.engine.boundaries import window_counts
+from modeseek.engine.cue_planes import REACH, Planes, WidePlanes, planes_of, squashed
 from modeseek.engine.disjoint import compact
 from modeseek.engine.filter import Filtered
-from modeseek.engine.graph import QUANTUM, add_by, contract, find_contacts
+from modeseek.engine.graph import QUANTUM, Contacts, add_by, contract, find_contacts
 from modeseek.engine.jit import Array, helper, pixel_kernel, plain
-from modeseek.engine.boundaries import window_counts
 from modeseek.engine.simd import Vector, pixelwise, sqrt
 from modeseek.engine.vector_math import half_turns, log
 from modeseek.engine.windows import Box
@@ -111,22 +111,27 @@ def join_parts(n_patches: int, parts: Iterable[Part]) -> Cues:
 
 
 def _sum_square(lab: Array, valid: Array, filtered: Filtered, labels: Array, box: Box, n_patches: int) -> Cues:
-    lab = np.clip(lab, -_FAR, _FAR, out=lab)
-    planes, wide = planes_of(lab, valid)
-    contacts = find_contacts(labels, box)
-    borders = np.zeros((len(contacts.ends), 1 + len(BORDER_CUES)))
-    unvisited = window_counts((filtered.convergence == 0) & valid, 5)
-    slopes = planes.light_slope, steepness([planes.wide_light]), planes.color_slope
-    values = plain(filtered.values, np.float32).reshape(len(filtered.values), -1)
-    _sum_borders(contacts.pixels, contacts.border, slopes, wide, plain(unvisited, np.uint8), values, borders)
-    del slopes, wide, values
-
+    planes, wide = planes_of(np.clip(lab, -_FAR, _FAR, out=lab), valid)
+    ends, borders = _border_rows(planes, wide, valid, filtered, find_contacts(labels, box))
+    del wide
     counts = np.zeros((n_patches + 1, ROW), np.int64)
-    for band in box.bands(8):
+    for band in box.bands(16):
         rows = band.window[0]
         terms = _region_terms(*lab[:, rows], *(plane[rows] for plane in planes))
         _sum_regions(labels[rows], box.left, box.right, terms, counts)
-    return Cues(counts[1:] * QUANTUM, contacts.ends, borders)
+    del planes
+    return Cues(counts[1:] * QUANTUM, ends, borders)
+
+
+def _border_rows(
+    planes: Planes, wide: WidePlanes, valid: Array, filtered: Filtered, contacts: Contacts
+) -> tuple[Array, Array]:
+    borders = np.zeros((len(contacts.ends), 1 + len(BORDER_CUES)))
+    unvisited = plain(window_counts((filtered.convergence == 0) & valid, 5), np.uint8)
+    slopes = planes.light_slope, steepness([planes.wide_light]), planes.color_slope
+    values = plain(filtered.values, np.float32).reshape(len(filtered.values), -1)
+    _sum_borders(contacts.pixels, contacts.border, slopes, wide, unvisited, values, borders)
+    return contacts.ends, borders
 
 
 @pixel_kernel
@@ -149,7 +154,7 @@ def _sum_borders(
 
 
 @helper
-def _border_cues(slopes: tuple[Array, ...], wide: WidePlanes, unvisited: Array, y: int, x: int) -> tuple[float, ...]:
+def _border_cues(slopes: tuple[Array, ...], wide: WidePlanes, unvisited: Array, y: int, x: int) -> tuple[Any, ...]:
     light_slope, color_slope, square = slopes[0][y, x], slopes[2][y, x], (np.uint32(y >> 1), np.uint32(x >> 1))
     relative_slope = np.sqrt(light_slope**2 + color_slope**2) / (wide.mean_slope[square] + np.float32(0.003))
     return (
@@ -191,7 +196,7 @@ def _region_terms(
 
 
 @helper
-def _between(position: float) -> tuple[int, int]:
+def _between(position: float) -> tuple[Any, Any]:
     """The bin under a `_position`, and the parts that go to the next."""
     parts = np.int64(position) & 0xFFFF
     return parts >> 5, parts & (_PARTS - 1)

@@ -83,7 +83,7 @@ def _climber(n_channels: int, radius: int) -> Callable[..., Any]:
     sum_window, n_axes = window_sums(n_channels, radius), 2 + n_channels
 
     @helper
-    def take_step(path: Array, sums: Array, per_pixel: float, limit: int) -> float:
+    def take_step(path: Array, sums: Array, per_pixel: float, limit: int) -> np.float32:
         """Return the step's squared length, or 0 for one that would go past the limit."""
         share = np.float32(1) / sums[n_axes]
         dy, dx = sums[0] * share, sums[1] * share

@@ -104,7 +104,7 @@ def _outline(
             n_runs += row[x] != row[x + 1]
         ends[n_runs], covered[n_runs] = row.size, n_covered + (row[-1] == above[-1])
         found[row[0], PERIMETER] -= 2 * (left > 0 and labels[y, left - 1] == row[0])
-        start, before, at_y, at_x = 0, 0, corner[0] + y, corner[1] + left
+        start, before, at_y, at_x = np.int64(0), np.int64(0), corner[0] + y, corner[1] + left
         for run in range(n_runs + 1):
             outline, end = found[row[np.uint64(start)]], np.int64(ends[run])
             outline[AREA] += end - start

@@ -62,7 +62,7 @@ class Cloud(NamedTuple):
         return cloud, np.append(0, members)
 
     def density(self, h: float, precision: Precision) -> Density:
-        return Density(self.points, self.weights, (precision.cell or 1) * h / 2)
+        return Density(self.points, self.weights, (precision.cell or 1) * h, exact=not precision.cell)
 
 
 class Modes(NamedTuple):

@@ -10,13 +10,13 @@ from typing import NamedTuple
 import numpy as np
 
 from modeseek.engine import presegment
+from modeseek.engine.boundaries import border_sums
 from modeseek.engine.cells import Bins
 from modeseek.engine.disjoint import components
 from modeseek.engine.filter import Filtered
 from modeseek.engine.graph import add_by, contract, find_contacts, region_sums
 from modeseek.engine.jit import Array
 from modeseek.engine.labelling import connected_pieces
-from modeseek.engine.boundaries import border_sums
 from modeseek.engine.watershed import grow
 from modeseek.engine.windows import Box
 
@@ -124,7 +124,7 @@ def find_fragments(
     first, shared, contacts = first_pixels(fragments), frame.shared(valid), find_contacts(fragments, frame.inner)
     _, leader, basin = np.unique(basins.flat[first], return_index=True, return_inverse=True)
     has_seed = seeded[basins.flat[first]]
-    before, after = contacts.pixels[~has_seed[contacts.ends].all(axis=1)[contacts.border]].T
+    before, after = contacts.pixels[~np.logical_and(*has_seed[contacts.ends.T])[contacts.border]].T
     # An edge is filed under its later pixel and side, as in `presegment`.
     side = (after - before == valid.shape[1]).astype(int)
     return fragments, {
@@ -151,7 +151,8 @@ def join_fragments(tiles: list[Findings]) -> tuple[list[Array], tuple[Array, Arr
     order = np.argsort(_joined(tiles, "edge_order"))
     edges, weights = basins[_joined(tiles, "edge_ends", offsets)[order]], _joined(tiles, "edge_weight")[order]
     is_open = (edges[:, 0] != edges[:, 1]) & ~seeded[edges].all(axis=1)
-    basins = grow(seeded, *edges[is_open].T.astype(np.uint32, order="C"), weights[is_open])[basins]
+    first, second = edges[is_open].T.astype(np.uint32, order="C")
+    basins = grow(seeded, first, second, weights[is_open])[basins]
 
     ends, borders = _joined(tiles, "ends", offsets), _joined(tiles, "borders")
     touching = ends[basins[ends[:, 0]] == basins[ends[:, 1]]].T

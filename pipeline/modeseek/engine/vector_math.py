@@ -15,7 +15,7 @@ NO_DISTANCE = 256 + 127
 
 @helper
 def log2(value: Vector) -> Vector:
-    """Within 1e-6, by the series of artanh."""
+    """By the series of artanh."""
     exponent, mantissa = split(value)
     t = (mantissa - math.sqrt(2)) / (mantissa + math.sqrt(2))
     series = ((t * t * (1 / 7) + 1 / 5) * (t * t) + 1 / 3) * (t * t) + 1
@@ -28,9 +28,7 @@ def log(value: Vector) -> Vector:
 
 
 @helper
-def power(base: Vector, exponent: float) -> Vector:
-    """Within 1e-6 of the result, for a positive base."""
-    times = log2(base) * exponent
+def _exp2(times: Vector) -> Vector:
     rounded = times + _ROUNDER
     x = (times - (rounded - _ROUNDER)) * math.log(2)
     series = (((((x * (1 / 720) + 1 / 120) * x + 1 / 24) * x + 1 / 6) * x + 1 / 2) * x + 1) * x + 1
@@ -38,24 +36,27 @@ def power(base: Vector, exponent: float) -> Vector:
 
 
 @helper
-def halve(times: Vector) -> Vector:
-    """2**-times, for times >= 0, within 0.01%."""
-    rounded = _ROUNDER - times
-    rest = (rounded - _ROUNDER) + times
-    series = ((rest * -0.05500893 + 0.24221096) * rest - 0.69328293) * rest + 1
-    return where(times < _NEGLIGIBLE, series * shifted_bits(rounded, 23), 0)
+def power(base: Vector, exponent: float) -> Vector:
+    """Within 0.001%, for a positive base."""
+    return _exp2(log2(base) * exponent)
+
+
+@helper
+def exact_gaussian(nearness: Vector) -> Vector:
+    """2**-d, where `nearness` is NO_DISTANCE - d."""
+    return where(nearness > NO_DISTANCE - _NEGLIGIBLE, _exp2(nearness - NO_DISTANCE), 0)
 
 
 @helper
 def gaussian(nearness: Vector) -> Vector:
-    """A constant times 2**-d, within 0.4%, where `nearness` is NO_DISTANCE - d. It takes six operations.
+    """A constant times `exact_gaussian`, within 0.4%, in six operations.
 
-    With its whole bits moved into the exponent, the number is 2**-d joined by straight lines between
-    whole d. A parabola in the mantissa bends those.
+    With its whole bits moved into the exponent, the number is -2**-d at whole d, with straight lines
+    between. A parabola in the mantissa bends those.
     """
     straight = shifted_bits(nearness, 8)
     mantissa = split(straight)[1]
-    return where(nearness > NO_DISTANCE - _NEGLIGIBLE, straight * ((mantissa - 2.970525) * mantissa + 6.234778), 0)
+    return where(nearness > NO_DISTANCE - _NEGLIGIBLE, straight * ((2.970525 - mantissa) * mantissa - 6.234778), 0)
 
 
 @helper

@@ -18,7 +18,7 @@ from modeseek.store.layout import Variable
 # A raster of more pixels than this is sharded, so that a window or a level can be read alone.
 _ONE_CHUNK_PIXELS = 2**20
 CHUNK_SIDE = 512
-_TABLE_ROWS = 2**20
+_TABLE_ROWS = 2**18
 _ZSTD = Zstd(level=1, checksum=True)
 _BYTES = {"name": "bytes", "configuration": {"endian": "little"}}
 _COMPRESS = {"name": "zstd", "configuration": {"level": 1, "checksum": True}}
@@ -91,7 +91,7 @@ def encoding_for(variable: Variable, shape: Sequence[int], dtype: Any, tile_size
     """One object an array; for a raster that is written by tiles, one a tile."""
     block = chunk = tuple(max(1, size) for size in shape)
     if variable.dims[-2:] != ("y", "x"):
-        block = chunk = (min(block[0], _TABLE_ROWS), *block[1:])
+        block = chunk = (math.ceil(block[0] / math.ceil(block[0] / _TABLE_ROWS)), *block[1:])
     elif tile_size:
         sides = [side for side in range(CHUNK_SIDE // 4, CHUNK_SIDE + 1) if tile_size % side == 0]
         side = max(sides, default=tile_size)
