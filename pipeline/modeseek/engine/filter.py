@@ -7,13 +7,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from modeseek.engine.filter_step import pack, window_sums
+from modeseek.engine.filter_step import Area, area_of, first_sums, window_sums
 from modeseek.engine.jit import Array, helper, pixel_kernel, plain
 from modeseek.engine.simd import LANES
 from modeseek.engine.windows import Box
 
 MAX_STEPS = 100
-# Pixels are filtered a square at a time, which bounds the memory of the packed copy.
+# Pixels are filtered a square at a time, which bounds the memory of their `Area`. A multiple of LANES.
 _SQUARE = 384
 _LOG2_E = math.log2(math.e)
 
@@ -64,7 +64,7 @@ def mean_shift_filter(
     values, convergence = np.zeros((n_channels, *valid.shape), np.float32), np.zeros(valid.shape, np.uint32)
     valid, climb, n_axes = plain(valid, bool), _climber(n_channels, radius), 2 + n_channels
     paths, sums = np.empty((_SQUARE, n_axes), np.float32), np.empty((_SQUARE, n_axes + LANES), np.float32)
-    work = np.empty(_SQUARE, np.uint32), paths, sums
+    work = np.empty(_SQUARE, np.uint32), paths, np.empty((n_axes + 1, _SQUARE), np.float32), sums
     for square in (starts or Box(0, 0, *valid.shape)).squares(_SQUARE):
         if valid[square.window].any():
             top, left, bottom, right = square.grown(limit, valid.shape)
@@ -72,51 +72,53 @@ def mean_shift_filter(
             present = seen.overlap(Box(0, 0, *valid.shape))
             near = features(present)
             values[:, *square.window] = near[:, *square.within(present).window]
-            packed = pack(near * per_value, valid[present.window], present.within(seen), seen.shape)
-            climb(packed, seen.corner, tuple(square), valid, settings, work, values, convergence)
-            del packed
+            area = area_of(near * per_value, valid[present.window], present.within(seen), seen.shape)
+            climb(area, seen.corner, tuple(square), valid, settings, work, values, convergence)
+            del area
     return Filtered(values, convergence)
 
 
 @cache
 def _climber(n_channels: int, radius: int) -> Callable[..., Any]:
-    sum_window, n_axes = window_sums(n_channels, radius), 2 + n_channels
+    sum_first, sum_window, n_axes = first_sums(n_channels, radius), window_sums(n_channels, radius), 2 + n_channels
 
     @helper
-    def take_step(path: Array, sums: Array, per_pixel: float, limit: int) -> np.float32:
-        """Return the step's squared length, or 0 for one that would go past the limit."""
+    def take_step(path: Array, sums: Array, settings: _Settings) -> bool:
+        """Return whether the path goes on. A step that would go past the limit is not taken."""
         share = np.float32(1) / sums[n_axes]
         dy, dx = sums[0] * share, sums[1] * share
-        if not (path[0] + dy) ** 2 + (path[1] + dx) ** 2 <= limit * limit:  # NaN too
-            return np.float32(0)
-        length = (dy * dy + dx * dx) * (per_pixel * per_pixel)
+        if not (path[0] + dy) ** 2 + (path[1] + dx) ** 2 <= settings.limit**2:  # NaN too
+            return False
+        length = (dy * dy + dx * dx) * settings.per_pixel**2
         for axis in range(n_axes):
             path[axis] += sums[axis] * share
         for axis in range(2, n_axes):
             length += (sums[axis] * share) ** 2
-        return length
+        return length >= settings.stop
 
     @pixel_kernel
     def climb(
-        packed: Array, origin: tuple[int, int], square: tuple[int, int, int, int], valid: Array,
-        settings: _Settings, work: tuple[Array, Array, Array], values: Array, convergence: Array,
+        area: Area, origin: tuple[int, int], square: tuple[int, int, int, int], valid: Array,
+        settings: _Settings, work: tuple[Array, ...], values: Array, convergence: Array,
     ) -> None:  # fmt: skip
-        (top, left, bottom, right), (moving, paths, sums) = square, work
+        (top, left, bottom, right), (moving, paths, firsts, sums) = square, work
         for y in range(top, bottom):
-            n_moving, present = 0, valid[y, left:right]
+            n_moving, present, row, column = 0, valid[y, left:right], y - origin[0], left - origin[1]
+            for x in range(0, present.size, LANES):
+                sum_first(area.planes, row, column + x, settings.per_pixel, firsts, x)
             for x in range(present.size):
-                moving[n_moving] = x
-                n_moving += present[x]
                 for axis in range(n_axes):
                     paths[x, axis] = 0
+                moving[np.uint64(n_moving)] = x
+                n_moving += present[x] and take_step(paths[x], firsts[:, x], settings)
             # The paths of a row take their steps in turn, so the processor overlaps independent work.
-            for _ in range(MAX_STEPS):
+            for _ in range(MAX_STEPS - 1):
                 turns, n_moving = moving[:n_moving], 0
                 for x in turns:
-                    sum_window(packed, y - origin[0], left + x - origin[1], paths[x], settings.per_pixel, sums[x])
+                    sum_window(area.blocks, row, column + x, paths[x], settings.per_pixel, sums[x])
                 for x in turns:
                     moving[np.uint64(n_moving)] = x
-                    n_moving += take_step(paths[x], sums[x], settings.per_pixel, settings.limit) >= settings.stop
+                    n_moving += take_step(paths[x], sums[x], settings)
                 if not n_moving:
                     break
             _arrive(paths[: present.size], y, left, np.float32(1) / settings.per_value, valid, values, convergence)
