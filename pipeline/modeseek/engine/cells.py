@@ -49,36 +49,49 @@ def new_table(n_keys: int) -> Array:
     return np.full((1 << (n_keys + n_keys // 2).bit_length(), 2), -1, np.int64)
 
 
+class Cells:
+    """Numbers cells from 1, by their keys, in the order in which they come."""
+
+    def __init__(self) -> None:
+        self.count, self._table, self._keys = 0, new_table(0), np.empty(0, np.int64)
+
+    @property
+    def keys(self) -> Array:
+        return self._keys[: self.count]
+
+    def number(self, keys: Array, present: Array | None = None) -> Array:
+        """Keys that are not `present` get 0."""
+        if self.count + keys.size > self._keys.size:
+            known, room = self.keys, self.count + max(self.count, keys.size)
+            self.count, self._table, self._keys = 0, new_table(room), np.empty(room, np.int64)
+            self.number(known)
+        present, numbers = np.ones(keys.size, bool) if present is None else present, np.empty(keys.size, np.uint32)
+        self.count = _look_up(plain(keys, np.int64), present, self._table, self._keys, self.count, numbers)
+        return numbers
+
+
 class Binning:
     """Bins for cells with these `sides`, filled a batch of points at a time."""
 
     def __init__(self, sides: Array) -> None:
-        self._per_side, self.count = 1 / sides, 0
-        self._table, self._keys, self._sums = new_table(0), np.empty(0, np.int64), np.zeros((1, 1 + sides.size))
+        self.cells, self._per_side, self._sums = Cells(), 1 / sides, np.zeros((1, 1 + sides.size))
 
     def add(self, points: Array, weights: Array) -> Array:
         """Add `points` (dimension, n), and return each one's bin, counted from 1.
 
         Points of weight 0 get 0. Points of negative weight get their bin, and add nothing to it.
         """
-        points, weights = plain(points, np.float32), plain(weights, np.float32)
-        if self.count + weights.size > self._keys.size:
-            self._make_room(self.count + max(self.count, weights.size))
-        keys, members = np.ones(weights.size, np.int64), np.empty(weights.size, np.uint32)
+        points, weights, keys = plain(points, np.float32), plain(weights, np.float32), np.ones(weights.size, np.int64)
         _fold_axes(points, self._per_side, keys)
-        self.count = _look_up(keys, weights, self._table, self._keys, self.count, members)
+        members = self.cells.number(keys, weights != 0)
+        if self.cells.count >= len(self._sums):
+            earlier, self._sums = self._sums, np.zeros((2 * self.cells.count, self._sums.shape[1]))
+            self._sums[: len(earlier)] = earlier
         _summer(len(points))(points, weights, members, self._sums)
         return members
 
     def bins(self) -> Bins:
-        return Bins(self._keys[: self.count].copy(), self._sums[1 : self.count + 1].copy())
-
-    def _make_room(self, n_bins: int) -> None:
-        keys, sums = self._keys[: self.count], self._sums[: self.count + 1]
-        self._table, self._keys = new_table(n_bins), np.empty(n_bins, np.int64)
-        self._sums = np.zeros((n_bins + 1, sums.shape[1]))
-        self._sums[: len(sums)] = sums
-        _look_up(keys, np.ones(keys.size, np.float32), self._table, self._keys, 0, np.empty(keys.size, np.uint32))
+        return Bins(self.cells.keys.copy(), self._sums[1 : self.cells.count + 1].copy())
 
 
 @pixel_kernel
@@ -89,10 +102,10 @@ def _fold_axes(points: Array, per_side: Array, keys: Array) -> None:
 
 
 @pixel_kernel
-def _look_up(keys: Array, weights: Array, table: Array, known: Array, n_known: int, members: Array) -> int:
+def _look_up(keys: Array, present: Array, table: Array, known: Array, n_known: int, members: Array) -> int:
     for point in range(keys.size):
         members[point] = 0
-        if weights[point]:
+        if present[point]:
             slot = slot_of(table, keys[point])
             if table[slot, 1] < 0:
                 table[slot, 0] = known[n_known] = keys[point]

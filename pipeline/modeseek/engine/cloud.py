@@ -48,7 +48,7 @@ class Grid(NamedTuple):
             points[1] = np.arange(box.shape[1]) + corner[1]
             points[2:] = colors(band)
             members[rows] = binning.add(points.reshape(sides.size, -1), weights[rows].ravel()).reshape(band.shape)
-            if binning.count > self.most:
+            if binning.cells.count > self.most:
                 return None
         return binning.bins(), members
 

@@ -4,18 +4,18 @@ A tile works on its box and a ring of one pixel around it, so every pair of neig
 some tile, and tiles meet on the pixels that they share. The results are those of the whole image.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from modeseek.engine import presegment
 from modeseek.engine.boundaries import border_sums
-from modeseek.engine.cells import Bins
+from modeseek.engine.cells import Bins, Cells
 from modeseek.engine.disjoint import components
 from modeseek.engine.filter import Filtered
 from modeseek.engine.graph import add_by, contract, find_contacts, region_sums
-from modeseek.engine.jit import Array
+from modeseek.engine.jit import Array, pixel_kernel, plain
 from modeseek.engine.labelling import connected_pieces
 from modeseek.engine.watershed import grow
 from modeseek.engine.windows import Box
@@ -56,14 +56,18 @@ class Frame(NamedTuple):
 
 def first_pixels(labels: Array) -> Array:
     """Where each of the labels 1..n, which are in raster order, first occurs."""
-    highest = np.maximum.accumulate(labels.ravel())
-    return np.searchsorted(highest, np.arange(1, highest[-1] + 1, dtype=labels.dtype))
+    first = np.empty(labels.max(), np.int64)
+    _first_pixels(plain(labels, np.uint32).ravel(), first)
+    return first
 
 
-def _distinct(values: Array) -> Array:
-    """np.unique by sorting, which is several times faster here than its hash table."""
-    values = np.sort(values)
-    return values[np.append(True, values[1:] != values[:-1])]
+@pixel_kernel
+def _first_pixels(labels: Array, first: Array) -> None:
+    n_seen = 0
+    for pixel in range(labels.size):
+        if labels[pixel] > n_seen:
+            first[n_seen] = pixel
+            n_seen += 1
 
 
 def _joined(tiles: Sequence[Findings], name: str, offsets: Array | None = None) -> Array:
@@ -87,7 +91,7 @@ def _in_raster_order(groups: Array, first_pixel: Array) -> Array:
     """Number groups from 0 by the earliest of their members' first pixels."""
     earliest = np.full(groups.max(initial=0) + 1, np.iinfo(np.int64).max)
     np.minimum.at(earliest, groups, first_pixel)
-    return np.unique(earliest[groups], return_inverse=True)[1]
+    return np.argsort(np.argsort(earliest))[groups]  # numbers that no group has come last
 
 
 def find_groups(frame: Frame, links: Array, convergence: Array, valid: Array) -> Findings:
@@ -163,15 +167,15 @@ def join_fragments(tiles: list[Findings]) -> tuple[list[Array], tuple[Array, Arr
     return tables, (sums, *contract(ends, borders, regions))
 
 
-def join_bins(count: int, load: Callable[[int], Findings], most: int) -> tuple[Bins, list[Array]] | None:
+def join_bins(tiles: Iterable[Findings], most: int) -> tuple[Bins, list[Array]] | None:
     """The bins of the whole image, and each tile's table from its own to those; None past `most`."""
-    keys = np.empty(0, np.int64)
-    for tile in range(count):
-        keys = _distinct(np.append(keys, load(tile)["keys"]))
-        if keys.size > most:
+    cells, kept = Cells(), []
+    for tile in tiles:
+        kept.append(tile | {"cell": cells.number(tile["keys"])})
+        if cells.count > most:
             return None
-    tiles = list(map(load, range(count)))
-    place = _in_raster_order(np.searchsorted(keys, _joined(tiles, "keys")), _joined(tiles, "first_pixel"))
-    keys[place] = _joined(tiles, "keys")
-    tables = [np.append(0, part + 1) for part in np.split(place, _offsets(tiles, "keys")[1:-1])]
-    return Bins(keys, add_by(place, _joined(tiles, "sums"), keys.size)), tables
+    place = _in_raster_order(_joined(kept, "cell") - 1, _joined(kept, "first_pixel"))
+    keys = np.empty(cells.count, np.int64)
+    keys[place] = _joined(kept, "keys")
+    tables = [np.append(0, part + 1) for part in np.split(place, _offsets(kept, "keys")[1:-1])]
+    return Bins(keys, add_by(place, _joined(kept, "sums"), keys.size)), tables

@@ -181,10 +181,8 @@ def bin_tile(tiling: Tiling, base: str, widening: int, tile: int) -> Outcome:
 
 
 def cluster_bins(tiling: Tiling, base: str, widening: int) -> Outcome:
-    grid, occupied = _grid(tiling, base), tiling.known["occupied"]
-    joined = stitch.join_bins(
-        len(occupied), lambda i: tiling.scratch.load(f"{base}/bins/{widening}/{occupied[i]}"), grid.most
-    )
+    grid = _grid(tiling, base)
+    joined = stitch.join_bins(_each(tiling, f"{base}/bins/{widening}"), grid.most)
     if joined:
         trees, tables = levels.cloud_levels(base, grid.cloud(joined[0]), tiling.config)
         for name, tree in trees.items():

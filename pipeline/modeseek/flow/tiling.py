@@ -25,8 +25,8 @@ from modeseek.version import __version__
 # Once an image is cut, tiles of this side share out well, and their halos cost under a tenth.
 _TILE_SIDE = 2048
 _MOST_TASK_BYTES = 3.5e9
-# Enough for the filter's halo at the default bandwidth.
-_RIM = 96
+# Enough for the filter's halo at the default bandwidth, and for that of the cues.
+_RIMS = {"values": 96, "valid": 96, "F": 24, "M": 24}
 
 
 def _bytes_a_pixel(n_channels: int) -> int:
@@ -109,19 +109,21 @@ class Tiling:
     def keep(self, tile: int, **rasters: Array) -> None:
         """Leave rasters of a tile for later steps. Its rims are kept twice, so that a halo costs only itself."""
         box = self.frame(tile).box
-        pieces = {name: piece.within(box).window for name, piece in self._pieces(box).items()}
         for raster, values in rasters.items():
-            self.scratch.save_raw({f"{raster}/{tile}-{name}": values[..., *part] for name, part in pieces.items()})
+            for name, piece in self._pieces(raster, box).items():
+                # Values hardly compress, and are read several times.
+                part, compress = values[..., *piece.within(box).window], raster in ("valid", "M")
+                self.scratch.save(f"{raster}/{tile}-{name}", {"values": part}, compress=compress)
 
-    def _pieces(self, box: Box) -> dict[str, Box]:
-        if self.side <= 2 * _RIM:
+    def _pieces(self, raster: str, box: Box) -> dict[str, Box]:
+        (top, left, bottom, right), rim = box, _RIMS[raster]
+        if self.side <= 2 * max(_RIMS.values()):
             return {"all": box}
-        top, left, bottom, right = box
         return {
-            "top": box._replace(bottom=min(top + _RIM, bottom)),
-            "bottom": box._replace(top=max(bottom - _RIM, top)),
-            "left": box._replace(right=min(left + _RIM, right)),
-            "right": box._replace(left=max(right - _RIM, left)),
+            "top": box._replace(bottom=min(top + rim, bottom)),
+            "bottom": box._replace(top=max(bottom - rim, top)),
+            "left": box._replace(right=min(left + rim, right)),
+            "right": box._replace(left=max(right - rim, left)),
             "all": box,
         }
 
@@ -130,11 +132,9 @@ class Tiling:
         out, occupied = None, set(self.known["occupied"])
         rows, columns = (range(span.start // self.side, (span.stop - 1) // self.side + 1) for span in box.window)
         for tile in occupied.intersection(row * self.n_across + column for row in rows for column in columns):
-            wanted = self.frame(tile).box.overlap(box)
-            name, piece = next(
-                item for item in self._pieces(self.frame(tile).box).items() if item[1].overlap(wanted) == wanted
-            )
-            values = self.scratch.load_raw(f"{raster}/{tile}-{name}")
+            wanted, pieces = self.frame(tile).box.overlap(box), self._pieces(raster, self.frame(tile).box)
+            name, piece = next(item for item in pieces.items() if item[1].overlap(wanted) == wanted)
+            values = self.scratch.load(f"{raster}/{tile}-{name}")["values"]
             out = np.zeros((*values.shape[:-2], *box.shape), values.dtype) if out is None else out
             out[..., *wanted.within(box).window] = values[..., *wanted.within(piece).window]
         assert out is not None

@@ -1,8 +1,8 @@
 """scratch/: what the tiles of one image pass to each other, until the image is committed."""
 
 import hashlib
-import io
 import json
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -62,34 +62,28 @@ class Scratch:
         if not self.folder.get(_ALIVE):
             raise Withdrawn
 
-    def save(self, key: str, arrays: Mapping[str, Any]) -> None:
-        buffer = io.BytesIO()
-        np.savez(buffer, allow_pickle=False, **arrays)
-        self.put({key: bytes(_ZSTD.encode(buffer.getbuffer()))})
+    def save(self, key: str, arrays: Mapping[str, Any], *, compress: bool = True) -> None:
+        """A line of JSON, then each array's bytes. np.savez would copy and checksum them all twice more."""
+        flat = [np.ravel(values) for values in arrays.values()]
+        bodies = [_ZSTD.encode(values) if compress and values.size else values.view(np.uint8) for values in flat]
+        header = [
+            (name, values.dtype.str, np.shape(arrays[name]), compress and values.size > 0, len(body))
+            for name, values, body in zip(arrays, flat, bodies, strict=True)
+        ]
+        self._put({key: b"".join([json.dumps(header).encode(), b"\n", *bodies])})
 
     def load(self, key: str) -> dict[str, NDArray[Any]]:
-        return dict(np.load(io.BytesIO(_ZSTD.decode(self._get(key)))))
-
-    def save_raw(self, arrays: Mapping[str, NDArray[Any]]) -> None:
-        """Each array under its own key, uncompressed: pixels are read several times, and hardly compress."""
-        buffers = {key: io.BytesIO() for key in arrays}
-        for key, values in arrays.items():
-            np.save(buffers[key], np.ascontiguousarray(values), allow_pickle=False)
-        self.put({key: buffer.getvalue() for key, buffer in buffers.items()})
-
-    def load_raw(self, key: str) -> NDArray[Any]:
-        """A read-only view of the object's bytes."""
-        header = io.BytesIO(data := self._get(key))
-        np.lib.format.read_magic(header)
-        shape, _, dtype = np.lib.format.read_array_header_1_0(header)
-        return np.frombuffer(data, dtype, offset=header.tell()).reshape(shape)
-
-    def _get(self, key: str) -> bytes:
+        """Arrays that were not compressed are read-only."""
         if (data := self.folder.get(key)) is None:
             raise Withdrawn
-        return data
+        arrays, end = {}, data.index(b"\n") + 1
+        for name, dtype, shape, is_compressed, size in json.loads(data[:end]):
+            body, end = memoryview(data)[end : end + size], end + size
+            values = _ZSTD.decode(body, np.empty(math.prod(shape), dtype)) if is_compressed else body
+            arrays[name] = np.frombuffer(values, dtype).reshape(shape)
+        return arrays
 
-    def put(self, objects: Mapping[str, bytes]) -> None:
+    def _put(self, objects: Mapping[str, bytes]) -> None:
         self.require_alive()
         self.folder.put(objects)
 
@@ -98,4 +92,4 @@ class Scratch:
         return json.loads(self.folder.get(f"done/{step}") or "null")
 
     def finish(self, step: str, outcome: Mapping[str, Any]) -> None:
-        self.put({f"done/{step}": json.dumps(outcome).encode()})
+        self._put({f"done/{step}": json.dumps(outcome).encode()})
