@@ -5,14 +5,13 @@ from collections.abc import Sequence
 from distributed import Client, KilledWorker
 
 from modeseek.analysis import evaluation
-from modeseek.analysis.collection import Collection
+from modeseek.analysis.collection import Collection, done_rows
 from modeseek.analysis.truth import match_truths
 from modeseek.config import ClusterSettings
 from modeseek.errors import ClusterError, StoreError
 from modeseek.flow.checks import Job, check_workers
-from modeseek.flow.pool import connect
+from modeseek.flow.pool import batches, connect
 from modeseek.flow.progress import Progress
-from modeseek.flow.reduction import batches
 from modeseek.locations import Place, locate
 from modeseek.opening import open as open_store
 from modeseek.store import metrics_table, runs
@@ -73,17 +72,16 @@ def _lost_markers(collection: Collection) -> dict[str, list[str]]:
         return {}
     if not metrics_table.is_whole(collection.store):
         return {"metrics/": ["is missing or damaged"]}
-    done = collection.metrics["image"].values[collection.metrics["status"].values == "done"]
+    done = done_rows(collection.metrics)["image"].values
     return {image_id: ["zarr.json is missing or damaged"] for image_id in set(done) - set(collection)}
 
 
 def _verify_images(image_ids: Sequence[str], job: Job) -> dict[str, list[str]]:
-    job.require_fit_worker()
-    assert job.store is not None
-    faults = {image_id: found for image_id in image_ids if (found := job.store.damage(image_id))}
+    store = job.reach_store()
+    faults = {image_id: found for image_id in image_ids if (found := store.damage(image_id))}
     for image_id, found in faults.items():
         try:
-            job.store.amend(image_id, {"damaged": True})
+            store.amend(image_id, {"damaged": True})
         except StoreError:
             found.append("the store is read-only, so the next run cannot know of this")
     return faults

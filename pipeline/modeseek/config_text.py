@@ -24,16 +24,10 @@ def _lines(section: Section) -> list[str]:
             continue
         lines += [f"# {line}" for line in str(field.description).splitlines()]
         lines += [
-            f"# {name} = {_toml(field.examples[0])}" if field.examples else f"{name} = {_toml(value)}",
+            f"# {name} = {json.dumps(field.examples[0])}" if field.examples else f"{name} = {json.dumps(value)}",
             "",
         ]
     return lines
-
-
-def _toml(value: Any) -> str:
-    if isinstance(value, dict):
-        return "{ " + ", ".join(f"{key} = {_toml(item)}" for key, item in value.items()) + " }"
-    return json.dumps(value)
 
 
 def parse_assignment(text: str) -> tuple[str, Any]:

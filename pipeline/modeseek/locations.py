@@ -9,6 +9,10 @@ import fsspec
 from modeseek.errors import SettingsError
 
 Place = str | os.PathLike[str]
+IMAGE_EXTENSIONS = (
+    *(".tif", ".tiff", ".btf", ".tf8", ".tf2", ".gtif", ".svs", ".png", ".jpg", ".jpeg", ".jpe", ".jfif"),
+    *(".jp2", ".j2k", ".jpx", ".jpf", ".webp", ".bmp"),
+)
 
 
 def is_remote(location: str) -> bool:

@@ -39,7 +39,7 @@ class Collection(Mapping[str, Result]):
     def _ids(self) -> dict[str, None]:
         if self._chosen is None:
             return dict.fromkeys(sorted(self.store.image_ids()))
-        return dict.fromkeys(self._chosen["image"].values[self._chosen["status"].values == "done"].tolist())
+        return dict.fromkeys(done_rows(self._chosen)["image"].values.tolist())
 
     @cached_property
     def metrics(self) -> xr.Dataset:
@@ -107,10 +107,6 @@ class Collection(Mapping[str, Result]):
             keep &= pd.Index(metrics[name].values.tolist()).isin(np.ravel(values).tolist())
         return Collection(self.store, self._open_original, metrics.isel(image=keep))
 
-    @property
-    def _done(self) -> xr.Dataset:
-        return self.metrics.isel(image=self.metrics["status"].values == "done")
-
     def regions(self, level: str) -> Any:
         """A lazy Dask DataFrame of every image's regions, with the image's id and coordinates."""
         import dask.dataframe
@@ -128,7 +124,7 @@ class Collection(Mapping[str, Result]):
         """The table with no rows, and the ids and coordinates of the images of each part."""
         if level not in self.config.stored_levels:
             raise NotFoundError("level", level, self.config.stored_levels)
-        done = self._done.sel(level=level, drop=True)
+        done = done_rows(self.metrics).sel(level=level, drop=True)
         images = pd.DataFrame({name: np.asarray(done[name].values.tolist()) for name in ["image", *done.coords]})
         images = images.astype(dict.fromkeys(["image", *images.select_dtypes(exclude="number")], "string"))
         columns = region_columns(done["channels"].values.max(initial=0), bool(done["pixel_width"].notnull().any()))
@@ -141,7 +137,7 @@ class Collection(Mapping[str, Result]):
         """The label stacks of images of one size as one lazy array, (image, level, y, x)."""
         import dask.array
 
-        done, levels = self._done, self.config.stored_levels
+        done, levels = done_rows(self.metrics), self.config.stored_levels
         sizes = sorted(set(zip(done["height"].values.tolist(), done["width"].values.tolist(), strict=True)))
         if len(sizes) != 1:
             raise SettingsError(
@@ -178,8 +174,12 @@ class Collection(Mapping[str, Result]):
         return f"<modeseek.Collection {self.store.location}: {len(self):,} images; levels {levels}>"
 
     def _repr_html_(self) -> str:
-        counts = self._done["n_regions"].isel(image=slice(10)).to_pandas().to_html()
+        counts = done_rows(self.metrics)["n_regions"].isel(image=slice(10)).to_pandas().to_html()
         return f"<p>{escape(self.store.location)}: {len(self):,} images. Regions in the first of them:</p>{counts}"
+
+
+def done_rows(metrics: xr.Dataset) -> xr.Dataset:
+    return metrics.isel(image=metrics["status"].values == "done")
 
 
 def _read_regions(collection: Collection, level: str, empty: pd.DataFrame, images: pd.DataFrame) -> pd.DataFrame:

@@ -13,7 +13,8 @@ from matplotlib.figure import Figure
 
 from modeseek.analysis.outputs import local_path, replacing, require_free
 from modeseek.analysis.pictures import background, with_outline
-from modeseek.analysis.windows import Window, overview_window
+from modeseek.analysis.windows import overview_window
+from modeseek.boxes import Window
 from modeseek.errors import SettingsError
 from modeseek.locations import Place
 

@@ -5,7 +5,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from modeseek.analysis.windows import Window, read_window
+from modeseek.analysis.windows import read_window
+from modeseek.boxes import Window
 
 if TYPE_CHECKING:
     from modeseek.analysis.result import Result

@@ -12,7 +12,7 @@ import xarray as xr
 from PIL import Image
 
 from modeseek.analysis import pictures
-from modeseek.analysis.collection import Collection
+from modeseek.analysis.collection import Collection, done_rows
 from modeseek.analysis.outputs import local_path, replacing, require_free
 from modeseek.analysis.overview import overview
 from modeseek.analysis.result import Result
@@ -31,8 +31,7 @@ def report(collection: Collection, folder: Place, *, n_overlays: int = 48, overw
     """Write `folder`/index.html, and return its path. Outliers get overlays first, then an even sample."""
     path = local_path(folder) / "index.html"
     require_free([path], overwrite)
-    metrics, levels = collection.metrics, collection.config.stored_levels
-    done = metrics.isel(image=metrics["status"].values == "done")
+    done, levels = done_rows(collection.metrics), collection.config.stored_levels
     ids = done["image"].values.tolist()
     outliers = {level: find_outliers(done.sel(level=level)) for level in levels}
     worst_first = sorted((entry for found in outliers.values() for entry in found), key=lambda entry: -entry["score"])

@@ -11,7 +11,8 @@ import pandas as pd
 import xarray as xr
 from numpy.typing import ArrayLike, NDArray
 
-from modeseek.analysis.windows import WHOLE, Window, read_window
+from modeseek.analysis.windows import WHOLE, read_window
+from modeseek.boxes import Window
 from modeseek.config import Config, ConfigLike, as_config
 from modeseek.errors import NotFoundError
 from modeseek.metrics import level_metrics

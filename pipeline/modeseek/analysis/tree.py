@@ -2,22 +2,24 @@
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
-from modeseek.analysis.windows import WHOLE, Window, blocks
+from modeseek.analysis.windows import BLOCK, WHOLE
+from modeseek.boxes import Box, Window
+from modeseek.engine import scores
 from modeseek.engine.disjoint import label_table
+from modeseek.engine.graph import find_contacts
 from modeseek.engine.hierarchy import Hierarchy
+from modeseek.engine.jit import Array
+from modeseek.engine.labelling import connected_pieces
 from modeseek.errors import SettingsError
 from modeseek.store.layout import TREE_LEAVES
 
 if TYPE_CHECKING:
     from modeseek.analysis.result import Result
-
-Array = NDArray[Any]
 
 
 class Tree:
@@ -84,8 +86,6 @@ class Tree:
         Each pixel of the (y, x) map has the stronger of its lower and its right side. With
         `between_pixels` the map is (2y + 1, 2x + 1), as in BSDS, with the pixels at odd places.
         """
-        from modeseek.engine import scores
-
         top = self.death.max(initial=0)
         below, right = (np.minimum(side, top) for side in scores.boundary_strength(self.hierarchy, self._leaves))
         if not between_pixels:
@@ -174,11 +174,7 @@ class Tree:
 
     def _labels(self, selection: Array, connected: bool) -> Array:
         labels = label_table(selection)[self._leaves]
-        if connected:
-            from modeseek.engine.labelling import connected_pieces
-
-            return connected_pieces(labels, labels > 0)
-        return labels
+        return connected_pieces(labels, labels > 0) if connected else labels
 
     def _checked(self, node: int) -> int:
         if not -len(self) <= node < len(self):
@@ -187,12 +183,9 @@ class Tree:
 
 
 def adjacency(read: Callable[[Window], Array], shape: tuple[int, int]) -> pd.DataFrame:
-    from modeseek.engine.graph import find_contacts
-    from modeseek.engine.windows import Box
-
     parts = []
-    for rows, columns in blocks(shape):
-        labels = read((slice(rows.start, rows.stop + 1), slice(columns.start, columns.stop + 1)))
-        contacts = find_contacts(labels, Box(0, 0, rows.stop - rows.start, columns.stop - columns.start))
+    for box in Box.of(shape).squares(BLOCK):
+        ringed = box.grown(1, shape)
+        contacts = find_contacts(read(ringed.window), box.within(ringed))
         parts.append(np.column_stack([contacts.ends + 1, np.bincount(contacts.border)]).astype(np.int64))
     return pd.DataFrame(np.vstack(parts), columns=["a", "b", "length"]).groupby(["a", "b"], as_index=False).sum()

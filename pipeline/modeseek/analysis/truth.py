@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from modeseek.errors import InputError, some
-from modeseek.locations import filesystem, is_remote
+from modeseek.locations import IMAGE_EXTENSIONS, filesystem, is_remote
 
 EXTENSIONS = (".png", ".tif", ".tiff", ".mat")
 
@@ -31,7 +31,7 @@ def _name_parts(path: str) -> list[str]:
             name.rpartition("@") if "." not in name.rpartition("@")[2] and "@" in name else (name, "", "")
         )
         base, extension = posixpath.splitext(stem)
-        if extension not in (*EXTENSIONS, ".ome", ".jpg", ".jpeg", ".svs", ".jp2", ".webp", ".bmp", ".zarr", ".btf"):
+        if extension not in (*EXTENSIONS, *IMAGE_EXTENSIONS, ".ome", ".zarr"):
             return [name, *reversed(folder.split("/"))]
         name = base + at + suffix
 

@@ -1,22 +1,16 @@
 """Read parts and overviews of rasters that may be far larger than memory."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from modeseek.boxes import Window
 from modeseek.errors import SettingsError
 
-Window = tuple[slice, slice]
 WHOLE: Window = (slice(None), slice(None))
 BLOCK = 2048
-
-
-def blocks(shape: tuple[int, ...], side: int = BLOCK) -> Iterator[Window]:
-    for top in range(0, shape[-2], side):
-        for left in range(0, shape[-1], side):
-            yield slice(top, min(top + side, shape[-2])), slice(left, min(left + side, shape[-1]))
 
 
 def overview_window(shape: tuple[int, int], longest_side: int) -> Window:

@@ -93,10 +93,7 @@ def _draw_bar(console: Console, progress: Progress, ended: threading.Event) -> N
             if task is None or stage != progress.stage:
                 if task is not None:
                     bar.remove_task(task)
-                stage, task = (
-                    progress.stage,
-                    bar.add_task(progress.stage, total=progress.total or None, failed=""),
-                )
+                stage, task = (progress.stage, bar.add_task(progress.stage, total=progress.total or None, failed=""))
             failed = f"{progress.failed:,} failed" if progress.failed else ""
             bar.update(task, description=_stage(progress), completed=progress.completed, failed=failed, refresh=True)
 

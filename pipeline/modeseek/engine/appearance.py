@@ -39,6 +39,9 @@ class Axes(NamedTuple):
         opponent[1 : min(3, n_channels)] = _main_axes(rest @ scatter @ rest, min(2, n_channels - 1)) @ rest
         return cls(principal, opponent, bool(np.trace(rest @ scatter) <= 1e-9 * np.trace(scatter)))
 
+    def n_cloud_colors(self, scale: ValueScale) -> int:
+        return len(scale.channels if self.principal is None else self.principal)
+
 
 def _main_axes(scatter: Array, count: int) -> Array:
     axes = np.linalg.eigh(scatter).eigenvectors.T[::-1][:count]

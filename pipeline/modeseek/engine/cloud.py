@@ -7,12 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
+from modeseek.boxes import Box
 from modeseek.config import ScaleTreeSettings
 from modeseek.engine.blur import Blur
 from modeseek.engine.cells import Binning, Bins
 from modeseek.engine.jit import Array
 from modeseek.engine.scale_space import PRECISIONS, Cloud
-from modeseek.engine.windows import Box
 from modeseek.errors import InputError
 
 # A panorama counts as at least this share of its width high, which bounds its cells and modes.
@@ -75,7 +75,7 @@ def grid_for(shape: tuple[int, ...], n_colors: int, h: float, settings: ScaleTre
 
 def bin_image(grid: Grid, colors: Callable[[Box], Array], valid: Array) -> tuple[Cloud, Array]:
     """The points of a whole image, and the point of each pixel, from 1; no-data has 0."""
-    tries = (grid.bin(colors, valid, Box(0, 0, *valid.shape), (0, 0), widening) for widening in count())
+    tries = (grid.bin(colors, valid, Box.of(valid.shape), (0, 0), widening) for widening in count())
     bins, members = next(filter(None, tries))
     return grid.cloud(bins), members
 

@@ -3,7 +3,8 @@
 import numpy as np
 
 from modeseek.engine.jit import Array, helper
-from modeseek.engine.simd import Vector, pixelwise, where
+from modeseek.engine.pixelwise import pixelwise
+from modeseek.engine.simd import Vector, where
 from modeseek.engine.vector_math import power
 
 _TO_XYZ = np.array([[0.412453, 0.357580, 0.180423], [0.212671, 0.715160, 0.072169], [0.019334, 0.119193, 0.950227]])

@@ -8,7 +8,8 @@ import numpy as np
 
 from modeseek.engine.blur import Blur, gradient, halved, steepness
 from modeseek.engine.jit import Array, helper
-from modeseek.engine.simd import Vector, pixelwise, sqrt
+from modeseek.engine.pixelwise import pixelwise
+from modeseek.engine.simd import Vector, sqrt
 
 # A cue depends on the pixels no further away than this.
 REACH = 22

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from modeseek.boxes import Box
 from modeseek.engine.blur import steepness
 from modeseek.engine.boundaries import window_counts
 from modeseek.engine.cue_planes import REACH, Planes, WidePlanes, planes_of, squashed
@@ -16,9 +17,9 @@ from modeseek.engine.disjoint import compact
 from modeseek.engine.filter import Filtered
 from modeseek.engine.graph import QUANTUM, Contacts, add_by, contract, find_contacts
 from modeseek.engine.jit import Array, helper, pixel_kernel, plain
-from modeseek.engine.simd import Vector, pixelwise, sqrt
+from modeseek.engine.pixelwise import pixelwise
+from modeseek.engine.simd import Vector, sqrt
 from modeseek.engine.vector_math import half_turns, log
-from modeseek.engine.windows import Box
 
 SQUARE = 512
 

@@ -7,10 +7,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from modeseek.boxes import Box
 from modeseek.engine.filter_step import Area, area_of, first_sums, window_sums
 from modeseek.engine.jit import Array, helper, pixel_kernel, plain
 from modeseek.engine.simd import LANES
-from modeseek.engine.windows import Box
 
 MAX_STEPS = 100
 # Pixels are filtered a square at a time, which bounds the memory of their `Area`. A multiple of LANES.
@@ -65,11 +65,11 @@ def mean_shift_filter(
     valid, climb, n_axes = plain(valid, bool), _climber(n_channels, radius), 2 + n_channels
     paths, sums = np.empty((_SQUARE, n_axes), np.float32), np.empty((_SQUARE, n_axes + LANES), np.float32)
     work = np.empty(_SQUARE, np.uint32), paths, np.empty((n_axes + 1, _SQUARE), np.float32), sums
-    for square in (starts or Box(0, 0, *valid.shape)).squares(_SQUARE):
+    for square in (starts or Box.of(valid.shape)).squares(_SQUARE):
         if valid[square.window].any():
             top, left, bottom, right = square.grown(limit, valid.shape)
             seen = Box(top - radius, left - radius, bottom + radius + 1, right + radius + 1)
-            present = seen.overlap(Box(0, 0, *valid.shape))
+            present = seen.overlap(Box.of(valid.shape))
             near = features(present)
             values[:, *square.window] = near[:, *square.within(present).window]
             area = area_of(near * per_value, valid[present.window], present.within(seen), seen.shape)

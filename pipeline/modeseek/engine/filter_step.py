@@ -10,10 +10,10 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from modeseek.boxes import Box
 from modeseek.engine.jit import Array, helper, pixel_kernel
 from modeseek.engine.simd import LANES, load, registers, splat, store, store_totals
 from modeseek.engine.vector_math import NO_DISTANCE, gaussian
-from modeseek.engine.windows import Box
 
 ROWS = LANES // 4
 _LANE_X, _LANE_Y = np.divmod(np.arange(LANES, dtype=np.float32), ROWS)

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from modeseek.boxes import Box
 from modeseek.engine.disjoint import relabel
 from modeseek.engine.jit import Array, pixel_kernel, plain
-from modeseek.engine.windows import Box
 
 # Values are summed as multiples of this. Such sums are exact, so their order does not matter.
 QUANTUM = 2.0**-16

@@ -2,14 +2,13 @@
 
 import numpy as np
 
+from modeseek.boxes import Window
 from modeseek.engine.disjoint import union
 from modeseek.engine.jit import Array, helper, pixel_kernel, plain
 
 # A pixel's links are a byte: a bit for each neighbour that comes before it, and one for being valid.
 LEFT, UP, UP_LEFT, UP_RIGHT, VALID = 1, 2, 4, 8, 16
 NEIGHBOURS = ((0, -1), (-1, 0), (-1, -1), (-1, 1))
-
-Window = tuple[slice, slice]
 
 
 def pairs_along(side: int) -> tuple[Window, Window]:

@@ -2,34 +2,30 @@
 
 from functools import cached_property
 
+from modeseek.boxes import Box
 from modeseek.config import Config
 from modeseek.engine import boundaries, cloud, color
 from modeseek.engine.appearance import Axes, project
 from modeseek.engine.filter import Filtered, mean_shift_filter
 from modeseek.engine.jit import Array
 from modeseek.engine.values import ValueScale
-from modeseek.engine.windows import Box
 from modeseek.picture import Picture
 
 
 class Pixels:
     def __init__(self, picture: Picture, config: Config, scale: ValueScale, axes: Axes) -> None:
-        self.valid, self.axes, self.whole = picture.valid, axes, Box(0, 0, *picture.valid.shape)
+        self.valid, self.scale, self.axes, self.whole = picture.valid, scale, axes, Box.of(picture.valid.shape)
         self.starts = self.whole  # the pixels to filter
-        self._values, self._config, self._scale = picture.values, config, scale
+        self._values, self._config = picture.values, config
         self._is_color = scale.kind == "color"
         self._filter_space = config.filter.color_space if self._is_color else "rgb"
 
     def _scaled(self, box: Box) -> Array:
-        return self._scale.apply(self._values[:, *box.window], self.valid[box.window])
+        return self.scale.apply(self._values[:, *box.window], self.valid[box.window])
 
     def features(self, box: Box) -> Array:
         """What the filter sees."""
         return color.from_rgb(self._scaled(box), self._filter_space)
-
-    @property
-    def n_cloud_colors(self) -> int:
-        return len(self._scale.channels if self.axes.principal is None else self.axes.principal)
 
     def cloud_colors(self, box: Box) -> Array:
         """What the scale space sees."""
@@ -69,5 +65,5 @@ class Pixels:
         for band in box.bands(len(out)):
             filtered = self.filtered.values[:, *band.window]
             moved = (filtered != self.features(band)).any(axis=0) & self.valid[band.window]
-            self._scale.restore(color.to_rgb(filtered, self._filter_space), out[:, *band.within(box).window], moved)
+            self.scale.restore(color.to_rgb(filtered, self._filter_space), out[:, *band.within(box).window], moved)
         return out

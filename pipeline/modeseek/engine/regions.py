@@ -6,9 +6,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from modeseek.boxes import Box
 from modeseek.engine.jit import Array, pixel_kernel, plain
 from modeseek.engine.values import ValueScale
-from modeseek.engine.windows import Box
 
 # The columns of an outline.
 AREA, SUM_Y, SUM_X, PERIMETER, TOP, LEFT, BOTTOM, RIGHT = range(8)
@@ -29,7 +29,7 @@ class RegionTable(NamedTuple):
 
 def measure(labels: Array, values: Array, scale: ValueScale) -> list[RegionTable]:
     """Describe the labels 1..n of each level of `labels` (level, y, x), over `values` (c, y, x)."""
-    counts, whole = [int(plane.max(initial=0)) for plane in labels], Box(0, 0, *labels.shape[1:])
+    counts, whole = [int(plane.max(initial=0)) for plane in labels], Box.of(labels.shape[1:])
     sums = value_sums(labels, whole, values, counts)
     shapes = [outlines(plane, whole, (0, 0), count) for plane, count in zip(labels, counts, strict=True)]
     squares = deviations(labels, whole, values, list(map(means, shapes, sums)), scale)

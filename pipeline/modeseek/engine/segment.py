@@ -91,7 +91,7 @@ def describe(
 
 
 def _cluster(base: str, h: float, pixels: Pixels, config: Config, found: _Found) -> None:
-    grid = cloud.grid_for(pixels.valid.shape, pixels.n_cloud_colors, h, config.scale_tree)
+    grid = cloud.grid_for(pixels.valid.shape, pixels.axes.n_cloud_colors(pixels.scale), h, config.scale_tree)
     points, found.bases[base] = cloud.bin_image(grid, pixels.cloud_colors, pixels.valid)
     trees, found.tables[base] = levels.cloud_levels(base, points, config)
     found.trees.update(trees)

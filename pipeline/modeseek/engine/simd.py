@@ -9,13 +9,10 @@ from collections.abc import Callable
 from typing import Any
 
 import numba
-import numpy as np
 from llvmlite import ir
 from numba.core import cgutils, types
 from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
-
-from modeseek.engine.jit import Array, helper, pixel_kernel, plain
 
 _FEATURES = numba.config.CPU_FEATURES
 _FEATURES = (get_host_cpu_features() if _FEATURES is None else _FEATURES).split(",")
@@ -93,12 +90,6 @@ lower_builtin(abs, _Lanes)(_lowering(lambda builder, a: _call(builder, f"llvm.fa
 def splat(typing: Any, value: Any) -> Any:
     """One number in every lane."""
     return vector(value), _lowering(lambda builder, lanes: lanes)
-
-
-@intrinsic
-def lane_numbers(typing: Any) -> Any:
-    """0, 1, 2..."""
-    return vector(), _lowering(lambda builder: ir.Constant(_FLOATS, list(map(float, range(LANES)))))
 
 
 @intrinsic
@@ -225,7 +216,9 @@ def store_totals(typing: Any, array: Any, vectors: Any, count: Any) -> Any:
 
 
 @intrinsic
-def _load_each(typing: Any, sources: Any, index: Any) -> Any:
+def load_each(typing: Any, sources: Any, index: Any) -> Any:
+    """A vector from each of a tuple of arrays and numbers."""
+
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         vectors = [
             builder.load(_address(context, builder, kind, source, args[1]), align=4)
@@ -236,38 +229,3 @@ def _load_each(typing: Any, sources: Any, index: Any) -> Any:
         return context.make_tuple(builder, signature.return_type, vectors)
 
     return types.UniTuple(vector, len(sources))(sources, types.intp), build
-
-
-def pixelwise(n_results: int) -> Callable[[Callable[..., Any]], Callable[..., Array]]:
-    """Compile a formula from vectors to a tuple of them. It then takes planes or numbers, and gives (result, y, x)."""
-
-    def compile_formula(formula: Callable[..., Any]) -> Callable[..., Array]:
-        step = helper(formula)
-
-        def apply(sources: tuple[Any, ...], out: Array) -> None:
-            size = out.shape[1]
-            for first in range(0, size, LANES):
-                at = min(first, size - LANES)  # the last vector overlaps the one before
-                results = step(*_load_each(sources, at))
-                for index in range(n_results):
-                    store(out, index * size + at, results[index])
-
-        apply.__module__ = formula.__module__  # whose source decides whether cached code still holds
-        compiled = pixel_kernel(apply)
-
-        def of_planes(*sources: Any) -> Array:
-            shape, size = sources[0].shape, sources[0].size
-            out = np.empty((n_results, max(size, LANES)), np.float32)
-            compiled(tuple(_flat(source, shape) if np.ndim(source) else float(source) for source in sources), out)
-            return np.ascontiguousarray(out[:, :size]).reshape(n_results, *shape)
-
-        return of_planes
-
-    return compile_formula
-
-
-def _flat(plane: Array, shape: tuple[int, ...]) -> Array:
-    """At least one vector long."""
-    if plane.shape != shape:
-        raise ValueError(f"Planes of the shapes {shape} and {plane.shape} do not match.")
-    return plain(plane if plane.size >= LANES else np.resize(plane, LANES), np.float32).ravel()

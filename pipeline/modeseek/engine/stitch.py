@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from modeseek.boxes import Box
 from modeseek.engine import presegment
 from modeseek.engine.boundaries import border_sums
 from modeseek.engine.cells import Bins, Cells
@@ -18,7 +19,6 @@ from modeseek.engine.graph import add_by, contract, find_contacts, region_sums
 from modeseek.engine.jit import Array, pixel_kernel, plain
 from modeseek.engine.labelling import connected_pieces
 from modeseek.engine.watershed import grow
-from modeseek.engine.windows import Box
 
 Findings = dict[str, Array]
 

@@ -6,9 +6,9 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from modeseek.boxes import Box
 from modeseek.config import ValueSettings
 from modeseek.engine.jit import Array, pixel_kernel, plain
-from modeseek.engine.windows import Box
 from modeseek.errors import InputError
 
 FULL_SCALES = (1, 255, 1023, 4095, 16383, 65535)
@@ -101,7 +101,7 @@ def sample_spacing(shape: Sequence[int]) -> int:
 
 def sample_values(values: Array, valid: Array) -> ValueSample:
     """The extremes of `values` (c, y, x), and squares of four pixels on a lattice."""
-    whole = Box(0, 0, *valid.shape)
+    whole = Box.of(valid.shape)
     return sample_box(values, valid, sample_spacing(values.shape), whole, whole)[0]
 
 

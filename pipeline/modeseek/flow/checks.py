@@ -44,6 +44,12 @@ class Job(NamedTuple):
         if self.run_id:
             _checked_runs.add(self.run_id)
 
+    def reach_store(self) -> Store:
+        """The same for a task that needs the store."""
+        self.require_fit_worker()
+        assert self.store is not None
+        return self.store
+
 
 def worker_name() -> str:
     with suppress(ValueError):

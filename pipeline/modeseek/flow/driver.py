@@ -10,13 +10,12 @@ from distributed import Client, KilledWorker
 
 from modeseek.config import Config
 from modeseek.errors import SettingsError, StoreError
-from modeseek.flow import reduction, survey
+from modeseek.flow import survey
 from modeseek.flow.arrays import ArrayInput, survey_array
 from modeseek.flow.checks import Job, check_workers
-from modeseek.flow.failures import Failure, genuine, killed
-from modeseek.flow.pool import Pool, connect
+from modeseek.flow.failures import genuine, killed
+from modeseek.flow.pool import Item, Pool, batches, connect
 from modeseek.flow.progress import Progress, Summary
-from modeseek.flow.survey import Image
 from modeseek.flow.writer import Writer
 from modeseek.locations import Place, filesystem, locate, printable
 from modeseek.sources.discovery import Found, InputFile, find_images
@@ -48,10 +47,10 @@ def drive(
         if not pool.is_local:
             probes = [file.location for file in files[:: len(files) // 16 + 1]]
             check_workers(pool.client, job, [probe for probe in probes if filesystem(probe).exists(probe)])
-        images, failures = _survey_arrays(files, job, pool, data) if data else _survey(files, job, pool)
-        images = _sampled(images, sample)
-        survey.refuse_taken_ids(images, location)
-        images = [image for image in images if "content" in image.source]  # the others are unreadable
+        surveyed = _survey_arrays(files, job, pool, data) if data else _survey(files, job, pool)
+        images = _sampled([image for entry in surveyed for image in entry.images], sample)
+        failures = [genuine(entry.failure) for entry in surveyed if entry.failure]
+        survey.refuse_taken_ids(images + [entry.rival for entry in surveyed if entry.rival], location)
 
         if existing and overwrite:
             existing.clear()
@@ -95,7 +94,7 @@ def _refuse_clash(store: Store, config: Config, overwrite: bool) -> None:
         )
 
 
-def _sampled(items: list[reduction.Item], count: int | None) -> list[reduction.Item]:
+def _sampled(items: list[Item], count: int | None) -> list[Item]:
     """A random choice that is the same every time, so that settings can be compared on it."""
     if count is not None and count < 1:
         raise SettingsError(f"sample must be at least 1, not {count}.")
@@ -104,10 +103,10 @@ def _sampled(items: list[reduction.Item], count: int | None) -> list[reduction.I
     )
 
 
-def _survey(files: Sequence[InputFile], job: Job, pool: Pool) -> tuple[list[Image], list[Failure]]:
+def _survey(files: Sequence[InputFile], job: Job, pool: Pool) -> list[survey.Surveyed]:
     pool.progress.begin("reading headers", len(files))
     surveyed: list[survey.Surveyed] = []
-    pending = reduction.batches(files, 200)
+    pending = batches(files, 200)
     while pending:
         deadly = []
         for batch, entries in pool.map(survey.survey_files, pending, job):
@@ -119,18 +118,13 @@ def _survey(files: Sequence[InputFile], job: Job, pool: Pool) -> tuple[list[Imag
                 surveyed.append(survey.Surveyed(batch[0], [], [], killed(batch[0])))
             pool.progress.completed = len(surveyed)
         pending = list(deadly)
-    surveyed = survey.without_companions(surveyed)
-    failures = [genuine(entry.failure) for entry in surveyed if entry.failure]
-    return [image for entry in surveyed for image in entry.images], failures
+    return survey.without_companions(surveyed)
 
 
-def _survey_arrays(files: Sequence[InputFile], job: Job, pool: Pool, data: Any) -> tuple[list[Image], list[Failure]]:
+def _survey_arrays(files: Sequence[InputFile], job: Job, pool: Pool, data: Any) -> list[survey.Surveyed]:
     pool.progress.begin("reading the array", len(files))
-    images: list[Image] = []
-    failures = []
+    surveyed = []
     for file, entry in pool.map(survey_array, files, job, data=data):
         pool.progress.completed += 1
-        entry = survey.Surveyed(file, [], [], killed(file)) if isinstance(entry, KilledWorker) else entry
-        images += entry.images
-        failures += [entry.failure] if entry.failure else []
-    return sorted(images, key=lambda image: image.id), failures
+        surveyed.append(survey.Surveyed(file, [], [], killed(file)) if isinstance(entry, KilledWorker) else entry)
+    return sorted(surveyed, key=lambda entry: entry.file.id)

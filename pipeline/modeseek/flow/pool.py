@@ -32,6 +32,12 @@ _MIN_WINDOW = 200
 _QUIET_WAIT_SECONDS = 5
 
 
+def batches(items: Sequence[Item], most: int) -> list[Sequence[Item]]:
+    """Batches of at most `most`, and smaller while that leaves too few to share out."""
+    size = max(1, min(most, len(items) // 16))
+    return [items[start : start + size] for start in range(0, len(items), size)]
+
+
 class Pool:
     def __init__(
         self, client: Client, progress: Progress, local: LocalWorkers | None, fixed: bool, awaited: Callable[[], str]

@@ -7,22 +7,22 @@ from typing import Any
 
 import numpy as np
 
+from modeseek.boxes import Box
 from modeseek.engine.segment import scale_for
 from modeseek.engine.values import SAMPLE_PIXELS, ValueSample, sample_box, sample_spacing
-from modeseek.engine.windows import Box
 from modeseek.errors import InputError
 from modeseek.flow.checks import Job
 from modeseek.flow.pool import Pool
 from modeseek.flow.survey import Image
 from modeseek.flow.tasks import family, picture_of
-from modeseek.flow.tiling import tile_side
+from modeseek.flow.tiles.tiling import tile_side
 from modeseek.picture import Picture
 
 
 def sample_image(image: Image, job: Job, n_blocks: int, array: Any = None) -> tuple[Picture, ValueSample] | None:
     """Up to `n_blocks` squares of pixels, and the picture cut down to its description."""
     job.require_fit_worker()
-    whole, samples = Box(0, 0, *image.shape[1:]), []
+    whole, samples = Box.of(image.shape[1:]), []
     side = tile_side(image.shape, job.config) if image.has_windows else None
     places = []
     for box in whole.squares(side) if side else [whole]:

@@ -1,34 +1,22 @@
 """The reduction stage: from the committed images' region statistics to metrics/."""
 
 from collections.abc import Sequence
-from typing import TypeVar
 
 from distributed import KilledWorker
 
 from modeseek.errors import ClusterError
 from modeseek.flow.checks import Job
-from modeseek.flow.pool import Pool
+from modeseek.flow.pool import Pool, batches
 from modeseek.store import metrics_table, runs
-
-Item = TypeVar("Item")
-
-
-def batches(items: Sequence[Item], most: int) -> list[Sequence[Item]]:
-    """Batches of at most `most`, and smaller while that leaves too few to share out."""
-    size = max(1, min(most, len(items) // 16))
-    return [items[start : start + size] for start in range(0, len(items), size)]
 
 
 def metric_rows(image_ids: Sequence[str], job: Job) -> metrics_table.Columns:
-    job.require_fit_worker()
-    assert job.store is not None
-    return metrics_table.rows(job.store, image_ids)
+    return metrics_table.rows(job.reach_store(), image_ids)
 
 
 def write_metrics(job: Job, *parts: metrics_table.Columns) -> None:
-    job.require_fit_worker()
-    assert job.store is not None
-    metrics_table.write(job.store, metrics_table.assemble(job.store, parts, runs.failures(job.store)))
+    store = job.reach_store()
+    metrics_table.write(store, metrics_table.assemble(store, parts, runs.failures(store)))
 
 
 def reduce(job: Job, pool: Pool, known_ids: set[str]) -> None:

@@ -36,6 +36,7 @@ class Surveyed(NamedTuple):
     images: list[Image]
     companions: list[str]
     failure: Failure | None
+    rival: Image | None = None  # stands for an unreadable file whose failure would take another file's row
 
 
 def survey_files(files: Sequence[InputFile], job: Job) -> list[Surveyed]:
@@ -56,9 +57,8 @@ def _survey(file: InputFile, job: Job) -> Surveyed:
     except (InputError, MemoryError) as error:
         marker = job.store.marker(file.id) if job.store else None
         stored_path = marker["source"]["path"] if marker else path
-        # Its failure must not take the row of another file's result.
         rival = Image(file.id, file.location, "", {}, (0, 0, 0), {"path": path}, "taken", stored_path)
-        return Surveyed(file, [rival] if stored_path != path else [], [], Failure.of(file, error))
+        return Surveyed(file, [], [], Failure.of(file, error), rival if stored_path != path else None)
     images = []
     for suffix, plane in planes.items():
         image = image_of(

@@ -6,6 +6,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
+from modeseek.boxes import Window
 from modeseek.config import Config, InputSettings
 from modeseek.engine.segment import segment
 from modeseek.engine.values import ValueScale
@@ -15,7 +16,6 @@ from modeseek.flow.failures import Failure
 from modeseek.flow.survey import Image
 from modeseek.picture import Picture, from_array
 from modeseek.sources.image_file import ImageFile
-from modeseek.sources.series import Window
 from modeseek.store import layout
 from modeseek.store.root import Marker, Store
 
@@ -46,12 +46,11 @@ def picture_of(image: Image, config: Config, array: Any = None, window: Window |
 
 
 def segment_image(image: Image, job: Job, array: Any = None) -> Failure | None:
-    job.require_fit_worker()
-    assert job.store is not None
+    store = job.reach_store()
     started = time.perf_counter()
     try:
         picture = picture_of(image, job.config, array)
-        products = segment(picture, job.config, collection_scale(job.store, picture))
+        products = segment(picture, job.config, collection_scale(store, picture))
     except StoreError:
         raise
     except Exception as error:
@@ -59,7 +58,7 @@ def segment_image(image: Image, job: Job, array: Any = None) -> Failure | None:
     marker = products.description | identity(image) | {"seconds": time.perf_counter() - started}
     arrays = layout.image_arrays(products)
     del picture, products
-    job.store.commit(image.id, arrays, marker)
+    store.commit(image.id, arrays, marker)
     return None
 
 
@@ -73,10 +72,9 @@ def identity(image: Image) -> Marker:
 
 
 def amend_markers(images: Sequence[Image], job: Job) -> None:
-    job.require_fit_worker()
-    assert job.store is not None
+    store = job.reach_store()
     for image in images:
-        job.store.amend(image.id, identity(image))
+        store.amend(image.id, identity(image))
 
 
 def family(picture: Picture) -> str:

@@ -24,12 +24,7 @@ async def _work(address: str, folder: str) -> None:
     gc.freeze()  # so that collections do not walk the libraries' objects again and again
     # With a memory limit, Dask would pause a worker in the middle of a large image for good.
     async with Worker(
-        address,
-        nthreads=1,
-        host="127.0.0.1",
-        dashboard=False,
-        dashboard_address="127.0.0.1:0",
-        memory_limit=0,
+        address, nthreads=1, host="127.0.0.1", dashboard=False, dashboard_address="127.0.0.1:0", memory_limit=0
     ) as worker:
         Path(folder, str(os.getpid())).touch()
         await worker.finished()

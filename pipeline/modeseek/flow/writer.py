@@ -15,10 +15,10 @@ from modeseek.errors import ModeseekError, RunStopped, StoreError
 from modeseek.flow import ranges, reduction, tasks
 from modeseek.flow.checks import Job, check_workers
 from modeseek.flow.failures import Failure, genuine, killed
-from modeseek.flow.pool import Pool
+from modeseek.flow.pool import Pool, batches
 from modeseek.flow.survey import Image
-from modeseek.flow.tiled import segment_tiled
-from modeseek.flow.tiling import Tiling, peak_bytes, tile_side
+from modeseek.flow.tiles.plan import segment_tiled
+from modeseek.flow.tiles.tiling import Tiling, peak_bytes, tile_side
 from modeseek.locations import filesystem, printable
 from modeseek.store import runs, scratch
 from modeseek.store.root import Store
@@ -67,7 +67,7 @@ class Writer:
 
     def _segment(self, images: Sequence[Image], stale: Sequence[Image]) -> None:
         pool, job = self._pool, self._job
-        for _ in pool.map(tasks.amend_markers, reduction.batches([i for i in images if i.state == "amend"], 200), job):
+        for _ in pool.map(tasks.amend_markers, batches([i for i in images if i.state == "amend"], 200), job):
             pass
         if not stale:
             return

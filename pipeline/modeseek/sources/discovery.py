@@ -9,15 +9,11 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from modeseek.errors import InputError, ModeseekError, some
-from modeseek.locations import Place, filesystem, is_remote, locate, printable
+from modeseek.locations import IMAGE_EXTENSIONS, Place, filesystem, is_remote, locate, printable
 from modeseek.sources import zarr_images
 from modeseek.sources.image_file import mask_location
 from modeseek.sources.lists import read_list
 
-IMAGE_EXTENSIONS = (
-    *(".tif", ".tiff", ".btf", ".tf8", ".tf2", ".gtif", ".svs", ".png", ".jpg", ".jpeg", ".jpe", ".jfif"),
-    *(".jp2", ".j2k", ".jpx", ".jpf", ".webp", ".bmp"),
-)
 _LIST_EXTENSIONS = (".txt", ".csv", ".tsv", ".lst")
 
 

@@ -8,12 +8,13 @@ from typing import Self
 
 import tifffile
 
+from modeseek.boxes import Window
 from modeseek.config import InputSettings
 from modeseek.errors import InputError
 from modeseek.locations import filesystem, is_remote, locate, printable
 from modeseek.picture import Picture
 from modeseek.sources import common_formats, tiff, zarr_images
-from modeseek.sources.series import Series, Window, planes_of
+from modeseek.sources.series import Series, at_level, planes_of
 
 
 @contextmanager
@@ -70,9 +71,7 @@ class ImageFile:
         if not start:
             raise InputError("the file is empty. Copy it again, or take it out of the inputs.")
         if not start.startswith(tiff.MAGIC):
-            if settings.pyramid_level:
-                raise InputError("it has no pyramid. Set input.pyramid_level = 0, or leave this file out.")
-            return [common_formats.series_of(file, start)]
+            return [at_level([common_formats.series_of(file, start)], settings.pyramid_level)]
         opened = self._open_files.enter_context(tifffile.TiffFile(file if is_remote(location) else location))
         folder = os.path.dirname(location)  # tifffile resolves links, and the inputs are named as given
         self.companions = [os.path.join(folder, os.path.basename(path)) for path in tiff.companions(opened)]

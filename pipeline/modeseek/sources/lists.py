@@ -11,17 +11,7 @@ from modeseek.locations import filesystem
 from modeseek.metrics import coordinate_name
 from modeseek.text import decoded
 
-_PATH_HEADINGS = (
-    "path",
-    "file",
-    "filename",
-    "file_name",
-    "filepath",
-    "file_path",
-    "image",
-    "image_path",
-    "source",
-)
+_PATH_HEADINGS = ("path", "file", "filename", "file_name", "filepath", "file_path", "image", "image_path", "source")
 _MISSING = ("", "na", "n/a", "nan", "#n/a", "null")
 Rows = list[tuple[int, list[str]]]  # line number and cells
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from modeseek.boxes import Window
 from modeseek.config import InputSettings
 from modeseek.errors import InputError
 from modeseek.picture import (
@@ -20,20 +21,11 @@ from modeseek.picture import (
     plain_numbers,
 )
 
-Window = tuple[slice, slice]
 Selection = tuple[int | slice, ...]
 MAX_PLANES = 1_000_000
 
 # EXIF and TIFF orientation: transpose, then flip y, then flip x.
-_ORIENTATIONS = {
-    2: (0, 0, 1),
-    3: (0, 1, 1),
-    4: (0, 1, 0),
-    5: (1, 0, 0),
-    6: (1, 0, 1),
-    7: (1, 1, 1),
-    8: (1, 1, 0),
-}
+_ORIENTATIONS = {2: (0, 0, 1), 3: (0, 1, 1), 4: (0, 1, 0), 5: (1, 0, 0), 6: (1, 0, 1), 7: (1, 1, 1), 8: (1, 1, 0)}
 _COORDINATES = {"p": "page", "t": "t", "z": "z"}
 
 
@@ -64,6 +56,17 @@ class Series:
 
     def size(self, axes: str) -> int:
         return math.prod(size for axis, size in zip(self.axes, self.shape, strict=True) if axis in axes)
+
+
+def at_level(levels: Sequence[Any], wanted: int) -> Any:
+    """One of the resolutions of a pyramid."""
+    if wanted >= len(levels):
+        has = f"levels 0 to {len(levels) - 1}" if len(levels) > 1 else "no pyramid"
+        raise InputError(
+            f"pyramid level {wanted} was asked for, but the image has {has}. "
+            "Lower input.pyramid_level, or leave this file out."
+        )
+    return levels[wanted]
 
 
 def looks_channels_last(shape: Sequence[int]) -> bool:

@@ -13,7 +13,7 @@ from tifffile import PHOTOMETRIC
 
 from modeseek.errors import InputError
 from modeseek.sources import photometric, tiff_facts, tiff_pixels
-from modeseek.sources.series import Conversion, Series, looks_channels_last
+from modeseek.sources.series import Conversion, Series, at_level, looks_channels_last
 
 MAGIC = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _AXES = {"Y": "y", "X": "x", "Z": "z", "T": "t", "C": "c", "E": "c", "S": "s"}
@@ -55,7 +55,7 @@ def series_of(tiff: Any, pyramid_level: int) -> list[Series]:
             continue
         if number and base.name.lower().removesuffix(" image") in _SLIDE_EXTRAS:
             continue
-        level = _at_level(base.levels, pyramid_level)
+        level = at_level(base.levels, pyramid_level)
         facts = tiff_facts.page_facts(tiff, base.keyframe)
         facts |= tiff_facts.ome_facts(ome[number]) if len(ome) == len(tiff.series) else {}
         axes = "".join(_AXES.get(axis, "p") for axis in level.axes)
@@ -92,19 +92,10 @@ def _plain_pages(tiff: Any, pyramid_level: int) -> list[Series]:
             masks.append([])
     found = []
     for levels, own_masks in zip(pyramids, masks, strict=True):
-        key = _at_level(levels, pyramid_level)
+        key = at_level(levels, pyramid_level)
         axes, facts = "".join(_AXES[axis] for axis in key.axes), tiff_facts.page_facts(tiff, levels[0])
         found.append(_series(tiff, key, axes, key.shape, [key].__getitem__, levels[0], facts, own_masks))
     return found
-
-
-def _at_level(levels: list[Any], wanted: int) -> Any:
-    if wanted >= len(levels):
-        raise InputError(
-            f"pyramid level {wanted} was asked for, but the image has levels 0 to {len(levels) - 1}. "
-            "Lower input.pyramid_level, or leave this file out."
-        )
-    return levels[wanted]
 
 
 def _contiguous_page(series: Any, number: int) -> Any:
@@ -143,21 +134,8 @@ def _series(
         orientation=1 if "georeference" in facts else int(base.tags.valueof("Orientation", 1)),
         full_scale=2**bits - 1 if isinstance(bits, int) and bits % 8 and not conversion else None,
         has_windows=tiff_pixels.has_windows(key),
-        facts=reduced(facts, base.imagelength / key.imagelength, base.imagewidth / key.imagewidth),
+        facts=tiff_facts.reduced(facts, base.imagelength / key.imagelength, base.imagewidth / key.imagewidth),
     )
-
-
-def reduced(facts: dict[str, Any], down: float, across: float) -> dict[str, Any]:
-    """The facts of a pyramid level whose pixels are that many times larger."""
-    if down == across == 1:
-        return facts
-    facts = facts | {"downsample": [down, across]}
-    if "pixel_size" in facts:
-        facts["pixel_size"] = [facts["pixel_size"][0] * down, facts["pixel_size"][1] * across]
-    if (georeference := facts.pop("georeference", None)) and georeference["transform"]:
-        transform = np.multiply(georeference["transform"], [across, down, 1] * 2).tolist()
-        facts["georeference"] = georeference | {"transform": transform}
-    return facts
 
 
 def _conversion(tiff: Any, key: Any, n_channels: int) -> Conversion | None:

@@ -4,6 +4,8 @@ import re
 from typing import Any
 from xml.etree import ElementTree
 
+import numpy as np
+
 from modeseek.sources.units import pixel_size
 
 # ModelPixelScale, ModelTiepoint, ModelTransformation, and the three that hold the GeoKeys.
@@ -40,6 +42,19 @@ def page_facts(tiff: Any, key: Any) -> dict[str, Any]:
     labels = tiff.imagej_metadata.get("Labels") if tiff.is_imagej else None
     if isinstance(labels, list) and (n_channels := tiff.imagej_metadata.get("channels")):
         facts["channel_names"] = [label.partition("\n")[0] for label in labels[:n_channels]]
+    return facts
+
+
+def reduced(facts: dict[str, Any], down: float, across: float) -> dict[str, Any]:
+    """The facts of a pyramid level whose pixels are that many times larger."""
+    if down == across == 1:
+        return facts
+    facts = facts | {"downsample": [down, across]}
+    if "pixel_size" in facts:
+        facts["pixel_size"] = [facts["pixel_size"][0] * down, facts["pixel_size"][1] * across]
+    if (georeference := facts.pop("georeference", None)) and georeference["transform"]:
+        transform = np.multiply(georeference["transform"], [across, down, 1] * 2).tolist()
+        facts["georeference"] = georeference | {"transform": transform}
     return facts
 
 

@@ -83,10 +83,7 @@ def _read_segments(page: Any, key: Any, rows: range, columns: range) -> NDArray[
     tall, wide = _segment_shape(key)
     n_down, n_across = math.ceil(height / tall), math.ceil(width / wide)
     out = np.full((n_separate, len(rows), len(columns), n_contiguous), declared_nodata(key) or 0, key.dtype)
-    downs, acrosses = (
-        range(rows[0] // tall, rows[-1] // tall + 1),
-        range(columns[0] // wide, columns[-1] // wide + 1),
-    )
+    downs, acrosses = (range(rows[0] // tall, rows[-1] // tall + 1), range(columns[0] // wide, columns[-1] // wide + 1))
     for sample, down, across in product(range(n_separate), downs, acrosses):
         index = (sample * n_down + down) * n_across + across
         if page.dataoffsets[index] and page.databytecounts[index]:

@@ -6,23 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from modeseek.errors import InputError
 from modeseek.locations import filesystem, is_remote
-from modeseek.sources.series import Series, looks_channels_last
+from modeseek.sources.series import Series, at_level, looks_channels_last
 from modeseek.sources.units import pixel_size
 
 MARKS = frozenset({"zarr.json", ".zgroup", ".zarray"})
-_AXES = {
-    "y": "y",
-    "x": "x",
-    "z": "z",
-    "t": "t",
-    "time": "t",
-    "lat": "y",
-    "lon": "x",
-    "latitude": "y",
-    "longitude": "x",
-}
+_AXES = {"y": "y", "x": "x", "z": "z", "t": "t", "time": "t", "lat": "y", "lon": "x", "latitude": "y", "longitude": "x"}
 _AXES |= dict.fromkeys(["c", "channel", "channels", "band", "rgb"], "c")
 
 
@@ -68,12 +57,7 @@ def series_of(location: str, pyramid_level: int) -> Series:
     node = _open(location)
     ome = _ome(node)
     multiscale = {} if hasattr(node, "shape") else ome["multiscales"][0]
-    datasets = multiscale.get("datasets", [{}])
-    if pyramid_level >= len(datasets):
-        raise InputError(
-            f"pyramid level {pyramid_level} was asked for, but the image has levels 0 to {len(datasets) - 1}. "
-            "Lower input.pyramid_level, or leave it out."
-        )
+    dataset = at_level(multiscale.get("datasets", [{}]), pyramid_level)
     if not multiscale:
         names = getattr(node.metadata, "dimension_names", None) or node.attrs.get("_ARRAY_DIMENSIONS") or ()
         axes = "".join(_AXES.get(str(name).lower(), "p") for name in names)
@@ -84,16 +68,13 @@ def series_of(location: str, pyramid_level: int) -> Series:
         nodata = nodata if isinstance(nodata, int | float) else None
         return Series(axes, node.shape, node.dtype, node.__getitem__, is_rgb, nodata=nodata, has_windows=True)
 
-    array = node[datasets[pyramid_level]["path"]]
+    array = node[dataset["path"]]
     described = [axis if isinstance(axis, dict) else {"name": axis} for axis in multiscale.get("axes", "tczyx")]
     axes = (
         "".join(_AXES.get(str(axis.get("type")), _AXES.get(axis["name"].lower(), "p")) for axis in described[:-2])
         + "yx"
     )
-    steps = [
-        *datasets[pyramid_level].get("coordinateTransformations", []),
-        *multiscale.get("coordinateTransformations", []),
-    ]
+    steps = [*dataset.get("coordinateTransformations", []), *multiscale.get("coordinateTransformations", [])]
     scale = np.prod([step["scale"][-2:] for step in steps if step["type"] == "scale"] or [[0, 0]], axis=0)
     facts = pixel_size(scale[0], scale[1], described[-1].get("unit"))
     channels = ome.get("omero", {}).get("channels", [])

@@ -37,12 +37,7 @@ class Encoding(NamedTuple):
         is_text = self.dtype == object
         codecs = [{"name": "vlen-utf8", "configuration": {}} if is_text else _BYTES, _COMPRESS]
         if self.chunk != self.block:
-            inner = {
-                "chunk_shape": self.chunk,
-                "codecs": codecs,
-                "index_codecs": [_BYTES],
-                "index_location": "end",
-            }
+            inner = {"chunk_shape": self.chunk, "codecs": codecs, "index_codecs": [_BYTES], "index_location": "end"}
             codecs = [{"name": "sharding_indexed", "configuration": inner}]
         return {
             "zarr_format": 3,

@@ -65,7 +65,9 @@ class Scratch:
     def save(self, key: str, arrays: Mapping[str, Any], *, compress: bool = True) -> None:
         """A line of JSON, then each array's bytes. np.savez would copy and checksum them all twice more."""
         flat = [np.ravel(values) for values in arrays.values()]
-        bodies = [_ZSTD.encode(values) if compress and values.size else values.view(np.uint8) for values in flat]
+        bodies: list[Any] = [
+            _ZSTD.encode(values) if compress and values.size else values.view(np.uint8) for values in flat
+        ]
         header = [
             (name, values.dtype.str, np.shape(arrays[name]), compress and values.size > 0, len(body))
             for name, values, body in zip(arrays, flat, bodies, strict=True)

@@ -11,7 +11,8 @@ import numpy as np
 
 from modeseek.analysis.export import tiff
 from modeseek.analysis.result import Result
-from modeseek.analysis.windows import BLOCK, blocks
+from modeseek.analysis.windows import BLOCK
+from modeseek.boxes import Box
 from modeseek.errors import SettingsError
 
 
@@ -71,9 +72,10 @@ def _traced(result: Result, level: str, table: Any, transform: Any, scratch: Pat
 
     spans = (table.top // BLOCK != (table.bottom - 1) // BLOCK) | (table.left // BLOCK != (table.right - 1) // BLOCK)
     crosses = np.append(False, spans)
-    for rows, columns in blocks(result.shape):
-        labels = result.level(level, (rows, columns)).astype(np.int32)
-        yield from grouped(labels, ~crosses[labels], transform * rasterio.Affine.translation(columns.start, rows.start))
+    for box in Box.of(result.shape).squares(BLOCK):
+        labels, (a, b, c, d, e, f) = result.level(level, box.window).astype(np.int32), transform[:6]
+        placed = rasterio.Affine(a, b, c + a * box.left + b * box.top, d, e, f + d * box.left + e * box.top)
+        yield from grouped(labels, ~crosses[labels], placed)
     if crosses.any():
         kept = np.arange(crosses.size) * crosses
         placement = {"georeference": {"tags": {}, "transform": transform[:6]}}

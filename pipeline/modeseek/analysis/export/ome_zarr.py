@@ -10,7 +10,7 @@ import zarr
 from numpy.typing import NDArray
 
 from modeseek.analysis.result import Result
-from modeseek.analysis.windows import Window, blocks
+from modeseek.boxes import Box, Window
 from modeseek.errors import NotFoundError
 from modeseek.store.layout import multiscales
 
@@ -46,8 +46,8 @@ def _pyramid(
             chunks=(*[1] * (len(dims) - 2), *(min(size, _CHUNK) for size in shape)),
             dimension_names=dims,
         )
-        for window in blocks(shape, 2 * _CHUNK):
-            array[..., *window] = read(window)
+        for box in Box.of(shape).squares(2 * _CHUNK):
+            array[..., *box.window] = read(box.window)
         paths.append(array.basename)
         read, shape = partial(_halved, array), (-(-shape[0] // 2), -(-shape[1] // 2))
     return multiscales(dims, paths, result.attrs, name)

@@ -9,7 +9,7 @@ import tifffile
 from numpy.typing import NDArray
 
 from modeseek.analysis.result import Result
-from modeseek.analysis.windows import Window, blocks
+from modeseek.boxes import Box, Window
 
 _CENTIMETRES = {"nm": 1e-7, "µm": 1e-4, "mm": 0.1, "cm": 1.0, "m": 100.0}
 _TILE = 512
@@ -33,7 +33,7 @@ def write(
         options = {"resolution": (1 / width, 1 / height), "resolutionunit": "centimeter"}
     tifffile.imwrite(
         path,
-        (read(window).astype(dtype, copy=False) for window in blocks(shape, _TILE)),
+        (read(box.window).astype(dtype, copy=False) for box in Box.of(shape).squares(_TILE)),
         shape=shape,
         dtype=dtype,
         tile=(_TILE, _TILE),

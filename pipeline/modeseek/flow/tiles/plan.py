@@ -11,13 +11,13 @@ from distributed import KilledWorker
 from modeseek.engine.levels import first_scales, link_distances
 from modeseek.errors import InputError, StoreError
 from modeseek.flow import tasks
-from modeseek.flow import tile_steps as steps
-from modeseek.flow.chains import Chain, Chains
 from modeseek.flow.checks import Job
 from modeseek.flow.failures import Failure
 from modeseek.flow.pool import Pool
 from modeseek.flow.survey import Image
-from modeseek.flow.tiling import Tiling
+from modeseek.flow.tiles import clustering, linking, measuring, reading
+from modeseek.flow.tiles.chains import Chain, Chains
+from modeseek.flow.tiles.tiling import Tiling
 from modeseek.store.scratch import Withdrawn, discard
 
 # One task decodes about this many values of a row of tiles, so that strips are not decoded for each tile.
@@ -34,7 +34,7 @@ def run_step(step: Step, job: Job, *array: Any) -> Any:
     """Do a step, unless an earlier run did. Return its outcome, or the image's Failure."""
     job.require_fit_worker()
     function, tiling, arguments = step
-    started, is_noted = time.perf_counter(), function not in (steps.begin, steps.commit)
+    started, is_noted = time.perf_counter(), function not in (reading.begin, measuring.commit)
     name = "-".join(map(str, [function.__name__, *arguments])) if is_noted else ""
     try:
         if is_noted and (outcome := tiling.scratch.outcome(name)):
@@ -79,22 +79,22 @@ class _Plan:
         return self._all(function, [arguments])
 
     def _by_tile(self, function: Callable[..., Any], *arguments: Any) -> Chain:
-        return self._all(function, ((*arguments, tile) for tile in self.tiling.known["occupied"]))
+        return self._all(function, ((*arguments, tile) for tile in self.tiling.occupied))
 
     def _learn(self, **known: Any) -> None:
         self.tiling = replace(self.tiling, known={**self.tiling.known, **known})
 
     def whole(self) -> Chain:
-        yield from self._once(steps.begin)
-        decoded = yield from self._all(steps.decode, self._spans())
+        yield from self._once(reading.begin)
+        decoded = yield from self._all(reading.decode, self._spans())
         if self.ended:
             return
         self._learn(**decoded[0]["known"], occupied=[tile for part in decoded for tile in part["occupied"]])
-        for chosen in (yield from self._once(steps.choose_scale)):
+        for chosen in (yield from self._once(reading.choose_scale)):
             self._learn(**chosen)
-        if self.tiling.known["occupied"]:
+        if self.tiling.occupied:
             yield from self._segment()
-        yield from self._once(steps.commit, self._checksums, self._seconds)
+        yield from self._once(measuring.commit, self._checksums, self._seconds)
 
     def _spans(self) -> Iterator[tuple[int, int]]:
         tiling = self.tiling
@@ -110,30 +110,30 @@ class _Plan:
         config = self.tiling.config
         linked, beside = link_distances(config), []
         if linked:
-            yield from self._by_tile(steps.filter_tile)
+            yield from self._by_tile(linking.filter_tile)
         if "patches" in linked:
             yield from self._presegment("patches")
-            yield from self._by_tile(steps.gather_cues)
+            yield from self._by_tile(linking.gather_cues)
             # This is the longest step that one worker does alone, so the other branches run beside it.
-            beside.append(self._once(steps.build_merge_tree))
+            beside.append(self._once(linking.build_merge_tree))
         yield beside + [self._presegment("pre")] * ("pre" in linked) + list(map(self._cluster, first_scales(config)))
         self._learn(bases=self._bases)
-        yield from self._by_tile(steps.write_labels)
-        yield from self._all(steps.share_means, [(level,) for level in config.stored_levels])
-        yield from self._by_tile(steps.measure_spread)
+        yield from self._by_tile(measuring.write_labels)
+        yield from self._all(measuring.share_means, [(level,) for level in config.stored_levels])
+        yield from self._by_tile(measuring.measure_spread)
 
     def _presegment(self, base: str) -> Chain:
-        yield from self._once(steps.join_groups, base)
-        yield from self._by_tile(steps.find_fragments, base)
-        yield from self._once(steps.join_fragments, base)
+        yield from self._once(linking.join_groups, base)
+        yield from self._by_tile(linking.find_fragments, base)
+        yield from self._once(linking.join_fragments, base)
         self._bases[base] = f"{base}/labels"
 
     def _cluster(self, base: str) -> Chain:
         for widening in count():
             self._bases[base] = f"{base}/labels/{widening}"
-            binned = yield from self._by_tile(steps.bin_tile, base, widening)
+            binned = yield from self._by_tile(clustering.bin_tile, base, widening)
             if all(outcome["fits"] for outcome in binned):
-                clustered = yield from self._once(steps.cluster_bins, base, widening)
+                clustered = yield from self._once(clustering.cluster_bins, base, widening)
                 if self.ended or clustered[0]["fits"]:
                     return
 
@@ -147,7 +147,7 @@ def segment_tiled(tilings: Sequence[Tiling], job: Job, pool: Pool, data: Any) ->
         ended.append(plan)
 
     def array_of(step: Step) -> Any:
-        return data(step.tiling.image) if step.function is steps.decode else None
+        return data(step.tiling.image) if step.function is reading.decode else None
 
     chains = Chains((chain(_Plan(tiling)) for tiling in tilings), lambda: pool.n_threads + 1)
     while chains.has_ready():

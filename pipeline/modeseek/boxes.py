@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from itertools import product
 from typing import NamedTuple, Self
 
+Window = tuple[slice, slice]
 _BAND_VALUES = 2**17
 
 
@@ -13,8 +14,13 @@ class Box(NamedTuple):
     bottom: int
     right: int
 
+    @classmethod
+    def of(cls, shape: Sequence[int]) -> Self:
+        """All of an image."""
+        return cls(0, 0, shape[0], shape[1])
+
     @property
-    def window(self) -> tuple[slice, slice]:
+    def window(self) -> Window:
         return slice(self.top, self.bottom), slice(self.left, self.right)
 
     @property

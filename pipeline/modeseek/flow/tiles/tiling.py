@@ -1,19 +1,19 @@
 """How a large image is cut into tiles, and where its tiles keep their rasters."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from modeseek.boxes import Box
 from modeseek.config import Config
 from modeseek.engine.appearance import Axes
 from modeseek.engine.jit import Array
 from modeseek.engine.pixels import Pixels
 from modeseek.engine.stitch import Frame
 from modeseek.engine.values import ValueScale
-from modeseek.engine.windows import Box
 from modeseek.flow.survey import Image
 from modeseek.picture import Picture
 from modeseek.store import layout
@@ -21,6 +21,8 @@ from modeseek.store.encoding import Encoding, encoding_for
 from modeseek.store.root import Store, checksums
 from modeseek.store.scratch import Scratch
 from modeseek.version import __version__
+
+Outcome = dict[str, Any]  # what a step tells the driver, in plain JSON
 
 # Once an image is cut, tiles of this side share out well, and their halos cost under a tenth.
 _TILE_SIDE = 2048
@@ -87,6 +89,16 @@ class Tiling:
     def scale(self) -> ValueScale:
         return ValueScale.from_json(self.known["scale"])
 
+    @property
+    def axes(self) -> Axes:
+        principal, opponent = (None if axes is None else np.array(axes, np.float32) for axes in self.known["axes"])
+        return Axes(principal, opponent, self.known["is_grey"])
+
+    @property
+    def occupied(self) -> list[int]:
+        """The tiles that have a valid pixel."""
+        return self.known["occupied"]
+
     def encoding(self, path: str) -> Encoding:
         """Of one of the image's own rasters."""
         variable = layout.IMAGE_VARIABLES[path]
@@ -129,7 +141,7 @@ class Tiling:
 
     def read(self, raster: str, box: Box) -> Array:
         """A box of what tiles have kept, around an occupied tile. Empty tiles read as zeros."""
-        out, occupied = None, set(self.known["occupied"])
+        out, occupied = None, set(self.occupied)
         rows, columns = (range(span.start // self.side, (span.stop - 1) // self.side + 1) for span in box.window)
         for tile in occupied.intersection(row * self.n_across + column for row in rows for column in columns):
             wanted, pieces = self.frame(tile).box.overlap(box), self._pieces(raster, self.frame(tile).box)
@@ -140,9 +152,23 @@ class Tiling:
         assert out is not None
         return out
 
-    def pixels(self, box: Box) -> Pixels:
+    def picture(self, values: Array, valid: Array) -> Picture:
         known = self.known
-        valid = self.read("valid", box)
-        picture = Picture(self.read("values", box), valid, tuple(known["channels"]), known["is_rgb"], None, {})
-        principal, opponent = (None if axes is None else np.array(axes, np.float32) for axes in known["axes"])
-        return Pixels(picture, self.config, self.scale, Axes(principal, opponent, known["is_grey"]))
+        return Picture(values, valid, tuple(known["channels"]), known["is_rgb"], known["full_scale"], {})
+
+    def pixels(self, box: Box) -> Pixels:
+        return Pixels(
+            self.picture(self.read("values", box), self.read("valid", box)), self.config, self.scale, self.axes
+        )
+
+    def load_each(self, name: str) -> Iterator[dict[str, Array]]:
+        """What each occupied tile has saved under a name."""
+        return (self.scratch.load(f"{name}/{tile}") for tile in self.occupied)
+
+    def save_each(self, name: str, parts: Iterable[Mapping[str, Array]]) -> None:
+        for tile, part in zip(self.occupied, parts, strict=True):
+            self.scratch.save(f"{name}/{tile}", part)
+
+    def hand_out(self, base: str, own_tables: Iterable[Array], tables: Mapping[str, Array]) -> None:
+        """Give each tile the tables from its own labels to those of each level."""
+        self.save_each(f"{base}/tables", ({level: table[own] for level, table in tables.items()} for own in own_tables))
