@@ -24,12 +24,11 @@ import contenders
 # The functions whose cumulative time is a stage.
 STAGES = {
     "reading": ["read", "survey_files"],
-    "filter": ["mean_shift_filter"],
-    "pre-segmentations": ["neighbour_differences", "presegment"],
-    "graphs and refinement": ["_graph", "graph_levels"],
+    "filter": ["mean_shift_filter", "filtered_in_source_units"],
+    "pre-segmentations": ["compare_neighbours", "presegment"],
+    "graphs and refinement": ["_graph", "song_levels", "patch_level"],
     "scale tree": ["bin_image", "cloud_levels"],
-    "merge tree": ["cues_by_squares", "object_levels"],
-    "colour": ["from_rgb", "filtered_in_source_units"],
+    "merge tree": ["join_parts", "object_levels"],
     "region tables": ["measure"],
     "storing": ["commit"],
 }

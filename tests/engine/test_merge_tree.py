@@ -10,7 +10,7 @@ from helpers import holes, is_connected, mosaic, nests_in, photo, same_partition
 from modeseek.boxes import Box
 from modeseek.engine import cues as cue
 from modeseek.engine.blur import Blur, steepness
-from modeseek.engine.filter import Filtered
+from modeseek.engine.graph import find_contacts
 from modeseek.engine.merge_cost import FEATURES, all_features
 from modeseek.engine.merge_tree import fitted_weights, merge_tree
 from reference.benchmark import greedy_merge
@@ -20,10 +20,13 @@ def random_cues(seed, side=512, shape=(60, 70)):
     rng = np.random.default_rng(seed)
     lab = np.moveaxis(mosaic(seed, shape) / np.float32(255), 2, 0) - np.array([0, 0.5, 0.5], np.float32)[:, None, None]
     labels = (np.arange(shape[0])[:, None] // 12 * 7 + np.arange(shape[1]) // 10 + 1) * holes(seed, shape)
-    filtered = Filtered(lab + rng.normal(0, 0.01, lab.shape).astype(np.float32), rng.poisson(1, shape))
-    boxes = Box.of(shape).squares(side)
-    parts = (cue.cue_parts(lambda box: lab[:, *box.window].copy(), labels > 0, filtered, labels, box) for box in boxes)
-    regions, ends, borders = cue.join_parts(35, chain.from_iterable(parts))
+    convergence, ends = rng.poisson(1, shape), find_contacts(labels).ends
+    parts = (
+        cue.cue_parts(lambda box: lab[:, *box.window].copy(), labels > 0, convergence, labels, box)
+        for box in Box.of(shape).squares(side)
+    )
+    known = cue.PatchBorders(ends, rng.uniform(0, 5, len(ends)))
+    regions, ends, borders = cue.join_parts(35, known, chain.from_iterable(parts))
     return cue.Cues(regions.astype(float), ends, borders.astype(float))
 
 

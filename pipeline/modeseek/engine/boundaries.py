@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from modeseek.engine.graph import Contacts
-from modeseek.engine.jit import Array, pixel_kernel
+from modeseek.engine.graph import QUANTUM, Contacts
+from modeseek.engine.jit import Array, pixel_kernel, plain
 
 
 class BoundaryMaps(NamedTuple):
@@ -35,15 +35,22 @@ def boundary_maps(labels: Array, contacts: Contacts, on_edge: Array) -> Boundary
     return BoundaryMaps(boundary, boundary * ~on_edge, boundary * on_edge)
 
 
-def border_sums(contacts: Contacts, on_edge: Array) -> Array:
-    """For each border, its length and how many of its pairs have a spurious pixel."""
-    sums = np.zeros((len(contacts.ends), 2), np.int32)
-    _count_pairs(contacts.pixels, contacts.border, on_edge.ravel(), sums)
+def border_sums(contacts: Contacts, on_edge: Array, filtered: Array) -> Array:
+    """For each border, its length, how many of its pairs have a spurious pixel, and the sum of their steps in F.
+
+    A step is the root of the distance, so that a few strong pairs do not outweigh the rest.
+    """
+    sums, values = np.zeros((len(contacts.ends), 3)), plain(filtered, np.float32).reshape(len(filtered), -1)
+    _sum_pairs(contacts.pixels, contacts.border, on_edge.ravel(), values, sums)
     return sums
 
 
 @pixel_kernel
-def _count_pairs(pixels: Array, border: Array, on_edge: Array, sums: Array) -> None:
+def _sum_pairs(pixels: Array, border: Array, on_edge: Array, filtered: Array, sums: Array) -> None:
     for pair in range(border.size):
-        sums[border[pair], 0] += 1
-        sums[border[pair], 1] += not on_edge[pixels[pair, 0]] & on_edge[pixels[pair, 1]]
+        here, there, row, squares = pixels[pair, 0], pixels[pair, 1], sums[border[pair]], np.float32(0)
+        for c in range(len(filtered)):
+            squares += (filtered[c, here] - filtered[c, there]) ** 2
+        row[0] += 1
+        row[1] += not on_edge[here] & on_edge[there]
+        row[2] += np.rint(np.sqrt(np.sqrt(squares)) * (1 / QUANTUM)) * QUANTUM

@@ -12,10 +12,9 @@ import numpy as np
 from modeseek.boxes import Box
 from modeseek.engine.blur import steepness
 from modeseek.engine.boundaries import window_counts
-from modeseek.engine.cue_planes import REACH, Planes, WidePlanes, planes_of, squashed
+from modeseek.engine.cue_planes import REACH, WidePlanes, planes_of, squashed
 from modeseek.engine.disjoint import compact
-from modeseek.engine.filter import Filtered
-from modeseek.engine.graph import QUANTUM, Contacts, add_by, contract, find_contacts
+from modeseek.engine.graph import QUANTUM, add_by, find_contacts, keys_of
 from modeseek.engine.jit import Array, helper, pixel_kernel, plain
 from modeseek.engine.pixelwise import pixelwise
 from modeseek.engine.simd import Vector, sqrt
@@ -46,6 +45,13 @@ class Cues(NamedTuple):
     borders: Array  # (border, 1 + len(BORDER_CUES))
 
 
+class PatchBorders(NamedTuple):
+    """What the pre-segmentation's graph knows already, so that F need not be kept."""
+
+    ends: Array  # (border, 2), sorted
+    steps: Array  # the last of the BORDER_CUES
+
+
 class Part(NamedTuple):
     """The cues of one square. They are most of a large image's memory, so only the rim's wait in float64."""
 
@@ -64,15 +70,16 @@ def cue_window(box: Box, shape: tuple[int, ...]) -> Box:
     return box.grown(REACH, shape).from_even_corner()
 
 
-def cue_parts(lab: Callable[[Box], Array], valid: Array, filtered: Filtered, labels: Array, box: Box) -> Iterator[Part]:
+def cue_parts(lab: Callable[[Box], Array], valid: Array, convergence: Array, labels: Array, box: Box) -> Iterator[Part]:
     """Sum the cues over the `labels` in a box. The arrays cover its `cue_window`, or the whole image."""
     for square in box.squares(SQUARE):
         if valid[square.window].any():
             around, ringed = cue_window(square, valid.shape), square.grown(1, valid.shape)
             local = np.zeros(around.shape, np.uint32)
             patches, local[ringed.within(around).window] = compact(labels[ringed.window])
-            near = Filtered(filtered.values[:, *around.window], filtered.convergence[around.window])
-            cues = _sum_square(lab(around), valid[around.window], near, local, square.within(around), patches.size)
+            near = valid[around.window]
+            unvisited = plain(window_counts((convergence[around.window] == 0) & near, 5), np.uint8)
+            cues = _sum_square(lab(around), near, unvisited, local, square.within(around), patches.size)
             yield _part(cues, patches, local[ringed.within(around).window])
 
 
@@ -88,33 +95,37 @@ def _part(cues: Cues, patches: Array, ringed: Array) -> Part:
     )  # fmt: skip
 
 
-def join_parts(n_patches: int, parts: Iterable[Part]) -> Cues:
-    """The cues of the whole image, in float32. The borders come out sorted by their ends."""
-    regions = np.empty((n_patches, ROW), np.float32)
-    ends, borders = [np.empty((0, 2), np.int32)], [np.empty((0, 1 + len(BORDER_CUES)), np.float32)]
-    rims = [(np.empty(0, np.int64), np.empty((0, ROW)), ends[0], borders[0])]
+def join_parts(n_patches: int, known: PatchBorders, parts: Iterable[Part]) -> Cues:
+    """The cues of the whole image, in float32."""
+    keys, regions = keys_of(known.ends), np.empty((n_patches, ROW), np.float32)
+    borders = np.empty((keys.size, 1 + len(BORDER_CUES)), np.float32)
+    region_rims, border_rims = [], []
     for part in parts:
-        regions[part.patches] = part.regions
-        ends.append(part.ends)
-        borders.append(part.borders)
-        rims.append((part.rim_patches, part.rim_regions, part.rim_ends, part.rim_borders))
-    rim_patches, rim_regions, rim_ends, rim_borders = map(np.concatenate, zip(*rims, strict=True))
-    del rims
-    spanning, which = np.unique(rim_patches, return_inverse=True)
-    regions[spanning] = add_by(which, rim_regions, spanning.size)
-    del rim_regions
-    rim_ends, rim_borders = contract(rim_ends, rim_borders, np.arange(n_patches))
-    all_ends = np.concatenate([*ends, rim_ends], dtype=np.int32)
-    all_borders = np.concatenate([*borders, rim_borders], dtype=np.float32)
-    del ends, borders
-    order = np.argsort(all_ends[:, 0].astype(np.int64) << 32 | all_ends[:, 1])
-    return Cues(regions, all_ends.take(order, axis=0), all_borders.take(order, axis=0))
+        regions[part.patches], borders[keys.searchsorted(keys_of(part.ends))] = part.regions, part.borders
+        region_rims.append((part.rim_patches, part.rim_regions))
+        border_rims.append((keys.searchsorted(keys_of(part.rim_ends)), part.rim_borders))
+    _add_rims(region_rims, regions)
+    _add_rims(border_rims, borders)
+    borders[:, -1] = known.steps
+    return Cues(regions, known.ends, borders)
 
 
-def _sum_square(lab: Array, valid: Array, filtered: Filtered, labels: Array, box: Box, n_patches: int) -> Cues:
+def _add_rims(rims: list[tuple[Array, Array]], out: Array) -> None:
+    """Set the rows that the rims name to their sums. Empties `rims`."""
+    if rims:
+        rows, sums = map(np.concatenate, zip(*rims, strict=True))
+        rims.clear()
+        distinct, which = np.unique(rows, return_inverse=True)
+        out[distinct] = add_by(which, sums, distinct.size)
+
+
+def _sum_square(lab: Array, valid: Array, unvisited: Array, labels: Array, box: Box, n_patches: int) -> Cues:
     planes, wide = planes_of(np.clip(lab, -_FAR, _FAR, out=lab), valid)
-    ends, borders = _border_rows(planes, wide, valid, filtered, find_contacts(labels, box))
-    del wide
+    ends, border, pixels = find_contacts(labels, box)
+    borders = np.zeros((len(ends), 1 + len(BORDER_CUES)))
+    slopes = planes.light_slope, steepness([planes.wide_light]), planes.color_slope
+    _sum_borders(pixels, border, slopes, wide, unvisited, borders)
+    del wide, slopes, border, pixels
     counts = np.zeros((n_patches + 1, ROW), np.int64)
     for band in box.bands(16):
         rows = band.window[0]
@@ -124,34 +135,19 @@ def _sum_square(lab: Array, valid: Array, filtered: Filtered, labels: Array, box
     return Cues(counts[1:] * QUANTUM, ends, borders)
 
 
-def _border_rows(
-    planes: Planes, wide: WidePlanes, valid: Array, filtered: Filtered, contacts: Contacts
-) -> tuple[Array, Array]:
-    borders = np.zeros((len(contacts.ends), 1 + len(BORDER_CUES)))
-    unvisited = plain(window_counts((filtered.convergence == 0) & valid, 5), np.uint8)
-    slopes = planes.light_slope, steepness([planes.wide_light]), planes.color_slope
-    values = plain(filtered.values, np.float32).reshape(len(filtered.values), -1)
-    _sum_borders(contacts.pixels, contacts.border, slopes, wide, unvisited, values, borders)
-    return contacts.ends, borders
-
-
 @pixel_kernel
 def _sum_borders(
-    pixels: Array, border: Array, slopes: tuple[Array, ...], wide: WidePlanes, unvisited: Array, filtered: Array,
-    sums: Array,
-) -> None:  # fmt: skip
-    """Add the BORDER_CUES of each pair of neighbours: the mean of its two pixels', and their step in F."""
+    pixels: Array, border: Array, slopes: tuple[Array, ...], wide: WidePlanes, unvisited: Array, sums: Array
+) -> None:
+    """Add all but the last of the BORDER_CUES. Those of a pair of neighbours are the mean of its pixels'."""
     width = np.uint32(unvisited.shape[1])
     for pair in range(border.size):
-        here, there, row, step = pixels[pair, 0], pixels[pair, 1], sums[border[pair]], np.float32(0)
-        for c in range(len(filtered)):
-            step += (filtered[c, here] - filtered[c, there]) ** 2
-        a, b = (_border_cues(slopes, wide, unvisited, here // width, here % width),
-                _border_cues(slopes, wide, unvisited, there // width, there % width))  # fmt: skip
+        here, there, row = pixels[pair, 0], pixels[pair, 1], sums[border[pair]]
+        a = _border_cues(slopes, wide, unvisited, here // width, here % width)
+        b = _border_cues(slopes, wide, unvisited, there // width, there % width)
         row[0] += 1
         for cue in range(len(a)):
             row[1 + cue] += np.rint((a[cue] + b[cue]) * np.float32(_ONE / 2)) * QUANTUM
-        row[-1] += np.rint(np.sqrt(np.sqrt(step)) * np.float32(_ONE)) * QUANTUM
 
 
 @helper

@@ -13,12 +13,23 @@ QUANTUM = 2.0**-16
 _RECENT = 2**14
 
 
+class Graph(NamedTuple):
+    sums: Array  # the `region_sums` of F
+    ends: Array  # (border, 2)
+    borders: Array  # their `border_sums`
+
+
 class Contacts(NamedTuple):
     """The pairs of 4-neighbours that lie in different regions, grouped into borders."""
 
     ends: Array  # (border, 2): region numbers from 0, the smaller first, sorted
     border: Array  # (pair,): the border that each pair lies on
     pixels: Array  # (pair, 2): flat indices, the left or upper pixel first
+
+
+def keys_of(ends: Array) -> Array:
+    """Numbers that sort as the rows of `ends` do."""
+    return ends[:, 0].astype(np.int64) << 32 | ends[:, 1]
 
 
 def _ends_of(keys: Array) -> Array:

@@ -15,8 +15,9 @@ from modeseek.config import (
     uses_scale_tree,
 )
 from modeseek.engine import scale_space
-from modeseek.engine.cues import Cues
+from modeseek.engine.cues import Cues, PatchBorders
 from modeseek.engine.disjoint import label_table
+from modeseek.engine.graph import Graph, contract
 from modeseek.engine.hierarchy import Hierarchy
 from modeseek.engine.jit import Array
 from modeseek.engine.merge_tree import fitted_weights, merge_tree
@@ -35,16 +36,19 @@ def first_scales(config: Config) -> dict[str, float]:
     return scale | ({"fixed": config.scale_tree.fixed_scale} if set(FIXED_LEVELS) & set(config.levels) else {})
 
 
-def graph_levels(base: str, sums: Array, ends: Array, borders: Array, config: Config) -> dict[str, Array]:
-    """The tables from one of the pre-segmentations to its levels."""
-    if base == "patches":
-        return {"patches": refine(sums, ends, borders, merge_distance=0, min_size=config.merge_tree.min_size)}
-    tables, settings = {"pre": np.arange(len(sums) + 1, dtype=np.uint32)}, config.refine
+def song_levels(graph: Graph, config: Config) -> dict[str, Array]:
+    """The tables from `pre` to its levels."""
+    tables, settings = {"pre": np.arange(len(graph.sums) + 1, dtype=np.uint32)}, config.refine
     if "refined" in config.levels:
-        tables["refined"] = refine(
-            sums, ends, borders, merge_distance=settings.merge_distance, min_size=settings.min_size
-        )
+        tables["refined"] = refine(*graph, merge_distance=settings.merge_distance, min_size=settings.min_size)
     return tables
+
+
+def patch_level(graph: Graph, config: Config) -> tuple[Array, PatchBorders]:
+    """The table from the finer pre-segmentation to the patches, and the borders between those."""
+    table = refine(*graph, merge_distance=0, min_size=config.merge_tree.min_size)
+    ends, steps = contract(graph.ends, graph.borders[:, 2:], table[1:] - 1)
+    return table, PatchBorders(ends.astype(np.int32), steps[:, 0].astype(np.float32))
 
 
 def object_levels(cues: Cues, config: Config, *, grey: bool) -> tuple[Hierarchy, dict[str, Array]]:

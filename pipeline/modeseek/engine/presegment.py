@@ -1,6 +1,6 @@
 """Pre-segmentation (Song et al., section 4.2): cores of M > 1, grown over the other pixels."""
 
-from collections.abc import Mapping
+from collections.abc import Collection
 from typing import NamedTuple
 
 import numpy as np
@@ -13,6 +13,7 @@ from modeseek.engine.watershed import grow
 # A linked group of this many pixels with no core is a core: it keeps dots and thin rings.
 MIN_GROUP = 4
 _RIGHT, _DOWN = LEFT << 2, UP << 2
+_ANY_WEIGHT = np.finfo(np.float32).max
 
 
 class Neighbours(NamedTuple):
@@ -20,11 +21,16 @@ class Neighbours(NamedTuple):
 
     weights: Array  # (2, y, x): the squared difference to the left and up; infinite at no-data
     nearest: Array  # the side with the lowest weight, as one of LEFT, UP, _RIGHT and _DOWN
-    links: dict[str, Array]  # the links within each link distance
+    links: dict[float, Array]  # by link distance
 
 
-def compare_neighbours(filtered: Array, valid: Array, link_distances: Mapping[str, float]) -> Neighbours:
-    limits = (np.array(list(link_distances.values())) ** 2).astype(np.float32)
+def limit_of(link_distance: float) -> np.float32:
+    """The highest weight of linked neighbours."""
+    return np.float32(link_distance**2)
+
+
+def compare_neighbours(filtered: Array, valid: Array, link_distances: Collection[float]) -> Neighbours:
+    limits = np.array(list(map(limit_of, link_distances)))
     weights, nearest = np.empty((2, *valid.shape), np.float32), np.empty(valid.shape, np.uint8)
     links, row = np.stack([valid * np.uint8(VALID)] * limits.size), np.empty(valid.shape[1], np.float32)
     _compare(plain(filtered, np.float32), plain(valid, bool), limits, row, weights, links)
@@ -32,9 +38,13 @@ def compare_neighbours(filtered: Array, valid: Array, link_distances: Mapping[st
     return Neighbours(weights, nearest, dict(zip(link_distances, links, strict=True)))
 
 
-def presegment(neighbours: Neighbours, name: str, convergence: Array, valid: Array) -> Array:
-    """Label 4-connected regions 1..n in raster order, at the link distance of that name."""
-    basins, _ = grow_basins(neighbours, name, convergence > 1)
+def presegment(neighbours: Neighbours, link_distance: float, convergence: Array, valid: Array) -> Array:
+    """Label 4-connected regions 1..n in raster order."""
+    links, is_core = neighbours.links[link_distance], convergence > 1
+    groups, sizes = linked_groups(links, is_core, valid)
+    is_seed = is_core | (relabel(sizes == MIN_GROUP, groups, out=groups) > 0)
+    basins, n_basins = first_basins(neighbours, links, is_seed, ~is_seed, out=groups)
+    grow_basins(neighbours, basins, holding(basins, n_basins, is_seed))
     return connected_pieces(basins, valid, out=basins)
 
 
@@ -46,38 +56,19 @@ def linked_groups(links: Array, is_core: Array, counted: Array) -> tuple[Array, 
     return groups, sizes
 
 
-def grow_basins(
-    neighbours: Neighbours,
-    name: str,
-    is_core: Array,
-    known: tuple[Array, Array] | None = None,
-    inside: Array | None = None,
-) -> tuple[Array, Array]:
-    """Each pixel's basin, and by basin whether it has a seed.
-
-    For a tile, `known` gives some linked groups and whether each counts as a core. Basins that reach
-    beyond `inside` do not grow, since their lowest edge may be in another tile.
-    """
-    links, inside = neighbours.links[name], np.ones(is_core.shape, bool) if inside is None else inside
-    groups, sizes = linked_groups(links, is_core, inside)
-    group_is_core = sizes == MIN_GROUP
-    if known:
-        group_is_core[known[0]] = known[1]
-    is_seed = is_core | (relabel(group_is_core, groups, out=groups) > 0)
-
-    # The first round of the watershed is done on the pixels, which leaves a quarter as many basins.
-    basins, n_basins = label_linked(_first_links(neighbours, links, is_seed, inside & ~is_seed), out=groups)
-    seeded = _holding(basins, n_basins, is_seed)
-    waiting = seeded if inside.all() else seeded | _holding(basins, n_basins, ~inside)
+def grow_basins(neighbours: Neighbours, basins: Array, still: Array, highest: np.float32 = _ANY_WEIGHT) -> None:
+    """Join the `basins` in place, by the watershed of the edges up to a weight. Those that are `still` do not grow."""
     first, second, weights = (np.empty(2 * basins.size + 1, dtype) for dtype in (np.uint32, np.uint32, np.float32))
     rows = np.empty((2, basins.shape[1]), bool)
-    n_edges = _list_edges(neighbours.weights, basins, waiting, rows, first, second, weights)
-    roots = grow(waiting, first[:n_edges], second[:n_edges], weights[:n_edges])
-    return relabel(roots, basins, out=basins), seeded
+    n_edges = _list_edges(neighbours.weights, highest, basins, still, rows, first, second, weights)
+    relabel(grow(still, first[:n_edges], second[:n_edges], weights[:n_edges]), basins, out=basins)
 
 
-def _first_links(neighbours: Neighbours, links: Array, is_seed: Array, grows: Array) -> Array:
-    """Linked seeds join, so do neighbours with equal F, and each pixel that `grows` joins its nearest."""
+def first_basins(neighbours: Neighbours, links: Array, is_seed: Array, grows: Array, out: Array) -> tuple[Array, int]:
+    """The watershed's first round, on the pixels, which leaves a quarter as many basins.
+
+    Linked seeds join, so do neighbours with equal F, and each pixel that `grows` joins its nearest.
+    """
     towards = neighbours.nearest * grows
     joined = links & VALID | towards & (LEFT | UP)
     for side in range(4):
@@ -86,10 +77,10 @@ def _first_links(neighbours: Neighbours, links: Array, is_seed: Array, grows: Ar
         if side < 2:
             joins |= (neighbours.weights[side][here] == 0) | (towards[there] == bit << 2)
         joined[here] |= joins * bit
-    return joined
+    return label_linked(joined, out)
 
 
-def _holding(labels: Array, n_labels: int, marked: Array) -> Array:
+def holding(labels: Array, n_labels: int, marked: Array) -> Array:
     """By label, whether it has a marked pixel."""
     holds = np.zeros(n_labels + 1, bool)
     _mark(labels.ravel(), marked.ravel(), holds)
@@ -158,24 +149,24 @@ def _find_nearest(weights: Array, nothing: Array, right: Array, nearest: Array) 
 
 @pixel_kernel
 def _list_edges(
-    weights: Array, basins: Array, waiting: Array, rows: Array, first: Array, second: Array, listed: Array
+    weights: Array, highest: float, basins: Array, still: Array, rows: Array, first: Array, second: Array, listed: Array
 ) -> int:
     """The pairs of 4-neighbours that growth can cross, by their later pixel, the left one before the upper."""
     height, width = basins.shape
     n_edges = 0
     for y in range(height):
-        row, above, waits, above_waits = basins[y], basins[max(y - 1, 0)], rows[y & 1], rows[~y & 1]
+        row, above, stays, above_stays = basins[y], basins[max(y - 1, 0)], rows[y & 1], rows[~y & 1]
         for x in range(width):
-            waits[x] = waiting[row[x]]
-        left, left_waits = row[0], True
+            stays[x] = still[row[x]]
+        left, left_stays = row[0], True
         for x in range(width):
-            basin, it_waits = row[x], waits[x]
-            for other, both_wait, weight in (
-                (left, it_waits & left_waits, weights[0, y, x]),
-                (above[x], it_waits & above_waits[x], weights[1, y, x]),
+            basin, it_stays = row[x], stays[x]
+            for other, both_stay, weight in (
+                (left, it_stays & left_stays, weights[0, y, x]),
+                (above[x], it_stays & above_stays[x], weights[1, y, x]),
             ):
                 edge = np.uint64(n_edges)
                 first[edge], second[edge], listed[edge] = basin, other, weight
-                n_edges += (basin != other) & ~both_wait & (weight < np.inf)
-            left, left_waits = basin, it_waits
+                n_edges += (basin != other) & ~both_stay & (weight <= highest)
+            left, left_stays = basin, it_stays
     return n_edges

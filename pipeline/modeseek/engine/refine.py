@@ -32,7 +32,7 @@ def refine(sums: Array, ends: Array, borders: Array, *, merge_distance: float, m
     first, last, seen, grew, touched = np.full((5, count), -1, np.int32)
     entries, owner = np.empty((2 * len(ends), 4), np.int32), np.arange(count, dtype=np.uint32)
     graph = _Graph(sums.copy(), owner, entries, first, last, seen, grew, touched)
-    _chain(graph, ends.astype(np.uint32), borders.astype(np.int32), degrees.cumsum() - degrees)
+    _chain(graph, ends.astype(np.uint32), borders[:, :2].astype(np.int32), degrees.cumsum() - degrees)
     heap, regions, number = np.empty((2, count), np.int64), np.arange(count), 0
 
     def run_pass(below: float, by_size: bool) -> bool:

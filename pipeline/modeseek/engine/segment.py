@@ -10,7 +10,7 @@ from modeseek.engine import boundaries, cloud, levels, regions
 from modeseek.engine.appearance import Axes
 from modeseek.engine.cues import Cues, cue_parts, join_parts
 from modeseek.engine.disjoint import relabel
-from modeseek.engine.graph import find_contacts, region_sums
+from modeseek.engine.graph import Graph, find_contacts, region_sums
 from modeseek.engine.hierarchy import Hierarchy
 from modeseek.engine.jit import Array
 from modeseek.engine.pixels import Pixels
@@ -101,7 +101,7 @@ def _link(pixels: Pixels, config: Config, found: _Found) -> None:
     bases = found.bases
     bases |= presegmentations(pixels, config)
     if "pre" in bases:
-        found.tables["pre"] = levels.graph_levels("pre", *_graph(bases["pre"], pixels), config)
+        found.tables["pre"] = levels.song_levels(_graph(bases["pre"], pixels), config)
     if "patches" in bases:
         bases["patches"], cues = patch_graph(bases["patches"], pixels, config)
         found.trees["merge"], found.tables["patches"] = levels.object_levels(cues, config, grey=pixels.axes.is_grey)
@@ -109,18 +109,19 @@ def _link(pixels: Pixels, config: Config, found: _Found) -> None:
 
 def presegmentations(pixels: Pixels, config: Config) -> dict[str, Array]:
     (values, convergence), distances = pixels.filtered, levels.link_distances(config)
-    neighbours = compare_neighbours(values, pixels.valid, distances)
-    return {name: presegment(neighbours, name, convergence, pixels.valid) for name in distances}
+    neighbours = compare_neighbours(values, pixels.valid, distances.values())
+    return {base: presegment(neighbours, distance, convergence, pixels.valid) for base, distance in distances.items()}
 
 
-def _graph(labels: Array, pixels: Pixels) -> tuple[Array, Array, Array]:
-    contacts = find_contacts(labels)
-    sums = region_sums(labels, pixels.filtered.values, int(labels.max()))
-    return sums, contacts.ends, boundaries.border_sums(contacts, pixels.on_edge())
+def _graph(labels: Array, pixels: Pixels) -> Graph:
+    contacts, values = find_contacts(labels), pixels.filtered.values
+    sums = region_sums(labels, values, int(labels.max()))
+    return Graph(sums, contacts.ends, boundaries.border_sums(contacts, pixels.on_edge(), values))
 
 
 def patch_graph(presegmented: Array, pixels: Pixels, config: Config) -> tuple[Array, Cues]:
-    """The patches and their cues."""
-    table = levels.graph_levels("patches", *_graph(presegmented, pixels), config)["patches"]
+    """The patches, in place of the finer labels, and their cues."""
+    table, borders = levels.patch_level(_graph(presegmented, pixels), config)
     patches = relabel(table, presegmented, out=presegmented)
-    return patches, join_parts(table.max(), cue_parts(pixels.lab, pixels.valid, pixels.filtered, patches, pixels.whole))
+    parts = cue_parts(pixels.lab, pixels.valid, pixels.filtered.convergence, patches, pixels.whole)
+    return patches, join_parts(table.max(), borders, parts)

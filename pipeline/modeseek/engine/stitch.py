@@ -13,9 +13,9 @@ from modeseek.boxes import Box
 from modeseek.engine import presegment
 from modeseek.engine.boundaries import border_sums
 from modeseek.engine.cells import Bins, Cells
-from modeseek.engine.disjoint import components
+from modeseek.engine.disjoint import components, relabel
 from modeseek.engine.filter import Filtered
-from modeseek.engine.graph import add_by, contract, find_contacts, region_sums
+from modeseek.engine.graph import Graph, add_by, contract, find_contacts, region_sums
 from modeseek.engine.jit import Array, pixel_kernel, plain
 from modeseek.engine.labelling import connected_pieces
 from modeseek.engine.watershed import grow
@@ -83,7 +83,11 @@ def _offsets(tiles: Sequence[Findings], name: str) -> Array:
 
 def _on_same_pixel(tiles: Sequence[Findings], nodes: Array) -> Array:
     """(2, pair): the `nodes`, one for each shared pixel of each tile, that lie on the same pixel."""
-    _, first, which = np.unique(_joined(tiles, "shared_pixel"), return_index=True, return_inverse=True)
+    return _with_first_of_equals(nodes, _joined(tiles, "shared_pixel"))
+
+
+def _with_first_of_equals(nodes: Array, keys: Array) -> Array:
+    _, first, which = np.unique(keys, return_index=True, return_inverse=True)
     return np.stack([nodes, nodes[first[which]]])
 
 
@@ -94,50 +98,61 @@ def _in_raster_order(groups: Array, first_pixel: Array) -> Array:
     return np.argsort(np.argsort(earliest))[groups]  # numbers that no group has come last
 
 
-def find_groups(frame: Frame, links: Array, convergence: Array, valid: Array) -> Findings:
-    """The linked groups that reach other tiles, whose size and cores the tile alone cannot know."""
-    shared = frame.shared(valid)
-    groups, sizes = presegment.linked_groups(links, convergence > 1, frame.is_inner())
-    labels, shared_group = np.unique(groups.flat[shared], return_inverse=True)
-    return {
-        "label": labels,
-        "size": sizes[labels],
-        "shared_pixel": frame.in_image(shared),
-        "shared_group": shared_group,
-    }
+def _grow_in_tile(
+    frame: Frame, neighbours: presegment.Neighbours, link_distance: float, is_core: Array, shared: Array
+) -> tuple[Array, Array, Array, Findings]:
+    """Each pixel's basin; by basin, whether it has a seed and its undecided group; and the groups at the rim.
 
+    A linked group that reaches other tiles, and has no core here, is undecided: it may be a core itself.
+    Its basins stay still, as do those in the ring, whose lowest edge may be in another tile.
+    """
+    links, inside = neighbours.links[link_distance], frame.is_inner()
+    groups, sizes = presegment.linked_groups(links, is_core, inside)
+    at_rim, shared_group = np.unique(groups.flat[shared], return_inverse=True)
+    kinds = (sizes == presegment.MIN_GROUP).astype(np.uint32)  # 1 for a seed, or 2 + the place of an undecided group
+    kinds[at_rim] = np.where(sizes[at_rim] < 0, 0, 2 + np.arange(at_rim.size))
+    relabel(kinds, groups, out=groups)
+    is_seed, is_undecided = is_core | (groups == 1), groups > 1
+    undecided = groups[is_undecided].astype(np.int32) - 2
 
-def join_groups(tiles: Sequence[Findings]) -> list[Findings]:
-    """For each tile, which of those groups count as cores."""
-    offsets = _offsets(tiles, "label")
-    whole = components(offsets[-1], *_on_same_pixel(tiles, _joined(tiles, "shared_group", offsets)))
-    sizes, cores = (np.bincount(whole, part) for part in (_joined(tiles, "size"), _joined(tiles, "size") < 0))
-    counts = np.split(((sizes >= presegment.MIN_GROUP) & (cores == 0))[whole], offsets[1:-1])
-    return [{"label": tile["label"], "is_core": part} for tile, part in zip(tiles, counts, strict=True)]
+    basins, count = presegment.first_basins(neighbours, links, is_seed, inside & ~is_seed & ~is_undecided, out=groups)
+    seeded, in_ring, waiting = (presegment.holding(basins, count, mark) for mark in (is_seed, ~inside, is_undecided))
+    if undecided.size > shared.size:  # as on a smooth ramp, whose every pixel would otherwise reach the join
+        # Growth along links stays within the group, so it holds whatever the group turns out to be.
+        presegment.grow_basins(neighbours, basins, in_ring | ~waiting, presegment.limit_of(link_distance))
+    presegment.grow_basins(neighbours, basins, seeded | in_ring | waiting)
+    group_of = np.full(count + 1, -1, np.int32)
+    group_of[basins[is_undecided]] = undecided
+    return basins, seeded, group_of, {"group_size": sizes[at_rim], "shared_group": shared_group}
 
 
 def find_fragments(
-    frame: Frame, filtered: Filtered, valid: Array, on_edge: Array, link_distance: float, groups: Findings
+    frame: Frame,
+    neighbours: presegment.Neighbours,
+    link_distance: float,
+    filtered: Filtered,
+    valid: Array,
+    on_edge: Array,
 ) -> tuple[Array, Findings]:
     """Grow basins as far as the tile can tell. Return their connected pieces, and the graph of those."""
-    neighbours, inside = presegment.compare_neighbours(filtered.values, valid, {"": link_distance}), frame.is_inner()
-    known = groups["label"], groups["is_core"]
-    basins, seeded = presegment.grow_basins(neighbours, "", filtered.convergence > 1, known, inside)
+    shared = frame.shared(valid)
+    basins, seeded, group_of, groups = _grow_in_tile(frame, neighbours, link_distance, filtered.convergence > 1, shared)
     fragments = connected_pieces(basins, valid)
 
-    first, shared, contacts = first_pixels(fragments), frame.shared(valid), find_contacts(fragments, frame.inner)
+    first, contacts = first_pixels(fragments), find_contacts(fragments, frame.inner)
     _, leader, basin = np.unique(basins.flat[first], return_index=True, return_inverse=True)
     has_seed = seeded[basins.flat[first]]
     before, after = contacts.pixels[~np.logical_and(*has_seed[contacts.ends.T])[contacts.border]].T
     # An edge is filed under its later pixel and side, as in `presegment`.
     side = (after - before == valid.shape[1]).astype(int)
-    return fragments, {
+    return fragments, groups | {
         "first_pixel": frame.in_image(first),
         "basin": leader[basin],
         "has_seed": has_seed,
-        "sums": region_sums(fragments * inside, filtered.values, first.size),
+        "group": group_of[basins.flat[first]],
+        "sums": region_sums(fragments * frame.is_inner(), filtered.values, first.size),
         "ends": contacts.ends.astype(np.int32),
-        "borders": border_sums(contacts, on_edge),
+        "borders": border_sums(contacts, on_edge, filtered.values),
         "shared_pixel": frame.in_image(shared),
         "shared_fragment": fragments.flat[shared].astype(np.int64) - 1,
         "edge_ends": np.stack([fragments.flat[before], fragments.flat[after]], axis=1).astype(np.int64) - 1,
@@ -146,12 +161,23 @@ def find_fragments(
     }
 
 
-def join_fragments(tiles: list[Findings]) -> tuple[list[Array], tuple[Array, Array, Array]]:
-    """Each tile's table from fragments to labels, and the graph that `refine` takes. Empties `tiles`."""
+def _cores_across_tiles(tiles: Sequence[Findings]) -> Array:
+    """(2, pair): each fragment whose undecided group proves to be a core, and the first such of that group."""
+    offsets, sizes = _offsets(tiles, "group_size"), _joined(tiles, "group_size")
+    whole = components(offsets[-1], *_on_same_pixel(tiles, _joined(tiles, "shared_group", offsets)))
+    is_core = (np.bincount(whole, sizes) >= presegment.MIN_GROUP) & (np.bincount(whole, sizes < 0) == 0)
+    fragments = np.flatnonzero(_joined(tiles, "group") >= 0)
+    groups = whole[_joined(tiles, "group", offsets)[fragments]]
+    return _with_first_of_equals(fragments[is_core[groups]], groups[is_core[groups]])
+
+
+def join_fragments(tiles: list[Findings]) -> tuple[list[Array], Graph]:
+    """Each tile's table from fragments to labels, and the graph of the labels. Empties `tiles`."""
     offsets = _offsets(tiles, "basin")
     count, same = offsets[-1], _on_same_pixel(tiles, _joined(tiles, "shared_fragment", offsets))
-    basins = components(count, *np.hstack([same, [np.arange(count), _joined(tiles, "basin", offsets)]]))
-    seeded = np.bincount(basins, _joined(tiles, "has_seed"), count) > 0
+    cores, seeded = _cores_across_tiles(tiles), np.zeros(count, bool)
+    basins = components(count, *np.hstack([same, cores, [np.arange(count), _joined(tiles, "basin", offsets)]]))
+    seeded[basins[_joined(tiles, "has_seed")]] = seeded[basins[cores[0]]] = True
     order = np.argsort(_joined(tiles, "edge_order"))
     edges, weights = basins[_joined(tiles, "edge_ends", offsets)[order]], _joined(tiles, "edge_weight")[order]
     is_open = (edges[:, 0] != edges[:, 1]) & ~seeded[edges].all(axis=1)
@@ -164,7 +190,7 @@ def join_fragments(tiles: list[Findings]) -> tuple[list[Array], tuple[Array, Arr
     sums = add_by(regions, _joined(tiles, "sums"), regions.max() + 1)
     tiles.clear()
     tables = [np.append(0, part + 1).astype(np.uint32) for part in np.split(regions, offsets[1:-1])]
-    return tables, (sums, *contract(ends, borders, regions))
+    return tables, Graph(sums, *contract(ends, borders, regions))
 
 
 def join_bins(tiles: Iterable[Findings], most: int) -> tuple[Bins, list[Array]] | None:

@@ -111,22 +111,17 @@ class _Plan:
         linked, beside = link_distances(config), []
         if linked:
             yield from self._by_tile(linking.filter_tile)
+            yield from self._all(linking.join_fragments, [(base,) for base in linked])
+            self._bases |= {base: f"{base}/labels" for base in linked}
         if "patches" in linked:
-            yield from self._presegment("patches")
             yield from self._by_tile(linking.gather_cues)
-            # This is the longest step that one worker does alone, so the other branches run beside it.
+            # This is the longest step that one worker does alone, so the scale space runs beside it.
             beside.append(self._once(linking.build_merge_tree))
-        yield beside + [self._presegment("pre")] * ("pre" in linked) + list(map(self._cluster, first_scales(config)))
+        yield beside + list(map(self._cluster, first_scales(config)))
         self._learn(bases=self._bases)
         yield from self._by_tile(measuring.write_labels)
         yield from self._all(measuring.share_means, [(level,) for level in config.stored_levels])
         yield from self._by_tile(measuring.measure_spread)
-
-    def _presegment(self, base: str) -> Chain:
-        yield from self._once(linking.join_groups, base)
-        yield from self._by_tile(linking.find_fragments, base)
-        yield from self._once(linking.join_fragments, base)
-        self._bases[base] = f"{base}/labels"
 
     def _cluster(self, base: str) -> Chain:
         for widening in count():

@@ -27,8 +27,8 @@ Outcome = dict[str, Any]  # what a step tells the driver, in plain JSON
 # Once an image is cut, tiles of this side share out well, and their halos cost under a tenth.
 _TILE_SIDE = 2048
 _MOST_TASK_BYTES = 3.5e9
-# Enough for the filter's halo at the default bandwidth, and for that of the cues.
-_RIMS = {"values": 96, "valid": 96, "F": 24, "M": 24}
+# Enough for the filter's halo at the default settings.
+_RIM = 96
 
 
 def _bytes_a_pixel(n_channels: int) -> int:
@@ -122,20 +122,20 @@ class Tiling:
         """Leave rasters of a tile for later steps. Its rims are kept twice, so that a halo costs only itself."""
         box = self.frame(tile).box
         for raster, values in rasters.items():
-            for name, piece in self._pieces(raster, box).items():
+            for name, piece in self._pieces(box).items():
                 # Values hardly compress, and are read several times.
-                part, compress = values[..., *piece.within(box).window], raster in ("valid", "M")
+                part, compress = values[..., *piece.within(box).window], values.dtype == bool
                 self.scratch.save(f"{raster}/{tile}-{name}", {"values": part}, compress=compress)
 
-    def _pieces(self, raster: str, box: Box) -> dict[str, Box]:
-        (top, left, bottom, right), rim = box, _RIMS[raster]
-        if self.side <= 2 * max(_RIMS.values()):
+    def _pieces(self, box: Box) -> dict[str, Box]:
+        top, left, bottom, right = box
+        if self.side <= 2 * _RIM:
             return {"all": box}
         return {
-            "top": box._replace(bottom=min(top + rim, bottom)),
-            "bottom": box._replace(top=max(bottom - rim, top)),
-            "left": box._replace(right=min(left + rim, right)),
-            "right": box._replace(left=max(right - rim, left)),
+            "top": box._replace(bottom=min(top + _RIM, bottom)),
+            "bottom": box._replace(top=max(bottom - _RIM, top)),
+            "left": box._replace(right=min(left + _RIM, right)),
+            "right": box._replace(left=max(right - _RIM, left)),
             "all": box,
         }
 
@@ -144,7 +144,7 @@ class Tiling:
         out, occupied = None, set(self.occupied)
         rows, columns = (range(span.start // self.side, (span.stop - 1) // self.side + 1) for span in box.window)
         for tile in occupied.intersection(row * self.n_across + column for row in rows for column in columns):
-            wanted, pieces = self.frame(tile).box.overlap(box), self._pieces(raster, self.frame(tile).box)
+            wanted, pieces = self.frame(tile).box.overlap(box), self._pieces(self.frame(tile).box)
             name, piece = next(item for item in pieces.items() if item[1].overlap(wanted) == wanted)
             values = self.scratch.load(f"{raster}/{tile}-{name}")["values"]
             out = np.zeros((*values.shape[:-2], *box.shape), values.dtype) if out is None else out

@@ -1,0 +1,83 @@
+"""Pre-segmentation on made-up F and M, where ties, plateaus and groups without a core are common."""
+
+import numpy as np
+import pytest
+from scipy import ndimage
+
+from modeseek.boxes import Box
+from modeseek.engine import stitch
+from modeseek.engine.filter import Filtered
+from modeseek.engine.labelling import NEIGHBOURS, VALID, label_linked, pairs_along
+from modeseek.engine.presegment import compare_neighbours, presegment
+from reference import song
+
+LINK = 0.1
+
+
+def made_up(rng, most):
+    shape = rng.integers(1, most, 2)
+    field = ndimage.gaussian_filter(rng.normal(size=(2, *shape)), (0, *rng.choice([0, 1, 3], 2)))
+    step = rng.choice([2.0**-12, 2.0**-4])
+    values = (np.rint(field * rng.choice([0.05, 0.3, 1]) / step) * step).astype(np.float32)
+    convergence = 2 * (rng.random(shape) < rng.choice([0, 0.002, 0.02, 0.3])).astype(np.uint32)
+    valid = rng.random(shape) >= rng.choice([0, 0.1, 0.4])
+    valid[0, 0] = True
+    return Filtered(values, convergence * valid), valid
+
+
+def whole(filtered, valid):
+    return presegment(compare_neighbours(filtered.values, valid, [LINK]), LINK, filtered.convergence, valid)
+
+
+def by_tiles(filtered, valid, side):
+    frames = [stitch.Frame(box, valid.shape) for box in Box.of(valid.shape).squares(side) if valid[box.window].any()]
+    found = []
+    for frame in frames:
+        *near, present = (np.ascontiguousarray(raster[..., *frame.ringed.window]) for raster in (*filtered, valid))
+        neighbours = compare_neighbours(near[0], present, [LINK])
+        found.append(stitch.find_fragments(frame, neighbours, LINK, Filtered(*near), present, present))
+    tables, _ = stitch.join_fragments([findings for _, findings in found])
+    labels = np.zeros(valid.shape, np.uint32)
+    for frame, (fragments, _), table in zip(frames, found, tables, strict=True):
+        labels[frame.box.window] = table[fragments[frame.inner.window]]
+    return labels, sum(fragments.max() for fragments, _ in found)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_the_whole_image_agrees_with_the_reference(seed):
+    rng = np.random.default_rng(seed)
+    for _ in range(25):
+        filtered, valid = made_up(rng, 18)
+        expected = song.presegment(np.moveaxis(filtered.values, 0, 2), filtered.convergence, valid, LINK)
+        np.testing.assert_array_equal(whole(filtered, valid), expected)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_tiles_agree_with_the_whole_image(seed):
+    rng = np.random.default_rng(seed)
+    for _ in range(100):
+        filtered, valid = made_up(rng, 70)
+        np.testing.assert_array_equal(by_tiles(filtered, valid, rng.integers(4, 40))[0], whole(filtered, valid))
+
+
+def test_a_ramp_with_no_core_sends_few_fragments_to_the_join():
+    ramp = np.add.outer(np.arange(400), 1.3 * np.arange(400)).astype(np.float32)[None] / 1000
+    labels, n_fragments = by_tiles(Filtered(ramp, np.ones((400, 400), np.uint32)), np.ones((400, 400), bool), 200)
+    assert (labels == 1).all() and n_fragments < labels.size / 20
+
+
+@pytest.mark.parametrize("density", [0.1, 0.3, 0.6, 0.9])
+def test_linked_pixels_agree_with_flooding(density):
+    rng = np.random.default_rng(0)
+    valid = rng.random((20, 25)) < 0.9
+    links = valid * np.uint8(VALID)
+    for side in range(4):
+        here, there = pairs_along(side)
+        links[here] |= (valid[here] & valid[there] & (rng.random(valid[here].shape) < density)) * np.uint8(1 << side)
+
+    def linked(a, b):
+        earlier, later = sorted([a, b])
+        return links[later] >> NEIGHBOURS.index(tuple(np.subtract(earlier, later))) & 1
+
+    groups = song.flood(set(zip(*np.nonzero(valid), strict=True)), song.SIDES + song.CORNERS, linked)
+    np.testing.assert_array_equal(label_linked(links)[0], song.paint(groups, valid.shape))
