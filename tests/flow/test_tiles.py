@@ -156,3 +156,16 @@ def test_an_interrupted_image_is_invisible_and_resumes_from_its_tiles(processes,
     assert shards == {path: path.stat().st_mtime_ns for path in shards} and not (store / "scratch").exists()
     assert_same_results(modeseek.open(store)["a.png"], modeseek.segment(photo(reduce=1)))
     assert cli("verify", store).returncode == 0
+
+
+def test_scratch_data_that_a_power_cut_damaged_is_not_used(processes, run, tmp_path):
+    Image.fromarray(photo(reduce=1)).save(tmp_path / "a.png")
+    store = tmp_path / "out.zarr"
+    driver = processes.run(tmp_path / "a.png", "-o", store, "--set", "tile_size=64")
+    until(lambda: list(store.glob("scratch/*/*/done/filter_tile-0")))
+    driver.send_signal(signal.SIGINT)
+    driver.communicate()
+    (labels,) = store.glob("scratch/*/*/pre/labels/0")
+    labels.write_bytes(labels.read_bytes()[:-50] + bytes(50))
+    assert "damaged" in run(tmp_path / "a.png", tile_size=64)[0].failed["a.png"]
+    assert_same_results(run(tmp_path / "a.png", tile_size=64)[1]["a.png"], modeseek.segment(photo(reduce=1)))

@@ -2,28 +2,33 @@
 
 import hashlib
 import json
-import math
+import zlib
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
-from numcodecs import Zstd
+from numcodecs import Blosc
 from numpy.typing import NDArray
 
 from modeseek.store import encoding, layout
 from modeseek.store.folder import Folder
 from modeseek.store.root import Store
 
-_ZSTD = Zstd(level=-5, checksum=True)
+_CODEC = Blosc("lz4", clevel=1, shuffle=Blosc.SHUFFLE)
 _ALIVE = "alive"
 
 
 class Withdrawn(Exception):
-    """The scratch data went while it was in use: another run has finished the image, or taken it over."""
+    """The scratch data went while it was in use: it is damaged, or another run has taken the image."""
 
 
 def _digest(identity: object) -> str:
     return hashlib.sha256(repr(identity).encode()).hexdigest()[:24]
+
+
+def _checksum(data: bytes | memoryview) -> bytes:
+    return zlib.crc32(data).to_bytes(4)
 
 
 def discard(store: Store, image_ids: Sequence[str]) -> None:
@@ -62,27 +67,25 @@ class Scratch:
         if not self.folder.get(_ALIVE):
             raise Withdrawn
 
-    def save(self, key: str, arrays: Mapping[str, Any], *, compress: bool = True) -> None:
-        """A line of JSON, then each array's bytes. np.savez would copy and checksum them all twice more."""
-        flat = [np.ravel(values) for values in arrays.values()]
-        bodies: list[Any] = [
-            _ZSTD.encode(values) if compress and values.size else values.view(np.uint8) for values in flat
-        ]
-        header = [
-            (name, values.dtype.str, np.shape(arrays[name]), compress and values.size > 0, len(body))
-            for name, values, body in zip(arrays, flat, bodies, strict=True)
-        ]
-        self._put({key: b"".join([json.dumps(header).encode(), b"\n", *bodies])})
+    def save(self, key: str, arrays: Mapping[str, Any]) -> None:
+        """A checksum, a line of JSON, then each array compressed. np.savez takes several times as long."""
+        flat = {name: np.ravel(values) for name, values in arrays.items()}
+        bodies = {name: _CODEC.encode(values) if values.size else b"" for name, values in flat.items()}
+        header = [(name, flat[name].dtype.str, np.shape(arrays[name]), len(body)) for name, body in bodies.items()]
+        data = b"".join([json.dumps(header).encode(), b"\n", *bodies.values()])
+        self._put({key: _checksum(data) + data})
 
     def load(self, key: str) -> dict[str, NDArray[Any]]:
-        """Arrays that were not compressed are read-only."""
-        if (data := self.folder.get(key)) is None:
+        data = self.folder.get(key) or b""
+        if data[:4] != _checksum(memoryview(data)[4:]):
+            self.folder.remove(_ALIVE)  # as after a power cut; the next run starts the image again
             raise Withdrawn
-        arrays, end = {}, data.index(b"\n") + 1
-        for name, dtype, shape, is_compressed, size in json.loads(data[:end]):
-            body, end = memoryview(data)[end : end + size], end + size
-            values = _ZSTD.decode(body, np.empty(math.prod(shape), dtype)) if is_compressed else body
-            arrays[name] = np.frombuffer(values, dtype).reshape(shape)
+        arrays, end = {}, data.index(b"\n", 4) + 1
+        for name, dtype, shape, size in json.loads(data[4:end]):
+            arrays[name] = np.empty(shape, dtype)
+            if size:
+                _CODEC.decode(memoryview(data)[end : end + size], arrays[name].reshape(-1))
+            end += size
         return arrays
 
     def _put(self, objects: Mapping[str, bytes]) -> None:
@@ -91,7 +94,9 @@ class Scratch:
 
     def outcome(self, step: str) -> Any:
         """What `finish` noted for a step, or None if it has not finished."""
-        return json.loads(self.folder.get(f"done/{step}") or "null")
+        with suppress(ValueError):
+            return json.loads(self.folder.get(f"done/{step}") or b"")
+        return None
 
     def finish(self, step: str, outcome: Mapping[str, Any]) -> None:
         self._put({f"done/{step}": json.dumps(outcome).encode()})

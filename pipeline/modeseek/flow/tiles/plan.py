@@ -49,7 +49,7 @@ def run_step(step: Step, job: Job, *array: Any) -> Any:
         if tasks.is_committed(tiling.image, tiling.store):
             return {"committed": True}
         if isinstance(error, Withdrawn):
-            error = InputError("another run took over its tiles. Run it again when that has ended.")
+            error = InputError("the data of its tiles is damaged, or another run took it over. Run it again.")
         return Failure.of(tiling.image, error)
 
 

@@ -123,9 +123,7 @@ class Tiling:
         box = self.frame(tile).box
         for raster, values in rasters.items():
             for name, piece in self._pieces(box).items():
-                # Values hardly compress, and are read several times.
-                part, compress = values[..., *piece.within(box).window], values.dtype == bool
-                self.scratch.save(f"{raster}/{tile}-{name}", {"values": part}, compress=compress)
+                self.scratch.save(f"{raster}/{tile}-{name}", {"values": values[..., *piece.within(box).window]})
 
     def _pieces(self, box: Box) -> dict[str, Box]:
         top, left, bottom, right = box
