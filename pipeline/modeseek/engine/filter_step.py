@@ -85,8 +85,8 @@ def first_sums(n_channels: int, radius: int) -> Callable[..., Any]:
 def window_sums(n_channels: int, radius: int) -> Callable[..., Any]:
     """The helper for one number of channels and one window, whose loops LLVM then unrolls."""
     n_down = 2 * radius // ROWS
-    # A weight is a long chain of operations, so those of a few blocks go side by side.
-    group = max(size for size in range(1, 6) if n_down % size == 0)
+    # A weight is a long chain of operations, so as many blocks as fit the registers go side by side.
+    group = max(size for size in range(1, 6) if n_down % size == 0 and (size - 1) * n_channels <= 16)
     n_sums, n_offsets = 3 + n_channels, n_channels * group
 
     @helper

@@ -26,8 +26,8 @@ class Products(NamedTuple):
     filtered: Array | None
     convergence: Array | None
     trees: dict[str, Hierarchy]
-    regions: dict[str, regions.RegionTable]
-    description: dict[str, Any]  # plain JSON
+    regions: regions.RegionTable
+    description: dict[str, Any]  # plain JSON; "levels" has the `totals` of each
 
 
 class _Found(NamedTuple):
@@ -52,7 +52,8 @@ def segment(picture: Picture, config: Config, scale: ValueScale | None = None) -
     sample = sample_values(picture.values, picture.valid)
     scale = scale or scale_for(picture, sample, config)
     pixels, names = Pixels(picture, config, scale, Axes.of(sample, scale)), config.stored_levels
-    found = _Found({}, {}, {})
+    facts, found = describe(picture.valid.shape, picture.facts, sample, scale), _Found({}, {}, {})
+    del sample
     for base, h in levels.first_scales(config).items():
         _cluster(base, h, pixels, config, found)
     filtered = convergence = None
@@ -61,9 +62,10 @@ def segment(picture: Picture, config: Config, scale: ValueScale | None = None) -
         filtered, convergence = pixels.filtered_in_source_units(pixels.whole), pixels.filtered.convergence
     del pixels  # the stack is the largest array, so it comes when F has gone
     labels, trees = found.stack(names, picture.valid.shape), found.trees
-    tables = dict(zip(names, regions.measure(labels, picture.values, scale), strict=True))
-    description = describe(picture.valid.shape, picture.facts, sample, scale, tables)
-    return Products(labels, filtered, convergence, trees, tables, description)
+    counts = [int(plane.max()) for plane in labels]
+    table = regions.measure(labels, picture.values, counts, scale)
+    totals = dict(zip(names, regions.totals(table, counts, scale), strict=True))
+    return Products(labels, filtered, convergence, trees, table, facts | {"levels": totals})
 
 
 def scale_for(picture: Picture, sample: ValueSample, config: Config) -> ValueScale:
@@ -72,13 +74,7 @@ def scale_for(picture: Picture, sample: ValueSample, config: Config) -> ValueSca
     )
 
 
-def describe(
-    shape: tuple[int, ...],
-    facts: dict[str, Any],
-    sample: ValueSample,
-    scale: ValueScale,
-    tables: dict[str, regions.RegionTable],
-) -> dict[str, Any]:
+def describe(shape: tuple[int, ...], facts: dict[str, Any], sample: ValueSample, scale: ValueScale) -> dict[str, Any]:
     extent = np.maximum(sample.maximum - sample.minimum, 0)[list(scale.channels)] * scale.gains
     return facts | {
         "height": shape[0],
@@ -86,7 +82,6 @@ def describe(
         "channels": len(sample.minimum),
         "value_scale": scale._asdict(),
         "greatest_variance": float((extent**2).sum() / 2),
-        "levels": {level: regions.totals(table, scale) for level, table in tables.items()},
     }
 
 

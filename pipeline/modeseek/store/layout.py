@@ -68,15 +68,15 @@ def image_arrays(products: Any) -> dict[str, NDArray[Any]]:
     """Put the engine's Products under their paths."""
     trees, regions = products.trees, products.regions
     rasters = {"filtered": products.filtered, "convergence": products.convergence, LABELS: products.labels}
-    counts = [len(table.area) for table in regions.values()]
-    levels = np.array(list(regions), object)
+    levels = np.array(list(products.description["levels"]), object)
+    counts = [totals["regions"] for totals in products.description["levels"].values()]
     arrays = {path: raster for path, raster in rasters.items() if raster is not None} | {LEVELS: levels}
     arrays |= {f"trees/{name}/{field}": getattr(tree, field) for name, tree in trees.items() for field in _TREE}
     arrays["regions/level"] = levels.repeat(counts)
-    arrays["regions/label"] = np.concatenate([np.arange(1, count + 1) for count in counts])
+    arrays["regions/label"] = np.concatenate([np.arange(1, count + 1, dtype=np.uint32) for count in counts])
     for path in IMAGE_VARIABLES:
         if path.startswith("regions/") and path not in arrays:
-            arrays[path] = np.concatenate([getattr(t, path.removeprefix("regions/")) for t in regions.values()])
+            arrays[path] = getattr(regions, path.removeprefix("regions/"))
     return {path: typed(values, IMAGE_VARIABLES[path]) for path, values in arrays.items()}
 
 

@@ -4,8 +4,10 @@ import numpy as np
 
 from modeseek.engine import regions
 from modeseek.engine.disjoint import compact, relabel
+from modeseek.engine.graph import add_by
 from modeseek.engine.hierarchy import Hierarchy
 from modeseek.engine.jit import Array
+from modeseek.engine.outlines import Shapes, add_outlines, outlines, shapes_of
 from modeseek.engine.segment import Products, describe
 from modeseek.flow import tasks
 from modeseek.flow.tiles.reading import whole_sample
@@ -28,55 +30,70 @@ def _label_stack(tiling: Tiling, tile: int) -> tuple[Array, list[Array]]:
 
 def write_labels(tiling: Tiling, tile: int) -> Outcome:
     frame, (stack, lists) = tiling.frame(tile), _label_stack(tiling, tile)
-    sums = regions.value_sums(stack, frame.inner, tiling.read("values", frame.box), list(map(len, lists)))
-    for level, plane, present, own_sums in zip(tiling.config.stored_levels, stack, lists, sums, strict=True):
-        outlines = regions.outlines(plane, frame.inner, frame.ringed.corner, present.size)
-        tiling.scratch.save(f"sums/{level}/{tile}", {"present": present, "outlines": outlines, "sums": own_sums})
+    counts = list(map(len, lists))
+    sums, missing = regions.value_sums(stack, frame.inner, tiling.read("values", frame.box), counts)
+    found = outlines(stack, frame.inner, frame.ringed.corner, counts)
+    _save_by_level(
+        tiling, tile, "sums", counts, present=np.concatenate(lists), outlines=found, sums=sums, missing=missing
+    )
+    for plane, present in zip(stack, lists, strict=True):
         relabel(np.append(0, present + 1), plane, out=plane)
     return {"checksums": tiling.write(tile, {layout.LABELS: stack[:, *frame.inner.window]})}
 
 
-def _level_sums(tiling: Tiling, level: str) -> tuple[list[Array], Array, Array]:
-    """Each tile's list of regions, and the outlines and value sums of the whole image."""
-    parts = list(tiling.load_each(f"sums/{level}"))
-    lists, outlines, sums = ([part[name] for part in parts] for name in ("present", "outlines", "sums"))
-    return lists, regions.add_outlines(lists, outlines), regions.add_sums(lists, sums)
+def _save_by_level(tiling: Tiling, tile: int, name: str, counts: list[int], **columns: Array) -> None:
+    parts = {key: regions.by_level(rows, counts) for key, rows in columns.items()}
+    for index, level in enumerate(tiling.config.stored_levels):
+        tiling.scratch.save(f"{name}/{level}/{tile}", {key: rows[index] for key, rows in parts.items()})
+
+
+def _added(n_regions: int, lists: list[Array], parts: list[Array]) -> Array:
+    """The sum of the rows that tiles found, each for its own list of regions."""
+    return add_by(np.concatenate(lists), np.concatenate(parts), n_regions)
 
 
 def share_means(tiling: Tiling, level: str) -> None:
-    lists, outlines, sums = _level_sums(tiling, level)
-    means = regions.means(outlines, sums)
+    parts = list(tiling.load_each(f"sums/{level}"))
+    lists, found, sums, missing = ([part[key] for part in parts] for key in ("present", "outlines", "sums", "missing"))
+    count = max(present.max(initial=-1) for present in lists) + 1
+    shapes, all_missing = shapes_of(add_outlines(count, zip(lists, found, strict=True))), _added(count, lists, missing)
+    means = regions.per_finite_value(_added(count, lists, sums), shapes.area, all_missing)
+    tiling.scratch.save(f"regions/{level}", shapes._asdict() | {"missing": all_missing, "means": means})
     tiling.save_each(f"means/{level}", ({"means": means[present]} for present in lists))
 
 
 def measure_spread(tiling: Tiling, tile: int) -> None:
-    frame, names = tiling.frame(tile), tiling.config.stored_levels
-    means = [tiling.scratch.load(f"means/{level}/{tile}")["means"] for level in names]
-    stack, values = _label_stack(tiling, tile)[0], tiling.read("values", frame.box)
-    for level, squares in zip(names, regions.deviations(stack, frame.inner, values, means, tiling.scale), strict=True):
-        tiling.scratch.save(f"squares/{level}/{tile}", {"squares": squares})
+    frame, (stack, lists) = tiling.frame(tile), _label_stack(tiling, tile)
+    means = [tiling.scratch.load(f"means/{level}/{tile}")["means"] for level in tiling.config.stored_levels]
+    counts, values = list(map(len, lists)), tiling.read("values", frame.box)
+    squares = regions.deviations(stack, frame.inner, values, counts, np.concatenate(means), tiling.scale)
+    _save_by_level(tiling, tile, "squares", counts, present=np.concatenate(lists), squares=squares)
 
 
 def _region_table(tiling: Tiling, level: str) -> regions.RegionTable:
     if not tiling.occupied:
         nothing = np.zeros((1, 1, 1), np.uint32)
-        return regions.measure(nothing, np.zeros((tiling.image.shape[0], 1, 1)), tiling.scale)[0]
-    lists, outlines, sums = _level_sums(tiling, level)
-    squares = [part["squares"] for part in tiling.load_each(f"squares/{level}")]
-    return regions.table(outlines, sums, regions.add_sums(lists, squares))
+        return regions.measure(nothing, np.zeros((tiling.image.shape[0], 1, 1)), [0], tiling.scale)
+    *shapes, missing, means = tiling.scratch.load(f"regions/{level}").values()
+    parts = list(tiling.load_each(f"squares/{level}"))
+    squares = _added(len(means), [part["present"] for part in parts], [part["squares"] for part in parts])
+    return regions.table(Shapes(*shapes), missing, means, squares)
+
+
+def _tree(tiling: Tiling, name: str) -> Hierarchy:
+    return Hierarchy(**tiling.scratch.load(f"trees/{name}")) if tiling.occupied else Hierarchy(*np.empty((3, 0)))
 
 
 def commit(tiling: Tiling, checksums: dict[str, int], seconds: float) -> None:
-    config, trees = tiling.config, {}
-    tables = {level: _region_table(tiling, level) for level in config.stored_levels}
-    for name in (name for name, leaves in layout.TREE_LEAVES.items() if leaves in tables):
-        saved = (
-            tiling.scratch.load(f"trees/{name}") if tiling.occupied else dict.fromkeys(Hierarchy._fields, np.empty(0))
-        )
-        trees[name] = Hierarchy(**saved)
-    description = describe(tiling.shape, tiling.known["facts"], whole_sample(tiling), tiling.scale, tables)
-    arrays = layout.image_arrays(Products(None, None, None, trees, tables, description))
+    names = tiling.config.stored_levels
+    tables = [_region_table(tiling, level) for level in names]
+    counts = [table.area.size for table in tables]
+    table = regions.RegionTable(*map(np.concatenate, zip(*tables, strict=True)))
     del tables
+    trees = {name: _tree(tiling, name) for name, leaves in layout.TREE_LEAVES.items() if leaves in names}
+    description = describe(tiling.shape, tiling.known["facts"], whole_sample(tiling), tiling.scale)
+    description["levels"] = dict(zip(names, regions.totals(table, counts, tiling.scale), strict=True))
+    arrays = layout.image_arrays(Products(None, None, None, trees, table, description))
     written = {path: tiling.encoding(path) for path in {key.rpartition("/")[0] for key in checksums}}
     marker = description | tasks.identity(tiling.image) | {"seconds": seconds, "checksums": checksums}
     tiling.scratch.require_alive()
