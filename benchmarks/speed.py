@@ -20,6 +20,7 @@ import tifffile
 
 import bsds
 import contenders
+from modeseek.flow.local import WORKER_ENVIRONMENT
 
 # The functions whose cumulative time is a stage.
 STAGES = {
@@ -152,9 +153,7 @@ def main():
     )
     parser.add_argument("--images", type=int, default=20, help="how many of val, evenly spread")
     options = parser.parse_args()
-    os.environ.update(
-        dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "ITK_GLOBAL_DEFAULT_NUMBER_OF_THREADS"], "1")
-    )
+    os.environ.update(WORKER_ENVIRONMENT, ITK_GLOBAL_DEFAULT_NUMBER_OF_THREADS="1")  # for every contender
     paths = bsds.images("val")[:: 100 // options.images]
     with tempfile.TemporaryDirectory() as scratch:
         if "val" in options.parts:

@@ -72,26 +72,23 @@ def cue_window(box: Box, shape: tuple[int, ...]) -> Box:
 
 def cue_parts(lab: Callable[[Box], Array], valid: Array, convergence: Array, labels: Array, box: Box) -> Iterator[Part]:
     """Sum the cues over the `labels` in a box. The arrays cover its `cue_window`, or the whole image."""
-    for square in box.squares(SQUARE):
-        if valid[square.window].any():
-            around, ringed = cue_window(square, valid.shape), square.grown(1, valid.shape)
-            local = np.zeros(around.shape, np.uint32)
-            patches, local[ringed.within(around).window] = compact(labels[ringed.window])
-            near = valid[around.window]
-            unvisited = plain(window_counts((convergence[around.window] == 0) & near, 5), np.uint8)
-            cues = _sum_square(lab(around), near, unvisited, local, square.within(around), patches.size)
-            yield _part(cues, patches, local[ringed.within(around).window])
+    squares = (square for square in box.squares(SQUARE) if valid[square.window].any())
+    return (_part(lab, valid, convergence, labels, square) for square in squares)
 
 
-def _part(cues: Cues, patches: Array, ringed: Array) -> Part:
-    on_rim = np.zeros(patches.size + 1, bool)
-    for side in (ringed[:2], ringed[-2:], ringed[:, :2], ringed[:, -2:]):
-        on_rim[side] = True
-    on_rim = on_rim[1:]
-    ends, shared = patches[cues.ends].astype(np.int32), on_rim[cues.ends].all(axis=1)
+def _part(lab: Callable[[Box], Array], valid: Array, convergence: Array, labels: Array, square: Box) -> Part:
+    around, ringed = cue_window(square, valid.shape), square.grown(1, valid.shape)
+    local, valid = np.zeros(around.shape, np.uint32), valid[around.window]
+    own = local[ringed.within(around).window]
+    patches, own[:] = compact(labels[ringed.window])
+    unvisited = plain(window_counts((convergence[around.window] == 0) & valid, 5), np.uint8)
+    quanta, ends, borders = _sum_square(lab(around), valid, unvisited, local, square.within(around), patches.size)
+
+    on_rim = np.isin(np.arange(1, patches.size + 1), np.concatenate([*own[:2], *own[-2:], *own.T[:2], *own.T[-2:]]))
+    pairs, shared = patches[ends].astype(np.int32), on_rim[ends].all(axis=1)
     return Part(
-        patches, cues.regions.astype(np.float32), ends[~shared], cues.borders[~shared].astype(np.float32),
-        patches[on_rim], cues.regions[on_rim], ends[shared], cues.borders[shared],
+        patches, np.multiply(quanta, QUANTUM, dtype=np.float32), pairs[~shared], borders[~shared].astype(np.float32),
+        patches[on_rim], quanta[on_rim] * QUANTUM, pairs[shared], borders[shared],
     )  # fmt: skip
 
 
@@ -104,6 +101,7 @@ def join_parts(n_patches: int, known: PatchBorders, parts: Iterable[Part]) -> Cu
         regions[part.patches], borders[keys.searchsorted(keys_of(part.ends))] = part.regions, part.borders
         region_rims.append((part.rim_patches, part.rim_regions))
         border_rims.append((keys.searchsorted(keys_of(part.rim_ends)), part.rim_borders))
+        del part  # before the next is made
     _add_rims(region_rims, regions)
     _add_rims(border_rims, borders)
     borders[:, -1] = known.steps
@@ -120,6 +118,7 @@ def _add_rims(rims: list[tuple[Array, Array]], out: Array) -> None:
 
 
 def _sum_square(lab: Array, valid: Array, unvisited: Array, labels: Array, box: Box, n_patches: int) -> Cues:
+    """The regions' sums are whole numbers of quanta."""
     planes, wide = planes_of(np.clip(lab, -_FAR, _FAR, out=lab), valid)
     ends, border, pixels = find_contacts(labels, box)
     borders = np.zeros((len(ends), 1 + len(BORDER_CUES)))
@@ -131,8 +130,7 @@ def _sum_square(lab: Array, valid: Array, unvisited: Array, labels: Array, box: 
         rows = band.window[0]
         terms = _region_terms(*lab[:, rows], *(plane[rows] for plane in planes))
         _sum_regions(labels[rows], box.left, box.right, terms, counts)
-    del planes
-    return Cues(counts[1:] * QUANTUM, ends, borders)
+    return Cues(counts[1:], ends, borders)
 
 
 @pixel_kernel

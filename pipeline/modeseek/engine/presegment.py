@@ -12,15 +12,16 @@ from modeseek.engine.watershed import grow
 
 # A linked group of this many pixels with no core is a core: it keeps dots and thin rings.
 MIN_GROUP = 4
-_RIGHT, _DOWN = LEFT << 2, UP << 2
+_RIGHT, _DOWN, _EQUAL = LEFT << 2, UP << 2, (LEFT << 4, UP << 4)
 _ANY_WEIGHT = np.finfo(np.float32).max
 
 
 class Neighbours(NamedTuple):
-    """How F differs between neighbours. Pre-segmentations at several link distances share this."""
+    """What pre-segmentations share. The weight of two neighbours is their squared difference in F."""
 
-    weights: Array  # (2, y, x): the squared difference to the left and up; infinite at no-data
-    nearest: Array  # the side with the lowest weight, as one of LEFT, UP, _RIGHT and _DOWN
+    filtered: Array
+    valid: Array
+    nearest: Array  # bits: the side of the lowest weight, and _EQUAL for the sides of weight 0
     links: dict[float, Array]  # by link distance
 
 
@@ -31,11 +32,16 @@ def limit_of(link_distance: float) -> np.float32:
 
 def compare_neighbours(filtered: Array, valid: Array, link_distances: Collection[float]) -> Neighbours:
     limits = np.array(list(map(limit_of, link_distances)))
-    weights, nearest = np.empty((2, *valid.shape), np.float32), np.empty(valid.shape, np.uint8)
-    links, row = np.stack([valid * np.uint8(VALID)] * limits.size), np.empty(valid.shape[1], np.float32)
-    _compare(plain(filtered, np.float32), plain(valid, bool), limits, row, weights, links)
-    _find_nearest(weights, np.full(valid.shape[1] + 1, np.inf, np.float32), row, nearest)
-    return Neighbours(weights, nearest, dict(zip(link_distances, links, strict=True)))
+    filtered, valid, nearest = plain(filtered, np.float32), plain(valid, bool), np.empty(valid.shape, np.uint8)
+    links, rows = np.stack([valid * np.uint8(VALID)] * limits.size), np.empty((4, valid.shape[1]), np.float32)
+    _compare(filtered, valid, limits, rows, nearest, links)
+    return Neighbours(filtered, valid, nearest, dict(zip(link_distances, links, strict=True)))
+
+
+def weights_between(neighbours: Neighbours, later: Array, earlier: Array) -> Array:
+    """For some valid pixels, by flat index. The sum is in the order of `_weigh_row`."""
+    squares = ((plane.take(later) - plane.take(earlier)) ** 2 for plane in neighbours.filtered)
+    return sum(squares, np.zeros(later.size, np.float32))
 
 
 def presegment(neighbours: Neighbours, link_distance: float, convergence: Array, valid: Array) -> Array:
@@ -59,8 +65,8 @@ def linked_groups(links: Array, is_core: Array, counted: Array) -> tuple[Array, 
 def grow_basins(neighbours: Neighbours, basins: Array, still: Array, highest: np.float32 = _ANY_WEIGHT) -> None:
     """Join the `basins` in place, by the watershed of the edges up to a weight. Those that are `still` do not grow."""
     first, second, weights = (np.empty(2 * basins.size + 1, dtype) for dtype in (np.uint32, np.uint32, np.float32))
-    rows = np.empty((2, basins.shape[1]), bool)
-    n_edges = _list_edges(neighbours.weights, highest, basins, still, rows, first, second, weights)
+    rows = np.empty((2, basins.shape[1]), np.float32), np.empty((2, basins.shape[1]), bool)
+    n_edges = _list_edges(neighbours.filtered, neighbours.valid, highest, basins, still, rows, first, second, weights)
     relabel(grow(still, first[:n_edges], second[:n_edges], weights[:n_edges]), basins, out=basins)
 
 
@@ -70,12 +76,12 @@ def first_basins(neighbours: Neighbours, links: Array, is_seed: Array, grows: Ar
     Linked seeds join, so do neighbours with equal F, and each pixel that `grows` joins its nearest.
     """
     towards = neighbours.nearest * grows
-    joined = links & VALID | towards & (LEFT | UP)
+    joined = links & VALID | towards & (LEFT | UP) | neighbours.nearest >> 4
     for side in range(4):
         (here, there), bit = pairs_along(side), np.uint8(1 << side)
         joins = is_seed[here] & is_seed[there] & (links[here] & bit > 0)
         if side < 2:
-            joins |= (neighbours.weights[side][here] == 0) | (towards[there] == bit << 2)
+            joins |= towards[there] & bit << 2 > 0
         joined[here] |= joins * bit
     return label_linked(joined, out)
 
@@ -104,12 +110,14 @@ def _size_groups(groups: Array, is_core: Array, counted: Array, sizes: Array) ->
 
 
 @helper
-def _differences(filtered: Array, valid: Array, y: int, side: int, row: Array) -> None:
-    """The squared difference of each pixel of a row to one of its NEIGHBOURS."""
+def _weigh_row(filtered: Array, valid: Array, y: int, side: int, row: Array) -> None:
+    """The weight of each pixel of a row to one of its NEIGHBOURS; infinite at no-data and beyond the array."""
     dy, dx = NEIGHBOURS[side]
-    start, end = max(0, -dx), row.size - max(0, dx) if y + dy >= 0 else 0
+    start, end = max(0, -dx), row.size - max(0, dx) if -dy <= y < len(valid) else 0
     for x in range(row.size):
         row[x] = np.inf
+    if end <= start:
+        return
     out, here, there = row[start:end], valid[y, start:end], valid[y + dy, start + dx :]
     for x in range(out.size):
         out[x] = 0 if here[x] & there[x] else np.inf
@@ -120,50 +128,46 @@ def _differences(filtered: Array, valid: Array, y: int, side: int, row: Array) -
 
 
 @pixel_kernel
-def _compare(filtered: Array, valid: Array, limits: Array, spare: Array, weights: Array, links: Array) -> None:
+def _compare(filtered: Array, valid: Array, limits: Array, rows: Array, nearest: Array, links: Array) -> None:
     for y in range(len(valid)):
         for side in range(4):
-            row = weights[side, y] if side < 2 else spare
-            _differences(filtered, valid, y, side, row)
+            _weigh_row(filtered, valid, y, side, rows[side])
             for index, limit in enumerate(limits):
-                bits, bit = links[index, y], np.uint8(1 << side)
+                row, bits, bit = rows[side], links[index, y], np.uint8(1 << side)
                 for x in range(row.size):
                     bits[x] |= bit if row[x] <= limit else np.uint8(0)
-
-
-@pixel_kernel
-def _find_nearest(weights: Array, nothing: Array, right: Array, nearest: Array) -> None:
-    height, width = nearest.shape
-    for y in range(height):
-        left, up, down, out = weights[0, y], weights[1, y], weights[1, y + 1] if y + 1 < height else nothing, nearest[y]
-        for x in range(width - 1):
+        left, up, right, down, out = rows[0], rows[1], rows[2], rows[3], nearest[y]
+        _weigh_row(filtered, valid, y + 1, 1, down)
+        for x in range(out.size - 1):
             right[x] = left[x + 1]
         right[-1] = np.inf
-        for x in range(width):
-            lowest, side = np.float32(np.inf), 0
+        for x in range(out.size):
+            lowest, bits = np.float32(np.inf), 0
             # This is the order in which edges are listed, so ties go to the earliest.
-            for weight, bit in ((left[x], LEFT), (up[x], UP), (right[x], _RIGHT), (down[x], _DOWN)):
-                lowest, side = (weight, bit) if weight < lowest else (lowest, side)
-            out[x] = side
+            for weight, direction in ((left[x], LEFT), (up[x], UP), (right[x], _RIGHT), (down[x], _DOWN)):
+                lowest, bits = (weight, direction) if weight < lowest else (lowest, bits)
+            out[x] = bits | _EQUAL[0] * (left[x] == 0) | _EQUAL[1] * (up[x] == 0)
 
 
 @pixel_kernel
 def _list_edges(
-    weights: Array, highest: float, basins: Array, still: Array, rows: Array, first: Array, second: Array, listed: Array
-) -> int:
+    filtered: Array, valid: Array, highest: float, basins: Array, still: Array, rows: tuple[Array, Array],
+    first: Array, second: Array, listed: Array,
+) -> int:  # fmt: skip
     """The pairs of 4-neighbours that growth can cross, by their later pixel, the left one before the upper."""
-    height, width = basins.shape
-    n_edges = 0
+    (height, width), (weights, flags), n_edges = basins.shape, rows, 0
     for y in range(height):
-        row, above, stays, above_stays = basins[y], basins[max(y - 1, 0)], rows[y & 1], rows[~y & 1]
+        row, above, stays, above_stays = basins[y], basins[max(y - 1, 0)], flags[y & 1], flags[~y & 1]
+        for side in range(2):
+            _weigh_row(filtered, valid, y, side, weights[side])
         for x in range(width):
             stays[x] = still[row[x]]
         left, left_stays = row[0], True
         for x in range(width):
             basin, it_stays = row[x], stays[x]
             for other, both_stay, weight in (
-                (left, it_stays & left_stays, weights[0, y, x]),
-                (above[x], it_stays & above_stays[x], weights[1, y, x]),
+                (left, it_stays & left_stays, weights[0, x]),
+                (above[x], it_stays & above_stays[x], weights[1, x]),
             ):
                 edge = np.uint64(n_edges)
                 first[edge], second[edge], listed[edge] = basin, other, weight

@@ -54,13 +54,13 @@ def segment(picture: Picture, config: Config, scale: ValueScale | None = None) -
     pixels, names = Pixels(picture, config, scale, Axes.of(sample, scale)), config.stored_levels
     facts, found = describe(picture.valid.shape, picture.facts, sample, scale), _Found({}, {}, {})
     del sample
-    for base, h in levels.first_scales(config).items():
-        _cluster(base, h, pixels, config, found)
     filtered = convergence = None
     if levels.link_distances(config):
         _link(pixels, config, found)
         filtered, convergence = pixels.filtered_in_source_units(pixels.whole), pixels.filtered.convergence
-    del pixels  # the stack is the largest array, so it comes when F has gone
+        del pixels.filtered  # before the stack, which is the largest array
+    for base, h in levels.first_scales(config).items():
+        _cluster(base, h, pixels, config, found)
     labels, trees = found.stack(names, picture.valid.shape), found.trees
     counts = [int(plane.max()) for plane in labels]
     table = regions.measure(labels, picture.values, counts, scale)

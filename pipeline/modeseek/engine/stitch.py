@@ -156,7 +156,7 @@ def find_fragments(
         "shared_pixel": frame.in_image(shared),
         "shared_fragment": fragments.flat[shared].astype(np.int64) - 1,
         "edge_ends": np.stack([fragments.flat[before], fragments.flat[after]], axis=1).astype(np.int64) - 1,
-        "edge_weight": neighbours.weights.reshape(2, -1)[side, after],
+        "edge_weight": presegment.weights_between(neighbours, after, before),
         "edge_order": 2 * frame.in_image(after) + side,
     }
 

@@ -19,7 +19,7 @@ from distributed.system import MEMORY_LIMIT
 from modeseek.errors import ClusterError
 
 _IDLE_WORKER_BYTES = 500_000_000
-_WORKER_ENVIRONMENT = {
+WORKER_ENVIRONMENT = {
     **dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1"),
     "DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED": "False",
     "DASK_LOGGING__DISTRIBUTED": "error",
@@ -73,7 +73,7 @@ class LocalWorkers:
                     self.cluster.scheduler_address,
                     self._scratch.name,
                 ],
-                env=os.environ | _WORKER_ENVIRONMENT | ours,
+                env=os.environ | WORKER_ENVIRONMENT | ours,
                 stdin=subprocess.PIPE,
                 stdout=log,
                 stderr=log,
