@@ -109,15 +109,14 @@ def arithmetic_limit():
         return sum([total(sums[i]) for i in range(12)])
 
     image, valid = np.moveaxis(bsds.mosaic(1024), 2, 0) / np.float32(255), np.ones((1024, 1024), bool)
-    one_step = partial(
-        mean_shift_filter, lambda box: image[:, *box.window], valid, spatial_bandwidth=5, range_bandwidth=0.1, stop=1e9
-    )
+    settings = {"spatial_bandwidth": 5, "range_bandwidth": 0.1, "stop": 1e9}
+    one_step = partial(mean_shift_filter, lambda box: image[:, *box.window], valid, **settings)
     step, operation = (min(cpu_seconds(work) for _ in range(3)) for work in (one_step, partial(spin, 10**7, 0.5)))
-    # 22 operations for each vector of the 20 x 20 window: 7 for the distance, 10 for the weight, 5 for the sums.
-    least = 22 * 400 / LANES * operation / 12e7 * valid.size
+    # A first step has 19 x 19 taps, and 17 operations a vector: 6 for the distance, 6 for the weight, 5 for the sums.
+    taps = 19 * 19 * valid.size
+    least = 17 * taps / LANES * operation / 12e7
     print(
-        f"\nFilter, {LANES} lanes: {step / valid.size / 400 * 1e9:.2f} ns a tap, {least / step:.0%} of the "
-        "peak multiply-add rate"
+        f"\nFilter, {LANES} lanes: {step / taps * 1e9:.2f} ns a tap, {least / step:.0%} of the peak multiply-add rate"
     )
 
 

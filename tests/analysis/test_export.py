@@ -43,7 +43,7 @@ def assert_traces(path, labels, transform=None):
 
 @pytest.mark.parametrize(
     ("crs", "transform", "kind"),
-    [("EPSG:32633", UTM, "Area"), ("EPSG:32633", UTM, "Point"), (OWN_CRS, UTM * rasterio.Affine.rotation(20), "Area")],
+    [("EPSG:32633", UTM, "Area"), ("EPSG:32633", UTM, "Point"), (OWN_CRS, UTM @ rasterio.Affine.rotation(20), "Area")],
 )
 def test_georeference_reaches_tiff_and_geojson(run, tmp_path, crs, transform, kind):
     with rasterio.open(tmp_path / "a.tif", "w", "GTiff", 30, 24, 3, crs, transform, "uint8", nodata=0) as source:

@@ -9,6 +9,7 @@ import modeseek
 from helpers import holes, mosaic, photo
 from modeseek.engine.filter import mean_shift_filter
 from reference import song
+from reference.megret import adjusted_rand_index
 
 
 def fast(image, valid, h_d=5.0, h_r=0.1, stop=0.01):
@@ -51,22 +52,22 @@ def test_a_pixel_does_not_depend_on_where_the_array_begins():
         np.testing.assert_array_equal(a[:, 90:], b[:, 291:])
 
 
-def test_the_generic_processor_gives_the_same_filter(tmp_path):
-    image = photo() / 255
-    np.save(tmp_path / "image.npy", np.ascontiguousarray(np.moveaxis(image, 2, 0), np.float32))
+def test_the_generic_processor_gives_the_same_results(tmp_path):
+    image = photo(reduce=4) / 255
+    np.save(tmp_path / "image.npy", image)
     script = """
-import numpy as np
-from modeseek.engine.filter import LANES, mean_shift_filter
-image = np.load("image.npy")
-settings = {"spatial_bandwidth": 5, "range_bandwidth": 0.1, "stop": 0.01}
-result = mean_shift_filter(lambda box: image[:, *box.window], image[0] >= 0, **settings)
-np.savez("generic.npz", lanes=LANES, **result._asdict())
+import numpy as np, modeseek
+from modeseek.engine.simd import LANES
+result = modeseek.segment(np.load("image.npy"))
+np.savez("generic.npz", lanes=LANES, F=result.filtered, M=result.convergence, labels=result.labels)
 """
-    subprocess.run(
-        [sys.executable, "-c", script], cwd=tmp_path, env=os.environ | {"NUMBA_CPU_NAME": "generic"}, check=True
-    )
-    generic, valid = np.load(tmp_path / "generic.npz"), np.ones(image.shape[:2], bool)
+    environment = os.environ | {"NUMBA_CPU_NAME": "generic"}
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=environment, check=True)
+    generic, own = np.load(tmp_path / "generic.npz"), modeseek.segment(image)
     assert generic["lanes"] == 4
+    expected = np.moveaxis(own.filtered.values, 0, 2), own.convergence.values
     assert_within_bounds(
-        (np.moveaxis(generic["values"], 0, 2), generic["convergence"]), fast(image, valid), valid, 0.001
+        (np.moveaxis(generic["F"], 0, 2), generic["M"]), expected, np.ones(image.shape[:2], bool), 0.001
     )
+    # Rounding differs, and a wider vector takes in a few more of the scale space's far points.
+    assert min(map(adjusted_rand_index, generic["labels"], own.labels.values)) > 0.9

@@ -68,6 +68,43 @@ def test_the_tree_is_the_greedy_one(seed):
     np.testing.assert_allclose(tree.birth[35:exact], heights[: exact - 35], rtol=1e-3)
 
 
+@pytest.mark.parametrize("contrast", np.linspace(0.3, 0.9, 12))  # some of these costs round down in float32
+def test_even_regions_of_plainly_different_colour_cost_their_contrast(contrast):
+    regions, borders = np.zeros((2, cue.ROW)), np.ones((1, 1 + len(cue.BORDER_CUES)))
+    regions[:, cue.AREA], regions[1, cue.LIGHT], regions[1, cue.SQUARES] = 1, contrast, contrast**2
+    tree = merge_tree(cue.Cues(regions, np.array([[0, 1]]), borders), {"constant": -9})
+    cost = np.log2(contrast**2 / (15**2 * 1e-4))
+    assert tree.birth[2] == pytest.approx(1 / (1 + np.exp(-cost)), rel=1e-3)
+
+
+def test_border_cues_agree_with_scipy():
+    """On a smooth image, so that the cues taken at half resolution can be compared too."""
+    lab = ndimage.gaussian_filter(np.random.default_rng(0).normal(0, 2, (3, 90, 90)), (0, 5, 5)).astype(np.float32)
+    lab[0] += 0.5
+    labels = 1 + (np.hypot(*(np.indices((90, 90)) - 45)) < 20)
+    (part,) = cue.cue_parts(lambda box: lab.copy(), labels > 0, labels % 2, labels, Box.of((90, 90)))
+    row, pixels = np.vstack([part.borders, part.rim_borders])[0], find_contacts(labels).pixels
+
+    def slope(planes, sigma, then=lambda blurred: blurred):
+        return np.sqrt(sum(np.square(np.gradient(then(ndimage.gaussian_filter(p, sigma)))).sum(axis=0) for p in planes))
+
+    def change(planes):
+        shares = [np.maximum(1 - abs(plane.clip(0, 1) * 7 - centre), 0) for plane in planes for centre in range(8)]
+        return slope(shares, 3, lambda blurred: np.sqrt(blurred + 0.01))
+
+    (down, across), both = np.gradient(lab[0]), slope(lab, 1)
+    along = np.abs([down, across, (down + across) / 2**0.5, (down - across) / 2**0.5]).clip(0, 0.05)
+    expected = [
+        slope(lab[:1], 1), slope(lab[:1], 2), slope(lab[1:], 1), slope(lab[1:], 4),
+        both / (ndimage.gaussian_filter(both, 6) + 0.003),
+        change(lab[:1]), change(lab[1:] / (abs(lab[1:]) + 0.3) / 1.4 + 0.5),
+        slope(along, 4, lambda blurred: np.log(blurred + 0.003)),
+        ndimage.uniform_filter((labels == 2) * 1.0, 5),
+    ]  # fmt: skip
+    assert row[0] == len(pixels)
+    np.testing.assert_allclose(row[1:-1] / row[0], [plane.take(pixels).mean() for plane in expected], rtol=0.08)
+
+
 def test_cues_of_boxes_add_up_exactly():
     whole = random_cues(0)
     for expected, joined in zip(whole, random_cues(0, side=17), strict=True):

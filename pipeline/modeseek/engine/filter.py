@@ -3,7 +3,7 @@
 import math
 from collections.abc import Callable
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -32,8 +32,22 @@ class _Settings(NamedTuple):
     limit: int  # pixels
 
 
+class _Work(NamedTuple):
+    """Room for the paths of one row."""
+
+    moving: Array  # the columns of those that go on
+    paths: Array  # (column, axis): how far each has come in y, x and each channel
+    firsts: Array  # (sum, column), from `first_sums`
+    sums: Array  # (column, sum), from `window_sums`
+
+    @classmethod
+    def for_axes(cls, n_axes: int) -> Self:
+        shapes = (_SQUARE, n_axes), (n_axes + 1, _SQUARE), (_SQUARE, n_axes + LANES)
+        return cls(np.empty(_SQUARE, np.uint32), *(np.empty(shape, np.float32) for shape in shapes))
+
+
 def window_radius(spatial_bandwidth: float) -> int:
-    """Pixels this far along an axis, 2.8 sigma or more, have no weight."""
+    """How far the window reaches along each axis: 2.8 sigma or more."""
     return 2 * math.ceil(spatial_bandwidth)
 
 
@@ -62,9 +76,8 @@ def mean_shift_filter(
     settings = _Settings(per_pixel, per_value, np.float32(stop * _LOG2_E), limit)
     n_channels = len(features(Box(0, 0, 1, 1)))
     values, convergence = np.zeros((n_channels, *valid.shape), np.float32), np.zeros(valid.shape, np.uint32)
-    valid, climb, n_axes = plain(valid, bool), _climber(n_channels, radius), 2 + n_channels
-    paths, sums = np.empty((_SQUARE, n_axes), np.float32), np.empty((_SQUARE, n_axes + LANES), np.float32)
-    work = np.empty(_SQUARE, np.uint32), paths, np.empty((n_axes + 1, _SQUARE), np.float32), sums
+    valid, climb = plain(valid, bool), _climber(n_channels, radius)
+    work = _Work.for_axes(2 + n_channels)
     for square in (starts or Box.of(valid.shape)).squares(_SQUARE):
         if valid[square.window].any():
             top, left, bottom, right = square.grown(limit, valid.shape)
@@ -74,7 +87,7 @@ def mean_shift_filter(
             values[:, *square.window] = near[:, *square.within(present).window]
             area = area_of(near * per_value, valid[present.window], present.within(seen), seen.shape)
             climb(area, seen.corner, tuple(square), valid, settings, work, values, convergence)
-            del area
+            del area  # before the next is made
     return Filtered(values, convergence)
 
 
@@ -99,7 +112,7 @@ def _climber(n_channels: int, radius: int) -> Callable[..., Any]:
     @pixel_kernel
     def climb(
         area: Area, origin: tuple[int, int], square: tuple[int, int, int, int], valid: Array,
-        settings: _Settings, work: tuple[Array, ...], values: Array, convergence: Array,
+        settings: _Settings, work: _Work, values: Array, convergence: Array,
     ) -> None:  # fmt: skip
         (top, left, bottom, right), (moving, paths, firsts, sums) = square, work
         for y in range(top, bottom):
