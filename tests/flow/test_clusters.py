@@ -1,8 +1,10 @@
 import os
+import platform
 import shutil
 import subprocess
 import sys
 
+import dask
 import pytest
 from distributed import Client, Security
 
@@ -94,6 +96,25 @@ def test_workers_that_race_to_fill_one_cache_leave_it_right(images, tmp_path):
     assert "Compiling" not in cli(*arguments, tmp_path / "warm.zarr", env=environment).stderr
     assert written == {path: path.stat().st_mtime_ns for path in (tmp_path / "cache").rglob("*")}
     assert_same_stores(tmp_path / "cold.zarr", tmp_path / "warm.zarr")
+
+
+@pytest.mark.skipif(platform.libc_ver()[0] != "glibc", reason="the allocator's settings are glibc's")
+def test_a_worker_that_dask_started_reuses_its_memory(processes, images, tmp_path):
+    def page_faults():
+        import resource
+
+        before = resource.getrusage(resource.RUSAGE_THREAD).ru_minflt
+        for _ in range(100):
+            bytearray(2**23)
+        return resource.getrusage(resource.RUSAGE_THREAD).ru_minflt - before
+
+    processes.scheduler()
+    trimming = dask.config.get("distributed.nanny.pre-spawn-environ")["MALLOC_TRIM_THRESHOLD_"]
+    processes.worker("nannied", env={"MALLOC_TRIM_THRESHOLD_": str(trimming)})
+    with Client(processes.address, set_as_default=False) as client:
+        before = client.submit(page_faults, pure=False).result()
+        modeseek.run(images, tmp_path / "out.zarr", {"levels": ["pre"]}, client)
+        assert client.submit(page_faults, pure=False).result() < before / 10
 
 
 def test_the_default_count_of_workers_respects_affinity_and_memory():

@@ -17,16 +17,14 @@ from distributed import LocalCluster
 from distributed.system import MEMORY_LIMIT
 
 from modeseek.errors import ClusterError
+from modeseek.flow import allocator
 
 _IDLE_WORKER_BYTES = 500_000_000
 WORKER_ENVIRONMENT = {
     **dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1"),
     "DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED": "False",
     "DASK_LOGGING__DISTRIBUTED": "error",
-    # glibc would hand each large array back to the system, and fault its pages in again for the next.
-    "MALLOC_ARENA_MAX": "1",
-    "MALLOC_MMAP_THRESHOLD_": str(2**28),
-    "MALLOC_TRIM_THRESHOLD_": str(2**29),
+    **allocator.ENVIRONMENT,
 }
 
 

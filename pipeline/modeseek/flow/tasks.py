@@ -11,6 +11,7 @@ from modeseek.config import Config, InputSettings
 from modeseek.engine.segment import segment
 from modeseek.engine.values import ValueScale
 from modeseek.errors import StoreError
+from modeseek.flow.allocator import undo_eager_trimming
 from modeseek.flow.checks import Job
 from modeseek.flow.failures import Failure
 from modeseek.flow.survey import Image
@@ -47,6 +48,7 @@ def picture_of(image: Image, config: Config, array: Any = None, window: Window |
 
 def segment_image(image: Image, job: Job, array: Any = None) -> Failure | None:
     store = job.reach_store()
+    undo_eager_trimming()
     started = time.perf_counter()
     try:
         picture = picture_of(image, job.config, array)

@@ -11,6 +11,7 @@ from distributed import KilledWorker
 from modeseek.engine.levels import first_scales, link_distances
 from modeseek.errors import InputError, StoreError
 from modeseek.flow import tasks
+from modeseek.flow.allocator import undo_eager_trimming
 from modeseek.flow.checks import Job
 from modeseek.flow.failures import Failure
 from modeseek.flow.pool import Pool
@@ -33,6 +34,7 @@ class Step(NamedTuple):
 def run_step(step: Step, job: Job, *array: Any) -> Any:
     """Do a step, unless an earlier run did. Return its outcome, or the image's Failure."""
     job.require_fit_worker()
+    undo_eager_trimming()
     function, tiling, arguments = step
     started, is_noted = time.perf_counter(), function not in (reading.begin, measuring.commit)
     name = "-".join(map(str, [function.__name__, *arguments])) if is_noted else ""

@@ -1,0 +1,20 @@
+"""The engine makes and drops many arrays. If glibc hands each back to the system, a job takes half as long again."""
+
+import ctypes
+import os
+import platform
+from functools import cache
+
+# For the workers that we start, in which even a tile's arrays are reused.
+ENVIRONMENT = {"MALLOC_ARENA_MAX": "1", "MALLOC_MMAP_THRESHOLD_": str(2**28), "MALLOC_TRIM_THRESHOLD_": str(2**29)}
+
+_DASK_TRIM_THRESHOLD = "65536"
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+
+
+@cache
+def undo_eager_trimming() -> None:
+    """Dask's nanny turns that reuse off. Go back to the limits that glibc reaches by itself; leave a user's own."""
+    if os.environ.get("MALLOC_TRIM_THRESHOLD_") == _DASK_TRIM_THRESHOLD and platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 2**25)
+        ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, 2**26)
