@@ -53,12 +53,16 @@ def memory(field):
     )
 
 
-def measure(name, path, scratch):
+def cost_of(work):
     """CPU seconds, and the bytes by which memory peaked above its level before."""
-    work, before = contenders.ALL[name](path, scratch), memory("VmRSS")
+    before = memory("VmRSS")
     Path("/proc/self/clear_refs").write_text("5")  # resets the peak
     seconds = cpu_seconds(work)
     return seconds, max(memory("VmHWM") - before, 1024 * resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss)
+
+
+def measure(name, path, scratch):
+    return cost_of(contenders.ALL[name](path, scratch))
 
 
 def race(title, names, paths, scratch):
@@ -120,29 +124,39 @@ def arithmetic_limit():
     )
 
 
-def growth():
+def segment_made(make, *arguments):
+    """CPU seconds a megapixel, and peak bytes a pixel."""
     import modeseek
 
-    def per_megapixel(image):
-        modeseek.segment(image[:40, :40])
-        return cpu_seconds(partial(modeseek.segment, image)) / np.prod(image.shape[:2]) * 1e6
+    image = make(*arguments)
+    modeseek.segment(image[:40, :40])
+    seconds, peak = cost_of(partial(modeseek.segment, image))
+    return seconds / np.prod(image.shape[:2]) * 1e6, peak / np.prod(image.shape[:2])
 
-    rng = np.random.default_rng(0)
-    print("\n| CPU s/MP of segment | 1 MP | 10 MP |\n|---|--:|--:|")
-    for name, make in {
-        "photographs": bsds.mosaic,
-        "uniform RGB noise": lambda side: rng.integers(0, 256, (side, side, 3), np.uint8),
-        "flat": lambda side: np.full((side, side, 3), 99, np.uint8),
-    }.items():
-        print(f"| {name} | {per_megapixel(make(1000)):.2f} | {per_megapixel(make(3162)):.2f} |", flush=True)
-    photos = [imagecodecs.imread(path) for path in bsds.images("val")[:8]]
-    mixes = {1: np.full((3, 1), 1 / 3), 3: np.eye(3), 8: rng.dirichlet([0.5] * 3, 8).T}
-    for count, mix in mixes.items():
-        images = (
-            (photo @ mix + rng.normal(0, 1, (*photo.shape[:2], count))).clip(0, 255).astype(np.uint8)
-            for photo in photos
-        )
-        print(f"{count} channels: {statistics.median(map(per_megapixel, images)):.2f} s/MP", flush=True)
+
+def noise(side):
+    return np.random.default_rng(0).integers(0, 256, (side, side, 3), np.uint8)
+
+
+def one_colour(side):
+    return np.full((side, side, 3), 99, np.uint8)
+
+
+def with_channels(path, count):
+    rng, photo = np.random.default_rng(0), imagecodecs.imread(path)
+    mix = {1: np.full((3, 1), 1 / 3), 3: np.eye(3)}.get(count, rng.dirichlet([0.5] * 3, count).T)
+    return (photo @ mix + rng.normal(0, 1, (*photo.shape[:2], count))).clip(0, 255).astype(np.uint8)
+
+
+def growth():
+    print("\n| segment: CPU s/MP, and peak bytes a pixel | 1 MP | 10 MP |\n|---|--:|--:|")
+    with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
+        for name, make in {"photographs": bsds.mosaic, "uniform RGB noise": noise, "one colour": one_colour}.items():
+            costs = (pool.apply(segment_made, (make, side)) for side in (1000, 3162))
+            print(f"| {name} |", *(f"{seconds:.2f}, {peak:.0f} |" for seconds, peak in costs), flush=True)
+        for count in (1, 3, 8):
+            costs = pool.starmap(segment_made, [(with_channels, path, count) for path in bsds.images("val")[:8]], 8)
+            print(f"{count} channels: {statistics.median(seconds for seconds, _ in costs):.2f} s/MP", flush=True)
 
 
 def main():

@@ -45,16 +45,20 @@ def merge_tree(cues: Cues, weights: Mapping[str, float]) -> Hierarchy:
 
 
 @helper
-def _refill(is_gone: Array, price: Array, keys: Array, items: Array) -> tuple[int, np.float32]:
-    """Queue the cheapest borders only, so that the heap of a large image fits the processor's cache."""
-    lowest, n_queued = np.float32(np.inf), 0
-    for border in range(price.size):
-        price[border] = np.inf if is_gone[border] else price[border]
-        lowest = price[border] if price[border] < lowest else lowest
-    horizon = lowest + np.float32(0.125)
-    for border in range(price.size):
-        if price[border] < horizon:
-            n_queued = push(keys, items, n_queued, price[border], border)
+def _refill(is_gone: Array, price: Array, horizon: np.float32, keys: Array, items: Array) -> tuple[int, np.float32]:
+    """Queue the cheapest borders only, so that the heap of a large image fits the processor's cache.
+
+    Return their number, and the new horizon that they are under.
+    """
+    n_queued = 0
+    while not n_queued and horizon < np.inf:
+        horizon, lowest = horizon + np.float32(0.125), np.float32(np.inf)
+        for border in range(price.size):
+            cost = np.float32(np.inf) if is_gone[border] else price[border]
+            lowest = cost if cost < lowest else lowest
+            if cost < horizon:
+                n_queued = push(keys, items, n_queued, cost, border)
+        horizon = horizon if n_queued else lowest
     return n_queued, horizon
 
 
@@ -88,7 +92,7 @@ def _merge(regions: Array, borders: Array, graph: Adjacency, weights: Array) -> 
                 n_queued = push(keys, items, n_queued, price[border], border)
         n_unpriced = 0
         if not 0 < n_queued <= n_borders + n_borders // 4:
-            n_queued, horizon = _refill(graph.is_gone, price, keys, items)
+            n_queued, horizon = _refill(graph.is_gone, price, horizon, keys, items)
             if not n_queued:
                 return parent[: n_leaves + n_merges], costs[:n_merges]
         cost, cheapest = keys[0], items[0]
