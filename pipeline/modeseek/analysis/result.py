@@ -33,17 +33,14 @@ def segment(array: ArrayLike, config: ConfigLike = None, mask: ArrayLike | None 
     picture = from_array(array, config.input, mask)
     products = segment_picture(picture, config)
     arrays = layout.image_arrays(products)
+    del arrays["regions/level"]  # a Result finds rows by their counts, and xarray would copy this several times
     groups: dict[str, dict[str, Any]] = {}
     for path, values in arrays.items():
         group, _, name = path.rpartition("/")
         groups.setdefault(group, {})[name] = (layout.IMAGE_VARIABLES[path].dims, values)
+    datasets = {group: xr.Dataset(variables) for group, variables in groups.items()}
     original = partial(nullcontext, partial(_window_of, picture.values))
-    return Result(None, config, products.description, set(arrays), partial(_dataset_of, groups), original)
-
-
-def _dataset_of(groups: Mapping[str, Mapping[str, Any]], group: str) -> xr.Dataset:
-    """On request, and with no check of types: xarray's own would copy the regions' levels several times."""
-    return xr.Dataset({name: xr.Variable(*parts, fastpath=True) for name, parts in groups[group].items()})
+    return Result(None, config, products.description, set(arrays), datasets.__getitem__, original)
 
 
 def _window_of(values: NDArray[Any], window: Window) -> NDArray[Any]:
