@@ -30,7 +30,7 @@ def test_a_constant_image_is_one_region(shape, value):
 def test_any_shape_is_segmented(shape):
     result = modeseek.segment(np.random.default_rng(0).random(shape), ALL_LEVELS)
     assert result.labels.shape[1:] == shape[:2] and result.labels.min() == 1 and result.labels.dtype == np.uint32
-    assert result.convergence.sum() == shape[0] * shape[1] and np.isfinite(result.metrics.to_array()).all()
+    assert result.convergence.sum() == shape[0] * shape[1] and np.isfinite(result.metrics.to_dataarray()).all()
 
 
 @pytest.mark.parametrize("shape", [(8, 8), (1, 10), (40, 60), (64, 64, 3), (200, 300)])
@@ -110,7 +110,7 @@ def test_one_missing_pixel(value, settings):
     image[3, 4] = value
     result = modeseek.segment(image, {"input": settings} | ALL_LEVELS)
     assert np.argwhere(result.labels.values == 0)[:, 1:].tolist() == [[3, 4]] * len(result.levels)
-    assert np.isfinite(result.metrics.to_array()).all() and result.attrs["value_scale"]["low"][0] >= 0
+    assert np.isfinite(result.metrics.to_dataarray()).all() and result.attrs["value_scale"]["low"][0] >= 0
 
 
 @pytest.mark.parametrize("n_channels", [1, 3, 12])

@@ -31,7 +31,7 @@ def test_refinement_and_boundaries_agree_with_the_reference(seed, t_r, window, n
     )
     pre, refined = result.labels.values
     np.testing.assert_array_equal(refined, song.refine(pre, filtered, convergence, t_r, window, n0, min_size))
-    np.testing.assert_array_equal(result.boundaries().to_array(), song.boundary_maps(pre, convergence, window, n0))
+    np.testing.assert_array_equal(result.boundaries().to_dataarray(), song.boundary_maps(pre, convergence, window, n0))
     assert nests_in(pre, refined) and is_connected(pre) and is_connected(refined)
 
 
