@@ -42,7 +42,7 @@ slurmctld
 slurmd
 timeout 60 bash -c 'until sinfo --noheader | grep -q idle; do sleep 1; done' || { tail slurm*.log; exit 1; }
 
-python -c "import helpers, pathlib; helpers.write_images(pathlib.Path('images'), 40, (500, 700))"
+python -c "import helpers, pathlib; helpers.write_images(pathlib.Path('images'), 140, (500, 700))"
 slurm=(--config "$checkout/configs/slurm.toml" --set cluster.interface=lo --set cluster.workers=2
     --set cluster.cores=1 --set cluster.memory=2GB)
 modeseek run images -o refused.zarr "${slurm[@]}" --set cluster.queue=none 2> refusal && exit 1
