@@ -26,7 +26,7 @@ def made_up(rng, most):
 
 
 def whole(filtered, valid):
-    return presegment(compare_neighbours(filtered.values, valid, [LINK]), LINK, filtered.convergence, valid)
+    return presegment(compare_neighbours(filtered.values, valid, [LINK]), LINK, filtered.convergence)
 
 
 def by_tiles(filtered, valid, side):
@@ -35,7 +35,7 @@ def by_tiles(filtered, valid, side):
     for frame in frames:
         *near, present = (np.ascontiguousarray(raster[..., *frame.ringed.window]) for raster in (*filtered, valid))
         neighbours = compare_neighbours(near[0], present, [LINK])
-        found.append(stitch.find_fragments(frame, neighbours, LINK, Filtered(*near), present, present))
+        found.append(stitch.find_fragments(frame, neighbours, LINK, near[1], present))
     tables, _ = stitch.join_fragments([findings for _, findings in found])
     labels = np.zeros(valid.shape, np.uint32)
     for frame, (fragments, _), table in zip(frames, found, tables, strict=True):

@@ -16,17 +16,17 @@ class BoundaryMaps(NamedTuple):
     B1: Array  # boundaries on an edge
 
 
-def window_counts(marked: Array, window: int) -> Array:
-    """How many pixels are marked in the square window around each pixel."""
-    height, width = marked.shape
-    padded = np.pad(marked, window // 2).view(np.uint8)
+def unvisited_counts(convergence: Array, valid: Array, window: int) -> Array:
+    """How many valid pixels have M = 0 in the square window around each pixel."""
+    height, width = valid.shape
+    padded = np.pad((convergence == 0) & valid, window // 2).view(np.uint8)
     rows = sum((padded[shift : shift + height] for shift in range(1, window)), padded[:height])
     return sum((rows[:, shift : shift + width] for shift in range(1, window)), rows[:, :width])
 
 
 def edge_pixels(convergence: Array, valid: Array, *, window: int, count: int) -> Array:
     """Where the window holds at least `count` valid pixels with M = 0."""
-    return window_counts((convergence == 0) & valid, window) >= count
+    return unvisited_counts(convergence, valid, window) >= count
 
 
 def boundary_maps(labels: Array, contacts: Contacts, on_edge: Array) -> BoundaryMaps:

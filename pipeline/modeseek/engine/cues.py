@@ -11,7 +11,7 @@ import numpy as np
 
 from modeseek.boxes import Box
 from modeseek.engine.blur import steepness
-from modeseek.engine.boundaries import window_counts
+from modeseek.engine.boundaries import unvisited_counts
 from modeseek.engine.cue_planes import REACH, WidePlanes, planes_of, squashed
 from modeseek.engine.disjoint import compact
 from modeseek.engine.graph import QUANTUM, add_by, find_contacts, keys_of
@@ -81,7 +81,7 @@ def _part(lab: Callable[[Box], Array], valid: Array, convergence: Array, labels:
     local, valid = np.zeros(around.shape, np.uint32), valid[around.window]
     own = local[ringed.within(around).window]
     patches, own[:] = compact(labels[ringed.window])
-    unvisited = plain(window_counts((convergence[around.window] == 0) & valid, 5), np.uint8)
+    unvisited = plain(unvisited_counts(convergence[around.window], valid, 5), np.uint8)
     quanta, ends, borders = _sum_square(lab(around), valid, unvisited, local, square.within(around), patches.size)
 
     on_rim = np.isin(np.arange(1, patches.size + 1), np.concatenate([*own[:2], *own[-2:], *own.T[:2], *own.T[-2:]]))

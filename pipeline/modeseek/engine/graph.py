@@ -61,7 +61,7 @@ def find_contacts(labels: Array, box: Box | None = None) -> Contacts:
     """With a box, only the pairs whose left or upper pixel is in it."""
     labels, most = plain(labels, np.uint32), 2 * labels.size + 1  # pages that stay untouched cost nothing
     pixels, border, keys = np.empty((most, 2), np.uint32), np.empty(most, np.uint32), np.empty(most, np.int64)
-    n_pairs = _list_pairs(labels, tuple(box or (0, 0, *labels.shape)), pixels)
+    n_pairs = _list_pairs(labels, tuple(box or Box.of(labels.shape)), pixels)
     pixels, border = pixels[:n_pairs], border[:n_pairs]
     n_keys = _number_pairs(labels.ravel(), pixels, np.zeros((_RECENT, 2), np.int64), keys, border)
     distinct, table = np.unique(keys[:n_keys], return_inverse=True)

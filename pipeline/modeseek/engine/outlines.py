@@ -19,13 +19,17 @@ class Shapes(NamedTuple):
     perimeter: Array
 
 
+def by_level(rows: Array, counts: Sequence[int]) -> list[Array]:
+    return np.split(rows, np.cumsum(counts)[:-1])
+
+
 def outlines(labels: Array, box: Box, corner: tuple[int, int], counts: Sequence[int]) -> Array:
     """The outline of each region in a box of `labels` (level, y, x), an array that begins at `corner` of the image.
 
     Two neighbours with one label take their shared side off the perimeter in the box of the later one.
     """
     found, runs = _blank(sum(counts)), np.empty((2, labels.shape[2]), np.uint32)
-    for plane, rows in zip(labels, np.split(found, np.cumsum(counts)[:-1]), strict=True):
+    for plane, rows in zip(labels, by_level(found, counts), strict=True):
         _outline(plain(plane, np.uint32), tuple(box), corner, runs[0], runs[1], rows)
     return found
 

@@ -44,9 +44,9 @@ def weights_between(neighbours: Neighbours, later: Array, earlier: Array) -> Arr
     return sum(squares, np.zeros(later.size, np.float32))
 
 
-def presegment(neighbours: Neighbours, link_distance: float, convergence: Array, valid: Array) -> Array:
+def presegment(neighbours: Neighbours, link_distance: float, convergence: Array) -> Array:
     """Label 4-connected regions 1..n in raster order."""
-    links, is_core = neighbours.links[link_distance], convergence > 1
+    links, valid, is_core = neighbours.links[link_distance], neighbours.valid, convergence > 1
     groups, sizes = linked_groups(links, is_core, valid)
     is_seed = is_core | (relabel(sizes == MIN_GROUP, groups, out=groups) > 0)
     basins, n_basins = first_basins(neighbours, links, is_seed, ~is_seed, out=groups)

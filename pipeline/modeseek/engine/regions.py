@@ -11,7 +11,7 @@ import numpy as np
 
 from modeseek.boxes import Box
 from modeseek.engine.jit import Array, pixel_kernel, plain
-from modeseek.engine.outlines import Shapes, outlines, shapes_of
+from modeseek.engine.outlines import Shapes, by_level, outlines, shapes_of
 from modeseek.engine.values import ValueScale
 
 
@@ -48,10 +48,6 @@ def table(shapes: Shapes, missing: Array, means: Array, squares: Array) -> Regio
     """The `deviations` are used up."""
     variances = per_finite_value(squares[:, :-1], shapes.area, missing)
     return RegionTable(*shapes, means, np.sqrt(variances, out=variances), squares[:, -1])
-
-
-def by_level(rows: Array, counts: Sequence[int]) -> list[Array]:
-    return np.split(rows, np.cumsum(counts)[:-1])
 
 
 def value_sums(labels: Array, box: Box, values: Array, counts: Sequence[int]) -> tuple[Array, Array]:

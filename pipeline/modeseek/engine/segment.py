@@ -105,7 +105,7 @@ def _link(pixels: Pixels, config: Config, found: _Found) -> None:
 def presegmentations(pixels: Pixels, config: Config) -> dict[str, Array]:
     (values, convergence), distances = pixels.filtered, levels.link_distances(config)
     neighbours = compare_neighbours(values, pixels.valid, distances.values())
-    return {base: presegment(neighbours, distance, convergence, pixels.valid) for base, distance in distances.items()}
+    return {base: presegment(neighbours, distance, convergence) for base, distance in distances.items()}
 
 
 def _graph(labels: Array, pixels: Pixels) -> Graph:

@@ -14,7 +14,6 @@ from modeseek.engine import presegment
 from modeseek.engine.boundaries import border_sums
 from modeseek.engine.cells import Bins, Cells
 from modeseek.engine.disjoint import components, relabel
-from modeseek.engine.filter import Filtered
 from modeseek.engine.graph import Graph, add_by, contract, find_contacts, region_sums
 from modeseek.engine.jit import Array, pixel_kernel, plain
 from modeseek.engine.labelling import connected_pieces
@@ -127,16 +126,11 @@ def _grow_in_tile(
 
 
 def find_fragments(
-    frame: Frame,
-    neighbours: presegment.Neighbours,
-    link_distance: float,
-    filtered: Filtered,
-    valid: Array,
-    on_edge: Array,
+    frame: Frame, neighbours: presegment.Neighbours, link_distance: float, convergence: Array, on_edge: Array
 ) -> tuple[Array, Findings]:
     """Grow basins as far as the tile can tell. Return their connected pieces, and the graph of those."""
-    shared = frame.shared(valid)
-    basins, seeded, group_of, groups = _grow_in_tile(frame, neighbours, link_distance, filtered.convergence > 1, shared)
+    valid, shared = neighbours.valid, frame.shared(neighbours.valid)
+    basins, seeded, group_of, groups = _grow_in_tile(frame, neighbours, link_distance, convergence > 1, shared)
     fragments = connected_pieces(basins, valid)
 
     first, contacts = first_pixels(fragments), find_contacts(fragments, frame.inner)
@@ -150,9 +144,9 @@ def find_fragments(
         "basin": leader[basin],
         "has_seed": has_seed,
         "group": group_of[basins.flat[first]],
-        "sums": region_sums(fragments * frame.is_inner(), filtered.values, first.size),
+        "sums": region_sums(fragments * frame.is_inner(), neighbours.filtered, first.size),
         "ends": contacts.ends.astype(np.int32),
-        "borders": border_sums(contacts, on_edge, filtered.values),
+        "borders": border_sums(contacts, on_edge, neighbours.filtered),
         "shared_pixel": frame.in_image(shared),
         "shared_fragment": fragments.flat[shared].astype(np.int64) - 1,
         "edge_ends": np.stack([fragments.flat[before], fragments.flat[after]], axis=1).astype(np.int64) - 1,

@@ -21,12 +21,13 @@ def filter_tile(tiling: Tiling, tile: int) -> Outcome:
     if "patches" in config.stored_levels:
         tiling.keep(tile, visited=convergence > 0)
 
-    filtered = filter.Filtered(*(np.ascontiguousarray(raster[..., *ringed]) for raster in pixels.filtered))
-    valid, on_edge, distances = pixels.valid[ringed], pixels.on_edge()[ringed], levels.link_distances(config)
-    del pixels, convergence
-    neighbours = compare_neighbours(filtered.values, valid, distances.values())
+    distances, (values, convergence) = levels.link_distances(config), pixels.filtered
+    values, convergence = np.ascontiguousarray(values[:, *ringed]), convergence[ringed]
+    valid, on_edge = pixels.valid[ringed], pixels.on_edge()[ringed]
+    del pixels
+    neighbours = compare_neighbours(values, valid, distances.values())
     for base, distance in distances.items():
-        fragments, graph = stitch.find_fragments(frame, neighbours, distance, filtered, valid, on_edge)
+        fragments, graph = stitch.find_fragments(frame, neighbours, distance, convergence, on_edge)
         tiling.scratch.save(f"{base}/labels/{tile}", {"labels": fragments})
         tiling.scratch.save(f"{base}/fragments/{tile}", graph)
     return {"checksums": checksums}

@@ -7,7 +7,7 @@ from modeseek.engine.disjoint import compact, relabel
 from modeseek.engine.graph import add_by
 from modeseek.engine.hierarchy import Hierarchy
 from modeseek.engine.jit import Array
-from modeseek.engine.outlines import Shapes, add_outlines, outlines, shapes_of
+from modeseek.engine.outlines import Shapes, add_outlines, by_level, outlines, shapes_of
 from modeseek.engine.segment import Products, describe
 from modeseek.flow import tasks
 from modeseek.flow.tiles.reading import whole_sample
@@ -42,7 +42,7 @@ def write_labels(tiling: Tiling, tile: int) -> Outcome:
 
 
 def _save_by_level(tiling: Tiling, tile: int, name: str, counts: list[int], **columns: Array) -> None:
-    parts = {key: regions.by_level(rows, counts) for key, rows in columns.items()}
+    parts = {key: by_level(rows, counts) for key, rows in columns.items()}
     for index, level in enumerate(tiling.config.stored_levels):
         tiling.scratch.save(f"{name}/{level}/{tile}", {key: rows[index] for key, rows in parts.items()})
 
