@@ -1,6 +1,11 @@
 """Imports follow the arrows of docs/architecture.md."""
 
 import ast
+import re
+import sys
+import tomllib
+from importlib.metadata import packages_distributions
+from itertools import chain
 
 import pytest
 
@@ -41,3 +46,13 @@ def test_a_part_imports_only_along_its_arrows(part):
 
 def test_the_references_import_nothing_from_the_package():
     assert "modeseek" not in {name[0] for path in (ROOT / "tests/reference").glob("*.py") for name in imports_of(path)}
+
+
+def test_every_package_that_is_imported_is_declared():
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    requirements = chain(project["dependencies"], *project["optional-dependencies"].values())
+    declared = {re.match(r"[\w-]+", requirement)[0] for requirement in requirements}
+    imported = {name[0] for path in PACKAGE.rglob("*.py") for name in imports_of(path)}
+    providers = packages_distributions()
+    for module in imported - sys.stdlib_module_names - {"modeseek"}:
+        assert declared & {provider.lower().replace("_", "-") for provider in providers[module]}, module
