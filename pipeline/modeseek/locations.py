@@ -36,10 +36,23 @@ def locate(place: Place) -> str:
 
 
 def filesystem(location: str) -> Any:
+    return _s3(location) if is_remote(location) else fsspec.filesystem("file")
+
+
+def zarr_store(location: str) -> Any:
+    """A read-only Zarr store of what lies under a location, whatever characters its name holds."""
+    from zarr.storage import FsspecStore, LocalStore  # slow to import, and most inputs have no Zarr in them
+
     if not is_remote(location):
-        return fsspec.filesystem("file")
+        return LocalStore(location, read_only=True)
+    # Given the address as a URL, fsspec would read "::" in a key as a chain of protocols.
+    return FsspecStore(_s3(location, asynchronous=True), read_only=True, path=location.removeprefix("s3://"))
+
+
+def _s3(location: str, *, asynchronous: bool = False) -> Any:
     try:
-        return fsspec.filesystem("s3", use_listings_cache=False)  # other processes write here too
+        # Other processes write here too, so no listing is kept.
+        return fsspec.filesystem("s3", asynchronous=asynchronous, use_listings_cache=False)
     except ImportError:
         raise SettingsError(f"{location}: s3:// needs the s3 extra. Run `pip install s3fs`.") from None
 

@@ -124,7 +124,7 @@ class _Finder:
         while glob.has_magic(root) and not fs.isdir(root):  # a real folder may have brackets in its name
             root = posixpath.dirname(root)
         if is_remote(pattern):
-            matches = [f"s3://{path}" for path in fs.glob(pattern)]
+            matches = [f"s3://{path}" for path in fs.glob(glob.escape(root) + pattern[len(root) :])]
         else:
             # The letter case of an extension does not matter.
             stem, extension = posixpath.splitext(pattern[len(root) :])

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from modeseek.locations import filesystem, is_remote
+from modeseek.locations import filesystem, zarr_store
 from modeseek.sources.series import Series, at_level, looks_channels_last
 from modeseek.sources.units import pixel_size
 
@@ -26,7 +26,7 @@ def is_modeseek_store(location: str) -> bool:
 def _open(location: str) -> Any:
     import zarr  # slow to import, and most collections have no Zarr in them
 
-    return zarr.open(location if is_remote(location) else zarr.storage.LocalStore(location, read_only=True), mode="r")
+    return zarr.open(zarr_store(location), mode="r")
 
 
 def _ome(node: Any) -> dict[str, Any]:

@@ -1,0 +1,81 @@
+"""Keys that fsspec could take for patterns or chained URLs, on a moto server on loopback with dummy keys."""
+
+import os
+
+import boto3
+import numpy as np
+import pytest
+import s3fs
+import tifffile
+import zarr
+from moto.server import ThreadedMotoServer
+
+from helpers import mosaic
+from modeseek.config import InputSettings
+from modeseek.locations import zarr_store
+from modeseek.sources import fingerprint
+from modeseek.sources.discovery import find_images
+from modeseek.sources.image_file import ImageFile
+
+NAMES = ["a::b", "a*b", "a?b", "a[x]b"]
+DECOY = "axb"  # what each of the patterns among them would match
+FILES = ["image.tif", "set.zarr/array"]
+
+
+@pytest.fixture(scope="module")
+def bucket(tmp_path_factory):
+    """A folder of each name, with a TIFF, a Zarr hierarchy and a list of both."""
+    server = ThreadedMotoServer("127.0.0.1", port=0, verbose=False)
+    server.start()
+    endpoint = f"http://127.0.0.1:{server.get_host_and_port()[1]}"
+    with pytest.MonkeyPatch.context() as patch:
+        for name in [name for name in os.environ if name.startswith("AWS_")]:
+            patch.delenv(name)
+        for name, value in {
+            "ACCESS_KEY_ID": "dummy-key-id", "SECRET_ACCESS_KEY": "dummy-secret", "ENDPOINT_URL": endpoint,
+            "DEFAULT_REGION": "us-east-1", "EC2_METADATA_DISABLED": "true",
+            "CONFIG_FILE": os.devnull, "SHARED_CREDENTIALS_FILE": os.devnull,
+        }.items():  # fmt: skip
+            patch.setenv(f"AWS_{name}", value)
+        s3fs.S3FileSystem.clear_instance_cache()  # an instance remembers the endpoint of its first use
+        bucket = boto3.Session().resource("s3", endpoint_url=endpoint).create_bucket(Bucket="keys")
+        for name in [*NAMES, DECOY]:
+            upload_folder(bucket, name, tmp_path_factory.mktemp("upload"))
+        yield bucket
+        bucket.objects.delete()
+        s3fs.S3FileSystem.clear_instance_cache()
+    server.stop()
+
+
+def picture_of(name):
+    return mosaic([*NAMES, DECOY].index(name))
+
+
+def upload_folder(bucket, name, scratch):
+    tifffile.imwrite(scratch / "image.tif", picture_of(name))
+    zarr.create_group(scratch / "set.zarr").create_array("array", data=picture_of(name))
+    (scratch / "list.txt").write_text("image.tif\nset.zarr\n")
+    for path in filter(os.path.isfile, scratch.rglob("*")):
+        bucket.upload_file(str(path), f"{name}/{path.relative_to(scratch)}")
+
+
+@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("arguments", [[""], ["list.txt"], ["image.tif", "set.zarr"], ["*.tif", "*.zarr"]])
+def test_the_images_under_a_key_are_found_and_no_others(bucket, name, arguments):
+    found = find_images([f"s3://keys/{name}/{argument}" for argument in arguments])
+    assert [file.location for file in found.files] == [f"s3://keys/{name}/{file}" for file in FILES]
+
+
+@pytest.mark.parametrize("name", NAMES)
+@pytest.mark.parametrize("file", FILES)
+def test_an_image_under_a_key_is_read(bucket, name, file):
+    with ImageFile(f"s3://keys/{name}/{file}", InputSettings()) as opened:
+        np.testing.assert_array_equal(opened.read().values, np.moveaxis(picture_of(name), 2, 0))
+        assert fingerprint.content(opened.parts) != fingerprint.content([f"s3://keys/{DECOY}/{file}"])
+
+
+def test_a_zarr_store_cannot_be_written_to(bucket, tmp_path):
+    zarr.create_array(tmp_path / "array", data=mosaic(0))
+    for location in (str(tmp_path / "array"), "s3://keys/a::b/set.zarr/array"):
+        with pytest.raises(ValueError, match="read-only"):
+            zarr.open_array(zarr_store(location))[0] = 1
