@@ -1,6 +1,7 @@
 import os
 
 import pytest
+import zarr
 
 from modeseek import InputError
 from modeseek.sources.discovery import find_images
@@ -91,3 +92,34 @@ def test_an_ambiguous_list_is_refused(tree, text, message):
     (tree / "list.csv").write_text(text)
     with pytest.raises(InputError, match=message):
         ids("data/list.csv")
+
+
+def coords_from(tree, text):
+    (tree / "list.csv").write_text(text)
+    return [file.coords for file in find_images([tree / "list.csv"]).files]
+
+
+@pytest.mark.parametrize("blank", ["", "NA", "n/a", "#N/A", "NaN", "null"])
+def test_a_blank_cell_is_an_explicit_none(tree, blank):
+    text = f"path,drug,dose,note\nplate1/A01.tif,taxol,2,{blank}\nplate2/A01.tif,,{blank},{blank}\n"
+    assert coords_from(tree, text) == [
+        {"drug": "taxol", "dose": 2, "note": None},
+        {"drug": None, "dose": None, "note": None},
+    ]
+
+
+def test_na_among_words_is_a_word(tree):
+    assert coords_from(tree, "path,ion\nplate1/A01.tif,K\nplate2/A01.tif,Na\n") == [{"ion": "K"}, {"ion": "Na"}]
+
+
+def test_a_file_listed_twice_keeps_the_values_that_are_given(tree):
+    text = "path,dose,drug,note\nplate1/a.png,0,,\nplate1/a.png,,taxol,\n"
+    assert coords_from(tree, text) == [{"dose": 0, "drug": "taxol", "note": None}]
+
+
+def test_a_blank_leaves_a_plate_its_own_coordinate(tree):
+    plate = zarr.create_group(tree / "plate.zarr", attributes={"ome": {"plate": {"wells": [{"path": "A/1"}]}}})
+    plate.create_group("A/1", attributes={"ome": {"well": {"images": [{"path": "0"}]}}})
+    assert coords_from(tree, "path,well,row,dose\nplate.zarr,,top,\n") == [
+        {"row": "top", "column": "1", "well": "A1", "field": 0, "dose": None}
+    ]

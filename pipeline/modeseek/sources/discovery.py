@@ -20,7 +20,7 @@ _LIST_EXTENSIONS = (".txt", ".csv", ".tsv", ".lst")
 class InputFile(NamedTuple):
     id: str
     location: str
-    coords: dict[str, Any]
+    coords: dict[str, Any]  # None where a list's cell is blank
 
 
 class Found(NamedTuple):
@@ -34,11 +34,11 @@ def find_images(inputs: Iterable[Place], *, store: str | None = None, mask: str 
     files: dict[str, InputFile] = {}
     for file in (file for location in locations for file in finder.argument(location)):
         earlier = files.setdefault(file.location, file)
-        if any(earlier.coords.get(name, value) != value for name, value in file.coords.items()):
+        if _disagree(earlier.coords, file.coords):
             raise InputError(
                 f"{file.location} is listed twice, with {earlier.coords} and {file.coords}. Remove one row."
             )
-        earlier.coords.update(file.coords)
+        files[file.location] = earlier._replace(coords=_overlaid(earlier.coords, file.coords))
     for masked in {mask_location(location, mask) for location in files} & set(files) if mask else ():
         finder.passed_over["masks"] += 1
         del files[masked]
@@ -53,6 +53,17 @@ def find_images(inputs: Iterable[Place], *, store: str | None = None, mask: str 
 
 def describe_counts(counts: dict[str, int]) -> str:
     return some((f"{count:,} {kind}" for kind, count in sorted(counts.items(), key=lambda item: -item[1])), 12)
+
+
+def _disagree(first: dict[str, Any], second: dict[str, Any]) -> bool:
+    """Whether both give a coordinate a value, and the values differ."""
+    given = {name: value for name, value in first.items() if value is not None}
+    return any(second.get(name) not in (None, value) for name, value in given.items())
+
+
+def _overlaid(below: dict[str, Any], above: dict[str, Any]) -> dict[str, Any]:
+    """The coordinates of both. A value from `above` wins, but a blank hides nothing."""
+    return below | {name: value for name, value in above.items() if value is not None or name not in below}
 
 
 def _is_image_name(name: str) -> bool:
@@ -201,7 +212,7 @@ class _Finder:
                 files = self._pattern(place)
             else:
                 files = self._file(place, path, force=True)
-            yield from (file._replace(coords=file.coords | entry.coords) for file in files)
+            yield from (file._replace(coords=_overlaid(file.coords, entry.coords)) for file in files)
 
 
 def _entries(folder: str) -> dict[str, str]:

@@ -18,7 +18,7 @@ Rows = list[tuple[int, list[str]]]  # line number and cells
 
 class Entry(NamedTuple):
     path: str
-    coords: dict[str, Any]
+    coords: dict[str, Any]  # of every column; None where the cell is blank
 
 
 def read_list(location: str, rate: Callable[[str], int]) -> list[Entry]:
@@ -55,7 +55,7 @@ def read_list(location: str, rate: Callable[[str], int]) -> list[Entry]:
         name: _typed([cells[i] if i < len(cells) else "" for _, cells in body], separator) for i, name in names.items()
     }
     return [
-        Entry(cells[column], {name: values[row] for name, values in columns.items() if values[row] is not None})
+        Entry(cells[column], {name: values[row] for name, values in columns.items()})
         for row, (_, cells) in enumerate(body)
     ]
 
@@ -106,14 +106,19 @@ def _path_column(location: str, heading: list[str], cells: list[str], rate: Call
 
 
 def _typed(cells: list[str], separator: str) -> list[Any]:
-    """Numbers if every cell is one beyond doubt. 007 and 1,000 stay text."""
+    """Numbers if every cell is one beyond doubt. 007 and 1,000 stay text.
+
+    A blank is None. So is NA, but not among words, where it may be one: sodium, or North America.
+    """
     present = [cell for cell in cells if cell.lower() not in _MISSING]
+    if not present:
+        return [None] * len(cells)
     whole = r"[+-]?(0|[1-9]\d{0,17})"
     point = "." if separator == "," or any("." in cell for cell in present) else ","
     number = rf"({whole}(\{point}\d+)?|[+-]?\{point}\d+)([eE][+-]?\d{{1,2}})?"
     could_be_thousands = point == "," and all(re.fullmatch(r"-?[1-9]\d{0,2}(,\d{3})?|0", cell) for cell in present)
-    if present and all(re.fullmatch(whole, cell) for cell in present):
+    if all(re.fullmatch(whole, cell) for cell in present):
         return [None if cell.lower() in _MISSING else int(cell) for cell in cells]
-    if present and not could_be_thousands and all(re.fullmatch(number, cell) for cell in present):
+    if not could_be_thousands and all(re.fullmatch(number, cell) for cell in present):
         return [None if cell.lower() in _MISSING else float(cell.replace(",", ".")) for cell in cells]
     return [cell or None for cell in cells]
