@@ -1,7 +1,9 @@
 """Pictures, commands and comparisons that many tests use."""
 
+import json
 import subprocess
 import sys
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -40,6 +42,19 @@ def write_images(folder, count, shape=(24, 30)):
     for seed in range(count):
         Image.fromarray(mosaic(seed, shape)).save(folder / f"{seed:02}.png")
     return folder
+
+
+def files_in(folder):
+    """The bytes of every file under a folder."""
+    return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+@contextmanager
+def editing(path):
+    """Change a zarr.json by hand."""
+    metadata = json.loads(path.read_text())
+    yield metadata["attributes"]
+    path.write_text(json.dumps(metadata))
 
 
 def cli(*arguments, **options):

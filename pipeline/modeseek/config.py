@@ -322,6 +322,11 @@ class Config(Section):
         return type(self)(**settings)
 
 
+def every_plane(settings: InputSettings) -> InputSettings:
+    """The settings without their choice of planes."""
+    return settings.model_copy(update=dict.fromkeys(["z", "t", "page"]))
+
+
 def setting_names() -> list[str]:
     """Every setting's dotted name."""
     return list(flatten(Config().model_dump()))

@@ -3,9 +3,9 @@
 from modeseek.analysis.collection import Collection
 from modeseek.locations import Place, locate
 from modeseek.sources.originals import open_original
-from modeseek.store.root import Store
+from modeseek.store.opening import open_store
 
 
 def open(store: Place) -> Collection:
     """Open a store. Nothing but its header is read until it is asked for."""
-    return Collection(Store.open(locate(store)), open_original)
+    return Collection(open_store(locate(store)), open_original)

@@ -1,6 +1,7 @@
 """Text files as editors and spreadsheets save them."""
 
 import io
+import unicodedata
 
 
 def decoded(data: bytes) -> str:
@@ -9,3 +10,8 @@ def decoded(data: bytes) -> str:
 
     text = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"]).unicode_markup
     return io.StringIO(text, newline=None).read()
+
+
+def caseless(name: str) -> str:
+    """Names that are equal in this form are one file on the usual disks of macOS and Windows."""
+    return unicodedata.normalize("NFD", name.casefold())

@@ -14,6 +14,7 @@ from helpers import COMMAND, assert_same_results, assert_same_stores, cli, write
 from modeseek.flow import survey, tasks
 from modeseek.flow.checks import Job
 from modeseek.sources.discovery import find_images
+from modeseek.store.header import Header
 from modeseek.store.root import Store
 
 
@@ -113,10 +114,11 @@ def test_the_store_is_read_only(undisturbed, store, client):
 
 
 def test_one_task_runs_twice_at_once(client, undisturbed, store):
-    planned = Store.planned(str(store), modeseek.Config())
-    planned.create()
+    planned = Store(str(store), Header.new(modeseek.Config(), {}))
+    planned.write_header()
     job = Job(modeseek.Config(), planned)
-    for entry in survey.survey_files(find_images([undisturbed[0]]).files[:6], job):
+    requests = [survey.Request(file, []) for file in find_images([undisturbed[0]]).files[:6]]
+    for entry in survey.survey_files(requests, job):
         assert list(client.run(tasks.segment_image, entry.images[0], job).values()) == [None, None]
         assert not planned.damage(entry.file.id)
         assert_same_results(*(modeseek.open(each)[entry.file.id] for each in (store, undisturbed[1])))

@@ -15,9 +15,12 @@ from modeseek.analysis.result import Result, region_columns
 from modeseek.config import Config
 from modeseek.errors import NotFoundError, SettingsError, some
 from modeseek.locations import Place
-from modeseek.store import layout, metrics_table, runs
-from modeseek.store.reading import open_group
+from modeseek.store import layout, metrics_table
+from modeseek.store.folder import parse_metadata
+from modeseek.store.marker import Marker
+from modeseek.store.reading import Snapshot
 from modeseek.store.root import Store
+from modeseek.store.runs import Failures, Runs
 
 _ROWS_A_PARTITION, _IMAGES_A_PARTITION = 500_000, 200
 _LABEL_CHUNK_SIDE = 2048
@@ -36,9 +39,14 @@ class Collection(Mapping[str, Result]):
         return self.store.config
 
     @cached_property
+    def _failures(self) -> Failures:
+        """An image that failed when it was last tried has no result, whatever it had before."""
+        return Runs(self.store.folder).failures()
+
+    @cached_property
     def _ids(self) -> dict[str, None]:
         if self._chosen is None:
-            return dict.fromkeys(sorted(self.store.image_ids()))
+            return dict.fromkeys(sorted(set(self.store.image_ids()) - set(self._failures)))
         return dict.fromkeys(done_rows(self._chosen)["image"].values.tolist())
 
     @cached_property
@@ -47,33 +55,40 @@ class Collection(Mapping[str, Result]):
         store = self.store
         if self._chosen is not None:
             return self._chosen
-        if not runs.records(store) and metrics_table.is_whole(store):
-            return open_group(store.folder / layout.METRICS, "", ()).load()
+        if (stored := metrics_table.read_current(store)) is not None:
+            return stored
         # A run is under way or was interrupted, so the images themselves are the only truth.
-        columns = metrics_table.assemble(store, [metrics_table.rows(store, self._ids)], runs.failures(store))
+        columns = metrics_table.assemble(store, [metrics_table.rows(store, self._ids)], self._failures)
         variables = metrics_table.variables_of(columns)
         dataset = xr.Dataset({name: (variables[name].dims, values) for name, values in columns.items()})
         return dataset.set_coords([name for name in columns if name not in layout.METRIC_VARIABLES])
 
     def __getitem__(self, image_id: str) -> Result:
-        marker = self._marker(image_id)
-        if marker is None:
-            if failure := runs.failures(self.store).get(image_id):
-                raise NotFoundError(f"The image {image_id!r} failed: {failure['error']}")
+        found = self._find(image_id)
+        if found is None:
+            if failure := self._failures.get(image_id):
+                raise NotFoundError(f"The image {image_id!r} failed: {failure.error}")
             raise NotFoundError("image", image_id, self._ids)
-        written = marker.pop("checksums")
-        paths = {path for path in layout.IMAGE_VARIABLES if f"{path}/zarr.json" in written}
-        reader = partial(open_group, self.store.image_folder(image_id), written=written)
-        original = self._open_original and partial(self._open_original, marker, self.config.input)
-        return Result(image_id, self.config, marker, paths, reader, original)
+        marker, metadata = found
+        snapshot = Snapshot(self.store.image_folder(image_id), metadata)
+        paths = {path for path in layout.IMAGE_VARIABLES if f"{path}/zarr.json" in marker.checksums}
+        attrs = marker.model_dump(exclude={"checksums", "header", "run"})
+        original = self._open_original and partial(self._open_original, attrs, self.config.input)
+        return Result(image_id, self.config, attrs, paths, snapshot.open_group, original)
 
-    def _marker(self, image_id: object) -> dict[str, Any] | None:
-        if isinstance(image_id, str) and (self._chosen is None or image_id in self._ids):
-            return self.store.marker(image_id)
-        return None
+    def _find(self, image_id: object) -> tuple[Marker, bytes] | None:
+        """An image's marker, and the zarr.json that it was read from."""
+        if not isinstance(image_id, str) or image_id in self._failures:
+            return None
+        if self._chosen is not None and image_id not in self._ids:
+            return None
+        data = self.store.image_folder(image_id).get("zarr.json")
+        metadata = parse_metadata(data)
+        marker = self.store.own_marker(metadata["attributes"]) if metadata else None
+        return (marker, data) if marker and data else None
 
     def __contains__(self, image_id: object) -> bool:
-        return self._marker(image_id) is not None
+        return self._find(image_id) is not None
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._ids)

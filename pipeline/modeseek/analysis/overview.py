@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from modeseek.analysis.collection import Collection
-from modeseek.store import runs
+from modeseek.store.runs import Runs
 
 
 def overview(collection: Collection) -> dict[str, Any]:
@@ -13,19 +13,17 @@ def overview(collection: Collection) -> dict[str, Any]:
     is_done = metrics["status"].values == "done"
     done, failed = metrics.isel(image=is_done), metrics.isel(image=~is_done)
     unfinished = [
-        {
-            "state": "running" if runs.is_live(record) else "interrupted",
-            "host": record["host"],
-            "total": record["total"],
-        }
-        for record in runs.records(collection.store).values()
+        {"state": "running" if record.is_live() else "interrupted", "host": record.host, "total": record.total}
+        for record in Runs(collection.store.folder).records().values()
+        if record.is_writing
     ]
     return {
         "store": collection.store.location,
-        "format": header["format"],
-        "version": header["version"],
-        "config": header["config"],
-        "value_scales": header.get("value_scales", {}),
+        "format": header.format,
+        "version": header.version,
+        "methods": header.methods,
+        "config": header.config,
+        "value_scales": header.value_scales,
         "done": done.sizes["image"],
         "failed": failed.sizes["image"],
         "unfinished_runs": unfinished,

@@ -108,14 +108,18 @@ def verify(store: StoreArgument, workers: WorkersOption = None, scheduler: Sched
     from modeseek.cli.running import showing_progress
     from modeseek.cli.tables import inert
     from modeseek.config import Config
+    from modeseek.flow.verifying import MENDED
 
     cluster = Config(cluster={"workers": workers, "scheduler": scheduler}).cluster
     with showing_progress() as progress:
         faults = api.verify(store, cluster=cluster, progress=progress)
     for name, found in faults.items():
         print(inert(f"{name}: {'; '.join(found)}"))
+    is_mended = all(found == [MENDED] for found in faults.values())
     print(
-        "Run the same `modeseek run` again to repair these." if faults else f"All {progress.total:,} images are whole."
+        f"All {progress.total:,} images are whole."
+        if is_mended
+        else "Run the same `modeseek run` again to repair these."
     )
     raise typer.Exit(1 if faults else 0)
 

@@ -35,7 +35,7 @@ def print_overview(facts: dict[str, Any]) -> None:
         advice = "; run the same command to finish it" * (run["state"] == "interrupted")
         print(f"A run of {run['total']:,} images from {run['host']} is {run['state']}{advice}.")
     defaults = flatten(Config().model_dump(mode="json"))
-    changed = [f"{name} = {value}" for name, value in flatten(facts["config"]).items() if value != defaults[name]]
+    changed = [f"{name} = {value}" for name, value in flatten(facts["config"]).items() if value != defaults.get(name)]
     print("Settings: the defaults" + ", but for" * bool(changed), *changed, sep="\n  ")
     for family, scale in facts["value_scales"].items():
         print(f"Value range of {family}: {scale['low']} to {scale['high']}")

@@ -9,8 +9,9 @@ from distributed import Client, get_worker
 from modeseek.config import Config
 from modeseek.errors import ClusterError, StoreError
 from modeseek.locations import filesystem
-from modeseek.store import runs
+from modeseek.store.opening import find_store
 from modeseek.store.root import Store
+from modeseek.store.runs import Runs
 from modeseek.version import __version__
 
 _checked_runs: set[str] = set()
@@ -33,13 +34,13 @@ class Job(NamedTuple):
         if self.store is None:
             return
         try:
-            found = Store.find(self.store.location)
-            visible = found is not None and (self.run_id is None or runs.read_record(found, self.run_id))
+            found = find_store(self.store.location)
+            visible = found is not None and (self.run_id is None or Runs(found.folder).record(self.run_id))
         except StoreError as error:
             raise ClusterError(f"Worker {worker_name()}: {error}") from None
         if found is None or not visible:
             raise ClusterError(cannot_see(worker_name(), f"the store {self.store.location}"))
-        if found.header["digest"] != self.store.header["digest"]:
+        if found.header.digest != self.store.header.digest:
             raise StoreError(f"{found.location} was taken by a run with other settings. Use another store.")
         if self.run_id:
             _checked_runs.add(self.run_id)

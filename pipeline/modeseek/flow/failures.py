@@ -2,9 +2,11 @@
 
 from typing import Any, NamedTuple, Protocol
 
-from modeseek.errors import ClusterError, InputError
+from modeseek.errors import ClusterError, InputError, StoreError
 from modeseek.flow.checks import cannot_see, worker_name
 from modeseek.locations import filesystem, printable
+from modeseek.store.folder import PathError
+from modeseek.store.runs import FailureRow
 
 
 class Subject(Protocol):
@@ -30,12 +32,21 @@ class Failure(NamedTuple):
         text = str(error)
         if isinstance(error, MemoryError):
             text = f"{image.location}: there was not enough memory. Use fewer workers, or a smaller tile_size."
-        elif not isinstance(error, InputError):
+        elif not isinstance(error, InputError | PathError):
             text = f"{image.location}: modeseek failed ({type(error).__name__}: {error}). Please report this."
         elif not text.startswith(printable(image.location)):
             text = f"{image.location}: {error}"
         missing = not filesystem(image.location).exists(image.location)
         return cls(image.id, image.location, image.coords, printable(text), worker_name() if missing else None)
+
+    def row(self) -> FailureRow:
+        coords = {name: value for name, value in self.coords.items() if value is not None}
+        return FailureRow(source=printable(self.location), error=self.error, coords=coords)
+
+
+def stops_the_run(error: Exception) -> bool:
+    """Only a fault of the store as a whole does, such as a full disk. Any other fails its image alone."""
+    return isinstance(error, StoreError) and not isinstance(error, PathError)
 
 
 def killed(image: Subject) -> Failure:

@@ -1,34 +1,81 @@
-"""Before any work: what images each file holds, and which of them the store has already."""
+"""Before any work: what images each file holds, and what the store has of them. This runs on the workers."""
 
-import os
-from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
-from modeseek.errors import InputError, StoreError
+from modeseek.config import InputSettings, every_plane
+from modeseek.errors import StoreError
 from modeseek.flow.checks import Job
 from modeseek.flow.failures import Failure
-from modeseek.locations import filesystem, printable
-from modeseek.sources import fingerprint
+from modeseek.locations import printable
 from modeseek.sources.discovery import InputFile
-from modeseek.sources.image_file import ImageFile, blaming
-from modeseek.store.root import Marker
+from modeseek.sources.fingerprint import Fingerprint, is_of_pixels
+from modeseek.sources.image_file import ImageFile
+from modeseek.store.marker import WITHDRAWN, Marker, Source
+from modeseek.store.root import Store
 
-# "stale": segment it. "amend": its arrays hold, but its path or coordinates are new.
-# "taken": the store has a different file under its id.
-State = Literal["stale", "done", "amend", "taken"]
+# "new": the store has nothing under its id. "done": it has its result.
+# "amend": the arrays hold, but the path or coordinates are new, or the result was withdrawn.
+# "stale": the result is damaged, or is of what the file held before.
+# "taken": the result is of a different file. "unread": only the plane's pixels can tell.
+State = Literal["new", "done", "amend", "stale", "taken", "unread"]
+
+
+class Stored(NamedTuple):
+    marker: Marker
+    is_withdrawn: bool
 
 
 class Image(NamedTuple):
+    """A plane of an input file, or one that the file had when it was stored."""
+
     id: str
     location: str
     suffix: str
     coords: dict[str, Any]
     shape: tuple[int, int, int]  # c, y, x
-    source: dict[str, str]  # path, stamp and content
-    state: State
-    stored_path: str | None
+    source: Source
+    state: State = "unread"
+    stored_path: str | None = None
     has_windows: bool = False
+    is_wanted: bool = True  # False if the run does not ask for it, and only checks what the store has of it
+
+    @property
+    def needs_work(self) -> bool:
+        return self.is_wanted and self.state not in ("done", "amend")
+
+    @property
+    def is_outdated(self) -> bool:
+        return self.state in ("stale", "taken")
+
+    def compared_with(self, stored: Stored | None) -> "Image":
+        """The image with its state, once its content is known.
+
+        It keeps the stored coordinates that it does not name. One that it gives as None goes.
+        """
+        coords = (stored.marker.coords if stored else {}) | self.coords
+        coords = {name: value for name, value in coords.items() if value is not None}
+        if stored is None:
+            return self._replace(coords=coords, state="new")
+        marker = stored.marker
+        state: State
+        is_same = marker.source.content == self.source.content
+        if not is_same and stored.is_withdrawn and not self.is_wanted:
+            return self._replace(coords=coords, state="new")  # there is neither a result to protect, nor work to do
+        if not is_same:
+            state = "stale" if marker.source.path == self.source.path else "taken"
+        elif marker.damaged:
+            state = "stale"
+        elif marker.source != self.source or marker.coords != coords or stored.is_withdrawn:
+            state = "amend"
+        else:
+            state = "done"
+        return self._replace(coords=coords, state=state, stored_path=marker.source.path)
+
+
+class Request(NamedTuple):
+    file: InputFile
+    stored_suffixes: Sequence[str]  # of the planes that have a folder in the store
 
 
 class Surveyed(NamedTuple):
@@ -36,59 +83,111 @@ class Surveyed(NamedTuple):
     images: list[Image]
     companions: list[str]
     failure: Failure | None
-    rival: Image | None = None  # stands for an unreadable file whose failure would take another file's row
 
 
-def survey_files(files: Sequence[InputFile], job: Job) -> list[Surveyed]:
-    job.require_fit_worker()
-    return [_survey(file, job) for file in files]
-
-
-def _survey(file: InputFile, job: Job) -> Surveyed:
-    settings, path = job.config.input, printable(file.location)
-    try:
-        with ImageFile(file.location, settings) as opened:
-            planes, companions, parts = opened.planes, opened.companions, opened.parts
-        markers = {suffix: job.store.marker(file.id + suffix) if job.store else None for suffix in planes}
-        with blaming(file.location):
-            source = {"path": path, "stamp": fingerprint.stamp(parts)}
-            unchanged = [m["source"] for m in markers.values() if m and source.items() <= m["source"].items()]
-            source = unchanged[0] if unchanged else source | {"content": fingerprint.content(parts)}
-    except (InputError, MemoryError) as error:
-        marker = job.store.marker(file.id) if job.store else None
-        stored_path = marker["source"]["path"] if marker else path
-        rival = Image(file.id, file.location, "", {}, (0, 0, 0), {"path": path}, "taken", stored_path)
-        return Surveyed(file, [], [], Failure.of(file, error), rival if stored_path != path else None)
-    images = []
-    for suffix, plane in planes.items():
-        image = image_of(
-            file, suffix, plane.coords, (plane.n_channels, plane.shape[0], plane.shape[1]), source, markers[suffix]
+def stored_under(image_id: str, store: Store | None) -> Stored | None:
+    if store is None:
+        return None
+    attributes = store.image_folder(image_id).attributes()
+    if marker := store.own_marker(attributes):
+        return Stored(marker, is_withdrawn=False)
+    if marker := store.own_marker(attributes, WITHDRAWN):
+        return Stored(marker, is_withdrawn=True)
+    if attributes is not None and (inner := next(store.image_ids(prefix=f"{image_id}/"), None)):
+        raise StoreError(
+            f"{store.location} has the image {inner}, so {image_id} cannot be the id of an image too. "
+            "Rename it, or use another store."
         )
-        images.append(image._replace(has_windows=opened.has_windows(suffix)))
+    return None
+
+
+def stored_planes(request: Request, job: Job) -> dict[str, Stored]:
+    """By suffix."""
+    found = {suffix: stored_under(request.file.id + suffix, job.store) for suffix in request.stored_suffixes}
+    return {suffix: stored for suffix, stored in found.items() if stored and stored.marker.plane == suffix}
+
+
+def survey_files(requests: Sequence[Request], job: Job) -> list[Surveyed]:
+    job.require_fit_worker()
+    return [_survey(request, job) for request in requests]
+
+
+def _survey(request: Request, job: Job) -> Surveyed:
+    file = request.file
+    stored = stored_planes(request, job)
+    try:
+        return _survey_readable(file, stored, job.config.input)
+    except Exception as error:
+        return survey_unreadable(file, stored, Failure.of(file, error))
+
+
+def _survey_readable(file: InputFile, stored: Mapping[str, Stored], settings: InputSettings) -> Surveyed:
+    with ImageFile(file.location, settings) as opened:
+        fingerprint = Fingerprint(opened)
+        chosen = {
+            suffix: Image(
+                id=file.id + suffix,
+                location=file.location,
+                suffix=suffix,
+                coords=file.coords | plane.coords,
+                shape=(plane.n_channels, plane.shape[0], plane.shape[1]),
+                source=Source(path=printable(file.location)),
+                has_windows=opened.has_windows(suffix),
+            )
+            for suffix, plane in opened.planes.items()
+        }
+        others = {suffix: _as_stored(file, entry.marker) for suffix, entry in stored.items() if suffix not in chosen}
+        images = [_identified(image, stored.get(image.suffix), fingerprint) for image in (chosen | others).values()]
+        companions = opened.companions
+    if any(image.state == "unread" and not image.is_wanted for image in images):
+        with ImageFile(file.location, every_plane(settings)) as opened:
+            images = [
+                image if image.suffix in opened.planes else image.compared_with(stored[image.suffix])
+                for image in images
+            ]
     return Surveyed(file, images, companions, None)
 
 
-def image_of(
-    file: InputFile,
-    suffix: str,
-    coords: dict[str, Any],
-    shape: tuple[int, int, int],
-    source: dict[str, str],
-    marker: Marker | None,
-) -> Image:
-    coords = (marker["coords"] if marker else {}) | file.coords | coords
-    state, stored_path = _state(marker, source, coords), marker["source"]["path"] if marker else None
-    return Image(file.id + suffix, file.location, suffix, coords, shape, source, state, stored_path)
+def _identified(image: Image, stored: Stored | None, fingerprint: Fingerprint) -> Image:
+    """The image with its source's digests, as far as they can be had without decoding it."""
+    path = image.source.path
+    before = stored.marker.source if stored else None
+    if before and before.path == path and fingerprint.has_stamp(before.stamp):
+        content = before.content
+    elif not fingerprint.is_by_plane:
+        content = fingerprint.bytes_content
+    elif before and before.path != path and not is_of_pixels(before.content):
+        content = fingerprint.bytes_content  # release 0.1.0 knew Zarr images by their bytes, and this one has moved
+    else:
+        return image._replace(source=Source(path=path, stamp=fingerprint.stamp))
+    return image._replace(source=Source(path=path, stamp=fingerprint.stamp, content=content)).compared_with(stored)
 
 
-def _state(marker: Marker | None, source: dict[str, str], coords: dict[str, Any]) -> State:
-    if marker is None:
-        return "stale"
-    if marker["source"]["content"] != source["content"]:
-        return "stale" if marker["source"]["path"] == source["path"] else "taken"
-    if marker.get("damaged"):
-        return "stale"
-    return "done" if marker["source"] == source and marker["coords"] == coords else "amend"
+def survey_unreadable(file: InputFile, stored: Mapping[str, Stored], failure: Failure) -> Surveyed:
+    """A file that is merely gone keeps its results. Those of any other may be of what it held before."""
+    path = printable(file.location)
+    is_gone = failure.unseen_by is not None
+    images = []
+    for entry in stored.values():
+        image = _as_stored(file, entry.marker)
+        if is_gone and not entry.is_withdrawn and entry.marker.source.path == path:
+            image = image._replace(source=entry.marker.source, is_wanted=True)
+        images.append(image.compared_with(entry))
+    return Surveyed(file, images, [], failure)
+
+
+def _as_stored(file: InputFile, marker: Marker) -> Image:
+    """A plane that only the store knows of. Its content is unknown, so it equals none."""
+    description = marker.description
+    return Image(
+        id=file.id + marker.plane,
+        location=file.location,
+        suffix=marker.plane,
+        coords=file.coords,
+        shape=(description["channels"], description["height"], description["width"]),
+        source=Source(path=printable(file.location)),
+        is_wanted=False,
+    )
 
 
 def without_companions(surveyed: Sequence[Surveyed]) -> list[Surveyed]:
@@ -98,33 +197,3 @@ def without_companions(surveyed: Sequence[Surveyed]) -> list[Surveyed]:
         if entry.file.location not in covered:
             covered.update(entry.companions)
     return sorted((entry for entry in surveyed if entry.file.location not in covered), key=lambda e: e.file.id)
-
-
-def refuse_taken_ids(images: Sequence[Image], store: str) -> None:
-    """A file that differs from the stored one at another path is another image, unless it moved.
-
-    It moved if the old path is gone, and most files that took the same way are unchanged.
-    """
-    votes: Counter[tuple[str, str]] = Counter()
-    for image in images:
-        if image.stored_path not in (None, image.source["path"]):
-            votes[_move(image)] += -1 if image.state == "taken" else 1
-    taken = [
-        image
-        for image in images
-        if image.state == "taken"
-        and (votes[_move(image)] < 0 or filesystem(str(image.stored_path)).exists(image.stored_path))
-    ]
-    if taken:
-        lines = [f"  {image.id}: stored from {image.stored_path}, now {image.source['path']}" for image in taken[:10]]
-        raise StoreError(
-            f"{store} holds other files under the ids of {len(taken):,} of these images:\n"
-            + "\n".join(lines)
-            + "\nUse another store, or name the folder above the inputs, so that their ids differ."
-        )
-
-
-def _move(image: Image) -> tuple[str, str]:
-    old, new = str(image.stored_path).split("/"), image.source["path"].split("/")
-    shared = len(os.path.commonprefix([old[::-1], new[::-1]]))
-    return "/".join(old[: len(old) - shared]), "/".join(new[: len(new) - shared])

@@ -6,35 +6,49 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from modeseek.boxes import Window
-from modeseek.config import Config, InputSettings
+from modeseek.boxes import Box, Window
+from modeseek.config import Config, InputSettings, every_plane
+from modeseek.engine import cloud, levels
 from modeseek.engine.segment import segment
 from modeseek.engine.values import ValueScale
-from modeseek.errors import StoreError
 from modeseek.flow.allocator import undo_eager_trimming
 from modeseek.flow.checks import Job
-from modeseek.flow.failures import Failure
-from modeseek.flow.survey import Image
+from modeseek.flow.failures import Failure, stops_the_run
+from modeseek.flow.survey import Image, stored_under
+from modeseek.flow.tiles.tiling import tile_side
 from modeseek.picture import Picture, from_array
+from modeseek.sources.fingerprint import plane_content
 from modeseek.sources.image_file import ImageFile
 from modeseek.store import layout
-from modeseek.store.root import Marker, Store
+from modeseek.store.marker import Marker
+from modeseek.store.root import Store
 
-_last = threading.local()
+_TRIAL_SIDE = 32
+
+
+class _OpenStack(threading.local):
+    """The stack that this thread read last. It stays open, since its header grows with its length."""
+
+    key: object = None
+    file: ImageFile | None = None
+
+
+_last = _OpenStack()
 
 
 @contextmanager
 def opened(image: Image, settings: InputSettings) -> Iterator[ImageFile]:
-    """The image's file. A stack stays open for its next plane, since its header grows with its length."""
     if not image.suffix:
         with ImageFile(image.location, settings) as file:
             yield file
         return
-    if getattr(_last, "key", None) != (image.source, settings):
-        if getattr(_last, "key", None):
-            _last.key = _last.file.close()
+    key = (image.source.path, image.source.stamp, settings)
+    if _last.file is None or _last.key != key:
+        if _last.file is not None:
+            _last.file.close()
+            _last.file = None
         _last.file = ImageFile(image.location, settings)
-        _last.key = (image.source, settings)
+        _last.key = key
     yield _last.file
 
 
@@ -46,6 +60,35 @@ def picture_of(image: Image, config: Config, array: Any = None, window: Window |
         return file.read(image.suffix, window)
 
 
+def identify_plane(image: Image, job: Job) -> Image | Failure:
+    """Decode a plane of a Zarr image, to tell whether it is the one that the store has."""
+    job.require_fit_worker()
+    settings = job.config.input if image.is_wanted else every_plane(job.config.input)
+    try:
+        with opened(image, settings) as file:
+            content = plane_content(file, image.suffix)
+    except Exception as error:
+        return Failure.of(image, error)
+    source = image.source.model_copy(update={"content": content})
+    return image._replace(source=source).compared_with(stored_under(image.id, job.store))
+
+
+def try_image(image: Image, job: Job, array: Any = None) -> Failure | None:
+    """Read an image, or its first tile, and segment a corner. That meets whatever the settings ask of it in vain."""
+    job.require_fit_worker()
+    try:
+        for h in levels.first_scales(job.config).values():
+            cloud.grid_for(image.shape[1:], image.shape[0], h, job.config.scale_tree)  # it has a limit on the size
+        side = tile_side(image.shape, job.config)
+        picture = picture_of(image, job.config, array, Box(0, 0, side, side).window if side else None)
+        corner = Box(0, 0, _TRIAL_SIDE, _TRIAL_SIDE).window
+        picture = picture._replace(values=picture.values[:, *corner].copy(), valid=picture.valid[corner].copy())
+        segment(picture, job.config)
+    except Exception as error:
+        return Failure.of(image, error)
+    return None
+
+
 def segment_image(image: Image, job: Job, array: Any = None) -> Failure | None:
     store = job.reach_store()
     undo_eager_trimming()
@@ -53,30 +96,39 @@ def segment_image(image: Image, job: Job, array: Any = None) -> Failure | None:
     try:
         picture = picture_of(image, job.config, array)
         products = segment(picture, job.config, collection_scale(store, picture))
-    except StoreError:
-        raise
+        marker = marker_of(image, products.description, time.perf_counter() - started, job.run_id)
+        arrays = layout.image_arrays(products)
+        del picture, products
+        store.commit(image.id, arrays, marker)
     except Exception as error:
+        if stops_the_run(error):
+            raise
         return Failure.of(image, error)
-    marker = products.description | identity(image) | {"seconds": time.perf_counter() - started}
-    arrays = layout.image_arrays(products)
-    del picture, products
-    store.commit(image.id, arrays, marker)
     return None
+
+
+def marker_of(image: Image, description: dict[str, Any], seconds: float, run_id: str | None) -> Marker:
+    return Marker(
+        **description, source=image.source, plane=image.suffix, coords=image.coords, seconds=seconds, run=run_id
+    )
 
 
 def is_committed(image: Image, store: Store) -> bool:
     marker = store.marker(image.id)
-    return bool(marker and marker["source"]["content"] == image.source["content"] and not marker.get("damaged"))
-
-
-def identity(image: Image) -> Marker:
-    return {"source": image.source, "plane": image.suffix, "coords": image.coords}
+    return bool(marker and marker.source.content == image.source.content and not marker.damaged)
 
 
 def amend_markers(images: Sequence[Image], job: Job) -> None:
     store = job.reach_store()
     for image in images:
-        store.amend(image.id, identity(image))
+        store.amend(image.id, {"source": image.source.model_dump(), "coords": image.coords})
+
+
+def withdraw_images(images: Sequence[Image], job: Job) -> None:
+    store = job.reach_store()
+    for image in images:
+        if not is_committed(image, store):  # another run may have redone it since the survey
+            store.amend(image.id, {}, withdrawn=True)
 
 
 def family(picture: Picture) -> str:
@@ -85,5 +137,5 @@ def family(picture: Picture) -> str:
 
 
 def collection_scale(store: Store, picture: Picture) -> ValueScale | None:
-    fields = store.header.get("value_scales", {}).get(family(picture))
+    fields = store.header.value_scales.get(family(picture))
     return ValueScale.from_json(fields) if fields else None

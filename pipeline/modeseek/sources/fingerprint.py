@@ -1,35 +1,99 @@
-"""Two ways to tell whether a source is the one that a result came from: a quick one and a sure one."""
+"""Two ways to tell whether a source is the one that a result came from: a quick stamp, and the sure content."""
 
 import hashlib
+import json
 import os
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any, NamedTuple
 
+import numpy as np
+
+from modeseek.boxes import Box
 from modeseek.locations import filesystem, is_remote
+from modeseek.sources.image_file import ImageFile, blaming
+
+_OF_PIXELS = "pixels:"
 
 
-def stamp(locations: Sequence[str]) -> str:
-    """A digest of sizes and times of change. If it is the same, so is the content."""
-    return hashlib.sha256(repr([mark for _, mark in _files(locations)]).encode()).hexdigest()[:32]
+class _Entry(NamedTuple):
+    path: str
+    key: str  # its place in a Zarr image; "" for a file that stands alone
+    mark: tuple[Any, ...]  # changes whenever the file does
 
 
-def content(locations: Sequence[str]) -> str:
-    """A digest of every byte, which stays the same when files are moved or copied."""
-    digest = hashlib.sha256()
-    for path, _ in _files(locations):
-        with filesystem(path).open(path) as file:
-            while block := file.read(2**22):
-                digest.update(block)
-    return digest.hexdigest()
+class Fingerprint:
+    """Of an input file, together with its companions and its mask."""
+
+    def __init__(self, file: ImageFile) -> None:
+        self._file = file
+        with blaming(file.location):
+            self._entries = [entry for location in file.parts for entry in _entries(location)]
+
+    @cached_property
+    def is_by_plane(self) -> bool:
+        """Zarr images are changed in place, a plane at a time, so each plane has a content of its own."""
+        return any(entry.key for entry in self._entries)
+
+    @cached_property
+    def stamp(self) -> str:
+        """A digest of sizes and times of change, and then one of the chunks' names, if there are chunks."""
+        marks = _short_digest([entry.mark for entry in self._entries])
+        return marks + _short_digest([entry.key for entry in self._entries]) if self.is_by_plane else marks
+
+    def has_stamp(self, stamp: str) -> bool:
+        """If so, the content is the same too. Stores of release 0.1.0 hold only the first digest."""
+        return bool(stamp) and self.stamp.startswith(stamp)
+
+    @cached_property
+    def bytes_content(self) -> str:
+        """A digest of every byte, which stays the same when files are moved or copied."""
+        digest = hashlib.sha256()
+        with blaming(self._file.location):
+            for entry in self._entries:
+                with filesystem(entry.path).open(entry.path) as file:
+                    while block := file.read(2**22):
+                        digest.update(block)
+        return digest.hexdigest()
+
+    def has_content(self, content: str, suffix: str) -> bool:
+        return content == (plane_content(self._file, suffix) if is_of_pixels(content) else self.bytes_content)
 
 
-def _files(locations: Sequence[str]) -> Iterator[tuple[str, Any]]:
-    for location in locations:
-        if is_remote(location):
-            for path, entry in sorted(filesystem(location).find(location, detail=True).items()):
-                yield f"s3://{path}", (entry["size"], entry.get("ETag"))
-        else:
-            for path in sorted(filesystem(location).find(location)) if os.path.isdir(location) else [location]:
-                status = os.stat(path)
-                # ctime notices a rewrite by a tool that puts the old mtime back.
-                yield path, (status.st_size, status.st_mtime_ns, status.st_ctime_ns)
+def is_of_pixels(content: str) -> bool:
+    return content.startswith(_OF_PIXELS)
+
+
+def plane_content(file: ImageFile, suffix: str) -> str:
+    """A digest of one plane as it is read, whichever chunks it shares with other planes."""
+    plane = file.planes[suffix]
+    whole = Box.of(plane.shape)
+    side = 2048 if plane.n_channels <= 16 else 512
+    digest = hashlib.sha256(repr(plane.shape).encode())
+    for box in whole.squares(side) if file.has_windows(suffix) else [whole]:
+        picture = file.read(suffix, box.window)
+        digest.update(json.dumps([picture.values.dtype.name, picture.is_rgb, picture.facts], sort_keys=True).encode())
+        digest.update(np.ascontiguousarray(picture.values).data)
+        digest.update(np.packbits(picture.valid).data)
+    return _OF_PIXELS + digest.hexdigest()
+
+
+def _short_digest(items: list[Any]) -> str:
+    return hashlib.sha256(repr(items).encode()).hexdigest()[:32]
+
+
+def _entries(location: str) -> Iterator[_Entry]:
+    if is_remote(location):
+        for path, entry in sorted(filesystem(location).find(location, detail=True).items()):
+            yield _Entry(f"s3://{path}", f"s3://{path}"[len(location) :], (entry["size"], entry.get("ETag")))
+        return
+    for path in sorted(_files_under(location)) if os.path.isdir(location) else [location]:
+        status = os.stat(path)
+        # ctime notices a rewrite by a tool that puts the old mtime back.
+        yield _Entry(path, path[len(location) :], (status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+
+
+def _files_under(folder: str) -> Iterator[str]:
+    """Links are followed, as Zarr follows them."""
+    for parent, _, names in os.walk(folder, followlinks=True):
+        yield from (os.path.join(parent, name) for name in names)

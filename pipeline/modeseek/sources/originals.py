@@ -6,7 +6,7 @@ from typing import Any
 
 from numpy.typing import NDArray
 
-from modeseek.config import InputSettings
+from modeseek.config import InputSettings, every_plane
 from modeseek.errors import ModeseekError
 
 # A larger image that can only be decoded whole is not worth its memory for a picture.
@@ -16,16 +16,16 @@ _MOST_DECODED_PIXELS = 2**25
 @contextmanager
 def open_original(attrs: dict[str, Any], settings: InputSettings) -> Iterator[Callable[[Any], NDArray[Any]] | None]:
     """Give a function from a window to values (c, y, x), or None if the file is gone or has changed."""
-    from modeseek.sources import fingerprint
+    from modeseek.sources.fingerprint import Fingerprint
     from modeseek.sources.image_file import ImageFile
 
     source, suffix = attrs["source"], attrs["plane"]
     with ExitStack() as stack:
         try:
-            every_plane = settings.model_copy(update=dict.fromkeys(["z", "t", "page"]))
-            file = stack.enter_context(ImageFile(source["path"], every_plane))
-            same = (
-                fingerprint.stamp(file.parts) == source["stamp"] or fingerprint.content(file.parts) == source["content"]
+            file = stack.enter_context(ImageFile(source["path"], every_plane(settings)))
+            found = Fingerprint(file)
+            same = suffix in file.planes and (
+                found.has_stamp(source["stamp"]) or found.has_content(source["content"], suffix)
             )
         except (ModeseekError, OSError):
             same = False

@@ -118,6 +118,13 @@ def to_json(metadata: Mapping[str, Any]) -> bytes:
     return json.dumps(metadata, separators=(",", ":"), allow_nan=False).encode()
 
 
+def is_own_metadata(data: bytes) -> bool:
+    """Whether `to_json` wrote this zarr.json. Zarr's libraries space or order theirs differently."""
+    return data.startswith(
+        (b'{"zarr_format":3,"node_type":"group","attributes":', b'{"zarr_format":3,"node_type":"array"')
+    )
+
+
 def hierarchy(
     encodings: Mapping[str, Encoding], attributes: Mapping[str, Mapping[str, Any]]
 ) -> tuple[dict[str, bytes], dict[str, Any]]:

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 FORMAT = 1
 IMAGES, METRICS, RUNS, SCRATCH = "images", "metrics", "runs", "scratch"
+PARTS = (IMAGES, METRICS, RUNS, SCRATCH)
 LABELS, LEVELS = "labels/stack/label", "labels/stack/level"
 TREE_LEAVES = {"scale": "modes", "merge": "patches"}
 

@@ -1,43 +1,108 @@
-"""Groups of a store as lazy xarray Datasets, read through the zarr library."""
+"""Groups of a store as lazy xarray Datasets that give one version of their arrays whole, or an error."""
 
-from collections.abc import Container
+import zlib
 from typing import Any
 
 import xarray as xr
-from zarr.storage import FsspecStore, LocalStore, WrapperStore
+from xarray.backends import BackendArray
+from xarray.core import indexing
+from zarr.storage import WrapperStore
 
 from modeseek.errors import StoreError
-from modeseek.locations import is_remote
-from modeseek.store.folder import Folder
+from modeseek.locations import zarr_store
+from modeseek.store.folder import Folder, parse_metadata
+from modeseek.store.marker import Marker
 
 
-class _WholeStore(WrapperStore[Any]):
-    """Refuses to go on without an object that was written. Zarr would read a missing chunk as 0."""
+class Snapshot:
+    """The arrays under a folder, as its zarr.json described them at one moment."""
 
-    def __init__(self, store: Any, location: str = "", written: Container[str] = ()) -> None:
+    def __init__(self, folder: Folder, metadata: bytes) -> None:
+        self.folder = folder
+        self.metadata = metadata
+        self.checksums = _checksums_in(metadata)
+
+    def open_group(self, group: str = "") -> xr.Dataset:
+        store: Any = _CheckedStore(zarr_store(self.folder.location), self)
+        dataset = xr.open_zarr(
+            store, group=group or None, consolidated=True, zarr_format=3, chunks=None, decode_times=False
+        )
+        for name, variable in dataset.data_vars.variables.items():
+            if variable.encoding.get("shards"):
+                checked = indexing.LazilyIndexedArray(_ShardedArray(variable, f"{group}/{name}".lstrip("/"), self))
+                dataset[name] = xr.Variable(variable.dims, checked, variable.attrs, variable.encoding)
+        # Much of xarray, such as idxmax, fails on numpy's StringDType.
+        texts = {name: coord.astype(object) for name, coord in dataset.coords.items() if coord.dtype.kind == "T"}
+        return dataset.assign_coords(texts)
+
+    def require_current(self) -> None:
+        now = self.folder.get("zarr.json")
+        if now != self.metadata and _checksums_in(now) != self.checksums:
+            raise StoreError(
+                f"{self.folder.location} was withdrawn or written anew after it was opened. Open the store again."
+            )
+
+    def fault(self, key: str, state: str) -> StoreError:
+        """Why an object is not as it was written."""
+        self.require_current()
+        return StoreError(
+            f"{self.folder.location}/{key} is {state}. Run `modeseek verify` on the store, then the run again."
+        )
+
+
+def _checksums_in(metadata: bytes | None) -> dict[str, int]:
+    """Those of an image's marker, or of metrics/."""
+    attributes = (parse_metadata(metadata) or {}).get("attributes", {})
+    marker = Marker.among(attributes)
+    return marker.checksums if marker else attributes.get("checksums", {})
+
+
+class _CheckedStore(WrapperStore[Any]):
+    """Checks each object that is read whole. Zarr by itself reads a missing chunk as 0."""
+
+    def __init__(self, store: Any, snapshot: Snapshot) -> None:
         super().__init__(store)
-        self._location, self._written = location, written
+        self._snapshot = snapshot
+
+    def _with_store(self, store: Any) -> "_CheckedStore":
+        return type(self)(store, self._snapshot)
 
     async def get(self, key: str, prototype: Any, byte_range: Any = None) -> Any:
+        if key == "zarr.json":
+            return prototype.buffer.from_bytes(self._snapshot.metadata)
         data = await super().get(key, prototype, byte_range)
-        if data is None and key in self._written:
-            raise StoreError(
-                f"{self._location}/{key} is missing. Run `modeseek verify` on the store, then the run again."
-            )
+        checksum = self._snapshot.checksums.get(key)
+        if checksum is None:
+            return data
+        if data is None:
+            raise self._snapshot.fault(key, "missing")
+        if not len(data) or (byte_range is None and zlib.crc32(data.as_numpy_array().data) != checksum):
+            raise self._snapshot.fault(key, "damaged")
         return data
 
 
-def _zarr_store(location: str) -> Any:
-    if is_remote(location):
-        return FsspecStore.from_url(location, storage_options={"use_listings_cache": False}, read_only=True)
-    return LocalStore(location, read_only=True)
+class _ShardedArray(BackendArray):
+    """An array that is read by parts of its objects, to which their checksums do not apply.
 
+    The codec checks each part. That all are of one version follows from the marker: it goes before any of
+    its objects is replaced, so if it is still there after a read, the read was of its objects.
+    """
 
-def open_group(folder: Folder, group: str, written: Container[str]) -> xr.Dataset:
-    """Open `group` under a folder whose own metadata is consolidated."""
-    store: Any = _WholeStore(_zarr_store(folder.location), folder.location, written)
-    dataset = xr.open_zarr(
-        store, group=group or None, consolidated=True, zarr_format=3, chunks=None, decode_times=False
-    )
-    # Much of xarray, such as idxmax, fails on numpy's StringDType.
-    return dataset.assign_coords({name: c.astype(object) for name, c in dataset.coords.items() if c.dtype.kind == "T"})
+    def __init__(self, variable: xr.Variable, path: str, snapshot: Snapshot) -> None:
+        self.shape = variable.shape
+        self.dtype = variable.dtype
+        self._variable = variable
+        self._path = path
+        self._snapshot = snapshot
+
+    def __getitem__(self, key: indexing.ExplicitIndexer) -> Any:
+        return indexing.explicit_indexing_adapter(key, self.shape, indexing.IndexingSupport.OUTER, self._read)
+
+    def _read(self, key: tuple[Any, ...]) -> Any:
+        part = self._variable[key]
+        try:
+            values = part.values
+        except (RuntimeError, ValueError, OSError) as error:  # from the codecs, or from following a broken index
+            raise self._snapshot.fault(self._path, "damaged") from error
+        self._snapshot.require_current()
+        return values

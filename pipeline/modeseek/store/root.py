@@ -1,113 +1,99 @@
-"""A store: its settings, and the images that are committed in it."""
+"""A store: its header, and the images that are committed in it."""
 
-import hashlib
-import json
 import zlib
-from collections.abc import Container, Iterator, Mapping
-from typing import Any, Self
+from collections.abc import Container, Iterable, Iterator, Mapping
+from functools import cached_property
+from typing import Any
 
 from numpy.typing import NDArray
 
 from modeseek.config import Config
 from modeseek.errors import StoreError
 from modeseek.store import encoding, layout
-from modeseek.store.folder import PARTIAL, Folder
+from modeseek.store.folder import Folder
+from modeseek.store.header import Header
+from modeseek.store.marker import COMMITTED, WITHDRAWN, Marker
 from modeseek.version import __version__
 
-Marker = dict[str, Any]
-_PLAIN_GROUP = encoding.to_json(encoding.group({}))
+PLAIN_GROUP = encoding.to_json(encoding.group({}))
 
 
 def checksums(objects: Mapping[str, bytes]) -> dict[str, int]:
     return {key: zlib.crc32(data) for key, data in objects.items()}
 
 
+def damage(folder: Folder, sums: Mapping[str, int]) -> list[str]:
+    """The objects of a folder that are missing, or are not as they were written."""
+    faults = []
+    for key, checksum in sums.items():
+        data = folder.get(key)
+        if data is None or zlib.crc32(data) != checksum:
+            faults.append(f"{key} is {'missing' if data is None else 'damaged'}")
+    return faults
+
+
+def parents_of(image_id: str) -> list[str]:
+    """The groups above an image, from "" for images/ itself downwards."""
+    return ["", *(image_id[:end] for end, letter in enumerate(image_id) if letter == "/")]
+
+
+def walk_markers(
+    images: Folder, presumed: Container[str] = (), prefix: str = ""
+) -> Iterator[tuple[str, Marker | None]]:
+    """The id and marker of each committed image. Folders in `presumed` are listed unread, with None.
+
+    The groups on the way are not trusted, since one whose zarr.json was lost still holds its images.
+    """
+    for name in (images / prefix.rstrip("/")).subfolders():
+        path = prefix + name
+        if path in presumed:
+            yield path, None
+            continue
+        metadata = (images / path).metadata() or {"attributes": {}}
+        if marker := Marker.among(metadata["attributes"]):
+            yield path, marker
+        elif metadata.get("node_type") != "array" and not {COMMITTED, WITHDRAWN} & set(metadata["attributes"]):
+            yield from walk_markers(images, presumed, f"{path}/")
+
+
 class Store:
-    def __init__(self, location: str, header: dict[str, Any]) -> None:
-        self.folder, self.header = Folder(location), header
+    """`store.opening` finds one that exists."""
+
+    def __init__(self, location: str, header: Header) -> None:
+        self.folder = Folder(location)
+        self.header = header
 
     @property
     def location(self) -> str:
         return self.folder.location
 
-    @property
+    @cached_property
     def config(self) -> Config:
-        return Config(**self.header["config"])
+        return self.header.settings()[0]
 
-    @classmethod
-    def planned(cls, location: str, config: Config) -> Self:
-        """The store that `create` would make."""
-        digest = hashlib.sha256(json.dumps(config.result_settings(), sort_keys=True).encode()).hexdigest()[:16]
-        settings = json.loads(config.model_dump_json(exclude={"cluster"}))
-        return cls(location, {"format": layout.FORMAT, "version": __version__, "config": settings, "digest": digest})
-
-    @classmethod
-    def find(cls, location: str) -> Self | None:
-        """The store at a location, or None if nothing is there. Anything else there is an error."""
-        folder = Folder(location)
-        names = [name for name in folder.names() if not name.endswith(PARTIAL) and name != ".DS_Store"]
-        header = (folder.attributes() or {}).get("modeseek")
-        if not isinstance(header, dict) or "format" not in header:
-            if names:
-                raise StoreError(
-                    f"{location} is not a modeseek store, and is not empty. Name a store, or a new folder for one."
-                )
-            return None
-        if header["format"] != layout.FORMAT:
-            raise StoreError(
-                f"{location} has store format {header['format']}, written by modeseek {header.get('version')}, "
-                f"which is newer than format {layout.FORMAT} of this modeseek, {__version__}. Upgrade modeseek."
-            )
-        return cls(location, header)
-
-    @classmethod
-    def open(cls, location: str) -> Self:
-        if store := cls.find(location):
-            return store
-        raise StoreError(f"{location}: there is no store here. Check the path, or make one with `modeseek run`.")
-
-    def create(self) -> None:
-        """Write the header, then the groups that every store has."""
-        self.folder.put({"zarr.json": encoding.to_json(encoding.group({"modeseek": self.header}))})
-        self.folder.put({f"{layout.IMAGES}/zarr.json": _PLAIN_GROUP})
-
-    def clear(self) -> None:
-        """Delete all results. Markers go first, so that an interruption leaves no half image."""
-        self.folder.remove(f"{layout.METRICS}/zarr.json")
-        for image_id in list(self.image_ids()):
-            self.retract(image_id)
-        for name in (layout.SCRATCH, layout.METRICS, layout.IMAGES, layout.RUNS):
-            self.folder.remove(name)
+    def write_header(self) -> None:
+        self.folder.put({"zarr.json": encoding.to_json(encoding.group({"modeseek": self.header.model_dump()}))})
 
     def image_folder(self, image_id: str) -> Folder:
-        return self.folder / f"{layout.IMAGES}/{image_id}"
+        return self.folder / layout.IMAGES / image_id
 
     def marker(self, image_id: str) -> Marker | None:
         """What is known of a committed image, or None."""
-        return self._own(self.image_folder(image_id).attributes())
+        return self.own_marker(self.image_folder(image_id).attributes())
 
-    def _own(self, attributes: dict[str, Any] | None) -> Marker | None:
-        marker = (attributes or {}).get("modeseek")
-        return marker if marker and marker.get("digest") == self.header["digest"] else None
+    def own_marker(self, attributes: Mapping[str, Any] | None, name: str = COMMITTED) -> Marker | None:
+        marker = Marker.among(attributes, name)
+        return marker if marker and marker.digest == self.header.digest else None
 
     def image_ids(self, presumed: Container[str] = (), prefix: str = "") -> Iterator[str]:
         """The committed images. Those in `presumed` are listed if their folder exists, without a read."""
-        for name in self.image_folder(prefix.rstrip("/")).names():
-            path = prefix + name
-            if path in presumed:
-                yield path
-            elif name != "zarr.json" and (attributes := self.image_folder(path).attributes()) is not None:
-                if "modeseek" not in attributes:
-                    yield from self.image_ids(presumed, f"{path}/")
-                elif self._own(attributes):
-                    yield path
+        for image_id, marker in walk_markers(self.image_folder(""), presumed, prefix):
+            if marker is None or marker.digest == self.header.digest:
+                yield image_id
 
     def keeps(self, path: str) -> bool:
         """False for the arrays whose output is turned off."""
-        return bool(self.header["config"]["output"].get(path.partition("/")[0], True))
-
-    def retract(self, image_id: str) -> None:
-        self.image_folder(image_id).remove("zarr.json")
+        return getattr(self.config.output, path.partition("/")[0], True)
 
     def commit(
         self,
@@ -120,39 +106,65 @@ class Store:
         arrays = {path: values for path, values in arrays.items() if self.keeps(path)}
         chunks, encodings = encoding.encode_arrays(arrays, layout.IMAGE_VARIABLES)
         encodings |= written or {}
-        attributes = layout.group_attributes(list(encodings), marker, image_id)
+        attributes = layout.group_attributes(list(encodings), marker.description, image_id)
         objects, members = encoding.hierarchy(encodings, attributes)
         objects |= chunks
-        sums = marker.get("checksums", {}) | checksums(objects)
-        marker = marker | {"digest": self.header["digest"], "version": __version__, "checksums": sums}
+        sealed = marker.model_dump() | {
+            "digest": self.header.digest,
+            "version": __version__,
+            "checksums": marker.checksums | checksums(objects),
+            "header": self.header.model_dump(),
+        }
+        commit_marker = encoding.to_json(encoding.group(attributes[""] | {COMMITTED: sealed}, members))
 
+        if not self.make_way(image_id, marker.source.content):
+            return
         folder = self.image_folder(image_id)
-        earlier = self.marker(image_id)
-        if earlier and earlier["checksums"] != sums:
-            self.retract(image_id)  # no reader may see a mix of the old chunks and the new
-        self._make_parents(image_id)
+        self.mend_groups(parents_of(image_id)[1:])
         folder.sweep()
         folder.put(objects)
-        folder.put({"zarr.json": encoding.to_json(encoding.group(attributes[""] | {"modeseek": marker}, members))})
+        folder.put({"zarr.json": commit_marker})
 
-    def amend(self, image_id: str, changes: Marker) -> None:
-        """Change the marker of a committed image, and none of its arrays."""
+    def make_way(self, image_id: str, content: str) -> bool:
+        """Call this before writing an image's objects. False says that its result is there already."""
         folder = self.image_folder(image_id)
-        if text := folder.get("zarr.json"):
-            metadata = json.loads(text)
-            metadata["attributes"]["modeseek"] |= changes
+        attributes = folder.attributes()
+        earlier = self.own_marker(attributes)
+        if earlier and earlier.source.content != content:
+            # A run withdraws outdated results before it segments, so another run wrote this one.
+            raise StoreError(
+                f"Another run has stored {earlier.source.path} as {image_id} in {self.location}. Use another store."
+            )
+        if earlier and not earlier.damaged:
+            return False
+        if attributes is not None:
+            self.retract(image_id)  # no marker may stand over a mix of old chunks and new
+        return True
+
+    def retract(self, image_id: str) -> None:
+        """Delete a marker."""
+        self.image_folder(image_id).remove("zarr.json")
+
+    def amend(self, image_id: str, changes: Mapping[str, Any], *, withdrawn: bool = False) -> None:
+        """Change a marker, and none of its arrays.
+
+        A withdrawn image is no result any more, but it is one again if its marker is amended without that flag.
+        """
+        folder = self.image_folder(image_id)
+        metadata = folder.metadata() or {"attributes": {}}
+        attributes = metadata["attributes"]
+        if fields := attributes.pop(COMMITTED, None) or attributes.pop(WITHDRAWN, None):
+            attributes[WITHDRAWN if withdrawn else COMMITTED] = fields | changes
             folder.put({"zarr.json": encoding.to_json(metadata)})
 
-    def _make_parents(self, image_id: str) -> None:
-        for end, letter in enumerate(image_id):
-            if letter == "/" and self.image_folder(image_id[:end]).attributes() is None:
-                self.image_folder(image_id[:end]).put({"zarr.json": _PLAIN_GROUP})
+    def mend_groups(self, groups: Iterable[str]) -> list[str]:
+        """Write the zarr.json of those groups under images/ that have no whole one, and return them."""
+        lost = [group for group in groups if self.image_folder(group).attributes() is None]
+        for group in lost:
+            self.image_folder(group).put({"zarr.json": PLAIN_GROUP})
+        return lost
 
     def damage(self, image_id: str) -> list[str]:
         """The objects of a committed image that are missing, or are not as they were written."""
-        folder, faults = self.image_folder(image_id), []
-        for key, checksum in (self.marker(image_id) or {}).get("checksums", {}).items():
-            data = folder.get(key)
-            if data is None or zlib.crc32(data) != checksum:
-                faults.append(f"{key} is {'missing' if data is None else 'damaged'}")
-        return faults
+        marker = self.marker(image_id)
+        return damage(self.image_folder(image_id), marker.checksums) if marker else []

@@ -1,65 +1,117 @@
-"""runs/: a record for each run that has not finished, and the failures of those that have.
+"""runs/: a record for each run that has not finished, and a ledger of the failures of those that have.
 
-A record is how a worker knows that it sees the same store as the driver, how `info` shows progress,
-and how readers know that metrics/ may be behind the images.
+A record is how a worker knows that it sees the same store as the driver, how `info` shows progress, how runs
+keep out of each other's way, and how the next run knows that some results may not have reached the disk.
 """
 
-import os
+import re
 import socket
 import time
 from collections.abc import Mapping
 from typing import Any
 
 import psutil
+from pydantic import BaseModel
 
 from modeseek.store import encoding, layout
-from modeseek.store.root import Store
+from modeseek.store.folder import Folder, parse_metadata
 
+RUN_ID = re.compile("[0-9a-f]{32}")
 # A driver rewrites its record this often, and one that has been silent much longer is dead.
 HEARTBEAT_SECONDS = 5
 _SILENCE_SECONDS = 120
 
-Failures = dict[str, dict[str, Any]]  # by image id: source, error, coords
+
+class FailureRow(BaseModel):
+    source: str
+    error: str
+    coords: dict[str, Any] = {}
 
 
-def write_record(store: Store, run_id: str, state: Mapping[str, Any]) -> None:
-    record = {"host": socket.gethostname(), "pid": os.getpid(), "time": time.time(), **state}
-    (store.folder / layout.RUNS).put({f"{run_id}/zarr.json": encoding.to_json(encoding.group(record))})
+Failures = dict[str, FailureRow]  # by image id
 
 
-def read_record(store: Store, run_id: str) -> dict[str, Any] | None:
-    return (store.folder / f"{layout.RUNS}/{run_id}").attributes()
+class Record(BaseModel):
+    """The defaults describe a run whose record a power cut has emptied."""
+
+    host: str = "an unknown machine"
+    pid: int = 0
+    time: float = 0
+    total: int = 0
+    done: int = 0
+    stopped: bool = False
+    is_writing: bool = True  # it has begun to change the store
+    has_turn: bool = False  # see `flow.presence`
+    failures: Failures = {}
+
+    def is_live(self) -> bool:
+        if self.stopped or time.time() - self.time > _SILENCE_SECONDS:
+            return False
+        try:
+            return self.host != socket.gethostname() or psutil.Process(self.pid).status() != psutil.STATUS_ZOMBIE
+        except psutil.NoSuchProcess:
+            return False
 
 
-def remove_record(store: Store, run_id: str) -> None:
-    store.folder.remove(f"{layout.RUNS}/{run_id}")
+class Claims(BaseModel):
+    """What a run means to store: under which settings, and which content under each id."""
+
+    digest: str
+    contents: dict[str, str]
 
 
-def records(store: Store) -> dict[str, dict[str, Any]]:
-    names = [name for name in (store.folder / layout.RUNS).names() if "." not in name]
-    return {name: record for name in names if (record := read_record(store, name))}
+class Ledger(BaseModel):
+    failures: Failures = {}
+    last_run: str = ""  # the last that wrote this
 
 
-def is_live(record: Mapping[str, Any]) -> bool:
-    if record.get("stopped") or time.time() - record["time"] > _SILENCE_SECONDS:
-        return False
-    try:
-        return record["host"] != socket.gethostname() or psutil.Process(record["pid"]).status() != "zombie"
-    except psutil.NoSuchProcess:
-        return False
+class Runs:
+    """The runs/ of the store in a folder. The store need not exist yet."""
 
+    def __init__(self, root: Folder) -> None:
+        self.folder = root / layout.RUNS
 
-def live_runs(store: Store) -> set[str]:
-    return {name for name, record in records(store).items() if is_live(record)}
+    def _write(self, group: str, fields: BaseModel) -> None:
+        (self.folder / group).put({"zarr.json": encoding.to_json(encoding.group(fields.model_dump()))})
 
+    def write_record(self, run_id: str, record: Record) -> None:
+        self._write(run_id, record)
 
-def failures(store: Store) -> Failures:
-    """The images that failed when they were last tried, in finished runs and in unfinished ones."""
-    known = dict(((store.folder / layout.RUNS).attributes() or {}).get("failures", {}))
-    for record in records(store).values():
-        known |= record["failures"]
-    return known
+    def record(self, run_id: str) -> Record | None:
+        data = (self.folder / run_id).get("zarr.json")
+        if data is None:
+            return None
+        metadata = parse_metadata(data)
+        return Record.model_validate(metadata["attributes"]) if metadata else Record()
 
+    def records(self) -> dict[str, Record]:
+        run_ids = filter(RUN_ID.fullmatch, self.folder.subfolders())
+        return {run_id: record for run_id in run_ids if (record := self.record(run_id))}
 
-def write_failures(store: Store, known: Failures) -> None:
-    (store.folder / layout.RUNS).put({"zarr.json": encoding.to_json(encoding.group({"failures": known}))})
+    def live(self) -> dict[str, Record]:
+        return {run_id: record for run_id, record in self.records().items() if record.is_live()}
+
+    def remove_record(self, run_id: str) -> None:
+        (self.folder / run_id).remove("zarr.json")
+        (self.folder / run_id).remove_tree()
+
+    def write_claims(self, run_id: str, claims: Claims) -> None:
+        self._write(f"{run_id}/claims", claims)
+
+    def claims(self, run_id: str) -> Claims | None:
+        attributes = (self.folder / run_id / "claims").attributes()
+        return Claims.model_validate(attributes) if attributes else None
+
+    def ledger(self) -> Ledger | None:
+        attributes = self.folder.attributes()
+        return None if attributes is None else Ledger.model_validate(attributes)
+
+    def write_ledger(self, run_id: str, failures: Mapping[str, FailureRow]) -> None:
+        self._write("", Ledger(failures=dict(failures), last_run=run_id))
+
+    def failures(self) -> Failures:
+        """The images that failed when they were last tried, in finished runs and in unfinished ones."""
+        known = (self.ledger() or Ledger()).failures
+        for record in self.records().values():
+            known |= record.failures
+        return known

@@ -2,8 +2,9 @@
 
 import hashlib
 import json
+import re
 import zlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from contextlib import suppress
 from typing import Any
 
@@ -11,12 +12,13 @@ import numpy as np
 from numcodecs import Blosc
 from numpy.typing import NDArray
 
-from modeseek.store import encoding, layout
+from modeseek.store import layout
 from modeseek.store.folder import Folder
-from modeseek.store.root import Store
+from modeseek.store.root import PLAIN_GROUP, Store
 
 _CODEC = Blosc("lz4", clevel=1, shuffle=Blosc.SHUFFLE)
 _ALIVE = "alive"
+_DIGEST = re.compile("[0-9a-f]{24}")
 
 
 class Withdrawn(Exception):
@@ -31,21 +33,35 @@ def _checksum(data: bytes | memoryview) -> bytes:
     return zlib.crc32(data).to_bytes(4)
 
 
-def discard(store: Store, image_ids: Sequence[str]) -> None:
-    """Delete these images' scratch data, and the folder with the last of it."""
-    folder = store.folder / layout.SCRATCH
-    if names := set(folder.names()):
-        for name in (gone := names & set(map(_digest, image_ids))):
-            _withdraw(folder / name, keep=None)
-            folder.remove(name)
-        if names - gone <= {"zarr.json"}:
-            store.folder.remove(layout.SCRATCH)
+def discard(store: Store, image_ids: Iterable[str]) -> None:
+    """Delete these images' scratch data, and no other's."""
+    root = store.folder / layout.SCRATCH
+    if names := set(root.subfolders()):
+        for name in names.intersection(map(_digest, image_ids)):
+            _withdraw(root / name, keep=None)
+            (root / name).remove_tree()
 
 
-def _withdraw(folder: Folder, keep: str | None) -> None:
-    for name in set(folder.names()) - {keep}:
-        folder.remove(f"{name}/{_ALIVE}")  # first, so that no task trusts what is left
-        folder.remove(name)
+def discard_all(store: Store) -> None:
+    root = store.folder / layout.SCRATCH
+    for name in filter(_DIGEST.fullmatch, root.subfolders()):
+        _withdraw(root / name, keep=None)
+        (root / name).remove_tree()
+    tidy(store)
+
+
+def tidy(store: Store) -> None:
+    """Delete scratch/ itself if no image has data there. An image that begins meanwhile makes it again."""
+    root = store.folder / layout.SCRATCH
+    if root.names() == ["zarr.json"]:
+        root.remove("zarr.json")
+    root.remove_if_empty()
+
+
+def _withdraw(image: Folder, keep: str | None) -> None:
+    for recipe in set(image.subfolders()) - {keep}:
+        (image / recipe).remove(_ALIVE)  # first, so that no task trusts what is left
+        (image / recipe).remove_tree()
 
 
 class Scratch:
@@ -59,7 +75,7 @@ class Scratch:
     def begin(self) -> None:
         """Go on with what an interrupted run left under this recipe, and drop any other."""
         _withdraw(self._image, keep=self._name if self.folder.get(_ALIVE) else None)
-        self._root.put({"zarr.json": encoding.to_json(encoding.group({}))})
+        self._root.put({"zarr.json": PLAIN_GROUP})
         self.folder.put({_ALIVE: b"1"})
 
     def require_alive(self) -> None:

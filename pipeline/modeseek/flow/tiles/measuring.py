@@ -95,6 +95,6 @@ def commit(tiling: Tiling, checksums: dict[str, int], seconds: float) -> None:
     description["levels"] = dict(zip(names, regions.totals(table, counts, tiling.scale), strict=True))
     arrays = layout.image_arrays(Products(None, None, None, trees, table, description))
     written = {path: tiling.encoding(path) for path in {key.rpartition("/")[0] for key in checksums}}
-    marker = description | tasks.identity(tiling.image) | {"seconds": seconds, "checksums": checksums}
+    marker = tasks.marker_of(tiling.image, description | {"checksums": checksums}, seconds, tiling.run_id)
     tiling.scratch.require_alive()
     tiling.store.commit(tiling.image.id, arrays, marker, written)

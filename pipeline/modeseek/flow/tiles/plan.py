@@ -9,16 +9,17 @@ from typing import Any, NamedTuple
 from distributed import KilledWorker
 
 from modeseek.engine.levels import first_scales, link_distances
-from modeseek.errors import InputError, StoreError
+from modeseek.errors import InputError
 from modeseek.flow import tasks
 from modeseek.flow.allocator import undo_eager_trimming
 from modeseek.flow.checks import Job
-from modeseek.flow.failures import Failure
+from modeseek.flow.failures import Failure, stops_the_run
 from modeseek.flow.pool import Pool
 from modeseek.flow.survey import Image
 from modeseek.flow.tiles import clustering, linking, measuring, reading
 from modeseek.flow.tiles.chains import Chain, Chains
 from modeseek.flow.tiles.tiling import Tiling
+from modeseek.store.root import damage
 from modeseek.store.scratch import Withdrawn, discard
 
 # One task decodes about this many values of a row of tiles, so that strips are not decoded for each tile.
@@ -39,15 +40,17 @@ def run_step(step: Step, job: Job, *array: Any) -> Any:
     started, is_noted = time.perf_counter(), function not in (reading.begin, measuring.commit)
     name = "-".join(map(str, [function.__name__, *arguments])) if is_noted else ""
     try:
-        if is_noted and (outcome := tiling.scratch.outcome(name)):
+        outcome = tiling.scratch.outcome(name) if is_noted else None
+        # The run that did the step may have lost its shards to a power cut.
+        if outcome and not damage(tiling.store.image_folder(tiling.image.id), outcome.get("checksums", {})):
             return outcome
         outcome = (function(tiling, *arguments, *array) or {}) | {"seconds": time.perf_counter() - started}
         if is_noted:
             tiling.scratch.finish(name, outcome)
         return outcome
-    except StoreError:
-        raise
     except Exception as error:
+        if stops_the_run(error):
+            raise
         if tasks.is_committed(tiling.image, tiling.store):
             return {"committed": True}
         if isinstance(error, Withdrawn):

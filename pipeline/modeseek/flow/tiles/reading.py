@@ -16,10 +16,9 @@ from modeseek.store import layout
 
 
 def begin(tiling: Tiling) -> Outcome:
-    """Withdraw an outdated result, unless another run has just replaced it."""
-    if tasks.is_committed(tiling.image, tiling.store):
+    """Make way for the tiles, unless another run has just committed the image."""
+    if not tiling.store.make_way(tiling.image.id, tiling.image.source.content):
         return {"committed": True}
-    tiling.store.retract(tiling.image.id)
     tiling.scratch.begin()
     return {}
 

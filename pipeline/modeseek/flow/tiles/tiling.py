@@ -59,6 +59,7 @@ class Tiling:
     side: int
     store: Store
     config: Config
+    run_id: str | None = None
     known: Mapping[str, Any] = field(default_factory=dict)
     """What the first steps found: the type, facts and scale of the values, and the tiles that have any."""
 
@@ -82,7 +83,7 @@ class Tiling:
 
     @cached_property
     def scratch(self) -> Scratch:
-        recipe = self.image.source["content"], self.side, self.store.header["digest"], __version__
+        recipe = self.image.source.content, self.side, self.store.header.digest, __version__
         return Scratch(self.store, self.image.id, recipe)
 
     @property

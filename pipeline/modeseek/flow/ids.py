@@ -1,0 +1,94 @@
+"""An id is a folder of the store. These checks keep any two images from sharing one, on any disk."""
+
+import os
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Sequence
+
+from modeseek.errors import InputError, StoreError
+from modeseek.flow.survey import Image
+from modeseek.locations import filesystem
+from modeseek.store.marker import COMMITTED, WITHDRAWN
+from modeseek.store.root import Store, parents_of
+from modeseek.text import caseless
+
+_PLANE_SUFFIX = re.compile(r"@(?=.)(p\d+)?(t\d+)?(z\d+)?$")
+
+
+class StoredNames:
+    """The folders under images/ along some ids. Each group on the way is listed once."""
+
+    def __init__(self, store: Store | None, file_ids: Iterable[str]) -> None:
+        self.paths: set[str] = set()
+        self._suffixes: dict[str, list[str]] = defaultdict(list)
+        if store is None:
+            return
+        # In sorted order, a group comes after the one that holds it.
+        for group in sorted({group for file_id in file_ids for group in parents_of(file_id)}):
+            if group and group not in self.paths:
+                continue
+            for name in store.image_folder(group).subfolders():
+                path = f"{group}/{name}" if group else name
+                self.paths.add(path)
+                self._suffixes[path].append("")
+                if suffix := _PLANE_SUFFIX.search(path):
+                    self._suffixes[path[: suffix.start()]].append(suffix[0])
+
+    def suffixes_of(self, file_id: str) -> list[str]:
+        """Of the planes of a file that have a folder."""
+        return self._suffixes.get(file_id, [])
+
+
+def refuse_shared_folders(image_ids: Sequence[str], stored: StoredNames, store: Store | None) -> None:
+    """Refuse an id that lies inside another, or that differs from another only in letter case."""
+    groups = {group for image_id in image_ids for group in parents_of(image_id)[1:]}
+    for group in sorted(groups.intersection(image_ids) | _images_among(groups & stored.paths, store)):
+        inner = next(image_id for image_id in image_ids if image_id.startswith(f"{group}/"))
+        raise InputError(f"The ids {group!r} and {inner!r} cannot both be images, as one is in the other. Rename one.")
+
+    spellings = {caseless(path): path for path in stored.paths}
+    for path in sorted(groups.union(image_ids) - stored.paths):
+        other = spellings.setdefault(caseless(path), path)
+        if other != path:
+            raise InputError(
+                f"{other!r} and {path!r} differ only in letter case or in how an accent is coded, so they would be "
+                "one folder of the store on a macOS or Windows disk. Rename one."
+            )
+        if caseless(path.rpartition("/")[2]) == "zarr.json":
+            raise InputError(f"{path!r} cannot be in an id, as Zarr keeps that name for itself. Rename it.")
+
+
+def _images_among(paths: Iterable[str], store: Store | None) -> set[str]:
+    if store is None:
+        return set()
+    return {path for path in paths if {COMMITTED, WITHDRAWN} & set(store.image_folder(path).attributes() or ())}
+
+
+def refuse_taken_ids(images: Sequence[Image], store: str) -> None:
+    """A file that differs from the stored one at another path is another image, unless it moved.
+
+    It moved if the old path is gone, and most files that took the same way are unchanged.
+    """
+    votes: Counter[tuple[str, str]] = Counter()
+    for image in images:
+        if image.stored_path not in (None, image.source.path):
+            votes[_move(image)] += -1 if image.state == "taken" else 1
+    taken = [
+        image
+        for image in images
+        if image.state == "taken"
+        and (votes[_move(image)] < 0 or filesystem(str(image.stored_path)).exists(image.stored_path))
+    ]
+    if taken:
+        lines = [f"  {image.id}: stored from {image.stored_path}, now {image.source.path}" for image in taken[:10]]
+        raise StoreError(
+            f"{store} holds other files under the ids of {len(taken):,} of these images:\n"
+            + "\n".join(lines)
+            + "\nUse another store, or name the folder above the inputs, so that their ids differ."
+        )
+
+
+def _move(image: Image) -> tuple[str, str]:
+    old, new = str(image.stored_path).split("/"), image.source.path.split("/")
+    shared = len(os.path.commonprefix([old[::-1], new[::-1]]))
+    return "/".join(old[: len(old) - shared]), "/".join(new[: len(new) - shared])

@@ -1,0 +1,127 @@
+"""From the inputs of a run to its plan: each image, and what there is to do about it. Nothing is written."""
+
+import logging
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from distributed import KilledWorker
+
+from modeseek.errors import SettingsError, some
+from modeseek.flow import ids, survey, tasks
+from modeseek.flow.arrays import survey_array
+from modeseek.flow.checks import Job
+from modeseek.flow.failures import Failure, genuine, killed
+from modeseek.flow.pool import Item, Pool, batches
+from modeseek.flow.survey import Image, Request, Surveyed
+from modeseek.locations import printable
+from modeseek.sources.discovery import InputFile
+
+log = logging.getLogger("modeseek")
+# Gives the array of an InputFile or an Image, where the inputs are not files.
+ArrayOf = Callable[[Any], Any] | None
+
+
+class Plan(NamedTuple):
+    images: list[Image]
+    failures: list[Failure]
+    tried: set[str]  # the files of which every failure is tried again
+
+    @property
+    def wanted(self) -> list[Image]:
+        return [image for image in self.images if image.is_wanted]
+
+    @property
+    def work(self) -> list[Image]:
+        return [image for image in self.images if image.needs_work]
+
+
+def make_plan(files: Sequence[InputFile], sample: int | None, job: Job, pool: Pool, array_of: ArrayOf) -> Plan:
+    files = sampled(files, sample)
+    names = ids.StoredNames(job.store, [file.id for file in files])
+    if array_of:
+        surveyed = _survey_arrays(files, job, pool, array_of)
+    else:
+        surveyed = _survey_files([Request(file, names.suffixes_of(file.id)) for file in files], job, pool)
+    images = [image for entry in surveyed for image in entry.images]
+    failures = _failures_of(surveyed)
+
+    chosen = {image.id for image in sampled([image for image in images if image.is_wanted], sample)}
+    images = [image._replace(is_wanted=image.id in chosen) for image in images]
+    # A plane that is not asked for matters only if the store has it.
+    images = [image for image in images if image.is_wanted or image.id in names.paths]
+    ids.refuse_shared_folders([image.id for image in images], names, job.store)
+    images, unreadable = _read_planes(images, job, pool)
+    if job.store:
+        ids.refuse_taken_ids(images, job.store.location)
+    tried = {printable(file.location) for file in files} if sample is None else set()
+    return Plan(images, failures + unreadable, tried)
+
+
+def sampled(items: Sequence[Item], count: int | None) -> list[Item]:
+    """A random choice that is the same every time, so that settings can be compared on it."""
+    if count is None:
+        return list(items)
+    if count < 1:
+        raise SettingsError(f"sample must be at least 1, not {count}.")
+    return [items[index] for index in sorted(np.random.RandomState(0).permutation(len(items))[:count])]
+
+
+def _survey_files(requests: Sequence[Request], job: Job, pool: Pool) -> list[Surveyed]:
+    pool.progress.begin("reading headers", len(requests))
+    surveyed: list[Surveyed] = []
+    pending = batches(requests, 200)
+    while pending:
+        deadly: list[Sequence[Request]] = []
+        for batch, entries in pool.map(survey.survey_files, pending, job):
+            if not isinstance(entries, KilledWorker):
+                surveyed += entries
+            elif len(batch) > 1:
+                deadly += [[request] for request in batch]
+            else:
+                file = batch[0].file
+                surveyed.append(survey.survey_unreadable(file, survey.stored_planes(batch[0], job), killed(file)))
+            pool.progress.completed = len(surveyed)
+        pending = deadly
+    return survey.without_companions(surveyed)
+
+
+def _survey_arrays(files: Sequence[InputFile], job: Job, pool: Pool, array_of: ArrayOf) -> list[Surveyed]:
+    pool.progress.begin("reading the array", len(files))
+    surveyed = []
+    for file, entry in pool.map(survey_array, files, job, data=array_of):
+        pool.progress.completed += 1
+        surveyed.append(Surveyed(file, [], [], killed(file)) if isinstance(entry, KilledWorker) else entry)
+    return sorted(surveyed, key=lambda entry: entry.file.id)
+
+
+def _failures_of(surveyed: Sequence[Surveyed]) -> list[Failure]:
+    failures, gone = [], []
+    for entry in surveyed:
+        if entry.failure is None:
+            continue
+        failure = genuine(entry.failure)
+        if any(image.is_wanted for image in entry.images):
+            gone.append(printable(failure.location))
+        else:
+            failures.append(failure)
+    if gone:
+        log.warning("These files are gone, and keep the results that they had: %s.", some(gone))
+    return failures
+
+
+def _read_planes(images: Sequence[Image], job: Job, pool: Pool) -> tuple[list[Image], list[Failure]]:
+    """Settle the state of the planes that only their pixels can tell."""
+    by_id = {image.id: image for image in images}
+    failures = []
+    if unread := [image for image in images if image.state == "unread"]:
+        pool.progress.begin("reading Zarr images", len(unread))
+    for image, outcome in pool.map(tasks.identify_plane, unread, job):
+        pool.progress.completed += 1
+        if isinstance(outcome, Image):
+            by_id[image.id] = outcome
+            continue
+        by_id[image.id] = image._replace(is_wanted=False).compared_with(survey.stored_under(image.id, job.store))
+        if image.is_wanted:
+            failures.append(killed(image) if isinstance(outcome, KilledWorker) else genuine(outcome))
+    return list(by_id.values()), failures

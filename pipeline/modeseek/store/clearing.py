@@ -1,0 +1,59 @@
+"""Delete what modeseek wrote into a store, and nothing that someone else has put there."""
+
+import re
+
+from modeseek.store import encoding, layout, scratch
+from modeseek.store.folder import PARTIAL, Folder, parse_metadata
+from modeseek.store.root import Store
+from modeseek.store.runs import Runs
+
+_CHUNK = re.compile(r"c(\.\d+)+")
+_ARRAY_ENDINGS = tuple(f"/{path}" for path in layout.IMAGE_VARIABLES)
+
+
+def clear(store: Store, run_id: str) -> None:
+    """Delete all results, on behalf of one run. Markers go first, so that an interruption leaves no half image."""
+    metrics = store.folder / layout.METRICS
+    metrics.remove("zarr.json")
+    for image_id in list(store.image_ids()):
+        store.retract(image_id)
+    remove_own(metrics)
+    remove_own(store.image_folder(""))
+    scratch.discard_all(store)
+    runs = Runs(store.folder)
+    runs.write_ledger(run_id, {})
+    for other, record in runs.records().items():
+        if other != run_id and not record.is_live():
+            runs.remove_record(other)
+
+
+def remove_own(folder: Folder) -> bool:
+    """Delete our groups and arrays in and under a folder, and say whether there were any.
+
+    A folder goes only if that empties it. Links inside it are not followed.
+    """
+    entries = folder.entries()
+    data = folder.get("zarr.json") if "zarr.json" in entries else None
+    metadata = parse_metadata(data)
+    if metadata and "format" in metadata["attributes"].get("modeseek", ()):
+        return False  # another store
+    is_foreign = bool(data) and not encoding.is_own_metadata(data or b"")
+    is_array = metadata is not None and metadata.get("node_type") == "array"
+    if is_foreign and is_array:
+        return False
+
+    # Tiles write their chunks before there is any metadata, so the place tells those.
+    has_own_chunks = not is_foreign and (is_array or folder.location.endswith(_ARRAY_ENDINGS))
+    found = False
+    for name, is_folder in entries.items():
+        if is_folder and not (folder / name).is_link():
+            found |= remove_own(folder / name)
+        elif PARTIAL.fullmatch(name) or (has_own_chunks and _CHUNK.fullmatch(name)):
+            folder.remove(name)
+            found = True
+    if data is not None and not is_foreign:
+        folder.remove("zarr.json")
+        found = True
+    if found:
+        folder.remove_if_empty()
+    return found

@@ -1,0 +1,90 @@
+"""Find the store at a location, also when a power cut has taken its header."""
+
+from collections.abc import Iterable
+
+from modeseek.config import Config
+from modeseek.errors import StoreError
+from modeseek.store import layout
+from modeseek.store.folder import PARTIAL, Folder, parse_metadata
+from modeseek.store.header import Header
+from modeseek.store.root import PLAIN_GROUP, Store, walk_markers
+from modeseek.store.runs import RUN_ID
+
+_LITTER = {".DS_Store", "Thumbs.db", "desktop.ini"}
+
+
+def open_store(location: str) -> Store:
+    if store := find_store(location):
+        return store
+    raise StoreError(f"{location}: there is no store here. Check the path, or make one with `modeseek run`.")
+
+
+def find_store(location: str, config: Config | None = None) -> Store | None:
+    """The store at a location, or None if nothing is there. Anything else there is an error.
+
+    `config` is a guess at the store's settings, which helps only where the header is lost.
+    """
+    folder = Folder(location)
+    names = {name for name in folder.names() if not PARTIAL.fullmatch(name)} - _LITTER
+    metadata = parse_metadata(folder.get("zarr.json"))
+    fields = metadata["attributes"].get("modeseek") if metadata else None
+    if isinstance(fields, dict) and "format" in fields:
+        return Store(location, Header.read(fields, location))
+
+    if metadata is None and _looks_like_a_store(folder, names):
+        header = _header_from_markers(folder, [config, Config()] if config else [Config()])
+        return Store(location, header) if header else None
+    # A run announces itself in runs/ before it makes the store.
+    if names <= {layout.RUNS} and all(map(RUN_ID.fullmatch, (folder / layout.RUNS).names())):
+        return None
+    raise StoreError(f"{location} is not a modeseek store, and is not empty. Name a store, or a new folder for one.")
+
+
+def mend_header(store: Store) -> bool:
+    """Write the header if it was lost, and say whether it was."""
+    is_lost = store.folder.attributes() is None
+    if is_lost:
+        store.write_header()
+    return is_lost
+
+
+def _looks_like_a_store(folder: Folder, names: set[str]) -> bool:
+    images = (folder / layout.IMAGES).get("zarr.json")
+    if images is not None:
+        return images == PLAIN_GROUP or _is_emptied(images)
+    # The power may have failed just as the store was made.
+    return names - {layout.RUNS} == {"zarr.json"} and _is_emptied(folder.get("zarr.json") or b"")
+
+
+def _is_emptied(data: bytes) -> bool:
+    """A power cut leaves a file that was not flushed with no bytes, or with zeros."""
+    return not data.strip(b"\0")
+
+
+def _header_from_markers(folder: Folder, guesses: Iterable[Config]) -> Header | None:
+    """None if there is no image, and so nothing to restore."""
+    header = None
+    for _, marker in walk_markers(folder / layout.IMAGES):
+        assert marker is not None
+        if marker.header is None:
+            header = header or _header_by_digest(folder.location, marker.digest, marker.version, guesses)
+            continue
+        copy = Header.read(marker.header, folder.location)
+        if copy.settings()[0].values.range != "collection":
+            return copy
+        # Each family of images added its range when it came, so no one copy need have them all.
+        if header is None or len(copy.value_scales) >= len(header.value_scales):
+            header = copy
+    return header
+
+
+def _header_by_digest(location: str, digest: str, version: str, guesses: Iterable[Config]) -> Header:
+    """Markers of release 0.1.0 have no copy of the header, but their digest tells the right settings."""
+    for config in guesses:
+        header = Header.new(config, {})
+        if header.digest == digest and config.values.range != "collection":
+            return Header.read(header.model_dump(exclude={"methods"}) | {"version": version}, location)
+    raise StoreError(
+        f"{location}/zarr.json is damaged. Run `modeseek run` with the settings that made the store to repair it. "
+        'With values.range = "collection", restore the file from a backup, or use another store.'
+    )

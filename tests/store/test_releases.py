@@ -1,0 +1,122 @@
+"""A store outlives the release that made it: it keeps opening, and never holds results of two methods."""
+
+import shutil
+
+import numpy as np
+import pytest
+import tifffile
+import zarr
+from PIL import Image
+
+import modeseek
+from helpers import ROOT, assert_same_results, cli, editing, files_in, mosaic, write_images
+from modeseek import methods
+from modeseek.sources.fingerprint import Fingerprint
+from modeseek.sources.image_file import ImageFile
+from modeseek.store import header
+
+
+@pytest.fixture
+def store(tmp_path):
+    return tmp_path / "out.zarr"
+
+
+def as_made_by(version, store):
+    """Release 0.1.0 and what came before wrote down no methods."""
+    with editing(store / "zarr.json") as attributes:
+        attributes["modeseek"]["version"] = version
+        del attributes["modeseek"]["methods"]
+
+
+def test_a_store_of_the_first_release_takes_more_images(run, store, tmp_path):
+    shutil.unpack_archive(ROOT / "tests/store/format-1.zip", store)
+    summary, collection = run(write_images(tmp_path / "more", 1))
+    assert (summary.done, len(collection)) == (1, 3)
+    assert collection.store.header.methods == methods.methods_for(collection.config)
+
+
+def test_other_methods_are_refused_only_where_they_would_mix(run, images, store, monkeypatch):
+    run(images)
+    monkeypatch.setattr(methods, "_weights_digest", lambda: "refitted")
+    assert run(images)[0].skipped == 3
+    before = files_in(store)
+    write_images(images, 4)
+    with pytest.raises(modeseek.StoreError, match="merge tree: version 1, weights .* in the store, .*refitted now"):
+        run(images)
+    assert files_in(store) == before
+    assert run(images, overwrite=True)[0].done == 4
+
+
+def test_a_method_that_the_levels_do_not_use_does_not_matter(run, images, monkeypatch):
+    run(images, levels=["refined"])
+    monkeypatch.setattr(methods, "_weights_digest", lambda: "refitted")
+    assert run(write_images(images, 4), levels=["refined"])[0].done == 1
+
+
+def test_unknown_methods_are_refused(run, images, store):
+    run(images)
+    as_made_by("0.0.1", store)
+    with pytest.raises(modeseek.StoreError, match="made by modeseek 0.0.1 with other methods"):
+        run(write_images(images, 4))
+
+
+def test_images_whose_value_scale_has_changed_are_redone(run, store, tmp_path):
+    (plate := tmp_path / "plate").mkdir()
+    wells = [mosaic(seed, n_channels=1)[..., 0] * np.uint16(9) for seed in range(3)]
+    for seed in range(2):
+        tifffile.imwrite(plate / f"{seed}.tif", wells[seed])
+    run(plate)
+    as_made_by("0.1.0", store)
+    with editing(store / "images/plate/1.tif/zarr.json") as attributes:
+        attributes["modeseek"]["value_scale"]["high"] = [65535.0]
+    tifffile.imwrite(plate / "2.tif", wells[2])
+    with pytest.raises(modeseek.StoreError, match="Name all its inputs in one run, to have plate/0.tif"):
+        run(plate / "2.tif")
+    summary, collection = run(plate)
+    assert (summary.done, summary.skipped) == (2, 1)
+    assert collection["plate/1.tif"].attrs["value_scale"]["high"] < [3000]
+    Image.fromarray(mosaic(3)).save(tmp_path / "later.png")
+    assert run(tmp_path / "later.png")[0].done == 1
+
+
+def test_a_zarr_image_of_the_first_release_is_known_again(run, store, tmp_path):
+    path = tmp_path / "a.zarr"
+    zarr.create_array(path, data=mosaic(0))
+    run(path)
+    with ImageFile(str(path), modeseek.Config().input) as file, editing(store / "images/a.zarr/zarr.json") as stored:
+        stored["modeseek"]["source"] |= {
+            "stamp": Fingerprint(file).stamp[:32],
+            "content": Fingerprint(file).bytes_content,
+        }
+    assert run(path)[0].skipped == 1
+    moved = shutil.move(path, tmp_path / "elsewhere/a.zarr")
+    assert run(moved)[0].skipped == 1
+
+
+def test_a_store_opens_with_a_setting_that_this_release_does_not_know(run, images, store, tmp_path):
+    run(images)
+    with editing(store / "zarr.json") as attributes:
+        settings = attributes["modeseek"]["config"]
+        settings["filter"]["old_threshold"] = settings["filter"].pop("stop_threshold")
+        settings["gone"] = {"with": "its section"}
+    assert_same_results(modeseek.open(store)["in/00.png"], modeseek.segment(mosaic(0)))
+    assert "filter.old_threshold = 0.01" in cli("info", store).stdout
+    assert modeseek.open(store).report(tmp_path / "report").exists()
+    with pytest.raises(modeseek.StoreError, match="filter.old_threshold: 0.01 in the store; .* no such setting"):
+        run(images)
+
+
+def test_a_renamed_setting_keeps_its_value(run, images, store, monkeypatch):
+    run(images, filter={"stop_threshold": 0.02})
+    with editing(store / "zarr.json") as attributes:
+        settings = attributes["modeseek"]["config"]["filter"]
+        settings["old_threshold"] = settings.pop("stop_threshold")
+    monkeypatch.setitem(header.RENAMED_SETTINGS, "filter.old_threshold", "filter.stop_threshold")
+    assert modeseek.open(store).config.filter.stop_threshold == 0.02
+    assert run(images, filter={"stop_threshold": 0.02})[0].skipped == 3
+
+
+def test_an_older_format_is_not_called_newer(run, images, store, monkeypatch):
+    run(images)
+    monkeypatch.setattr(header.layout, "FORMAT", 2)
+    assert len(modeseek.open(store)) == 3
