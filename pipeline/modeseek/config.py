@@ -65,9 +65,9 @@ class InputSettings(Section):
     """How files become images."""
 
     axes: str | None = Field(None, min_length=2, examples=["zyx"])
-    """The stored axes, where a file's own are wrong or missing: y, x, c (channel), z, t and p (page)."""
+    """The stored axes, where a file's or an array's own are wrong or missing: y, x, c (channel), z, t and p (page)."""
     channels: list[NonNegativeInt | str] | None = Field(None, min_length=1, examples=[[0, 2]])
-    """Segment on these channels, by number from 0 or by name. The region table measures them all."""
+    """Segment on these channels, in this order, by number from 0 or by name. [2, 1, 0] reads BGR as RGB."""
     z: list[NonNegativeInt] | None = Field(None, min_length=1, examples=[[0, 5]])
     """Take only these slices of a stack, counted from 0. All by default."""
     t: list[NonNegativeInt] | None = Field(None, min_length=1, examples=[[0]])
@@ -105,7 +105,7 @@ class ValueSettings(Section):
     kind: Annotated[Literal["auto", "color", "measurement"], _ANY_CASE] = "auto"
     """Either "color" (sRGB, divided by its full scale), "measurement" (by percentiles) or "auto"."""
     range: Annotated[Literal["image", "collection"], _ANY_CASE] | _Range | list[_Range] = "image"
-    """Either "image", "collection" (one range for all images), [low, high], or one such pair a channel."""
+    """Either "image", "collection" (one range for all images), [low, high], or a pair for each of input.channels."""
 
 
 class FilterSettings(Section):

@@ -6,29 +6,24 @@ from typing import Any
 
 import numpy as np
 
+from modeseek.config import InputSettings
 from modeseek.errors import InputError, some
 from modeseek.flow.checks import Job
 from modeseek.flow.failures import Failure
 from modeseek.flow.survey import Surveyed, image_of
 from modeseek.metrics import coordinate_name
-from modeseek.picture import check_size, from_array
+from modeseek.picture import array_layout, from_array
 from modeseek.sources.discovery import InputFile
 
 
 class ArrayInput:
-    def __init__(self, array: Any) -> None:
-        others = [dim for dim in array.dims if dim != "image"]
-        if "image" not in array.dims or len(others) not in (2, 3) or not array.sizes["image"]:
+    def __init__(self, array: Any, settings: InputSettings) -> None:
+        if not array.sizes.get("image"):
             raise InputError(
                 f"The array needs the dims (image, y, x) and perhaps one of channels, not {dict(array.sizes)}."
             )
-        if not {"y", "x"} <= set(others):
-            array = array.rename(dict(zip(others, "yxc", strict=False)))
-        if stacked := set(others) & {"z", "t", "time"}:
-            raise InputError(f"The dim {stacked.pop()!r} is not channels. Stack it into the dim image.")
-        self._array = array.transpose("image", "y", "x", ...)
-        height, width, n_channels = (*self._array.shape[1:], 1)[:3]
-        check_size(height, width, n_channels, array.dtype)
+        self._array = array.transpose("image", ...)
+        array_layout(self._array[0], settings)  # refuses now what every worker would refuse
         digits = len(str(array.sizes["image"] - 1))
         names = (
             array["image"].values

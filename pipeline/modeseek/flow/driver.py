@@ -65,7 +65,7 @@ def _find(inputs: Inputs, store: str, config: Config) -> tuple[Found, Any]:
     if hasattr(inputs, "dims"):
         if config.input.mask:
             raise SettingsError("input.mask is for files. In an array, make no-data NaN or set input.nodata.")
-        arrays = ArrayInput(inputs)
+        arrays = ArrayInput(inputs, config.input)
         return Found(arrays.files, {}), arrays.data_of
     if getattr(inputs, "ndim", 1) > 1:
         raise SettingsError("An array needs named dims. Pass xarray.DataArray(array, dims=('image', 'y', 'x')).")

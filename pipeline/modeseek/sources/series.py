@@ -14,6 +14,7 @@ from modeseek.errors import InputError
 from modeseek.picture import (
     MAX_DECODED_PIXELS,
     MAX_WINDOWED_PIXELS,
+    STACK_AXES,
     Picture,
     check_size,
     chosen_channels,
@@ -26,7 +27,6 @@ MAX_PLANES = 1_000_000
 
 # EXIF and TIFF orientation: transpose, then flip y, then flip x.
 _ORIENTATIONS = {2: (0, 0, 1), 3: (0, 1, 1), 4: (0, 1, 0), 5: (1, 0, 0), 6: (1, 0, 1), 7: (1, 1, 1), 8: (1, 1, 0)}
-_COORDINATES = {"p": "page", "t": "t", "z": "z"}
 
 
 class Conversion(NamedTuple):
@@ -136,7 +136,7 @@ def planes_of(all_series: Sequence[Series], settings: InputSettings) -> Iterator
         raise InputError(f"it has more than {MAX_PLANES:,} planes. Check input.axes, or split the file.")
     first_page = 0
     for series in all_series:
-        stacked = [i for i, axis in enumerate(series.axes) if axis in _COORDINATES]
+        stacked = [i for i, axis in enumerate(series.axes) if axis in STACK_AXES]
         for numbers in np.ndindex(*(series.shape[i] for i in stacked)):
             place = {"p": 0, "t": 0, "z": 0}
             for i, number in zip(stacked, numbers, strict=True):
@@ -144,7 +144,7 @@ def planes_of(all_series: Sequence[Series], settings: InputSettings) -> Iterator
             place["p"] += first_page
             coords = {
                 name: place[axis]
-                for axis, name in _COORDINATES.items()
+                for axis, name in STACK_AXES.items()
                 if series.size(axis) > 1 or (axis == "p" and len(all_series) > 1)
             }
             if all(number in (getattr(settings, name) or [number]) for name, number in coords.items()):
