@@ -28,7 +28,7 @@ from modeseek.engine.merge_cost import FEATURES
 from modeseek.engine.pixels import Pixels
 from modeseek.engine.scores import Overlaps
 from modeseek.engine.segment import patch_graph, presegmentations, scale_for
-from modeseek.engine.values import sample_values
+from modeseek.engine.value_sample import sample_values
 from modeseek.picture import from_array
 
 COLOR_FEATURES = {

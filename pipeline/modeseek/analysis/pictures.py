@@ -27,12 +27,12 @@ def background(result: "Result", window: Window) -> tuple[Array, str]:
 
 
 def to_display(values: Array, valid: Array, result: "Result") -> Array:
-    """Values (c, y, x) as RGB (y, x, 3), by the scale that they were segmented at."""
+    """Values (c, y, x) as RGB (y, x, 3), by the scale and in the order of channels that were segmented."""
     scale = result.attrs["value_scale"]
     shown = np.unique(np.linspace(0, len(scale["channels"]) - 1, 3).round().astype(int))
     planes = np.stack([np.where(valid, values[scale["channels"][i]], scale["low"][i]) for i in shown], axis=2)
     low, high = np.take(scale["low"], shown), np.take(scale["high"], shown)
-    unit = np.clip((planes - low) / (high - low), 0, 1) @ np.array(_TINTS[len(shown)], float)
+    unit = ((np.clip(planes, low, high) - low) / (high - low)) @ np.array(_TINTS[len(shown)], float)
     return np.where(valid[..., None], np.rint(255 * unit), _NO_DATA).astype(np.uint8)
 
 

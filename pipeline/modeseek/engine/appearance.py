@@ -6,7 +6,8 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from modeseek.engine.jit import Array
-from modeseek.engine.values import ValueSample, ValueScale
+from modeseek.engine.value_sample import ValueSample
+from modeseek.engine.values import ValueScale
 
 # More channels than this are projected on that many principal components for the scale space.
 MAX_COLOR_AXES = 8

@@ -13,6 +13,15 @@ from modeseek.boxes import Box
 from modeseek.engine.jit import Array, pixel_kernel, plain
 from modeseek.engine.outlines import Shapes, by_level, outlines, shapes_of
 from modeseek.engine.values import ValueScale
+from modeseek.picture import is_number
+
+# U and E count no length, in scaled units, as more than this. Sums of its square stay finite.
+_LONGEST = 1e140
+# The square of a float64 can overflow or vanish. So, as in Blue's norm, the deviations that are
+# huge or tiny have sums of their own, in units that are powers of two and therefore exact.
+_HUGE, _TINY = 2.0**450, 2.0**-450
+_UNITS = (1.0, 2.0**600, 2.0**-600)
+_ORDINARY_SUM, _HUGE_SUM, _TINY_SUM = range(len(_UNITS))
 
 
 class RegionTable(NamedTuple):
@@ -45,17 +54,24 @@ def per_finite_value(sums: Array, area: Array, missing: Array) -> Array:
 
 
 def table(shapes: Shapes, missing: Array, means: Array, squares: Array) -> RegionTable:
-    """The `deviations` are used up."""
-    variances = per_finite_value(squares[:, :-1], shapes.area, missing)
-    return RegionTable(*shapes, means, np.sqrt(variances, out=variances), squares[:, -1])
+    """Make the table from the sums that `deviations` gives. `squares` is overwritten, to spare memory."""
+    n_channels = means.shape[1]
+    n_sums = (squares.shape[1] - 1) // n_channels
+    std = squares[:, :n_channels]
+    for index, unit in enumerate(_UNITS[:n_sums]):
+        part = per_finite_value(squares[:, index * n_channels : (index + 1) * n_channels], shapes.area, missing)
+        np.sqrt(part, out=part)
+        if index != _ORDINARY_SUM:  # that part is `std` itself
+            np.hypot(std, part * unit, out=std)
+    return RegionTable(*shapes, means, std, squares[:, -1])
 
 
 def value_sums(labels: Array, box: Box, values: Array, counts: Sequence[int]) -> tuple[Array, Array]:
-    """Each (region, c): the sum of the finite `values` of a box, and how many are not finite."""
+    """Each (region, c): the sum of the `values` of a box, and how many are left out as NaN, infinite or fill."""
     add_up = _kernels(len(values))[0]
     sums, missing = (np.zeros((sum(counts), len(values))) for _ in range(2))
     for band, pixels in _bands(labels, box, values):
-        if values.dtype.kind == "f" and (is_missing := ~np.isfinite(pixels)).any():
+        if values.dtype.kind == "f" and (is_missing := ~is_number(pixels)).any():
             add_up(band, _offsets(counts), is_missing.astype(float), missing)
             pixels[is_missing] = 0
         add_up(band, _offsets(counts), pixels, sums)
@@ -63,14 +79,27 @@ def value_sums(labels: Array, box: Box, values: Array, counts: Sequence[int]) ->
 
 
 def deviations(labels: Array, box: Box, values: Array, counts: Sequence[int], means: Array, scale: ValueScale) -> Array:
-    """(region, c + 1): each channel's sum of squared deviations, then the sum of scaled distances."""
-    add_up, means = _kernels(len(values))[1], plain(means, float)
-    weights, squares = np.zeros(len(values)), np.zeros((len(means), len(values) + 1))
-    weights[list(scale.channels)] = scale.gains**2
+    """Sum, for each region, each channel's squared deviations and then the scaled distances.
+
+    That is (region, c + 1). For float64 values it is (region, 3 c + 1), with c columns for each of `_UNITS`.
+    """
+    n_channels = len(values)
+    means = plain(means, float)
+    spans = np.full(n_channels, np.inf)  # so a channel that is not segmented adds no distance
+    spans[list(scale.channels)] = scale.spans
+    if values.dtype == np.float64:
+        add_up = _wide_kernel(n_channels)
+        squares = np.zeros((len(means), len(_UNITS) * n_channels + 1))
+        scaling = spans / scale.weight
+    else:
+        add_up = _kernels(n_channels)[1]
+        squares = np.zeros((len(means), n_channels + 1))
+        # No other type has a deviation over 1e39, so this floor keeps distances under _LONGEST.
+        scaling = (scale.weight / np.maximum(spans, 1e-100)) ** 2
     for band, pixels in _bands(labels, box, values):
         if values.dtype.kind == "f":
-            pixels[np.isinf(pixels)] = np.nan
-        add_up(band, _offsets(counts), pixels, means, weights, squares)
+            pixels[~is_number(pixels)] = np.nan
+        add_up(band, _offsets(counts), pixels, means, scaling, squares)
     return squares
 
 
@@ -117,14 +146,49 @@ def _kernels(n_channels: int) -> tuple[Callable[..., Any], Callable[..., Any]]:
     return add_values, add_deviations
 
 
+@cache
+def _wide_kernel(n_channels: int) -> Callable[..., Any]:
+    """`add_deviations` for values of any magnitude. `lengths` are the source units in one scaled unit."""
+
+    @pixel_kernel
+    def add_wide_deviations(
+        labels: Array, offsets: Array, pixels: Array, means: Array, lengths: Array, squares: Array
+    ) -> None:
+        for pixel in range(len(pixels)):
+            for level in range(len(labels) if labels[0, pixel] else 0):
+                row = np.uint64(offsets[level] + labels[level, pixel])
+                distance = 0.0
+                for c in range(n_channels):
+                    deviation = abs(pixels[pixel, c] - means[row, c])
+                    if _TINY <= deviation <= _HUGE:
+                        squares[row, c] += deviation**2
+                    elif deviation > _HUGE:
+                        squares[row, _HUGE_SUM * n_channels + c] += (deviation / _UNITS[_HUGE_SUM]) ** 2
+                    elif deviation > 0:
+                        squares[row, _TINY_SUM * n_channels + c] += (deviation / _UNITS[_TINY_SUM]) ** 2
+                    else:  # 0 or NaN
+                        continue
+                    distance += min(deviation / lengths[c], _LONGEST) ** 2
+                squares[row, len(_UNITS) * n_channels] += np.sqrt(distance)
+
+    return add_wide_deviations
+
+
+def scaled_lengths(lengths: Array, scale: ValueScale) -> Array:
+    """Turn lengths (..., segmented channel) in the source's units into scaled ones that can be squared."""
+    with np.errstate(over="ignore"):
+        return np.minimum(lengths / scale.spans * scale.weight, _LONGEST)
+
+
 def totals(regions: RegionTable, counts: Sequence[int], scale: ValueScale) -> Iterator[dict[str, float]]:
     """For each level, the sums over its regions from which `modeseek.metrics` takes U and E."""
     columns = (by_level(column, counts) for column in (regions.area, regions.std, regions.distance))
     for area, std, distance in zip(*columns, strict=True):
-        variance = np.sum(
-            [(std[:, c] * gain) ** 2 for c, gain in zip(scale.channels, scale.gains, strict=True)], axis=0
-        )
         root = np.sqrt(area)
+        spread = scaled_lengths(std[:, list(scale.channels)], scale)
+        # A region gets at most the spread that one pixel at _LONGEST gives it, which keeps U within 0..1.
+        np.minimum(spread, _LONGEST / root[:, None], out=spread)
+        variance = np.einsum("rc,rc->r", spread, spread)
         yield {
             "regions": len(root),
             "pixels": int(area.sum()),

@@ -15,7 +15,8 @@ from modeseek.engine.hierarchy import Hierarchy
 from modeseek.engine.jit import Array
 from modeseek.engine.pixels import Pixels
 from modeseek.engine.presegment import compare_neighbours, presegment
-from modeseek.engine.values import ValueSample, ValueScale, choose_scale, sample_values
+from modeseek.engine.value_sample import ValueSample, sample_values
+from modeseek.engine.values import ValueScale, choose_scale
 from modeseek.picture import Picture
 
 
@@ -75,7 +76,8 @@ def scale_for(picture: Picture, sample: ValueSample, config: Config) -> ValueSca
 
 
 def describe(shape: tuple[int, ...], facts: dict[str, Any], sample: ValueSample, scale: ValueScale) -> dict[str, Any]:
-    extent = np.maximum(sample.maximum - sample.minimum, 0)[list(scale.channels)] * scale.gains
+    segmented = list(scale.channels)
+    extent = regions.scaled_lengths(np.maximum(sample.maximum[segmented] - sample.minimum[segmented], 0), scale)
     return facts | {
         "height": shape[0],
         "width": shape[1],

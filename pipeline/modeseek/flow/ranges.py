@@ -9,7 +9,7 @@ import numpy as np
 
 from modeseek.boxes import Box
 from modeseek.engine.segment import scale_for
-from modeseek.engine.values import SAMPLE_PIXELS, ValueSample, sample_box, sample_spacing
+from modeseek.engine.value_sample import SAMPLE_PIXELS, ValueSample, sample_box, sample_spacing
 from modeseek.errors import InputError
 from modeseek.flow.checks import Job
 from modeseek.flow.pool import Pool

@@ -1,0 +1,203 @@
+"""Channels, axes and odd values mean the same to `segment` and to `run`, whole and in tiles."""
+
+import json
+from statistics import mean, pstdev
+
+import numpy as np
+import pytest
+import tifffile
+import xarray as xr
+
+import modeseek
+from helpers import mosaic, photo
+from modeseek.analysis.pictures import background
+from modeseek.analysis.windows import WHOLE
+
+TILES = {"whole": {}, "tiled": {"tile_size": 40}}
+
+
+@pytest.fixture(params=["segment", *TILES])
+def of_file(request, run, tmp_path):
+    """Segment (y, x) or (y, x, c) values in memory, or from a TIFF file."""
+
+    def of_file(image, **settings):
+        if request.param == "segment":
+            return modeseek.segment(image, settings)
+        photometric = "rgb" if image.shape[2:] == (3,) else "minisblack"
+        planes = "contig" if image.ndim == 3 else None
+        tifffile.imwrite(tmp_path / "a.tif", image, tile=(16, 16), photometric=photometric, planarconfig=planes)
+        summary, collection = run(tmp_path / "a.tif", **settings, **TILES[request.param])
+        assert not summary.failed
+        return collection["a.tif"]
+
+    return of_file
+
+
+@pytest.fixture(params=["segment", *TILES])
+def of_array(request, run):
+    """Segment a DataArray alone, or as the one image of a run."""
+
+    def of_array(array, **settings):
+        if request.param == "segment":
+            return modeseek.segment(array, settings)
+        summary, collection = run(array.expand_dims(image=["a"]), **settings, **TILES[request.param])
+        assert not summary.failed
+        return collection["a"]
+
+    return of_array
+
+
+def assert_same_labels(result, expected):
+    np.testing.assert_array_equal(result.labels, expected.labels)
+
+
+def test_the_order_of_channels_turns_bgr_into_rgb(of_file):
+    rgb = photo()
+    result = of_file(rgb[..., ::-1], input={"channels": [2, 1, 0]})
+    expected = modeseek.segment(rgb)
+    assert result.attrs["value_scale"]["kind"] == "color"
+    assert_same_labels(result, expected)
+    np.testing.assert_array_equal(background(result, WHOLE)[0], rgb)
+    # What is in the source's units stays in the source's order.
+    np.testing.assert_array_equal(result.filtered, expected.filtered[::-1])
+    np.testing.assert_array_equal(result.region_means("refined"), expected.region_means("refined")[:, ::-1])
+
+
+def test_ranges_follow_the_order_of_channels(of_file):
+    image = mosaic(0, (50, 60), 4) * np.array([1, 1, 100, 1], np.uint16)
+    values = {"range": [[0, 25500], [0, 255]]}
+    result = of_file(image, input={"channels": [2, 0]}, values=values)
+    expected = modeseek.segment(image[..., [2, 0]], {"values": values})
+    assert_same_labels(result, expected)
+    np.testing.assert_allclose(result.metrics.E, expected.metrics.E, rtol=1e-9)
+
+
+def test_names_keep_their_order_and_a_repeated_channel_counts_once(of_array):
+    bgr = xr.DataArray(photo()[..., ::-1], dims=("y", "x", "band"), coords={"band": ["B", "G", "R"]})
+    assert_same_labels(of_array(bgr, input={"channels": ["r", "g", 2, "b"]}), modeseek.segment(photo()))
+
+
+@pytest.mark.parametrize(
+    ("dims", "order", "axes"),
+    [
+        (("c", "x", "y"), (2, 1, 0), None),
+        (("band", "lat", "lon"), (2, 0, 1), None),
+        (("channel", "row", "column"), (2, 0, 1), None),
+        (("wavelength", "Y", "X"), (2, 0, 1), None),
+        (("a", "b", "d"), (0, 1, 2), None),
+        (("a", "b", "d"), (2, 1, 0), "cxy"),
+        (("z", "y", "x"), (2, 0, 1), "cyx"),
+    ],
+)
+def test_dims_and_axes_are_obeyed(of_array, dims, order, axes):
+    array = xr.DataArray(photo().transpose(order), dims=dims)
+    assert_same_labels(of_array(array, input={"axes": axes}), modeseek.segment(photo()))
+
+
+def test_one_plane_of_a_stack_can_be_chosen(of_array):
+    stack = xr.DataArray(photo()[None], dims=("time", "y", "x", "z"))
+    assert_same_labels(of_array(stack, input={"z": [1]}), modeseek.segment(photo()[..., 1]))
+
+
+@pytest.mark.parametrize(
+    ("dims", "settings", "message"),
+    [
+        (("z", "y", "x"), {}, "3 planes along z.*input.z"),
+        (("time", "row", "column"), {}, "3 planes along t.*input.t"),
+        (("a", "b", "d"), {"axes": "zyx"}, "3 planes along z"),
+        (("z", "y", "x"), {"z": [0, 1]}, "Choose one"),
+        (("z", "y", "x"), {"z": [3]}, "Choose one"),
+        (("c", "y", "x"), {"axes": "yx"}, "one letter for each"),
+        (("a", "b", "d"), {}, 'input.axes to "cyx"'),
+    ],
+)
+def test_three_slices_are_not_a_colour_image(of_array, dims, settings, message):
+    with pytest.raises(modeseek.InputError, match=message):
+        of_array(xr.DataArray(photo().transpose(2, 0, 1), dims=dims), input=settings)
+
+
+def test_masks_turn_with_their_array():
+    image = photo()[:50, :50]
+    valid = np.indices((50, 50))[1] > 9
+    expected = modeseek.segment(image, mask=valid)
+    masked = np.ma.array(image.T, mask=np.broadcast_to(~valid.T, image.T.shape))
+    assert_same_labels(modeseek.segment(masked, {"input": {"axes": "cxy"}}), expected)
+    named = xr.DataArray(image.T, dims=("c", "x", "y"))
+    assert_same_labels(modeseek.segment(named, mask=xr.DataArray(valid.T, dims=("x", "y"))), expected)
+
+
+@pytest.mark.parametrize("side", [16, 64])
+def test_a_hot_pixel_does_not_join_two_tones(of_file, side):
+    image = np.full((side, side), 200, np.uint16)
+    image[:, side // 2 :] = 400
+    image[5, 3] = 65535
+    labels = of_file(image).level("refined")
+    assert len(np.unique(labels[image == 200])) == len(np.unique(labels[image == 400])) == 1
+    assert labels[0, 0] != labels[0, -1]
+
+
+@pytest.mark.parametrize(("white", "dtype", "wild"), [(4095, np.uint16, 65535), (1, np.float32, 200)])
+def test_a_wild_pixel_does_not_darken_a_colour_image(of_file, white, dtype, wild):
+    image = (photo() / 255 * white).astype(dtype)
+    image[5, 3] = wild
+    assert_same_labels(of_file(image), modeseek.segment(image, {"values": {"range": [0, white]}}))
+
+
+@pytest.mark.parametrize("noise", ["gaussian", "photons"])
+def test_an_empty_field_with_padding_stays_about_one_region(of_file, noise):
+    rng = np.random.default_rng(0)
+    field = rng.normal(100, 20, (64, 64)) if noise == "gaussian" else rng.poisson(2, (64, 64))
+    assert of_file(np.pad(field.astype(np.uint16), 25)).level("refined").max() <= 3
+
+
+@pytest.mark.parametrize(
+    "fill",
+    [np.finfo(float).min, np.finfo(float).max, np.finfo(np.float32).min, np.float32(3.4e38), np.float64(-3.402823e38)],
+)
+def test_an_undeclared_fill_is_no_data(of_file, fill):
+    image = mosaic(0, (50, 60), 2).astype(fill.dtype)
+    image[:20, :45, 0] = fill
+    image[30, 30, 1] = fill  # not segmented, but measured
+    settings = {"input": {"channels": [0]}}
+    result = of_file(image, **settings)
+    expected = modeseek.segment(np.where(image == fill, np.nan, image), settings)
+    assert not result.level("refined")[:20, :45].any()
+    assert_same_labels(result, expected)
+    np.testing.assert_allclose(result.regions("refined"), expected.regions("refined"), rtol=1e-9)
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.parametrize("factor", [1e160, 1e290, 1e-170, 1e-312])
+@pytest.mark.parametrize("content", ["grey", "three channels", "few photons"])
+def test_the_magnitude_of_the_values_does_not_matter(of_file, content, factor):
+    image = {
+        "grey": mosaic(0, (50, 60), 1, noise=2)[..., 0],
+        "three channels": mosaic(0, (50, 60), 3, noise=2),
+        "few photons": np.random.default_rng(0).poisson(0.2, (50, 60)),
+    }[content]
+    result = of_file(image * factor)
+    expected = modeseek.segment(image.astype(float), {"values": {"kind": "measurement"}})
+    json.dumps(result.attrs, allow_nan=False)
+    assert_same_labels(result, expected)
+    # A denormal of this size has 11 digits.
+    for name in ("U", "E", "U_literal", "E_literal"):
+        np.testing.assert_allclose(result.metrics[name], expected.metrics[name], rtol=1e-8, atol=1e-9)
+    measured = result.regions("refined").filter(regex="mean|std").to_numpy()
+    np.testing.assert_allclose(measured / factor, expected.regions("refined").filter(regex="mean|std"), atol=1e-8)
+    np.testing.assert_allclose(result.filtered.values / factor, expected.filtered, atol=1e-6)
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+@pytest.mark.parametrize("factor", [1, 1e-200])
+def test_one_huge_value_leaves_every_region_measured_right(of_file, factor):
+    image = mosaic(0, (50, 60), 1, noise=2)[..., 0] * float(factor)
+    image[25, 25] = 1e200
+    result = of_file(image)
+    json.dumps(result.attrs, allow_nan=False)
+    assert np.isfinite(result.metrics.to_dataarray()).all()
+    assert ((result.metrics.U >= 0.99) & (result.metrics.U <= 1)).all()
+    labels = result.level("refined")
+    assert labels.max() > 3
+    for region in result.regions("refined").itertuples():
+        values = image[labels == region.label].tolist()  # `statistics` works in exact fractions
+        assert (region.mean_0, region.std_0) == pytest.approx((mean(values), pstdev(values)), rel=1e-9, abs=0)
