@@ -90,7 +90,8 @@ def deviations(labels: Array, box: Box, values: Array, counts: Sequence[int], me
     if values.dtype == np.float64:
         add_up = _wide_kernel(n_channels)
         squares = np.zeros((len(means), len(_UNITS) * n_channels + 1))
-        scaling = spans / scale.weight
+        # The gain of a denormal span is infinite, but its root is not.
+        scaling = np.sqrt(scale.weight) / np.sqrt(spans)
     else:
         add_up = _kernels(n_channels)[1]
         squares = np.zeros((len(means), n_channels + 1))
@@ -148,11 +149,11 @@ def _kernels(n_channels: int) -> tuple[Callable[..., Any], Callable[..., Any]]:
 
 @cache
 def _wide_kernel(n_channels: int) -> Callable[..., Any]:
-    """`add_deviations` for values of any magnitude. `lengths` are the source units in one scaled unit."""
+    """`add_deviations` for values of any magnitude. `roots` multiply twice to give scaled units."""
 
     @pixel_kernel
     def add_wide_deviations(
-        labels: Array, offsets: Array, pixels: Array, means: Array, lengths: Array, squares: Array
+        labels: Array, offsets: Array, pixels: Array, means: Array, roots: Array, squares: Array
     ) -> None:
         for pixel in range(len(pixels)):
             for level in range(len(labels) if labels[0, pixel] else 0):
@@ -168,7 +169,7 @@ def _wide_kernel(n_channels: int) -> Callable[..., Any]:
                         squares[row, _TINY_SUM * n_channels + c] += (deviation / _UNITS[_TINY_SUM]) ** 2
                     else:  # 0 or NaN
                         continue
-                    distance += min(deviation / lengths[c], _LONGEST) ** 2
+                    distance += min(deviation * roots[c] * roots[c], _LONGEST) ** 2
                 squares[row, len(_UNITS) * n_channels] += np.sqrt(distance)
 
     return add_wide_deviations
