@@ -10,7 +10,8 @@ from distributed import KilledWorker
 
 from modeseek.boxes import Box
 from modeseek.engine.segment import scale_for
-from modeseek.engine.values import SAMPLE_PIXELS, ValueSample, ValueScale, sample_box, sample_spacing
+from modeseek.engine.value_sample import SAMPLE_PIXELS, ValueSample, sample_box, sample_spacing
+from modeseek.engine.values import ValueScale
 from modeseek.errors import InputError
 from modeseek.flow.checks import Job
 from modeseek.flow.failures import Failure, genuine, killed
@@ -59,7 +60,7 @@ def sample_image(image: Image, job: Job, n_blocks: int, array: Any = None) -> Sa
     usable = np.flatnonzero(sample.valid.any(axis=(0, 1)))
     chosen = np.random.default_rng(zlib.crc32(image.id.encode())).permutation(usable)[:n_blocks]
     empty = picture._replace(values=picture.values[:, :0, :0].copy(), valid=picture.valid[:0, :0].copy(), facts={})
-    return Sampled(empty, sample.taken(chosen), own_scale)
+    return Sampled(empty, sample.taken(np.sort(chosen)), own_scale)
 
 
 def sample_images(
