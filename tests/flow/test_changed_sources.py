@@ -59,6 +59,7 @@ def test_a_listed_file_that_is_gone_keeps_its_result(run, images, tmp_path, capl
     (images / "list.txt").write_text("00.png\n01.png\n")
     run(images / "list.txt")
     (images / "01.png").unlink()
+    caplog.set_level("WARNING", "modeseek")
     summary, collection = run(images / "list.txt")
     assert (summary.skipped, summary.failed) == (2, {})
     assert "01.png" in caplog.text
