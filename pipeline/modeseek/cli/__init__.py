@@ -6,10 +6,12 @@ from modeseek.errors import ModeseekError, RunStopped
 
 
 def main() -> None:
-    from modeseek.cli.commands import app
-
     try:
+        from modeseek.cli.commands import app
+
         app(prog_name="modeseek")
+    except KeyboardInterrupt:
+        sys.exit(130)
     except ModeseekError as error:
         print(f"modeseek: {error}", file=sys.stderr)
         sys.exit(3 if isinstance(error, RunStopped) else 2)

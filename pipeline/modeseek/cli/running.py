@@ -5,7 +5,7 @@ import signal
 import threading
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 
 import rich.progress
 import typer
@@ -61,20 +61,36 @@ def showing_progress() -> Iterator[Progress]:
     for name in list(logging.root.manager.loggerDict):  # our own errors say what matters
         if name.startswith(("distributed", "tornado", "asyncio", "bokeh")):
             logging.getLogger(name).handlers = [logging.NullHandler()]
-    for number in (signal.SIGINT, signal.SIGTERM):
-        signal.signal(number, signal.default_int_handler)
     painter = threading.Thread(
         target=_draw_bar if console.is_terminal else _write_lines, args=(console, progress, ended)
     )
     painter.start()
     try:
-        yield progress
+        with _signals_as_interrupts():
+            yield progress
     except KeyboardInterrupt:
         console.print("Interrupted. Finished images are kept; run the same command to go on.", soft_wrap=True)
         raise typer.Exit(130) from None
     finally:
         ended.set()
         painter.join()
+
+
+@contextmanager
+def _signals_as_interrupts() -> Iterator[None]:
+    """Make each request to stop a KeyboardInterrupt, so that workers and jobs are stopped on the way out."""
+    numbers = [signal.SIGINT, signal.SIGTERM]
+    # A closed terminal, and Ctrl-Break on Windows. Under nohup the first is ignored, and must stay so.
+    for name in ("SIGHUP", "SIGBREAK"):
+        number = getattr(signal, name, None)
+        if number is not None and signal.getsignal(number) == signal.SIG_DFL:
+            numbers.append(number)
+    with ExitStack() as restore:
+        if threading.current_thread() is threading.main_thread():  # no other may set a handler
+            for number in numbers:
+                previous = signal.signal(number, signal.default_int_handler)
+                restore.callback(signal.signal, number, previous)
+        yield
 
 
 def _stage(progress: Progress) -> str:

@@ -9,9 +9,13 @@ import os
 import subprocess
 import sys
 import tempfile
+import uuid
+from contextlib import suppress
 from pathlib import Path
+from typing import NamedTuple
 
 import dask
+import psutil
 from dask.system import CPU_COUNT
 from distributed import LocalCluster
 from distributed.system import MEMORY_LIMIT
@@ -20,12 +24,15 @@ from modeseek.errors import ClusterError
 from modeseek.flow import allocator
 
 _IDLE_WORKER_BYTES = 500_000_000
+_MOST_FAILED_STARTS = 3
 WORKER_ENVIRONMENT = {
     **dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1"),
     "DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED": "False",
     "DASK_LOGGING__DISTRIBUTED": "error",
     **allocator.ENVIRONMENT,
 }
+# Ctrl-C must reach the driver alone, which then stops the workers. Windows has this flag in place of sessions.
+_OWN_PROCESS_GROUP = getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0)
 
 
 def default_workers(n_tasks: int, task_bytes: int = 0) -> int:
@@ -33,57 +40,87 @@ def default_workers(n_tasks: int, task_bytes: int = 0) -> int:
     return max(1, min(n_tasks, CPU_COUNT, int(0.9 * MEMORY_LIMIT / (_IDLE_WORKER_BYTES + task_bytes))))
 
 
+class _Worker(NamedTuple):
+    process: subprocess.Popen[bytes]
+    ready_file: Path  # the worker makes it once it has joined the scheduler
+    failed_starts: int  # of the workers that it replaces, in a row
+
+
 class LocalWorkers:
+    """A scheduler on loopback, and the worker processes that `scale` asks for."""
+
     def __init__(self) -> None:
         # Every one of these is needed to keep the dashboard off other interfaces.
         loopback = {"host": "127.0.0.1", "protocol": "tcp://", "dashboard_address": "127.0.0.1:0"}
         with dask.config.set({"distributed.scheduler.allowed-failures": 1}):
             self.cluster = LocalCluster(n_workers=0, scheduler_port=0, silence_logs=logging.CRITICAL, **loopback)
-        self._processes: list[subprocess.Popen[bytes]] = []
+        self._workers: list[_Worker] = []
+        # Windows cannot delete a file that is open, as in a virus scanner. That must not fail a finished run.
         self._scratch = tempfile.TemporaryDirectory(prefix="modeseek-", ignore_cleanup_errors=True)
-        self._log = os.path.join(self._scratch.name, "workers.log")
+        self._log = Path(self._scratch.name, "workers.log")
 
     def scale(self, n_workers: int) -> None:
-        while len(self._processes) > n_workers:
-            _stop(self._processes.pop())
-        self._processes += [self._start() for _ in range(n_workers - len(self._processes))]
+        while len(self._workers) > n_workers:
+            _stop(self._workers.pop().process)
+        while len(self._workers) < n_workers:
+            self._workers.append(self._start(failed_starts=0))
 
     def replace_dead(self) -> None:
-        for index, process in enumerate(self._processes):
-            if (process.poll() or 0) > 0 and not Path(self._scratch.name, str(process.pid)).exists():
-                with open(self._log, encoding="utf-8", errors="replace") as log:
-                    raise ClusterError(f"A worker process could not start. Its last words:\n{log.read()[-2000:]}")
-            if process.returncode is not None:
-                _stop(process)
-                self._processes[index] = self._start()
+        """Start a worker for each that has ended. Raise if they keep ending before they have joined."""
+        for index, worker in enumerate(self._workers):
+            if worker.process.poll() is None:
+                continue
+            _stop(worker.process)
+            # The exit code cannot tell a kill from a failure: on Windows both are positive.
+            failed_starts = 0 if worker.ready_file.exists() else worker.failed_starts + 1
+            if failed_starts == _MOST_FAILED_STARTS:
+                last_words = self._log.read_text(encoding="utf-8", errors="replace")[-2000:]
+                raise ClusterError(
+                    f"A worker process could not start (exit code {worker.process.returncode}). "
+                    f"Its last words:\n{last_words}"
+                )
+            self._workers[index] = self._start(failed_starts)
 
-    def _start(self) -> subprocess.Popen[bytes]:
-        package_root = str(Path(__file__).parents[2])  # it may be on sys.path without being installed
-        ours = {"PYTHONPATH": os.pathsep.join([*filter(None, sys.path[1:]), package_root])}
-        ours["DASK_TEMPORARY_DIRECTORY"] = self._scratch.name
+    def close(self) -> None:
+        try:
+            self.scale(0)
+            self.cluster.close()
+        finally:
+            self._scratch.cleanup()
+
+    def _start(self, failed_starts: int) -> _Worker:
+        # Not named by pid: in a virtual environment on Windows, the process that we start is only a launcher.
+        ready_file = Path(self._scratch.name, f"ready-{uuid.uuid4().hex}")
+        arguments = [self.cluster.scheduler_address, str(os.getpid()), str(ready_file)]
         with open(self._log, "ab") as log:
-            return subprocess.Popen(
-                [
-                    sys.executable,
-                    "-P",
-                    "-m",
-                    "modeseek.flow.worker",
-                    self.cluster.scheduler_address,
-                    self._scratch.name,
-                ],
-                env=os.environ | WORKER_ENVIRONMENT | ours,
+            process = subprocess.Popen(
+                [sys.executable, "-P", "-m", "modeseek.flow.worker", *arguments],
+                env=self._environment(),
                 stdin=subprocess.PIPE,
                 stdout=log,
                 stderr=log,
-                start_new_session=True,  # Ctrl-C goes to the driver alone, which then stops them
+                start_new_session=True,
+                creationflags=_OWN_PROCESS_GROUP,
             )
+        return _Worker(process, ready_file, failed_starts)
 
-    def close(self) -> None:
-        self.scale(0)
-        self.cluster.close()
-        self._scratch.cleanup()
+    def _environment(self) -> dict[str, str]:
+        package_root = str(Path(__file__).parents[2])  # it may be on sys.path without being installed
+        import_path = [*filter(None, sys.path[1:]), package_root]
+        return {
+            **os.environ,
+            **WORKER_ENVIRONMENT,
+            "PYTHONPATH": os.pathsep.join(import_path),
+            "DASK_TEMPORARY_DIRECTORY": self._scratch.name,
+        }
 
 
 def _stop(process: subprocess.Popen[bytes]) -> None:
+    """Kill a worker, and wait until it has let go of its files."""
+    if process.poll() is None:
+        with suppress(psutil.Error):  # under a launcher, the worker is the child
+            for launched in psutil.Process(process.pid).children():
+                launched.kill()
+                launched.wait(timeout=10)
     process.kill()
     process.communicate()

@@ -1,6 +1,6 @@
-"""A local worker process: `python -m modeseek.flow.worker ADDRESS FOLDER`.
+"""A local worker process: `python -m modeseek.flow.worker ADDRESS DRIVER_PID READY_FILE`.
 
-It lives as long as its stdin. Once it has started, it says so with a file in the folder.
+It ends when the driver does, however that ends. Once it has joined the scheduler, it makes READY_FILE.
 """
 
 import asyncio
@@ -8,15 +8,24 @@ import gc
 import os
 import sys
 import threading
+from contextlib import suppress
 from pathlib import Path
 
+import psutil
 
-def _exit_with_driver() -> None:
-    os.read(sys.stdin.fileno(), 1)  # returns when the driver closes the pipe, or dies
+
+def _exit_with_driver(driver_pid: int) -> None:
+    if sys.platform == "win32":
+        # A read of stdin that is pending there blocks the loading of numpy's libraries (numpy#24290).
+        with suppress(psutil.NoSuchProcess):
+            psutil.Process(driver_pid).wait()
+    else:
+        # A killed driver keeps its pid until its parent reaps it, but its end of this pipe closes at once.
+        os.read(sys.stdin.fileno(), 1)
     os._exit(0)
 
 
-async def _work(address: str, folder: str) -> None:
+async def _work(address: str, ready_file: Path) -> None:
     from distributed import Worker
 
     import modeseek.flow.tasks  # noqa: F401
@@ -26,10 +35,15 @@ async def _work(address: str, folder: str) -> None:
     async with Worker(
         address, nthreads=1, host="127.0.0.1", dashboard=False, dashboard_address="127.0.0.1:0", memory_limit=0
     ) as worker:
-        Path(folder, str(os.getpid())).touch()
+        ready_file.touch()
         await worker.finished()
 
 
+def main() -> None:
+    address, driver_pid, ready_file = sys.argv[1:]
+    threading.Thread(target=_exit_with_driver, args=[int(driver_pid)], daemon=True).start()
+    asyncio.run(_work(address, Path(ready_file)))
+
+
 if __name__ == "__main__":
-    threading.Thread(target=_exit_with_driver, daemon=True).start()
-    asyncio.run(_work(*sys.argv[1:]))
+    main()
