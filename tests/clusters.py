@@ -7,9 +7,11 @@ import subprocess
 import sys
 import time
 from contextlib import suppress
+from http.client import HTTPConnection
 
 import psutil
 import pytest
+from distributed import Client, Security
 
 from helpers import COMMAND
 
@@ -46,6 +48,35 @@ def is_gone(process):
     with suppress(psutil.NoSuchProcess):
         return process.status() == psutil.STATUS_ZOMBIE
     return True
+
+
+def assert_closed_to_strangers(client):
+    """Check every port of a cluster that the test started, on loopback."""
+    workers = client.scheduler_info()["workers"]
+    nannies = [worker["nanny"] for worker in workers.values() if worker["nanny"]]
+    assert workers and all(address.startswith("tls://127.0.0.1:") for address in [*workers, *nannies])
+    address = client.scheduler.address
+    with pytest.raises(OSError):
+        Client(address.replace("tls://", "tcp://"), timeout=1, set_as_default=False)
+    # This one trusts the scheduler, so it is the scheduler that refuses.
+    stranger = Security.temporary()
+    stranger.tls_ca_file = client.security.tls_ca_file
+    with pytest.raises(OSError):
+        Client(address, security=stranger, timeout=1, set_as_default=False)
+
+    servers = list(
+        client.run(lambda dask_worker: (dask_worker.http_server.address, dask_worker.http_server.port)).values()
+    )
+    scheduler_server = client.cluster.scheduler.http_server
+    for host, port in [*servers, (scheduler_server.address, scheduler_server.port)]:
+        assert host == "127.0.0.1"
+        for page in ("/info/main/logs.html", "/json/identity.json", "/proxy/1/127.0.0.1/", "/metrics", "/health"):
+            connection = HTTPConnection(host, port, timeout=60)
+            connection.request("GET", page)
+            assert connection.getresponse().status == 404, page
+            connection.close()
+    for arguments in client.run(lambda: psutil.Process().cmdline()).values():
+        assert "PRIVATE KEY" not in " ".join(arguments)
 
 
 class Processes:

@@ -209,11 +209,14 @@ class ClusterSettings(Section):
     scheduler: str | None = Field(None, examples=["tcp://head-node:8786"])
     """The address or scheduler file of a running Dask cluster, to use in place of a new one."""
     tls_ca_file: str | None = Field(None, examples=["ca.pem"])
-    """For a tls:// scheduler: the certificate authority. Dask's own configuration is the default."""
+    """For a tls:// scheduler or a batch system: the certificate authority. By default it is from Dask's own
+    configuration. Without one there, a cluster that modeseek starts makes credentials for the run."""
     tls_cert: str | None = Field(None, examples=["client.pem"])
-    """Our certificate."""
+    """Our certificate. In a batch system, the scheduler and the workers use it too."""
     tls_key: str | None = Field(None, examples=["client.key"])
     """Its private key, if that is not in the same file."""
+    credentials_folder: str | None = Field(None, examples=["/scratch/me"])
+    """Where a batch run keeps the credentials that it makes. The compute nodes must see it. By default, your home."""
     queue: str | None = Field(None, examples=["compute"])
     """The batch queue or partition."""
     account: str | None = Field(None, examples=["my-project"])
@@ -221,7 +224,9 @@ class ClusterSettings(Section):
     cores: int = Field(4, ge=1, le=1024)
     """Cores in each job. It runs one worker on each."""
     memory: str = Field("16GB", pattern=r"^\d+(\.\d+)? ?[KMGTkmgt]i?[Bb]?$")
-    """Memory of each job."""
+    """Memory of each job. Its workers have equal shares."""
+    check_memory: bool = True
+    """False starts a run even if a step is estimated to need more memory than a worker has."""
     walltime: str = Field("02:00:00", pattern=r"^(\d+-)?\d+:\d\d:\d\d$")
     """Length of each job, as [days-]hours:minutes:seconds. Workers retire before it, and others follow."""
     interface: str | None = Field(None, examples=["ib0"])
@@ -230,6 +235,19 @@ class ClusterSettings(Section):
     """More options for the batch system, such as "--constraint=avx512"."""
     prologue: list[str] = []
     """Shell lines that each job runs first, such as "module load python"."""
+
+    @property
+    def memory_bytes(self) -> int:
+        from dask.utils import parse_bytes  # here, so that reading settings does not load Dask
+
+        return parse_bytes(self.memory)
+
+    @property
+    def walltime_seconds(self) -> int:
+        days, _, clock = self.walltime.rpartition("-")
+        hours, minutes, seconds = map(int, clock.split(":"))
+        length = datetime.timedelta(days=int(days or 0), hours=hours, minutes=minutes, seconds=seconds)
+        return int(length.total_seconds())
 
     @field_validator("walltime", "account", "queue", mode="before")
     @classmethod

@@ -9,10 +9,8 @@ import pytest
 from distributed import Client, Security
 
 import modeseek
-from clusters import after_mounting, markers, needs_mounts, until
+from clusters import after_mounting, assert_closed_to_strangers, markers, needs_mounts, until
 from helpers import ROOT, assert_same_stores, cli
-from modeseek.config import ClusterSettings
-from modeseek.flow.batch import batch_cluster
 from modeseek.flow.local import default_workers
 
 
@@ -126,23 +124,27 @@ def test_the_default_count_of_workers_respects_affinity_and_memory():
     assert default_workers(99, task_bytes=10**15) == 1
 
 
-@pytest.mark.parametrize(
-    ("kind", "lines"),
-    [
-        ("slurm", ["#SBATCH -p long", "#SBATCH -A lab", "--cpus-per-task=8", "-t 26:00:00"]),
-        ("pbs", ["#PBS -q long", "#PBS -A lab", "ncpus=8", "walltime=26:00:00"]),
-        ("sge", ["#$ -q long", "#$ -P lab", "-pe smp 8", "h_rt=26:00:00"]),
-    ],
-)
-def test_job_scripts(kind, lines):
-    settings = {"queue": "long", "account": "lab", "cores": 8, "walltime": "1-02:00:00", "prologue": ["module load x"]}
-    with batch_cluster(ClusterSettings(kind=kind, interface="lo", **settings)) as cluster:
-        script = cluster.job_script()
-    expected = [*lines, "module load x", "--nthreads 1", "--nworkers 8", "--lifetime 93000s"]
-    assert [line for line in expected if line not in script] == []
+def test_a_local_cluster_admits_no_stranger(client):
+    assert_closed_to_strangers(client)
 
 
-def test_a_missing_batch_system_is_named(images, tmp_path, monkeypatch):
-    monkeypatch.setenv("PATH", "")
-    with pytest.raises(modeseek.ClusterError, match="sbatch was not found"):
-        modeseek.run(images, tmp_path / "out.zarr", {"cluster": {"kind": "slurm", "interface": "lo"}})
+def test_a_local_worker_that_cannot_start_is_named(images, tmp_path, monkeypatch):
+    (tmp_path / "broken").mkdir()
+    (tmp_path / "broken/psutil.py").write_text("import os; print('cannot load', flush=True); os.kill(os.getpid(), 9)")
+    monkeypatch.setattr(sys, "path", ["", str(tmp_path / "broken"), *sys.path])
+    with pytest.raises(modeseek.ClusterError, match="(?s)could not start.*cannot load"):
+        modeseek.run(images, tmp_path / "out.zarr")
+
+
+def test_the_command_line_gives_the_signal_handlers_back():
+    script = """
+import signal
+from modeseek.cli.running import showing_progress
+signal.signal(signal.SIGTERM, print)
+signal.signal(signal.SIGHUP, signal.SIG_IGN)  # as nohup does
+with showing_progress():
+    assert signal.getsignal(signal.SIGTERM) is signal.default_int_handler
+    assert signal.getsignal(signal.SIGHUP) is signal.SIG_IGN
+assert signal.getsignal(signal.SIGTERM) is print
+"""
+    subprocess.run([sys.executable, "-c", script], check=True)

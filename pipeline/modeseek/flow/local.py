@@ -2,9 +2,12 @@
 
 Workers are started as commands. Through multiprocessing they would import the user's script again,
 which breaks scripts with no `__main__` guard.
+
+`distributed.SubprocessCluster` starts commands too, but does not serve. Its scheduler and workers outlive a driver
+that is killed. It passes options as JSON on the command line, where credentials held in memory cannot go. And it
+refuses to run on Windows.
 """
 
-import logging
 import os
 import subprocess
 import sys
@@ -14,14 +17,14 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-import dask
 import psutil
 from dask.system import CPU_COUNT
-from distributed import LocalCluster
+from distributed import Security
 from distributed.system import MEMORY_LIMIT
 
 from modeseek.errors import ClusterError
-from modeseek.flow import allocator
+from modeseek.flow import allocator, credentials
+from modeseek.flow.scheduler import NO_WORKER_ROUTES, start_scheduler
 
 _IDLE_WORKER_BYTES = 500_000_000
 _MOST_FAILED_STARTS = 3
@@ -30,6 +33,7 @@ WORKER_ENVIRONMENT = {
     "DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED": "False",
     "DASK_LOGGING__DISTRIBUTED": "error",
     **allocator.ENVIRONMENT,
+    **NO_WORKER_ROUTES,
 }
 # Ctrl-C must reach the driver alone, which then stops the workers. Windows has this flag in place of sessions.
 _OWN_PROCESS_GROUP = getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0)
@@ -47,13 +51,10 @@ class _Worker(NamedTuple):
 
 
 class LocalWorkers:
-    """A scheduler on loopback, and the worker processes that `scale` asks for."""
+    """A scheduler on loopback with credentials of its own, and the worker processes that `scale` asks for."""
 
     def __init__(self) -> None:
-        # Every one of these is needed to keep the dashboard off other interfaces.
-        loopback = {"host": "127.0.0.1", "protocol": "tcp://", "dashboard_address": "127.0.0.1:0"}
-        with dask.config.set({"distributed.scheduler.allowed-failures": 1}):
-            self.cluster = LocalCluster(n_workers=0, scheduler_port=0, silence_logs=logging.CRITICAL, **loopback)
+        self.cluster = start_scheduler(Security.temporary(), allowed_failures=1, host="127.0.0.1")
         self._workers: list[_Worker] = []
         # Windows cannot delete a file that is open, as in a virus scanner. That must not fail a finished run.
         self._scratch = tempfile.TemporaryDirectory(prefix="modeseek-", ignore_cleanup_errors=True)
@@ -110,6 +111,7 @@ class LocalWorkers:
         return {
             **os.environ,
             **WORKER_ENVIRONMENT,
+            **credentials.worker_environment(self.cluster.security),
             "PYTHONPATH": os.pathsep.join(import_path),
             "DASK_TEMPORARY_DIRECTORY": self._scratch.name,
         }

@@ -10,19 +10,22 @@ import uuid
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from importlib.util import find_spec
 from itertools import islice
 from typing import Any, TypeVar
 
-from distributed import Client, Future, KilledWorker, Security
+from distributed import Client, Future, KilledWorker, Security, SpecCluster
+from distributed.comm import CommClosedError
 
 from modeseek.config import ClusterSettings
 from modeseek.errors import ClusterError, ModeseekError
-from modeseek.flow import batch, checks
+from modeseek.flow import checks, deaths
+from modeseek.flow.batch import BatchWorkers, batch_workers
 from modeseek.flow.local import LocalWorkers, default_workers
 from modeseek.flow.progress import Progress
+from modeseek.flow.scheduler import dashboard_link
 
 log = logging.getLogger("modeseek")
 Item = TypeVar("Item")
@@ -30,6 +33,8 @@ Item = TypeVar("Item")
 # Tasks are submitted this far ahead, so memory does not grow with the collection.
 _MIN_WINDOW = 200
 _QUIET_WAIT_SECONDS = 5
+# In place of the result of a task that has been started again.
+_RETRIED = object()
 
 
 def batches(items: Sequence[Item], most: int) -> list[Sequence[Item]]:
@@ -40,12 +45,27 @@ def batches(items: Sequence[Item], most: int) -> list[Sequence[Item]]:
 
 class Pool:
     def __init__(
-        self, client: Client, progress: Progress, local: LocalWorkers | None, fixed: bool, awaited: Callable[[], str]
+        self,
+        client: Client,
+        progress: Progress,
+        *,
+        awaited: str,
+        local: LocalWorkers | None = None,
+        fixed: bool = False,
+        batch: BatchWorkers | None = None,
     ) -> None:
-        self.client, self.progress = client, progress
+        """`awaited` says what a wait for workers is for. `fixed` keeps `fit` from resizing a local cluster."""
+        self.client = client
+        self.progress = progress
+        self.batch = batch
         self.on_tick: Callable[[], None] = lambda: None
-        self._local, self._fixed, self._awaited = local, fixed, awaited
-        self.n_threads, self._ticked, self._next_notice = 0, 0.0, time.monotonic() + _QUIET_WAIT_SECONDS
+        self.n_threads = 0
+        self._local = local
+        self._fixed = fixed
+        self._awaited = awaited
+        self._deaths = deaths.Tally()
+        self._ticked = 0.0
+        self._next_notice = time.monotonic() + _QUIET_WAIT_SECONDS
 
     @property
     def is_local(self) -> bool:
@@ -84,11 +104,12 @@ class Pool:
         """Yield (item, function(item, *args)) as tasks end. The array `data(item)` is one more argument.
 
         A worker's death is blamed on all its tasks, so those are tried again one at a time. One
-        that kills its worker then too gives the KilledWorker as its result.
+        that kills its worker then too gives the KilledWorker as its result. So does one that is too long
+        for a batch job; `deaths.why_killed` tells them apart.
         """
         suspects = []
         for item, result in self._stream(function, iter(items), args, data):
-            if isinstance(result, KilledWorker):
+            if isinstance(result, KilledWorker) and deaths.cause_of(result) is not deaths.Cause.TOO_LONG:
                 suspects.append(item)
             else:
                 yield item, result
@@ -109,21 +130,28 @@ class Pool:
                 window = 2 * self.n_threads + 1 if data else max(_MIN_WINDOW, 4 * self.n_threads)
                 for item in islice(items, max(0, window - len(running))):
                     array = data(item) if data else None
-                    if array is not None and array.chunks:  # the cluster computes it
+                    if array is None:
+                        future = self.submit(function, item, *args)
+                    elif array.chunks:  # the cluster computes it
                         future = self.submit(function, item, *args, after=[self.client.compute(array)])
                     else:
-                        future = self.submit(function, item, *args, *[array] * (array is not None))
+                        future = self.submit(function, item, *args, array)
                     running[future] = item
                     future.add_done_callback(ended.put)
                 if not running:
                     return
                 self._tick()
-                with suppress(queue.Empty):
+                try:
                     future = ended.get(timeout=0.2)
-                    try:
-                        result = self.result(future)
-                    except KilledWorker as death:
-                        result = death
+                except queue.Empty:
+                    continue
+                try:
+                    result = self._attempt(future)
+                except KilledWorker as death:
+                    result = death
+                if result is _RETRIED:
+                    future.add_done_callback(ended.put)
+                else:
                     yield running.pop(future), result
         finally:
             for future in running:
@@ -131,6 +159,27 @@ class Pool:
 
     def result(self, future: Future) -> Any:
         """Wait for a task, without ceasing to watch the cluster."""
+        while True:
+            result = self._attempt(future)
+            if result is not _RETRIED:
+                return result
+
+    def _attempt(self, future: Future) -> Any:
+        """The task's result, or _RETRIED if it lost its batch worker and deserves another."""
+        try:
+            return self._wait(future)
+        except KilledWorker as death:
+            if self.batch is None:
+                raise
+            while (cause := self.batch.cause_of(death)) is None:
+                time.sleep(0.1)
+                self._tick()
+            self._deaths.count(death, cause)
+        with self._connected():
+            future.retry()
+        return _RETRIED
+
+    def _wait(self, future: Future) -> Any:
         while True:
             try:
                 with self._connected():
@@ -152,11 +201,7 @@ class Pool:
         except TimeoutError:
             raise
         except Exception as error:
-            if (
-                isinstance(error, CancelledError | ConnectionError)
-                or type(error).__name__ == "CommClosedError"
-                or self.client.status != "running"
-            ):
+            if isinstance(error, CancelledError | ConnectionError | CommClosedError) or self.client.status != "running":
                 raise ClusterError("The connection to the Dask scheduler was lost. Check that it runs.") from None
             raise
 
@@ -168,6 +213,8 @@ class Pool:
         self._ticked = now
         if self._local:
             self._local.replace_dead()
+        if self.batch:
+            self.batch.check()
         with self._connected():
             if self.client.status != "running":
                 raise ConnectionError
@@ -175,7 +222,7 @@ class Pool:
         if self.n_threads:
             self._next_notice = now + _QUIET_WAIT_SECONDS
         elif now > self._next_notice:
-            log.warning("No workers yet: waiting for %s.", self._awaited())
+            log.warning("No workers yet: waiting for %s.", self._awaited)
             self._next_notice = now + 60
         self.on_tick()
 
@@ -183,28 +230,38 @@ class Pool:
 @contextmanager
 def connect(settings: ClusterSettings, client: Client | None, progress: Progress, n_tasks: int) -> Iterator[Pool]:
     """Use the client, or the scheduler in the settings, or else start a cluster and stop it after."""
-    local = None
     with ExitStack() as stack:
         if client is None and settings.scheduler:
             client = stack.enter_context(_client_of(settings))
         if client is not None:
-            address = client.scheduler.address if client.scheduler else None
-            if address is None:
-                raise ClusterError("The client is closed. Pass one that is connected, or none for a local cluster.")
-            awaited: Callable[[], str] = partial(str, f"one to join {address}. Start one with `dask worker {address}`")
+            yield _borrowed_pool(client, settings, progress)
         elif settings.kind == "local":
             local = LocalWorkers()
             stack.callback(local.close)
             local.scale(settings.workers or default_workers(n_tasks))
-            client = stack.enter_context(Client(local.cluster, set_as_default=False))
-            awaited = partial(str, "the local worker processes to start")
+            client = stack.enter_context(_own_client(local.cluster))
+            awaited = "the local worker processes to start"
+            yield Pool(client, progress, awaited=awaited, local=local, fixed=settings.workers is not None)
         else:
-            cluster = stack.enter_context(batch.batch_cluster(settings))
-            awaited = batch.start_jobs(cluster, settings)
-            client = stack.enter_context(Client(cluster, set_as_default=False))
-        if find_spec("bokeh") or (settings.scheduler and "dashboard" in client.scheduler_info().get("services", ())):
-            log.info("Dashboard: %s", client.dashboard_link)
-        yield Pool(client, progress, local, settings.workers is not None, awaited)
+            batch = stack.enter_context(batch_workers(settings))
+            client = stack.enter_context(_own_client(batch.cluster))
+            awaited = f"{settings.kind} to start the jobs named modeseek. If they end at once, read their logs"
+            yield Pool(client, progress, awaited=awaited, batch=batch)
+
+
+def _borrowed_pool(client: Client, settings: ClusterSettings, progress: Progress) -> Pool:
+    if not client.scheduler:
+        raise ClusterError("The client is closed. Pass one that is connected, or none for a local cluster.")
+    if find_spec("bokeh") or (settings.scheduler and "dashboard" in client.scheduler_info().get("services", ())):
+        log.info("Dashboard: %s", client.dashboard_link)
+    address = client.scheduler.address
+    return Pool(client, progress, awaited=f"one to join {address}. Start one with `dask worker {address}`")
+
+
+def _own_client(cluster: SpecCluster) -> Client:
+    if find_spec("bokeh"):
+        log.info("Dashboard: %s", dashboard_link(cluster))
+    return Client(cluster, set_as_default=False)
 
 
 def _client_of(settings: ClusterSettings) -> Client:

@@ -1,6 +1,7 @@
 """A local worker process: `python -m modeseek.flow.worker ADDRESS DRIVER_PID READY_FILE`.
 
-It ends when the driver does, however that ends. Once it has joined the scheduler, it makes READY_FILE.
+Its TLS credentials are in its environment. It ends when the driver does, however that ends.
+Once it has joined the scheduler, it makes READY_FILE.
 """
 
 import asyncio
@@ -29,11 +30,17 @@ async def _work(address: str, ready_file: Path) -> None:
     from distributed import Worker
 
     import modeseek.flow.tasks  # noqa: F401
+    from modeseek.flow.scheduler import HTTP_ADDRESS
 
     gc.freeze()  # so that collections do not walk the libraries' objects again and again
-    # With a memory limit, Dask would pause a worker in the middle of a large image for good.
     async with Worker(
-        address, nthreads=1, host="127.0.0.1", dashboard=False, dashboard_address="127.0.0.1:0", memory_limit=0
+        address,
+        nthreads=1,
+        protocol="tls",
+        host="127.0.0.1",
+        dashboard=False,
+        dashboard_address=HTTP_ADDRESS,
+        memory_limit=0,  # with one, Dask would pause a worker in the middle of a large image for good
     ) as worker:
         ready_file.touch()
         await worker.finished()

@@ -1,0 +1,39 @@
+"""The Dask scheduler of a cluster that we start. It runs in the driver's process."""
+
+import logging
+
+import dask
+from distributed import Scheduler, Security, SpecCluster
+
+# Dask's HTTP ports ask for no credentials, and its usual pages show logs, call stacks and errors, and act as a proxy.
+# So ours are on loopback, and serve only the files that the dashboard needs.
+_SCHEDULER_ROUTES = ["distributed.http.statics"]
+NO_WORKER_ROUTES = {"DASK_DISTRIBUTED__WORKER__HTTP__ROUTES": "[]"}
+HTTP_ADDRESS = "127.0.0.1:0"
+
+
+def start_scheduler(
+    security: Security, *, allowed_failures: int, host: str | None = None, interface: str | None = None
+) -> SpecCluster:
+    """A cluster with no workers, which admits only those who hold the credentials.
+
+    A task ends in KilledWorker once more than `allowed_failures` workers have died with it.
+    """
+    options = {
+        "protocol": "tls://",
+        "security": security,
+        "host": host,
+        "interface": interface,
+        "port": 0,
+        "dashboard_address": HTTP_ADDRESS,
+        "allowed_failures": allowed_failures,
+    }
+    with dask.config.set({"distributed.scheduler.http.routes": list(_SCHEDULER_ROUTES)}):  # Dask appends to it
+        return SpecCluster(
+            scheduler={"cls": Scheduler, "options": options}, security=security, silence_logs=logging.CRITICAL
+        )
+
+
+def dashboard_link(cluster: SpecCluster) -> str:
+    """Dask's own link would name the address that workers connect to, where the dashboard does not listen."""
+    return f"http://127.0.0.1:{cluster.scheduler.http_server.port}/status"
