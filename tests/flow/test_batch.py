@@ -12,6 +12,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import dask
+import PIL.Image
 import psutil
 import pytest
 from distributed import Client, KilledWorker, Security
@@ -233,6 +234,17 @@ input()  # and the script ends in the middle of this run
     assert driver.wait(timeout=120) == 0
 
 
+def test_running_jobs_end_with_a_driver_that_is_killed(slurm, processes, undisturbed, tmp_path):
+    store = tmp_path / "out.zarr"
+    settings = SLURM | {"credentials_folder": tmp_path}
+    options = [f"--set=cluster.{name}={value}" for name, value in settings.items()]
+    driver = processes.run(undisturbed[0], "-o", store, *options)
+    until(lambda: markers(store))
+    assert slurm.queue()
+    driver.kill()
+    until(lambda: not slurm.queue())
+
+
 @pytest.mark.parametrize(
     ("settings", "message"),
     [
@@ -323,6 +335,13 @@ def test_a_step_that_is_too_large_is_refused_with_the_memory_that_is_enough(step
     advised = re.search(r'Set cluster.memory = "(\w+)"', str(refusal.value))[1]
     check_memory(**case | {"memory": advised})
     check_memory(**case, check_memory=False)
+
+
+def test_a_run_that_needs_more_memory_is_refused_before_it_writes(slurm, tmp_path):
+    PIL.Image.new("RGB", (4096, 4096)).save(tmp_path / "big.png")
+    with pytest.raises(modeseek.SettingsError, match='Set cluster.memory = "7GB", or cluster.cores = 1'):
+        modeseek.run(tmp_path / "big.png", tmp_path / "out.zarr", {"cluster": SLURM | {"memory": "4GB"}})
+    assert not (tmp_path / "out.zarr").exists()
 
 
 def test_only_the_levels_asked_for_count_towards_memory():

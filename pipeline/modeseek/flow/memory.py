@@ -23,7 +23,7 @@ _MERGE_TREE_BYTES_A_PIXEL = 1300 * 0.010
 _JOINING_BYTES_A_PIXEL = 400 * 0.014
 _REGION_ROW_BYTES = 250
 # The levels that hold nearly all rows of the region table.
-_ROWS_A_PIXEL = {"pre": 0.014, "refined": 0.003, "patches": 0.010}
+_ROWS_A_PIXEL = {"pre": 0.014, "refined": 0.004, "patches": 0.010}
 
 _SMALLER_TILES = "use a smaller tile_size"
 _COARSER = "choose a coarser input.pyramid_level"
@@ -96,8 +96,8 @@ def _needs(image: Image, config: Config) -> Iterator[_Need]:
         return
     yield _Need(task_bytes, "segmenting one of its tiles", _SMALLER_TILES)
     if not image.has_windows:
-        # The decoder's copy, ours and the mask. The type is not known here, so this takes the smallest.
-        decoded_bytes = pixels * (2 * n_channels + 1)
+        # Measured on 8-bit RGB as PNG and JPEG. The type is not known here, and a wider one needs more.
+        decoded_bytes = pixels * (3 * n_channels + 2)
         yield _Need(_WORKER_BYTES + decoded_bytes, "decoding it whole", "convert it to a tiled TIFF or to Zarr")
     bases = link_distances(config)
     if "patches" in bases:
