@@ -1,8 +1,16 @@
-"""Places on a disk or in object storage, as strings that mean the same on every worker."""
+"""Places on a disk or in object storage, as strings that mean the same on every worker.
+
+A location is absolute, and has forward slashes on every system: /data/a.tif, C:/data/a.tif,
+//server/share/a.tif or s3://bucket/a.tif. Only a root, such as / or C:/, ends in a slash. `locate` makes
+locations of what users and the operating system give, and all other code relies on this form.
+"""
 
 import os
+import posixpath
+import re
 from typing import Any
 from urllib.parse import urlsplit
+from urllib.request import url2pathname
 
 import fsspec
 
@@ -13,18 +21,29 @@ IMAGE_EXTENSIONS = (
     *(".tif", ".tiff", ".btf", ".tf8", ".tf2", ".gtif", ".svs", ".png", ".jpg", ".jpeg", ".jpe", ".jfif"),
     *(".jp2", ".j2k", ".jpx", ".jpf", ".webp", ".bmp"),
 )
+_ADDRESS = re.compile(r"([^/\\]{2,})://(.*)", re.DOTALL)  # a scheme of one letter would be a drive
+_ROOT = re.compile(r"s3://|[A-Z]:/|//?")
 
 
 def is_remote(location: str) -> bool:
     return location.startswith("s3://")
 
 
+def is_address(text: str) -> bool:
+    """Whether the text is a URL, of any scheme."""
+    return _ADDRESS.match(text) is not None
+
+
 def locate(place: Place) -> str:
-    """An absolute path, or an s3:// address."""
+    """The location of a path, a file:// URL or an s3:// address."""
     text = os.fspath(place)
-    scheme, separator, rest = text.partition("://")
-    if not separator or "/" in scheme or scheme.lower() == "file":
-        return os.path.abspath(os.path.expanduser(rest if separator and "/" not in scheme else text))
+    address = _ADDRESS.match(text)
+    if address is None:
+        return _locate_path(text)
+    scheme, rest = address.groups()
+    if scheme.lower() == "file":
+        # On Windows, a name straight after file:// is that of a server.
+        return _locate_path(url2pathname(f"//{rest}" if _on_windows() else rest))
     if scheme.lower() != "s3":
         raise SettingsError(f"{scheme}:// addresses are not supported. Give a path, or an s3:// address.")
     if "@" in urlsplit(text).netloc or ":" in urlsplit(text).netloc or "x-amz-" in text.lower():
@@ -33,6 +52,56 @@ def locate(place: Place) -> str:
             "AWS_SECRET_ACCESS_KEY and AWS_ENDPOINT_URL, or use an AWS profile."
         )
     return "s3://" + rest.rstrip("/")
+
+
+def _locate_path(path: str) -> str:
+    absolute = os.path.abspath(os.path.expanduser(path))
+    if not _on_windows():
+        return absolute  # here a backslash is part of a name
+    slashed = absolute.replace("\\", "/")
+    # Windows has a second spelling of every path, for long ones.
+    plain = slashed.replace("//?/UNC/", "//").removeprefix("//?/")
+    if plain.startswith("//"):
+        return plain.rstrip("/")
+    return plain[0].upper() + plain[1:]  # programs differ in the case that they give a drive letter
+
+
+def _on_windows() -> bool:
+    return os.name == "nt"
+
+
+def locate_from(folder: str, path: str) -> str:
+    """The location of a path that, unless it is absolute, starts at the location `folder`."""
+    if is_address(path):
+        return locate(path)
+    expanded = os.path.expanduser(path)
+    if is_remote(folder) and not os.path.isabs(expanded):
+        return locate(child(folder, expanded))
+    return locate(os.path.join(folder, expanded))
+
+
+def split_root(location: str) -> tuple[str, str]:
+    """The root (/, //, C:/ or s3://) and the path below it. A server or a bucket counts as a folder."""
+    root = _ROOT.match(location)
+    assert root is not None, f"{location} did not come from locate"
+    return root[0], location[root.end() :]
+
+
+def parent(location: str) -> str:
+    """The folder that holds a location. A root is its own parent."""
+    root, path = split_root(location)
+    return root + posixpath.dirname(path)
+
+
+def child(folder: str, name: str) -> str:
+    return posixpath.join(folder, name)
+
+
+def as_file_name(name: str) -> str:
+    """A name that this system can give a file: on Windows, the characters that it forbids become %XX."""
+    if not _on_windows():
+        return name
+    return re.sub(r'[<>:"|?*\x00-\x1f]', lambda forbidden: f"%{ord(forbidden[0]):02X}", name)
 
 
 def filesystem(location: str) -> Any:

@@ -2,7 +2,7 @@
 
 import os
 import shutil
-import tempfile
+import uuid
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -25,12 +25,17 @@ def require_free(paths: Iterable[Path], overwrite: bool) -> None:
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Give a path to write a file or a folder to, which then takes the place of `path`."""
+    # Not tempfile's: on Windows, a file from its private folders stays closed to other users once it is moved.
+    scratch = path.parent / f".partial-{uuid.uuid4().hex[:8]}"
+    written = scratch / path.name
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        with tempfile.TemporaryDirectory(prefix=".partial-", dir=path.parent) as scratch:
-            yield (written := Path(scratch, path.name))
+        scratch.mkdir(parents=True)
+        try:
+            yield written
             if written.is_dir() and path.is_dir():
-                shutil.move(path, Path(scratch, "old"))
+                shutil.move(path, scratch / "old")
             written.replace(path)
+        finally:
+            shutil.rmtree(scratch)
     except OSError as error:
         raise SettingsError(f"{path} cannot be written: {error.strerror or error}. Choose another place.") from error

@@ -49,7 +49,8 @@ def demo(output: Annotated[str, Option("--output", "-o", metavar="STORE")] = "de
     print(
         f"\nLook at the results:\n  modeseek info {output}\n"
         f"  modeseek show {output} samples/coffee.png -o coffee.png\n"
-        f"  modeseek report {output} -o report     # then open report/index.html"
+        f"  modeseek report {output} -o report\n"
+        "Then open report/index.html."
     )
 
 

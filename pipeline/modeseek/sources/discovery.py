@@ -3,18 +3,30 @@
 import glob
 import os
 import posixpath
-import re
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from modeseek.errors import InputError, ModeseekError, some
-from modeseek.locations import IMAGE_EXTENSIONS, Place, filesystem, is_remote, locate, printable
+from modeseek.locations import (
+    IMAGE_EXTENSIONS,
+    Place,
+    child,
+    filesystem,
+    is_address,
+    is_remote,
+    locate,
+    locate_from,
+    parent,
+    printable,
+    split_root,
+)
 from modeseek.sources import zarr_images
 from modeseek.sources.image_file import mask_location
 from modeseek.sources.lists import read_list
 
 _LIST_EXTENSIONS = (".txt", ".csv", ".tsv", ".lst")
+_SYSTEM_FOLDERS = ("__macosx", "$recycle.bin", "system volume information")
 
 
 class InputFile(NamedTuple):
@@ -70,6 +82,10 @@ def _is_image_name(name: str) -> bool:
     return name.lower().endswith(IMAGE_EXTENSIONS)
 
 
+def _is_hidden_folder(name: str) -> bool:
+    return name.startswith(".") or name.lower() in _SYSTEM_FOLDERS
+
+
 def _as_id(path: str) -> str:
     return printable(path).replace("\\", "%5C").strip("/")  # zarr reads a backslash as a separator
 
@@ -81,13 +97,23 @@ def _told_apart(files: list[InputFile]) -> list[InputFile]:
         for index, file in enumerate(files):
             by_id[file.id].append(index)
         clashing = [index for indices in by_id.values() if len(indices) > 1 for index in indices]
-        longer = {i: _as_id("/".join(files[i].location.split("/")[-files[i].id.count("/") - 2 :])) for i in clashing}
         if not clashing:
             return files
+        longer = {index: _longer_id(files[index]) for index in clashing}
         if all(files[index].id == name for index, name in longer.items()):
             raise InputError(f"{some(files[i].location for i in clashing)} would share an id. Rename one.")
         for index, name in longer.items():
-            files[index] = files[index]._replace(id=re.sub("^s3:/*", "", name))
+            files[index] = files[index]._replace(id=name)
+
+
+def _longer_id(file: InputFile) -> str:
+    """The id with one more folder, if there is one. The last to be added is the letter of a drive."""
+    root, path = split_root(file.location)
+    names = path.split("/")
+    if root.endswith(":/"):
+        names.insert(0, root[0])  # without its colon: an id is a path in the store
+    n_names = len(file.id.split("/")) + 1
+    return _as_id("/".join(names[-n_names:]))
 
 
 class _Finder:
@@ -133,7 +159,7 @@ class _Finder:
     def _pattern(self, pattern: str) -> Iterator[InputFile]:
         fs, root = filesystem(pattern), pattern
         while glob.has_magic(root) and not fs.isdir(root):  # a real folder may have brackets in its name
-            root = posixpath.dirname(root)
+            root = parent(root)
         if is_remote(pattern):
             matches = [f"s3://{path}" for path in fs.glob(glob.escape(root) + pattern[len(root) :])]
         else:
@@ -143,7 +169,7 @@ class _Finder:
             matches = _glob(root, (stem + (extension if glob.has_magic(extension) else any_case)).strip("/").split("/"))
         if not matches:
             raise InputError(f"No file matches {printable(pattern)}. Check the pattern; ** also matches subfolders.")
-        above = len(posixpath.dirname(root))
+        above = len(parent(root))
         for match in sorted(matches):
             yield from (self._folder if fs.isdir(match) else self._file)(match, match[above:])
 
@@ -160,10 +186,10 @@ class _Finder:
                 yield from self._zarr(folder, top_id + folder[len(top) :])
                 continue
             for name, kind in entries.items():
-                location = f"{folder.rstrip('/')}/{name}"
+                location = child(folder, name)
                 if kind == "file":
                     yield from self._file(location, top_id + location[len(top) :])
-                elif kind == "special" or name.startswith(".") or name == "__MACOSX":
+                elif kind == "special" or _is_hidden_folder(name):
                     self.passed_over["special" if kind == "special" else "hidden"] += 1
                 elif kind == "folder":
                     pending.appendleft(location)
@@ -181,21 +207,17 @@ class _Finder:
             yield InputFile(_as_id(path + inner), location + inner, coords)
 
     def _list(self, location: str) -> Iterator[InputFile]:
-        folder = posixpath.dirname(location)
+        folder = parent(location)
 
         def resolve(cell: str) -> tuple[str, bool]:
             """Paths are from the list's folder, or else from the working one."""
             forms = dict.fromkeys([cell, cell.replace("\\", "/")])
-            tries = [
-                locate(form if is_remote(form) else posixpath.join(base, os.path.expanduser(form)))
-                for base in (folder, "")
-                for form in forms
-            ]
+            tries = [locate_from(base, form) for base in (folder, os.curdir) for form in forms]
             found = next((place for place in tries if filesystem(place).exists(place)), None)
             return found or tries[len(forms) - 1], found is not None
 
         def rate(cell: str) -> int:
-            if cell.strip("./\\~") == "" or "\0" in cell or ("://" in cell and not is_remote(cell)):
+            if cell.strip("./\\~") == "" or "\0" in cell or (is_address(cell) and not is_remote(cell)):
                 return 0
             return 2 if resolve(cell)[1] else int(_is_image_name(cell) or cell.lower().endswith(".zarr"))
 
@@ -204,8 +226,7 @@ class _Finder:
             self.passed_over[posixpath.splitext(location)[1].lower()] += 1
         for entry in entries:
             place, exists = resolve(entry.path)
-            inside = place.startswith(f"{folder}/")
-            path = place[len(folder) :] if inside else "/".join(place.split("/")[-2:])
+            path = _listed_path(place, folder)
             if exists and filesystem(place).isdir(place):
                 files = self._folder(place, path)
             elif not exists and "*" in place:
@@ -213,6 +234,15 @@ class _Finder:
             else:
                 files = self._file(place, path, force=True)
             yield from (file._replace(coords=_overlaid(file.coords, entry.coords)) for file in files)
+
+
+def _listed_path(location: str, list_folder: str) -> str:
+    """The path from the list's folder; for a file elsewhere, its folder and name."""
+    inside = child(list_folder, "")
+    if location.startswith(inside) and list_folder != "/":  # every file lies under /, however far from the list
+        return location.removeprefix(inside)
+    _, path = split_root(location)
+    return "/".join(path.split("/")[-2:])
 
 
 def _entries(folder: str) -> dict[str, str]:
@@ -242,12 +272,13 @@ def _kind(entry: os.DirEntry[str]) -> str:
 def _glob(folder: str, parts: list[str]) -> list[str]:
     """Like glob.glob, but ** enters no link, which may loop, and no Zarr hierarchy."""
     if "**" not in parts:
-        return [os.path.join(folder, path) for path in glob.glob("/".join(parts), root_dir=folder)]
+        return [locate(child(folder, path)) for path in glob.glob("/".join(parts), root_dir=folder)]
     at = parts.index("**")
     pending, matches = [p for p in _glob(folder, parts[:at]) if os.path.isdir(p)] if at else [folder], []
     while pending:
         entries = _entries(here := pending.pop())
         if not zarr_images.MARKS & set(entries):
             matches += _glob(here, parts[at + 1 :] or ["*"])
-            pending += [f"{here}/{name}" for name, kind in entries.items() if kind == "folder" and name[0] != "."]
+            folders = [name for name, kind in entries.items() if kind == "folder" and not _is_hidden_folder(name)]
+            pending += [child(here, name) for name in folders]
     return matches

@@ -11,7 +11,7 @@ import tifffile
 from modeseek.boxes import Window
 from modeseek.config import InputSettings
 from modeseek.errors import InputError
-from modeseek.locations import filesystem, is_remote, locate, printable
+from modeseek.locations import child, filesystem, is_remote, locate, parent, printable
 from modeseek.picture import Picture
 from modeseek.sources import common_formats, tiff, zarr_images
 from modeseek.sources.series import Series, at_level, planes_of
@@ -73,8 +73,8 @@ class ImageFile:
         if not start.startswith(tiff.MAGIC):
             return [at_level([common_formats.series_of(file, start)], settings.pyramid_level)]
         opened = self._open_files.enter_context(tifffile.TiffFile(file if is_remote(location) else location))
-        folder = os.path.dirname(location)  # tifffile resolves links, and the inputs are named as given
-        self.companions = [os.path.join(folder, os.path.basename(path)) for path in tiff.companions(opened)]
+        folder = parent(location)  # tifffile resolves links, and the inputs are named as given
+        self.companions = [child(folder, os.path.basename(path)) for path in tiff.companions(opened)]
         return tiff.series_of(opened, settings.pyramid_level)
 
     def _open_mask(self, location: str) -> None:

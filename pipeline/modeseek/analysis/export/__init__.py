@@ -8,7 +8,7 @@ from modeseek.analysis.collection import Collection
 from modeseek.analysis.export import geojson, ome_zarr, tables, tiff
 from modeseek.analysis.outputs import local_path, replacing, require_free
 from modeseek.errors import NotFoundError, SettingsError, suggest
-from modeseek.locations import Place
+from modeseek.locations import Place, as_file_name
 
 FORMATS = ("tiff", "geojson", "csv", "ome-zarr")
 
@@ -52,8 +52,9 @@ def export(
                 writers["regions.csv"] = partial(tables.write_regions, collection, chosen)
         case _:
             raise SettingsError(f"There is no format {format!r}. {suggest(format, FORMATS)}")
-    require_free((root / name for name in writers), overwrite)
-    for name, write in writers.items():
-        with replacing(root / name) as path:
-            write(path)
-    return [root / name for name in writers]
+    paths = [root / as_file_name(name) for name in writers]  # a store from another system may hold any id
+    require_free(paths, overwrite)
+    for path, write in zip(paths, writers.values(), strict=True):
+        with replacing(path) as written:
+            write(written)
+    return paths
