@@ -2,8 +2,12 @@
 
 from typing import Any, NamedTuple, Protocol
 
+from distributed import KilledWorker
+
+from modeseek.config import ClusterSettings
 from modeseek.errors import ClusterError, InputError, StoreError
 from modeseek.flow.checks import cannot_see, worker_name
+from modeseek.flow.deaths import memory_advice, why_killed
 from modeseek.locations import filesystem, printable
 from modeseek.store.folder import PathError
 from modeseek.store.runs import FailureRow
@@ -26,18 +30,20 @@ class Failure(NamedTuple):
     coords: dict[str, Any]
     error: str
     unseen_by: str | None = None  # the worker, if the file was not there for it
+    lacked_memory: bool = False
 
     @classmethod
     def of(cls, image: Subject, error: Exception) -> "Failure":
         text = str(error)
         if isinstance(error, MemoryError):
-            text = f"{image.location}: there was not enough memory. Use fewer workers, or a smaller tile_size."
+            text = f"{image.location}: there was not enough memory."
         elif not isinstance(error, InputError | PathError):
             text = f"{image.location}: modeseek failed ({type(error).__name__}: {error}). Please report this."
         elif not text.startswith(printable(image.location)):
             text = f"{image.location}: {error}"
         missing = not filesystem(image.location).exists(image.location)
-        return cls(image.id, image.location, image.coords, printable(text), worker_name() if missing else None)
+        unseen_by = worker_name() if missing else None
+        return cls(image.id, image.location, image.coords, printable(text), unseen_by, isinstance(error, MemoryError))
 
     def row(self) -> FailureRow:
         coords = {name: value for name, value in self.coords.items() if value is not None}
@@ -49,15 +55,17 @@ def stops_the_run(error: Exception) -> bool:
     return isinstance(error, StoreError) and not isinstance(error, PathError)
 
 
-def killed(image: Subject) -> Failure:
-    error = (
-        f"{printable(image.location)}: its worker died each time, also when it ran alone. It may need more "
-        "memory (use fewer workers, or a smaller tile_size), or it may crash a decoder (export it again)."
-    )
-    return Failure(image.id, image.location, image.coords, error)
+def as_failure(image: Subject, outcome: Failure | KilledWorker, cluster: ClusterSettings) -> Failure:
+    """On the driver: the failure of an image whose task gave one, or was given up because its workers died."""
+    if isinstance(outcome, KilledWorker):
+        error = f"{printable(image.location)}: {why_killed(outcome, cluster)}"
+        return Failure(image.id, image.location, image.coords, error)
+    if outcome.lacked_memory:
+        return outcome._replace(error=f"{outcome.error} To have more for it, {memory_advice(cluster)}.")
+    return _genuine(outcome)
 
 
-def genuine(failure: Failure) -> Failure:
+def _genuine(failure: Failure) -> Failure:
     """A file that is here but not on the worker is the cluster's fault, not the file's."""
     if failure.unseen_by and filesystem(failure.location).exists(failure.location):
         raise ClusterError(cannot_see(failure.unseen_by, f"the input {failure.location}"))

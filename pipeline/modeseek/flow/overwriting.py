@@ -3,12 +3,10 @@
 import os
 from collections.abc import Iterable, Sequence
 
-from distributed import KilledWorker
-
 from modeseek.errors import InputError, StoreError, some
 from modeseek.flow import tasks
 from modeseek.flow.checks import Job
-from modeseek.flow.failures import genuine, killed
+from modeseek.flow.failures import as_failure
 from modeseek.flow.planning import ArrayOf, Plan
 from modeseek.flow.pool import Pool
 from modeseek.locations import is_remote, locate, printable
@@ -49,6 +47,6 @@ def require_one_that_runs(plan: Plan, job: Job, pool: Pool, array_of: ArrayOf, s
         for image, outcome in pool.map(tasks.try_image, attempt, job, data=array_of):
             if outcome is None:
                 return
-            failures.append(killed(image) if isinstance(outcome, KilledWorker) else genuine(outcome))
+            failures.append(as_failure(image, outcome, job.config.cluster))
     causes = [f"  {failure.error}" for failure in failures[:5]]
     raise InputError("\n".join([f"No image can be segmented, so --overwrite has left {store} as it was.", *causes]))

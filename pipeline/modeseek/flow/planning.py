@@ -11,7 +11,7 @@ from modeseek.errors import SettingsError, some
 from modeseek.flow import ids, survey, tasks
 from modeseek.flow.arrays import survey_array
 from modeseek.flow.checks import Job
-from modeseek.flow.failures import Failure, genuine, killed
+from modeseek.flow.failures import Failure, as_failure
 from modeseek.flow.pool import Item, Pool, batches
 from modeseek.flow.survey import Image, Request, Surveyed
 from modeseek.locations import printable
@@ -44,7 +44,7 @@ def make_plan(files: Sequence[InputFile], sample: int | None, job: Job, pool: Po
     else:
         surveyed = _survey_files([Request(file, names.suffixes_of(file.id)) for file in files], job, pool)
     images = [image for entry in surveyed for image in entry.images]
-    failures = _failures_of(surveyed)
+    failures = _failures_of(surveyed, job)
 
     chosen = {image.id for image in sampled([image for image in images if image.is_wanted], sample)}
     images = [image._replace(is_wanted=image.id in chosen) for image in images]
@@ -80,7 +80,8 @@ def _survey_files(requests: Sequence[Request], job: Job, pool: Pool) -> list[Sur
                 deadly += [[request] for request in batch]
             else:
                 file = batch[0].file
-                surveyed.append(survey.survey_unreadable(file, survey.stored_planes(batch[0], job), killed(file)))
+                failure = as_failure(file, entries, job.config.cluster)
+                surveyed.append(survey.survey_unreadable(file, survey.stored_planes(batch[0], job), failure))
             pool.progress.completed = len(surveyed)
         pending = deadly
     return survey.without_companions(surveyed)
@@ -91,16 +92,18 @@ def _survey_arrays(files: Sequence[InputFile], job: Job, pool: Pool, array_of: A
     surveyed = []
     for file, entry in pool.map(survey_array, files, job, data=array_of):
         pool.progress.completed += 1
-        surveyed.append(Surveyed(file, [], [], killed(file)) if isinstance(entry, KilledWorker) else entry)
+        if isinstance(entry, KilledWorker):
+            entry = Surveyed(file, [], [], as_failure(file, entry, job.config.cluster))
+        surveyed.append(entry)
     return sorted(surveyed, key=lambda entry: entry.file.id)
 
 
-def _failures_of(surveyed: Sequence[Surveyed]) -> list[Failure]:
+def _failures_of(surveyed: Sequence[Surveyed], job: Job) -> list[Failure]:
     failures, gone = [], []
     for entry in surveyed:
         if entry.failure is None:
             continue
-        failure = genuine(entry.failure)
+        failure = as_failure(entry.file, entry.failure, job.config.cluster)
         if any(image.is_wanted for image in entry.images):
             gone.append(printable(failure.location))
         else:
@@ -123,5 +126,5 @@ def _read_planes(images: Sequence[Image], job: Job, pool: Pool) -> tuple[list[Im
             continue
         by_id[image.id] = image._replace(is_wanted=False).compared_with(survey.stored_under(image.id, job.store))
         if image.is_wanted:
-            failures.append(killed(image) if isinstance(outcome, KilledWorker) else genuine(outcome))
+            failures.append(as_failure(image, outcome, job.config.cluster))
     return list(by_id.values()), failures

@@ -58,7 +58,6 @@ class Pool:
         self.client = client
         self.progress = progress
         self.batch = batch
-        self.on_tick: Callable[[], None] = lambda: None
         self.n_threads = 0
         self._local = local
         self._fixed = fixed
@@ -224,7 +223,6 @@ class Pool:
         elif now > self._next_notice:
             log.warning("No workers yet: waiting for %s.", self._awaited)
             self._next_notice = now + 60
-        self.on_tick()
 
 
 @contextmanager

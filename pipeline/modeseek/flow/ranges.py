@@ -6,7 +6,6 @@ from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from distributed import KilledWorker
 
 from modeseek.boxes import Box
 from modeseek.engine.segment import scale_for
@@ -14,7 +13,7 @@ from modeseek.engine.value_sample import SAMPLE_PIXELS, ValueSample, sample_box,
 from modeseek.engine.values import ValueScale
 from modeseek.errors import InputError
 from modeseek.flow.checks import Job
-from modeseek.flow.failures import Failure, genuine, killed
+from modeseek.flow.failures import Failure, as_failure
 from modeseek.flow.planning import ArrayOf
 from modeseek.flow.pool import Pool
 from modeseek.flow.survey import Image
@@ -75,7 +74,7 @@ def sample_images(
         if isinstance(outcome, Sampled):
             samples[image.id] = outcome
         else:
-            failures.append(killed(image) if isinstance(outcome, KilledWorker) else genuine(outcome))
+            failures.append(as_failure(image, outcome, job.config.cluster))
     return dict(sorted(samples.items())), failures
 
 

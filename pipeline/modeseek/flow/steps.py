@@ -5,8 +5,6 @@ from collections.abc import Sequence
 from itertools import chain
 from typing import NamedTuple
 
-from distributed import KilledWorker
-
 from modeseek.config import Config
 from modeseek.engine.jit import is_compiled
 from modeseek.errors import ModeseekError, RunStopped
@@ -14,7 +12,8 @@ from modeseek.flow import compatibility, overwriting, ranges, reduction, tasks
 from modeseek.flow.batching import on_batches
 from modeseek.flow.checking import Faults, check_images
 from modeseek.flow.checks import Job, check_workers
-from modeseek.flow.failures import Failure, genuine, killed
+from modeseek.flow.failures import Failure, as_failure
+from modeseek.flow.memory import require_memory
 from modeseek.flow.planning import ArrayOf, Plan, make_plan
 from modeseek.flow.pool import Pool
 from modeseek.flow.presence import Presence
@@ -106,6 +105,7 @@ class Steps:
         elif existing:
             self._check_after_dead_runs()
         plan = make_plan(order.files, order.sample, self._job, pool, order.array_of)
+        require_memory(plan.work, order.config, pool)
         if existing and order.overwrite:
             overwriting.require_one_that_runs(plan, self._job, pool, order.array_of, order.store)
         return plan
@@ -230,7 +230,7 @@ class Steps:
             if outcome is None:
                 pool.progress.done += 1
             else:
-                self._fail(killed(image) if isinstance(outcome, KilledWorker) else genuine(outcome))
+                self._fail(as_failure(image, outcome, job.config.cluster))
 
     def _fail(self, failure: Failure) -> None:
         self._presence.failures[failure.id] = failure.row()
