@@ -19,8 +19,8 @@ def opencv(path, scratch):
 def filter_alone(path, scratch):
     import numpy as np
 
-    from modeseek.engine.color import from_rgb
-    from modeseek.engine.filter import mean_shift_filter
+    from modeseek.engine.filter.mean_shift import mean_shift_filter
+    from modeseek.engine.values.color import from_rgb
 
     lab = from_rgb(np.ascontiguousarray(np.moveaxis(imagecodecs.imread(path), 2, 0)) / np.float32(255), "lab")
     return partial(
@@ -43,7 +43,7 @@ def default_job(path, scratch):
     """All that the workers do for one image: header and digest, reading, segmenting, storing and metrics."""
     from modeseek import Config
     from modeseek.flow import reduction, survey, tasks
-    from modeseek.flow.checks import Job
+    from modeseek.flow.cluster.checks import Job
     from modeseek.sources.discovery import InputFile
     from modeseek.store.root import Store
 

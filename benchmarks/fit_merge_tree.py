@@ -18,18 +18,18 @@ from scipy.special import expit
 
 import bsds
 from modeseek import Config
-from modeseek.analysis.truth import read_truths
-from modeseek.engine import merge_cost, merge_tree
-from modeseek.engine.appearance import Axes
-from modeseek.engine.cues import AREA, Cues
-from modeseek.engine.disjoint import number_by_first
-from modeseek.engine.graph import add_by, contract
-from modeseek.engine.merge_cost import FEATURES
-from modeseek.engine.pixels import Pixels
-from modeseek.engine.scores import Overlaps
+from modeseek.core.picture import from_array
+from modeseek.engine.measure.agreement import Overlaps
+from modeseek.engine.merge_tree import merge_cost, merging
+from modeseek.engine.merge_tree.cues import AREA, Cues
+from modeseek.engine.merge_tree.merge_cost import FEATURES
 from modeseek.engine.segment import patch_graph, presegmentations, scale_for
-from modeseek.engine.value_sample import sample_values
-from modeseek.picture import from_array
+from modeseek.engine.structures.disjoint import number_by_first
+from modeseek.engine.structures.graph import add_by, contract
+from modeseek.engine.values.axes import Axes
+from modeseek.engine.values.planes import Pixels
+from modeseek.engine.values.sample import sample_values
+from modeseek.evaluation.truth import read_truths
 
 COLOR_FEATURES = {
     "mottle_distance",
@@ -62,7 +62,7 @@ def example(path, config, grey):
 
 def labelled_borders(case, weights):
     """Features, the chance that people separate the two regions, and how much that matters."""
-    tree, (region, segment, pixels, _) = merge_tree.merge_tree(case.cues, weights), case.overlaps
+    tree, (region, segment, pixels, _) = merging.merge_tree(case.cues, weights), case.overlaps
     shares = np.zeros((tree.n_leaves, segment.max() + 1))
     shares[region, segment] = pixels
     rows = []
@@ -94,7 +94,7 @@ def curves(cases, weights):
     """Mean covering, PRI and VI at each of the COSTS, and the covering at each image's best."""
 
     def score(case):
-        tree = merge_tree.merge_tree(case.cues, weights)
+        tree = merging.merge_tree(case.cues, weights)
         return [case.overlaps.scores(tree.at_height(height))[:3] for height in expit(COSTS)]
 
     scores, shares = np.array(list(threads.map(score, cases))), [case.overlaps.n_truths for case in cases]
@@ -141,7 +141,7 @@ def main():
         fitted[kind] = fit(train, [name for name in FEATURES if name not in left_out])
         report(f"val, {kind}", val, fitted[kind])
     if not is_trial:
-        Path(merge_tree.__file__).with_name("merge_weights.json").write_text(json.dumps(fitted, indent=2) + "\n")
+        Path(merging.__file__).with_name("merge_weights.json").write_text(json.dumps(fitted, indent=2) + "\n")
 
 
 if __name__ == "__main__":

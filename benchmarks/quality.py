@@ -13,8 +13,8 @@ from skimage.segmentation import felzenszwalb
 
 import bsds
 import modeseek
-from modeseek.analysis.evaluation import best_settings, score_labels
-from modeseek.analysis.truth import read_truths
+from modeseek.evaluation.scoring import best_settings, score_labels
+from modeseek.evaluation.truth import read_truths
 
 ROOT = Path(__file__).parents[1]
 sys.path.append(str(ROOT / "tests"))

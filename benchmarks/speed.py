@@ -20,7 +20,7 @@ import tifffile
 
 import bsds
 import contenders
-from modeseek.flow.local import WORKER_ENVIRONMENT
+from modeseek.flow.cluster.local import WORKER_ENVIRONMENT
 
 # The functions whose cumulative time is a stage.
 STAGES = {
@@ -99,8 +99,8 @@ def arithmetic_limit():
     """How long one step of the filter takes, beside the vector operations that it cannot do without."""
     import numba
 
-    from modeseek.engine.filter import mean_shift_filter
-    from modeseek.engine.simd import LANES, registers, splat, total
+    from modeseek.engine.compiler.simd import LANES, registers, splat, total
+    from modeseek.engine.filter.mean_shift import mean_shift_filter
 
     @numba.njit
     def spin(count, factor):

@@ -7,7 +7,7 @@ from distributed import Client
 import modeseek
 from clusters import Processes
 from helpers import write_images
-from modeseek.flow.local import LocalWorkers
+from modeseek.flow.cluster.local import LocalWorkers
 
 
 @pytest.fixture(scope="session")

@@ -4,7 +4,7 @@ import pytest
 
 from helpers import ROOT
 from modeseek import Config, SettingsError
-from modeseek.config_text import default_toml, parse_assignment
+from modeseek.config.text import default_toml, parse_assignment
 
 
 def test_the_default_file_is_what_the_command_prints_and_gives_the_defaults():

@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from modeseek.errors import (
+from modeseek.core.errors import (
     ClusterError,
     InputError,
     ModeseekError,
@@ -15,22 +15,22 @@ from modeseek.errors import (
 from modeseek.version import __version__
 
 if TYPE_CHECKING:
-    from modeseek.analysis.collection import Collection
-    from modeseek.analysis.result import Result, segment
-    from modeseek.analysis.tree import Tree
     from modeseek.api import evaluate, verify
     from modeseek.config import Config
     from modeseek.flow.handle import Run, run, submit
     from modeseek.flow.progress import Summary
     from modeseek.opening import open
+    from modeseek.results.collection import Collection
+    from modeseek.results.result import Result, segment
+    from modeseek.results.tree import Tree
 
 # Names load on first use, so that the command line and the workers import only what they need.
 _MODULES = {
-    "Collection": "analysis.collection",
+    "Collection": "results.collection",
     "open": "opening",
-    "Result": "analysis.result",
-    "segment": "analysis.result",
-    "Tree": "analysis.tree",
+    "Result": "results.result",
+    "segment": "results.result",
+    "Tree": "results.tree",
     "evaluate": "api",
     "verify": "api",
     "Config": "config",

@@ -2,14 +2,14 @@
 
 from distributed import Client, KilledWorker
 
-from modeseek.analysis import evaluation
-from modeseek.analysis.truth import match_truths
 from modeseek.config import ClusterSettings
-from modeseek.flow.checks import Job, check_workers
-from modeseek.flow.pool import connect
+from modeseek.core.locations import Place, locate
+from modeseek.evaluation import scoring
+from modeseek.evaluation.truth import match_truths
+from modeseek.flow.cluster.checks import Job, check_workers
+from modeseek.flow.cluster.pool import connect
 from modeseek.flow.progress import Progress
 from modeseek.flow.verifying import verify_store
-from modeseek.locations import Place, locate
 from modeseek.opening import open as open_store
 
 
@@ -20,7 +20,7 @@ def evaluate(
     *,
     cluster: ClusterSettings | None = None,
     progress: Progress | None = None,
-) -> evaluation.Evaluation:
+) -> scoring.Evaluation:
     """Score every level, and both trees over their cuts, against the label images or .mat files in `truth`."""
     collection, progress = open_store(store), progress or Progress()
     matches = match_truths(collection, locate(truth))
@@ -30,10 +30,10 @@ def evaluate(
             pool.wait_for_worker()
             check_workers(pool.client, Job(collection.config, collection.store), [pairs[0][1]])
             progress.begin("scoring", len(pairs))
-            for (image_id, _), outcome in pool.map(evaluation.score_image, pairs, collection.store):
+            for (image_id, _), outcome in pool.map(scoring.score_image, pairs, collection.store):
                 outcomes[image_id] = "its worker died" if isinstance(outcome, KilledWorker) else outcome
                 progress.completed += 1
-    return evaluation.summarize(outcomes, matches, collection)
+    return scoring.summarize(outcomes, matches, collection)
 
 
 def verify(

@@ -1,7 +1,7 @@
 """Open a store for analysis, with a way back to the source images where they still are."""
 
-from modeseek.analysis.collection import Collection
-from modeseek.locations import Place, locate
+from modeseek.core.locations import Place, locate
+from modeseek.results.collection import Collection
 from modeseek.sources.originals import open_original
 from modeseek.store.opening import open_store
 

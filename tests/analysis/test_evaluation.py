@@ -8,8 +8,8 @@ from scipy.io import savemat
 
 import modeseek
 from helpers import cli, holes, mosaic, write_images
-from modeseek.analysis.truth import match_truths
-from modeseek.engine import scores
+from modeseek.engine.measure import agreement
+from modeseek.evaluation.truth import match_truths
 from reference import benchmark
 
 MEASURES = {"covering": benchmark.covering, "pri": benchmark.rand_index, "vi": benchmark.variation_of_information}
@@ -53,10 +53,10 @@ def test_scores_follow_their_definitions(run, images, tmp_path, client):
 @pytest.mark.parametrize("seed", range(4))
 def test_boundary_matchings_are_as_large_as_can_be(seed):
     shape, rng = (200, 300), np.random.default_rng(seed)
-    true = scores.boundary_of(truth(seed, shape), np.ones(shape, bool))
+    true = agreement.boundary_of(truth(seed, shape), np.ones(shape, bool))
     strength = (np.roll(true, 2, axis=0) | np.roll(true, 1, axis=1)) * holes(seed, shape) * rng.random(shape)
     heights = np.array([0, 0.3, 0.8])
-    counts = scores.boundary_counts(strength, [true], heights)
+    counts = agreement.boundary_counts(strength, [true], heights)
     for height, row in zip(heights, counts, strict=True):
         matched = benchmark.n_matched(strength > height, true, 0.0075 * np.hypot(*shape))
         assert row.tolist() == [(strength > height).sum(), matched, true.sum(), matched]

@@ -8,8 +8,8 @@ from playwright.sync_api import sync_playwright
 
 import modeseek
 from helpers import cli, mosaic, write_images
-from modeseek.analysis.collection import Collection
-from modeseek.analysis.pictures import OUTLINE, outline
+from modeseek.results.collection import Collection
+from modeseek.view.drawing import OUTLINE, outline
 
 NAME = "<img src=x onerror=alert(1)><script>$\\x$.png"
 

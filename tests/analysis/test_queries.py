@@ -12,7 +12,7 @@ from scipy.cluster import hierarchy
 
 import modeseek
 from helpers import holes, mosaic, same_partition
-from modeseek.analysis.windows import read_window
+from modeseek.results.windows import read_window
 
 
 @pytest.fixture

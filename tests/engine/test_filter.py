@@ -7,7 +7,7 @@ import pytest
 
 import modeseek
 from helpers import holes, mosaic, photo
-from modeseek.engine.filter import mean_shift_filter
+from modeseek.engine.filter.mean_shift import mean_shift_filter
 from reference import song
 from reference.megret import adjusted_rand_index
 
@@ -57,7 +57,7 @@ def test_the_generic_processor_gives_the_same_results(tmp_path):
     np.save(tmp_path / "image.npy", image)
     script = """
 import numpy as np, modeseek
-from modeseek.engine.simd import LANES
+from modeseek.engine.compiler.simd import LANES
 result = modeseek.segment(np.load("image.npy"))
 np.savez("generic.npz", lanes=LANES, F=result.filtered, M=result.convergence, labels=result.labels)
 """

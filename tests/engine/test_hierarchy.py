@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from modeseek.engine.hierarchy import RULES, Hierarchy
+from modeseek.engine.structures.hierarchy import RULES, Hierarchy
 from reference import megret
 
 

@@ -11,7 +11,7 @@ from helpers import ROOT
 CLIMB = """
 import sys
 import numpy as np
-from modeseek.engine.density import Density
+from modeseek.engine.scale_tree.density import Density
 
 for n_axes in map(int, sys.argv[1:]):
     points = np.random.default_rng(0).random((n_axes, 200))
@@ -32,7 +32,7 @@ def test_kernels_that_different_processes_specialised_load_side_by_side(tmp_path
 
 
 CALLEE = """
-from modeseek.engine.jit import helper
+from modeseek.engine.compiler.jit import helper
 
 @helper
 def step(number):
@@ -40,14 +40,14 @@ def step(number):
 """
 CALLER = """
 from modeseek.engine.inner.callee import step
-from modeseek.engine.jit import kernel
+from modeseek.engine.compiler.jit import kernel
 
 @kernel
 def twice(number):
     return step(step(number))
 """
 CALL = """
-from modeseek.engine.jit import is_compiled
+from modeseek.engine.compiler.jit import is_compiled
 from modeseek.engine.outer.caller import twice
 
 was_compiled = is_compiled()

@@ -7,12 +7,12 @@ from scipy import ndimage
 
 import modeseek
 from helpers import holes, is_connected, mosaic, nests_in, photo, same_partition
-from modeseek.boxes import Box
+from modeseek.core.boxes import Box
 from modeseek.engine import cues as cue
-from modeseek.engine.blur import Blur, steepness
-from modeseek.engine.graph import find_contacts
-from modeseek.engine.merge_cost import FEATURES, all_features
-from modeseek.engine.merge_tree import fitted_weights, merge_tree
+from modeseek.engine.merge_tree.merge_cost import FEATURES, all_features
+from modeseek.engine.merge_tree.merging import fitted_weights, merge_tree
+from modeseek.engine.structures.graph import find_contacts
+from modeseek.engine.values.blur import Blur, steepness
 from reference.benchmark import greedy_merge
 
 

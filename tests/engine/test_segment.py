@@ -8,7 +8,7 @@ from skimage import color, measure
 import modeseek
 from helpers import holes, is_connected, mosaic, photo
 from modeseek.config import NAMED_LEVELS
-from modeseek.engine.color import from_rgb, to_rgb
+from modeseek.engine.values.color import from_rgb, to_rgb
 from reference import song
 
 ALL_LEVELS = {"levels": [*NAMED_LEVELS, "scale_0.2"]}

@@ -4,11 +4,11 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
-from modeseek.boxes import Box
-from modeseek.engine import stitch
-from modeseek.engine.filter import Filtered
-from modeseek.engine.labelling import NEIGHBOURS, VALID, label_linked, pairs_along
-from modeseek.engine.presegment import compare_neighbours, presegment
+from modeseek.core.boxes import Box
+from modeseek.engine.filter.mean_shift import Filtered
+from modeseek.engine.presegment import stitch
+from modeseek.engine.presegment.basins import compare_neighbours, presegment
+from modeseek.engine.structures.labelling import NEIGHBOURS, VALID, label_linked, pairs_along
 from reference import song
 
 LINK = 0.1

@@ -5,11 +5,11 @@ import pytest
 from scipy import ndimage
 
 from helpers import holes, photo
-from modeseek.boxes import Box
 from modeseek.config import Config
+from modeseek.core.boxes import Box
+from modeseek.core.picture import from_array
 from modeseek.engine.segment import scale_for
-from modeseek.engine.value_sample import N_EXTREMES, ValueSample, sample_box, sample_values
-from modeseek.picture import from_array
+from modeseek.engine.values.sample import N_EXTREMES, ValueSample, sample_box, sample_values
 
 pytestmark = pytest.mark.filterwarnings("error")
 

@@ -3,9 +3,9 @@
 import numpy as np
 import pytest
 
-from modeseek.engine import jit, vector_math
-from modeseek.engine.pixelwise import pixelwise
-from modeseek.engine.vector_math import NO_DISTANCE
+from modeseek.engine.compiler import jit, vector_math
+from modeseek.engine.compiler.pixelwise import pixelwise
+from modeseek.engine.compiler.vector_math import NO_DISTANCE
 
 
 @pytest.fixture

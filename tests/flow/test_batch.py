@@ -21,12 +21,12 @@ import modeseek
 from clusters import assert_closed_to_strangers, markers, until
 from helpers import ROOT, assert_same_stores
 from modeseek.config import ClusterSettings, Config
-from modeseek.flow import batch, credentials, deaths, jobs
-from modeseek.flow.batch_system import BatchSystem
-from modeseek.flow.deaths import Cause
-from modeseek.flow.jobs import BatchJob, Stay
-from modeseek.flow.memory import require_memory
-from modeseek.flow.pool import connect
+from modeseek.flow.cluster import batch, credentials, deaths, jobs
+from modeseek.flow.cluster.batch_system import BatchSystem
+from modeseek.flow.cluster.deaths import Cause
+from modeseek.flow.cluster.jobs import BatchJob, Stay
+from modeseek.flow.cluster.memory import require_memory
+from modeseek.flow.cluster.pool import connect
 from modeseek.flow.progress import Progress
 from modeseek.flow.survey import Image
 from stand_in_slurm import StandInSlurm, act, attempts

@@ -11,7 +11,7 @@ from distributed import Client, Security
 import modeseek
 from clusters import after_mounting, assert_closed_to_strangers, markers, needs_mounts, until
 from helpers import ROOT, assert_same_stores, cli
-from modeseek.flow.local import default_workers
+from modeseek.flow.cluster.local import default_workers
 
 
 def test_a_tls_scheduler_with_no_workers_yet(processes, images, tmp_path):
@@ -117,8 +117,8 @@ def test_a_worker_that_dask_started_reuses_its_memory(processes, images, tmp_pat
 
 def test_the_default_count_of_workers_respects_affinity_and_memory():
     script = (
-        "import os; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))]); from modeseek.flow.local import *; "
-        "print(default_workers(99))"
+        "import os; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))]); "
+        "from modeseek.flow.cluster.local import *; print(default_workers(99))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True) == "1\n"
     assert default_workers(99, task_bytes=10**15) == 1

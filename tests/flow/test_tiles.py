@@ -14,7 +14,7 @@ import modeseek
 from clusters import until
 from helpers import assert_same_results, assert_same_stores, cli, holes, mosaic, photo
 from modeseek.config import NAMED_LEVELS
-from modeseek.flow.local import default_workers
+from modeseek.flow.cluster.local import default_workers
 
 
 @pytest.fixture

@@ -10,8 +10,8 @@ import xarray as xr
 
 import modeseek
 from helpers import mosaic, photo
-from modeseek.analysis.pictures import background
-from modeseek.analysis.windows import WHOLE
+from modeseek.results.windows import WHOLE
+from modeseek.view.drawing import background
 
 TILES = {"whole": {}, "tiled": {"tile_size": 40}}
 

@@ -12,7 +12,7 @@ from moto.server import ThreadedMotoServer
 
 from helpers import mosaic
 from modeseek.config import InputSettings
-from modeseek.locations import zarr_store
+from modeseek.core.locations import zarr_store
 from modeseek.sources import fingerprint
 from modeseek.sources.discovery import find_images
 from modeseek.sources.image_file import ImageFile

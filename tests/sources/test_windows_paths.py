@@ -17,9 +17,9 @@ import xarray as xr
 from PIL import Image
 
 from helpers import mosaic
-from modeseek import locations
 from modeseek.config import InputSettings
-from modeseek.locations import locate, locate_from, parent
+from modeseek.core import locations
+from modeseek.core.locations import locate, locate_from, parent
 from modeseek.sources.discovery import find_images
 from modeseek.sources.image_file import ImageFile
 

@@ -10,7 +10,7 @@ from PIL import Image
 
 import modeseek
 from helpers import ROOT, assert_same_results, cli, editing, files_in, mosaic, write_images
-from modeseek import methods
+from modeseek.engine import methods
 from modeseek.sources.fingerprint import Fingerprint
 from modeseek.sources.image_file import ImageFile
 from modeseek.store import header

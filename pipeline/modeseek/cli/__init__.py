@@ -2,7 +2,7 @@
 
 import sys
 
-from modeseek.errors import ModeseekError, RunStopped
+from modeseek.core.errors import ModeseekError, RunStopped
 
 
 def main() -> None:

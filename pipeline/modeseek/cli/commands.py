@@ -73,7 +73,7 @@ def run(
     """
     from modeseek.cli.running import run_with_progress
     from modeseek.config import as_config
-    from modeseek.config_text import parse_assignment
+    from modeseek.config.text import parse_assignment
 
     overrides = dict(map(parse_assignment, changes or []))
     if scheduler is not None:
@@ -86,7 +86,7 @@ def run(
 @app.command("config")
 def print_config() -> None:
     """Print the default settings, commented."""
-    from modeseek.config_text import default_toml
+    from modeseek.config.text import default_toml
 
     print(default_toml(), end="")
 
@@ -94,9 +94,9 @@ def print_config() -> None:
 @app.command()
 def info(store: StoreArgument, as_json: JsonOption = False) -> None:
     """Show a store's settings, progress, failures and metrics."""
-    from modeseek.analysis.overview import overview
     from modeseek.cli.tables import print_overview
     from modeseek.opening import open as open_store
+    from modeseek.results.overview import overview
 
     facts = overview(open_store(store))
     print(json.dumps(facts, indent=2)) if as_json else print_overview(facts)
@@ -157,8 +157,8 @@ def show(
     overwrite: OverwriteOption = False,
 ) -> None:
     """Draw one image's source, M(s), boundaries, lifetime map and trees."""
-    from modeseek.analysis.figures import save
     from modeseek.opening import open as open_store
+    from modeseek.view.figures import save
 
     collection = open_store(store)
     endings = [] if image in collection else [name for name in collection if name.endswith(f"/{image}")]
@@ -190,14 +190,14 @@ def compare(
     overwrite: OverwriteOption = False,
 ) -> None:
     """Set stores side by side: the settings that differ, and what they did."""
-    from modeseek.analysis import comparison
     from modeseek.cli.tables import print_comparison
     from modeseek.opening import open as open_store
+    from modeseek.results import comparison
 
     collections = {store: open_store(store) for store in stores}
     facts = comparison.compare(collections)
     if output:
-        from modeseek.analysis.figures import save, side_by_side
+        from modeseek.view.figures import save, side_by_side
 
         rows = [{name: each[image] for name, each in collections.items()} for image in facts["images"][:6]]
         save(side_by_side(rows, level or comparison.telling_level(facts)), output, overwrite)
@@ -215,7 +215,7 @@ def export(
     overwrite: OverwriteOption = False,
 ) -> None:
     """Write labels, polygons or tables for other programs. All levels by default."""
-    from modeseek.errors import SettingsError
+    from modeseek.core.errors import SettingsError
     from modeseek.opening import open as open_store
 
     collection = open_store(store).select(images)

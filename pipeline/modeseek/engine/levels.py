@@ -14,14 +14,14 @@ from modeseek.config import (
     scale_of,
     uses_scale_tree,
 )
-from modeseek.engine import scale_space
-from modeseek.engine.cues import Cues, PatchBorders
-from modeseek.engine.disjoint import label_table
-from modeseek.engine.graph import Graph, contract
-from modeseek.engine.hierarchy import Hierarchy
-from modeseek.engine.jit import Array
-from modeseek.engine.merge_tree import fitted_weights, merge_tree
-from modeseek.engine.refine import refine
+from modeseek.engine.compiler.jit import Array
+from modeseek.engine.merge_tree.cues import Cues, PatchBorders
+from modeseek.engine.merge_tree.merging import fitted_weights, merge_tree
+from modeseek.engine.presegment.refine import refine
+from modeseek.engine.scale_tree import scale_space
+from modeseek.engine.structures.disjoint import label_table
+from modeseek.engine.structures.graph import Graph, contract
+from modeseek.engine.structures.hierarchy import Hierarchy
 
 
 def link_distances(config: Config) -> dict[str, float]:

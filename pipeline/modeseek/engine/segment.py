@@ -6,18 +6,21 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from modeseek.config import Config
-from modeseek.engine import boundaries, cloud, levels, regions
-from modeseek.engine.appearance import Axes
-from modeseek.engine.cues import Cues, cue_parts, join_parts
-from modeseek.engine.disjoint import relabel
-from modeseek.engine.graph import Graph, find_contacts, region_sums
-from modeseek.engine.hierarchy import Hierarchy
-from modeseek.engine.jit import Array
-from modeseek.engine.pixels import Pixels
-from modeseek.engine.presegment import compare_neighbours, presegment
-from modeseek.engine.value_sample import ValueSample, sample_values
-from modeseek.engine.values import ValueScale, choose_scale
-from modeseek.picture import Picture
+from modeseek.core.picture import Picture
+from modeseek.engine import levels
+from modeseek.engine.compiler.jit import Array
+from modeseek.engine.measure import regions
+from modeseek.engine.merge_tree.cues import Cues, cue_parts, join_parts
+from modeseek.engine.presegment import boundaries
+from modeseek.engine.presegment.basins import compare_neighbours, presegment
+from modeseek.engine.scale_tree import cloud
+from modeseek.engine.structures.disjoint import relabel
+from modeseek.engine.structures.graph import Graph, find_contacts, region_sums
+from modeseek.engine.structures.hierarchy import Hierarchy
+from modeseek.engine.values.axes import Axes
+from modeseek.engine.values.planes import Pixels
+from modeseek.engine.values.sample import ValueSample, sample_values
+from modeseek.engine.values.scale import ValueScale, choose_scale
 
 
 class Products(NamedTuple):

@@ -5,9 +5,9 @@ from typing import Any
 
 from distributed import KilledWorker
 
-from modeseek.errors import ClusterError
-from modeseek.flow.checks import Job
-from modeseek.flow.pool import Pool, batches
+from modeseek.core.errors import ClusterError
+from modeseek.flow.cluster.checks import Job
+from modeseek.flow.cluster.pool import Pool, batches
 
 
 def on_batches(

@@ -2,10 +2,10 @@
 
 from collections.abc import Collection, Sequence
 
-from modeseek.errors import StoreError
+from modeseek.core.errors import StoreError
 from modeseek.flow.batching import on_batches
-from modeseek.flow.checks import Job
-from modeseek.flow.pool import Pool
+from modeseek.flow.cluster.checks import Job
+from modeseek.flow.cluster.pool import Pool
 from modeseek.store import layout
 from modeseek.store.root import Store, parents_of
 

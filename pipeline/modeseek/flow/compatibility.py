@@ -4,15 +4,15 @@ import logging
 from collections.abc import Sequence
 
 from modeseek.config import Config
-from modeseek.engine.values import ValueScale
-from modeseek.errors import StoreError, some
+from modeseek.core.errors import StoreError, some
+from modeseek.engine.methods import VALUE_SCALE, methods_for
+from modeseek.engine.values.scale import ValueScale
 from modeseek.flow import ranges
-from modeseek.flow.checks import Job
+from modeseek.flow.cluster.checks import Job
+from modeseek.flow.cluster.pool import Pool
 from modeseek.flow.planning import ArrayOf, Plan
-from modeseek.flow.pool import Pool
 from modeseek.flow.survey import stored_under
 from modeseek.flow.tasks import collection_scale
-from modeseek.methods import VALUE_SCALE, methods_for
 from modeseek.store.root import Store
 from modeseek.version import __version__
 

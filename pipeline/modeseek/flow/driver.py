@@ -8,14 +8,14 @@ from typing import TYPE_CHECKING, TypeAlias, cast
 from distributed import Client
 
 from modeseek.config import Config
-from modeseek.errors import SettingsError
+from modeseek.core.errors import SettingsError
+from modeseek.core.locations import Place, locate
 from modeseek.flow import compatibility, overwriting
-from modeseek.flow.arrays import ArrayInput
+from modeseek.flow.array_inputs import ArrayInput
+from modeseek.flow.cluster.pool import connect
 from modeseek.flow.planning import ArrayOf, sampled
-from modeseek.flow.pool import connect
 from modeseek.flow.progress import Progress, Summary
 from modeseek.flow.steps import Order, Steps
-from modeseek.locations import Place, locate
 from modeseek.sources.discovery import Found, find_images
 from modeseek.store.opening import find_store
 from modeseek.store.runs import Runs

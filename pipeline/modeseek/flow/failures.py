@@ -5,10 +5,10 @@ from typing import Any, NamedTuple, Protocol
 from distributed import KilledWorker
 
 from modeseek.config import ClusterSettings
-from modeseek.errors import ClusterError, InputError, StoreError
-from modeseek.flow.checks import cannot_see, worker_name
-from modeseek.flow.deaths import memory_advice, why_killed
-from modeseek.locations import filesystem, printable
+from modeseek.core.errors import ClusterError, InputError, StoreError
+from modeseek.core.locations import filesystem, printable
+from modeseek.flow.cluster.checks import cannot_see, worker_name
+from modeseek.flow.cluster.deaths import memory_advice, why_killed
 from modeseek.store.folder import PathError
 from modeseek.store.runs import FailureRow
 

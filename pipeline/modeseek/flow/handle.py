@@ -8,9 +8,9 @@ from functools import partial
 from distributed import Client
 
 from modeseek.config import ConfigLike, as_config
+from modeseek.core.locations import Place
 from modeseek.flow.driver import Inputs, drive
 from modeseek.flow.progress import Progress, Summary
-from modeseek.locations import Place
 
 
 def run(

@@ -5,12 +5,12 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Sequence
 
-from modeseek.errors import InputError, StoreError
+from modeseek.core.errors import InputError, StoreError
+from modeseek.core.locations import filesystem
+from modeseek.core.text import caseless
 from modeseek.flow.survey import Image
-from modeseek.locations import filesystem
 from modeseek.store.marker import COMMITTED, WITHDRAWN
 from modeseek.store.root import Store, parents_of
-from modeseek.text import caseless
 
 _PLANE_SUFFIX = re.compile(r"@(?=.)(p\d+)?(t\d+)?(z\d+)?$")
 

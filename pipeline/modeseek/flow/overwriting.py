@@ -3,13 +3,13 @@
 import os
 from collections.abc import Iterable, Sequence
 
-from modeseek.errors import InputError, StoreError, some
+from modeseek.core.errors import InputError, StoreError, some
+from modeseek.core.locations import is_remote, locate, printable
 from modeseek.flow import tasks
-from modeseek.flow.checks import Job
+from modeseek.flow.cluster.checks import Job
+from modeseek.flow.cluster.pool import Pool
 from modeseek.flow.failures import as_failure
 from modeseek.flow.planning import ArrayOf, Plan
-from modeseek.flow.pool import Pool
-from modeseek.locations import is_remote, locate, printable
 from modeseek.sources.discovery import InputFile
 from modeseek.sources.image_file import mask_location
 from modeseek.store import layout

@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 import numpy as np
 from distributed import KilledWorker
 
-from modeseek.errors import SettingsError, some
+from modeseek.core.errors import SettingsError, some
+from modeseek.core.locations import printable
 from modeseek.flow import ids, survey, tasks
-from modeseek.flow.arrays import survey_array
-from modeseek.flow.checks import Job
+from modeseek.flow.array_inputs import survey_array
+from modeseek.flow.cluster.checks import Job
+from modeseek.flow.cluster.pool import Item, Pool, batches
 from modeseek.flow.failures import Failure, as_failure
-from modeseek.flow.pool import Item, Pool, batches
 from modeseek.flow.survey import Image, Request, Surveyed
-from modeseek.locations import printable
 from modeseek.sources.discovery import InputFile
 
 log = logging.getLogger("modeseek")

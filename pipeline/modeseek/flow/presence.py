@@ -17,7 +17,7 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import Self
 
-from modeseek.errors import StoreError, some
+from modeseek.core.errors import StoreError, some
 from modeseek.flow.progress import Progress
 from modeseek.store.folder import Folder
 from modeseek.store.runs import HEARTBEAT_SECONDS, Claims, Failures, Record, Runs

@@ -3,7 +3,7 @@
 import threading
 from dataclasses import dataclass, field
 
-from modeseek.errors import RunStopped
+from modeseek.core.errors import RunStopped
 
 
 @dataclass

@@ -7,19 +7,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from modeseek.boxes import Box
+from modeseek.core.boxes import Box
+from modeseek.core.errors import InputError
+from modeseek.core.picture import Picture
 from modeseek.engine.segment import scale_for
-from modeseek.engine.value_sample import SAMPLE_PIXELS, ValueSample, sample_box, sample_spacing
-from modeseek.engine.values import ValueScale
-from modeseek.errors import InputError
-from modeseek.flow.checks import Job
+from modeseek.engine.values.sample import SAMPLE_PIXELS, ValueSample, sample_box, sample_spacing
+from modeseek.engine.values.scale import ValueScale
+from modeseek.flow.cluster.checks import Job
+from modeseek.flow.cluster.pool import Pool
 from modeseek.flow.failures import Failure, as_failure
 from modeseek.flow.planning import ArrayOf
-from modeseek.flow.pool import Pool
 from modeseek.flow.survey import Image
 from modeseek.flow.tasks import family, picture_of
 from modeseek.flow.tiles.tiling import tile_side
-from modeseek.picture import Picture
 from modeseek.store.header import Header, Span
 
 # A later measurement may reach this many times as far as the stored range, as a bright well of a plate does.

@@ -4,10 +4,10 @@ from collections.abc import Collection, Sequence
 
 from distributed import KilledWorker
 
-from modeseek.errors import ClusterError, StoreError
+from modeseek.core.errors import ClusterError, StoreError
 from modeseek.flow.checking import groups_above
-from modeseek.flow.checks import Job
-from modeseek.flow.pool import Pool, batches
+from modeseek.flow.cluster.checks import Job
+from modeseek.flow.cluster.pool import Pool, batches
 from modeseek.store import metrics_table
 from modeseek.store.flushing import flush
 from modeseek.store.runs import Runs

@@ -6,22 +6,22 @@ from itertools import chain
 from typing import NamedTuple
 
 from modeseek.config import Config
-from modeseek.engine.jit import is_compiled
-from modeseek.errors import ModeseekError, RunStopped
+from modeseek.core.errors import ModeseekError, RunStopped
+from modeseek.core.locations import filesystem, locate
+from modeseek.engine.compiler.jit import is_compiled
+from modeseek.engine.methods import methods_for
 from modeseek.flow import compatibility, overwriting, ranges, reduction, tasks
 from modeseek.flow.batching import on_batches
 from modeseek.flow.checking import Faults, check_images
-from modeseek.flow.checks import Job, check_workers
+from modeseek.flow.cluster.checks import Job, check_workers
+from modeseek.flow.cluster.memory import require_memory
+from modeseek.flow.cluster.pool import Pool
 from modeseek.flow.failures import Failure, as_failure
-from modeseek.flow.memory import require_memory
 from modeseek.flow.planning import ArrayOf, Plan, make_plan
-from modeseek.flow.pool import Pool
 from modeseek.flow.presence import Presence
 from modeseek.flow.survey import Image
 from modeseek.flow.tiles.plan import segment_tiled
 from modeseek.flow.tiles.tiling import Tiling, peak_bytes, tile_side
-from modeseek.locations import filesystem, locate
-from modeseek.methods import methods_for
 from modeseek.sources.discovery import InputFile
 from modeseek.store import metrics_table, scratch
 from modeseek.store.clearing import clear

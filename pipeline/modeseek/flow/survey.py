@@ -4,10 +4,10 @@ from collections.abc import Mapping, Sequence
 from typing import Any, Literal, NamedTuple
 
 from modeseek.config import InputSettings, every_plane
-from modeseek.errors import StoreError
-from modeseek.flow.checks import Job
+from modeseek.core.errors import StoreError
+from modeseek.core.locations import printable
+from modeseek.flow.cluster.checks import Job
 from modeseek.flow.failures import Failure
-from modeseek.locations import printable
 from modeseek.sources.discovery import InputFile
 from modeseek.sources.fingerprint import Fingerprint, is_of_pixels
 from modeseek.sources.image_file import ImageFile

@@ -6,17 +6,18 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from modeseek.boxes import Box, Window
 from modeseek.config import Config, InputSettings, every_plane
-from modeseek.engine import cloud, levels
+from modeseek.core.boxes import Box, Window
+from modeseek.core.picture import Picture, from_array
+from modeseek.engine import levels
+from modeseek.engine.scale_tree import cloud
 from modeseek.engine.segment import segment
-from modeseek.engine.values import ValueScale
-from modeseek.flow.allocator import undo_eager_trimming
-from modeseek.flow.checks import Job
+from modeseek.engine.values.scale import ValueScale
+from modeseek.flow.cluster.allocator import undo_eager_trimming
+from modeseek.flow.cluster.checks import Job
 from modeseek.flow.failures import Failure, stops_the_run
 from modeseek.flow.survey import Image, stored_under
 from modeseek.flow.tiles.tiling import tile_side
-from modeseek.picture import Picture, from_array
 from modeseek.sources.fingerprint import plane_content
 from modeseek.sources.image_file import ImageFile
 from modeseek.store import layout

@@ -1,10 +1,10 @@
 """`modeseek verify`: find all that is damaged in a store, and mend what needs no segmenting."""
 
-from modeseek.errors import StoreError
+from modeseek.core.errors import StoreError
 from modeseek.flow import reduction
 from modeseek.flow.checking import Faults, check_images, groups_above, lost_groups
-from modeseek.flow.checks import Job
-from modeseek.flow.pool import Pool
+from modeseek.flow.cluster.checks import Job
+from modeseek.flow.cluster.pool import Pool
 from modeseek.flow.presence import Presence
 from modeseek.store import layout, metrics_table
 from modeseek.store.opening import mend_header

@@ -7,8 +7,8 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
-from modeseek.errors import InputError, ModeseekError, some
-from modeseek.locations import (
+from modeseek.core.errors import InputError, ModeseekError, some
+from modeseek.core.locations import (
     IMAGE_EXTENSIONS,
     Place,
     child,
@@ -21,7 +21,7 @@ from modeseek.locations import (
     printable,
     split_root,
 )
-from modeseek.sources import zarr_images
+from modeseek.sources.formats import zarr_images
 from modeseek.sources.image_file import mask_location
 from modeseek.sources.lists import read_list
 

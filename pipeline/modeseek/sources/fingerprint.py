@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from modeseek.boxes import Box
-from modeseek.locations import filesystem, is_remote
+from modeseek.core.boxes import Box
+from modeseek.core.locations import filesystem, is_remote
 from modeseek.sources.image_file import ImageFile, blaming
 
 _OF_PIXELS = "pixels:"

@@ -8,12 +8,12 @@ from typing import Self
 
 import tifffile
 
-from modeseek.boxes import Window
 from modeseek.config import InputSettings
-from modeseek.errors import InputError
-from modeseek.locations import child, filesystem, is_remote, locate, parent, printable
-from modeseek.picture import Picture
-from modeseek.sources import common_formats, tiff, zarr_images
+from modeseek.core.boxes import Window
+from modeseek.core.errors import InputError
+from modeseek.core.locations import child, filesystem, is_remote, locate, parent, printable
+from modeseek.core.picture import Picture
+from modeseek.sources.formats import common_formats, tiff, zarr_images
 from modeseek.sources.series import Series, at_level, planes_of
 
 

@@ -6,10 +6,10 @@ import re
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from modeseek.errors import InputError, some
-from modeseek.locations import filesystem
-from modeseek.metrics import coordinate_name
-from modeseek.text import decoded
+from modeseek.core.errors import InputError, some
+from modeseek.core.locations import filesystem
+from modeseek.core.metrics import coordinate_name
+from modeseek.core.text import decoded
 
 _PATH_HEADINGS = ("path", "file", "filename", "file_name", "filepath", "file_path", "image", "image_path", "source")
 _MISSING = ("", "na", "n/a", "nan", "#n/a", "null")

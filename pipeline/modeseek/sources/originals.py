@@ -7,7 +7,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from modeseek.config import InputSettings, every_plane
-from modeseek.errors import ModeseekError
+from modeseek.core.errors import ModeseekError
 
 # A larger image that can only be decoded whole is not worth its memory for a picture.
 _MOST_DECODED_PIXELS = 2**25

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from modeseek.boxes import Window
 from modeseek.config import InputSettings
-from modeseek.errors import InputError
-from modeseek.picture import (
+from modeseek.core.boxes import Window
+from modeseek.core.errors import InputError
+from modeseek.core.picture import (
     MAX_DECODED_PIXELS,
     MAX_WINDOWED_PIXELS,
     STACK_AXES,

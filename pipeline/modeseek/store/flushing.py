@@ -7,8 +7,8 @@ from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
-from modeseek.errors import StoreError
-from modeseek.locations import is_remote
+from modeseek.core.errors import StoreError
+from modeseek.core.locations import is_remote
 from modeseek.store import layout
 from modeseek.store.root import Store, parents_of
 

@@ -11,8 +11,8 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
-from modeseek.errors import ModeseekError, StoreError
-from modeseek.locations import filesystem, is_remote
+from modeseek.core.errors import ModeseekError, StoreError
+from modeseek.core.locations import filesystem, is_remote
 
 # The name of an object while it is being written.
 PARTIAL = re.compile(r".+\.[0-9a-f]{32}\.partial")

@@ -8,7 +8,7 @@ from typing import Any, Self
 from pydantic import BaseModel, ConfigDict
 
 from modeseek.config import Config, flatten
-from modeseek.errors import SettingsError, StoreError
+from modeseek.core.errors import SettingsError, StoreError
 from modeseek.store import layout
 from modeseek.version import __version__
 

@@ -7,14 +7,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from modeseek.errors import StoreError
-from modeseek.metrics import SCORES, level_metrics
+from modeseek.core.errors import StoreError
+from modeseek.core.metrics import SCORES, level_metrics
+from modeseek.core.text import caseless
 from modeseek.store import encoding, layout
 from modeseek.store.clearing import remove_own
 from modeseek.store.folder import parse_metadata
 from modeseek.store.root import Store, checksums, damage
 from modeseek.store.runs import FailureRow, Failures, Runs
-from modeseek.text import caseless
 
 if TYPE_CHECKING:
     from xarray import Dataset

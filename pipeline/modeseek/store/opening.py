@@ -3,7 +3,7 @@
 from collections.abc import Iterable
 
 from modeseek.config import Config
-from modeseek.errors import StoreError
+from modeseek.core.errors import StoreError
 from modeseek.store import layout
 from modeseek.store.folder import PARTIAL, Folder, parse_metadata
 from modeseek.store.header import Header

@@ -8,8 +8,8 @@ from xarray.backends import BackendArray
 from xarray.core import indexing
 from zarr.storage import WrapperStore
 
-from modeseek.errors import StoreError
-from modeseek.locations import zarr_store
+from modeseek.core.errors import StoreError
+from modeseek.core.locations import zarr_store
 from modeseek.store.folder import Folder, parse_metadata
 from modeseek.store.marker import Marker
 

@@ -8,7 +8,7 @@ from typing import Any
 from numpy.typing import NDArray
 
 from modeseek.config import Config
-from modeseek.errors import StoreError
+from modeseek.core.errors import StoreError
 from modeseek.store import encoding, layout
 from modeseek.store.folder import Folder
 from modeseek.store.header import Header

@@ -2,8 +2,10 @@
 
 import numpy as np
 
-from modeseek.engine import cloud, levels, stitch
-from modeseek.engine.blur import reach
+from modeseek.engine import levels
+from modeseek.engine.presegment import stitch
+from modeseek.engine.scale_tree import cloud
+from modeseek.engine.values.blur import reach
 from modeseek.flow.tiles.tiling import Outcome, Tiling
 
 

@@ -2,18 +2,25 @@
 
 import numpy as np
 
-from modeseek.engine import cues, filter, levels, stitch
-from modeseek.engine.disjoint import relabel
-from modeseek.engine.presegment import compare_neighbours
+from modeseek.engine import levels
+from modeseek.engine.filter import mean_shift
+from modeseek.engine.merge_tree import cues
+from modeseek.engine.presegment import stitch
+from modeseek.engine.presegment.basins import compare_neighbours
+from modeseek.engine.structures.disjoint import relabel
 from modeseek.flow.tiles.tiling import Outcome, Tiling
 
 
 def filter_tile(tiling: Tiling, tile: int) -> Outcome:
     """Everything that needs F, which is too large to keep for later steps."""
-    frame, config, limit = tiling.frame(tile), tiling.config, filter.path_limit(tiling.config.filter.spatial_bandwidth)
+    frame, config, limit = (
+        tiling.frame(tile),
+        tiling.config,
+        mean_shift.path_limit(tiling.config.filter.spatial_bandwidth),
+    )
     # Edges are told by M in a window. M counts the paths that start within `limit`, and those read as far again.
     starts = frame.ringed.grown(config.refine.edge_window // 2 + limit, tiling.shape)
-    around = starts.grown(limit + filter.window_radius(config.filter.spatial_bandwidth), tiling.shape)
+    around = starts.grown(limit + mean_shift.window_radius(config.filter.spatial_bandwidth), tiling.shape)
     pixels, inner, ringed = tiling.pixels(around), frame.box.within(around), frame.ringed.within(around).window
     pixels.starts = starts.within(around)
     convergence = pixels.filtered.convergence[inner.window]

@@ -2,13 +2,13 @@
 
 import numpy as np
 
-from modeseek.engine import regions
-from modeseek.engine.disjoint import compact, relabel
-from modeseek.engine.graph import add_by
-from modeseek.engine.hierarchy import Hierarchy
-from modeseek.engine.jit import Array
-from modeseek.engine.outlines import Shapes, add_outlines, by_level, outlines, shapes_of
+from modeseek.engine.compiler.jit import Array
+from modeseek.engine.measure import regions
+from modeseek.engine.measure.shapes import Shapes, add_outlines, by_level, outlines, shapes_of
 from modeseek.engine.segment import Products, describe
+from modeseek.engine.structures.disjoint import compact, relabel
+from modeseek.engine.structures.graph import add_by
+from modeseek.engine.structures.hierarchy import Hierarchy
 from modeseek.flow import tasks
 from modeseek.flow.tiles.reading import whole_sample
 from modeseek.flow.tiles.tiling import Outcome, Tiling

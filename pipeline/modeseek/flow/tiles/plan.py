@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 
 from distributed import KilledWorker
 
+from modeseek.core.errors import InputError
 from modeseek.engine.levels import first_scales, link_distances
-from modeseek.errors import InputError
 from modeseek.flow import tasks
-from modeseek.flow.allocator import undo_eager_trimming
-from modeseek.flow.checks import Job
+from modeseek.flow.cluster.allocator import undo_eager_trimming
+from modeseek.flow.cluster.checks import Job
+from modeseek.flow.cluster.pool import Pool
 from modeseek.flow.failures import Failure, stops_the_run
-from modeseek.flow.pool import Pool
 from modeseek.flow.survey import Image
 from modeseek.flow.tiles import clustering, linking, measuring, reading
 from modeseek.flow.tiles.chains import Chain, Chains

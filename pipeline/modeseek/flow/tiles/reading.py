@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from modeseek.boxes import Box
+from modeseek.core.boxes import Box
 from modeseek.engine import levels
-from modeseek.engine.appearance import Axes
 from modeseek.engine.segment import scale_for
-from modeseek.engine.value_sample import ValueSample, sample_box, sample_spacing
+from modeseek.engine.values.axes import Axes
+from modeseek.engine.values.sample import ValueSample, sample_box, sample_spacing
 from modeseek.flow import tasks
 from modeseek.flow.tiles.tiling import Outcome, Tiling
 from modeseek.store import layout

@@ -7,15 +7,15 @@ from typing import Any
 
 import numpy as np
 
-from modeseek.boxes import Box
 from modeseek.config import Config
-from modeseek.engine.appearance import Axes
-from modeseek.engine.jit import Array
-from modeseek.engine.pixels import Pixels
-from modeseek.engine.stitch import Frame
-from modeseek.engine.values import ValueScale
+from modeseek.core.boxes import Box
+from modeseek.core.picture import Picture
+from modeseek.engine.compiler.jit import Array
+from modeseek.engine.presegment.stitch import Frame
+from modeseek.engine.values.axes import Axes
+from modeseek.engine.values.planes import Pixels
+from modeseek.engine.values.scale import ValueScale
 from modeseek.flow.survey import Image
-from modeseek.picture import Picture
 from modeseek.store import layout
 from modeseek.store.encoding import Encoding, encoding_for
 from modeseek.store.root import Store, checksums

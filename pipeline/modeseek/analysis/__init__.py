@@ -1,1 +1,0 @@
-"""From a store to answers: query, evaluate, plot, report and export."""

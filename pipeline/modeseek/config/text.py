@@ -1,0 +1,43 @@
+"""Settings as text: the commented TOML file, and KEY=VALUE on the command line."""
+
+import json
+import tomllib
+from typing import Any
+
+from modeseek.config import Config, Section
+from modeseek.core.errors import SettingsError
+
+
+def default_toml() -> str:
+    """The default settings, each under its meaning. Those that are unset show an example."""
+    return "\n".join(
+        ["# The default settings of modeseek. A file needs only those that it changes.", ""] + _lines(Config())
+    )
+
+
+def _lines(section: Section) -> list[str]:
+    lines = []
+    for name, field in type(section).model_fields.items():
+        value = getattr(section, name)
+        if isinstance(value, Section):
+            lines += [f"# {value.__doc__}", f"[{name}]", "", *_lines(value)]
+            continue
+        lines += [f"# {line}" for line in str(field.description).splitlines()]
+        lines += [
+            f"# {name} = {json.dumps(field.examples[0])}" if field.examples else f"{name} = {json.dumps(value)}",
+            "",
+        ]
+    return lines
+
+
+def parse_assignment(text: str) -> tuple[str, Any]:
+    """Split KEY=VALUE. The value is TOML, or a list without its brackets, or else plain text."""
+    key, equals, value = text.partition("=")
+    if not equals:
+        raise SettingsError(f"--set {text}: write KEY=VALUE, as in --set filter.range_bandwidth=0.2")
+    for form in (value, f"[{value}]"):
+        try:
+            return key, tomllib.loads(f"value = {form}")["value"]
+        except tomllib.TOMLDecodeError:
+            continue
+    return key, value.strip()

@@ -1,0 +1,41 @@
+"""Files that we write for users: never over theirs unasked, and never half."""
+
+import os
+import shutil
+import uuid
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+from modeseek.core.errors import SettingsError, some
+from modeseek.core.locations import Place, is_remote, locate
+
+
+def local_path(place: Place) -> Path:
+    if is_remote(location := locate(place)):
+        raise SettingsError(f"{location}: only stores are written to s3://. Name a local path.")
+    return Path(location)
+
+
+def require_free(paths: Iterable[Path], overwrite: bool) -> None:
+    if not overwrite and (taken := [path for path in paths if os.path.lexists(path)]):
+        raise SettingsError(f"{some(taken, 3)} would be overwritten. Choose another place, or give --overwrite.")
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """Give a path to write a file or a folder to, which then takes the place of `path`."""
+    # Not tempfile's: on Windows, a file from its private folders stays closed to other users once it is moved.
+    scratch = path.parent / f".partial-{uuid.uuid4().hex[:8]}"
+    written = scratch / path.name
+    try:
+        scratch.mkdir(parents=True)
+        try:
+            yield written
+            if written.is_dir() and path.is_dir():
+                shutil.move(path, scratch / "old")
+            written.replace(path)
+        finally:
+            shutil.rmtree(scratch)
+    except OSError as error:
+        raise SettingsError(f"{path} cannot be written: {error.strerror or error}. Choose another place.") from error

@@ -1,0 +1,1 @@
+"""The mean-shift filter, which gives F(s) and M(s)."""

@@ -1,0 +1,1 @@
+"""Measurements of regions, and their agreement with a truth."""

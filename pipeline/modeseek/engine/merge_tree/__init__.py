@@ -1,0 +1,1 @@
+"""The tree that joins neighbouring patches, the cheapest first."""

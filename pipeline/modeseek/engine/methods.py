@@ -1,0 +1,31 @@
+"""The version of each method. A store records these, so that it never holds results of two versions.
+
+Raise one whenever a change can alter what the method gives for some image.
+"""
+
+import hashlib
+import json
+from importlib.resources import files
+
+from modeseek.config import FIXED_LEVELS, MERGE_LEVELS, SONG_LEVELS, Config, uses_scale_tree
+
+VALUE_SCALE = "value scale"
+
+
+def methods_for(config: Config) -> dict[str, str]:
+    """The versions of the methods that these settings use."""
+    levels = set(config.stored_levels)
+    methods = {"reading": "1", VALUE_SCALE: "2", "measure": "1"}
+    if levels & {*SONG_LEVELS, *MERGE_LEVELS}:
+        methods |= {"filter": "1", "refine": "1"}
+    if levels & set(FIXED_LEVELS) or any(map(uses_scale_tree, levels)):
+        methods["scale space"] = "1"
+    if levels & set(MERGE_LEVELS):
+        methods["merge tree"] = f"1, weights {_weights_digest()}"
+    return methods
+
+
+def _weights_digest() -> str:
+    """So that weights that were fitted again count as a new version by themselves."""
+    weights = json.loads(files("modeseek.engine.merge_tree").joinpath("merge_weights.json").read_bytes())
+    return hashlib.sha256(json.dumps(weights, sort_keys=True).encode()).hexdigest()[:8]

@@ -1,0 +1,1 @@
+"""Mean-shift clustering of position and colour, at one scale and as a tree over scales."""

@@ -1,0 +1,101 @@
+"""The noise of one channel, from the differences between neighbours in a sample's squares."""
+
+import numpy as np
+
+from modeseek.engine.compiler.jit import Array
+
+# Fewer neighbours than this cannot tell noise from content.
+_MIN_PAIRS = 24
+# The mean squared step between unrelated values is 2 variances.
+_UNRELATED = 1.8
+# This many squares in a row make an area, rather than a chance run or the rim of a shape.
+_AREA_SQUARES = 8
+# A smaller share of constant areas hardly moves an estimate, and smooth images of few counts have it by chance.
+_MIN_CONSTANT_SHARE = 0.03
+# The whole image's estimate stands unless constant areas have lowered it by more than this factor.
+_MOST_DILUTION = 1.25
+# A tone that this share of a field has is one of the field's own, as 0 is among low counts.
+_OWN_TONE_SHARE = 0.15
+# The twist of a square, a - b - c + d, is 1.41 steps in white noise, 0.66 in noise blurred by a pixel, 0 on a slope.
+_MIN_TWIST = 0.6
+
+
+def noise_step(blocks: Array, valid: Array) -> float:
+    """Estimate the typical difference that noise makes between two neighbours.
+
+    `blocks` (2, 2, n) are float64 squares of four pixels, in raster order. Padding and saturated
+    areas have no noise, so where they surround a noisy field, that field is measured alone.
+    """
+    step = _typical_step(blocks, valid)
+    # A step of 0 comes from a test of variances, which the thinnest padding can upset.
+    found = _field_beside_constant_areas(blocks, valid, min_share=_MIN_CONSTANT_SHARE if step else 0.0)
+    if found is None:
+        return step
+    field, is_own = found
+    # Stray pixels of padding hide noise, but so does leaving out a rare tone of the field's own.
+    field_step = max(_typical_step(field, is_own), _typical_step(field, np.ones_like(is_own)))
+    return field_step if field_step > _MOST_DILUTION * step and _is_rough(field) else step
+
+
+def _steps(blocks: Array, valid: Array) -> list[Array]:
+    """The differences of valid neighbours, down and across."""
+    down = np.abs(blocks[0] - blocks[1])[valid[0] & valid[1]]
+    across = np.abs(blocks[:, 0] - blocks[:, 1])[valid[:, 0] & valid[:, 1]]
+    return [down, across]
+
+
+def _typical_step(blocks: Array, valid: Array) -> float:
+    """The typical difference of two neighbours, along the axis where it is smaller."""
+    steps = [along for along in _steps(blocks, valid) if along.size >= _MIN_PAIRS]
+    if not steps:
+        return 0.0
+    median = min(float(np.sort(along)[along.size // 2]) for along in steps)
+    if median > 0:
+        return median
+    # Most neighbours are equal. That is still noise, of few counts, if the rest are unrelated.
+    present = np.sort(blocks[valid])
+    # Counting in a power of two near the values' range is exact, and no square overflows or vanishes.
+    unit = np.ldexp(1.0, np.frexp(present[-1] - present[0])[1])
+    spread = (present / unit).std()
+    mean_square = min(np.mean((along / unit) ** 2) for along in steps)
+    return float(spread * unit) if mean_square > _UNRELATED * spread**2 else 0.0
+
+
+def _is_rough(field: Array) -> bool:
+    """Tell noise from a ramp or a blurred shape, whose squares are nearly planes."""
+    twist = np.abs(field[0, 0] - field[0, 1] - field[1, 0] + field[1, 1]).mean()
+    step = max(along.mean() for along in _steps(field, np.ones(field.shape, bool)))
+    return bool(twist >= _MIN_TWIST * step)
+
+
+def _field_beside_constant_areas(blocks: Array, valid: Array, min_share: float) -> tuple[Array, Array] | None:
+    """Give the squares that padding or saturation leaves, and which pixels are their own; or else None."""
+    whole = valid.all(axis=(0, 1))
+    is_flat = (blocks == blocks[0, 0]).all(axis=(0, 1))[whole]
+    least_constant = max(_AREA_SQUARES, min_share * is_flat.size)
+    if np.count_nonzero(is_flat) < least_constant:
+        return None
+    tones = blocks[0, 0][whole]
+    is_constant = _in_long_run(np.where(is_flat, tones, np.nan))  # NaN equals nothing, so it is in no run
+    if np.count_nonzero(is_constant) < least_constant:
+        return None
+    in_field = ~is_constant & _in_long_run(is_constant)
+    constant_tones, areas = np.unique(tones[is_constant], return_counts=True)
+    is_saturated = constant_tones == blocks[valid].max()
+    n_blank = areas[is_saturated].sum() + areas[~is_saturated].max(initial=0)
+    # A drawing has flat shapes of yet other tones, and narrow rims. Those must not outweigh the field.
+    n_field = np.count_nonzero(in_field)
+    if n_field <= tones.size - n_blank - n_field:
+        return None
+    field = blocks.take(np.flatnonzero(whole)[in_field], axis=-1)
+    # The squares along the field's border still hold some pixels of the constant areas.
+    met_tones, counts = np.unique(field[np.isin(field, constant_tones)], return_counts=True)
+    foreign_tones = met_tones[counts < _OWN_TONE_SHARE * field.size]
+    return field, ~np.isin(field, foreign_tones)
+
+
+def _in_long_run(values: Array) -> Array:
+    """Mark the entries that are among _AREA_SQUARES or more equal ones in a row."""
+    starts = np.flatnonzero(values[1:] != values[:-1]) + 1
+    lengths = np.diff(starts, prepend=0, append=values.size)
+    return np.repeat(lengths >= _AREA_SQUARES, lengths)

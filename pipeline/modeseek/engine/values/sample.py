@@ -1,0 +1,108 @@
+"""A sample of an image's values, which is the same whether it is taken whole or by tiles."""
+
+import math
+from collections.abc import Sequence
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from modeseek.core.boxes import Box
+from modeseek.engine.compiler.jit import Array, plain
+
+# Percentiles and noise are exact up to this many pixels, and come from an even sample beyond.
+SAMPLE_PIXELS = 2**21
+# This many of the most extreme values at each end are exact at any size.
+N_EXTREMES = 9
+_STRETCH = 512
+
+
+class ValueSample(NamedTuple):
+    """What the scale is chosen from. Samples of tiles, or of images, pool into one."""
+
+    smallest: Array  # (c, N_EXTREMES) over all valid pixels, ascending; +inf where there are too few
+    largest: Array  # likewise, descending; -inf where there are too few
+    whole_numbers: bool
+    blocks: Array  # (c, 2, 2, n): squares of four neighbours
+    valid: Array  # (2, 2, n)
+
+    @property
+    def minimum(self) -> Array:
+        return self.smallest[:, 0]
+
+    @property
+    def maximum(self) -> Array:
+        return self.largest[:, 0]
+
+    @classmethod
+    def pooled(cls, samples: Sequence["ValueSample"]) -> Self:
+        smallest = np.sort(np.hstack([sample.smallest for sample in samples]))
+        largest = np.sort(np.hstack([sample.largest for sample in samples]))[:, ::-1]
+        return cls(
+            smallest[:, :N_EXTREMES].copy(),
+            largest[:, :N_EXTREMES].copy(),
+            all(sample.whole_numbers for sample in samples),
+            np.concatenate([sample.blocks for sample in samples], axis=-1),
+            np.concatenate([sample.valid for sample in samples], axis=-1),
+        )
+
+    def taken(self, squares: Array) -> Self:
+        return self._replace(blocks=self.blocks.take(squares, axis=-1), valid=self.valid.take(squares, axis=-1))
+
+
+def as_floats(values: Array) -> Array:
+    """The narrowest floats that hold the values, so that kernels compile for two types only."""
+    return plain(values, np.float32 if np.can_cast(values.dtype, np.float32) else np.float64)
+
+
+def sample_spacing(shape: Sequence[int]) -> int:
+    """Every how many pixels a square is taken from an image of (c, y, x). Many channels get a thinner sample."""
+    wanted = min(SAMPLE_PIXELS, 16 * SAMPLE_PIXELS // shape[0])
+    return max(2, math.ceil(2 * math.sqrt(shape[1] * shape[2] / wanted)))
+
+
+def sample_values(values: Array, valid: Array) -> ValueSample:
+    """The extremes of `values` (c, y, x), and squares of four pixels on a lattice."""
+    whole = Box.of(valid.shape)
+    return sample_box(values, valid, sample_spacing(values.shape), whole, whole)[0]
+
+
+def sample_box(values: Array, valid: Array, spacing: int, box: Box, covered: Box) -> tuple[ValueSample, Array]:
+    """The same for one box of an image, from arrays that cover at least one more row and column.
+
+    Also returns a number for each square, by which those of all boxes sort into raster order.
+    """
+    inside, present = valid[box.within(covered).window], values[:, *box.within(covered).window]
+    present = present.reshape(len(values), -1) if inside.all() else present[:, inside]
+    rows, columns = (np.arange(span.start + -span.start % spacing, span.stop, spacing) for span in box.window)
+    blocks = np.zeros((len(values), 2, 2, rows.size, columns.size), values.dtype)
+    blocks_valid = np.zeros(blocks.shape[1:], bool)
+    for y, x in np.ndindex(2, 2) if blocks.size else ():
+        part = np.s_[rows[0] - covered.top + y :: spacing, columns[0] - covered.left + x :: spacing]
+        height, width = valid[part][: rows.size, : columns.size].shape
+        blocks[:, y, x, :height, :width] = values[:, *part][:, :height, :width]
+        blocks_valid[y, x, :height, :width] = valid[part][:height, :width]
+    sample = ValueSample(
+        _extremes(present, largest=False),
+        _extremes(present, largest=True),
+        values.dtype.kind != "f" or bool((present == np.rint(present)).all()),
+        blocks.reshape(len(values), 2, 2, -1),
+        blocks_valid.reshape(2, 2, -1),
+    )
+    return sample, (rows[:, None] << 32 | columns).ravel()
+
+
+def _extremes(present: Array, *, largest: bool) -> Array:
+    """Find the N_EXTREMES largest or smallest values of each row of (c, n), the most extreme first."""
+    found = np.full((len(present), N_EXTREMES), -np.inf if largest else np.inf)
+    if not present.size:
+        return found
+    direction = -1 if largest else 1
+    starts = np.arange(0, present.shape[1], _STRETCH)
+    peaks = (np.maximum if largest else np.minimum).reduceat(present, starts, axis=1)
+    for channel, values in enumerate(present):
+        # The k most extreme values lie in the k stretches with the most extreme peaks, so only those are sorted.
+        best_starts = starts[np.argsort(peaks[channel])[::direction][:N_EXTREMES]]
+        candidates = np.concatenate([values[start : start + _STRETCH] for start in best_starts])
+        extremes = np.sort(candidates.astype(np.float64))[::direction][:N_EXTREMES]
+        found[channel, : extremes.size] = extremes
+    return found

@@ -1,0 +1,149 @@
+"""The value scale: how an image's values map to about 0..1, whatever their type."""
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from modeseek.config import ValueSettings
+from modeseek.core.errors import InputError
+from modeseek.engine.compiler.jit import Array, pixel_kernel, plain
+from modeseek.engine.values.noise import noise_step
+from modeseek.engine.values.outliers import color_extremes, ordered_values, usual_extremes
+from modeseek.engine.values.sample import ValueSample, as_floats
+
+FULL_SCALES = (1, 255, 1023, 4095, 16383, 65535)
+# Fractions that all stay under this would be black as a 0..1 picture.
+_BLACK = 1 / 1024
+# The median step between neighbours is 0.954 sigma of Gaussian noise, so this is 30.5 sigma.
+_STEPS_IN_RANGE = 32
+# Scaled values stop here, so that no kernel meets an overflow.
+_FAR = 1e6
+
+
+class ValueScale(NamedTuple):
+    """`low` maps to 0 and `high` to 1, in each of the `channels` that are segmented."""
+
+    kind: str  # "color" or "measurement"
+    channels: tuple[int, ...]
+    low: tuple[float, ...]
+    high: tuple[float, ...]
+
+    @classmethod
+    def from_json(cls, fields: dict[str, Any]) -> Self:
+        return cls(fields["kind"], tuple(fields["channels"]), tuple(fields["low"]), tuple(fields["high"]))
+
+    @property
+    def spans(self) -> Array:
+        """The width of each channel's range. Divide by it: the inverse of a denormal is infinite."""
+        return np.subtract(self.high, self.low, dtype=np.float64)
+
+    @property
+    def weight(self) -> float:
+        """What one span is in scaled units. Squared distances count 3 / channels."""
+        return math.sqrt(3 / len(self.channels))
+
+    def apply(self, values: Array, valid: Array) -> Array:
+        """The segmented channels of `values` (c, y, x), scaled, as float32, and 0 where not valid."""
+        scaled, valid = np.empty((len(self.channels), *valid.shape), np.float32), plain(valid, bool)
+        # A fixed grid absorbs the rounding by which a float copy of measurements differs from its integers.
+        grid = 4096.0 if self.kind == "measurement" else 0.0
+        for plane, channel, low, span in zip(scaled, self.channels, self.low, self.spans, strict=True):
+            source = as_floats(values[channel]).ravel()
+            _scale(source, valid.ravel(), float(low), float(span), grid, self.weight, plane.ravel())
+        return scaled
+
+    def restore(self, scaled: Array, out: Array, where: Array) -> None:
+        """Undo `apply` into the segmented channels of `out`, as nearly as its type allows."""
+        precision = np.float32 if out.itemsize <= 2 else np.float64
+        for plane, channel, low, span in zip(scaled, self.channels, self.low, self.spans, strict=True):
+            gain = self.weight / float(span)
+            if math.isfinite(gain):
+                values = np.divide(plane, gain, dtype=precision)
+            else:  # the span is a denormal
+                values = np.divide(plane, self.weight, dtype=np.float64) * span
+            values += low
+            if out.dtype.kind != "f":
+                limits = np.iinfo(out.dtype)
+                highest = float(np.nextafter(limits.max + 1.0, 0)) // 1  # that a float holds exactly
+                np.clip(np.rint(values, out=values), limits.min, highest, out=values)
+            np.copyto(out[channel], values, where=where, casting="unsafe")
+
+
+@pixel_kernel
+def _scale(values: Array, valid: Array, low: float, span: float, grid: float, weight: float, out: Array) -> None:
+    for pixel in range(values.size):
+        unit = min(max((values[pixel] - low) / span, -_FAR), _FAR)
+        unit = np.rint(unit * grid) * (weight / grid) if grid else unit
+        out[pixel] = unit if valid[pixel] else 0
+
+
+def choose_scale(
+    sample: ValueSample,
+    settings: ValueSettings,
+    *,
+    channels: Sequence[int],
+    is_rgb: bool,
+    full_scale: int | None = None,
+) -> ValueScale:
+    """The scale of the chosen channels.
+
+    `is_rgb` says that the image's first three channels are colours, and `full_scale` what white is, if known.
+    In whatever order those three are chosen, they are taken as red, green and blue.
+    """
+    chosen = tuple(channels)
+    if settings.kind == "color" and len(chosen) != 3:
+        raise InputError(
+            f'values.kind is "color", which needs 3 channels, but {len(chosen)} are segmented. '
+            'Set input.channels, or values.kind = "auto".'
+        )
+    is_color = settings.kind == "color" or (settings.kind == "auto" and is_rgb and sorted(chosen) == [0, 1, 2])
+    kind = "color" if is_color else "measurement"
+    if not isinstance(settings.range, str):
+        ranges = settings.range if isinstance(settings.range, list) else [settings.range] * len(chosen)
+        if len(ranges) != len(chosen):
+            raise InputError(
+                f"values.range has {len(ranges)} pairs, but {len(chosen)} channels are segmented. "
+                "Give one pair, or one for each channel."
+            )
+    elif is_color and (full_scale := full_scale or _full_scale(sample, chosen)):
+        ranges = [(0.0, float(full_scale))] * 3
+    else:
+        kind = "color" if settings.kind == "color" else "measurement"
+        ranges = [_measured_range(sample, channel) for channel in chosen]
+    low, high = zip(*ranges, strict=True)
+    return ValueScale(kind, chosen, low, high)
+
+
+def _full_scale(sample: ValueSample, channels: tuple[int, ...]) -> int | None:
+    if sample.blocks.dtype == np.uint8:
+        return 255
+    lowest, highest = color_extremes(sample, channels)
+    if 0 < max(abs(lowest), abs(highest)) < _BLACK:
+        return None
+    # Resampling overshoots a little, which must not make a 0..1 picture a black 0..255 one.
+    slack = 0 if sample.whole_numbers else 0.25
+    for full_scale in FULL_SCALES:
+        if -slack * full_scale <= lowest and highest <= (1 + slack) * full_scale:
+            # Fractions that reach only a few units are radiance or standardised values.
+            return full_scale if sample.whole_numbers or full_scale == 1 or highest > full_scale / 8 else None
+    return None
+
+
+def _measured_range(sample: ValueSample, channel: int) -> tuple[float, float]:
+    lowest, highest = float(sample.minimum[channel]), float(sample.maximum[channel])
+    if not lowest < highest:
+        return (lowest, lowest + max(1.0, abs(lowest))) if math.isfinite(lowest) else (0.0, 1.0)
+    ordered = ordered_values(sample, [channel])
+    lowest, highest = usual_extremes(sample, [channel], ordered)
+    low = high = lowest
+    if ordered.size:
+        # In a small image a percentile can fall on an outlier.
+        low = max(lowest, float(ordered[round(0.001 * (ordered.size - 1))]))
+        high = min(highest, float(ordered[round(0.999 * (ordered.size - 1))]))
+    if low >= high:  # sparse objects on a flat ground
+        low, high = lowest, highest
+    blocks = sample.blocks[channel].astype(np.float64)
+    is_usual = sample.valid & (blocks >= lowest) & (blocks <= highest)
+    return low, max(high, low + _STEPS_IN_RANGE * noise_step(blocks, is_usual))

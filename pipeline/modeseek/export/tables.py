@@ -1,0 +1,30 @@
+"""Metrics and regions as CSV, in which text stays text when a spreadsheet opens it."""
+
+import csv
+from collections.abc import Sequence
+from pathlib import Path
+from typing import IO
+
+import pandas as pd
+
+from modeseek.results.collection import Collection
+
+
+def write_metrics(collection: Collection, levels: Sequence[str], path: Path) -> None:
+    with path.open("w", encoding="utf-8", newline="") as file:
+        _append(collection.metrics.sel(level=list(levels)).to_dataframe(["image", "level"]).reset_index(), file)
+
+
+def write_regions(collection: Collection, levels: Sequence[str], path: Path) -> None:
+    with path.open("w", encoding="utf-8", newline="") as file:
+        for level in levels:
+            for table in collection.region_tables(level):
+                table.insert(1, "level", level)
+                _append(table, file)
+
+
+def _append(table: pd.DataFrame, file: IO[str]) -> None:
+    for name in table.select_dtypes(exclude="number"):
+        table[name] = table[name].astype(str).str.replace(r"^(?=\s*[=+\-@]|[\t\r])", "'", regex=True)
+    # Text is quoted, or a spreadsheet that splits at semicolons could start a formula in the middle of a name.
+    table.to_csv(file, header=file.tell() == 0, index=False, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")

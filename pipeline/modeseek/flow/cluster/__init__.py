@@ -1,0 +1,1 @@
+"""The Dask cluster of a run: start it, check it, and feed it tasks."""

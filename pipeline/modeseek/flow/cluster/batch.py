@@ -1,0 +1,223 @@
+"""A SLURM, PBS or SGE cluster: a scheduler in this process, and jobs that follow the work.
+
+dask-jobqueue's clusters are not used. With several workers a job they do not replace a job that has ended, they cancel
+a busy job for one idle worker, and they cannot tell a task that kills its worker from one whose job ended.
+"""
+
+import atexit
+import logging
+import math
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from typing import Any
+
+from distributed import KilledWorker, Scheduler, SchedulerPlugin, SpecCluster
+from distributed.metrics import time
+
+from modeseek.config import ClusterSettings
+from modeseek.core.errors import ClusterError
+from modeseek.flow.cluster import credentials
+from modeseek.flow.cluster.batch_system import BatchSystem
+from modeseek.flow.cluster.deaths import Cause
+from modeseek.flow.cluster.jobs import BatchJob, Stay
+from modeseek.flow.cluster.scheduler import start_scheduler
+
+log = logging.getLogger("modeseek")
+
+DEFAULT_WORKERS = 32
+# A job that the work can do without is kept this long, to bridge the gaps between a run's stages.
+SPARE_SECONDS = 30.0
+# The batch system is asked about our jobs, or asked again after a refusal, this often.
+POLL_SECONDS = 30.0
+# While a job has lost all its workers, tasks wait to learn why.
+_URGENT_POLL_SECONDS = 2.0
+_MOST_SETBACKS = 4
+
+
+@contextmanager
+def batch_workers(settings: ClusterSettings) -> Iterator["BatchWorkers"]:
+    """Start a cluster. When the block ends, its jobs are cancelled and its credentials removed."""
+    system = BatchSystem(settings)
+    system.require_commands()
+    security = credentials.batch_security(settings)
+    with ExitStack() as stack:
+        tls_files = stack.enter_context(credentials.worker_files(security, settings))
+        try:
+            # Every death comes back as a KilledWorker, and the pool decides by its cause.
+            cluster = start_scheduler(security, allowed_failures=0, interface=system.interface)
+        except RuntimeError as error:
+            raise ClusterError(f"{error}. Check cluster.interface and the TLS settings.") from None
+        stack.enter_context(cluster)
+        workers = BatchWorkers(settings, system, cluster, tls_files)
+        stack.callback(atexit.unregister, workers.stop)
+        stack.callback(workers.stop)
+        atexit.register(workers.stop)  # for a script that ends while its run goes on in the background
+        workers.begin()
+        yield workers
+
+
+class BatchWorkers(SchedulerPlugin):
+    """Keeps as many jobs as the tasks can use, and at least one.
+
+    Three threads meet here. The scheduler's notes the workers that come and go. Our own submits and cancels jobs,
+    where a slow batch system holds nothing up and Ctrl-C cannot cut in. The driver's calls `check` and `cause_of`.
+    """
+
+    def __init__(
+        self, settings: ClusterSettings, system: BatchSystem, cluster: SpecCluster, tls_files: Mapping[str, str]
+    ) -> None:
+        self.cluster = cluster
+        self.settings = settings
+        self._system = system
+        self._tls_files = tls_files
+        self._jobs: dict[str, BatchJob] = {}  # by name, ended ones included
+        self._polled = time()
+        self._next_submission = 0.0
+        self._setbacks = 0  # refusals, and rounds of jobs that gave no worker, since a worker last joined
+        self._error: Exception | None = None
+        self._thread = threading.Thread(target=self._keep_jobs, name="modeseek jobs", daemon=True)
+        self._stopping = threading.Event()
+        self._stopped = threading.Event()
+
+    def begin(self) -> None:
+        self.cluster.scheduler.add_plugin(self)
+        self._thread.start()
+
+    def stop(self) -> None:
+        """Cancel all jobs."""
+        self._stopping.set()
+        if self._thread.ident is not None:
+            self._stopped.wait()
+
+    def check(self) -> None:
+        """Raise what keeps jobs from running, if anything does."""
+        if self._error:
+            raise self._error
+
+    def cause_of(self, death: KilledWorker) -> Cause | None:
+        """Why a task's worker died, or None until that can be told."""
+        worker = death.last_worker
+        job = self._jobs[_job_name(worker.name)]
+        seconds_running: Mapping[Any, float] = worker.executing  # by key, in this copy of the worker's state
+        return job.cause_of_death(worker.server_id, seconds_running.get(death.task), time())
+
+    def add_worker(self, scheduler: Scheduler, worker: str) -> None:
+        state = scheduler.workers[worker]
+        self._jobs[_job_name(state.name)].stays.append(Stay(state, joined=time()))
+        self._setbacks = 0
+
+    def remove_worker(self, scheduler: Scheduler, worker: str, **details: Any) -> None:
+        for job in list(self._jobs.values()):
+            for stay in job.present:
+                if stay.state.address == worker:
+                    stay.left = time()
+
+    def _keep_jobs(self) -> None:
+        try:
+            while not self._stopping.wait(0.2):
+                self._end_jobs()
+                self._poll()
+                self._release_spare_jobs()
+                self._submit_job()
+        except Exception as error:
+            self._error = error
+        finally:
+            try:
+                self._cancel_all()
+            finally:
+                self._stopped.set()
+
+    def _live_jobs(self) -> list[BatchJob]:
+        return [job for job in self._jobs.values() if job.end is None]
+
+    def _capacity(self) -> int:
+        return sum(job.capacity(time()) for job in self._live_jobs())
+
+    def _wanted_workers(self) -> int:
+        scheduler = self.cluster.scheduler
+        n_tasks = len(scheduler.queued) + len(scheduler.unrunnable) + sum(job.n_tasks for job in self._live_jobs())
+        return max(1, min(n_tasks, self.settings.workers or DEFAULT_WORKERS))
+
+    def _end(self, job: BatchJob, cause: Cause) -> None:
+        job.end = cause
+        self._system.cancel([str(job.id)])  # also if it seems gone, since it may hang or be queued again
+
+    def _end_jobs(self) -> None:
+        for job in self._live_jobs():
+            if job.present and job.is_due_to_retire(time()):
+                self._end(job, Cause.WALLTIME)
+            elif not job.capacity(time()):
+                self._end(job, job.why_vanished(time()))
+
+    def _poll(self) -> None:
+        """Ask the batch system about the jobs that have no worker to speak for them."""
+        silent = [job for job in self._live_jobs() if not job.present]
+        is_urgent = any(job.stays for job in silent)
+        if time() - self._polled < (_URGENT_POLL_SECONDS if is_urgent else POLL_SECONDS):
+            return
+        self._polled = time()
+        survivors = [job.id for job in self._jobs.values() if job.id and job.end and job.present]
+        if survivors:  # cancelling them did not go through
+            self._system.cancel(survivors)
+        listed = self._system.live_jobs() if silent else None
+        if listed is None:
+            return
+        vanished = [job for job in silent if job.id not in listed]
+        for job in vanished:
+            self._end(job, job.why_vanished(time()))
+        if any(not job.stays for job in vanished):
+            self._note_setback(
+                ClusterError(
+                    f"The jobs named modeseek keep ending before any worker joins. Read their logs (job "
+                    f"{vanished[-1].id} is the last). Check cluster.prologue and cluster.interface, and that the "
+                    "compute nodes see this Python and cluster.credentials_folder, by default your home folder."
+                )
+            )
+
+    def _release_spare_jobs(self) -> None:
+        """Cancel whole jobs that have no task and are not needed, first those that are still queued."""
+        surplus = self._capacity() - self._wanted_workers()
+        for job in sorted(self._live_jobs(), key=lambda job: len(job.present)):
+            if job.n_tasks or job.capacity(time()) > surplus:
+                job.spare_since = None
+                continue
+            surplus -= job.capacity(time())
+            job.spare_since = job.spare_since or time()
+            if time() - job.spare_since > SPARE_SECONDS:
+                self._end(job, Cause.JOB_SPARE)
+
+    def _submit_job(self) -> None:
+        if self._capacity() >= self._wanted_workers() or time() < self._next_submission:
+            return
+        walltime = self.settings.walltime_seconds or math.inf  # to SLURM, 0 is no limit
+        job = BatchJob(f"job{len(self._jobs)}", self.settings.cores, walltime, submitted=time())
+        self._jobs[job.name] = job  # before a worker of it can join
+        try:
+            job.id = self._system.submit(self._system.script(job.name, self.cluster.scheduler_address, self._tls_files))
+        except ClusterError as refusal:
+            job.end = Cause.JOB_LOST
+            if len(self._jobs) == 1:
+                raise
+            # Earlier jobs were accepted, so this is a limit on their number, or a passing fault.
+            self._next_submission = time() + POLL_SECONDS
+            if not self._live_jobs():
+                self._note_setback(refusal)
+
+    def _note_setback(self, error: ClusterError) -> None:
+        self._setbacks += 1
+        if self._setbacks >= _MOST_SETBACKS and not any(job.present for job in self._live_jobs()):
+            raise error
+
+    def _cancel_all(self) -> None:
+        job_ids = [job.id for job in self._jobs.values() if job.id and (job.end is None or job.present)]
+        if not job_ids or self._system.cancel(job_ids):
+            return
+        listed = self._system.live_jobs()
+        left = [job_id for job_id in job_ids if listed is None or job_id in listed]
+        if left:
+            log.warning("These jobs could not be cancelled: %s. Cancel them yourself.", " ".join(left))
+
+
+def _job_name(worker_name: object) -> str:
+    return str(worker_name).partition("-")[0]

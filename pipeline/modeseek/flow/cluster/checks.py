@@ -1,0 +1,111 @@
+"""Whether workers can do this run's work: the same modeseek, the same inputs and the same store."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import Any, NamedTuple
+
+from distributed import Client, get_worker
+
+from modeseek.config import Config
+from modeseek.core.errors import ClusterError, StoreError
+from modeseek.core.locations import filesystem
+from modeseek.store.opening import find_store
+from modeseek.store.root import Store
+from modeseek.store.runs import Runs
+from modeseek.version import __version__
+
+_checked_runs: set[str] = set()
+
+
+class Job(NamedTuple):
+    """What every task of a run is given."""
+
+    config: Config
+    store: Store | None = None  # None until there is one
+    run_id: str | None = None  # None until the run has written its record
+    version: str = __version__
+
+    def require_fit_worker(self) -> None:
+        """Tasks call this first, which also checks the workers that join late."""
+        if self.run_id in _checked_runs:
+            return
+        if self.version != __version__:
+            raise ClusterError(_wrong_version(worker_name(), __version__, self.version))
+        if self.store is None:
+            return
+        try:
+            found = find_store(self.store.location)
+            visible = found is not None and (self.run_id is None or Runs(found.folder).record(self.run_id))
+        except StoreError as error:
+            raise ClusterError(f"Worker {worker_name()}: {error}") from None
+        if found is None or not visible:
+            raise ClusterError(cannot_see(worker_name(), f"the store {self.store.location}"))
+        if found.header.digest != self.store.header.digest:
+            raise StoreError(f"{found.location} was taken by a run with other settings. Use another store.")
+        if self.run_id:
+            _checked_runs.add(self.run_id)
+
+    def reach_store(self) -> Store:
+        """The same for a task that needs the store."""
+        self.require_fit_worker()
+        assert self.store is not None
+        return self.store
+
+
+def worker_name() -> str:
+    with suppress(ValueError):
+        return _named(get_worker())
+    return "in this process"
+
+
+def _named(worker: Any) -> str:
+    return worker.address if worker.name == worker.address else f"{worker.name} ({worker.address})"
+
+
+def cannot_see(worker: str, what: str) -> str:
+    return (
+        f"Worker {worker} cannot see {what}. Inputs and the store must be at the same path on every "
+        "worker: put them on a shared disk, or on s3://."
+    )
+
+
+def _wrong_version(worker: str, theirs: str | None, ours: str) -> str:
+    has = f"has modeseek {theirs}" if theirs else "cannot import modeseek"
+    return f"Worker {worker} {has}, but this is modeseek {ours}. Install the same version on every worker."
+
+
+def _version_probe() -> Callable[[Any], Any]:
+    # A nested function travels by value, so it runs even where modeseek is missing.
+    def probe(dask_worker: Any) -> Any:
+        try:
+            import modeseek
+        except Exception:
+            return dask_worker.name, None
+        return dask_worker.name, getattr(modeseek, "__version__", None)
+
+    return probe
+
+
+def _reach_probe(job: Job | None, inputs: Sequence[str], dask_worker: Any) -> str | None:
+    for location in inputs:
+        with suppress(Exception):
+            if filesystem(location).exists(location):
+                continue
+        return cannot_see(_named(dask_worker), f"the input {location}")
+    try:
+        if job:
+            job.require_fit_worker()
+    except ClusterError as error:
+        return str(error).replace("in this process", _named(dask_worker), 1)
+    return None
+
+
+def check_workers(client: Client, job: Job | None = None, inputs: Sequence[str] = ()) -> None:
+    """Ask every worker that is there now. One that dies meanwhile is not held against the run."""
+    for address, (name, version) in client.run(_version_probe(), on_error="ignore").items():
+        if version != __version__:
+            raise ClusterError(
+                _wrong_version(address if name == address else f"{name} ({address})", version, __version__)
+            )
+    if problems := list(filter(None, client.run(_reach_probe, job, inputs, on_error="ignore").values())):
+        raise ClusterError("\n".join(problems[:5]))

@@ -1,0 +1,290 @@
+"""A Dask cluster as the driver uses it: a bounded stream of tasks, watched while it runs."""
+
+import json
+import logging
+import os
+import pickle
+import queue
+import time
+import uuid
+import warnings
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import CancelledError
+from contextlib import ExitStack, contextmanager
+from functools import partial
+from importlib.util import find_spec
+from itertools import islice
+from typing import Any, TypeVar
+
+from distributed import Client, Future, KilledWorker, Security, SpecCluster
+from distributed.comm import CommClosedError
+
+from modeseek.config import ClusterSettings
+from modeseek.core.errors import ClusterError, ModeseekError
+from modeseek.flow.cluster import checks, deaths
+from modeseek.flow.cluster.batch import BatchWorkers, batch_workers
+from modeseek.flow.cluster.local import LocalWorkers, default_workers
+from modeseek.flow.cluster.scheduler import dashboard_link
+from modeseek.flow.progress import Progress
+
+log = logging.getLogger("modeseek")
+Item = TypeVar("Item")
+
+# Tasks are submitted this far ahead, so memory does not grow with the collection.
+_MIN_WINDOW = 200
+_QUIET_WAIT_SECONDS = 5
+# In place of the result of a task that has been started again.
+_RETRIED = object()
+
+
+def batches(items: Sequence[Item], most: int) -> list[Sequence[Item]]:
+    """Batches of at most `most`, and smaller while that leaves too few to share out."""
+    size = max(1, min(most, len(items) // 16))
+    return [items[start : start + size] for start in range(0, len(items), size)]
+
+
+class Pool:
+    def __init__(
+        self,
+        client: Client,
+        progress: Progress,
+        *,
+        awaited: str,
+        local: LocalWorkers | None = None,
+        fixed: bool = False,
+        batch: BatchWorkers | None = None,
+    ) -> None:
+        """`awaited` says what a wait for workers is for. `fixed` keeps `fit` from resizing a local cluster."""
+        self.client = client
+        self.progress = progress
+        self.batch = batch
+        self.n_threads = 0
+        self._local = local
+        self._fixed = fixed
+        self._awaited = awaited
+        self._deaths = deaths.Tally()
+        self._ticked = 0.0
+        self._next_notice = time.monotonic() + _QUIET_WAIT_SECONDS
+
+    @property
+    def is_local(self) -> bool:
+        return self._local is not None
+
+    def fit(self, n_tasks: int, task_bytes: int = 0) -> None:
+        """Size a local cluster for the work, unless the user chose its size."""
+        if self._local and not self._fixed:
+            self._local.scale(default_workers(n_tasks, task_bytes))
+
+    def wait_for_worker(self) -> None:
+        self._tick()
+        while not self.n_threads:
+            time.sleep(0.05)
+            self._ticked = 0
+            self._tick()
+
+    def submit(self, function: Callable[..., Any], *args: Any, after: Sequence[Future] = ()) -> Future:
+        """Run function(*args, *results of `after`).
+
+        The call travels as bytes inside a function that travels by value. So the scheduler needs no
+        modeseek, and a worker without it fails the task where it would otherwise drop its connection.
+        """
+
+        def call(packed: bytes, *results: Any) -> Any:
+            return pickle.loads(packed)(*results)
+
+        packed = pickle.dumps(partial(function, *args))
+        with self._connected(), warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Sending large graph")  # an image in memory has to travel
+            return self.client.submit(call, packed, *after, key=f"{function.__name__}-{uuid.uuid4().hex}")
+
+    def map(
+        self, function: Callable[..., Any], items: Iterable[Item], *args: Any, data: Callable[[Item], Any] | None = None
+    ) -> Iterator[tuple[Item, Any]]:
+        """Yield (item, function(item, *args)) as tasks end. The array `data(item)` is one more argument.
+
+        A worker's death is blamed on all its tasks, so those are tried again one at a time. One
+        that kills its worker then too gives the KilledWorker as its result. So does one that is too long
+        for a batch job; `deaths.why_killed` tells them apart.
+        """
+        suspects = []
+        for item, result in self._stream(function, iter(items), args, data):
+            if isinstance(result, KilledWorker) and deaths.cause_of(result) is not deaths.Cause.TOO_LONG:
+                suspects.append(item)
+            else:
+                yield item, result
+        for item in suspects:
+            yield from self._stream(function, iter([item]), args, data)
+
+    def _stream(
+        self,
+        function: Callable[..., Any],
+        items: Iterator[Item],
+        args: Sequence[Any],
+        data: Callable[[Item], Any] | None,
+    ) -> Iterator[tuple[Item, Any]]:
+        ended: queue.SimpleQueue[Future] = queue.SimpleQueue()
+        running: dict[Future, Item] = {}
+        try:
+            while True:
+                window = 2 * self.n_threads + 1 if data else max(_MIN_WINDOW, 4 * self.n_threads)
+                for item in islice(items, max(0, window - len(running))):
+                    array = data(item) if data else None
+                    if array is None:
+                        future = self.submit(function, item, *args)
+                    elif array.chunks:  # the cluster computes it
+                        future = self.submit(function, item, *args, after=[self.client.compute(array)])
+                    else:
+                        future = self.submit(function, item, *args, array)
+                    running[future] = item
+                    future.add_done_callback(ended.put)
+                if not running:
+                    return
+                self._tick()
+                try:
+                    future = ended.get(timeout=0.2)
+                except queue.Empty:
+                    continue
+                try:
+                    result = self._attempt(future)
+                except KilledWorker as death:
+                    result = death
+                if result is _RETRIED:
+                    future.add_done_callback(ended.put)
+                else:
+                    yield running.pop(future), result
+        finally:
+            for future in running:
+                future.release()
+
+    def result(self, future: Future) -> Any:
+        """Wait for a task, without ceasing to watch the cluster."""
+        while True:
+            result = self._attempt(future)
+            if result is not _RETRIED:
+                return result
+
+    def _attempt(self, future: Future) -> Any:
+        """The task's result, or _RETRIED if it lost its batch worker and deserves another."""
+        try:
+            return self._wait(future)
+        except KilledWorker as death:
+            if self.batch is None:
+                raise
+            while (cause := self.batch.cause_of(death)) is None:
+                time.sleep(0.1)
+                self._tick()
+            self._deaths.count(death, cause)
+        with self._connected():
+            future.retry()
+        return _RETRIED
+
+    def _wait(self, future: Future) -> Any:
+        while True:
+            try:
+                with self._connected():
+                    return future.result(timeout=None if future.status == "error" else 1)
+            except TimeoutError:
+                if future.status == "error":
+                    raise
+                self._tick()
+            except (ModeseekError, KilledWorker):
+                raise
+            except Exception:
+                checks.check_workers(self.client)  # a worker with another version, or none, fails like this
+                raise
+
+    @contextmanager
+    def _connected(self) -> Iterator[None]:
+        try:
+            yield
+        except TimeoutError:
+            raise
+        except Exception as error:
+            if isinstance(error, CancelledError | ConnectionError | CommClosedError) or self.client.status != "running":
+                raise ClusterError("The connection to the Dask scheduler was lost. Check that it runs.") from None
+            raise
+
+    def _tick(self) -> None:
+        self.progress.check_cancelled()
+        now = time.monotonic()
+        if now - self._ticked < 1:
+            return
+        self._ticked = now
+        if self._local:
+            self._local.replace_dead()
+        if self.batch:
+            self.batch.check()
+        with self._connected():
+            if self.client.status != "running":
+                raise ConnectionError
+            self.n_threads = sum(self.client.nthreads().values())
+        if self.n_threads:
+            self._next_notice = now + _QUIET_WAIT_SECONDS
+        elif now > self._next_notice:
+            log.warning("No workers yet: waiting for %s.", self._awaited)
+            self._next_notice = now + 60
+
+
+@contextmanager
+def connect(settings: ClusterSettings, client: Client | None, progress: Progress, n_tasks: int) -> Iterator[Pool]:
+    """Use the client, or the scheduler in the settings, or else start a cluster and stop it after."""
+    with ExitStack() as stack:
+        if client is None and settings.scheduler:
+            client = stack.enter_context(_client_of(settings))
+        if client is not None:
+            yield _borrowed_pool(client, settings, progress)
+        elif settings.kind == "local":
+            local = LocalWorkers()
+            stack.callback(local.close)
+            local.scale(settings.workers or default_workers(n_tasks))
+            client = stack.enter_context(_own_client(local.cluster))
+            awaited = "the local worker processes to start"
+            yield Pool(client, progress, awaited=awaited, local=local, fixed=settings.workers is not None)
+        else:
+            batch = stack.enter_context(batch_workers(settings))
+            client = stack.enter_context(_own_client(batch.cluster))
+            awaited = f"{settings.kind} to start the jobs named modeseek. If they end at once, read their logs"
+            yield Pool(client, progress, awaited=awaited, batch=batch)
+
+
+def _borrowed_pool(client: Client, settings: ClusterSettings, progress: Progress) -> Pool:
+    if not client.scheduler:
+        raise ClusterError("The client is closed. Pass one that is connected, or none for a local cluster.")
+    if find_spec("bokeh") or (settings.scheduler and "dashboard" in client.scheduler_info().get("services", ())):
+        log.info("Dashboard: %s", client.dashboard_link)
+    address = client.scheduler.address
+    return Pool(client, progress, awaited=f"one to join {address}. Start one with `dask worker {address}`")
+
+
+def _own_client(cluster: SpecCluster) -> Client:
+    if find_spec("bokeh"):
+        log.info("Dashboard: %s", dashboard_link(cluster))
+    return Client(cluster, set_as_default=False)
+
+
+def _client_of(settings: ClusterSettings) -> Client:
+    address = str(settings.scheduler)
+    is_file = "://" not in address and (os.path.exists(address) or not address.rpartition(":")[2].isdigit())
+    files = {
+        "tls_ca_file": settings.tls_ca_file,
+        "tls_client_cert": settings.tls_cert,
+        "tls_client_key": settings.tls_key,
+    }
+    files = {name: path for name, path in files.items() if path}
+    for path in [address] * is_file + list(map(str, files.values())):
+        if not os.path.isfile(path):
+            raise ClusterError(f"{path} does not exist. Check the path; a scheduler's address is tcp://host:port.")
+    try:
+        if is_file:
+            with open(address, "rb") as file:
+                address = json.load(file)["address"]
+        security = Security(require_encryption=True, **files) if files else Security()
+        if address.startswith("tls://") and not security.get_connection_args("client")["ssl_context"]:
+            raise ValueError("no certificate is set")
+        with warnings.catch_warnings(action="ignore"):  # of differing library versions; ours is checked later
+            return Client(address, security=security, timeout=10, set_as_default=False)
+    except Exception as error:
+        raise ClusterError(
+            f"Cannot connect to the scheduler {address}: {error.__cause__ or error}. "
+            "Check that it runs, its address, and for tls:// the cluster.tls_ settings."
+        ) from None

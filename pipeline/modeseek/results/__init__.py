@@ -1,0 +1,1 @@
+"""A store or one segmentation, opened for reading."""

@@ -1,0 +1,217 @@
+"""A store, or a selection of its images, opened for reading."""
+
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from fnmatch import fnmatchcase
+from functools import cached_property, partial
+from html import escape
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from modeseek.config import Config
+from modeseek.core.errors import NotFoundError, SettingsError, some
+from modeseek.core.locations import Place
+from modeseek.results.result import Result, region_columns
+from modeseek.store import layout, metrics_table
+from modeseek.store.folder import parse_metadata
+from modeseek.store.marker import Marker
+from modeseek.store.reading import Snapshot
+from modeseek.store.root import Store
+from modeseek.store.runs import Failures, Runs
+
+_ROWS_A_PARTITION, _IMAGES_A_PARTITION = 500_000, 200
+_LABEL_CHUNK_SIDE = 2048
+
+
+class Collection(Mapping[str, Result]):
+    """The committed images of a store, by id. The list of ids and the metrics are read once."""
+
+    def __init__(
+        self, store: Store, open_original: Callable[..., Any] | None = None, chosen: xr.Dataset | None = None
+    ) -> None:
+        self.store, self._open_original, self._chosen = store, open_original, chosen
+
+    @cached_property
+    def config(self) -> Config:
+        return self.store.config
+
+    @cached_property
+    def _failures(self) -> Failures:
+        """An image that failed when it was last tried has no result, whatever it had before."""
+        return Runs(self.store.folder).failures()
+
+    @cached_property
+    def _ids(self) -> dict[str, None]:
+        if self._chosen is None:
+            return dict.fromkeys(sorted(set(self.store.image_ids()) - set(self._failures)))
+        return dict.fromkeys(done_rows(self._chosen)["image"].values.tolist())
+
+    @cached_property
+    def metrics(self) -> xr.Dataset:
+        """A Dataset over (image, level), failed images included."""
+        store = self.store
+        if self._chosen is not None:
+            return self._chosen
+        if (stored := metrics_table.read_current(store)) is not None:
+            return stored
+        # A run is under way or was interrupted, so the images themselves are the only truth.
+        columns = metrics_table.assemble(store, [metrics_table.rows(store, self._ids)], self._failures)
+        variables = metrics_table.variables_of(columns)
+        dataset = xr.Dataset({name: (variables[name].dims, values) for name, values in columns.items()})
+        return dataset.set_coords([name for name in columns if name not in layout.METRIC_VARIABLES])
+
+    def __getitem__(self, image_id: str) -> Result:
+        found = self._find(image_id)
+        if found is None:
+            if failure := self._failures.get(image_id):
+                raise NotFoundError(f"The image {image_id!r} failed: {failure.error}")
+            raise NotFoundError("image", image_id, self._ids)
+        marker, metadata = found
+        snapshot = Snapshot(self.store.image_folder(image_id), metadata)
+        paths = {path for path in layout.IMAGE_VARIABLES if f"{path}/zarr.json" in marker.checksums}
+        attrs = marker.model_dump(exclude={"checksums", "header", "run"})
+        original = self._open_original and partial(self._open_original, attrs, self.config.input)
+        return Result(image_id, self.config, attrs, paths, snapshot.open_group, original)
+
+    def _find(self, image_id: object) -> tuple[Marker, bytes] | None:
+        """An image's marker, and the zarr.json that it was read from."""
+        if not isinstance(image_id, str) or image_id in self._failures:
+            return None
+        if self._chosen is not None and image_id not in self._ids:
+            return None
+        data = self.store.image_folder(image_id).get("zarr.json")
+        metadata = parse_metadata(data)
+        marker = self.store.own_marker(metadata["attributes"]) if metadata else None
+        return (marker, data) if marker and data else None
+
+    def __contains__(self, image_id: object) -> bool:
+        return self._find(image_id) is not None
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._ids)
+
+    def __len__(self) -> int:
+        return len(self._ids)
+
+    def select(self, which: str | Iterable[str] | xr.DataArray | None = None, /, **coords: Any) -> "Collection":
+        """The images that fit all of what is given.
+
+        `which` is a pattern such as "plate1/*", a list of ids, or a condition on the metrics such as
+        `metrics.U.sel(level="refined") < 0.99`. Each keyword is a coordinate, with one value or a list.
+        """
+        metrics = self.metrics
+        ids = metrics["image"].values.tolist()
+        if isinstance(which, xr.DataArray) and which.dtype == bool:
+            if which.dims != ("image",):
+                raise SettingsError(f"A condition must be over image alone, not {which.dims}. Add .sel(level=...).")
+            keep = which.reindex(image=metrics["image"], fill_value=False).values.copy()
+        elif which is None or isinstance(which, str):
+            keep = np.array([name == which or fnmatchcase(name, which or "*") for name in ids], bool)
+        else:
+            wanted = set(np.ravel(which).tolist() if isinstance(which, xr.DataArray) else which)
+            for name in wanted - set(ids):
+                raise NotFoundError("image", name, ids)
+            keep = np.array([name in wanted for name in ids], bool)
+        by_image = [str(name) for name, variable in metrics.variables.items() if variable.dims == ("image",)]
+        for name, values in coords.items():
+            if name not in by_image:
+                raise NotFoundError("coordinate", name, by_image)
+            keep &= pd.Index(metrics[name].values.tolist()).isin(np.ravel(values).tolist())
+        return Collection(self.store, self._open_original, metrics.isel(image=keep))
+
+    def regions(self, level: str) -> Any:
+        """A lazy Dask DataFrame of every image's regions, with the image's id and coordinates."""
+        import dask.dataframe
+
+        empty, parts = self._region_plan(level)
+        read = partial(_read_regions, Collection(self.store), level, empty)
+        return dask.dataframe.from_map(read, parts, meta=empty, label="regions")
+
+    def region_tables(self, level: str) -> Iterator[pd.DataFrame]:
+        """The same rows, some images at a time, with no Dask."""
+        empty, parts = self._region_plan(level)
+        return (_read_regions(self, level, empty, part) for part in parts)
+
+    def _region_plan(self, level: str) -> tuple[pd.DataFrame, list[pd.DataFrame]]:
+        """The table with no rows, and the ids and coordinates of the images of each part."""
+        if level not in self.config.stored_levels:
+            raise NotFoundError("level", level, self.config.stored_levels)
+        done = done_rows(self.metrics).sel(level=level, drop=True)
+        images = pd.DataFrame({name: np.asarray(done[name].values.tolist()) for name in ["image", *done.coords]})
+        images = images.astype(dict.fromkeys(["image", *images.select_dtypes(exclude="number")], "string"))
+        columns = region_columns(done["channels"].values.max(initial=0), bool(done["pixel_width"].notnull().any()))
+        empty = images[:0].assign(**{name: pd.Series(dtype=dtype) for name, dtype in columns.items()})
+        load = np.cumsum(np.maximum(done["n_regions"].values, _ROWS_A_PARTITION // _IMAGES_A_PARTITION))
+        return empty, [part for _, part in images.groupby(load // _ROWS_A_PARTITION)] or [images]
+
+    @property
+    def labels(self) -> xr.DataArray:
+        """The label stacks of images of one size as one lazy array, (image, level, y, x)."""
+        import dask.array
+
+        done, levels = done_rows(self.metrics), self.config.stored_levels
+        sizes = sorted(set(zip(done["height"].values.tolist(), done["width"].values.tolist(), strict=True)))
+        if len(sizes) != 1:
+            raise SettingsError(
+                f"These images have {len(sizes)} sizes, not one: {some(sizes)}. Use select(height=..., width=...)."
+            )
+        shape = (done.sizes["image"], len(levels), *sizes[0])
+        chunks = dask.array.core.normalize_chunks((1, 1, _LABEL_CHUNK_SIDE, _LABEL_CHUNK_SIDE), shape)
+        stacks = _Stacks(Collection(self.store), done["image"].values.tolist(), shape)
+        lazy = dask.array.from_array(stacks, chunks, name=False, fancy=False, meta=np.empty((0,) * 4, np.uint32))
+        return xr.DataArray(lazy, done.coords, ("image", "level", "y", "x"), name="label")
+
+    def report(self, folder: Place, *, n_overlays: int = 48, overwrite: bool = False) -> Path:
+        """Write an HTML report into a folder, and return the path of its page."""
+        from modeseek.view.report import report
+
+        return report(self, folder, n_overlays=n_overlays, overwrite=overwrite)
+
+    def export(
+        self,
+        folder: Place,
+        format: str,
+        levels: Sequence[str] | str | None = None,
+        *,
+        pixels: bool = False,
+        overwrite: bool = False,
+    ) -> list[Path]:
+        """Write "tiff", "geojson", "csv" or "ome-zarr" files into a folder, and return their paths."""
+        from modeseek.export import export
+
+        return export(self, folder, format, levels, pixels=pixels, overwrite=overwrite)
+
+    def __repr__(self) -> str:
+        levels = ", ".join(self.config.stored_levels)
+        return f"<modeseek.Collection {self.store.location}: {len(self):,} images; levels {levels}>"
+
+    def _repr_html_(self) -> str:
+        counts = done_rows(self.metrics)["n_regions"].isel(image=slice(10)).to_pandas().to_html()
+        return f"<p>{escape(self.store.location)}: {len(self):,} images. Regions in the first of them:</p>{counts}"
+
+
+def done_rows(metrics: xr.Dataset) -> xr.Dataset:
+    return metrics.isel(image=metrics["status"].values == "done")
+
+
+def _read_regions(collection: Collection, level: str, empty: pd.DataFrame, images: pd.DataFrame) -> pd.DataFrame:
+    tables = [collection[image["image"]].regions(level).assign(**image) for image in images.to_dict("records")]
+    return pd.concat(tables or [empty], ignore_index=True).reindex(columns=empty.columns).astype(empty.dtypes)
+
+
+class _Stacks:
+    """What Dask reads `Collection.labels` from."""
+
+    dtype, ndim = np.dtype(np.uint32), 4
+
+    def __init__(self, collection: Collection, ids: list[str], shape: tuple[int, ...]) -> None:
+        self._collection, self._ids, self.shape = collection, ids, shape
+
+    def __getitem__(self, key: tuple[Any, ...]) -> Any:
+        chosen = self._ids[key[0]]
+        if isinstance(chosen, str):
+            return self._collection[chosen].labels[key[1:]].values
+        return np.array([self._collection[name].labels[key[1:]].values for name in chosen], np.uint32)

@@ -1,0 +1,162 @@
+"""Which pages of a TIFF are images, and what their samples mean."""
+
+import copy
+import logging
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from functools import partial
+from typing import Any
+
+import numpy as np
+from tifffile import PHOTOMETRIC
+
+from modeseek.core.errors import InputError
+from modeseek.sources.formats import photometric, tiff_facts, tiff_pixels
+from modeseek.sources.series import Conversion, Series, at_level, looks_channels_last
+
+MAGIC = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+_AXES = {"Y": "y", "X": "x", "Z": "z", "T": "t", "C": "c", "E": "c", "S": "s"}
+_SLIDE_EXTRAS = ("thumbnail", "label", "macro", "overview", "map")
+_JPEG = (6, 7, 33003, 33004, 33005, 33007, 34712, 34892)  # their decoders return RGB for YCbCr
+_complaints: ContextVar[list[str] | None] = ContextVar("complaints", default=None)
+
+
+def _collect(record: logging.LogRecord) -> bool:
+    if (complaints := _complaints.get()) is not None:
+        complaints.append(record.getMessage())
+    return complaints is None
+
+
+logging.getLogger("tifffile").addFilter(_collect)
+
+
+@contextmanager
+def strictly() -> Iterator[None]:
+    """tifffile logs that a file is cut short, and goes on with fewer pages. Make that an error."""
+    complaints: list[str] = []
+    token = _complaints.set(complaints)
+    try:
+        yield
+    finally:
+        _complaints.reset(token)
+    for complaint in complaints:
+        if any(sign in complaint for sign in ("page offset", "offset to first page", "corrupted")):
+            raise InputError(f"the file is cut short or damaged ({complaint.partition('> ')[2]}). Copy it again.")
+
+
+def series_of(tiff: Any, pyramid_level: int) -> list[Series]:
+    if all(series.kind in ("generic", "uniform") for series in tiff.series):
+        return _plain_pages(tiff, pyramid_level)
+    found = []
+    ome = tiff_facts.ome_images(tiff) if tiff.series[0].kind == "ome" else []
+    for number, base in enumerate(tiff.series):
+        if number and (base.keyframe.is_mask or base.keyframe.is_reduced):
+            continue
+        if number and base.name.lower().removesuffix(" image") in _SLIDE_EXTRAS:
+            continue
+        level = at_level(base.levels, pyramid_level)
+        facts = tiff_facts.page_facts(tiff, base.keyframe)
+        facts |= tiff_facts.ome_facts(ome[number]) if len(ome) == len(tiff.series) else {}
+        axes = "".join(_AXES.get(axis, "p") for axis in level.axes)
+        if level.kind == "shaped" and level.axes == "QYX" and looks_channels_last(level.shape):
+            axes = "yxc"  # tifffile writes such an array as one page a row
+        page_at = partial(_contiguous_page, level) if level.is_truncated else level.pages.__getitem__
+        masks = [series.keyframe for series in tiff.series if series.keyframe.is_mask]
+        found.append(_series(tiff, level.keyframe, axes, level.shape, page_at, base.keyframe, facts, masks))
+    return found
+
+
+def companions(tiff: Any) -> list[str]:
+    """The other files that an OME-TIFF's planes lie in."""
+    if not tiff.is_ome:
+        return []
+    paths = {page.parent.filehandle.path for series in tiff.series for page in series.pages if page is not None}
+    return sorted(paths - {tiff.filehandle.path})
+
+
+def _plain_pages(tiff: Any, pyramid_level: int) -> list[Series]:
+    """Go by each page's own flags: tifffile would take any smaller page for an overview."""
+    pyramids: list[list[Any]] = []
+    masks: list[list[Any]] = []
+    for page in (page.aspage() for page in tiff.pages):
+        if page.is_mask and pyramids:
+            masks[-1].append(page)
+        elif page.is_reduced and pyramids:
+            pyramids[-1].append(page)
+        elif page.shape:
+            if pyramids and pyramids[-1][0].is_reduced:  # a preview that comes before its image
+                del pyramids[-1], masks[-1]
+            below = [sub.aspage() for sub in page.pages or ()]
+            pyramids.append(sorted([page, *below], key=lambda level: -level.size))
+            masks.append([])
+    found = []
+    for levels, own_masks in zip(pyramids, masks, strict=True):
+        key = at_level(levels, pyramid_level)
+        axes, facts = "".join(_AXES[axis] for axis in key.axes), tiff_facts.page_facts(tiff, levels[0])
+        found.append(_series(tiff, key, axes, key.shape, [key].__getitem__, levels[0], facts, own_masks))
+    return found
+
+
+def _contiguous_page(series: Any, number: int) -> Any:
+    """ImageJ writes a stack over 4 GB with one directory, and the other planes straight after."""
+    page = copy.copy(series.keyframe)
+    page.dataoffsets = tuple(offset + number * page.nbytes for offset in page.dataoffsets)
+    return page
+
+
+def _series(
+    tiff: Any, key: Any, axes: str, shape: tuple[int, ...], page_at: Callable[[int], Any],
+    base: Any, facts: dict[str, Any], masks: list[Any],
+) -> Series:  # fmt: skip
+    if key.dtype is None:
+        raise InputError(f"its {key.bitspersample}-bit samples are of a type that cannot be decoded. Convert it.")
+    # 1 and 2 are alpha. Codes that TIFF does not define come from writers that mean alpha too.
+    alphas = [i for i, code in enumerate(key.extrasamples) if code != 0]
+    has_alpha = len(alphas) == 1 and "s" in axes and "c" not in axes
+    alpha = key.samplesperpixel - len(key.extrasamples) + alphas[0] if has_alpha else None
+    n_channels = int(np.prod([n for axis, n in zip(axes, shape, strict=True) if axis in "cs"]))
+    conversion = _conversion(tiff, key, n_channels - has_alpha)
+    is_color = key.photometric not in (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE, PHOTOMETRIC.PALETTE)
+    is_palette = key.photometric == PHOTOMETRIC.PALETTE and conversion is not None and conversion.n_channels == 3
+    mask = next((mask for mask in masks if mask.shape == (key.imagelength, key.imagewidth)), None)
+    bits = key.bitspersample
+    return Series(
+        axes=axes,
+        shape=shape,
+        dtype=key.dtype,
+        read=partial(tiff_pixels.read_pages, page_at, key, shape),
+        is_rgb=is_palette or (is_color and n_channels == key.samplesperpixel and n_channels >= 3),
+        alpha=alpha,
+        conversion=conversion,
+        nodata=tiff_pixels.declared_nodata(base),
+        read_mask=None if mask is None else partial(tiff_pixels.read_pages, lambda _: mask, mask, mask.shape),
+        orientation=1 if "georeference" in facts else int(base.tags.valueof("Orientation", 1)),
+        full_scale=2**bits - 1 if isinstance(bits, int) and bits % 8 and not conversion else None,
+        has_windows=tiff_pixels.has_windows(key),
+        facts=tiff_facts.reduced(facts, base.imagelength / key.imagelength, base.imagewidth / key.imagewidth),
+    )
+
+
+def _conversion(tiff: Any, key: Any, n_channels: int) -> Conversion | None:
+    match key.photometric:
+        case PHOTOMETRIC.PALETTE if not (tiff.is_imagej or tiff.is_ome) and n_channels == 1:
+            # In microscopy formats the palette is only a display table. Some writers store it in 8 bits.
+            colors = key.colormap
+            return photometric.palette((colors >> 8 if colors.max() > 255 else colors).astype(np.uint8))
+        case PHOTOMETRIC.MINISWHITE if not tiff.is_imagej:  # ImageJ means an inverting display table
+            return photometric.grey_levels(key.bitspersample, n_channels, inverted=True)
+        case PHOTOMETRIC.MINISBLACK | PHOTOMETRIC.MASK if key.bitspersample == 1:
+            return photometric.grey_levels(1, n_channels, inverted=False)
+        case PHOTOMETRIC.SEPARATED if n_channels == 4:
+            return photometric.CMYK
+        case PHOTOMETRIC.CIELAB | PHOTOMETRIC.ICCLAB if n_channels == 3 and key.dtype.kind != "f":
+            return photometric.by_pillow("LAB", flip_sign=key.photometric == PHOTOMETRIC.ICCLAB)
+        case PHOTOMETRIC.YCBCR if key.compression not in _JPEG or key.planarconfig == 2:
+            return photometric.by_pillow("YCbCr")
+        case (
+            PHOTOMETRIC.MINISBLACK | PHOTOMETRIC.MINISWHITE | PHOTOMETRIC.RGB | PHOTOMETRIC.YCBCR | PHOTOMETRIC.PALETTE
+        ):
+            return None
+    kind = getattr(key.photometric, "name", key.photometric)
+    raise InputError(f"its colours are stored as {kind} with {n_channels} samples. Convert it to grey or RGB.")

@@ -1,0 +1,132 @@
+"""Figures of one result, and of several side by side. They need no screen and no pyplot."""
+
+import io
+import math
+import warnings
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from matplotlib.collections import LineCollection
+from matplotlib.figure import Figure
+
+from modeseek.core.boxes import Window
+from modeseek.core.errors import SettingsError
+from modeseek.core.locations import Place
+from modeseek.core.outputs import local_path, replacing, require_free
+from modeseek.results.windows import overview_window
+from modeseek.view.drawing import background, with_outline
+
+if TYPE_CHECKING:
+    from modeseek.results.result import Result
+    from modeseek.results.tree import Tree
+
+_PANEL_INCHES, _DPI = 4.6, 130
+# About as many pixels as a panel has, or thin boundaries would be lost when it is drawn.
+_PANEL_PIXELS = 640
+_BRANCHES = 40
+
+
+class NotebookFigure(Figure):
+    def _repr_png_(self) -> bytes:
+        buffer = io.BytesIO()
+        self.savefig(buffer, format="png")
+        return buffer.getvalue()
+
+
+def save(figure: Figure, place: Place, overwrite: bool) -> Path:
+    path = local_path(place)
+    kind = path.suffix[1:].lower() or "png"
+    if kind not in figure.canvas.get_supported_filetypes():
+        raise SettingsError(f"{path}: a picture cannot be written as .{kind}. Name a .png, .jpg, .pdf or .svg file.")
+    require_free([path], overwrite)
+    with replacing(path) as written, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph")  # a letter of a file name that the font lacks
+        figure.savefig(written, format=kind)
+    return path
+
+
+def _grid(n_rows: int, n_columns: int, shape: Sequence[int]) -> tuple[Figure, list[Any]]:
+    height = _PANEL_INCHES * min(max(shape[0] / shape[1], 0.45), 1) + 0.35
+    figure = NotebookFigure((_PANEL_INCHES * n_columns, height * n_rows + 0.3), _DPI, layout="constrained")
+    panels = list(figure.subplots(n_rows, n_columns, squeeze=False).flat)
+    for axes in panels:
+        axes.set_axis_off()
+    return figure, panels
+
+
+def _show(axes: Any, title: str, pixels: Any, **options: Any) -> Any:
+    axes.set_title(title, fontsize=10, parse_math=False)  # a $ in a file name is not mathematics
+    return axes.imshow(pixels, interpolation="auto", **options)
+
+
+def _level_title(result: "Result", level: str) -> str:
+    count = result.attrs["levels"][level]["regions"]
+    return f"{level}: {count:,} region{'s' * (count != 1)}"
+
+
+def _shown_window(result: "Result", window: Window | None) -> Window:
+    rows, columns = (range(size)[part] for size, part in zip(result.shape, window or np.s_[:, :], strict=True))
+    step = max(1, math.ceil(max(rows.stop - rows.start, columns.stop - columns.start) / _PANEL_PIXELS))
+    return slice(rows.start, rows.stop, step), slice(columns.start, columns.stop, step)
+
+
+def plot(result: "Result", levels: Sequence[str] | str | None = None, window: Window | None = None) -> Figure:
+    levels = [levels] if isinstance(levels, str) else levels
+    levels = (
+        levels or [level for level in ("refined", "stable", "objects") if level in result.levels] or result.levels[:3]
+    )
+    window, trees = _shown_window(result, window), result.trees
+    planes = [result.level(level, window) for level in levels]
+    rgb, name = background(result, window)
+    count = 1 + result.has("convergence") + len(levels) + ("scale" in trees) + len(trees)
+    n_columns = min(count, 3 if count in (5, 6, 9) else 4)
+    figure, panels = _grid(math.ceil(count / n_columns), n_columns, rgb.shape)
+    figure.suptitle(result.id or "", parse_math=False)
+    _show(panels.pop(0), name, rgb)
+    if result.has("convergence"):
+        counts = result.read("convergence", window)
+        _show(panels.pop(0), "M(s): white is 0, on edges", counts, cmap="gray_r", vmin=0, vmax=3)
+    for level, labels in zip(levels, planes, strict=True):
+        _show(panels.pop(0), _level_title(result, level), with_outline(rgb, labels))
+    if "scale" in trees:
+        lifetimes = trees["scale"].window(*window).lifetime_map()
+        shown = _show(panels[0], "lifetime of the stable regions", lifetimes, cmap="gray_r", vmin=0)
+        figure.colorbar(shown, cax=panels.pop(0).inset_axes((1.02, 0, 0.03, 1)))
+    for tree in trees.values():
+        dendrogram(panels.pop(0), tree)
+    return figure
+
+
+def dendrogram(axes: Any, tree: "Tree") -> None:
+    """The top of a tree, down to its largest few branches."""
+    axes.set_axis_on()
+    axes.set(xticks=[], ylabel="h" if tree.name == "scale" else "height")
+    axes.spines[["top", "right", "bottom"]].set_visible(False)
+    tips = np.unique(tree.hierarchy.with_regions(_BRANCHES))[-3 * _BRANCHES :]
+    axes.set_title(f"{tree.name} tree, down to {tips.size} regions", fontsize=10)
+    # Ordering the tips by their paths from the root keeps branches from crossing.
+    paths = sorted([*tree.ancestors(tip)[::-1].tolist(), int(tip)] for tip in tips)
+    under: dict[int, list[int]] = {}
+    for place, path in enumerate(paths):
+        for node in path:
+            under.setdefault(node, []).append(place)
+    x = {node: (places[0] + places[-1]) / 2 for node, places in under.items()}
+    lines = [[(x[n], tree.birth[n]), (x[n], tree.death[n]), (x[tree.parent[n]], tree.death[n])] for n in x]
+    axes.add_collection(LineCollection(lines, color="0.2", linewidth=0.8))
+    axes.autoscale()
+
+
+def side_by_side(rows: Sequence[Mapping[str, "Result"]], level: str) -> Figure:
+    """A row for each image: its background, then its boundaries in each store."""
+    first = next(iter(rows[0].values()))
+    figure, panels = _grid(len(rows), 1 + len(rows[0]), first.shape)
+    for row in rows:
+        first = next(iter(row.values()))
+        _show(panels.pop(0), str(first.id), background(first, overview_window(first.shape, _PANEL_PIXELS))[0])
+        for name, result in row.items():
+            window = overview_window(result.shape, _PANEL_PIXELS)
+            drawn = with_outline(background(result, window)[0], result.level(level, window))
+            _show(panels.pop(0), f"{name}, {_level_title(result, level)}", drawn)
+    return figure
