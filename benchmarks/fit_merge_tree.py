@@ -18,7 +18,6 @@ from scipy.special import expit
 
 import bsds
 from modeseek import Config
-from modeseek.core.picture import from_array
 from modeseek.engine.measure.agreement import Overlaps
 from modeseek.engine.merge_tree import merge_cost, merging
 from modeseek.engine.merge_tree.cues import AREA, Cues
@@ -30,6 +29,7 @@ from modeseek.engine.values.axes import Axes
 from modeseek.engine.values.planes import Pixels
 from modeseek.engine.values.sample import sample_values
 from modeseek.evaluation.truth import read_truths
+from modeseek.sources.arrays import from_array
 
 COLOR_FEATURES = {
     "mottle_distance",

@@ -7,11 +7,11 @@ from skimage import color, measure
 
 import modeseek
 from helpers import holes, is_connected, mosaic, photo
-from modeseek.config import NAMED_LEVELS
+from modeseek.config.levels import LEVELS
 from modeseek.engine.values.color import from_rgb, to_rgb
 from reference import song
 
-ALL_LEVELS = {"levels": [*NAMED_LEVELS, "scale_0.2"]}
+ALL_LEVELS = {"levels": [*LEVELS, "scale_0.2"]}
 
 
 def counts(image, config=None, mask=None):

@@ -7,9 +7,9 @@ from scipy import ndimage
 from helpers import holes, photo
 from modeseek.config import Config
 from modeseek.core.boxes import Box
-from modeseek.core.picture import from_array
 from modeseek.engine.segment import scale_for
 from modeseek.engine.values.sample import N_EXTREMES, ValueSample, sample_box, sample_values
+from modeseek.sources.arrays import from_array
 
 pytestmark = pytest.mark.filterwarnings("error")
 
@@ -88,7 +88,8 @@ def test_a_bright_object_is_no_outlier():
 )
 def test_wild_pixels_leave_the_full_scale_of_colour(white, dtype, wild):
     image = (photo() / 255 * white).astype(dtype)
-    assert scale_of(with_wild_pixels(image, wild)) == ("color", (0, 1, 2), (0, 0, 0), (white,) * 3)
+    scale = scale_of(with_wild_pixels(image, wild))
+    assert (scale.kind, scale.channels, scale.low, scale.high) == ("color", (0, 1, 2), (0, 0, 0), (white,) * 3)
 
 
 def test_a_dot_on_black_sets_the_full_scale_of_colour():

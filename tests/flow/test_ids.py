@@ -70,7 +70,8 @@ def test_an_image_that_cannot_be_stored_under_its_id_fails_alone(run, tmp_path, 
 def test_any_error_in_a_commit_fails_its_image_alone(run, client, images, tile_size):
     def spoil_markers():
         def marker_of(image, description, *rest, original=tasks.marker_of):
-            return original(image, description | {"odd": np.nan} if "01" in image.id else description, *rest)
+            spoilt = description.model_copy(update={"greatest_variance": np.nan})  # which JSON cannot hold
+            return original(image, spoilt if "01" in image.id else description, *rest)
 
         marker_of.original = tasks.marker_of
         tasks.marker_of = marker_of

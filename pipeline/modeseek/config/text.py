@@ -4,7 +4,7 @@ import json
 import tomllib
 from typing import Any
 
-from modeseek.config import Config, Section
+from modeseek.config.settings import Config, Section
 from modeseek.core.errors import SettingsError
 
 

@@ -2,8 +2,8 @@
 
 import math
 import re
-from collections.abc import Mapping
-from typing import Any
+
+from modeseek.core.description import Description
 
 SCORES = ("U", "E", "U_literal", "E_literal")
 _TAKEN = re.compile(
@@ -18,18 +18,18 @@ def coordinate_name(heading: str) -> str:
     return f"list_{name}" if _TAKEN.fullmatch(name) else name
 
 
-def level_metrics(description: Mapping[str, Any], level: str) -> dict[str, float]:
+def level_metrics(description: Description, level: str) -> dict[str, float]:
     """The SCORES and `n_regions` of one level of an image. With no valid pixel, the scores are NaN."""
-    sums = description["levels"][level]
-    if not sums["regions"]:
+    sums = description.levels[level]
+    if not sums.regions:
         return dict.fromkeys(SCORES, math.nan) | {"n_regions": 0}
-    mean_variance = sums["squares"] / sums["pixels"]
-    greatest, largest = description["greatest_variance"], sums["largest_variance"]
+    mean_variance = sums.squares / sums.pixels
+    greatest = description.greatest_variance
     return {
         "U": 1 - mean_variance / greatest if greatest else 1.0,
-        "E": math.sqrt(sums["regions"]) * sums["squares_by_root_area"],
+        "E": math.sqrt(sums.regions) * sums.squares_by_root_area,
         # The variance of a flat region is rounding error, which must not become the yardstick.
-        "U_literal": 1 - mean_variance / largest if largest > 1e-24 else 1.0,
-        "E_literal": math.sqrt(sums["regions"]) * sums["distances_by_root_area"],
-        "n_regions": sums["regions"],
+        "U_literal": 1 - mean_variance / sums.largest_variance if sums.largest_variance > 1e-24 else 1.0,
+        "E_literal": math.sqrt(sums.regions) * sums.distances_by_root_area,
+        "n_regions": sums.regions,
     }

@@ -1,13 +1,14 @@
 """One image in memory, as the readers give it and the engine takes it."""
 
-from collections.abc import Hashable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from modeseek.config import InputSettings
-from modeseek.core.errors import InputError, some
+from modeseek.core.boxes import Box
+from modeseek.core.description import Facts
+from modeseek.core.errors import InputError
 
 # In memory, in a file that is decoded whole, and in one that is read by windows.
 MAX_PIXELS, MAX_DECODED_PIXELS, MAX_WINDOWED_PIXELS = 2**29, 2**30, 2**35
@@ -17,18 +18,6 @@ _FLOAT32_FILLS = np.array([3.4e38, np.finfo(np.float32).max], np.float64)
 # From here on a float64 is a fill. Under it, a sum over MAX_WINDOWED_PIXELS is finite.
 _FLOAT64_FILL = np.float64(1e297)
 
-# The axes that hold several images, each with the setting that chooses among them.
-STACK_AXES = {"p": "page", "t": "t", "z": "z"}
-_DIM_NAMES = {
-    "y": ("y", "lat", "latitude"),
-    "x": ("x", "lon", "longitude"),
-    "c": ("c", "channel", "channels", "band", "rgb"),
-    "z": ("z", "depth", "slice"),
-    "t": ("t", "time", "frame"),
-    "p": ("page", "plane", "image"),
-}
-_AXIS_OF_DIM = {name: axis for axis, names in _DIM_NAMES.items() for name in names}
-
 
 class Picture(NamedTuple):
     values: NDArray[Any]  # (c, y, x)
@@ -36,7 +25,16 @@ class Picture(NamedTuple):
     channels: tuple[int, ...]  # those that are segmented, in the order asked for
     is_rgb: bool
     full_scale: int | None  # white, where the file says so and its type does not
-    facts: dict[str, Any]  # plain JSON that is kept with the result: channel names, pixel size, georeference
+    facts: Facts
+
+    @property
+    def family(self) -> str:
+        """Images can share a value scale if they have the same channels and type. Stores keep this text."""
+        color = " RGB" if self.is_rgb else ""
+        return f"{len(self.values)} x {self.values.dtype.name}{color}, {list(self.channels)}"
+
+    def cropped(self, box: Box) -> "Picture":
+        return self._replace(values=self.values[:, *box.window], valid=self.valid[box.window])
 
 
 def check_size(height: int, width: int, n_channels: int, dtype: np.dtype[Any], most: int = MAX_PIXELS) -> None:
@@ -53,22 +51,6 @@ def check_size(height: int, width: int, n_channels: int, dtype: np.dtype[Any], m
             f"{n_channels:,} channels are past the limit of {MAX_CHANNELS}. If that axis is not channels, "
             "put the axes in the order (y, x, c), or set input.axes."
         )
-
-
-def chosen_channels(settings: InputSettings, n_channels: int, names: Sequence[str] = ()) -> tuple[int, ...]:
-    """Give the numbers of the channels to segment, in the order asked for. One that is named twice counts once."""
-    lowered = [name.lower() for name in names]
-    chosen = []
-    for wanted in settings.channels or range(n_channels):
-        number = lowered.index(wanted.lower()) if isinstance(wanted, str) and wanted.lower() in lowered else wanted
-        if isinstance(number, str) or number >= n_channels:
-            raise InputError(
-                f"channel {wanted!r} was asked for, but the image has {n_channels} "
-                f"({some(names, 20) or f'0 to {n_channels - 1}'}). Change input.channels, or leave this image out."
-            )
-        if number not in chosen:
-            chosen.append(number)
-    return tuple(chosen)
 
 
 def is_number(values: NDArray[Any]) -> NDArray[np.bool_]:
@@ -104,94 +86,3 @@ def plain_numbers(values: NDArray[Any]) -> NDArray[Any]:
     """Contiguous values in native byte order, of a type that Zarr and numba both have."""
     widened = {"b1": np.uint8, "f2": np.float32, "f16": np.float64}.get(values.dtype.str[1:])
     return np.ascontiguousarray(values, widened or values.dtype.newbyteorder("="))
-
-
-class ArrayLayout(NamedTuple):
-    """Where the one image lies in an array."""
-
-    axes: str  # a letter for each axis, as in input.axes
-    selection: tuple[int | slice, ...]  # takes the image out of any stack axes
-
-    def upright(self, array: Any) -> NDArray[Any]:
-        """Read the image as (c, y, x)."""
-        kept = [axis for axis in self.axes if axis not in STACK_AXES]
-        image = np.asarray(array[self.selection]).transpose([kept.index(axis) for axis in "cyx" if axis in kept])
-        return image if "c" in kept else image[np.newaxis]
-
-
-def array_layout(array: Any, settings: InputSettings) -> ArrayLayout:
-    """Find the image in an array or a DataArray, or refuse it. No value is read."""
-    shape, dims = tuple(array.shape), getattr(array, "dims", ())
-    axes = settings.axes or _own_axes(shape, dims)
-    if len(axes) != len(shape):
-        raise InputError(
-            f'input.axes is "{axes}", but an image of this array has the shape {shape}. '
-            "Give one letter for each of those axes, or leave input.axes out."
-        )
-    sizes = dict(zip(axes, shape, strict=True))
-    selection = tuple(_chosen_plane(axis, sizes[axis], settings) if axis in STACK_AXES else np.s_[:] for axis in axes)
-    check_size(sizes["y"], sizes["x"], sizes.get("c", 1), array.dtype)
-    return ArrayLayout(axes, selection)
-
-
-def _own_axes(shape: tuple[int, ...], dims: Sequence[Hashable]) -> str:
-    """Give each axis a letter by its name. The others are y, x and c, in that order."""
-    named = [_AXIS_OF_DIM.get(str(dim).lower()) for dim in dims] or [None] * len(shape)
-    if not any(named) and len(shape) == 3 and shape[0] <= 4 and min(shape[1:]) > 16:
-        raise InputError(
-            f"The array has the shape {shape}, which as (y, x, c) is a thin strip with {shape[2]} channels. "
-            'Set input.axes to "cyx" if the channels come first, "zyx" for slices, or "yxc" if it is a strip.'
-        )
-    unclaimed = (axis for axis in "yxc" if axis not in named)
-    axes = "".join(axis or next(unclaimed, "?") for axis in named)
-    if {"y", "x"} <= set(axes) and "?" not in axes and len(set(axes)) == len(axes):
-        return axes
-    if len(shape) == 2:  # a section such as (z, x) or (time, x)
-        return "yx"
-    described = f"dims {dict(zip(dims, shape, strict=True))}" if dims else f"shape {shape}"
-    raise InputError(
-        f"An image has the shape (y, x) or (y, x, c), but this array has the {described}. "
-        "Pass one plane at a time, or set input.axes."
-    )
-
-
-def _chosen_plane(axis: str, size: int, settings: InputSettings) -> int:
-    """An array gives one image, so a stack axis must have one entry, or one that is chosen."""
-    if size == 1:
-        return 0
-    name = STACK_AXES[axis]
-    wanted = {number for number in getattr(settings, name) or range(size) if number < size}
-    if len(wanted) != 1:
-        raise InputError(
-            f"The array has {size} planes along {name}, and each is an image of its own. "
-            f"Choose one of them with input.{name}, or give run a DataArray with them in the dim image. "
-            "If they are channels, name the dim c, or give it the letter c in input.axes."
-        )
-    return wanted.pop()
-
-
-def from_array(array: Any, settings: InputSettings, mask: Any = None) -> Picture:
-    """Make a picture of the image that `array_layout` finds. `mask` (y, x) is True where pixels are valid."""
-    if getattr(array, "mode", None) in ("P", "PA", "LA", "RGBA", "CMYK", "LAB", "YCbCr"):
-        raise InputError(f"This is a Pillow image of mode {array.mode}. Pass image.convert('RGB'), with alpha as mask.")
-    array = array if hasattr(array, "dtype") else np.asarray(array)
-    layout = array_layout(array, settings)
-    dim_of = dict(zip(layout.axes, array.dims, strict=True)) if hasattr(array, "dims") else {}
-    names = _channel_names(array, dim_of["c"]) if "c" in dim_of else []
-    values = plain_numbers(layout.upright(array))
-    channels = chosen_channels(settings, len(values), names)
-    valid = has_data(values, channels, settings.nodata)
-    if np.ma.isMaskedArray(array):
-        valid &= ~layout.upright(np.ma.getmaskarray(array))[list(channels)].any(axis=0)
-    if mask is not None:
-        if dim_of and getattr(mask, "dims", ()) == (dim_of["x"], dim_of["y"]):
-            mask = mask.T
-        if np.shape(mask) != valid.shape:
-            raise InputError(f"The mask has the shape {np.shape(mask)}, but the image {valid.shape}. Make them equal.")
-        valid &= np.asarray(mask) != 0
-    return Picture(values, valid, channels, len(values) == 3, None, {"channel_names": names} if names else {})
-
-
-def _channel_names(array: Any, dim: Hashable) -> list[str]:
-    has_names = dim in array.coords and array[dim].dtype.kind in "OUT"
-    return [str(name) for name in array[dim].values] if has_names else []

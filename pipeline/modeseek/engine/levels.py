@@ -5,16 +5,9 @@ Each gives tables that take finer labels to a level's. Whole and tiled images sh
 
 import numpy as np
 
-from modeseek.config import (
-    FIXED_LEVELS,
-    MERGE_LEVELS,
-    SIMPLIFIED_LEVELS,
-    SONG_LEVELS,
-    Config,
-    scale_of,
-    uses_scale_tree,
-)
-from modeseek.engine.compiler.jit import Array
+from modeseek.config import Config
+from modeseek.config.levels import Base, Cut, Simplified, level_named
+from modeseek.core.arrays import Array
 from modeseek.engine.merge_tree.cues import Cues, PatchBorders
 from modeseek.engine.merge_tree.merging import fitted_weights, merge_tree
 from modeseek.engine.presegment.refine import refine
@@ -26,14 +19,14 @@ from modeseek.engine.structures.hierarchy import Hierarchy
 
 def link_distances(config: Config) -> dict[str, float]:
     """The pre-segmentations that the levels need, by the level that each leads to."""
-    pre = {"pre": config.refine.link_distance} if set(SONG_LEVELS) & set(config.levels) else {}
-    return pre | ({"patches": config.merge_tree.link_distance} if set(MERGE_LEVELS) & set(config.levels) else {})
+    pre = {"pre": config.refine.link_distance} if Base.PRE in config.bases else {}
+    return pre | ({"patches": config.merge_tree.link_distance} if Base.PATCHES in config.bases else {})
 
 
 def first_scales(config: Config) -> dict[str, float]:
     """The clusterings that the levels need, with the h that each bins the pixels for."""
-    scale = {"scale": config.scale_tree.first_scale} if any(map(uses_scale_tree, config.levels)) else {}
-    return scale | ({"fixed": config.scale_tree.fixed_scale} if set(FIXED_LEVELS) & set(config.levels) else {})
+    scale = {"scale": config.scale_tree.first_scale} if Base.MODES in config.bases else {}
+    return scale | ({"fixed": config.scale_tree.fixed_scale} if Base.FIXED in config.bases else {})
 
 
 def song_levels(graph: Graph, config: Config) -> dict[str, Array]:
@@ -67,12 +60,13 @@ def cloud_levels(base: str, points: scale_space.Cloud, config: Config) -> tuple[
         groups = {"fixed": modes.of, "grouped": scale_space.group_modes(modes, h)[modes.of]}
     else:
         trees["scale"], leaves = scale_space.scale_tree(points, settings)
-        names = filter(uses_scale_tree, config.stored_levels)
+        names = [name for name in config.stored_levels if level_named(name).base is Base.MODES]
         groups = {level: _selection(trees["scale"], level, settings.lifetime)[leaves] for level in names}
     return trees, {level: label_table(of_point)[thinning] for level, of_point in groups.items()}
 
 
 def _selection(tree: Hierarchy, level: str, lifetime: str) -> Array:
-    if level in SIMPLIFIED_LEVELS:
-        return tree.simplified(SIMPLIFIED_LEVELS[level], lifetime)
-    return tree.at_height(scale_of(level) or 0)
+    rule = level_named(level).rule
+    if isinstance(rule, Simplified):
+        return tree.simplified(rule.rule, lifetime)
+    return tree.at_height(float(rule.height) if isinstance(rule, Cut) else 0)

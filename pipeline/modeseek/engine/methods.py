@@ -7,20 +7,21 @@ import hashlib
 import json
 from importlib.resources import files
 
-from modeseek.config import FIXED_LEVELS, MERGE_LEVELS, SONG_LEVELS, Config, uses_scale_tree
+from modeseek.config import Config
+from modeseek.config.levels import Base
 
 VALUE_SCALE = "value scale"
 
 
 def methods_for(config: Config) -> dict[str, str]:
     """The versions of the methods that these settings use."""
-    levels = set(config.stored_levels)
+    bases = set(config.bases)
     methods = {"reading": "1", VALUE_SCALE: "2", "measure": "1"}
-    if levels & {*SONG_LEVELS, *MERGE_LEVELS}:
+    if bases & {Base.PRE, Base.PATCHES}:
         methods |= {"filter": "1", "refine": "1"}
-    if levels & set(FIXED_LEVELS) or any(map(uses_scale_tree, levels)):
+    if bases & {Base.MODES, Base.FIXED}:
         methods["scale space"] = "1"
-    if levels & set(MERGE_LEVELS):
+    if Base.PATCHES in bases:
         methods["merge tree"] = f"1, weights {_weights_digest()}"
     return methods
 

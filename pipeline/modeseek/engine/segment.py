@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from modeseek.config import Config
+from modeseek.core.arrays import Array
+from modeseek.core.description import Description, Facts, ValueScale
 from modeseek.core.picture import Picture
 from modeseek.engine import levels
-from modeseek.engine.compiler.jit import Array
 from modeseek.engine.measure import regions
 from modeseek.engine.merge_tree.cues import Cues, cue_parts, join_parts
 from modeseek.engine.presegment import boundaries
@@ -20,7 +21,7 @@ from modeseek.engine.structures.hierarchy import Hierarchy
 from modeseek.engine.values.axes import Axes
 from modeseek.engine.values.planes import Pixels
 from modeseek.engine.values.sample import ValueSample, sample_values
-from modeseek.engine.values.scale import ValueScale, choose_scale
+from modeseek.engine.values.scale import choose_scale
 
 
 class Products(NamedTuple):
@@ -31,7 +32,7 @@ class Products(NamedTuple):
     convergence: Array | None
     trees: dict[str, Hierarchy]
     regions: regions.RegionTable
-    description: dict[str, Any]  # plain JSON; "levels" has the `totals` of each
+    description: Description
 
 
 class _Found(NamedTuple):
@@ -69,7 +70,7 @@ def segment(picture: Picture, config: Config, scale: ValueScale | None = None) -
     counts = [int(plane.max()) for plane in labels]
     table = regions.measure(labels, picture.values, counts, scale)
     totals = dict(zip(names, regions.totals(table, counts, scale), strict=True))
-    return Products(labels, filtered, convergence, trees, table, facts | {"levels": totals})
+    return Products(labels, filtered, convergence, trees, table, Description(**facts, levels=totals))
 
 
 def scale_for(picture: Picture, sample: ValueSample, config: Config) -> ValueScale:
@@ -78,14 +79,14 @@ def scale_for(picture: Picture, sample: ValueSample, config: Config) -> ValueSca
     )
 
 
-def describe(shape: tuple[int, ...], facts: dict[str, Any], sample: ValueSample, scale: ValueScale) -> dict[str, Any]:
+def describe(shape: tuple[int, ...], facts: Facts, sample: ValueSample, scale: ValueScale) -> dict[str, Any]:
     segmented = list(scale.channels)
     extent = regions.scaled_lengths(np.maximum(sample.maximum[segmented] - sample.minimum[segmented], 0), scale)
-    return facts | {
+    return dict(facts) | {
         "height": shape[0],
         "width": shape[1],
         "channels": len(sample.minimum),
-        "value_scale": scale._asdict(),
+        "value_scale": scale,
         "greatest_variance": float((extent**2).sum() / 2),
     }
 

@@ -9,12 +9,12 @@ import pandas as pd
 import xarray as xr
 
 from modeseek.config import Config
+from modeseek.config.levels import TREE_LEAVES
+from modeseek.core.arrays import Array
 from modeseek.core.errors import InputError, some
-from modeseek.engine.compiler.jit import Array
 from modeseek.engine.measure import agreement
 from modeseek.evaluation.truth import Matches, read_truths
 from modeseek.results.collection import Collection
-from modeseek.store.layout import TREE_LEAVES
 from modeseek.store.root import Store
 
 # One row a segmentation. The last four are counts of boundary pixels, and `weight` is pixels x truths.

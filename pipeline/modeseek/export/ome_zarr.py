@@ -50,7 +50,7 @@ def _pyramid(
             array[..., *box.window] = read(box.window)
         paths.append(array.basename)
         read, shape = partial(_halved, array), (-(-shape[0] // 2), -(-shape[1] // 2))
-    return multiscales(dims, paths, result.attrs, name)
+    return multiscales(dims, paths, result.description, name)
 
 
 def _halved(finer: Any, window: Window) -> NDArray[Any]:

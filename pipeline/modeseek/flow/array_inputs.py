@@ -10,10 +10,10 @@ from modeseek.config import InputSettings
 from modeseek.core.errors import InputError, some
 from modeseek.core.locations import printable
 from modeseek.core.metrics import coordinate_name
-from modeseek.core.picture import array_layout, from_array
 from modeseek.flow.cluster.checks import Job
 from modeseek.flow.failures import Failure
 from modeseek.flow.survey import Image, Surveyed, stored_under, survey_unreadable
+from modeseek.sources.arrays import array_layout, from_array
 from modeseek.sources.discovery import InputFile
 from modeseek.store.marker import Source
 

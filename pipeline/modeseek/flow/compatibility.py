@@ -4,15 +4,14 @@ import logging
 from collections.abc import Sequence
 
 from modeseek.config import Config
+from modeseek.core.description import ValueScale
 from modeseek.core.errors import StoreError, some
 from modeseek.engine.methods import VALUE_SCALE, methods_for
-from modeseek.engine.values.scale import ValueScale
 from modeseek.flow import ranges
 from modeseek.flow.cluster.checks import Job
 from modeseek.flow.cluster.pool import Pool
 from modeseek.flow.planning import ArrayOf, Plan
 from modeseek.flow.survey import stored_under
-from modeseek.flow.tasks import collection_scale
 from modeseek.store.root import Store
 from modeseek.version import __version__
 
@@ -64,7 +63,9 @@ def results_of_other_methods(plan: Plan, job: Job, pool: Pool, array_of: ArrayOf
     if absent := sorted(set(scales) - {image.id for image in images}):
         raise _refusal(store, changed, f"Name all its inputs in one run, to have {some(absent, 3)} checked. Or use")
     samples, _ = ranges.sample_images(images, job, pool, array_of)
-    today = {name: collection_scale(store, found.picture) or found.own_scale for name, found in samples.items()}
+    today = {
+        name: store.header.value_scales.get(found.picture.family, found.own_scale) for name, found in samples.items()
+    }
     differing = {image_id for image_id, scale in scales.items() if today.get(image_id) != scale}
     if differing:
         log.warning(
@@ -85,7 +86,7 @@ def _scales_in_doubt(image_ids: Sequence[str], store: Store) -> dict[str, ValueS
         stored = stored_under(image_id, store)
         if stored is None:
             continue
-        scale = ValueScale.from_json(stored.marker.description["value_scale"])
+        scale = stored.marker.value_scale
         is_8_bit_color = scale.kind == "color" and set(scale.high) == {255}
         if not (keeps_order and is_8_bit_color):
             scales[image_id] = scale

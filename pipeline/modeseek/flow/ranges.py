@@ -8,17 +8,17 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from modeseek.core.boxes import Box
+from modeseek.core.description import ValueScale
 from modeseek.core.errors import InputError
 from modeseek.core.picture import Picture
 from modeseek.engine.segment import scale_for
 from modeseek.engine.values.sample import SAMPLE_PIXELS, ValueSample, sample_box, sample_spacing
-from modeseek.engine.values.scale import ValueScale
 from modeseek.flow.cluster.checks import Job
 from modeseek.flow.cluster.pool import Pool
 from modeseek.flow.failures import Failure, as_failure
 from modeseek.flow.planning import ArrayOf
 from modeseek.flow.survey import Image
-from modeseek.flow.tasks import family, picture_of
+from modeseek.flow.tasks import picture_of
 from modeseek.flow.tiles.tiling import tile_side
 from modeseek.store.header import Header, Span
 
@@ -58,7 +58,7 @@ def sample_image(image: Image, job: Job, n_blocks: int, array: Any = None) -> Sa
         return Failure.of(image, error)
     usable = np.flatnonzero(sample.valid.any(axis=(0, 1)))
     chosen = np.random.default_rng(zlib.crc32(image.id.encode())).permutation(usable)[:n_blocks]
-    empty = picture._replace(values=picture.values[:, :0, :0].copy(), valid=picture.valid[:0, :0].copy(), facts={})
+    empty = picture._replace(values=picture.values[:, :0, :0].copy(), valid=picture.valid[:0, :0].copy())
     return Sampled(empty, sample.taken(np.sort(chosen)), own_scale)
 
 
@@ -96,7 +96,7 @@ def settle_ranges(
     scales, reach = dict(header.value_scales), dict(header.value_reach)
     for name, members in founders.items():
         pooled = ValueSample.pooled([member.sample for member in members])
-        scales[name] = scale_for(members[0].picture, pooled, job.config)._asdict()
+        scales[name] = scale_for(members[0].picture, pooled, job.config)
         lows, highs = zip(*((member.own_scale.low, member.own_scale.high) for member in members), strict=True)
         is_varied = [not member.is_flat for member in members]
         if any(is_varied):
@@ -113,17 +113,17 @@ def _without_a_range(samples: dict[str, Sampled], header: Header) -> dict[str, l
     """By family. Images with no valid pixel need no range."""
     families = defaultdict(list)
     for sampled in samples.values():
-        name = family(sampled.picture)
+        name = sampled.picture.family
         if name not in header.value_scales and sampled.sample.valid.size:
             families[name].append(sampled)
     return families
 
 
 def _misfit(sampled: Sampled, header: Header) -> InputError | None:
-    name = family(sampled.picture)
+    name = sampled.picture.family
     if sampled.is_flat or name not in header.value_scales:
         return None
-    scale, own = ValueScale.from_json(header.value_scales[name]), sampled.own_scale
+    scale, own = header.value_scales[name], sampled.own_scale
     low, high = np.array(scale.low), np.array(scale.high)
     if scale.kind == "measurement":  # colour has nothing beyond white
         margin = (_MOST_STRETCH - 1) * (high - low)

@@ -178,13 +178,12 @@ def survey_unreadable(file: InputFile, stored: Mapping[str, Stored], failure: Fa
 
 def _as_stored(file: InputFile, marker: Marker) -> Image:
     """A plane that only the store knows of. Its content is unknown, so it equals none."""
-    description = marker.description
     return Image(
         id=file.id + marker.plane,
         location=file.location,
         suffix=marker.plane,
         coords=file.coords,
-        shape=(description["channels"], description["height"], description["width"]),
+        shape=(marker.channels, marker.height, marker.width),
         source=Source(path=printable(file.location)),
         is_wanted=False,
     )

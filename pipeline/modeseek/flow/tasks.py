@@ -8,16 +8,17 @@ from typing import Any
 
 from modeseek.config import Config, InputSettings, every_plane
 from modeseek.core.boxes import Box, Window
-from modeseek.core.picture import Picture, from_array
+from modeseek.core.description import Description, ValueScale
+from modeseek.core.picture import Picture
 from modeseek.engine import levels
 from modeseek.engine.scale_tree import cloud
 from modeseek.engine.segment import segment
-from modeseek.engine.values.scale import ValueScale
 from modeseek.flow.cluster.allocator import undo_eager_trimming
 from modeseek.flow.cluster.checks import Job
 from modeseek.flow.failures import Failure, stops_the_run
 from modeseek.flow.survey import Image, stored_under
 from modeseek.flow.tiles.tiling import tile_side
+from modeseek.sources.arrays import from_array
 from modeseek.sources.fingerprint import plane_content
 from modeseek.sources.image_file import ImageFile
 from modeseek.store import layout
@@ -108,9 +109,9 @@ def segment_image(image: Image, job: Job, array: Any = None) -> Failure | None:
     return None
 
 
-def marker_of(image: Image, description: dict[str, Any], seconds: float, run_id: str | None) -> Marker:
+def marker_of(image: Image, description: Description, seconds: float, run_id: str | None) -> Marker:
     return Marker(
-        **description, source=image.source, plane=image.suffix, coords=image.coords, seconds=seconds, run=run_id
+        **dict(description), source=image.source, plane=image.suffix, coords=image.coords, seconds=seconds, run=run_id
     )
 
 
@@ -132,11 +133,5 @@ def withdraw_images(images: Sequence[Image], job: Job) -> None:
             store.amend(image.id, {}, withdrawn=True)
 
 
-def family(picture: Picture) -> str:
-    """Images can share a value scale if they have the same channels and type."""
-    return f"{len(picture.values)} x {picture.values.dtype.name}{' RGB' * picture.is_rgb}, {list(picture.channels)}"
-
-
 def collection_scale(store: Store, picture: Picture) -> ValueScale | None:
-    fields = store.header.value_scales.get(family(picture))
-    return ValueScale.from_json(fields) if fields else None
+    return store.header.value_scales.get(picture.family)

@@ -72,9 +72,8 @@ class Collection(Mapping[str, Result]):
         marker, metadata = found
         snapshot = Snapshot(self.store.image_folder(image_id), metadata)
         paths = {path for path in layout.IMAGE_VARIABLES if f"{path}/zarr.json" in marker.checksums}
-        attrs = marker.model_dump(exclude={"checksums", "header", "run"})
-        original = self._open_original and partial(self._open_original, attrs, self.config.input)
-        return Result(image_id, self.config, attrs, paths, snapshot.open_group, original)
+        original = self._open_original and partial(self._open_original, marker.as_dict(), self.config.input)
+        return Result(image_id, self.config, marker, paths, snapshot.open_group, original)
 
     def _find(self, image_id: object) -> tuple[Marker, bytes] | None:
         """An image's marker, and the zarr.json that it was read from."""

@@ -23,7 +23,7 @@ def overview(collection: Collection) -> dict[str, Any]:
         "version": header.version,
         "methods": header.methods,
         "config": header.config,
-        "value_scales": header.value_scales,
+        "value_scales": header.model_dump(mode="json")["value_scales"],
         "done": done.sizes["image"],
         "failed": failed.sizes["image"],
         "unfinished_runs": unfinished,

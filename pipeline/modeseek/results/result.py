@@ -12,11 +12,13 @@ import xarray as xr
 from numpy.typing import ArrayLike, NDArray
 
 from modeseek.config import Config, ConfigLike, as_config
+from modeseek.config.levels import TREE_LEAVES
 from modeseek.core.boxes import Window
+from modeseek.core.description import Description
 from modeseek.core.errors import NotFoundError
 from modeseek.core.metrics import level_metrics
-from modeseek.core.picture import from_array
 from modeseek.results.windows import WHOLE, read_window
+from modeseek.sources.arrays import from_array
 from modeseek.store import layout
 
 if TYPE_CHECKING:  # the engine is imported when it is needed: numba is slow to load
@@ -60,11 +62,15 @@ class Result:
     """Arrays of a stored result are read when their values are asked for."""
 
     def __init__(
-        self, image_id: str | None, config: Config, attrs: dict[str, Any], paths: set[str],
+        self, image_id: str | None, config: Config, description: Description, paths: set[str],
         open_group: Callable[[str], xr.Dataset], open_original: Callable[[], Any] | None,
     ) -> None:  # fmt: skip
         self.id, self.config = image_id, config
-        self.attrs = attrs
+        self.description = description
+        is_stored = image_id is not None
+        self.attrs = description.as_dict(mode="json" if is_stored else "python")
+        for name in ("checksums", "header", "run"):
+            self.attrs.pop(name, None)
         """The value scale that was used and, where the source has them, channel names, pixel size and georeference."""
         self._paths, self._open_group, self._open_original = paths, open_group, open_original
 
@@ -95,13 +101,13 @@ class Result:
     @cached_property
     def metrics(self) -> xr.Dataset:
         """U, E, U_literal, E_literal and n_regions, over level."""
-        rows = [level_metrics(self.attrs, level) for level in self.levels]
+        rows = [level_metrics(self.description, level) for level in self.levels]
         return xr.Dataset({name: ("level", [row[name] for row in rows]) for name in rows[0]}, {"level": self.levels})
 
     @cached_property
     def trees(self) -> Mapping[str, "Tree"]:
         """The region trees by name: "scale" and "merge", where the levels needed them."""
-        return _Trees(self, [name for name in layout.TREE_LEAVES if f"trees/{name}/parent" in self._paths])
+        return _Trees(self, [name for name in TREE_LEAVES if f"trees/{name}/parent" in self._paths])
 
     def has(self, name: str) -> bool:
         """Whether "filtered", "convergence", "regions" or "trees" was computed and kept."""

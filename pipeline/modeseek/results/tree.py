@@ -7,16 +7,16 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from modeseek.config.levels import TREE_LEAVES
+from modeseek.core.arrays import Array
 from modeseek.core.boxes import Box, Window
 from modeseek.core.errors import SettingsError
-from modeseek.engine.compiler.jit import Array
 from modeseek.engine.measure import agreement
 from modeseek.engine.structures.disjoint import label_table
 from modeseek.engine.structures.graph import find_contacts
 from modeseek.engine.structures.hierarchy import Hierarchy
 from modeseek.engine.structures.labelling import connected_pieces
 from modeseek.results.windows import BLOCK, WHOLE
-from modeseek.store.layout import TREE_LEAVES
 
 if TYPE_CHECKING:
     from modeseek.results.result import Result

@@ -72,7 +72,9 @@ def plane_content(file: ImageFile, suffix: str) -> str:
     digest = hashlib.sha256(repr(plane.shape).encode())
     for box in whole.squares(side) if file.has_windows(suffix) else [whole]:
         picture = file.read(suffix, box.window)
-        digest.update(json.dumps([picture.values.dtype.name, picture.is_rgb, picture.facts], sort_keys=True).encode())
+        digest.update(
+            json.dumps([picture.values.dtype.name, picture.is_rgb, picture.facts.as_dict()], sort_keys=True).encode()
+        )
         digest.update(np.ascontiguousarray(picture.values).data)
         digest.update(np.packbits(picture.valid).data)
     return _OF_PIXELS + digest.hexdigest()

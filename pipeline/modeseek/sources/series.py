@@ -10,17 +10,10 @@ from numpy.typing import NDArray
 
 from modeseek.config import InputSettings
 from modeseek.core.boxes import Window
+from modeseek.core.description import Facts
 from modeseek.core.errors import InputError
-from modeseek.core.picture import (
-    MAX_DECODED_PIXELS,
-    MAX_WINDOWED_PIXELS,
-    STACK_AXES,
-    Picture,
-    check_size,
-    chosen_channels,
-    has_data,
-    plain_numbers,
-)
+from modeseek.core.picture import MAX_DECODED_PIXELS, MAX_WINDOWED_PIXELS, Picture, check_size, has_data, plain_numbers
+from modeseek.sources.arrays import STACK_AXES, chosen_channels
 
 Selection = tuple[int | slice, ...]
 MAX_PLANES = 1_000_000
@@ -122,7 +115,7 @@ class Plane:
             values = series.conversion.apply(values)
         values, valid = plain_numbers(self._upright(values)), np.ascontiguousarray(self._upright(valid))
         valid &= has_data(values, self.channels, self._settings.nodata)
-        return Picture(values, valid, self.channels, series.is_rgb, series.full_scale, self.facts)
+        return Picture(values, valid, self.channels, series.is_rgb, series.full_scale, Facts(**self.facts))
 
     def _upright(self, stored: NDArray[Any]) -> NDArray[Any]:
         turned = stored.swapaxes(-2, -1) if self._transposed else stored

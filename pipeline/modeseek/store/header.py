@@ -8,6 +8,7 @@ from typing import Any, Self
 from pydantic import BaseModel, ConfigDict
 
 from modeseek.config import Config, flatten
+from modeseek.core.description import ValueScale
 from modeseek.core.errors import SettingsError, StoreError
 from modeseek.store import layout
 from modeseek.version import __version__
@@ -43,7 +44,7 @@ class Header(BaseModel):
     digest: str  # of the settings that change results; the store's markers have the same
     methods: dict[str, str] = {}
     # With values.range = "collection", by family of images: the scale, and how far the images that gave it reach.
-    value_scales: dict[str, dict[str, Any]] = {}
+    value_scales: dict[str, ValueScale] = {}
     value_reach: dict[str, Span] = {}
 
     @classmethod

@@ -1,16 +1,18 @@
 """Format 1: the name, dimensions, type and meaning of every array. docs/store.md describes it."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from modeseek.config.levels import TREE_LEAVES
+from modeseek.core.description import Facts
+
 FORMAT = 1
 IMAGES, METRICS, RUNS, SCRATCH = "images", "metrics", "runs", "scratch"
 PARTS = (IMAGES, METRICS, RUNS, SCRATCH)
 LABELS, LEVELS = "labels/stack/label", "labels/stack/level"
-TREE_LEAVES = {"scale": "modes", "merge": "patches"}
 
 
 class Variable(NamedTuple):
@@ -69,8 +71,8 @@ def image_arrays(products: Any) -> dict[str, NDArray[Any]]:
     """Put the engine's Products under their paths."""
     trees, regions = products.trees, products.regions
     rasters = {"filtered": products.filtered, "convergence": products.convergence, LABELS: products.labels}
-    levels = np.array(list(products.description["levels"]), object)
-    counts = [totals["regions"] for totals in products.description["levels"].values()]
+    levels = np.array(list(products.description.levels), object)
+    counts = [sums.regions for sums in products.description.levels.values()]
     arrays = {path: raster for path, raster in rasters.items() if raster is not None} | {LEVELS: levels}
     arrays |= {f"trees/{name}/{field}": getattr(tree, field) for name, tree in trees.items() for field in _TREE}
     arrays["regions/level"] = levels.repeat(counts)
@@ -84,10 +86,10 @@ def image_arrays(products: Any) -> dict[str, NDArray[Any]]:
 _OME_UNITS = {"µm": "micrometer", "nm": "nanometer", "mm": "millimeter", "cm": "centimeter", "m": "meter"}
 
 
-def multiscales(dims: Sequence[str], paths: Sequence[str], description: Mapping[str, Any], name: str) -> dict[str, Any]:
+def multiscales(dims: Sequence[str], paths: Sequence[str], facts: Facts, name: str) -> dict[str, Any]:
     """OME-NGFF 0.5 attributes for arrays, each at half the resolution of the one before."""
-    unit = _OME_UNITS.get(description.get("unit", ""))
-    size = description["pixel_size"] if unit else [1.0, 1.0]
+    unit = _OME_UNITS.get(facts.unit or "")
+    size = facts.pixel_size if unit and facts.pixel_size else [1.0, 1.0]
     axes = [{"name": dim, "type": "channel" if dim == "c" else dim} for dim in dims[:-2]]
     axes += [{"name": dim, "type": "space"} | ({"unit": unit} if unit else {}) for dim in dims[-2:]]
     datasets = [
@@ -102,14 +104,14 @@ def multiscales(dims: Sequence[str], paths: Sequence[str], description: Mapping[
     return {"version": "0.5", "multiscales": [{"name": name, "axes": axes, "datasets": datasets}]}
 
 
-def group_attributes(paths: Sequence[str], description: Mapping[str, Any], name: str) -> dict[str, dict[str, Any]]:
+def group_attributes(paths: Sequence[str], facts: Facts, name: str) -> dict[str, dict[str, Any]]:
     """The OME-NGFF attributes of an image's groups, by path."""
-    stack = multiscales(IMAGE_VARIABLES[LABELS].dims, ["label"], description, "stack")
+    stack = multiscales(IMAGE_VARIABLES[LABELS].dims, ["label"], facts, "stack")
     attributes: dict[str, dict[str, Any]] = {
         "": {},
         "labels": {"ome": {"version": "0.5", "labels": ["stack"]}},
         "labels/stack": {"ome": stack | {"image-label": {"source": {"image": "../../"}}}},
     }
     if shown := next((path for path in ("filtered", "convergence") if path in paths), None):
-        attributes[""]["ome"] = multiscales(IMAGE_VARIABLES[shown].dims, [shown], description, name)
+        attributes[""]["ome"] = multiscales(IMAGE_VARIABLES[shown].dims, [shown], facts, name)
     return attributes

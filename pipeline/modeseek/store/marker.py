@@ -3,24 +3,24 @@
 from collections.abc import Mapping
 from typing import Any, Self
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import ValidationError
+
+from modeseek.core.description import Description, Record
 
 # The attribute that holds the marker. Under the second name, no reader takes the image for a result.
 COMMITTED, WITHDRAWN = "modeseek", "modeseek_withdrawn"
 
 
-class Source(BaseModel):
+class Source(Record):
     """Where an image came from. `sources.fingerprint` explains the two digests."""
-
-    model_config = ConfigDict(frozen=True)
 
     path: str
     stamp: str = ""
     content: str = ""
 
 
-class Marker(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="allow")
+class Marker(Description):
+    """The description of an image, and how it came into the store. docs/store.md has the schema."""
 
     source: Source
     plane: str  # what the image's id adds to its file's, such as "@t3z0"
@@ -43,7 +43,3 @@ class Marker(BaseModel):
             return cls.model_validate(attributes[name])
         except ValidationError:
             return None
-
-    @property
-    def description(self) -> dict[str, Any]:
-        return self.model_extra or {}

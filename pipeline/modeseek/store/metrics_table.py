@@ -32,14 +32,23 @@ def rows(store: Store, image_ids: Iterable[str]) -> Columns:
     levels, found = store.config.stored_levels, []
     for image_id in image_ids:
         if marker := store.marker(image_id):
-            description = marker.description
-            by_level = [level_metrics(description, level) for level in levels]
-            row: dict[str, Any] = {name: [metrics[name] for metrics in by_level] for name in by_level[0]}
-            row |= {name: description[name] for name in ("height", "width", "channels")}
-            row |= {"seconds": marker.seconds, "coords": marker.coords}
-            row |= zip(("pixel_height", "pixel_width"), description.get("pixel_size", [math.nan] * 2), strict=True)
-            row["unit"] = description.get("unit", "")
-            found.append(row | {"image": image_id, "source": marker.source.path, "status": "done", "error": ""})
+            by_level = [level_metrics(marker, level) for level in levels]
+            pixel_height, pixel_width = marker.pixel_size or (math.nan, math.nan)
+            row = {
+                "image": image_id,
+                "source": marker.source.path,
+                "status": "done",
+                "error": "",
+                "height": marker.height,
+                "width": marker.width,
+                "channels": marker.channels,
+                "pixel_height": pixel_height,
+                "pixel_width": pixel_width,
+                "unit": marker.unit or "",
+                "seconds": marker.seconds,
+                "coords": marker.coords,
+            }
+            found.append(row | {name: [metrics[name] for metrics in by_level] for name in by_level[0]})
     return _columns(found, len(levels))
 
 

@@ -106,10 +106,10 @@ class Store:
         arrays = {path: values for path, values in arrays.items() if self.keeps(path)}
         chunks, encodings = encoding.encode_arrays(arrays, layout.IMAGE_VARIABLES)
         encodings |= written or {}
-        attributes = layout.group_attributes(list(encodings), marker.description, image_id)
+        attributes = layout.group_attributes(list(encodings), marker, image_id)
         objects, members = encoding.hierarchy(encodings, attributes)
         objects |= chunks
-        sealed = marker.model_dump() | {
+        sealed = marker.as_dict() | {
             "digest": self.header.digest,
             "version": __version__,
             "checksums": marker.checksums | checksums(objects),

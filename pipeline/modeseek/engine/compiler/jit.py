@@ -6,11 +6,9 @@ from typing import Any
 
 import numba
 import numpy as np
-from numpy.typing import NDArray
 
+from modeseek.core.arrays import Array
 from modeseek.engine.compiler.cache import DigestCache, engine_folder
-
-Array = NDArray[Any]
 
 
 def plain(array: Any, dtype: Any) -> Array:

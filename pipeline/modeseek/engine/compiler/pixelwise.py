@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from modeseek.engine.compiler.jit import Array, helper, pixel_kernel, plain
+from modeseek.core.arrays import Array
+from modeseek.engine.compiler.jit import helper, pixel_kernel, plain
 from modeseek.engine.compiler.simd import LANES, load_each, store
 
 

@@ -7,8 +7,9 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from modeseek.core.arrays import Array
 from modeseek.core.boxes import Box
-from modeseek.engine.compiler.jit import Array, helper, pixel_kernel, plain
+from modeseek.engine.compiler.jit import helper, pixel_kernel, plain
 from modeseek.engine.compiler.simd import LANES
 from modeseek.engine.filter.step import Area, area_of, first_sums, window_sums
 

@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from modeseek.core.arrays import Array
 from modeseek.core.boxes import Box
-from modeseek.engine.compiler.jit import Array, helper, pixel_kernel
+from modeseek.engine.compiler.jit import helper, pixel_kernel
 from modeseek.engine.compiler.simd import LANES, load, registers, splat, store, store_totals
 from modeseek.engine.compiler.vector_math import NO_DISTANCE, gaussian
 

@@ -6,7 +6,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from modeseek.engine.compiler.jit import Array, kernel, plain
+from modeseek.core.arrays import Array
+from modeseek.engine.compiler.jit import kernel, plain
 from modeseek.engine.structures.hierarchy import Hierarchy
 
 # Boundary pixels match within this share of the image's diagonal.

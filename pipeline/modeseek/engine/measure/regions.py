@@ -9,11 +9,12 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from modeseek.core.arrays import Array
 from modeseek.core.boxes import Box
+from modeseek.core.description import LevelSums, ValueScale
 from modeseek.core.picture import is_number
-from modeseek.engine.compiler.jit import Array, pixel_kernel, plain
+from modeseek.engine.compiler.jit import pixel_kernel, plain
 from modeseek.engine.measure.shapes import Shapes, by_level, outlines, shapes_of
-from modeseek.engine.values.scale import ValueScale
 
 # U and E count no length, in scaled units, as more than this. Sums of its square stay finite.
 _LONGEST = 1e140
@@ -181,7 +182,7 @@ def scaled_lengths(lengths: Array, scale: ValueScale) -> Array:
         return np.minimum(lengths / scale.spans * scale.weight, _LONGEST)
 
 
-def totals(regions: RegionTable, counts: Sequence[int], scale: ValueScale) -> Iterator[dict[str, float]]:
+def totals(regions: RegionTable, counts: Sequence[int], scale: ValueScale) -> Iterator[LevelSums]:
     """For each level, the sums over its regions from which `modeseek.core.metrics` takes U and E."""
     columns = (by_level(column, counts) for column in (regions.area, regions.std, regions.distance))
     for area, std, distance in zip(*columns, strict=True):
@@ -190,11 +191,11 @@ def totals(regions: RegionTable, counts: Sequence[int], scale: ValueScale) -> It
         # A region gets at most the spread that one pixel at _LONGEST gives it, which keeps U within 0..1.
         np.minimum(spread, _LONGEST / root[:, None], out=spread)
         variance = np.einsum("rc,rc->r", spread, spread)
-        yield {
-            "regions": len(root),
-            "pixels": int(area.sum()),
-            "squares": float((variance * area).sum()),
-            "squares_by_root_area": float((variance * root).sum()),
-            "distances_by_root_area": float((distance / root).sum()),
-            "largest_variance": float(variance.max(initial=0)),
-        }
+        yield LevelSums(
+            regions=len(root),
+            pixels=int(area.sum()),
+            squares=float((variance * area).sum()),
+            squares_by_root_area=float((variance * root).sum()),
+            distances_by_root_area=float((distance / root).sum()),
+            largest_variance=float(variance.max(initial=0)),
+        )

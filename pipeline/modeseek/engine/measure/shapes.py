@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from modeseek.core.arrays import Array
 from modeseek.core.boxes import Box
-from modeseek.engine.compiler.jit import Array, pixel_kernel, plain
+from modeseek.engine.compiler.jit import pixel_kernel, plain
 
 # The columns of an outline.
 _AREA, _SUM_Y, _SUM_X, _PERIMETER, _TOP, _LEFT, _BOTTOM, _RIGHT = range(8)

@@ -6,7 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from modeseek.engine.compiler.jit import Array, helper
+from modeseek.core.arrays import Array
+from modeseek.engine.compiler.jit import helper
 from modeseek.engine.compiler.pixelwise import pixelwise
 from modeseek.engine.compiler.simd import Vector, sqrt
 from modeseek.engine.values.blur import Blur, gradient, halved, steepness

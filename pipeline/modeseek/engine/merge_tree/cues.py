@@ -9,8 +9,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from modeseek.core.arrays import Array
 from modeseek.core.boxes import Box
-from modeseek.engine.compiler.jit import Array, helper, pixel_kernel, plain
+from modeseek.engine.compiler.jit import helper, pixel_kernel, plain
 from modeseek.engine.compiler.pixelwise import pixelwise
 from modeseek.engine.compiler.simd import Vector, sqrt
 from modeseek.engine.compiler.vector_math import half_turns, log

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from modeseek.engine.compiler.jit import Array, helper, kernel
+from modeseek.core.arrays import Array
+from modeseek.engine.compiler.jit import helper, kernel
 from modeseek.engine.compiler.simd import LANES, load, splat, store, total
 from modeseek.engine.compiler.vector_math import log2
 from modeseek.engine.merge_tree.cues import (

@@ -7,7 +7,8 @@ from importlib.resources import files
 
 import numpy as np
 
-from modeseek.engine.compiler.jit import Array, helper, kernel, plain
+from modeseek.core.arrays import Array
+from modeseek.engine.compiler.jit import helper, kernel, plain
 from modeseek.engine.compiler.simd import prefetch
 from modeseek.engine.merge_tree.cues import AREA, BORDER_CUES, ROW, Cues
 from modeseek.engine.merge_tree.merge_cost import FEATURES, WIDTH, cost_of

@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from modeseek.engine.compiler.jit import Array, helper, pixel_kernel, plain
+from modeseek.core.arrays import Array
+from modeseek.engine.compiler.jit import helper, pixel_kernel, plain
 from modeseek.engine.presegment.watershed import grow
 from modeseek.engine.structures.disjoint import relabel
 from modeseek.engine.structures.labelling import (

@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from modeseek.engine.compiler.jit import Array, pixel_kernel, plain
+from modeseek.core.arrays import Array
+from modeseek.engine.compiler.jit import pixel_kernel, plain
 from modeseek.engine.structures.graph import QUANTUM, Contacts
 
 

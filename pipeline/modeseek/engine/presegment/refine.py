@@ -4,7 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from modeseek.engine.compiler.jit import Array, helper, pixel_kernel
+from modeseek.core.arrays import Array
+from modeseek.engine.compiler.jit import helper, pixel_kernel
 from modeseek.engine.structures.disjoint import find, label_table, roots_of
 from modeseek.engine.structures.heap import pop, push
 

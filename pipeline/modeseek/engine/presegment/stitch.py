@@ -9,8 +9,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from modeseek.core.arrays import Array
 from modeseek.core.boxes import Box
-from modeseek.engine.compiler.jit import Array, pixel_kernel, plain
+from modeseek.engine.compiler.jit import pixel_kernel, plain
 from modeseek.engine.presegment.basins import (
     MIN_GROUP,
     Neighbours,

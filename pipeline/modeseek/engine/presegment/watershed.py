@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from modeseek.engine.compiler.jit import Array, helper, pixel_kernel
+from modeseek.core.arrays import Array
+from modeseek.engine.compiler.jit import helper, pixel_kernel
 
 _NO_EDGE = 2**63 - 1
 

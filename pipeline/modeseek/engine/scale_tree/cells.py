@@ -6,7 +6,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from modeseek.engine.compiler.jit import Array, helper, pixel_kernel, plain
+from modeseek.core.arrays import Array
+from modeseek.engine.compiler.jit import helper, pixel_kernel, plain
 from modeseek.engine.structures.graph import QUANTUM
 
 

@@ -8,9 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from modeseek.config import ScaleTreeSettings
+from modeseek.core.arrays import Array
 from modeseek.core.boxes import Box
 from modeseek.core.errors import InputError
-from modeseek.engine.compiler.jit import Array
 from modeseek.engine.scale_tree.cells import Binning, Bins
 from modeseek.engine.scale_tree.scale_space import PRECISIONS, Cloud
 from modeseek.engine.values.blur import Blur

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from modeseek.engine.compiler.jit import Array, helper, kernel, pixel_kernel
+from modeseek.core.arrays import Array
+from modeseek.engine.compiler.jit import helper, kernel, pixel_kernel
 from modeseek.engine.compiler.simd import LANES, load, registers, splat, store_totals
 from modeseek.engine.compiler.vector_math import NO_DISTANCE, exact_gaussian, gaussian
 from modeseek.engine.scale_tree.cells import fold, new_table, slot_of

@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from modeseek.config import ScaleTreeSettings
-from modeseek.engine.compiler.jit import Array
+from modeseek.core.arrays import Array
 from modeseek.engine.scale_tree.cells import Binning
 from modeseek.engine.scale_tree.density import Density, link_close
 from modeseek.engine.structures.disjoint import number_by_first

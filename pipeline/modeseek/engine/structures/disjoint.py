@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from modeseek.engine.compiler.jit import Array, helper, kernel, pixel_kernel, plain
+from modeseek.core.arrays import Array
+from modeseek.engine.compiler.jit import helper, kernel, pixel_kernel, plain
 
 
 @helper

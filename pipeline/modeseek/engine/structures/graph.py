@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from modeseek.core.arrays import Array
 from modeseek.core.boxes import Box
-from modeseek.engine.compiler.jit import Array, pixel_kernel, plain
+from modeseek.engine.compiler.jit import pixel_kernel, plain
 from modeseek.engine.structures.disjoint import relabel
 
 # Values are summed as multiples of this. Such sums are exact, so their order does not matter.

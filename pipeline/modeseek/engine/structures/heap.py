@@ -1,6 +1,7 @@
 """A binary min-heap in two arrays, ordered by key and then by item, so that ties have one order."""
 
-from modeseek.engine.compiler.jit import Array, helper
+from modeseek.core.arrays import Array
+from modeseek.engine.compiler.jit import helper
 
 
 @helper

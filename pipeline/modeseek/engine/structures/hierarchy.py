@@ -4,8 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
+from modeseek.core.arrays import Array
 from modeseek.core.errors import SettingsError, suggest
-from modeseek.engine.compiler.jit import Array, kernel, plain
+from modeseek.engine.compiler.jit import kernel, plain
 
 RULES = ("multilevel", "top_level", "longest_lifetime")
 

@@ -2,8 +2,9 @@
 
 import numpy as np
 
+from modeseek.core.arrays import Array
 from modeseek.core.boxes import Window
-from modeseek.engine.compiler.jit import Array, helper, pixel_kernel, plain
+from modeseek.engine.compiler.jit import helper, pixel_kernel, plain
 from modeseek.engine.structures.disjoint import union
 
 # A pixel's links are a byte: a bit for each neighbour that comes before it, and one for being valid.

@@ -5,9 +5,10 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from modeseek.engine.compiler.jit import Array
+from modeseek.core.arrays import Array
+from modeseek.core.description import ValueScale
 from modeseek.engine.values.sample import ValueSample
-from modeseek.engine.values.scale import ValueScale
+from modeseek.engine.values.scale import apply_scale
 
 # More channels than this are projected on that many principal components for the scale space.
 MAX_COLOR_AXES = 8
@@ -28,7 +29,7 @@ class Axes(NamedTuple):
             return cls(None, None, not (((red != green) | (red != blue)) & sample.valid).any())
         if n_channels == 1:
             return cls(None, np.array([[1 / math.sqrt(3)], [0], [0]], np.float32), True)
-        pixels = scale.apply(sample.blocks.reshape(len(sample.blocks), 4, -1), valid)[:, valid].astype(float)
+        pixels = apply_scale(scale, sample.blocks.reshape(len(sample.blocks), 4, -1), valid)[:, valid].astype(float)
         pixels -= pixels.sum(axis=1, keepdims=True) / max(pixels.shape[1], 1)
         scatter = pixels @ pixels.T
         principal = _main_axes(scatter, MAX_COLOR_AXES) if n_channels > MAX_COLOR_AXES else None

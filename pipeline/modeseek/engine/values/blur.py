@@ -5,7 +5,8 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from modeseek.engine.compiler.jit import Array, helper, pixel_kernel, plain
+from modeseek.core.arrays import Array
+from modeseek.engine.compiler.jit import helper, pixel_kernel, plain
 from modeseek.engine.compiler.simd import LANES, load, splat, store
 
 _HALF = np.float32(0.5)

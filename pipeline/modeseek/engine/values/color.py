@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from modeseek.engine.compiler.jit import Array, helper
+from modeseek.core.arrays import Array
+from modeseek.engine.compiler.jit import helper
 from modeseek.engine.compiler.pixelwise import pixelwise
 from modeseek.engine.compiler.simd import Vector, where
 from modeseek.engine.compiler.vector_math import power

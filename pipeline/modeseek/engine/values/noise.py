@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from modeseek.engine.compiler.jit import Array
+from modeseek.core.arrays import Array
 
 # Fewer neighbours than this cannot tell noise from content.
 _MIN_PAIRS = 24

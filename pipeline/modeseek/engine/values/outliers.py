@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from modeseek.engine.compiler.jit import Array
+from modeseek.core.arrays import Array
 from modeseek.engine.values.sample import N_EXTREMES, ValueSample, as_floats
 
 # Fewer pixels than an object of 3 x 3 has, and in a tiny image at most one in 16.

@@ -3,15 +3,16 @@
 from functools import cached_property
 
 from modeseek.config import Config
+from modeseek.core.arrays import Array
 from modeseek.core.boxes import Box
+from modeseek.core.description import ValueScale
 from modeseek.core.picture import Picture
-from modeseek.engine.compiler.jit import Array
 from modeseek.engine.filter.mean_shift import Filtered, mean_shift_filter
 from modeseek.engine.presegment import boundaries
 from modeseek.engine.scale_tree import cloud
 from modeseek.engine.values import color
 from modeseek.engine.values.axes import Axes, project
-from modeseek.engine.values.scale import ValueScale
+from modeseek.engine.values.scale import apply_scale, undo_scale
 
 
 class Pixels:
@@ -23,7 +24,7 @@ class Pixels:
         self._filter_space = config.filter.color_space if self._is_color else "rgb"
 
     def _scaled(self, box: Box) -> Array:
-        return self.scale.apply(self._values[:, *box.window], self.valid[box.window])
+        return apply_scale(self.scale, self._values[:, *box.window], self.valid[box.window])
 
     def features(self, box: Box) -> Array:
         """What the filter sees."""
@@ -67,5 +68,5 @@ class Pixels:
         for band in box.bands(len(out)):
             filtered = self.filtered.values[:, *band.window]
             moved = (filtered != self.features(band)).any(axis=0) & self.valid[band.window]
-            self.scale.restore(color.to_rgb(filtered, self._filter_space), out[:, *band.within(box).window], moved)
+            undo_scale(self.scale, color.to_rgb(filtered, self._filter_space), out[:, *band.within(box).window], moved)
         return out

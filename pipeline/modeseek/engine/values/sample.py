@@ -6,8 +6,9 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from modeseek.core.arrays import Array
 from modeseek.core.boxes import Box
-from modeseek.engine.compiler.jit import Array, plain
+from modeseek.engine.compiler.jit import plain
 
 # Percentiles and noise are exact up to this many pixels, and come from an even sample beyond.
 SAMPLE_PIXELS = 2**21

@@ -2,13 +2,14 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from modeseek.config import ValueSettings
+from modeseek.core.arrays import Array
+from modeseek.core.description import ValueScale
 from modeseek.core.errors import InputError
-from modeseek.engine.compiler.jit import Array, pixel_kernel, plain
+from modeseek.engine.compiler.jit import pixel_kernel, plain
 from modeseek.engine.values.noise import noise_step
 from modeseek.engine.values.outliers import color_extremes, ordered_values, usual_extremes
 from modeseek.engine.values.sample import ValueSample, as_floats
@@ -22,53 +23,32 @@ _STEPS_IN_RANGE = 32
 _FAR = 1e6
 
 
-class ValueScale(NamedTuple):
-    """`low` maps to 0 and `high` to 1, in each of the `channels` that are segmented."""
+def apply_scale(scale: ValueScale, values: Array, valid: Array) -> Array:
+    """The segmented channels of `values` (c, y, x), scaled, as float32, and 0 where not valid."""
+    scaled, valid = np.empty((len(scale.channels), *valid.shape), np.float32), plain(valid, bool)
+    # A fixed grid absorbs the rounding by which a float copy of measurements differs from its integers.
+    grid = 4096.0 if scale.kind == "measurement" else 0.0
+    for plane, channel, low, span in zip(scaled, scale.channels, scale.low, scale.spans, strict=True):
+        source = as_floats(values[channel]).ravel()
+        _scale(source, valid.ravel(), float(low), float(span), grid, scale.weight, plane.ravel())
+    return scaled
 
-    kind: str  # "color" or "measurement"
-    channels: tuple[int, ...]
-    low: tuple[float, ...]
-    high: tuple[float, ...]
 
-    @classmethod
-    def from_json(cls, fields: dict[str, Any]) -> Self:
-        return cls(fields["kind"], tuple(fields["channels"]), tuple(fields["low"]), tuple(fields["high"]))
-
-    @property
-    def spans(self) -> Array:
-        """The width of each channel's range. Divide by it: the inverse of a denormal is infinite."""
-        return np.subtract(self.high, self.low, dtype=np.float64)
-
-    @property
-    def weight(self) -> float:
-        """What one span is in scaled units. Squared distances count 3 / channels."""
-        return math.sqrt(3 / len(self.channels))
-
-    def apply(self, values: Array, valid: Array) -> Array:
-        """The segmented channels of `values` (c, y, x), scaled, as float32, and 0 where not valid."""
-        scaled, valid = np.empty((len(self.channels), *valid.shape), np.float32), plain(valid, bool)
-        # A fixed grid absorbs the rounding by which a float copy of measurements differs from its integers.
-        grid = 4096.0 if self.kind == "measurement" else 0.0
-        for plane, channel, low, span in zip(scaled, self.channels, self.low, self.spans, strict=True):
-            source = as_floats(values[channel]).ravel()
-            _scale(source, valid.ravel(), float(low), float(span), grid, self.weight, plane.ravel())
-        return scaled
-
-    def restore(self, scaled: Array, out: Array, where: Array) -> None:
-        """Undo `apply` into the segmented channels of `out`, as nearly as its type allows."""
-        precision = np.float32 if out.itemsize <= 2 else np.float64
-        for plane, channel, low, span in zip(scaled, self.channels, self.low, self.spans, strict=True):
-            gain = self.weight / float(span)
-            if math.isfinite(gain):
-                values = np.divide(plane, gain, dtype=precision)
-            else:  # the span is a denormal
-                values = np.divide(plane, self.weight, dtype=np.float64) * span
-            values += low
-            if out.dtype.kind != "f":
-                limits = np.iinfo(out.dtype)
-                highest = float(np.nextafter(limits.max + 1.0, 0)) // 1  # that a float holds exactly
-                np.clip(np.rint(values, out=values), limits.min, highest, out=values)
-            np.copyto(out[channel], values, where=where, casting="unsafe")
+def undo_scale(scale: ValueScale, scaled: Array, out: Array, where: Array) -> None:
+    """Undo `apply_scale` into the segmented channels of `out`, as nearly as its type allows."""
+    precision = np.float32 if out.itemsize <= 2 else np.float64
+    for plane, channel, low, span in zip(scaled, scale.channels, scale.low, scale.spans, strict=True):
+        gain = scale.weight / float(span)
+        if math.isfinite(gain):
+            values = np.divide(plane, gain, dtype=precision)
+        else:  # the span is a denormal
+            values = np.divide(plane, scale.weight, dtype=np.float64) * span
+        values += low
+        if out.dtype.kind != "f":
+            limits = np.iinfo(out.dtype)
+            highest = float(np.nextafter(limits.max + 1.0, 0)) // 1  # that a float holds exactly
+            np.clip(np.rint(values, out=values), limits.min, highest, out=values)
+        np.copyto(out[channel], values, where=where, casting="unsafe")
 
 
 @pixel_kernel
@@ -113,7 +93,7 @@ def choose_scale(
         kind = "color" if settings.kind == "color" else "measurement"
         ranges = [_measured_range(sample, channel) for channel in chosen]
     low, high = zip(*ranges, strict=True)
-    return ValueScale(kind, chosen, low, high)
+    return ValueScale(kind=kind, channels=chosen, low=low, high=high)
 
 
 def _full_scale(sample: ValueSample, channels: tuple[int, ...]) -> int | None:

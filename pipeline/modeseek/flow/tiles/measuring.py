@@ -2,7 +2,9 @@
 
 import numpy as np
 
-from modeseek.engine.compiler.jit import Array
+from modeseek.config.levels import TREE_LEAVES
+from modeseek.core.arrays import Array
+from modeseek.core.description import Description, Facts
 from modeseek.engine.measure import regions
 from modeseek.engine.measure.shapes import Shapes, add_outlines, by_level, outlines, shapes_of
 from modeseek.engine.segment import Products, describe
@@ -90,11 +92,12 @@ def commit(tiling: Tiling, checksums: dict[str, int], seconds: float) -> None:
     counts = [table.area.size for table in tables]
     table = regions.RegionTable(*map(np.concatenate, zip(*tables, strict=True)))
     del tables
-    trees = {name: _tree(tiling, name) for name, leaves in layout.TREE_LEAVES.items() if leaves in names}
-    description = describe(tiling.shape, tiling.known["facts"], whole_sample(tiling), tiling.scale)
+    trees = {name: _tree(tiling, name) for name, leaves in TREE_LEAVES.items() if leaves in names}
+    description = describe(tiling.shape, Facts(**tiling.known["facts"]), whole_sample(tiling), tiling.scale)
     description["levels"] = dict(zip(names, regions.totals(table, counts, tiling.scale), strict=True))
-    arrays = layout.image_arrays(Products(None, None, None, trees, table, description))
+    arrays = layout.image_arrays(Products(None, None, None, trees, table, Description(**description)))
     written = {path: tiling.encoding(path) for path in {key.rpartition("/")[0] for key in checksums}}
-    marker = tasks.marker_of(tiling.image, description | {"checksums": checksums}, seconds, tiling.run_id)
+    marker = tasks.marker_of(tiling.image, Description(**description), seconds, tiling.run_id)
+    marker = marker.model_copy(update={"checksums": checksums})
     tiling.scratch.require_alive()
     tiling.store.commit(tiling.image.id, arrays, marker, written)

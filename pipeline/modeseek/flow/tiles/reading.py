@@ -28,7 +28,11 @@ def decode(tiling: Tiling, first: int, end: int, array: Any = None) -> Outcome:
     boxes = {tile: tiling.frame(tile).box for tile in range(first, end)}
     span = Box(*boxes[first].corner, *boxes[end - 1][2:]).grown(1, tiling.shape)
     picture = tasks.picture_of(tiling.image, tiling.config, array, span.window)
-    known: Outcome = {"dtype": picture.values.dtype.name, "facts": picture.facts, "channels": picture.channels}
+    known: Outcome = {
+        "dtype": picture.values.dtype.name,
+        "facts": picture.facts.as_dict(),
+        "channels": picture.channels,
+    }
     known |= {"is_rgb": picture.is_rgb, "full_scale": picture.full_scale}
     tiling, occupied = replace(tiling, known=known), []
     checksums: dict[str, int] = {}
@@ -60,4 +64,4 @@ def choose_scale(tiling: Tiling) -> Outcome:
     scale = tasks.collection_scale(tiling.store, described) or scale_for(described, sample, tiling.config)
     *matrices, is_grey = Axes.of(sample, scale)
     axes = [None if matrix is None else np.asarray(matrix).tolist() for matrix in matrices]
-    return {"scale": scale._asdict(), "axes": axes, "is_grey": is_grey}
+    return {"scale": scale.model_dump(), "axes": axes, "is_grey": is_grey}

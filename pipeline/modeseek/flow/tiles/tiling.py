@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from modeseek.config import Config
+from modeseek.core.arrays import Array
 from modeseek.core.boxes import Box
+from modeseek.core.description import Facts, ValueScale
 from modeseek.core.picture import Picture
-from modeseek.engine.compiler.jit import Array
 from modeseek.engine.presegment.stitch import Frame
 from modeseek.engine.values.axes import Axes
 from modeseek.engine.values.planes import Pixels
-from modeseek.engine.values.scale import ValueScale
 from modeseek.flow.survey import Image
 from modeseek.store import layout
 from modeseek.store.encoding import Encoding, encoding_for
@@ -88,7 +88,7 @@ class Tiling:
 
     @property
     def scale(self) -> ValueScale:
-        return ValueScale.from_json(self.known["scale"])
+        return ValueScale(**self.known["scale"])
 
     @property
     def axes(self) -> Axes:
@@ -153,7 +153,7 @@ class Tiling:
 
     def picture(self, values: Array, valid: Array) -> Picture:
         known = self.known
-        return Picture(values, valid, tuple(known["channels"]), known["is_rgb"], known["full_scale"], {})
+        return Picture(values, valid, tuple(known["channels"]), known["is_rgb"], known["full_scale"], Facts())
 
     def pixels(self, box: Box) -> Pixels:
         return Pixels(

@@ -1,0 +1,85 @@
+"""The one list of levels. Each is a base, and a rule that says which of the base's regions it joins.
+
+This is plain data, so that settings can be checked without the engine. `engine.levels` applies the rules.
+"""
+
+import re
+from dataclasses import dataclass
+from enum import StrEnum
+
+from modeseek.core.errors import suggest
+
+
+class Base(StrEnum):
+    """A label image that the engine makes from the pixels. The comments say what comes with it."""
+
+    PRE = "pre"  # the graph of its regions
+    PATCHES = "patches"  # the merge tree, whose leaves they are
+    MODES = "modes"  # the scale tree, whose leaves they are
+    FIXED = "fixed"  # the positions of its modes
+
+
+# The level that holds the leaves of each tree.
+TREE_LEAVES = {"scale": Base.MODES.value, "merge": Base.PATCHES.value}
+
+
+@dataclass(frozen=True)
+class Itself:
+    """Join nothing: the level is its base."""
+
+
+@dataclass(frozen=True)
+class Refined:
+    """Join the neighbours in a region graph that no edge separates."""
+
+
+@dataclass(frozen=True)
+class Cut:
+    """Take the nodes of a tree that exist at a height."""
+
+    height: float | str  # or the dotted name of the setting that holds it
+
+
+@dataclass(frozen=True)
+class Simplified:
+    """Take the nodes of a tree that one of Megret's simplifications leaves."""
+
+    rule: str
+
+
+@dataclass(frozen=True)
+class Grouped:
+    """Join chains of modes that lie close together."""
+
+
+Rule = Itself | Refined | Cut | Simplified | Grouped
+
+
+@dataclass(frozen=True)
+class Level:
+    base: Base
+    rule: Rule
+
+
+LEVELS = {
+    "pre": Level(Base.PRE, Itself()),
+    "refined": Level(Base.PRE, Refined()),
+    "modes": Level(Base.MODES, Itself()),
+    "stable": Level(Base.MODES, Simplified("multilevel")),
+    "top_level": Level(Base.MODES, Simplified("top_level")),
+    "longest_lifetime": Level(Base.MODES, Simplified("longest_lifetime")),
+    "fixed": Level(Base.FIXED, Itself()),
+    "grouped": Level(Base.FIXED, Grouped()),
+    "patches": Level(Base.PATCHES, Itself()),
+    "objects": Level(Base.PATCHES, Cut("merge_tree.height")),
+}
+_SCALE_LEVEL = re.compile(r"scale_(\d+\.?\d*|\.\d+)")
+
+
+def level_named(name: str) -> Level:
+    """One of LEVELS, or scale_<h>. Any other name is a ValueError."""
+    if match := _SCALE_LEVEL.fullmatch(name):
+        return Level(Base.MODES, Cut(float(match[1])))
+    if name not in LEVELS:
+        raise ValueError(f"there is no level {name!r}. {suggest(name, [*LEVELS, 'scale_0.1'])}")
+    return LEVELS[name]

@@ -1,0 +1,385 @@
+"""Settings: their names, defaults, limits and meanings, declared once."""
+
+import datetime
+import json
+import re
+import tomllib
+from collections.abc import Mapping
+from os import PathLike
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    NonNegativeInt,
+    ValidationError,
+    field_validator,
+    model_validator,
+)
+
+from modeseek.config.levels import TREE_LEAVES, Base, level_named
+from modeseek.core.errors import SettingsError, suggest
+from modeseek.core.text import decoded
+
+MAX_LEVELS = 64
+_PLANE_CHOICES = ("input.z", "input.t", "input.page")
+
+_ANY_CASE = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
+_Finite = Annotated[float, Field(allow_inf_nan=False)]
+
+
+def _ascending(pair: tuple[float, float]) -> tuple[float, float]:
+    if pair[0] >= pair[1]:
+        raise ValueError("the low end must be under the high end")
+    return pair
+
+
+_Range = Annotated[tuple[_Finite, _Finite], AfterValidator(_ascending)]
+
+
+class Section(BaseModel):
+    """A table of settings. The docstring under each field is its comment in `modeseek config`."""
+
+    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True, ser_json_inf_nan="strings")
+
+
+class InputSettings(Section):
+    """How files become images."""
+
+    axes: str | None = Field(None, min_length=2, examples=["zyx"])
+    """The stored axes, where a file's or an array's own are wrong or missing: y, x, c (channel), z, t and p (page)."""
+    channels: list[NonNegativeInt | str] | None = Field(None, min_length=1, examples=[[0, 2]])
+    """Segment on these channels, in this order, by number from 0 or by name. [2, 1, 0] reads BGR as RGB."""
+    z: list[NonNegativeInt] | None = Field(None, min_length=1, examples=[[0, 5]])
+    """Take only these slices of a stack, counted from 0. All by default."""
+    t: list[NonNegativeInt] | None = Field(None, min_length=1, examples=[[0]])
+    """Take only these time points."""
+    page: list[NonNegativeInt] | None = Field(None, min_length=1, examples=[[0]])
+    """Take only these pages of a file that holds several images."""
+    pyramid_level: NonNegativeInt = 0
+    """Which resolution of a pyramid to segment; 0 is the finest."""
+    alpha: bool = True
+    """False makes an alpha channel an ordinary one, as for a fourth band that is wrongly tagged."""
+    nodata: _Finite | None = Field(None, examples=[-9999])
+    """A value that marks no-data, beside those that the file marks."""
+    mask: str | None = Field(None, examples=["masks/{stem}.png"])
+    """An image that is 0 where pixels are no-data. {stem}, {name} and {folder} stand for each input's."""
+
+    @field_validator("axes")
+    @classmethod
+    def _known_axes(cls, axes: str | None) -> str | None:
+        axes = axes and axes.lower()
+        if axes and not ({"y", "x"} <= set(axes) <= set("yxcztp") and len(set(axes)) == len(axes)):
+            raise ValueError(f"{axes!r} must hold y and x, and may hold c, z, t and p, each once")
+        return axes
+
+    @field_validator("channels", "z", "t", "page", mode="before")
+    @classmethod
+    def _one_or_many(cls, value: Any) -> Any:
+        if isinstance(value, str):
+            return [name.strip() for name in value.strip("[]").split(",")]
+        return [value] if isinstance(value, int) else value
+
+
+class ValueSettings(Section):
+    """How values are scaled to about 0..1, the unit of every range bandwidth and distance."""
+
+    kind: Annotated[Literal["auto", "color", "measurement"], _ANY_CASE] = "auto"
+    """Either "color" (sRGB, divided by its full scale), "measurement" (by percentiles) or "auto"."""
+    range: Annotated[Literal["image", "collection"], _ANY_CASE] | _Range | list[_Range] = "image"
+    """Either "image", "collection" (one range for all images), [low, high], or a pair for each of input.channels."""
+
+
+class FilterSettings(Section):
+    """The mean-shift filter, which gives F(s) and M(s)."""
+
+    spatial_bandwidth: float = Field(5.0, ge=0.5, le=64)
+    """h_d, in pixels. Larger values smooth over larger details; time grows with its square."""
+    range_bandwidth: float = Field(0.1, ge=0.001, le=10)
+    """h_r, in scaled values. Larger values smooth over stronger edges."""
+    color_space: Annotated[Literal["rgb", "lab", "luv"], _ANY_CASE] = "lab"
+    """Where colour images are filtered: "rgb", "lab" for (L, 2a, 2b) / 100, or "luv" for (L, u, v) / 100."""
+    stop_threshold: float = Field(0.01, gt=0, le=1)
+    """A path ends after a step whose squared length, in bandwidths, is under this."""
+
+
+class RefineSettings(Section):
+    """The levels pre and refined."""
+
+    link_distance: _Finite = Field(0.15, ge=0)
+    """h_r2. Neighbours whose F differ by at most this are linked. Larger values give fewer regions."""
+    merge_distance: _Finite = Field(0.15, ge=0)
+    """T_r. Regions with no edge between them merge if their modes differ by less than this."""
+    edge_window: int = Field(3, ge=1, le=15)
+    """W, the odd side of the window in which pixels with M = 0 are counted."""
+    edge_count: int = Field(8, ge=0)
+    """n0. A boundary pixel is on an edge if its window has this many. Larger values merge more."""
+    min_size: int = Field(0, ge=0)
+    """Regions of fewer pixels join their most similar neighbour in refined. 0 is off."""
+
+    @model_validator(mode="after")
+    def _window_fits(self) -> Self:
+        if self.edge_window % 2 == 0:
+            raise ValueError(f"edge_window must be odd, not {self.edge_window}")
+        if self.edge_count > self.edge_window**2:
+            raise ValueError(f"edge_count must be at most {self.edge_window**2}, the pixels in edge_window")
+        return self
+
+
+class ScaleTreeSettings(Section):
+    """The scale tree and its levels, and the levels fixed and grouped."""
+
+    smoothing: float = Field(0.0, ge=0, le=16)
+    """sigma0, in pixels: a Gaussian smoothing of the image first. 0 is off."""
+    spatial_unit: Annotated[Literal["height"], _ANY_CASE] | Annotated[float, Field(ge=1)] = "height"
+    """r0: "height", a number of pixels, or inf to cluster by colour alone."""
+    color_unit: float = Field(100.0, ge=1, le=10_000)
+    """beta0, in L*u*v* units or hundredths of a measurement's range. Larger values weigh colour less."""
+    first_scale: float = Field(0.05, ge=0.01, le=10)
+    """The h of the leaves. Smaller values give more leaves and take longer."""
+    last_scale: float = Field(0.6, ge=0.01, le=10)
+    """The tree ends at one mode, or at the last h that is not above this."""
+    scale_step: float = Field(1.1, ge=1.01, le=4)
+    """The factor from one h to the next."""
+    merge_distance: float = Field(0.1, gt=0, le=1)
+    """Modes closer than this share of h are one mode."""
+    precision: Annotated[Literal["fast", "balanced", "fine", "literal"], _ANY_CASE] = "balanced"
+    """How finely points are binned: "fast", "balanced", "fine", or "literal" (not at all; small images)."""
+    lifetime: Annotated[Literal["linear", "log"], _ANY_CASE] = "linear"
+    """What the simplifications compare: "linear" is death - birth, "log" is log(death / birth)."""
+    fixed_scale: float = Field(0.1, ge=0.01, le=10)
+    """The h of the levels fixed and grouped."""
+
+    @model_validator(mode="after")
+    def _scales_ascend(self) -> Self:
+        if self.last_scale < self.first_scale:
+            raise ValueError("last_scale must not be under first_scale")
+        return self
+
+
+class MergeTreeSettings(Section):
+    """The merge tree, and its levels patches and objects."""
+
+    link_distance: _Finite = Field(0.04, ge=0)
+    """Patches are a pre-segmentation at this distance. Larger values give fewer."""
+    min_size: int = Field(9, ge=0)
+    """Patches of fewer pixels join their most similar neighbour."""
+    height: float = Field(0.5, ge=0, le=1)
+    """Where objects cuts the tree. Larger values give fewer, larger objects."""
+
+
+class OutputSettings(Section):
+    """What a store keeps beside the labels and the metrics."""
+
+    filtered: bool = True
+    """F(s), the filtered image."""
+    convergence: bool = True
+    """M(s), the convergence map."""
+    regions: bool = True
+    """The region table."""
+    trees: bool = True
+    """The region trees."""
+
+
+class ClusterSettings(Section):
+    """Where the work runs. None of this changes a result, or is kept in the store."""
+
+    kind: Annotated[Literal["local", "slurm", "pbs", "sge"], _ANY_CASE] = "local"
+    """Either "local" for this machine's cores, or the batch system to submit to: "slurm", "pbs" or "sge"."""
+    workers: int | None = Field(None, ge=1, le=10_000, examples=[8])
+    """The most worker processes. By default, what the cores and memory allow, or 32 in a batch system."""
+    scheduler: str | None = Field(None, examples=["tcp://head-node:8786"])
+    """The address or scheduler file of a running Dask cluster, to use in place of a new one."""
+    tls_ca_file: str | None = Field(None, examples=["ca.pem"])
+    """For a tls:// scheduler or a batch system: the certificate authority. By default it is from Dask's own
+    configuration. Without one there, a cluster that modeseek starts makes credentials for the run."""
+    tls_cert: str | None = Field(None, examples=["client.pem"])
+    """Our certificate. In a batch system, the scheduler and the workers use it too."""
+    tls_key: str | None = Field(None, examples=["client.key"])
+    """Its private key, if that is not in the same file."""
+    credentials_folder: str | None = Field(None, examples=["/scratch/me"])
+    """Where a batch run keeps the credentials that it makes. The compute nodes must see it. By default, your home."""
+    queue: str | None = Field(None, examples=["compute"])
+    """The batch queue or partition."""
+    account: str | None = Field(None, examples=["my-project"])
+    """The account or project that jobs are charged to."""
+    cores: int = Field(4, ge=1, le=1024)
+    """Cores in each job. It runs one worker on each."""
+    memory: str = Field("16GB", pattern=r"^\d+(\.\d+)? ?[KMGTkmgt]i?[Bb]?$")
+    """Memory of each job. Its workers have equal shares."""
+    check_memory: bool = True
+    """False starts a run even if a step is estimated to need more memory than a worker has."""
+    walltime: str = Field("02:00:00", pattern=r"^(\d+-)?\d+:\d\d:\d\d$")
+    """Length of each job, as [days-]hours:minutes:seconds. Workers retire before it, and others follow."""
+    interface: str | None = Field(None, examples=["ib0"])
+    """The network interface between the scheduler and the workers."""
+    directives: list[str] = []
+    """More options for the batch system, such as "--constraint=avx512"."""
+    prologue: list[str] = []
+    """Shell lines that each job runs first, such as "module load python"."""
+
+    @property
+    def memory_bytes(self) -> int:
+        from dask.utils import parse_bytes  # here, so that reading settings does not load Dask
+
+        return parse_bytes(self.memory)
+
+    @property
+    def walltime_seconds(self) -> int:
+        days, _, clock = self.walltime.rpartition("-")
+        hours, minutes, seconds = map(int, clock.split(":"))
+        length = datetime.timedelta(days=int(days or 0), hours=hours, minutes=minutes, seconds=seconds)
+        return int(length.total_seconds())
+
+    @field_validator("walltime", "account", "queue", mode="before")
+    @classmethod
+    def _unquoted(cls, value: Any) -> Any:
+        return str(value) if isinstance(value, datetime.time | int) else value
+
+    @model_validator(mode="after")
+    def _one_cluster(self) -> Self:
+        if self.scheduler and (self.workers or self.kind != "local"):
+            raise ValueError("a running scheduler has its own workers: give scheduler, or workers and kind")
+        return self
+
+
+class Config(Section):
+    """All settings. Give a section as a dict: `Config(filter={"range_bandwidth": 0.2})`."""
+
+    levels: list[str] = Field(
+        ["pre", "refined", "modes", "scale_0.1", "scale_0.2", "scale_0.3", "stable", "patches", "objects"],
+        min_length=1,
+        max_length=MAX_LEVELS,
+    )
+    """The planes of the label stack; only the work that they need is done. Also on offer:
+    scale_<h> for any h, top_level, longest_lifetime, fixed and grouped."""
+    tile_size: int = Field(4096, ge=8, le=16_384)
+    """An image with a longer side is cut into tiles, which workers share. That changes no result."""
+    input: InputSettings = InputSettings()
+    values: ValueSettings = ValueSettings()
+    filter: FilterSettings = FilterSettings()
+    refine: RefineSettings = RefineSettings()
+    scale_tree: ScaleTreeSettings = ScaleTreeSettings()
+    merge_tree: MergeTreeSettings = MergeTreeSettings()
+    output: OutputSettings = OutputSettings()
+    cluster: ClusterSettings = ClusterSettings()
+
+    def __init__(self, **settings: Any) -> None:
+        try:
+            super().__init__(**settings)
+        except ValidationError as error:
+            raise SettingsError(_explain(error)) from None
+
+    @field_validator("levels", mode="before")
+    @classmethod
+    def _split_levels(cls, value: Any) -> Any:
+        return re.findall(r"[^\s,\[\]'\"]+", value) if isinstance(value, str) else value
+
+    @field_validator("levels")
+    @classmethod
+    def _known_levels(cls, names: list[str]) -> list[str]:
+        levels = list(dict.fromkeys(name.strip().lower() for name in names))
+        for level in levels:
+            level_named(level)
+        return levels
+
+    @property
+    def bases(self) -> list[Base]:
+        """The label images that the levels are made from."""
+        used = {level_named(name).base for name in self.levels}
+        return [base for base in Base if base in used]
+
+    @property
+    def stored_levels(self) -> list[str]:
+        """`levels`, and the leaves of each tree that they need."""
+        leaves = [name for name in TREE_LEAVES.values() if name in self.bases]
+        return list(dict.fromkeys(self.levels + leaves))
+
+    def result_settings(self) -> dict[str, Any]:
+        """The settings that change what is stored for an image, by dotted name."""
+        settings = flatten(json.loads(self.model_dump_json(exclude={"cluster", "tile_size"})))
+        return {name: value for name, value in settings.items() if name not in _PLANE_CHOICES}
+
+    @classmethod
+    def from_file(cls, path: str | PathLike[str]) -> Self:
+        """Read a TOML file. What it leaves out keeps its default."""
+        try:
+            return cls(**_lower_keys(tomllib.loads(decoded(Path(path).read_bytes()))))
+        except OSError as error:
+            raise SettingsError(f"{path}: {error.strerror}. `modeseek config` prints a file to start from.") from None
+        except tomllib.TOMLDecodeError as error:
+            raise SettingsError(
+                f"{path}: this is not valid TOML: {error}. Write `name = value`, with decimal points, "
+                "text in double quotes and Windows paths in single quotes."
+            ) from None
+        except SettingsError as error:
+            raise SettingsError(f"{path}: {error}") from None
+
+    def updated(self, changes: Mapping[str, Any]) -> Self:
+        """A copy with some settings replaced, named as in `{"filter.range_bandwidth": 0.2}`."""
+        settings = self.model_dump()
+        for name, value in changes.items():
+            section, _, key = name.strip().lower().partition(".")
+            if key and isinstance(settings.get(section), dict):
+                settings[section][key] = value
+            else:
+                settings[name.strip().lower()] = value
+        return type(self)(**settings)
+
+
+def every_plane(settings: InputSettings) -> InputSettings:
+    """The settings without their choice of planes."""
+    return settings.model_copy(update=dict.fromkeys(["z", "t", "page"]))
+
+
+def setting_names() -> list[str]:
+    """Every setting's dotted name."""
+    return list(flatten(Config().model_dump()))
+
+
+def flatten(settings: Mapping[str, Any]) -> dict[str, Any]:
+    """Nested settings, by dotted name."""
+    flat: dict[str, Any] = {}
+    for name, value in settings.items():
+        flat |= {f"{name}.{k}": v for k, v in value.items()} if isinstance(value, dict) else {name: value}
+    return flat
+
+
+def _lower_keys(table: dict[str, Any]) -> dict[str, Any]:
+    lowered = {key.lower(): _lower_keys(v) if isinstance(v, dict) else v for key, v in table.items()}
+    if len(lowered) < len(table):
+        raise SettingsError("a name is given twice, in different letter case. Remove one.")
+    return lowered
+
+
+def _explain(error: ValidationError) -> str:
+    names = setting_names()
+    reasons: dict[str, list[str]] = {}
+    for problem in error.errors():
+        place = [str(part) for part in problem["loc"]]
+        name = place[0] if place[0] in names else ".".join(place[:2])
+        if problem["type"] == "extra_forbidden":
+            same_key = [known for known in names if known.rpartition(".")[2] == name.rpartition(".")[2]]
+            longer = [known for known in names if known.startswith(name)]
+            hint = suggest(name, same_key + longer or [*names, *Config.model_fields])
+            reason = f"there is no such setting. {hint}"
+        elif problem["type"] == "value_error":
+            reason = str(problem["ctx"]["error"])
+        else:
+            reason = f"{problem['input']!r} does not fit: {problem['msg'].replace('Input', 'it', 1)}"
+        reasons.setdefault(name, []).append(reason)
+    return "\n".join(f"{name}: {'; or '.join(dict.fromkeys(texts))}" for name, texts in reasons.items())
+
+
+ConfigLike = Config | Mapping[str, Any] | str | PathLike[str] | None
+
+
+def as_config(config: ConfigLike) -> Config:
+    """Settings from a Config, a dict or a TOML file; None gives the defaults."""
+    if isinstance(config, Config):
+        return config
+    return Config.from_file(config) if isinstance(config, str | PathLike) else Config(**config or {})

@@ -1,0 +1,131 @@
+"""An array or a DataArray as an image, and the rules on axes and channels that files share with it."""
+
+from collections.abc import Hashable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from modeseek.config import InputSettings
+from modeseek.core.description import Facts
+from modeseek.core.errors import InputError, some
+from modeseek.core.picture import Picture, check_size, has_data, plain_numbers
+
+# The axes that hold several images, each with the setting that chooses among them.
+STACK_AXES = {"p": "page", "t": "t", "z": "z"}
+_DIM_NAMES = {
+    "y": ("y", "lat", "latitude"),
+    "x": ("x", "lon", "longitude"),
+    "c": ("c", "channel", "channels", "band", "rgb"),
+    "z": ("z", "depth", "slice"),
+    "t": ("t", "time", "frame"),
+    "p": ("page", "plane", "image"),
+}
+_AXIS_OF_DIM = {name: axis for axis, names in _DIM_NAMES.items() for name in names}
+
+
+def chosen_channels(settings: InputSettings, n_channels: int, names: Sequence[str] = ()) -> tuple[int, ...]:
+    """Give the numbers of the channels to segment, in the order asked for. One that is named twice counts once."""
+    lowered = [name.lower() for name in names]
+    chosen = []
+    for wanted in settings.channels or range(n_channels):
+        number = lowered.index(wanted.lower()) if isinstance(wanted, str) and wanted.lower() in lowered else wanted
+        if isinstance(number, str) or number >= n_channels:
+            raise InputError(
+                f"channel {wanted!r} was asked for, but the image has {n_channels} "
+                f"({some(names, 20) or f'0 to {n_channels - 1}'}). Change input.channels, or leave this image out."
+            )
+        if number not in chosen:
+            chosen.append(number)
+    return tuple(chosen)
+
+
+class ArrayLayout(NamedTuple):
+    """Where the one image lies in an array."""
+
+    axes: str  # a letter for each axis, as in input.axes
+    selection: tuple[int | slice, ...]  # takes the image out of any stack axes
+
+    def upright(self, array: Any) -> NDArray[Any]:
+        """Read the image as (c, y, x)."""
+        kept = [axis for axis in self.axes if axis not in STACK_AXES]
+        image = np.asarray(array[self.selection]).transpose([kept.index(axis) for axis in "cyx" if axis in kept])
+        return image if "c" in kept else image[np.newaxis]
+
+
+def array_layout(array: Any, settings: InputSettings) -> ArrayLayout:
+    """Find the image in an array or a DataArray, or refuse it. No value is read."""
+    shape, dims = tuple(array.shape), getattr(array, "dims", ())
+    axes = settings.axes or _own_axes(shape, dims)
+    if len(axes) != len(shape):
+        raise InputError(
+            f'input.axes is "{axes}", but an image of this array has the shape {shape}. '
+            "Give one letter for each of those axes, or leave input.axes out."
+        )
+    sizes = dict(zip(axes, shape, strict=True))
+    selection = tuple(_chosen_plane(axis, sizes[axis], settings) if axis in STACK_AXES else np.s_[:] for axis in axes)
+    check_size(sizes["y"], sizes["x"], sizes.get("c", 1), array.dtype)
+    return ArrayLayout(axes, selection)
+
+
+def _own_axes(shape: tuple[int, ...], dims: Sequence[Hashable]) -> str:
+    """Give each axis a letter by its name. The others are y, x and c, in that order."""
+    named = [_AXIS_OF_DIM.get(str(dim).lower()) for dim in dims] or [None] * len(shape)
+    if not any(named) and len(shape) == 3 and shape[0] <= 4 and min(shape[1:]) > 16:
+        raise InputError(
+            f"The array has the shape {shape}, which as (y, x, c) is a thin strip with {shape[2]} channels. "
+            'Set input.axes to "cyx" if the channels come first, "zyx" for slices, or "yxc" if it is a strip.'
+        )
+    unclaimed = (axis for axis in "yxc" if axis not in named)
+    axes = "".join(axis or next(unclaimed, "?") for axis in named)
+    if {"y", "x"} <= set(axes) and "?" not in axes and len(set(axes)) == len(axes):
+        return axes
+    if len(shape) == 2:  # a section such as (z, x) or (time, x)
+        return "yx"
+    described = f"dims {dict(zip(dims, shape, strict=True))}" if dims else f"shape {shape}"
+    raise InputError(
+        f"An image has the shape (y, x) or (y, x, c), but this array has the {described}. "
+        "Pass one plane at a time, or set input.axes."
+    )
+
+
+def _chosen_plane(axis: str, size: int, settings: InputSettings) -> int:
+    """An array gives one image, so a stack axis must have one entry, or one that is chosen."""
+    if size == 1:
+        return 0
+    name = STACK_AXES[axis]
+    wanted = {number for number in getattr(settings, name) or range(size) if number < size}
+    if len(wanted) != 1:
+        raise InputError(
+            f"The array has {size} planes along {name}, and each is an image of its own. "
+            f"Choose one of them with input.{name}, or give run a DataArray with them in the dim image. "
+            "If they are channels, name the dim c, or give it the letter c in input.axes."
+        )
+    return wanted.pop()
+
+
+def from_array(array: Any, settings: InputSettings, mask: Any = None) -> Picture:
+    """Make a picture of the image that `array_layout` finds. `mask` (y, x) is True where pixels are valid."""
+    if getattr(array, "mode", None) in ("P", "PA", "LA", "RGBA", "CMYK", "LAB", "YCbCr"):
+        raise InputError(f"This is a Pillow image of mode {array.mode}. Pass image.convert('RGB'), with alpha as mask.")
+    array = array if hasattr(array, "dtype") else np.asarray(array)
+    layout = array_layout(array, settings)
+    dim_of = dict(zip(layout.axes, array.dims, strict=True)) if hasattr(array, "dims") else {}
+    names = _channel_names(array, dim_of["c"]) if "c" in dim_of else []
+    values = plain_numbers(layout.upright(array))
+    channels = chosen_channels(settings, len(values), names)
+    valid = has_data(values, channels, settings.nodata)
+    if np.ma.isMaskedArray(array):
+        valid &= ~layout.upright(np.ma.getmaskarray(array))[list(channels)].any(axis=0)
+    if mask is not None:
+        if dim_of and getattr(mask, "dims", ()) == (dim_of["x"], dim_of["y"]):
+            mask = mask.T
+        if np.shape(mask) != valid.shape:
+            raise InputError(f"The mask has the shape {np.shape(mask)}, but the image {valid.shape}. Make them equal.")
+        valid &= np.asarray(mask) != 0
+    return Picture(values, valid, channels, len(values) == 3, None, Facts(channel_names=names or None))
+
+
+def _channel_names(array: Any, dim: Hashable) -> list[str]:
+    has_names = dim in array.coords and array[dim].dtype.kind in "OUT"
+    return [str(name) for name in array[dim].values] if has_names else []
