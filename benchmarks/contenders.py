@@ -45,13 +45,14 @@ def default_job(path, scratch):
     from modeseek.flow import reduction, survey, tasks
     from modeseek.flow.cluster.checks import Job
     from modeseek.sources.discovery import InputFile
+    from modeseek.store.header import Header
     from modeseek.store.root import Store
 
-    store = Store.planned(tempfile.mkdtemp(dir=scratch), Config())
-    store.create()
+    store = Store(tempfile.mkdtemp(dir=scratch), Header.new(Config(), {}))
+    store.write_header()
 
     def work(job):
-        (found,) = survey.survey_files([InputFile("image", str(path), {})], job)
+        (found,) = survey.survey_files([survey.Request(InputFile("image", str(path), {}), [])], job)
         assert tasks.segment_image(found.images[0], job) is None
         reduction.metric_rows(["image"], job)
 

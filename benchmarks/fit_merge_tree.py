@@ -9,6 +9,8 @@ import argparse
 import json
 import os
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from itertools import takewhile
 from pathlib import Path
 from typing import NamedTuple
 
@@ -22,12 +24,12 @@ from modeseek.engine.measure.agreement import Overlaps
 from modeseek.engine.merge_tree import merge_cost, merging
 from modeseek.engine.merge_tree.cues import AREA, Cues
 from modeseek.engine.merge_tree.merge_cost import FEATURES
-from modeseek.engine.segment import patch_graph, presegmentations, scale_for
+from modeseek.engine.merge_tree.stages import CUE_PARTS, MERGE_TREE, joined_cues, patches_around
+from modeseek.engine.stages import stages_for
+from modeseek.engine.staging.in_memory import InMemory
+from modeseek.engine.staging.stage import Block, Whole
 from modeseek.engine.structures.disjoint import number_by_first
 from modeseek.engine.structures.graph import add_by, contract
-from modeseek.engine.values.axes import Axes
-from modeseek.engine.values.planes import Pixels
-from modeseek.engine.values.sample import sample_values
 from modeseek.evaluation.truth import read_truths
 from modeseek.sources.arrays import from_array
 
@@ -52,10 +54,12 @@ class Example(NamedTuple):
 
 def example(path, config, grey):
     picture = from_array(np.asarray(Image.open(path).convert("L" if grey else "RGB")), config.input)
-    sample = sample_values(picture.values, picture.valid)
-    scale = scale_for(picture, sample, config)
-    pixels = Pixels(picture, config, scale, Axes.of(sample, scale))
-    patches, cues = patch_graph(presegmentations(pixels, config)["patches"], pixels, config)
+    # Stop before the tree is built, which leaves the cues of each square.
+    stages = list(takewhile(lambda stage: stage is not MERGE_TREE, stages_for(config)))
+    workspace = InMemory(picture, config, {})
+    workspace.run([*stages, replace(MERGE_TREE, combine=None)], wanted={*MERGE_TREE.needs, CUE_PARTS})
+    patches = patches_around(Block(workspace, MERGE_TREE, attempt=0, index=0))
+    cues = joined_cues(Whole(workspace, MERGE_TREE, attempt=0))
     cues = cues._replace(regions=cues.regions.astype(float), borders=cues.borders.astype(float))  # not to be used up
     return Example(cues, Overlaps.of(patches, read_truths(str(bsds.truth_of(path)))))
 

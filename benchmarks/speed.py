@@ -25,12 +25,12 @@ from modeseek.flow.cluster.local import WORKER_ENVIRONMENT
 # The functions whose cumulative time is a stage.
 STAGES = {
     "reading": ["read", "survey_files"],
-    "filter": ["mean_shift_filter", "filtered_in_source_units"],
-    "pre-segmentations": ["compare_neighbours", "presegment"],
-    "graphs and refinement": ["_graph", "song_levels", "patch_level"],
-    "scale tree": ["bin_image", "cloud_levels"],
-    "merge tree": ["join_parts", "object_levels"],
-    "region tables": ["measure"],
+    "filter": ["mean_shift_filter", "in_source_units"],
+    "pre-segmentations": ["compare_neighbours", "find_fragments"],
+    "refinement and cuts": ["_make_patches", "_make_levels"],
+    "scale tree": ["_bin", "_cluster"],
+    "merge tree": ["_sum_cues", "_build_tree"],
+    "region tables": ["_add_up_block", "_find_means", "_deviations_of_block", "_make_table"],
     "storing": ["commit"],
 }
 STAGE_OF = {function: stage for stage, functions in STAGES.items() for function in functions}
@@ -89,7 +89,9 @@ def stages(paths, scratch):
         profile.runcall(contenders.default_job(path, scratch))
     stats = pstats.Stats(profile)
     for (file, _, function), (*_, cumulative, _) in stats.stats.items():
-        if function in STAGE_OF and "modeseek" in file and (function != "read" or "image_file" in file):
+        # Several modules have a function named read or commit.
+        is_meant = {"read": "image_file", "commit": "tasks"}.get(function, "modeseek") in file
+        if function in STAGE_OF and is_meant:
             shares[STAGE_OF[function]] += cumulative / stats.total_tt
     shares["the rest"] = 1 - shares.total()
     print("\nThe default job by stage:", ", ".join(f"{name} {share:.0%}" for name, share in shares.most_common()))

@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
+from modeseek.core.blocks import Frame
 from modeseek.core.boxes import Box
 from modeseek.engine.filter.mean_shift import Filtered
 from modeseek.engine.presegment import stitch
-from modeseek.engine.presegment.basins import compare_neighbours, presegment
+from modeseek.engine.presegment.neighbours import compare_neighbours
 from modeseek.engine.structures.labelling import NEIGHBOURS, VALID, label_linked, pairs_along
 from reference import song
 
@@ -26,11 +27,11 @@ def made_up(rng, most):
 
 
 def whole(filtered, valid):
-    return presegment(compare_neighbours(filtered.values, valid, [LINK]), LINK, filtered.convergence)
+    return by_tiles(filtered, valid, max(valid.shape))[0]
 
 
 def by_tiles(filtered, valid, side):
-    frames = [stitch.Frame(box, valid.shape) for box in Box.of(valid.shape).squares(side) if valid[box.window].any()]
+    frames = [Frame(box, valid.shape) for box in Box.of(valid.shape).squares(side) if valid[box.window].any()]
     found = []
     for frame in frames:
         *near, present = (np.ascontiguousarray(raster[..., *frame.ringed.window]) for raster in (*filtered, valid))

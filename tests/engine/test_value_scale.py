@@ -6,9 +6,10 @@ from scipy import ndimage
 
 from helpers import holes, photo
 from modeseek.config import Config
+from modeseek.core.blocks import Blocks
 from modeseek.core.boxes import Box
-from modeseek.engine.segment import scale_for
-from modeseek.engine.values.sample import N_EXTREMES, ValueSample, sample_box, sample_values
+from modeseek.engine.values.sample import N_EXTREMES, ValueSample, sample_box
+from modeseek.engine.values.stages import sample_block, scale_for
 from modeseek.sources.arrays import from_array
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -17,7 +18,8 @@ pytestmark = pytest.mark.filterwarnings("error")
 def scale_of(image):
     config = Config()
     picture = from_array(image, config.input)
-    return scale_for(picture, sample_values(picture.values, picture.valid), config)
+    frame = Blocks.one(picture.valid.shape).frame(0)
+    return scale_for(picture, sample_block(picture, frame, frame.box).sample, config)
 
 
 def range_of(image):

@@ -25,8 +25,8 @@ from modeseek.flow.cluster import batch, credentials, deaths, jobs
 from modeseek.flow.cluster.batch_system import BatchSystem
 from modeseek.flow.cluster.deaths import Cause
 from modeseek.flow.cluster.jobs import BatchJob, Stay
-from modeseek.flow.cluster.memory import require_memory
 from modeseek.flow.cluster.pool import connect
+from modeseek.flow.memory import require_memory
 from modeseek.flow.progress import Progress
 from modeseek.flow.survey import Image
 from stand_in_slurm import StandInSlurm, act, attempts

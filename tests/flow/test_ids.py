@@ -69,15 +69,15 @@ def test_an_image_that_cannot_be_stored_under_its_id_fails_alone(run, tmp_path, 
 @pytest.mark.parametrize("tile_size", [4096, 16])
 def test_any_error_in_a_commit_fails_its_image_alone(run, client, images, tile_size):
     def spoil_markers():
-        def marker_of(image, description, *rest, original=tasks.marker_of):
-            spoilt = description.model_copy(update={"greatest_variance": np.nan})  # which JSON cannot hold
-            return original(image, spoilt if "01" in image.id else description, *rest)
+        def commit(image, products, *rest, original=tasks.commit):
+            spoilt = products.description.model_copy(update={"greatest_variance": np.nan})  # which JSON cannot hold
+            return original(image, products._replace(description=spoilt) if "01" in image.id else products, *rest)
 
-        marker_of.original = tasks.marker_of
-        tasks.marker_of = marker_of
+        commit.original = tasks.commit
+        tasks.commit = commit
 
     def restore():
-        tasks.marker_of = tasks.marker_of.original
+        tasks.commit = tasks.commit.original
 
     client.run(spoil_markers)
     try:

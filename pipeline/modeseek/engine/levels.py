@@ -1,72 +1,63 @@
-"""The steps that see a whole image, but as a graph or a cloud of points and not as pixels.
+"""From a base to its levels: apply the rules of `config.levels`. Each gives a table, and no pixel is touched."""
 
-Each gives tables that take finer labels to a level's. Whole and tiled images share them.
-"""
+from functools import partial
+from operator import attrgetter
+from typing import Any
 
 import numpy as np
 
 from modeseek.config import Config
-from modeseek.config.levels import Base, Cut, Simplified, level_named
+from modeseek.config.levels import Base, Cut, Grouped, Itself, Refined, Rule, Simplified, level_named
 from modeseek.core.arrays import Array
-from modeseek.engine.merge_tree.cues import Cues, PatchBorders
-from modeseek.engine.merge_tree.merging import fitted_weights, merge_tree
 from modeseek.engine.presegment.refine import refine
-from modeseek.engine.scale_tree import scale_space
+from modeseek.engine.presegment.stages import PRE_GRAPH
+from modeseek.engine.scale_tree.scale_space import group_modes
+from modeseek.engine.scale_tree.stages import FIXED_MODES
+from modeseek.engine.staging.slots import LEVEL_COUNTS, LEVEL_TABLES, TABLE, TREES, Shared
+from modeseek.engine.staging.stage import Stage, Whole
 from modeseek.engine.structures.disjoint import label_table
-from modeseek.engine.structures.graph import Graph, contract
-from modeseek.engine.structures.hierarchy import Hierarchy
+
+# What comes with each base, for its rules to work on.
+_STRUCTURES: dict[Base, Shared[Any]] = {
+    Base.PRE: PRE_GRAPH,
+    Base.PATCHES: TREES["merge"],
+    Base.MODES: TREES["scale"],
+    Base.FIXED: FIXED_MODES,
+}
 
 
-def link_distances(config: Config) -> dict[str, float]:
-    """The pre-segmentations that the levels need, by the level that each leads to."""
-    pre = {"pre": config.refine.link_distance} if Base.PRE in config.bases else {}
-    return pre | ({"patches": config.merge_tree.link_distance} if Base.PATCHES in config.bases else {})
+def table_for(rule: Rule, structure: Any, n_regions: int, config: Config) -> Array:
+    """Make the table from the labels 0..n_regions of a base to those of one of its levels."""
+    match rule:
+        case Itself():
+            return np.arange(n_regions + 1, dtype=np.uint32)
+        case Refined():
+            return refine(*structure, merge_distance=config.refine.merge_distance, min_size=config.refine.min_size)
+        case Cut(height):
+            return label_table(structure.at_height(attrgetter(height)(config) if isinstance(height, str) else height))
+        case Simplified(simplification):
+            return label_table(structure.simplified(simplification, config.scale_tree.lifetime))
+        case Grouped():
+            return label_table(group_modes(structure, config.scale_tree.fixed_scale))
 
 
-def first_scales(config: Config) -> dict[str, float]:
-    """The clusterings that the levels need, with the h that each bins the pixels for."""
-    scale = {"scale": config.scale_tree.first_scale} if Base.MODES in config.bases else {}
-    return scale | ({"fixed": config.scale_tree.fixed_scale} if Base.FIXED in config.bases else {})
+def levels_stage(base: Base) -> Stage:
+    return Stage(
+        name=f"{base}_levels",
+        needs=(TABLE[base], _STRUCTURES[base]),
+        gives=(LEVEL_TABLES[base], LEVEL_COUNTS[base]),
+        combine=partial(_make_levels, base),
+    )
 
 
-def song_levels(graph: Graph, config: Config) -> dict[str, Array]:
-    """The tables from `pre` to its levels."""
-    tables, settings = {"pre": np.arange(len(graph.sums) + 1, dtype=np.uint32)}, config.refine
-    if "refined" in config.levels:
-        tables["refined"] = refine(*graph, merge_distance=settings.merge_distance, min_size=settings.min_size)
-    return tables
-
-
-def patch_level(graph: Graph, config: Config) -> tuple[Array, PatchBorders]:
-    """The table from the finer pre-segmentation to the patches, and the borders between those."""
-    table = refine(*graph, merge_distance=0, min_size=config.merge_tree.min_size)
-    ends, steps = contract(graph.ends, graph.borders[:, 2:], table[1:] - 1)
-    return table, PatchBorders(ends.astype(np.int32), steps[:, 0].astype(np.float32))
-
-
-def object_levels(cues: Cues, config: Config, *, grey: bool) -> tuple[Hierarchy, dict[str, Array]]:
-    """The merge tree, and the tables from patches to its levels."""
-    tree = merge_tree(cues, fitted_weights(grey=grey))
-    objects = label_table(tree.at_height(config.merge_tree.height))
-    return tree, {"patches": np.arange(objects.size, dtype=np.uint32), "objects": objects}
-
-
-def cloud_levels(base: str, points: scale_space.Cloud, config: Config) -> tuple[dict[str, Hierarchy], dict[str, Array]]:
-    """The tree of one of the clusterings, if it has one, and the tables from points to its levels."""
-    settings, h, trees = config.scale_tree, first_scales(config)[base], {}
-    points, thinning = points.thinned(h, scale_space.PRECISIONS[settings.precision])
-    if base == "fixed":
-        modes = scale_space.find_modes(points, h, settings)
-        groups = {"fixed": modes.of, "grouped": scale_space.group_modes(modes, h)[modes.of]}
-    else:
-        trees["scale"], leaves = scale_space.scale_tree(points, settings)
-        names = [name for name in config.stored_levels if level_named(name).base is Base.MODES]
-        groups = {level: _selection(trees["scale"], level, settings.lifetime)[leaves] for level in names}
-    return trees, {level: label_table(of_point)[thinning] for level, of_point in groups.items()}
-
-
-def _selection(tree: Hierarchy, level: str, lifetime: str) -> Array:
-    rule = level_named(level).rule
-    if isinstance(rule, Simplified):
-        return tree.simplified(rule.rule, lifetime)
-    return tree.at_height(float(rule.height) if isinstance(rule, Cut) else 0)
+def _make_levels(base: Base, whole: Whole) -> None:
+    to_base = list(whole.each(TABLE[base]))
+    n_regions = max(int(table.max()) for table in to_base)
+    structure = whole.shared(_STRUCTURES[base])
+    tables = {}
+    for name in whole.config.stored_levels:
+        level = level_named(name)
+        if level.base is base:
+            tables[name] = table_for(level.rule, structure, n_regions, whole.config)
+    whole.put(LEVEL_COUNTS[base], {name: int(table.max()) for name, table in tables.items()})
+    whole.hand_out(LEVEL_TABLES[base], ({name: table[own] for name, table in tables.items()} for own in to_base))

@@ -7,19 +7,19 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from modeseek.core.boxes import Box
+from modeseek.core.blocks import Blocks
 from modeseek.core.description import ValueScale
 from modeseek.core.errors import InputError
 from modeseek.core.picture import Picture
-from modeseek.engine.segment import scale_for
-from modeseek.engine.values.sample import SAMPLE_PIXELS, ValueSample, sample_box, sample_spacing
+from modeseek.engine.values.sample import SAMPLE_PIXELS, ValueSample
+from modeseek.engine.values.stages import SAMPLE_HALO, join_samples, sample_block, scale_for
 from modeseek.flow.cluster.checks import Job
 from modeseek.flow.cluster.pool import Pool
 from modeseek.flow.failures import Failure, as_failure
 from modeseek.flow.planning import ArrayOf
 from modeseek.flow.survey import Image
 from modeseek.flow.tasks import picture_of
-from modeseek.flow.tiles.tiling import tile_side
+from modeseek.flow.tiles.sizing import blocks_of
 from modeseek.store.header import Header, Span
 
 # A later measurement may reach this many times as far as the stored range, as a bright well of a plate does.
@@ -39,27 +39,22 @@ class Sampled(NamedTuple):
         return not (self.sample.minimum[channels] < self.sample.maximum[channels]).any()
 
 
-def sample_image(image: Image, job: Job, n_blocks: int, array: Any = None) -> Sampled | Failure:
-    """Up to `n_blocks` squares of pixels."""
+def sample_image(image: Image, job: Job, n_squares: int, array: Any = None) -> Sampled | Failure:
+    """Up to `n_squares` squares of pixels."""
     job.require_fit_worker()
-    whole = Box.of(image.shape[1:])
-    side = tile_side(image.shape, job.config) if image.has_windows else None
-    samples, places = [], []
+    blocks = blocks_of(image.shape, job.config) if image.has_windows else Blocks.one(image.shape[1:])
+    parts = []
     try:
-        for box in whole.squares(side) if side else [whole]:
-            covered = box.grown(1, whole.shape)
-            picture = picture_of(image, job.config, array, covered.window)
-            sample, place = sample_box(picture.values, picture.valid, sample_spacing(image.shape), box, covered)
-            samples.append(sample)
-            places.append(place)
-        sample = ValueSample.pooled(samples).taken(np.argsort(np.concatenate(places)))
+        for frame in map(blocks.frame, range(blocks.n_blocks)):
+            covered = frame.box.grown(SAMPLE_HALO, blocks.shape)
+            parts.append(sample_block(picture_of(image, job.config, array, covered.window), frame, covered))
+        picture, sample = join_samples(parts)
         own_scale = scale_for(picture, sample, job.config)
     except Exception as error:
         return Failure.of(image, error)
     usable = np.flatnonzero(sample.valid.any(axis=(0, 1)))
-    chosen = np.random.default_rng(zlib.crc32(image.id.encode())).permutation(usable)[:n_blocks]
-    empty = picture._replace(values=picture.values[:, :0, :0].copy(), valid=picture.valid[:0, :0].copy())
-    return Sampled(empty, sample.taken(np.sort(chosen)), own_scale)
+    chosen = np.random.default_rng(zlib.crc32(image.id.encode())).permutation(usable)[:n_squares]
+    return Sampled(picture, sample.taken(np.sort(chosen)), own_scale)
 
 
 def sample_images(
@@ -67,9 +62,9 @@ def sample_images(
 ) -> tuple[dict[str, Sampled], list[Failure]]:
     """By id, in order."""
     pool.progress.begin("measuring the value range", len(images))
-    n_blocks = max(4, SAMPLE_PIXELS // 4 // max(len(images), 1))
+    n_squares = max(4, SAMPLE_PIXELS // 4 // max(len(images), 1))
     samples, failures = {}, []
-    for image, outcome in pool.map(sample_image, images, job, n_blocks, data=array_of):
+    for image, outcome in pool.map(sample_image, images, job, n_squares, data=array_of):
         pool.progress.completed += 1
         if isinstance(outcome, Sampled):
             samples[image.id] = outcome

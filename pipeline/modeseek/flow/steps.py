@@ -14,14 +14,14 @@ from modeseek.flow import compatibility, overwriting, ranges, reduction, tasks
 from modeseek.flow.batching import on_batches
 from modeseek.flow.checking import Faults, check_images
 from modeseek.flow.cluster.checks import Job, check_workers
-from modeseek.flow.cluster.memory import require_memory
 from modeseek.flow.cluster.pool import Pool
 from modeseek.flow.failures import Failure, as_failure
+from modeseek.flow.memory import require_memory
 from modeseek.flow.planning import ArrayOf, Plan, make_plan
 from modeseek.flow.presence import Presence
 from modeseek.flow.survey import Image
-from modeseek.flow.tiles.plan import segment_tiled
-from modeseek.flow.tiles.tiling import Tiling, peak_bytes, tile_side
+from modeseek.flow.tiles.sizing import blocks_of, peak_bytes, tile_side
+from modeseek.flow.tiles.waves import segment_tiled
 from modeseek.sources.discovery import InputFile
 from modeseek.store import metrics_table, scratch
 from modeseek.store.clearing import clear
@@ -191,7 +191,7 @@ class Steps:
     def _complete_header(self, work: list[Image]) -> list[Image]:
         """Record the methods and the value ranges that the work will use. Return the images that those fit."""
         order = self._order
-        n_tasks = sum(self._tiling(image).n_tiles if self._is_tiled(image) else 1 for image in work)
+        n_tasks = sum(blocks_of(image.shape, order.config).n_blocks for image in work)
         self._pool.fit(n_tasks, max(peak_bytes(image.shape, order.config) for image in work))
         header = self._store.header.model_copy(update={"methods": methods_for(order.config)})
         if order.config.values.range == "collection":
@@ -211,11 +211,6 @@ class Steps:
     def _is_tiled(self, image: Image) -> bool:
         return tile_side(image.shape, self._job.config) is not None
 
-    def _tiling(self, image: Image) -> Tiling:
-        side = tile_side(image.shape, self._job.config)
-        assert side is not None
-        return Tiling(image, side, self._store, self._job.config, self._presence.id)
-
     def _segment(self, work: Sequence[Image]) -> None:
         if not work:
             return
@@ -224,7 +219,7 @@ class Steps:
             log.info("Compiling the engine. That takes under a minute, and happens once.")
         pool.progress.begin("segmenting", len(work))
         whole = pool.map(tasks.segment_image, (i for i in work if not self._is_tiled(i)), job, data=array_of)
-        tiled = segment_tiled([self._tiling(image) for image in work if self._is_tiled(image)], job, pool, array_of)
+        tiled = segment_tiled([image for image in work if self._is_tiled(image)], job, pool, array_of)
         for image, outcome in chain(whole, tiled):
             pool.progress.completed += 1
             if outcome is None:

@@ -2,26 +2,27 @@
 
 import threading
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from typing import Any
 
 from modeseek.config import Config, InputSettings, every_plane
+from modeseek.config.levels import Base
 from modeseek.core.boxes import Box, Window
-from modeseek.core.description import Description, ValueScale
 from modeseek.core.picture import Picture
-from modeseek.engine import levels
-from modeseek.engine.scale_tree import cloud
-from modeseek.engine.segment import segment
+from modeseek.engine.scale_tree.cloud import grid_for
+from modeseek.engine.scale_tree.stages import first_scale
+from modeseek.engine.segment import Products, segment
 from modeseek.flow.cluster.allocator import undo_eager_trimming
 from modeseek.flow.cluster.checks import Job
 from modeseek.flow.failures import Failure, stops_the_run
 from modeseek.flow.survey import Image, stored_under
-from modeseek.flow.tiles.tiling import tile_side
+from modeseek.flow.tiles.sizing import tile_side
 from modeseek.sources.arrays import from_array
 from modeseek.sources.fingerprint import plane_content
 from modeseek.sources.image_file import ImageFile
 from modeseek.store import layout
+from modeseek.store.encoding import Encoding
 from modeseek.store.marker import Marker
 from modeseek.store.root import Store
 
@@ -79,13 +80,11 @@ def try_image(image: Image, job: Job, array: Any = None) -> Failure | None:
     """Read an image, or its first tile, and segment a corner. That meets whatever the settings ask of it in vain."""
     job.require_fit_worker()
     try:
-        for h in levels.first_scales(job.config).values():
-            cloud.grid_for(image.shape[1:], image.shape[0], h, job.config.scale_tree)  # it has a limit on the size
+        for base in {Base.MODES, Base.FIXED}.intersection(job.config.bases):  # the grid has a limit on the size
+            grid_for(image.shape[1:], image.shape[0], first_scale(base, job.config), job.config.scale_tree)
         side = tile_side(image.shape, job.config)
         picture = picture_of(image, job.config, array, Box(0, 0, side, side).window if side else None)
-        corner = Box(0, 0, _TRIAL_SIDE, _TRIAL_SIDE).window
-        picture = picture._replace(values=picture.values[:, *corner].copy(), valid=picture.valid[corner].copy())
-        segment(picture, job.config)
+        segment(picture.cropped(Box(0, 0, _TRIAL_SIDE, _TRIAL_SIDE)), job.config)
     except Exception as error:
         return Failure.of(image, error)
     return None
@@ -96,12 +95,8 @@ def segment_image(image: Image, job: Job, array: Any = None) -> Failure | None:
     undo_eager_trimming()
     started = time.perf_counter()
     try:
-        picture = picture_of(image, job.config, array)
-        products = segment(picture, job.config, collection_scale(store, picture))
-        marker = marker_of(image, products.description, time.perf_counter() - started, job.run_id)
-        arrays = layout.image_arrays(products)
-        del picture, products
-        store.commit(image.id, arrays, marker)
+        products = segment(picture_of(image, job.config, array), job.config, store.header.value_scales)
+        commit(image, products, time.perf_counter() - started, job)
     except Exception as error:
         if stops_the_run(error):
             raise
@@ -109,10 +104,25 @@ def segment_image(image: Image, job: Job, array: Any = None) -> Failure | None:
     return None
 
 
-def marker_of(image: Image, description: Description, seconds: float, run_id: str | None) -> Marker:
-    return Marker(
-        **dict(description), source=image.source, plane=image.suffix, coords=image.coords, seconds=seconds, run=run_id
+def commit(
+    image: Image,
+    products: Products,
+    seconds: float,
+    job: Job,
+    written: Mapping[str, Encoding] | None = None,
+    checksums: Mapping[str, int] | None = None,
+) -> None:
+    """Store an image. Tiles have `written` its rasters already, as objects with these `checksums`."""
+    marker = Marker(
+        **dict(products.description),
+        source=image.source,
+        plane=image.suffix,
+        coords=image.coords,
+        seconds=seconds,
+        run=job.run_id,
+        checksums=dict(checksums or {}),
     )
+    job.reach_store().commit(image.id, layout.image_arrays(products), marker, written)
 
 
 def is_committed(image: Image, store: Store) -> bool:
@@ -131,7 +141,3 @@ def withdraw_images(images: Sequence[Image], job: Job) -> None:
     for image in images:
         if not is_committed(image, store):  # another run may have redone it since the survey
             store.amend(image.id, {}, withdrawn=True)
-
-
-def collection_scale(store: Store, picture: Picture) -> ValueScale | None:
-    return store.header.value_scales.get(picture.family)

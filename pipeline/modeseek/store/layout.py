@@ -1,7 +1,7 @@
 """Format 1: the name, dimensions, type and meaning of every array. docs/store.md describes it."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,10 +9,17 @@ from numpy.typing import NDArray
 from modeseek.config.levels import TREE_LEAVES
 from modeseek.core.description import Facts
 
+if TYPE_CHECKING:  # reading a store does not need the engine, which is slow to import
+    from modeseek.engine.segment import Products
+
 FORMAT = 1
-IMAGES, METRICS, RUNS, SCRATCH = "images", "metrics", "runs", "scratch"
+IMAGES = "images"
+METRICS = "metrics"
+RUNS = "runs"
+SCRATCH = "scratch"
 PARTS = (IMAGES, METRICS, RUNS, SCRATCH)
-LABELS, LEVELS = "labels/stack/label", "labels/stack/level"
+LABELS = "labels/stack/label"
+LEVELS = "labels/stack/level"
 
 
 class Variable(NamedTuple):
@@ -41,7 +48,8 @@ IMAGE_VARIABLES = {
     "regions/mean": Variable(("region", "c"), "float64", "Its mean, in the source's units"),
     "regions/std": Variable(("region", "c"), "float64", "Its standard deviation, in the source's units"),
 }
-_BY_LEVEL, _BY_IMAGE = ("image", "level"), ("image",)
+_BY_LEVEL = ("image", "level")
+_BY_IMAGE = ("image",)
 METRIC_VARIABLES = {
     "image": Variable(_BY_IMAGE, "string", "The image's id"),
     "level": IMAGE_VARIABLES[LEVELS],
@@ -67,9 +75,10 @@ def typed(values: Any, variable: Variable) -> NDArray[Any]:
     return np.asarray(values, object if variable.dtype == "string" else variable.dtype)
 
 
-def image_arrays(products: Any) -> dict[str, NDArray[Any]]:
+def image_arrays(products: "Products") -> dict[str, NDArray[Any]]:
     """Put the engine's Products under their paths."""
-    trees, regions = products.trees, products.regions
+    trees = products.trees
+    regions = products.regions
     rasters = {"filtered": products.filtered, "convergence": products.convergence, LABELS: products.labels}
     levels = np.array(list(products.description.levels), object)
     counts = [sums.regions for sums in products.description.levels.values()]

@@ -1,36 +1,27 @@
 """scratch/: what the tiles of one image pass to each other, until the image is committed."""
 
 import hashlib
-import json
 import re
-import zlib
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from contextlib import suppress
-from typing import Any
-
-import numpy as np
-from numcodecs import Blosc
-from numpy.typing import NDArray
+from typing import Any, TypeVar
 
 from modeseek.store import layout
 from modeseek.store.folder import Folder
+from modeseek.store.packing import Damaged, pack, unpack
 from modeseek.store.root import PLAIN_GROUP, Store
 
-_CODEC = Blosc("lz4", clevel=1, shuffle=Blosc.SHUFFLE)
+Value = TypeVar("Value")
 _ALIVE = "alive"
 _DIGEST = re.compile("[0-9a-f]{24}")
 
 
-class Withdrawn(Exception):
+class ScratchGone(Exception):
     """The scratch data went while it was in use: it is damaged, or another run has taken the image."""
 
 
 def _digest(identity: object) -> str:
     return hashlib.sha256(repr(identity).encode()).hexdigest()[:24]
-
-
-def _checksum(data: bytes | memoryview) -> bytes:
-    return zlib.crc32(data).to_bytes(4)
 
 
 def discard(store: Store, image_ids: Iterable[str]) -> None:
@@ -81,38 +72,25 @@ class Scratch:
     def require_alive(self) -> None:
         """Call this before writing: the image may be committed, or be another run's, by now."""
         if not self.folder.get(_ALIVE):
-            raise Withdrawn
+            raise ScratchGone
 
-    def save(self, key: str, arrays: Mapping[str, Any]) -> None:
-        """A checksum, a line of JSON, then each array compressed. np.savez takes several times as long."""
-        flat = {name: np.ravel(values) for name, values in arrays.items()}
-        bodies = {name: _CODEC.encode(values) if values.size else b"" for name, values in flat.items()}
-        header = [(name, flat[name].dtype.str, np.shape(arrays[name]), len(body)) for name, body in bodies.items()]
-        data = b"".join([json.dumps(header).encode(), b"\n", *bodies.values()])
-        self._put({key: _checksum(data) + data})
-
-    def load(self, key: str) -> dict[str, NDArray[Any]]:
-        data = self.folder.get(key) or b""
-        if data[:4] != _checksum(memoryview(data)[4:]):
-            self.folder.remove(_ALIVE)  # as after a power cut; the next run starts the image again
-            raise Withdrawn
-        arrays, end = {}, data.index(b"\n", 4) + 1
-        for name, dtype, shape, size in json.loads(data[4:end]):
-            arrays[name] = np.empty(shape, dtype)
-            if size:
-                _CODEC.decode(memoryview(data)[end : end + size], arrays[name].reshape(-1))
-            end += size
-        return arrays
-
-    def _put(self, objects: Mapping[str, bytes]) -> None:
+    def save(self, key: str, record: Any) -> None:
+        data = pack(record)
         self.require_alive()
-        self.folder.put(objects)
+        self.folder.put({key: data})
 
-    def outcome(self, step: str) -> Any:
-        """What `finish` noted for a step, or None if it has not finished."""
-        with suppress(ValueError):
-            return json.loads(self.folder.get(f"done/{step}") or b"")
+    def load(self, key: str, kind: type[Value]) -> Value:
+        try:
+            return unpack(self.folder.get(key) or b"", kind)
+        except Damaged:
+            self.folder.remove(_ALIVE)  # as after a power cut; the next run starts the image again
+            raise ScratchGone from None
+
+    def finish(self, task: str, outcome: Any) -> None:
+        self.save(f"done/{task}", outcome)
+
+    def outcome(self, task: str, kind: type[Value]) -> Value | None:
+        """What `finish` noted for a task, or None if it has not finished."""
+        with suppress(Damaged):
+            return unpack(self.folder.get(f"done/{task}") or b"", kind)
         return None
-
-    def finish(self, step: str, outcome: Mapping[str, Any]) -> None:
-        self._put({f"done/{step}": json.dumps(outcome).encode()})

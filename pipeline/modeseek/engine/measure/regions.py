@@ -14,13 +14,13 @@ from modeseek.core.boxes import Box
 from modeseek.core.description import LevelSums, ValueScale
 from modeseek.core.picture import is_number
 from modeseek.engine.compiler.jit import pixel_kernel, plain
-from modeseek.engine.measure.shapes import Shapes, by_level, outlines, shapes_of
+from modeseek.engine.measure.shapes import Shapes, by_level
+from modeseek.engine.values.scale import LONGEST, scaled_lengths
 
-# U and E count no length, in scaled units, as more than this. Sums of its square stay finite.
-_LONGEST = 1e140
 # The square of a float64 can overflow or vanish. So, as in Blue's norm, the deviations that are
 # huge or tiny have sums of their own, in units that are powers of two and therefore exact.
-_HUGE, _TINY = 2.0**450, 2.0**-450
+_HUGE = 2.0**450
+_TINY = 2.0**-450
 _UNITS = (1.0, 2.0**600, 2.0**-600)
 _ORDINARY_SUM, _HUGE_SUM, _TINY_SUM = range(len(_UNITS))
 
@@ -37,30 +37,21 @@ class RegionTable(NamedTuple):
     distance: Array  # the sum of the pixels' distances to the mean, in scaled values
 
 
-def measure(labels: Array, values: Array, counts: Sequence[int], scale: ValueScale) -> RegionTable:
-    """Describe the regions of `labels` (level, y, x), over `values` (c, y, x)."""
-    whole = Box.of(labels.shape[1:])
-    shapes = shapes_of(outlines(labels, whole, (0, 0), counts))
-    sums, missing = value_sums(labels, whole, values, counts)
-    means = per_finite_value(sums, shapes.area, missing)
-    return table(shapes, missing, means, deviations(labels, whole, values, counts, means, scale))
-
-
-def per_finite_value(sums: Array, area: Array, missing: Array) -> Array:
-    """Divides in place."""
+def divide_by_counts(sums: Array, area: Array, missing: Array) -> Array:
+    """Turn sums (region, c) into means, in place, and return them. `missing` values are left out of the count."""
     with np.errstate(invalid="ignore"):
         for channel in range(sums.shape[1]):
             sums[:, channel] /= area - missing[:, channel]
     return sums
 
 
-def table(shapes: Shapes, missing: Array, means: Array, squares: Array) -> RegionTable:
-    """Make the table from the sums that `deviations` gives. `squares` is overwritten, to spare memory."""
+def finish_table(shapes: Shapes, missing: Array, means: Array, squares: Array) -> RegionTable:
+    """Make the table from the sums that `deviations` gives. `squares` becomes its columns, to spare memory."""
     n_channels = means.shape[1]
     n_sums = (squares.shape[1] - 1) // n_channels
     std = squares[:, :n_channels]
     for index, unit in enumerate(_UNITS[:n_sums]):
-        part = per_finite_value(squares[:, index * n_channels : (index + 1) * n_channels], shapes.area, missing)
+        part = divide_by_counts(squares[:, index * n_channels : (index + 1) * n_channels], shapes.area, missing)
         np.sqrt(part, out=part)
         if index != _ORDINARY_SUM:  # that part is `std` itself
             np.hypot(std, part * unit, out=std)
@@ -69,8 +60,9 @@ def table(shapes: Shapes, missing: Array, means: Array, squares: Array) -> Regio
 
 def value_sums(labels: Array, box: Box, values: Array, counts: Sequence[int]) -> tuple[Array, Array]:
     """Each (region, c): the sum of the `values` of a box, and how many are left out as NaN, infinite or fill."""
-    add_up = _kernels(len(values))[0]
-    sums, missing = (np.zeros((sum(counts), len(values))) for _ in range(2))
+    add_up = _value_kernel(len(values))
+    sums = np.zeros((sum(counts), len(values)))
+    missing = np.zeros(sums.shape)
     for band, pixels in _bands(labels, box, values):
         if values.dtype.kind == "f" and (is_missing := ~is_number(pixels)).any():
             add_up(band, _offsets(counts), is_missing.astype(float), missing)
@@ -94,9 +86,9 @@ def deviations(labels: Array, box: Box, values: Array, counts: Sequence[int], me
         # The gain of a denormal span is infinite, but its root is not.
         scaling = np.sqrt(scale.weight) / np.sqrt(spans)
     else:
-        add_up = _kernels(n_channels)[1]
+        add_up = _deviation_kernel(n_channels)
         squares = np.zeros((len(means), n_channels + 1))
-        # No other type has a deviation over 1e39, so this floor keeps distances under _LONGEST.
+        # No other type has a deviation over 1e39, so this floor keeps distances under LONGEST.
         scaling = (scale.weight / np.maximum(spans, 1e-100)) ** 2
     for band, pixels in _bands(labels, box, values):
         if values.dtype.kind == "f":
@@ -106,7 +98,7 @@ def deviations(labels: Array, box: Box, values: Array, counts: Sequence[int], me
 
 
 def _offsets(counts: Sequence[int]) -> Array:
-    """What takes each level's labels to rows."""
+    """Give what to add to each level's labels, which count from 1, to get their rows."""
     return np.cumsum([-1, *counts[:-1]])
 
 
@@ -120,32 +112,42 @@ def _bands(labels: Array, box: Box, values: Array) -> Iterator[tuple[Array, Arra
 
 
 @cache
-def _kernels(n_channels: int) -> tuple[Callable[..., Any], Callable[..., Any]]:
-    """The levels take turns at each pixel, so that no sum waits for the addition before it."""
+def _value_kernel(n_channels: int) -> Callable[..., Any]:
+    """In all three kernels the levels take turns at each pixel, so that no sum waits for the addition before it."""
 
     @pixel_kernel
     def add_values(labels: Array, offsets: Array, pixels: Array, sums: Array) -> None:
         for pixel in range(len(pixels)):
-            for level in range(len(labels) if labels[0, pixel] else 0):
+            for level in range(len(labels)):
+                if not labels[level, pixel]:
+                    continue
                 row = np.uint64(offsets[level] + labels[level, pixel])
                 for c in range(n_channels):
                     sums[row, c] += pixels[pixel, c]
 
+    return add_values
+
+
+@cache
+def _deviation_kernel(n_channels: int) -> Callable[..., Any]:
     @pixel_kernel
     def add_deviations(
         labels: Array, offsets: Array, pixels: Array, means: Array, weights: Array, squares: Array
     ) -> None:
         for pixel in range(len(pixels)):
-            for level in range(len(labels) if labels[0, pixel] else 0):
-                row, distance = np.uint64(offsets[level] + labels[level, pixel]), 0.0
+            for level in range(len(labels)):
+                if not labels[level, pixel]:
+                    continue
+                row = np.uint64(offsets[level] + labels[level, pixel])
+                distance = 0.0
                 for c in range(n_channels):
                     square = (pixels[pixel, c] - means[row, c]) ** 2
-                    square = square if square > 0 else 0.0  # NaN too
+                    square = square if square > 0 else 0.0  # a missing value is NaN, and adds nothing
                     squares[row, c] += square
                     distance += weights[c] * square
                 squares[row, n_channels] += np.sqrt(distance)
 
-    return add_values, add_deviations
+    return add_deviations
 
 
 @cache
@@ -157,7 +159,9 @@ def _wide_kernel(n_channels: int) -> Callable[..., Any]:
         labels: Array, offsets: Array, pixels: Array, means: Array, roots: Array, squares: Array
     ) -> None:
         for pixel in range(len(pixels)):
-            for level in range(len(labels) if labels[0, pixel] else 0):
+            for level in range(len(labels)):
+                if not labels[level, pixel]:
+                    continue
                 row = np.uint64(offsets[level] + labels[level, pixel])
                 distance = 0.0
                 for c in range(n_channels):
@@ -170,26 +174,20 @@ def _wide_kernel(n_channels: int) -> Callable[..., Any]:
                         squares[row, _TINY_SUM * n_channels + c] += (deviation / _UNITS[_TINY_SUM]) ** 2
                     else:  # 0 or NaN
                         continue
-                    distance += min(deviation * roots[c] * roots[c], _LONGEST) ** 2
+                    distance += min(deviation * roots[c] * roots[c], LONGEST) ** 2
                 squares[row, len(_UNITS) * n_channels] += np.sqrt(distance)
 
     return add_wide_deviations
 
 
-def scaled_lengths(lengths: Array, scale: ValueScale) -> Array:
-    """Turn lengths (..., segmented channel) in the source's units into scaled ones that can be squared."""
-    with np.errstate(over="ignore"):
-        return np.minimum(lengths / scale.spans * scale.weight, _LONGEST)
-
-
-def totals(regions: RegionTable, counts: Sequence[int], scale: ValueScale) -> Iterator[LevelSums]:
-    """For each level, the sums over its regions from which `modeseek.core.metrics` takes U and E."""
+def level_sums(regions: RegionTable, counts: Sequence[int], scale: ValueScale) -> Iterator[LevelSums]:
+    """For each level, the sums over its regions from which `core.metrics` takes U and E."""
     columns = (by_level(column, counts) for column in (regions.area, regions.std, regions.distance))
     for area, std, distance in zip(*columns, strict=True):
         root = np.sqrt(area)
         spread = scaled_lengths(std[:, list(scale.channels)], scale)
-        # A region gets at most the spread that one pixel at _LONGEST gives it, which keeps U within 0..1.
-        np.minimum(spread, _LONGEST / root[:, None], out=spread)
+        # A region gets at most the spread that one pixel at LONGEST gives it, which keeps U within 0..1.
+        np.minimum(spread, LONGEST / root[:, None], out=spread)
         variance = np.einsum("rc,rc->r", spread, spread)
         yield LevelSums(
             regions=len(root),

@@ -1,102 +1,199 @@
-"""Pre-segmentation (Song et al., section 4.2): cores of M > 1, grown over the other pixels."""
+"""Pre-segmentation (Song et al., section 4.2): choose seeds, and grow them over the other pixels.
 
-from collections.abc import Collection
+A pixel with M > 1 is a seed. So is each pixel of a linked group that has MIN_GROUP pixels and no such seed.
+Every other pixel joins a seed by a watershed on the weights of 4-neighbours. A basin is what has joined so far.
+"""
+
 from typing import NamedTuple
 
 import numpy as np
 
 from modeseek.core.arrays import Array
-from modeseek.engine.compiler.jit import helper, pixel_kernel, plain
+from modeseek.core.blocks import Frame
+from modeseek.engine.compiler.jit import pixel_kernel
+from modeseek.engine.presegment.neighbours import (
+    DOWN,
+    EQUAL_SHIFT,
+    LEFT_SIDE,
+    RIGHT,
+    UPPER_SIDE,
+    Neighbours,
+    limit_of,
+    weigh_row,
+)
 from modeseek.engine.presegment.watershed import grow
 from modeseek.engine.structures.disjoint import relabel
-from modeseek.engine.structures.labelling import (
-    LEFT,
-    NEIGHBOURS,
-    UP,
-    VALID,
-    connected_pieces,
-    label_linked,
-    pairs_along,
-)
+from modeseek.engine.structures.labelling import LEFT, NEIGHBOURS, UP, VALID, label_linked, pairs_along
 
-# A linked group of this many pixels with no core is a core: it keeps dots and thin rings.
+# A smaller group is a speck. One of this size may be a dot or a thin ring, which must not be lost.
 MIN_GROUP = 4
-_RIGHT, _DOWN, _EQUAL = LEFT << 2, UP << 2, (LEFT << 4, UP << 4)
+# In place of the size of a linked group that has a pixel with M > 1.
+HAS_CORE = -1
 _ANY_WEIGHT = np.finfo(np.float32).max
+# What a linked group is. The groups that are still undecided count up from the last.
+_NO_SEED = 0
+_SEED = 1
+_FIRST_UNDECIDED = 2
 
 
-class Neighbours(NamedTuple):
-    """What pre-segmentations share. The weight of two neighbours is their squared difference in F."""
+class RimGroups(NamedTuple):
+    """The linked groups that reach another block, numbered from 0."""
 
-    filtered: Array
-    valid: Array
-    nearest: Array  # bits: the side of the lowest weight, and _EQUAL for the sides of weight 0
-    links: dict[float, Array]  # by link distance
+    sizes: Array  # the block's own pixels in each, up to MIN_GROUP; or HAS_CORE
+    of_shared_pixel: Array  # the group at each of the frame's `shared_pixels`
 
 
-def limit_of(link_distance: float) -> np.float32:
-    """The highest weight of linked neighbours."""
-    return np.float32(link_distance**2)
+class Basins(NamedTuple):
+    labels: Array  # of the ringed box
+    is_seeded: Array  # by label
+    undecided_group: Array  # by label: which of the `rim_groups` the basin waits for, or -1
+    rim_groups: RimGroups
 
 
-def compare_neighbours(filtered: Array, valid: Array, link_distances: Collection[float]) -> Neighbours:
-    limits = np.array(list(map(limit_of, link_distances)))
-    filtered, valid, nearest = plain(filtered, np.float32), plain(valid, bool), np.empty(valid.shape, np.uint8)
-    links, rows = np.stack([valid * np.uint8(VALID)] * limits.size), np.empty((4, valid.shape[1]), np.float32)
-    _compare(filtered, valid, limits, rows, nearest, links)
-    return Neighbours(filtered, valid, nearest, dict(zip(link_distances, links, strict=True)))
+def grow_basins(frame: Frame, neighbours: Neighbours, link_distance: float, is_core: Array) -> Basins:
+    """Grow basins as far as a block can tell. For an image's only block, that is to the end.
+
+    Two kinds of basin must wait for the other blocks, and do not grow. One has a pixel of the ring, whose
+    lowest edge may lie outside. The other is part of an undecided group: a linked group that reaches
+    another block and has no core here, so that only the whole image tells whether it is a seed.
+    """
+    links = neighbours.links[link_distance]
+    is_inner = frame.is_inner()
+    shared = frame.shared_pixels(neighbours.valid)
+    kinds, rim_groups = _kinds_of_groups(links, is_core, is_inner, shared)
+    is_seed = is_core | (kinds == _SEED)
+    is_undecided = kinds >= _FIRST_UNDECIDED
+    undecided_groups = kinds[is_undecided].astype(np.int32) - _FIRST_UNDECIDED
+
+    grows = is_inner & ~is_seed & ~is_undecided
+    labels, n_basins = _first_round(neighbours, links, is_seed, grows, out=kinds)
+    is_seeded = _holding(labels, n_basins, is_seed)
+    is_still = is_seeded
+    if not frame.is_whole:
+        in_ring = _holding(labels, n_basins, ~is_inner)
+        is_waiting = _holding(labels, n_basins, is_undecided)
+        if undecided_groups.size > shared.size:
+            # As on a smooth ramp, where every pixel would otherwise be a basin that goes to the join. Growth
+            # along links stays within the group, so it is right whatever the group turns out to be.
+            _later_rounds(neighbours, labels, in_ring | ~is_waiting, limit_of(link_distance))
+        is_still = is_seeded | in_ring | is_waiting
+    _later_rounds(neighbours, labels, is_still, _ANY_WEIGHT)
+
+    undecided_group = np.full(n_basins + 1, -1, np.int32)
+    undecided_group[labels[is_undecided]] = undecided_groups
+    return Basins(labels, is_seeded, undecided_group, rim_groups)
 
 
-def weights_between(neighbours: Neighbours, later: Array, earlier: Array) -> Array:
-    """For some valid pixels, by flat index. The sum is in the order of `_weigh_row`."""
-    squares = ((plane.take(later) - plane.take(earlier)) ** 2 for plane in neighbours.filtered)
-    return sum(squares, np.zeros(later.size, np.float32))
-
-
-def presegment(neighbours: Neighbours, link_distance: float, convergence: Array) -> Array:
-    """Label 4-connected regions 1..n in raster order."""
-    links, valid, is_core = neighbours.links[link_distance], neighbours.valid, convergence > 1
-    groups, sizes = linked_groups(links, is_core, valid)
-    is_seed = is_core | (relabel(sizes == MIN_GROUP, groups, out=groups) > 0)
-    basins, n_basins = first_basins(neighbours, links, is_seed, ~is_seed, out=groups)
-    grow_basins(neighbours, basins, holding(basins, n_basins, is_seed))
-    return connected_pieces(basins, valid, out=basins)
-
-
-def linked_groups(links: Array, is_core: Array, counted: Array) -> tuple[Array, Array]:
-    """The groups' labels, and by label: -1 if the group has a core, else its `counted` pixels up to MIN_GROUP."""
+def _kinds_of_groups(links: Array, is_core: Array, is_inner: Array, shared: Array) -> tuple[Array, RimGroups]:
+    """Tell for each pixel what its linked group is: _NO_SEED, _SEED, or _FIRST_UNDECIDED + its number at the rim."""
     groups, n_groups = label_linked(links)
     sizes = np.zeros(n_groups + 1, np.int8)
-    _size_groups(groups.ravel(), is_core.ravel(), counted.ravel(), sizes)
-    return groups, sizes
+    _size_groups(groups.ravel(), is_core.ravel(), is_inner.ravel(), sizes)
+    at_rim, of_shared_pixel = np.unique(groups.flat[shared], return_inverse=True)
+
+    kind_of_group = np.where(sizes == MIN_GROUP, _SEED, _NO_SEED)
+    kind_of_group[at_rim] = np.where(sizes[at_rim] == HAS_CORE, _NO_SEED, _FIRST_UNDECIDED + np.arange(at_rim.size))
+    return relabel(kind_of_group, groups, out=groups), RimGroups(sizes[at_rim], of_shared_pixel)
 
 
-def grow_basins(neighbours: Neighbours, basins: Array, still: Array, highest: np.float32 = _ANY_WEIGHT) -> None:
-    """Join the `basins` in place, by the watershed of the edges up to a weight. Those that are `still` do not grow."""
-    first, second, weights = (np.empty(2 * basins.size + 1, dtype) for dtype in (np.uint32, np.uint32, np.float32))
-    rows = np.empty((2, basins.shape[1]), np.float32), np.empty((2, basins.shape[1]), bool)
-    n_edges = _list_edges(neighbours.filtered, neighbours.valid, highest, basins, still, rows, first, second, weights)
-    relabel(grow(still, first[:n_edges], second[:n_edges], weights[:n_edges]), basins, out=basins)
+@pixel_kernel
+def _size_groups(groups: Array, is_core: Array, counted: Array, sizes: Array) -> None:
+    for pixel in range(groups.size):
+        # Any other pixel writes to entry 0, the no-data's, which spares a branch that cannot be predicted.
+        sizes[np.uint32(groups[pixel] * is_core[pixel])] = HAS_CORE
+    sizes[0] = HAS_CORE
+    for pixel in range(groups.size):
+        if 0 <= sizes[groups[pixel]] < MIN_GROUP:
+            sizes[groups[pixel]] += counted[pixel]
 
 
-def first_basins(neighbours: Neighbours, links: Array, is_seed: Array, grows: Array, out: Array) -> tuple[Array, int]:
-    """The watershed's first round, on the pixels, which leaves a quarter as many basins.
+def _first_round(neighbours: Neighbours, links: Array, is_seed: Array, grows: Array, out: Array) -> tuple[Array, int]:
+    """Do the watershed's first round on the pixels, which leaves a quarter as many basins for the graph.
 
-    Linked seeds join, so do neighbours with equal F, and each pixel that `grows` joins its nearest.
+    It builds a byte of links for each pixel, from three kinds of join, and labels the components.
     """
+    # Neighbours with equal F join.
+    joins = (links & VALID) | (neighbours.nearest >> EQUAL_SHIFT)
+
+    # A pixel that grows joins its nearest. A join to the right or downwards is kept at that neighbour.
     towards = neighbours.nearest * grows
-    joined = links & VALID | towards & (LEFT | UP) | neighbours.nearest >> 4
-    for side in range(4):
-        (here, there), bit = pairs_along(side), np.uint8(1 << side)
-        joins = is_seed[here] & is_seed[there] & (links[here] & bit > 0)
-        if side < 2:
-            joins |= towards[there] & bit << 2 > 0
-        joined[here] |= joins * bit
-    return label_linked(joined, out)
+    joins |= towards & (LEFT | UP)
+    for side, onwards in ((LEFT_SIDE, RIGHT), (UPPER_SIDE, DOWN)):
+        here, there = pairs_along(side)
+        joins[here] |= ((towards[there] & onwards) > 0) * np.uint8(1 << side)
+
+    # Linked seeds join, diagonally too.
+    for side in range(len(NEIGHBOURS)):
+        here, there = pairs_along(side)
+        joins[here] |= (links[here] & np.uint8(1 << side)) * (is_seed[here] & is_seed[there])
+    return label_linked(joins, out)
 
 
-def holding(labels: Array, n_labels: int, marked: Array) -> Array:
-    """By label, whether it has a marked pixel."""
+def _later_rounds(neighbours: Neighbours, basins: Array, is_still: Array, highest: np.float32) -> None:
+    """Join the `basins` in place, across edges up to the `highest` weight. Those that are still do not grow."""
+    most = 2 * basins.size + 1  # pages that stay untouched cost nothing
+    first = np.empty(most, np.uint32)
+    second = np.empty(most, np.uint32)
+    weights = np.empty(most, np.float32)
+    row_weights = np.empty((2, basins.shape[1]), np.float32)
+    row_flags = np.empty((2, basins.shape[1]), bool)
+    edges = (first, second, weights)
+    n_edges = _list_edges(
+        neighbours.filtered, neighbours.valid, highest, basins, is_still, row_weights, row_flags, edges
+    )
+    relabel(grow(is_still, first[:n_edges], second[:n_edges], weights[:n_edges]), basins, out=basins)
+
+
+@pixel_kernel
+def _list_edges(
+    filtered: Array,
+    valid: Array,
+    highest: float,
+    basins: Array,
+    is_still: Array,
+    row_weights: Array,
+    row_flags: Array,
+    edges: tuple[Array, Array, Array],
+) -> int:
+    """List the pairs of 4-neighbours that growth can cross, and return their number.
+
+    They come in the order of their later pixel, the left edge before the upper. That order breaks ties.
+    """
+    first, second, weights = edges
+    height, width = basins.shape
+    n_edges = 0
+    for y in range(height):
+        row = basins[y]
+        above = basins[max(y - 1, 0)]
+        # The two rows of flags take turns. In the first row and column the weight is infinite, so flags do not matter.
+        stays = row_flags[y % 2]
+        above_stays = row_flags[1 - y % 2]
+        weigh_row(filtered, valid, y, LEFT_SIDE, row_weights[LEFT_SIDE])
+        weigh_row(filtered, valid, y, UPPER_SIDE, row_weights[UPPER_SIDE])
+        for x in range(width):
+            stays[x] = is_still[row[x]]
+        left = row[0]
+        left_stays = True
+        for x in range(width):
+            basin = row[x]
+            it_stays = stays[x]
+            for other, both_stay, weight in (
+                (left, it_stays & left_stays, row_weights[LEFT_SIDE, x]),
+                (above[x], it_stays & above_stays[x], row_weights[UPPER_SIDE, x]),
+            ):
+                # Every edge is written, and only one that counts is not written over. That needs no branch.
+                edge = np.uint64(n_edges)
+                first[edge] = basin
+                second[edge] = other
+                weights[edge] = weight
+                n_edges += (basin != other) & ~both_stay & (weight <= highest)
+            left = basin
+            left_stays = it_stays
+    return n_edges
+
+
+def _holding(labels: Array, n_labels: int, marked: Array) -> Array:
+    """Tell for each label whether it has a marked pixel. The entry of label 0 means nothing."""
     holds = np.zeros(n_labels + 1, bool)
     _mark(labels.ravel(), marked.ravel(), holds)
     return holds
@@ -106,80 +203,3 @@ def holding(labels: Array, n_labels: int, marked: Array) -> Array:
 def _mark(labels: Array, marked: Array, holds: Array) -> None:
     for pixel in range(labels.size):
         holds[np.uint32(labels[pixel] * marked[pixel])] = True
-
-
-@pixel_kernel
-def _size_groups(groups: Array, is_core: Array, counted: Array, sizes: Array) -> None:
-    for pixel in range(groups.size):
-        sizes[np.uint32(groups[pixel] * is_core[pixel])] = -1
-    sizes[0] = -1
-    for pixel in range(groups.size):
-        if 0 <= sizes[groups[pixel]] < MIN_GROUP:
-            sizes[groups[pixel]] += counted[pixel]
-
-
-@helper
-def _weigh_row(filtered: Array, valid: Array, y: int, side: int, row: Array) -> None:
-    """The weight of each pixel of a row to one of its NEIGHBOURS; infinite at no-data and beyond the array."""
-    dy, dx = NEIGHBOURS[side]
-    start, end = max(0, -dx), row.size - max(0, dx) if -dy <= y < len(valid) else 0
-    for x in range(row.size):
-        row[x] = np.inf
-    if end <= start:
-        return
-    out, here, there = row[start:end], valid[y, start:end], valid[y + dy, start + dx :]
-    for x in range(out.size):
-        out[x] = 0 if here[x] & there[x] else np.inf
-    for c in range(len(filtered)):
-        a, b = filtered[c, y, start:end], filtered[c, y + dy, start + dx :]
-        for x in range(out.size):
-            out[x] += (a[x] - b[x]) * (a[x] - b[x])
-
-
-@pixel_kernel
-def _compare(filtered: Array, valid: Array, limits: Array, rows: Array, nearest: Array, links: Array) -> None:
-    for y in range(len(valid)):
-        for side in range(4):
-            _weigh_row(filtered, valid, y, side, rows[side])
-            for index, limit in enumerate(limits):
-                row, bits, bit = rows[side], links[index, y], np.uint8(1 << side)
-                for x in range(row.size):
-                    bits[x] |= bit if row[x] <= limit else np.uint8(0)
-        left, up, right, down, out = rows[0], rows[1], rows[2], rows[3], nearest[y]
-        _weigh_row(filtered, valid, y + 1, 1, down)
-        for x in range(out.size - 1):
-            right[x] = left[x + 1]
-        right[-1] = np.inf
-        for x in range(out.size):
-            lowest, bits = np.float32(np.inf), 0
-            # This is the order in which edges are listed, so ties go to the earliest.
-            for weight, direction in ((left[x], LEFT), (up[x], UP), (right[x], _RIGHT), (down[x], _DOWN)):
-                lowest, bits = (weight, direction) if weight < lowest else (lowest, bits)
-            out[x] = bits | _EQUAL[0] * (left[x] == 0) | _EQUAL[1] * (up[x] == 0)
-
-
-@pixel_kernel
-def _list_edges(
-    filtered: Array, valid: Array, highest: float, basins: Array, still: Array, rows: tuple[Array, Array],
-    first: Array, second: Array, listed: Array,
-) -> int:  # fmt: skip
-    """The pairs of 4-neighbours that growth can cross, by their later pixel, the left one before the upper."""
-    (height, width), (weights, flags), n_edges = basins.shape, rows, 0
-    for y in range(height):
-        row, above, stays, above_stays = basins[y], basins[max(y - 1, 0)], flags[y & 1], flags[~y & 1]
-        for side in range(2):
-            _weigh_row(filtered, valid, y, side, weights[side])
-        for x in range(width):
-            stays[x] = still[row[x]]
-        left, left_stays = row[0], True
-        for x in range(width):
-            basin, it_stays = row[x], stays[x]
-            for other, both_stay, weight in (
-                (left, it_stays & left_stays, weights[0, x]),
-                (above[x], it_stays & above_stays[x], weights[1, x]),
-            ):
-                edge = np.uint64(n_edges)
-                first[edge], second[edge], listed[edge] = basin, other, weight
-                n_edges += (basin != other) & ~both_stay & (weight <= highest)
-            left, left_stays = basin, it_stays
-    return n_edges

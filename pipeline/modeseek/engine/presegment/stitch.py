@@ -1,211 +1,166 @@
-"""Pre-segmentation and bins in two halves: what a tile finds, and how the findings join.
+"""The two halves of a pre-segmentation: the fragments that a block finds, and how those join.
 
-A tile works on its box and a ring of one pixel around it, so every pair of neighbours lies within
-some tile, and tiles meet on the pixels that they share. The results are those of the whole image.
+A fragment is a connected piece of a basin within one block. Joining gives exactly the regions that the image
+would have as one block, for three reasons.
+
+1. The watershed is a spanning forest: a basin with no seed joins whatever lies across its lowest edge. Ties
+   go by raster position, so all edges have one order, and such a forest is the same whichever basin moves first.
+2. A block lets a basin move only if it sees all of that basin's edges, and knows that it has no seed. So each
+   move in a block is one that the whole image would make. The join makes the moves that are left.
+3. Sums over regions and borders are of multiples of 2⁻¹⁶, which add up exactly in any order.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
 
 from modeseek.core.arrays import Array
-from modeseek.core.boxes import Box
-from modeseek.engine.compiler.jit import pixel_kernel, plain
-from modeseek.engine.presegment.basins import (
-    MIN_GROUP,
-    Neighbours,
-    first_basins,
-    grow_basins,
-    holding,
-    limit_of,
-    linked_groups,
-    weights_between,
-)
+from modeseek.core.blocks import Frame
+from modeseek.engine.presegment.basins import HAS_CORE, MIN_GROUP, Basins, RimGroups, grow_basins
 from modeseek.engine.presegment.boundaries import border_sums
+from modeseek.engine.presegment.neighbours import Neighbours, weights_between
 from modeseek.engine.presegment.watershed import grow
-from modeseek.engine.scale_tree.cells import Bins, Cells
-from modeseek.engine.structures.disjoint import components, relabel
-from modeseek.engine.structures.graph import Graph, add_by, contract, find_contacts, region_sums
+from modeseek.engine.structures.disjoint import components
+from modeseek.engine.structures.graph import Contacts, Graph, add_by, contract, find_contacts, region_sums
+from modeseek.engine.structures.joining import (
+    first_pixels,
+    identity_table,
+    in_raster_order,
+    numbered_through,
+    offsets_of,
+    pairs_with_equal_keys,
+    tables_by_block,
+)
 from modeseek.engine.structures.labelling import connected_pieces
 
-Findings = dict[str, Array]
+
+class OpenEdges(NamedTuple):
+    """The pairs of 4-neighbours in different fragments, of which at least one has no seed yet."""
+
+    fragments: Array  # (edge, 2)
+    weights: Array
+    order: Array  # sorts the edges of all blocks as `basins._list_edges` would list them
 
 
-class Frame(NamedTuple):
-    """A tile's box within an image of some shape."""
+class Seam(NamedTuple):
+    """What the join must know of a block. Fragments count from 0, and pixels are flat indices in the image."""
 
-    box: Box
-    image_shape: tuple[int, ...]
-
-    @property
-    def ringed(self) -> Box:
-        return self.box.grown(1, self.image_shape)
-
-    @property
-    def inner(self) -> Box:
-        return self.box.within(self.ringed)
-
-    def is_inner(self) -> Array:
-        inside = np.zeros(self.ringed.shape, bool)
-        inside[self.inner.window] = True
-        return inside
-
-    def shared(self, valid: Array) -> Array:
-        """Flat indices in the ringed box of the valid pixels that another tile may have too."""
-        near_end = valid.copy()
-        near_end[2:-2, 2:-2] = False
-        return np.flatnonzero(near_end)
-
-    def in_image(self, flat: Array) -> Array:
-        """Flat indices in the ringed box as flat indices in the image."""
-        y, x = np.divmod(flat.astype(np.int64), self.ringed.shape[1])
-        return (y + self.ringed.top) * self.image_shape[1] + x + self.ringed.left
+    first_pixel: Array  # by fragment, like the next three
+    basin: Array  # the first fragment of the same basin
+    has_seed: Array
+    undecided_group: Array  # one of the `rim_groups`, or -1
+    rim_groups: RimGroups
+    shared_pixel: Array  # those that another block labels too
+    shared_fragment: Array  # the fragment at each of those
+    open_edges: OpenEdges
 
 
-def first_pixels(labels: Array) -> Array:
-    """Where each of the labels 1..n, which are in raster order, first occurs."""
-    first = np.empty(labels.max(), np.int64)
-    _first_pixels(plain(labels, np.uint32).ravel(), first)
-    return first
-
-
-@pixel_kernel
-def _first_pixels(labels: Array, first: Array) -> None:
-    n_seen = 0
-    for pixel in range(labels.size):
-        if labels[pixel] > n_seen:
-            first[n_seen] = pixel
-            n_seen += 1
-
-
-def _joined(tiles: Sequence[Findings], name: str, offsets: Array | None = None) -> Array:
-    shifts = [0] * len(tiles) if offsets is None else offsets[:-1]
-    return np.concatenate(
-        [tile[name] + shift if shift else tile[name] for tile, shift in zip(tiles, shifts, strict=True)]
-    )
-
-
-def _offsets(tiles: Sequence[Findings], name: str) -> Array:
-    return np.cumsum([0, *(len(tile[name]) for tile in tiles)])
-
-
-def _on_same_pixel(tiles: Sequence[Findings], nodes: Array) -> Array:
-    """(2, pair): the `nodes`, one for each shared pixel of each tile, that lie on the same pixel."""
-    return _with_first_of_equals(nodes, _joined(tiles, "shared_pixel"))
-
-
-def _with_first_of_equals(nodes: Array, keys: Array) -> Array:
-    _, first, which = np.unique(keys, return_index=True, return_inverse=True)
-    return np.stack([nodes, nodes[first[which]]])
-
-
-def _in_raster_order(groups: Array, first_pixel: Array) -> Array:
-    """Number groups from 0 by the earliest of their members' first pixels."""
-    earliest = np.full(groups.max(initial=0) + 1, np.iinfo(np.int64).max)
-    np.minimum.at(earliest, groups, first_pixel)
-    return np.argsort(np.argsort(earliest))[groups]  # numbers that no group has come last
-
-
-def _grow_in_tile(
-    frame: Frame, neighbours: Neighbours, link_distance: float, is_core: Array, shared: Array
-) -> tuple[Array, Array, Array, Findings]:
-    """Each pixel's basin; by basin, whether it has a seed and its undecided group; and the groups at the rim.
-
-    A linked group that reaches other tiles, and has no core here, is undecided: it may be a core itself.
-    Its basins stay still, as do those in the ring, whose lowest edge may be in another tile.
-    """
-    links, inside = neighbours.links[link_distance], frame.is_inner()
-    groups, sizes = linked_groups(links, is_core, inside)
-    at_rim, shared_group = np.unique(groups.flat[shared], return_inverse=True)
-    kinds = (sizes == MIN_GROUP).astype(np.uint32)  # 1 for a seed, or 2 + the place of an undecided group
-    kinds[at_rim] = np.where(sizes[at_rim] < 0, 0, 2 + np.arange(at_rim.size))
-    relabel(kinds, groups, out=groups)
-    is_seed, is_undecided = is_core | (groups == 1), groups > 1
-    undecided = groups[is_undecided].astype(np.int32) - 2
-
-    basins, count = first_basins(neighbours, links, is_seed, inside & ~is_seed & ~is_undecided, out=groups)
-    seeded, in_ring, waiting = (holding(basins, count, mark) for mark in (is_seed, ~inside, is_undecided))
-    if undecided.size > shared.size:  # as on a smooth ramp, whose every pixel would otherwise reach the join
-        # Growth along links stays within the group, so it holds whatever the group turns out to be.
-        grow_basins(neighbours, basins, in_ring | ~waiting, limit_of(link_distance))
-    grow_basins(neighbours, basins, seeded | in_ring | waiting)
-    group_of = np.full(count + 1, -1, np.int32)
-    group_of[basins[is_undecided]] = undecided
-    return basins, seeded, group_of, {"group_size": sizes[at_rim], "shared_group": shared_group}
+class Fragments(NamedTuple):
+    graph: Graph  # its sums are over the block's own pixels, so that those of all blocks add up
+    seam: Seam | None  # None for an image's only block, whose fragments are the regions
 
 
 def find_fragments(
     frame: Frame, neighbours: Neighbours, link_distance: float, convergence: Array, on_edge: Array
-) -> tuple[Array, Findings]:
-    """Grow basins as far as the tile can tell. Return their connected pieces, and the graph of those."""
-    valid, shared = neighbours.valid, frame.shared(neighbours.valid)
-    basins, seeded, group_of, groups = _grow_in_tile(frame, neighbours, link_distance, convergence > 1, shared)
-    fragments = connected_pieces(basins, valid)
-
-    first, contacts = first_pixels(fragments), find_contacts(fragments, frame.inner)
-    _, leader, basin = np.unique(basins.flat[first], return_index=True, return_inverse=True)
-    has_seed = seeded[basins.flat[first]]
-    before, after = contacts.pixels[~np.logical_and(*has_seed[contacts.ends.T])[contacts.border]].T
-    # An edge is filed under its later pixel and side, as in `presegment`.
-    side = (after - before == valid.shape[1]).astype(int)
-    return fragments, groups | {
-        "first_pixel": frame.in_image(first),
-        "basin": leader[basin],
-        "has_seed": has_seed,
-        "group": group_of[basins.flat[first]],
-        "sums": region_sums(fragments * frame.is_inner(), neighbours.filtered, first.size),
-        "ends": contacts.ends.astype(np.int32),
-        "borders": border_sums(contacts, on_edge, neighbours.filtered),
-        "shared_pixel": frame.in_image(shared),
-        "shared_fragment": fragments.flat[shared].astype(np.int64) - 1,
-        "edge_ends": np.stack([fragments.flat[before], fragments.flat[after]], axis=1).astype(np.int64) - 1,
-        "edge_weight": weights_between(neighbours, after, before),
-        "edge_order": 2 * frame.in_image(after) + side,
-    }
+) -> tuple[Array, Fragments]:
+    """Label the fragments of a ringed box in raster order, and describe them."""
+    basins = grow_basins(frame, neighbours, link_distance, is_core=convergence > 1)
+    # Only a seam looks at the basins again.
+    labels = connected_pieces(basins.labels, neighbours.valid, out=basins.labels if frame.is_whole else None)
+    contacts = find_contacts(labels, frame.inner)
+    own_labels = labels if frame.is_whole else labels * frame.is_inner()
+    graph = Graph(
+        region_sums(own_labels, neighbours.filtered, int(labels.max())),
+        contacts.ends.astype(np.int32),
+        border_sums(contacts, on_edge, neighbours.filtered),
+    )
+    return labels, Fragments(graph, None if frame.is_whole else _seam(frame, neighbours, basins, labels, contacts))
 
 
-def _cores_across_tiles(tiles: Sequence[Findings]) -> Array:
-    """(2, pair): each fragment whose undecided group proves to be a core, and the first such of that group."""
-    offsets, sizes = _offsets(tiles, "group_size"), _joined(tiles, "group_size")
-    whole = components(offsets[-1], *_on_same_pixel(tiles, _joined(tiles, "shared_group", offsets)))
-    is_core = (np.bincount(whole, sizes) >= MIN_GROUP) & (np.bincount(whole, sizes < 0) == 0)
-    fragments = np.flatnonzero(_joined(tiles, "group") >= 0)
-    groups = whole[_joined(tiles, "group", offsets)[fragments]]
-    return _with_first_of_equals(fragments[is_core[groups]], groups[is_core[groups]])
+def _seam(frame: Frame, neighbours: Neighbours, basins: Basins, labels: Array, contacts: Contacts) -> Seam:
+    first = first_pixels(labels)
+    basin_labels = basins.labels.flat[first]
+    _, first_fragment, basin = np.unique(basin_labels, return_index=True, return_inverse=True)
+    has_seed = basins.is_seeded[basin_labels]
+
+    is_open = ~(has_seed[contacts.ends[:, 0]] & has_seed[contacts.ends[:, 1]])
+    earlier, later = contacts.pixels[is_open[contacts.border]].T
+    is_upper_edge = later - earlier == frame.ringed.shape[1]
+    open_edges = OpenEdges(
+        fragments=np.stack([labels.flat[earlier], labels.flat[later]], axis=1).astype(np.int64) - 1,
+        weights=weights_between(neighbours, later, earlier),
+        order=2 * frame.in_image(later) + is_upper_edge,
+    )
+    shared = frame.shared_pixels(neighbours.valid)
+    return Seam(
+        first_pixel=frame.in_image(first),
+        basin=first_fragment[basin],
+        has_seed=has_seed,
+        undecided_group=basins.undecided_group[basin_labels],
+        rim_groups=basins.rim_groups,
+        shared_pixel=frame.in_image(shared),
+        shared_fragment=labels.flat[shared].astype(np.int64) - 1,
+        open_edges=open_edges,
+    )
 
 
-def join_fragments(tiles: list[Findings]) -> tuple[list[Array], Graph]:
-    """Each tile's table from fragments to labels, and the graph of the labels. Empties `tiles`."""
-    offsets = _offsets(tiles, "basin")
-    count, same = offsets[-1], _on_same_pixel(tiles, _joined(tiles, "shared_fragment", offsets))
-    cores, seeded = _cores_across_tiles(tiles), np.zeros(count, bool)
-    basins = components(count, *np.hstack([same, cores, [np.arange(count), _joined(tiles, "basin", offsets)]]))
-    seeded[basins[_joined(tiles, "has_seed")]] = seeded[basins[cores[0]]] = True
-    order = np.argsort(_joined(tiles, "edge_order"))
-    edges, weights = basins[_joined(tiles, "edge_ends", offsets)[order]], _joined(tiles, "edge_weight")[order]
-    is_open = (edges[:, 0] != edges[:, 1]) & ~seeded[edges].all(axis=1)
+def join_fragments(blocks: Sequence[Fragments]) -> tuple[Sequence[Array], Graph]:
+    """Give each block's table from its fragments to the image's regions, and the graph of those regions."""
+    seams = [block.seam for block in blocks if block.seam]
+    if not seams:
+        (only,) = blocks
+        return [identity_table(len(only.graph.sums))], only.graph
+
+    offsets = offsets_of(seam.basin.size for seam in seams)
+    n_fragments = offsets[-1]
+    shared_pixel = np.concatenate([seam.shared_pixel for seam in seams])
+    overlapping = pairs_with_equal_keys(numbered_through((s.shared_fragment for s in seams), offsets), shared_pixel)
+    basin_of = _finish_watershed(seams, offsets, overlapping, shared_pixel)
+
+    # A basin may be in pieces that meet only at corners. Each piece is a region.
+    ends = numbered_through((block.graph.ends for block in blocks), offsets)
+    touching = ends[basin_of[ends[:, 0]] == basin_of[ends[:, 1]]].T
+    piece_of = components(n_fragments, *np.hstack([overlapping, touching]))
+    region_of = in_raster_order(piece_of, np.concatenate([seam.first_pixel for seam in seams]))
+
+    sums = add_by(region_of, np.concatenate([block.graph.sums for block in blocks]), region_of.max(initial=-1) + 1)
+    ends, borders = contract(ends, np.concatenate([block.graph.borders for block in blocks]), region_of)
+    return tables_by_block(region_of, offsets), Graph(sums, ends, borders)
+
+
+def _finish_watershed(seams: Sequence[Seam], offsets: Array, overlapping: Array, shared_pixel: Array) -> Array:
+    """Give the final basin of every fragment."""
+    n_fragments = offsets[-1]
+    in_late_seeds = _late_seeds(seams, shared_pixel)
+    in_one_basin = np.stack([np.arange(n_fragments), numbered_through((seam.basin for seam in seams), offsets)])
+    basin_of = components(n_fragments, *np.hstack([overlapping, in_late_seeds, in_one_basin]))
+
+    # A basin may span blocks. It is seeded if any block saw a seed in it, or if it holds part of a late seed.
+    is_seeded = np.zeros(n_fragments, bool)
+    is_seeded[basin_of[np.concatenate([seam.has_seed for seam in seams])]] = True
+    is_seeded[basin_of[in_late_seeds[0]]] = True
+
+    order = np.argsort(np.concatenate([seam.open_edges.order for seam in seams]))
+    edges = basin_of[numbered_through((seam.open_edges.fragments for seam in seams), offsets)[order]]
+    weights = np.concatenate([seam.open_edges.weights for seam in seams])[order]
+    is_open = (edges[:, 0] != edges[:, 1]) & ~is_seeded[edges].all(axis=1)
     first, second = edges[is_open].T.astype(np.uint32, order="C")
-    basins = grow(seeded, first, second, weights[is_open])[basins]
-
-    ends, borders = _joined(tiles, "ends", offsets), _joined(tiles, "borders")
-    touching = ends[basins[ends[:, 0]] == basins[ends[:, 1]]].T
-    regions = _in_raster_order(components(count, *np.hstack([same, touching])), _joined(tiles, "first_pixel"))
-    sums = add_by(regions, _joined(tiles, "sums"), regions.max() + 1)
-    tiles.clear()
-    tables = [np.append(0, part + 1).astype(np.uint32) for part in np.split(regions, offsets[1:-1])]
-    return tables, Graph(sums, *contract(ends, borders, regions))
+    return grow(is_seeded, first, second, weights[is_open])[basin_of]
 
 
-def join_bins(tiles: Iterable[Findings], most: int) -> tuple[Bins, list[Array]] | None:
-    """The bins of the whole image, and each tile's table from its own to those; None past `most`."""
-    cells, kept = Cells(), []
-    for tile in tiles:
-        kept.append(tile | {"cell": cells.number(tile["keys"])})
-        if cells.count > most:
-            return None
-    place = _in_raster_order(_joined(kept, "cell") - 1, _joined(kept, "first_pixel"))
-    keys = np.empty(cells.count, np.int64)
-    keys[place] = _joined(kept, "keys")
-    tables = [np.append(0, part + 1) for part in np.split(place, _offsets(kept, "keys")[1:-1])]
-    return Bins(keys, add_by(place, _joined(kept, "sums"), keys.size)), tables
+def _late_seeds(seams: Sequence[Seam], shared_pixel: Array) -> Array:
+    """Find the undecided groups that prove to be seeds, and give the edges (2, n) that join the fragments of each."""
+    offsets = offsets_of(seam.rim_groups.sizes.size for seam in seams)
+    at_shared_pixel = numbered_through((seam.rim_groups.of_shared_pixel for seam in seams), offsets)
+    group_of_part = components(offsets[-1], *pairs_with_equal_keys(at_shared_pixel, shared_pixel))
+
+    # The size of a group with a core is of no account, so HAS_CORE may spoil it.
+    sizes = np.concatenate([seam.rim_groups.sizes for seam in seams])
+    is_large = np.bincount(group_of_part, sizes) >= MIN_GROUP
+    has_core = np.bincount(group_of_part, sizes == HAS_CORE) > 0
+    is_seed = is_large & ~has_core
+
+    waiting = np.flatnonzero(np.concatenate([seam.undecided_group for seam in seams]) >= 0)
+    groups = group_of_part[numbered_through((seam.undecided_group for seam in seams), offsets)[waiting]]
+    return pairs_with_equal_keys(waiting[is_seed[groups]], groups[is_seed[groups]])

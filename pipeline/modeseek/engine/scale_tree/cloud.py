@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from itertools import count
 from typing import NamedTuple
 
 import numpy as np
@@ -13,13 +12,14 @@ from modeseek.core.boxes import Box
 from modeseek.core.errors import InputError
 from modeseek.engine.scale_tree.cells import Binning, Bins
 from modeseek.engine.scale_tree.scale_space import PRECISIONS, Cloud
-from modeseek.engine.values.blur import Blur
 
 # A panorama counts as at least this share of its width high, which bounds its cells and modes.
 _MIN_HEIGHT_SHARE = 1 / 8
-SMOOTHING_SIGMAS = 4
 # There may be a bin for every 16 pixels, within these bounds. Past that, as in noise, cells widen in colour.
-_USUAL_BINS, _MOST_BINS = 150_000, 4_000_000
+_USUAL_BINS = 150_000
+_MOST_BINS = 4_000_000
+# Past this many widenings, values are so scattered that only position can bound the bins.
+_MOST_WIDENINGS = 16
 # The literal method is quadratic: this many pixels take some minutes.
 MAX_LITERAL_PIXELS = 200_000
 
@@ -39,11 +39,12 @@ class Grid(NamedTuple):
         Also returns each pixel's bin, as `Binning.add` does. Gives None if there are too many bins.
         """
         sides = self.units * self.cell if self.cell else np.ones(self.units.size)
-        # Past 16, values are so scattered that only position can bound the bins.
-        sides[2:] *= math.sqrt(2) ** widening if widening <= 16 else np.inf
-        binning, members = Binning(sides), np.empty(box.shape, np.uint32)
+        sides[2:] *= math.sqrt(2) ** widening if widening <= _MOST_WIDENINGS else np.inf
+        binning = Binning(sides)
+        members = np.empty(box.shape, np.uint32)
         for band in box.bands(sides.size):
-            rows, points = band.within(box).window[0], np.empty((sides.size, *band.shape), np.float32)
+            rows = band.within(box).window[0]
+            points = np.empty((sides.size, *band.shape), np.float32)
             points[0] = np.arange(rows.start, rows.stop)[:, None] + corner[0]
             points[1] = np.arange(box.shape[1]) + corner[1]
             points[2:] = colors(band)
@@ -71,15 +72,3 @@ def grid_for(shape: tuple[int, ...], n_colors: int, h: float, settings: ScaleTre
             f'has {height * width:,}. Use "fine", or a smaller image.'
         )
     return Grid(units, 0, height * width)
-
-
-def bin_image(grid: Grid, colors: Callable[[Box], Array], valid: Array) -> tuple[Cloud, Array]:
-    """The points of a whole image, and the point of each pixel, from 1; no-data has 0."""
-    tries = (grid.bin(colors, valid, Box.of(valid.shape), (0, 0), widening) for widening in count())
-    bins, members = next(filter(None, tries))
-    return grid.cloud(bins), members
-
-
-def smooth(planes: Array, valid: Array, sigma: float) -> Array:
-    """The paper's smoothing by sigma0."""
-    return np.stack(list(map(Blur(valid, sigma, SMOOTHING_SIGMAS), planes))) if sigma else planes

@@ -23,7 +23,8 @@ class Axes(NamedTuple):
 
     @classmethod
     def of(cls, sample: ValueSample, scale: ValueScale) -> Self:
-        n_channels, valid = len(scale.channels), sample.valid.reshape(4, -1)
+        n_channels = len(scale.channels)
+        valid = sample.valid.reshape(4, -1)
         if scale.kind == "color":
             red, green, blue = (sample.blocks[channel] for channel in scale.channels)
             return cls(None, None, not (((red != green) | (red != blue)) & sample.valid).any())

@@ -1,72 +1,67 @@
-"""The per-pixel quantities of a picture or a window of one, computed when they are needed."""
+"""An image's values as each method sees them. They are computed box by box, so that they stay in the cache."""
 
 from functools import cached_property
+
+import numpy as np
 
 from modeseek.config import Config
 from modeseek.core.arrays import Array
 from modeseek.core.boxes import Box
 from modeseek.core.description import ValueScale
-from modeseek.core.picture import Picture
-from modeseek.engine.filter.mean_shift import Filtered, mean_shift_filter
-from modeseek.engine.presegment import boundaries
-from modeseek.engine.scale_tree import cloud
 from modeseek.engine.values import color
 from modeseek.engine.values.axes import Axes, project
+from modeseek.engine.values.blur import Blur, reach
 from modeseek.engine.values.scale import apply_scale, undo_scale
 
+_SMOOTHING_SIGMAS = 4
 
-class Pixels:
-    def __init__(self, picture: Picture, config: Config, scale: ValueScale, axes: Axes) -> None:
-        self.valid, self.scale, self.axes, self.whole = picture.valid, scale, axes, Box.of(picture.valid.shape)
-        self.starts = self.whole  # the pixels to filter
-        self._values, self._config = picture.values, config
+
+def smoothing_reach(config: Config) -> int:
+    """How far from a pixel its `Planes.for_scale_space` look."""
+    return reach(config.scale_tree.smoothing, _SMOOTHING_SIGMAS)
+
+
+class Planes:
+    """Of `values` (c, y, x), which may be a window of the image. Boxes are in the coordinates of that array."""
+
+    def __init__(self, values: Array, valid: Array, config: Config, scale: ValueScale, axes: Axes) -> None:
+        self.valid = valid
+        self.scale = scale
+        self.axes = axes
+        self._values = values
+        self._smoothing = config.scale_tree.smoothing
         self._is_color = scale.kind == "color"
         self._filter_space = config.filter.color_space if self._is_color else "rgb"
 
-    def _scaled(self, box: Box) -> Array:
+    def scaled(self, box: Box) -> Array:
         return apply_scale(self.scale, self._values[:, *box.window], self.valid[box.window])
 
-    def features(self, box: Box) -> Array:
-        """What the filter sees."""
-        return color.from_rgb(self._scaled(box), self._filter_space)
+    def for_filter(self, box: Box) -> Array:
+        return color.from_rgb(self.scaled(box), self._filter_space)
 
-    def cloud_colors(self, box: Box) -> Array:
-        """What the scale space sees."""
-        planes = self._smoothed[:, *box.window] if self._config.scale_tree.smoothing else self._scaled(box)
+    def for_scale_space(self, box: Box) -> Array:
+        planes = self._smoothed[:, *box.window] if self._smoothing else self.scaled(box)
         return color.from_rgb(planes, "luv") if self._is_color else project(planes, self.axes.principal)
 
-    def lab(self, box: Box) -> Array:
-        """What the merge tree sees."""
-        planes = self._scaled(box)
+    def for_merge_tree(self, box: Box) -> Array:
+        """Lightness and two colour axes."""
+        planes = self.scaled(box)
         return color.from_rgb(planes, "lab") if self._is_color else project(planes, self.axes.opponent)
 
     @cached_property
     def _smoothed(self) -> Array:
-        return cloud.smooth(self._scaled(self.whole), self.valid, self._config.scale_tree.smoothing)
+        """Megret's smoothing by sigma0."""
+        blur = Blur(self.valid, self._smoothing, _SMOOTHING_SIGMAS)
+        return np.stack([blur(plane) for plane in self.scaled(Box.of(self.valid.shape))])
 
-    @cached_property
-    def filtered(self) -> Filtered:
-        settings = self._config.filter
-        return mean_shift_filter(
-            self.features,
-            self.valid,
-            spatial_bandwidth=settings.spatial_bandwidth,
-            range_bandwidth=settings.range_bandwidth,
-            stop=settings.stop_threshold,
-            starts=self.starts,
-        )
+    def in_source_units(self, filtered: Array, box: Box) -> Array:
+        """Turn F of a box back into the source's units and type.
 
-    def on_edge(self) -> Array:
-        settings = self._config.refine
-        return boundaries.edge_pixels(
-            self.filtered.convergence, self.valid, window=settings.edge_window, count=settings.edge_count
-        )
-
-    def filtered_in_source_units(self, box: Box) -> Array:
-        """F. No-data, the channels not segmented, and pixels that did not move keep their exact values."""
+        No-data, the channels not segmented, and pixels that did not move keep their exact values.
+        """
         out = self._values[:, *box.window].copy()
         for band in box.bands(len(out)):
-            filtered = self.filtered.values[:, *band.window]
-            moved = (filtered != self.features(band)).any(axis=0) & self.valid[band.window]
-            undo_scale(self.scale, color.to_rgb(filtered, self._filter_space), out[:, *band.within(box).window], moved)
+            rows = band.within(box).window
+            has_moved = (filtered[:, *rows] != self.for_filter(band)).any(axis=0) & self.valid[band.window]
+            undo_scale(self.scale, color.to_rgb(filtered[:, *rows], self._filter_space), out[:, *rows], has_moved)
         return out

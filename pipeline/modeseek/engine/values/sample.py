@@ -61,20 +61,16 @@ def sample_spacing(shape: Sequence[int]) -> int:
     return max(2, math.ceil(2 * math.sqrt(shape[1] * shape[2] / wanted)))
 
 
-def sample_values(values: Array, valid: Array) -> ValueSample:
-    """The extremes of `values` (c, y, x), and squares of four pixels on a lattice."""
-    whole = Box.of(valid.shape)
-    return sample_box(values, valid, sample_spacing(values.shape), whole, whole)[0]
-
-
 def sample_box(values: Array, valid: Array, spacing: int, box: Box, covered: Box) -> tuple[ValueSample, Array]:
-    """The same for one box of an image, from arrays that cover at least one more row and column.
+    """Take the extremes of a box of an image, and squares of four pixels on the image's lattice.
 
+    `values` (c, y, x) and `valid` are of the box `covered`, which has at least one more row and column.
     Also returns a number for each square, by which those of all boxes sort into raster order.
     """
-    inside, present = valid[box.within(covered).window], values[:, *box.within(covered).window]
-    present = present.reshape(len(values), -1) if inside.all() else present[:, inside]
-    rows, columns = (np.arange(span.start + -span.start % spacing, span.stop, spacing) for span in box.window)
+    own = box.within(covered).window
+    present = values[:, *own].reshape(len(values), -1) if valid[own].all() else values[:, *own][:, valid[own]]
+    rows = np.arange(math.ceil(box.top / spacing) * spacing, box.bottom, spacing)
+    columns = np.arange(math.ceil(box.left / spacing) * spacing, box.right, spacing)
     blocks = np.zeros((len(values), 2, 2, rows.size, columns.size), values.dtype)
     blocks_valid = np.zeros(blocks.shape[1:], bool)
     for y, x in np.ndindex(2, 2) if blocks.size else ():

@@ -21,11 +21,14 @@ _BLACK = 1 / 1024
 _STEPS_IN_RANGE = 32
 # Scaled values stop here, so that no kernel meets an overflow.
 _FAR = 1e6
+# U and E count no length, in scaled units, as more than this. Sums of its square stay finite.
+LONGEST = 1e140
 
 
 def apply_scale(scale: ValueScale, values: Array, valid: Array) -> Array:
     """The segmented channels of `values` (c, y, x), scaled, as float32, and 0 where not valid."""
-    scaled, valid = np.empty((len(scale.channels), *valid.shape), np.float32), plain(valid, bool)
+    valid = plain(valid, bool)
+    scaled = np.empty((len(scale.channels), *valid.shape), np.float32)
     # A fixed grid absorbs the rounding by which a float copy of measurements differs from its integers.
     grid = 4096.0 if scale.kind == "measurement" else 0.0
     for plane, channel, low, span in zip(scaled, scale.channels, scale.low, scale.spans, strict=True):
@@ -57,6 +60,12 @@ def _scale(values: Array, valid: Array, low: float, span: float, grid: float, we
         unit = min(max((values[pixel] - low) / span, -_FAR), _FAR)
         unit = np.rint(unit * grid) * (weight / grid) if grid else unit
         out[pixel] = unit if valid[pixel] else 0
+
+
+def scaled_lengths(lengths: Array, scale: ValueScale) -> Array:
+    """Turn lengths (..., segmented channel) in the source's units into scaled ones that can be squared."""
+    with np.errstate(over="ignore"):
+        return np.minimum(lengths / scale.spans * scale.weight, LONGEST)
 
 
 def choose_scale(

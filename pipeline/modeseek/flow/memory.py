@@ -8,11 +8,11 @@ from typing import NamedTuple
 from distributed.system import MEMORY_LIMIT
 
 from modeseek.config import Config
+from modeseek.config.levels import Base
 from modeseek.core.errors import ClusterError, SettingsError, some
-from modeseek.engine.levels import link_distances
 from modeseek.flow.cluster.pool import Pool
 from modeseek.flow.survey import Image
-from modeseek.flow.tiles.tiling import peak_bytes, tile_side
+from modeseek.flow.tiles.sizing import peak_bytes, tile_side
 
 log = logging.getLogger("modeseek")
 
@@ -99,8 +99,8 @@ def _needs(image: Image, config: Config) -> Iterator[_Need]:
         # Measured on 8-bit RGB as PNG and JPEG. The type is not known here, and a wider one needs more.
         decoded_bytes = pixels * (3 * n_channels + 2)
         yield _Need(_WORKER_BYTES + decoded_bytes, "decoding it whole", "convert it to a tiled TIFF or to Zarr")
-    bases = link_distances(config)
-    if "patches" in bases:
+    bases = {Base.PRE, Base.PATCHES}.intersection(config.bases)
+    if Base.PATCHES in bases:
         remedy = f"leave the levels patches and objects out, or {_COARSER}"
         yield _Need(_WORKER_BYTES + pixels * _MERGE_TREE_BYTES_A_PIXEL, "its merge tree", remedy)
     if bases:

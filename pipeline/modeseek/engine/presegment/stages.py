@@ -1,0 +1,90 @@
+"""The stages from the pixels to the base `pre`: filter and pre-segment each block, then join the fragments."""
+
+from collections.abc import Mapping
+from functools import partial
+
+import numpy as np
+
+from modeseek.config import Config
+from modeseek.config.levels import Base
+from modeseek.engine.filter.mean_shift import Filtered, mean_shift_filter, path_limit, window_radius
+from modeseek.engine.presegment.boundaries import edge_pixels
+from modeseek.engine.presegment.neighbours import compare_neighbours
+from modeseek.engine.presegment.stitch import Fragments, find_fragments, join_fragments
+from modeseek.engine.staging.slots import CONVERGENCE, FILTERED, PIECES, TABLE, PerBlock, Raster, Shared
+from modeseek.engine.staging.stage import Block, Stage, Whole
+from modeseek.engine.structures.graph import Graph
+from modeseek.engine.values.planes import Planes
+from modeseek.engine.values.stages import PLANES, planes_of
+
+FRAGMENTS = {base: PerBlock(f"{base}/fragments", Fragments) for base in (Base.PRE, Base.PATCHES)}
+VISITED = Raster("visited")  # M > 0
+PRE_GRAPH = Shared("pre/graph", Graph)
+
+
+def filter_stage(config: Config) -> Stage:
+    """This one stage does all that needs F, which is too large to keep for later ones."""
+    distances = {Base.PRE: config.refine.link_distance, Base.PATCHES: config.merge_tree.link_distance}
+    distances = {base: distance for base, distance in distances.items() if base in config.bases}
+    bandwidth = config.filter.spatial_bandwidth
+    return Stage(
+        name="filter",
+        needs=PLANES,
+        gives=(FILTERED, CONVERGENCE, VISITED, *(PIECES[b] for b in distances), *(FRAGMENTS[b] for b in distances)),
+        # The furthest path that counts goes outwards from its start, and reads a window there.
+        halo=_start_margin(config) + path_limit(bandwidth) + window_radius(bandwidth),
+        on_block=partial(_filter_and_presegment, distances),
+    )
+
+
+def _start_margin(config: Config) -> int:
+    """From how far around a block paths count.
+
+    A pixel of the ring is on an edge by M in a window around it, and M counts the paths that end there.
+    """
+    return 1 + config.refine.edge_window // 2 + path_limit(config.filter.spatial_bandwidth)
+
+
+def _filter_and_presegment(link_distances: Mapping[Base, float], block: Block) -> None:
+    frame = block.frame
+    planes = planes_of(block)
+    filtered, convergence = _filter(planes, block)
+    settings = block.config.refine
+    on_edge = edge_pixels(convergence, planes.valid, window=settings.edge_window, count=settings.edge_count)
+
+    ringed = frame.ringed.within(block.around).window
+    filtered = np.ascontiguousarray(filtered[:, *ringed])
+    convergence = convergence[ringed]
+    neighbours = compare_neighbours(filtered, planes.valid[ringed], link_distances.values())
+    for base, distance in link_distances.items():
+        labels, fragments = find_fragments(frame, neighbours, distance, convergence, on_edge[ringed])
+        block.put(PIECES[base], labels)
+        block.put(FRAGMENTS[base], fragments)
+
+    own = frame.inner.window
+    block.output(FILTERED, planes.in_source_units(filtered[:, *own], frame.box.within(block.around)))
+    block.output(CONVERGENCE, convergence[own])
+    if Base.PATCHES in link_distances:
+        block.keep(VISITED, convergence[own] > 0)
+
+
+def _filter(planes: Planes, block: Block) -> Filtered:
+    settings = block.config.filter
+    starts = block.frame.box.grown(_start_margin(block.config), block.shape)
+    return mean_shift_filter(
+        planes.for_filter,
+        planes.valid,
+        spatial_bandwidth=settings.spatial_bandwidth,
+        range_bandwidth=settings.range_bandwidth,
+        stop=settings.stop_threshold,
+        starts=starts.within(block.around),
+    )
+
+
+def _join(whole: Whole) -> None:
+    tables, graph = join_fragments(list(whole.each(FRAGMENTS[Base.PRE])))
+    whole.hand_out(TABLE[Base.PRE], tables)
+    whole.put(PRE_GRAPH, graph)
+
+
+PRE = Stage(name="pre", needs=(FRAGMENTS[Base.PRE],), gives=(TABLE[Base.PRE], PRE_GRAPH), combine=_join)

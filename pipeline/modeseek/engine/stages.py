@@ -1,0 +1,36 @@
+"""The one order of work. `segment`, an image's task and the tasks of a tiled image all run this list."""
+
+from modeseek.config import Config
+from modeseek.config.levels import Base
+from modeseek.engine.levels import levels_stage
+from modeseek.engine.measure.stages import measuring_stages
+from modeseek.engine.merge_tree.stages import MERGE_TREE, PATCHES
+from modeseek.engine.presegment.stages import PRE, filter_stage
+from modeseek.engine.scale_tree.stages import clustering_stage
+from modeseek.engine.staging.slots import CONVERGENCE, FILTERED, LABELS
+from modeseek.engine.staging.stage import Stage
+from modeseek.engine.values.stages import reading_stage
+
+
+def stages_for(config: Config) -> list[Stage]:
+    """List the stages that the levels need. Each comes after those that give what it needs."""
+    bases = config.bases
+    is_filtered = Base.PRE in bases or Base.PATCHES in bases
+
+    # Choose the value scale.
+    stages = [reading_stage((FILTERED, CONVERGENCE, LABELS) if is_filtered else (LABELS,))]
+
+    # Make each base, and then the tables from it to its levels.
+    if is_filtered:
+        stages += [filter_stage(config)]
+    if Base.PRE in bases:
+        stages += [PRE, levels_stage(Base.PRE)]
+    if Base.PATCHES in bases:
+        stages += [PATCHES, MERGE_TREE, levels_stage(Base.PATCHES)]
+    if Base.MODES in bases:
+        stages += [clustering_stage(Base.MODES, config), levels_stage(Base.MODES)]
+    if Base.FIXED in bases:
+        stages += [clustering_stage(Base.FIXED, config), levels_stage(Base.FIXED)]
+
+    # Paint the levels, and measure their regions.
+    return stages + measuring_stages(bases)

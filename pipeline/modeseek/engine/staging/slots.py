@@ -1,0 +1,59 @@
+"""Slots: the named, typed places in which one stage leaves something for later ones.
+
+A value is an array, a number, a record, or a list or dict of those. Between the tasks of a tiled image it goes
+through the store, and the slot's type brings it back.
+"""
+
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from modeseek.config.levels import TREE_LEAVES, Base
+from modeseek.core.arrays import Array
+from modeseek.engine.structures.hierarchy import Hierarchy
+
+Value = TypeVar("Value")
+
+
+@dataclass(frozen=True)
+class Slot:
+    name: str
+
+
+@dataclass(frozen=True)
+class Shared(Slot, Generic[Value]):
+    """One value for the whole image."""
+
+    type: type[Value]
+
+
+@dataclass(frozen=True)
+class PerBlock(Slot, Generic[Value]):
+    """One value for each block. A stage gets it once, since an image in memory then lets it go."""
+
+    type: type[Value]
+
+
+@dataclass(frozen=True)
+class Raster(Slot):
+    """An array (..., y, x) that each block gives for its own box, and that later stages read with a halo."""
+
+
+@dataclass(frozen=True)
+class Output(Slot):
+    """A raster of the result."""
+
+
+FILTERED = Output("filtered")
+CONVERGENCE = Output("convergence")
+LABELS = Output("labels")
+
+# A base is held in two steps. Each block labels its ringed box by itself, 1..n, which gives its pieces. Once
+# the blocks are combined, each gets the table from its pieces to the labels that the base has in the whole image.
+PIECES = {base: PerBlock[Array](f"{base}/pieces", Array) for base in Base}
+TABLE = {base: PerBlock[Array](f"{base}/table", Array) for base in Base}
+# By level of the base: the table from a block's pieces to the level's labels, and the level's number of regions.
+LEVEL_TABLES = {base: PerBlock(f"{base}/level_tables", dict[str, Array]) for base in Base}
+LEVEL_COUNTS = {base: Shared(f"{base}/level_counts", dict[str, int]) for base in Base}
+TREES = {name: Shared(f"trees/{name}", Hierarchy) for name in TREE_LEAVES}
+
+Typed = Shared[Any] | PerBlock[Any]

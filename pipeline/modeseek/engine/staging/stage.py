@@ -1,0 +1,185 @@
+"""A stage of the work: what it needs and gives, what it does on a block, and how its blocks combine."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+from typing import Any, Generic
+
+from modeseek.config import Config
+from modeseek.core.arrays import Array
+from modeseek.core.blocks import Blocks, Frame
+from modeseek.core.boxes import Box
+from modeseek.core.description import ValueScale
+from modeseek.core.picture import Picture
+from modeseek.engine.staging.slots import Output, PerBlock, Raster, Shared, Slot, Typed, Value
+
+
+class Verdict(Enum):
+    AGAIN = auto()  # do the stage once more, with the next `attempt`
+
+
+@dataclass(frozen=True)
+class Derived(Slot, Generic[Value]):
+    """A value that a block makes from other slots. An image in memory keeps it, and a tile makes it again."""
+
+    needs: tuple[Slot, ...]
+    make: Callable[["Block"], Value]
+
+
+@dataclass(frozen=True)
+class Stage:
+    """`on_block` runs for every block that has a valid pixel, in any order, and then `combine` runs once.
+
+    Both see only the slots that the stage needs or gives. What the stage gives must not depend on how
+    the image is cut into blocks.
+    """
+
+    name: str
+    needs: tuple[Slot, ...]
+    gives: tuple[Slot, ...]
+    halo: int = 0  # how far beyond its box a block reads rasters
+    on_block: Callable[["Block"], None] | None = None
+    combine: Callable[["Whole"], Verdict | None] | None = None
+
+    @property
+    def inputs(self) -> set[Slot]:
+        """What earlier stages must have given."""
+        stored = {slot for slot in self.needs if not isinstance(slot, Derived)}
+        return stored.union(*(slot.needs for slot in self.needs if isinstance(slot, Derived)))
+
+    def around(self, box: Box, shape: tuple[int, int]) -> Box:
+        """A box with the halo. It begins at an even corner, so that halving it takes the same pixels in any block."""
+        return box.grown(self.halo, shape).from_even_corner()
+
+
+class Workspace(ABC):
+    """Where the slots of one image are kept: in memory for a whole image, in the store for a tiled one."""
+
+    config: Config
+    blocks: Blocks
+    occupied: Sequence[int]  # the blocks that were not left empty
+    scales: Mapping[str, ValueScale]  # that a collection has fixed, by `Picture.family`
+
+    @abstractmethod
+    def source(self, box: Box) -> Picture:
+        """Read a box of the image itself. Only the first stage can."""
+
+    @abstractmethod
+    def leave_empty(self, index: int) -> None:
+        """Pass over a block in all later stages."""
+
+    @abstractmethod
+    def save(self, slot: Typed, index: int | None, value: Any) -> None: ...
+
+    @abstractmethod
+    def load(self, slot: Typed, index: int | None) -> Any: ...
+
+    @abstractmethod
+    def derive(self, slot: Derived[Value], block: "Block") -> Value: ...
+
+    @abstractmethod
+    def keep(self, raster: Raster, index: int, values: Array) -> None: ...
+
+    @abstractmethod
+    def read(self, raster: Raster, box: Box) -> Array:
+        """Empty blocks read as zeros. The array may be a view of the stored one, so do not write to it."""
+
+    @abstractmethod
+    def output(self, slot: Output, index: int, values: Array | None) -> None:
+        """None stands for zeros."""
+
+
+class _View:
+    """A workspace as one stage sees it."""
+
+    def __init__(self, workspace: Workspace, stage: Stage, attempt: int) -> None:
+        self.config = workspace.config
+        self.shape = workspace.blocks.shape
+        self.attempt = attempt
+        self._workspace = workspace
+        self._stage = stage
+        self._readable = {*stage.needs, *stage.inputs, *stage.gives}
+
+    def _may_read(self, slot: Slot) -> None:
+        assert slot in self._readable, f"The stage {self._stage.name} does not say that it needs {slot.name}."
+
+    def _may_write(self, slot: Slot) -> None:
+        assert slot in self._stage.gives, f"The stage {self._stage.name} does not say that it gives {slot.name}."
+
+    def shared(self, slot: Shared[Value]) -> Value:
+        self._may_read(slot)
+        return self._workspace.load(slot, None)
+
+
+class Block(_View):
+    """What `Stage.on_block` works with."""
+
+    def __init__(self, workspace: Workspace, stage: Stage, attempt: int, index: int) -> None:
+        super().__init__(workspace, stage, attempt)
+        self.index = index
+        self.frame: Frame = workspace.blocks.frame(index)
+        self.around: Box = stage.around(self.frame.box, self.shape)
+
+    def source(self) -> Picture:
+        """Read the image itself, over `around`."""
+        return self._workspace.source(self.around)
+
+    def leave_empty(self) -> None:
+        self._workspace.leave_empty(self.index)
+
+    def get(self, slot: PerBlock[Value] | Derived[Value]) -> Value:
+        self._may_read(slot)
+        if isinstance(slot, Derived):
+            return self._workspace.derive(slot, self)
+        return self._workspace.load(slot, self.index)
+
+    def put(self, slot: PerBlock[Value], value: Value) -> None:
+        self._may_write(slot)
+        self._workspace.save(slot, self.index, value)
+
+    def read(self, raster: Raster, box: Box | None = None) -> Array:
+        """Read a raster over `around`, or over a box within that."""
+        self._may_read(raster)
+        box = box or self.around
+        assert box.overlap(self.around) == box, f"The stage {self._stage.name} reads beyond its halo."
+        return self._workspace.read(raster, box)
+
+    def keep(self, raster: Raster, values: Array) -> None:
+        """Give the block's own box of a raster."""
+        self._may_write(raster)
+        self._workspace.keep(raster, self.index, values)
+
+    def output(self, slot: Output, values: Array | None) -> None:
+        """Give the block's own box of a raster of the result. None stands for zeros."""
+        self._may_write(slot)
+        self._workspace.output(slot, self.index, values)
+
+
+class Whole(_View):
+    """What `Stage.combine` works with. It sees what blocks have found, but no pixels."""
+
+    @property
+    def is_one_block(self) -> bool:
+        return self._workspace.blocks.n_blocks == 1
+
+    @property
+    def scales(self) -> Mapping[str, ValueScale]:
+        return self._workspace.scales
+
+    def each(self, slot: PerBlock[Value], *, with_empty: bool = False) -> Iterator[Value]:
+        """Get the value of each block, one at a time."""
+        self._may_read(slot)
+        workspace = self._workspace
+        indices = range(workspace.blocks.n_blocks) if with_empty else workspace.occupied
+        return (workspace.load(slot, index) for index in indices)
+
+    def hand_out(self, slot: PerBlock[Value], values: Iterable[Value]) -> None:
+        """Give each block its value, in the order of `each`."""
+        self._may_write(slot)
+        for index, value in zip(self._workspace.occupied, values, strict=True):
+            self._workspace.save(slot, index, value)
+
+    def put(self, slot: Shared[Value], value: Value) -> None:
+        self._may_write(slot)
+        self._workspace.save(slot, None, value)

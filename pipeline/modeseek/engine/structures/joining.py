@@ -1,0 +1,60 @@
+"""Join the pieces that blocks have labelled by themselves into the regions of the whole image.
+
+The pieces of all blocks are numbered through from 0, block after block.
+"""
+
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from modeseek.core.arrays import Array
+from modeseek.engine.compiler.jit import pixel_kernel, plain
+
+
+def first_pixels(labels: Array) -> Array:
+    """Find the flat index at which each of the labels 1..n first occurs. They must be in raster order."""
+    first = np.empty(labels.max(), np.int64)
+    _first_pixels(plain(labels, np.uint32).ravel(), first)
+    return first
+
+
+@pixel_kernel
+def _first_pixels(labels: Array, first: Array) -> None:
+    n_seen = 0
+    for pixel in range(labels.size):
+        if labels[pixel] > n_seen:
+            first[n_seen] = pixel
+            n_seen += 1
+
+
+def offsets_of(counts: Iterable[int]) -> Array:
+    """Give the number of each block's first piece, and last the number of all pieces."""
+    return np.cumsum([0, *counts])
+
+
+def numbered_through(parts: Iterable[Array], offsets: Array) -> Array:
+    """Put together arrays, one a block, that name each block's pieces from 0."""
+    return np.concatenate([part + offset for part, offset in zip(parts, offsets[:-1], strict=True)])
+
+
+def pairs_with_equal_keys(nodes: Array, keys: Array) -> Array:
+    """Pair each node with the first that has the same key, as edges (2, node)."""
+    _, first, which = np.unique(keys, return_index=True, return_inverse=True)
+    return np.stack([nodes, nodes[first[which]]])
+
+
+def in_raster_order(groups: Array, first_pixel: Array) -> Array:
+    """Number the groups of pieces from 0, by the earliest of their pieces' first pixels."""
+    earliest = np.full(groups.max(initial=0) + 1, np.iinfo(np.int64).max)
+    np.minimum.at(earliest, groups, first_pixel)
+    rank = np.argsort(np.argsort(earliest))  # numbers that no group has come last
+    return rank[groups]
+
+
+def tables_by_block(regions: Array, offsets: Array) -> Sequence[Array]:
+    """Make each block's table from its labels 0..n to the image's, given the region of every piece from 0."""
+    return [np.append(0, part + 1).astype(np.uint32) for part in np.split(regions, offsets[1:-1])]
+
+
+def identity_table(n_labels: int) -> Array:
+    return np.arange(n_labels + 1, dtype=np.uint32)

@@ -1,0 +1,109 @@
+"""The first stage: take the image's values, and choose its value scale from a sample of them."""
+
+from collections.abc import Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from modeseek.config import Config
+from modeseek.core.arrays import Array
+from modeseek.core.blocks import Frame
+from modeseek.core.boxes import Box
+from modeseek.core.description import Description, ValueScale
+from modeseek.core.picture import Picture
+from modeseek.engine.staging.slots import FILTERED, Output, PerBlock, Raster, Shared
+from modeseek.engine.staging.stage import Block, Stage, Whole
+from modeseek.engine.values.axes import Axes
+from modeseek.engine.values.planes import Planes
+from modeseek.engine.values.sample import ValueSample, sample_box, sample_spacing
+from modeseek.engine.values.scale import choose_scale, scaled_lengths
+
+
+class BlockSample(NamedTuple):
+    sample: ValueSample
+    places: Array  # a number for each of its squares, by which those of all blocks sort into raster order
+    picture: Picture  # with no pixels; it tells the type, the channels and the facts
+
+
+VALUES = Raster("values")
+VALID = Raster("valid")
+SOURCE = Shared("source", Description)  # all of the description but the levels
+AXES = Shared("axes", Axes)
+_SAMPLE = PerBlock("sample", BlockSample)
+# What a stage needs in order to call `planes_of`.
+PLANES = (VALUES, VALID, SOURCE, AXES)
+# A square of the sample may reach into the next block.
+SAMPLE_HALO = 1
+
+
+def reading_stage(outputs: tuple[Output, ...]) -> Stage:
+    """`outputs` are the rasters of the result. This stage gives them for the blocks that no later one sees."""
+    return Stage(
+        name="read",
+        needs=(),
+        gives=(*PLANES, _SAMPLE, *outputs),
+        halo=SAMPLE_HALO,
+        on_block=partial(_read, outputs),
+        combine=_choose_scale,
+    )
+
+
+def planes_of(block: Block) -> Planes:
+    """Give the values over the block and its halo."""
+    scale = block.shared(SOURCE).value_scale
+    return Planes(block.read(VALUES), block.read(VALID), block.config, scale, block.shared(AXES))
+
+
+def _read(outputs: tuple[Output, ...], block: Block) -> None:
+    picture = block.source()
+    block.put(_SAMPLE, sample_block(picture, block.frame, block.around))
+    own = picture.cropped(block.frame.box.within(block.around))
+    # The first block always goes on, so that an image with no valid pixel needs no stages of its own.
+    if own.valid.any() or block.index == 0:
+        block.keep(VALUES, own.values)
+        block.keep(VALID, own.valid)
+        return
+    block.leave_empty()
+    for output in outputs:
+        block.output(output, own.values if output is FILTERED else None)
+
+
+def _choose_scale(whole: Whole) -> None:
+    picture, sample = join_samples(list(whole.each(_SAMPLE, with_empty=True)))
+    scale = whole.scales.get(picture.family) or scale_for(picture, sample, whole.config)
+    segmented = list(scale.channels)
+    extent = scaled_lengths(np.maximum(sample.maximum[segmented] - sample.minimum[segmented], 0), scale)
+    description = Description(
+        **dict(picture.facts),
+        height=whole.shape[0],
+        width=whole.shape[1],
+        channels=len(picture.values),
+        value_scale=scale,
+        greatest_variance=float((extent**2).sum() / 2),
+        levels={},
+    )
+    whole.put(SOURCE, description)
+    whole.put(AXES, Axes.of(sample, scale))
+
+
+def sample_block(picture: Picture, frame: Frame, covered: Box) -> BlockSample:
+    """Sample a block, from a picture of a box that covers it with SAMPLE_HALO."""
+    spacing = sample_spacing((len(picture.values), *frame.image_shape))
+    sample, places = sample_box(picture.values, picture.valid, spacing, frame.box, covered)
+    no_pixels = picture._replace(values=picture.values[:, :0, :0].copy(), valid=picture.valid[:0, :0].copy())
+    return BlockSample(sample, places, no_pixels)
+
+
+def join_samples(parts: Sequence[BlockSample]) -> tuple[Picture, ValueSample]:
+    """Give the sample that the whole image has, and a picture with no pixels that describes the image."""
+    if len(parts) == 1:
+        return parts[0].picture, parts[0].sample
+    raster_order = np.argsort(np.concatenate([part.places for part in parts]))
+    return parts[0].picture, ValueSample.pooled([part.sample for part in parts]).taken(raster_order)
+
+
+def scale_for(picture: Picture, sample: ValueSample, config: Config) -> ValueScale:
+    return choose_scale(
+        sample, config.values, channels=picture.channels, is_rgb=picture.is_rgb, full_scale=picture.full_scale
+    )

@@ -1,0 +1,38 @@
+"""Which images are cut into tiles, and how large those are."""
+
+from modeseek.config import Config
+from modeseek.core.blocks import Blocks
+
+# Once an image is cut, tiles of this side share out well, and their halos cost under a tenth.
+_TILE_SIDE = 2048
+_MOST_TASK_BYTES = 3.5e9
+# Up to this many channels, tile_size alone decides.
+_FEW_CHANNELS = 4
+
+
+def _bytes_a_pixel(n_channels: int) -> int:
+    """An upper estimate of a task's peak memory."""
+    return 100 + 28 * n_channels
+
+
+def tile_side(shape: tuple[int, int, int], config: Config) -> int | None:
+    """The side of the tiles of an image of (c, y, x), or None if it is one task. Many channels need smaller ones."""
+    n_channels, height, width = shape
+    fits_in_memory = n_channels <= _FEW_CHANNELS or _bytes_a_pixel(n_channels) * height * width <= _MOST_TASK_BYTES
+    if max(height, width) <= config.tile_size and fits_in_memory:
+        return None
+    side = min(config.tile_size, _TILE_SIDE)
+    while _bytes_a_pixel(n_channels) * side * side > _MOST_TASK_BYTES:
+        side //= 2
+    return side
+
+
+def blocks_of(shape: tuple[int, int, int], config: Config) -> Blocks:
+    side = tile_side(shape, config)
+    return Blocks(shape[1:], side) if side else Blocks.one(shape[1:])
+
+
+def peak_bytes(shape: tuple[int, int, int], config: Config) -> int:
+    """An upper estimate of what the work on one block needs."""
+    height, width = blocks_of(shape, config).frame(0).box.shape
+    return _bytes_a_pixel(shape[0]) * height * width

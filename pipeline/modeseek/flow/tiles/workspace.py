@@ -1,0 +1,123 @@
+"""The slots of a tiled image: the result's rasters go straight to their shards, and all else through scratch/."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from modeseek.config import Config
+from modeseek.core.arrays import Array
+from modeseek.core.blocks import Blocks
+from modeseek.core.boxes import Box
+from modeseek.core.picture import Picture
+from modeseek.engine.staging.slots import CONVERGENCE, FILTERED, LABELS, Output, Raster, Typed, Value
+from modeseek.engine.staging.stage import Block, Derived, Workspace
+from modeseek.flow.survey import Image
+from modeseek.store import layout
+from modeseek.store.encoding import Encoding, encoding_for
+from modeseek.store.root import Store, checksums
+from modeseek.store.scratch import Scratch
+from modeseek.version import __version__
+
+_PATHS = {FILTERED: "filtered", CONVERGENCE: "convergence", LABELS: layout.LABELS}
+# A tile keeps strips this wide along its sides a second time, so that reading a halo costs only the halo.
+# It is enough for the filter at the default settings; a wider halo reads whole tiles.
+_STRIP = 96
+
+
+class Tiling(NamedTuple):
+    """What every task of a tiled image is told."""
+
+    image: Image
+    blocks: Blocks
+    occupied: list[int]
+    attempts: dict[str, int]  # by slot: which attempt of its stage gave it. Each has files of its own
+
+
+class InScratch(Workspace):
+    """One task's access. What the driver must learn of the task gathers in `empty`, `checksums` and `dtypes`."""
+
+    def __init__(self, tiling: Tiling, store: Store, config: Config) -> None:
+        self.config = config
+        self.blocks = tiling.blocks
+        self.occupied = tiling.occupied
+        self.scales = store.header.value_scales
+        recipe = (tiling.image.source.content, tiling.blocks.side, store.header.digest, __version__)
+        self.scratch = Scratch(store, tiling.image.id, recipe)
+        self.decoded: tuple[Picture, Box] | None = None  # the part of the source that the task has read
+        self.empty: list[int] = []
+        self.checksums: dict[str, int] = {}
+        self.dtypes: dict[str, str] = {}  # of the result's rasters, by path
+        self._tiling = tiling
+        self._store = store
+
+    def source(self, box: Box) -> Picture:
+        assert self.decoded is not None
+        picture, covered = self.decoded
+        return picture.cropped(box.within(covered))
+
+    def leave_empty(self, index: int) -> None:
+        self.empty.append(index)
+
+    def _key(self, slot: Typed, index: int | None) -> str:
+        return f"{slot.name}/{self._tiling.attempts.get(slot.name, 0)}-{'all' if index is None else index}"
+
+    def save(self, slot: Typed, index: int | None, value: Any) -> None:
+        self.scratch.save(self._key(slot, index), value)
+
+    def load(self, slot: Typed, index: int | None) -> Any:
+        return self.scratch.load(self._key(slot, index), slot.type)
+
+    def derive(self, slot: Derived[Value], block: Block) -> Value:
+        return slot.make(block)
+
+    def keep(self, raster: Raster, index: int, values: Array) -> None:
+        box = self.blocks.frame(index).box
+        for name, part in self._parts(box).items():
+            self.scratch.save(f"{raster.name}/{index}-{name}", values[..., *part.within(box).window])
+
+    def read(self, raster: Raster, box: Box) -> Array:
+        out = None
+        for index in set(self.occupied).intersection(self.blocks.meeting(box)):
+            tile = self.blocks.frame(index).box
+            wanted = tile.overlap(box)
+            name, part = next(item for item in self._parts(tile).items() if item[1].overlap(wanted) == wanted)
+            values = self.scratch.load(f"{raster.name}/{index}-{name}", Array)
+            if out is None:
+                out = np.zeros((*values.shape[:-2], *box.shape), values.dtype)
+            out[..., *wanted.within(box).window] = values[..., *wanted.within(part).window]
+        assert out is not None  # the box holds the block that reads it
+        return out
+
+    def _parts(self, tile: Box) -> dict[str, Box]:
+        """The parts of a tile that are kept, the smallest first."""
+        if self.blocks.side <= 2 * _STRIP:
+            return {"all": tile}
+        return {
+            "top": tile._replace(bottom=min(tile.top + _STRIP, tile.bottom)),
+            "bottom": tile._replace(top=max(tile.bottom - _STRIP, tile.top)),
+            "left": tile._replace(right=min(tile.left + _STRIP, tile.right)),
+            "right": tile._replace(left=max(tile.right - _STRIP, tile.left)),
+            "all": tile,
+        }
+
+    def output(self, slot: Output, index: int, values: Array | None) -> None:
+        """Write the tile's shard."""
+        path = _PATHS[slot]
+        if not self._store.keeps(path):
+            return
+        variable = layout.IMAGE_VARIABLES[path]
+        if values is None:  # a shard with no chunk reads as zeros
+            values = np.empty((0,) * len(variable.dims), variable.dtype)
+        objects = self.encoding(path, values.dtype.name).objects(values, self.blocks.frame(index).box.corner)
+        shards = {f"{path}/{key}": data for key, data in objects.items()}
+        self.scratch.require_alive()
+        self._store.image_folder(self._tiling.image.id).put(shards)
+        self.checksums |= checksums(shards)
+        self.dtypes[path] = values.dtype.name
+
+    def encoding(self, path: str, dtype: str) -> Encoding:
+        """Of one of the result's rasters."""
+        variable = layout.IMAGE_VARIABLES[path]
+        depths = {"c": self._tiling.image.shape[0], "level": len(self.config.stored_levels)}
+        shape = (*(depths[dim] for dim in variable.dims[:-2]), *self.blocks.shape)
+        return encoding_for(variable, shape, dtype, self.blocks.side)
