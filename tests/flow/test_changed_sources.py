@@ -187,3 +187,27 @@ def test_a_blanked_coordinate_of_an_array_loses_its_value(run):
     run(array)
     _, collection = run(array.assign_coords(dose=("image", [np.nan, 2.0])))
     np.testing.assert_array_equal(collection.metrics.dose, [np.nan, 2])
+
+
+def test_a_choice_of_planes_that_a_stack_lacks_leaves_its_results(run, tmp_path):
+    write_stack(tmp_path / "a.tif", [0, 1])
+    run(tmp_path / "a.tif")
+    summary, collection = run(tmp_path / "a.tif", input={"z": [4]})
+    assert "no plane" in summary.failed["a.tif"]
+    assert list(collection) == ["a.tif@z0", "a.tif@z1"]
+
+
+def test_a_sample_clears_the_failure_of_a_stack_that_was_repaired(run, client, tmp_path):
+    (tmp_path / "a.tif").touch()
+    run(tmp_path / "a.tif")
+    write_stack(tmp_path / "a.tif", [0, 1])
+    modeseek.run(tmp_path / "a.tif", tmp_path / "out.zarr", client=client, sample=1)
+    assert modeseek.open(tmp_path / "out.zarr").metrics.status.values.tolist() == ["done"]
+
+
+def test_a_heading_that_changes_its_case_replaces_its_column(run, images):
+    (images / "list.csv").write_text("path,Dose\n00.png,1\n")
+    run(images / "list.csv")
+    (images / "list.csv").write_text("path,dose\n00.png,2\n")
+    metrics = run(images / "list.csv")[1].metrics
+    assert (set(metrics.coords), metrics.dose.item()) == ({"image", "level", "dose"}, 2)

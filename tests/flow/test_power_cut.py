@@ -3,6 +3,7 @@
 import os
 import shutil
 import signal
+import time
 
 import pytest
 import xarray as xr
@@ -12,6 +13,8 @@ import modeseek
 from clusters import markers, until
 from helpers import ROOT, assert_same_results, assert_same_stores, cli, mosaic, photo, write_images
 from modeseek.store import flushing
+from modeseek.store.folder import Folder
+from modeseek.store.runs import Record, Runs
 
 GROUPS = ["zarr.json", "images/zarr.json", "images/in/zarr.json", "runs/zarr.json", "metrics/zarr.json"]
 
@@ -149,3 +152,18 @@ def test_metrics_say_when_they_are_behind(processes, undisturbed, client, store)
     assert modeseek.open(store).metrics.sizes["image"] > 3
     modeseek.run(undisturbed[0], store, client=client)
     assert "behind" not in xr.open_zarr(store / "metrics").attrs
+
+
+def test_a_run_that_is_not_missed_yet_is_checked_too(run, images, store):
+    run(images)
+    wrote = modeseek.open(store).store.marker("in/00.png").run
+    Runs(Folder(str(store))).write_record(wrote, Record(host="another machine", time=time.time()))
+    (store / "images/in/00.png/regions/area/c.0").write_bytes(b"")
+    assert run(images)[0].done == 1
+
+
+def test_a_run_of_other_images_restores_a_lost_ledger(run, images, store, tmp_path):
+    (images / "bad.png").touch()
+    run(images)
+    (store / "runs/zarr.json").write_bytes(b"")
+    assert run(write_images(tmp_path / "other", 1))[1].metrics.status.sel(image="in/bad.png") == "failed"

@@ -70,7 +70,7 @@ def test_images_whose_value_scale_has_changed_are_redone(run, store, tmp_path):
     with editing(store / "images/plate/1.tif/zarr.json") as attributes:
         attributes["modeseek"]["value_scale"]["high"] = [65535.0]
     tifffile.imwrite(plate / "2.tif", wells[2])
-    with pytest.raises(modeseek.StoreError, match="Name all its inputs in one run, to have plate/0.tif"):
+    with pytest.raises(modeseek.StoreError, match="Add plate/1.tif to the inputs"):
         run(plate / "2.tif")
     summary, collection = run(plate)
     assert (summary.done, summary.skipped) == (2, 1)
@@ -120,3 +120,17 @@ def test_an_older_format_is_not_called_newer(run, images, store, monkeypatch):
     run(images)
     monkeypatch.setattr(header.layout, "FORMAT", 2)
     assert len(modeseek.open(store)) == 3
+
+
+@pytest.mark.parametrize("is_listed", [False, True])
+def test_an_image_of_the_first_release_whose_source_is_gone_stays(run, store, tmp_path, is_listed, caplog):
+    for name in "ab":
+        tifffile.imwrite(tmp_path / f"{name}.tif", mosaic(0, n_channels=1)[..., 0])
+    run(tmp_path / "a.tif")
+    as_made_by("0.1.0", store)
+    (tmp_path / "a.tif").unlink()
+    (tmp_path / "list.txt").write_text("a.tif\nb.tif\n" if is_listed else "b.tif\n")
+    caplog.set_level("WARNING", "modeseek")
+    summary, collection = run(tmp_path / "list.txt")
+    assert (summary.done, summary.failed, list(collection)) == (1, {}, ["a.tif", "b.tif"])
+    assert "a.tif keep the value scale of modeseek 0.1.0" in caplog.text

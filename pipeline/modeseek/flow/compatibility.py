@@ -3,15 +3,16 @@
 import logging
 from collections.abc import Sequence
 
-from modeseek.config import Config
-from modeseek.core.description import ValueScale
+from modeseek.config import Config, every_plane
 from modeseek.core.errors import StoreError, some
+from modeseek.core.locations import filesystem
 from modeseek.engine.methods import VALUE_SCALE, methods_for
 from modeseek.flow import ranges
 from modeseek.flow.cluster.checks import Job
 from modeseek.flow.cluster.pool import Pool
 from modeseek.flow.planning import ArrayOf, Plan
-from modeseek.flow.survey import stored_under
+from modeseek.flow.survey import Image, stored_under
+from modeseek.store.marker import Marker
 from modeseek.store.root import Store
 from modeseek.version import __version__
 
@@ -44,10 +45,12 @@ def changed_methods(store: Store) -> list[str]:
 def results_of_other_methods(plan: Plan, job: Job, pool: Pool, array_of: ArrayOf) -> set[str]:
     """The ids of stored images that today's methods would segment otherwise, and that this run can redo.
 
-    Refuses the run if the store has any other such image, or one of which that cannot be told.
+    Refuses the run if the store has any other such image. One whose source is gone can be neither checked
+    nor redone, so it stays, and the run says so.
     """
     assert job.store is not None
     store = job.store
+    made_by = store.header.version
     changed = changed_methods(store)
     if not changed:
         return set()
@@ -58,30 +61,46 @@ def results_of_other_methods(plan: Plan, job: Job, pool: Pool, array_of: ArrayOf
         raise _refusal(store, changed, "Use the modeseek that made it, or")
 
     # All that this one method decides is in each marker, so choosing the scale again shows what it changes.
-    scales = _scales_in_doubt(kept, store)
-    images = [image for image in plan.wanted if image.id in scales]
-    if absent := sorted(set(scales) - {image.id for image in images}):
-        raise _refusal(store, changed, f"Name all its inputs in one run, to have {some(absent, 3)} checked. Or use")
-    samples, _ = ranges.sample_images(images, job, pool, array_of)
-    today = {
-        name: store.header.value_scales.get(found.picture.family, found.own_scale) for name, found in samples.items()
-    }
-    differing = {image_id for image_id, scale in scales.items() if today.get(image_id) != scale}
+    markers = _markers_in_doubt(kept, store)
+    named = {image.id: image for image in plan.wanted}
+    images = [named.get(image_id) or _image_of(image_id, marker) for image_id, marker in markers.items()]
+    is_at_hand = {image.id: image.id in named if array_of else _exists(image.location) for image in images}
+    if gone := [image_id for image_id, at_hand in is_at_hand.items() if not at_hand]:
+        log.warning("%s keep the value scale of modeseek %s: their sources are not at hand.", some(gone), made_by)
+
+    any_plane = job._replace(config=job.config.model_copy(update={"input": every_plane(job.config.input)}))
+    samples, failures = ranges.sample_images([i for i in images if is_at_hand[i.id]], any_plane, pool, array_of)
+    if failures:
+        raise _refusal(store, changed, f"It cannot be checked: {failures[0].error}\nMend that, or use")
+    differing = set()
+    for image_id, found in samples.items():
+        if store.header.value_scales.get(found.picture.family, found.own_scale) != markers[image_id].value_scale:
+            differing.add(image_id)
+    if left_out := sorted(differing - set(named)):
+        raise _refusal(store, changed, f"Add {some(left_out, 3)} to the inputs, to have them redone. Or use")
     if differing:
-        log.warning(
-            "This release scales the values of %s otherwise, so it segments them again.", some(sorted(differing))
-        )
+        log.warning("This release scales the values of %s otherwise, so it redoes them.", some(sorted(differing)))
     return differing
 
 
-def _scales_in_doubt(image_ids: Sequence[str], store: Store) -> dict[str, ValueScale]:
-    """The stored scales that were chosen from the image's values, or whose order of channels may change."""
+def _exists(location: str) -> bool:
+    return bool(filesystem(location).exists(location))
+
+
+def _image_of(image_id: str, marker: Marker) -> Image:
+    shape = (marker.channels, marker.height, marker.width)
+    # Reading by windows is right for any file, and a large one may allow nothing else.
+    return Image(image_id, marker.source.path, marker.plane, marker.coords, shape, marker.source, has_windows=True)
+
+
+def _markers_in_doubt(image_ids: Sequence[str], store: Store) -> dict[str, Marker]:
+    """The images whose scale was chosen from their own values, or whose order of channels may change."""
     settings = store.config
     channels = settings.input.channels or []
     keeps_order = channels == sorted({channel for channel in channels if isinstance(channel, int)})
     if keeps_order and settings.values.range != "image":
         return {}
-    scales = {}
+    markers = {}
     for image_id in image_ids:
         stored = stored_under(image_id, store)
         if stored is None:
@@ -89,8 +108,8 @@ def _scales_in_doubt(image_ids: Sequence[str], store: Store) -> dict[str, ValueS
         scale = stored.marker.value_scale
         is_8_bit_color = scale.kind == "color" and set(scale.high) == {255}
         if not (keeps_order and is_8_bit_color):
-            scales[image_id] = scale
-    return scales
+            markers[image_id] = stored.marker
+    return markers
 
 
 def _refusal(store: Store, changed: Sequence[str], remedy: str) -> StoreError:

@@ -50,9 +50,10 @@ def refuse_shared_folders(image_ids: Sequence[str], stored: StoredNames, store: 
     for path in sorted(groups.union(image_ids) - stored.paths):
         other = spellings.setdefault(caseless(path), path)
         if other != path:
+            first = f"{other!r}, which is in the store," if other in stored.paths else repr(other)
             raise InputError(
-                f"{other!r} and {path!r} differ only in letter case or in how an accent is coded, so they would be "
-                "one folder of the store on a macOS or Windows disk. Rename one."
+                f"{first} and {path!r} differ only in letter case or in how an accent is coded, so they would be "
+                "one folder of the store on a macOS or Windows disk. Rename one, or use another store."
             )
         if caseless(path.rpartition("/")[2]) == "zarr.json":
             raise InputError(f"{path!r} cannot be in an id, as Zarr keeps that name for itself. Rename it.")

@@ -25,7 +25,8 @@ ArrayOf = Callable[[Any], Any] | None
 class Plan(NamedTuple):
     images: list[Image]
     failures: list[Failure]
-    tried: set[str]  # the files of which every failure is tried again
+    retried: set[str]  # the ids, of images and of files, whose earlier failures no longer count
+    fully_retried: set[str]  # the files of which no earlier failure counts
 
     @property
     def wanted(self) -> list[Image]:
@@ -54,8 +55,9 @@ def make_plan(files: Sequence[InputFile], sample: int | None, job: Job, pool: Po
     images, unreadable = _read_planes(images, job, pool)
     if job.store:
         ids.refuse_taken_ids(images, job.store.location)
-    tried = {printable(file.location) for file in files} if sample is None else set()
-    return Plan(images, failures + unreadable, tried)
+    retried = {file.id for file in files} - {image.id for image in images} | chosen
+    fully_retried = {printable(file.location) for file in files} if sample is None else set()
+    return Plan(images, failures + unreadable, retried, fully_retried)
 
 
 def sampled(items: Sequence[Item], count: int | None) -> list[Item]:

@@ -54,7 +54,7 @@ class Steps:
         self._runs: Runs = self._presence.runs
         self._job = Job(_for_workers(order.config))
         self._dead_runs: set[str] = set()
-        self._checked: Faults = {}  # the images that those runs wrote
+        self._checked: Faults = {}  # the images that unfinished runs wrote
 
     @property
     def _store(self) -> Store:
@@ -103,21 +103,24 @@ class Steps:
         if order.overwrite:
             self._job = self._job._replace(store=None)
         elif existing:
-            self._check_after_dead_runs()
+            self._check_after_unfinished_runs()
         plan = make_plan(order.files, order.sample, self._job, pool, order.array_of)
         require_memory(plan.work, order.config, pool)
         if existing and order.overwrite:
             overwriting.require_one_that_runs(plan, self._job, pool, order.array_of, order.store)
         return plan
 
-    def _check_after_dead_runs(self) -> None:
-        """A run that did not finish did not flush either, so a power cut may have damaged what it wrote."""
-        dead = {run_id for run_id, record in self._presence.others().items() if not record.is_live()}
-        if unchecked := dead - self._dead_runs:
+    def _check_after_unfinished_runs(self) -> None:
+        """A run that did not finish did not flush either, so a power cut may have damaged what it wrote.
+
+        One that seems to live counts too, since a machine that has just lost its power is not yet missed.
+        """
+        others = self._presence.others()
+        self._dead_runs |= {run_id for run_id, record in others.items() if not record.is_live()}
+        if writers := {run_id for run_id, record in others.items() if record.is_writing}:
             image_ids = list(self._store.image_ids())
-            self._pool.progress.begin("checking what an interrupted run wrote", len(image_ids))
-            self._checked |= check_images(image_ids, self._job, self._pool, unchecked)
-            self._dead_runs |= unchecked
+            self._pool.progress.begin("checking what an unfinished run wrote", len(image_ids))
+            self._checked = check_images(image_ids, self._job, self._pool, writers)
 
     def _prepare(self, plan: Plan) -> list[Image]:
         """In a turn: make the store ready for the plan, and return the images to segment."""
@@ -174,11 +177,13 @@ class Steps:
         """Keep the failures that this run does not try again, as long as their files exist."""
         wanted = {image.id for image in plan.wanted}
         kept = {}
-        for image_id, failure in self._runs.failures().items():
-            if image_id in wanted:
+        # A ledger that was lost is restored from the metrics.
+        restored = {} if self._runs.ledger() else metrics_table.failures_in(self._store)
+        for image_id, failure in (restored | self._runs.failures()).items():
+            if image_id in plan.retried:
                 continue
             self._store.amend(image_id, {}, withdrawn=True)  # release 0.1.0 left a failed image's old result standing
-            if failure.source not in plan.tried and filesystem(failure.source).exists(failure.source):
+            if failure.source not in plan.fully_retried and filesystem(failure.source).exists(failure.source):
                 kept[image_id] = failure
         self._runs.write_ledger(self._presence.id, kept)
 

@@ -1,11 +1,13 @@
 """Before any work: what images each file holds, and what the store has of them. This runs on the workers."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from typing import Any, Literal, NamedTuple
 
 from modeseek.config import InputSettings, every_plane
 from modeseek.core.errors import StoreError
 from modeseek.core.locations import printable
+from modeseek.core.text import caseless
 from modeseek.flow.cluster.checks import Job
 from modeseek.flow.failures import Failure
 from modeseek.sources.discovery import InputFile
@@ -51,9 +53,11 @@ class Image(NamedTuple):
     def compared_with(self, stored: Stored | None) -> "Image":
         """The image with its state, once its content is known.
 
-        It keeps the stored coordinates that it does not name. One that it gives as None goes.
+        It keeps the stored coordinates that it does not name, in any letter case. One that it gives as None goes.
         """
-        coords = (stored.marker.coords if stored else {}) | self.coords
+        named = set(map(caseless, self.coords))
+        earlier = stored.marker.coords if stored else {}
+        coords = {name: value for name, value in earlier.items() if caseless(name) not in named} | self.coords
         coords = {name: value for name, value in coords.items() if value is not None}
         if stored is None:
             return self._replace(coords=coords, state="new")
@@ -118,7 +122,14 @@ def _survey(request: Request, job: Job) -> Surveyed:
     try:
         return _survey_readable(file, stored, job.config.input)
     except Exception as error:
-        return survey_unreadable(file, stored, Failure.of(file, error))
+        failure = Failure.of(file, error)
+    # If only the choice of planes does not suit the file, its stored planes are as good as before.
+    if stored and every_plane(job.config.input) != job.config.input:
+        with suppress(Exception):
+            readable = _survey_readable(file, stored, every_plane(job.config.input))
+            unwanted = [image._replace(is_wanted=False) for image in readable.images]
+            return readable._replace(images=unwanted, failure=failure)
+    return survey_unreadable(file, stored, failure)
 
 
 def _survey_readable(file: InputFile, stored: Mapping[str, Stored], settings: InputSettings) -> Surveyed:

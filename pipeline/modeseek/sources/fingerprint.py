@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from modeseek.core.boxes import Box
-from modeseek.core.locations import filesystem, is_remote
+from modeseek.core.locations import filesystem, is_remote, locate
 from modeseek.sources.image_file import ImageFile, blaming
 
 _OF_PIXELS = "pixels:"
@@ -98,4 +98,4 @@ def _entries(location: str) -> Iterator[_Entry]:
 def _files_under(folder: str) -> Iterator[str]:
     """Links are followed, as Zarr follows them."""
     for parent, _, names in os.walk(folder, followlinks=True):
-        yield from (os.path.join(parent, name) for name in names)
+        yield from (locate(os.path.join(parent, name)) for name in names)

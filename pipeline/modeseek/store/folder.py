@@ -5,6 +5,7 @@ import json
 import os
 import re
 import shutil
+import time
 import uuid
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
@@ -18,6 +19,7 @@ from modeseek.core.locations import filesystem, is_remote
 PARTIAL = re.compile(r".+\.[0-9a-f]{32}\.partial")
 _NOT_THERE = {errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.ENAMETOOLONG, errno.EINVAL, errno.EILSEQ}
 _ABOUT_ONE_PATH = _NOT_THERE - {errno.ENOENT} | {errno.EEXIST, errno.EACCES, errno.EPERM}
+_REFUSALS_ON_WINDOWS = 100
 
 
 class PathError(StoreError):
@@ -160,7 +162,7 @@ def _write_whole(path: str, data: bytes, unique: str) -> None:
         for attempts_left in (2, 1, 0):
             try:
                 partial.write_bytes(data)
-                return os.replace(partial, path)
+                return _replace(partial, path)
             except FileNotFoundError:  # another run has swept the file away, or its empty folder
                 if not attempts_left:
                     raise
@@ -169,3 +171,12 @@ def _write_whole(path: str, data: bytes, unique: str) -> None:
         with suppress(OSError):
             partial.unlink()
         raise
+
+
+def _replace(partial: Path, path: str) -> None:
+    """Windows refuses while another process reads the target, as runs do with each other's records."""
+    for _ in range(_REFUSALS_ON_WINDOWS if os.name == "nt" else 0):
+        with suppress(PermissionError):
+            return os.replace(partial, path)
+        time.sleep(0.02)
+    return os.replace(partial, path)
