@@ -1,15 +1,20 @@
 """The command line. Each command imports what it needs when it runs, so that --help is quick."""
 
+import io
 import sys
 
 from modeseek.core.errors import ModeseekError, RunStopped
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # A pipe on Windows is cp1252 or the like, which cannot hold every file name.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         from modeseek.cli.commands import app
 
-        app(prog_name="modeseek")
+        # On Windows, typer would expand patterns itself, which changes ids and breaks --images.
+        app(prog_name="modeseek", windows_expand_args=False)
     except KeyboardInterrupt:
         sys.exit(130)
     except ModeseekError as error:
