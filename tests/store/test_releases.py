@@ -1,5 +1,6 @@
 """A store outlives the release that made it: it keeps opening, and never holds results of two methods."""
 
+import re
 import shutil
 
 import numpy as np
@@ -14,11 +15,18 @@ from modeseek.engine import methods
 from modeseek.sources.fingerprint import Fingerprint
 from modeseek.sources.image_file import ImageFile
 from modeseek.store import header
+from modeseek.store.marker import Marker
 
 
 @pytest.fixture
 def store(tmp_path):
     return tmp_path / "out.zarr"
+
+
+def test_the_docs_list_every_field_of_the_marker():
+    table = (ROOT / "docs/store.md").read_text().partition("## The marker")[2].partition("\n## ")[0]
+    first_cells = [line.split("|")[1] for line in table.splitlines() if line.startswith("| `")]
+    assert set(re.findall(r"`(\w+)`", " ".join(first_cells))) == set(Marker.model_fields)
 
 
 def as_made_by(version, store):

@@ -1,0 +1,92 @@
+"""The list of stages, and the recipes of docs/architecture.md for adding to it."""
+
+import re
+
+import numpy as np
+import pytest
+
+import modeseek
+from helpers import ROOT, holes, mosaic
+from modeseek.config import Config, levels
+from modeseek.config.levels import LEVELS, Base
+from modeseek.core.blocks import Blocks
+from modeseek.engine.stages import stages_for
+from modeseek.engine.staging.in_memory import InMemory
+from modeseek.engine.staging.slots import LABELS, PIECES, Output, PerBlock, Shared
+from modeseek.engine.staging.stage import Block, Stage, Whole
+from modeseek.engine.values.stages import VALID, VALUES
+from modeseek.sources.arrays import from_array
+
+
+def recipe(heading):
+    section = (ROOT / "docs/architecture.md").read_text().partition(heading)[2]
+    return re.search(r"```python\n(.*?)```", section, re.DOTALL)[1]
+
+
+def workspace_for(config, mask=None):
+    return InMemory(from_array(mosaic(0), config.input, mask), config, {})
+
+
+@pytest.mark.parametrize("names", [*([name] for name in LEVELS), list(LEVELS)], ids="+".join)
+def test_each_stage_comes_after_the_one_that_gives_what_it_needs(names):
+    given = []
+    stages = stages_for(Config(levels=names))
+    for stage in stages:
+        assert stage.inputs <= set(given), stage.name
+        given += [slot for slot in stage.gives if not isinstance(slot, Output)]
+    # Scratch files go by these names.
+    assert len({slot.name for slot in given}) == len(given)
+    assert len({stage.name for stage in stages}) == len(stages)
+
+
+def test_only_the_stages_that_the_levels_need_are_run():
+    names = [stage.name for stage in stages_for(Config(levels=["stable"]))]
+    assert names == ["read", "modes", "modes_levels", "labels", "spread"]
+
+
+def test_the_recipe_for_a_level(monkeypatch):
+    for name, level in eval("{" + recipe("### Adding a level") + "}", vars(levels)).items():
+        monkeypatch.setitem(LEVELS, name, level)
+    result = modeseek.segment(mosaic(0), {"levels": ["parts"]})
+    np.testing.assert_array_equal(result.level("parts"), result.trees["merge"].cut(0.2))
+    assert len(result.regions("parts")) == result.level("parts").max() > 1
+
+
+def test_the_recipe_for_a_stage():
+    names = {"PerBlock": PerBlock, "Shared": Shared, "Block": Block, "Whole": Whole, "Stage": Stage, "VALID": VALID}
+    exec(recipe("### Adding a stage"), names)
+    config, valid = Config(levels=["pre"]), holes(0, (24, 30))
+    workspace = workspace_for(config, valid)
+    workspace.run([*stages_for(config), names["COUNT"]], wanted={names["N_VALID"]})
+    assert workspace.values == {names["N_VALID"]: valid.sum()}
+
+
+def test_a_stage_sees_only_what_it_declares():
+    config = Config(levels=["pre"])
+    nosy = Stage("nosy", needs=(VALID,), gives=(), on_block=lambda block: block.read(VALUES))
+    with pytest.raises(AssertionError, match="nosy does not say that it needs values"):
+        workspace_for(config).run([*stages_for(config), nosy], wanted=())
+
+
+def test_the_bases_are_let_go_as_the_levels_are_painted():
+    config = Config()
+    workspace = workspace_for(config)
+    *earlier, last = stages_for(config)
+    held = []
+    probe = Stage("probe", needs=(), gives=(), combine=lambda whole: held.extend(workspace.values))
+    workspace.run([*earlier, probe, last], wanted={LABELS})
+    assert LABELS in held
+    assert not {PIECES[base] for base in Base} & set(held)
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_shared_pixels_are_those_that_another_block_labels(seed):
+    rng = np.random.default_rng(seed)
+    blocks = Blocks(tuple(rng.integers(1, 14, 2).tolist()), int(rng.integers(3, 9)))
+    frames = [blocks.frame(index) for index in range(blocks.n_blocks)]
+    times_labelled = np.zeros(blocks.shape, int)
+    for frame in frames:
+        times_labelled[frame.ringed.window] += 1
+    for frame in frames:
+        expected = np.flatnonzero(times_labelled[frame.ringed.window] > 1)
+        np.testing.assert_array_equal(frame.shared_pixels(np.ones(frame.ringed.shape, bool)), expected)

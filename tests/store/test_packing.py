@@ -1,0 +1,22 @@
+import numpy as np
+import pytest
+
+from modeseek.core.description import Facts
+from modeseek.core.picture import Picture
+from modeseek.store.packing import Damaged, pack, unpack
+
+
+def test_nested_records_come_back_with_their_types():
+    values = np.arange(24, dtype=np.uint16).reshape(2, 3, 4)[:, ::2]
+    picture = Picture(values, np.empty((0, 4), bool), (1, 0), False, None, Facts(pixel_size=[0.1, 1 / 3], unit="µm"))
+    (back,) = unpack(pack([picture]), list[Picture])
+    assert type(back) is Picture
+    assert back[2:] == picture[2:]
+    np.testing.assert_array_equal(back.values, values, strict=True)
+    np.testing.assert_array_equal(back.valid, picture.valid, strict=True)
+
+
+@pytest.mark.parametrize("spoil", [lambda data: b"", lambda data: bytes(4), lambda data: data[:-1], bytes.swapcase])
+def test_damage_is_noticed(spoil):
+    with pytest.raises(Damaged):
+        unpack(spoil(pack({"a": np.arange(9)})), dict[str, np.ndarray])
