@@ -2,9 +2,17 @@ import tomllib
 
 import pytest
 
+import modeseek
 from helpers import ROOT
 from modeseek import Config, SettingsError
 from modeseek.config.text import default_toml, parse_assignment
+from modeseek.store.header import Header
+from modeseek.store.root import Store
+
+
+def stored_and_opened(config, folder):
+    Store(str(folder), Header.new(config, methods={})).write_header()
+    return modeseek.open(folder).config
 
 
 def test_the_default_file_is_what_the_command_prints_and_gives_the_defaults():
@@ -13,9 +21,14 @@ def test_the_default_file_is_what_the_command_prints_and_gives_the_defaults():
 
 
 @pytest.mark.parametrize("path", sorted((ROOT / "configs").glob("*.toml")), ids=lambda path: path.name)
-def test_every_example_survives_the_store(path):
+def test_every_example_survives_the_store(path, tmp_path):
     config = Config.from_file(path)
-    assert Config.model_validate_json(config.model_dump_json()) == config
+    assert stored_and_opened(config, tmp_path) == config.updated({"cluster": {}})  # a store keeps no cluster
+
+
+def test_an_infinite_setting_survives_the_store(tmp_path):
+    config = Config(scale_tree={"spatial_unit": float("inf")})
+    assert stored_and_opened(config, tmp_path) == config
 
 
 @pytest.mark.parametrize(

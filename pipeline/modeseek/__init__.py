@@ -15,35 +15,55 @@ from modeseek.core.errors import (
 from modeseek.version import __version__
 
 if TYPE_CHECKING:
-    from modeseek.api import evaluate, verify
+    from modeseek.api import evaluate, open, run, segment, submit, verify
     from modeseek.config import Config
-    from modeseek.flow.handle import Run, run, submit
-    from modeseek.flow.progress import Summary
-    from modeseek.opening import open
-    from modeseek.results.collection import Collection
-    from modeseek.results.result import Result, segment
+    from modeseek.evaluation.scoring import Evaluation
+    from modeseek.flow.handle import Run
+    from modeseek.flow.progress import Progress, Summary
+    from modeseek.public import Collection, Result
     from modeseek.results.tree import Tree
 
 # Names load on first use, so that the command line and the workers import only what they need.
 _MODULES = {
-    "Collection": "results.collection",
-    "open": "opening",
-    "Result": "results.result",
-    "segment": "results.result",
-    "Tree": "results.tree",
     "evaluate": "api",
+    "open": "api",
+    "run": "api",
+    "segment": "api",
+    "submit": "api",
     "verify": "api",
+    "Collection": "public",
     "Config": "config",
+    "Evaluation": "evaluation.scoring",
+    "Progress": "flow.progress",
+    "Result": "public",
     "Run": "flow.handle",
-    "run": "flow.handle",
-    "submit": "flow.handle",
     "Summary": "flow.progress",
+    "Tree": "results.tree",
 }
 __all__ = [
-    "ClusterError", "Collection", "Config", "InputError", "ModeseekError", "NotFoundError", "Result", "Run",
-    "RunStopped", "SettingsError", "StoreError", "Summary", "Tree", "__version__", "evaluate", "open", "run",
-    "segment", "submit", "verify",
-]  # fmt: skip
+    "ClusterError",
+    "Collection",
+    "Config",
+    "Evaluation",
+    "InputError",
+    "ModeseekError",
+    "NotFoundError",
+    "Progress",
+    "Result",
+    "Run",
+    "RunStopped",
+    "SettingsError",
+    "StoreError",
+    "Summary",
+    "Tree",
+    "__version__",
+    "evaluate",
+    "open",
+    "run",
+    "segment",
+    "submit",
+    "verify",
+]
 
 
 def __getattr__(name: str) -> Any:

@@ -1,16 +1,205 @@
-"""Work on a finished store that runs on Dask. Like the command line, this joins analysis to flow."""
+"""Every entry point.
 
-from distributed import Client, KilledWorker
+Each imports what it needs when it is called: `open` does not load numba, and neither it nor `segment` loads
+Dask's distributed scheduler. Those imports would take longer than most calls.
+"""
 
-from modeseek.config import ClusterSettings
-from modeseek.core.locations import Place, locate
-from modeseek.evaluation import scoring
-from modeseek.evaluation.truth import match_truths
-from modeseek.flow.cluster.checks import Job, check_workers
-from modeseek.flow.cluster.pool import connect
-from modeseek.flow.progress import Progress
-from modeseek.flow.verifying import verify_store
-from modeseek.opening import open as open_store
+from __future__ import annotations
+
+from functools import partial
+from typing import TYPE_CHECKING
+
+from modeseek.config import ClusterSettings, ConfigLike, as_config
+
+if TYPE_CHECKING:
+    from distributed import Client
+    from numpy.typing import ArrayLike
+
+    from modeseek.core.locations import Place
+    from modeseek.evaluation.scoring import Evaluation, Outcome
+    from modeseek.flow.driver import Inputs
+    from modeseek.flow.handle import Run
+    from modeseek.flow.progress import Progress, Summary
+    from modeseek.public import Collection, Result
+
+
+def segment(array: ArrayLike, config: ConfigLike = None, mask: ArrayLike | None = None) -> Result:
+    """Segment one image in this process, and keep the result in memory.
+
+    Parameters
+    ----------
+    array
+        The image, (y, x) or (y, x, c). For another order, pass a DataArray with named dims or set `input.axes`.
+        NaN and the masked values of a masked array are no-data.
+    config
+        The settings: a `Config`, a dict of its sections, or the path of a TOML file. None gives the defaults.
+    mask
+        (y, x), True where pixels are valid.
+
+    Returns
+    -------
+    Result
+        A label image for each level, with region tables and trees.
+
+    Raises
+    ------
+    InputError
+        If the array is not an image, or the mask has another shape.
+    SettingsError
+        If a setting is wrong.
+
+    Examples
+    --------
+    >>> import numpy as np, modeseek
+    >>> squares = np.kron([[0, 80], [160, 240]], np.ones((16, 16)))
+    >>> modeseek.segment(squares, {"levels": ["refined"]})
+    <modeseek.Result: 32 x 32 pixels; regions: refined 4>
+    """
+    from modeseek.engine.segment import segment as segment_picture
+    from modeseek.public import Result
+    from modeseek.results.in_memory import InMemory
+    from modeseek.sources.arrays import from_array
+
+    config = as_config(config)
+    picture = from_array(array, config.input, mask)
+    products = segment_picture(picture, config)
+    return Result(None, config, products.description, InMemory(products, config.stored_levels, picture.values))
+
+
+def run(
+    inputs: Inputs,
+    store: Place,
+    config: ConfigLike = None,
+    client: Client | None = None,
+    *,
+    overwrite: bool = False,
+    sample: int | None = None,
+) -> Summary:
+    """Segment every image that is not in the store yet, and write the metrics.
+
+    An image that fails is listed in the summary, and the run goes on.
+
+    Parameters
+    ----------
+    inputs
+        Files, folders, globs, lists or s3:// addresses. Or one DataArray, in memory or backed by Dask, with the
+        dims image, y, x and perhaps one of channels; its `image` coordinate gives the ids.
+    store
+        The folder or s3:// address of the store to make, or to add to.
+    config
+        The settings: a `Config`, a dict of its sections, or the path of a TOML file. None gives the defaults.
+    client
+        The Dask cluster to work on. Without one, the run starts the cluster that `config.cluster` describes,
+        by default on this machine's cores.
+    overwrite
+        Delete the store's results first.
+    sample
+        Take this many images at random, the same ones every time.
+
+    Returns
+    -------
+    Summary
+        How many images were done and skipped, and why any failed.
+
+    Raises
+    ------
+    SettingsError, InputError
+        If a setting is wrong, or the inputs cannot be used.
+    StoreError
+        If the store cannot be written, or was made with other settings.
+    ClusterError
+        If the cluster cannot be reached, or cannot do the work.
+    RunStopped
+        If the run ended early. Call `run` again to go on.
+
+    Examples
+    --------
+    >>> import numpy as np, xarray as xr, modeseek
+    >>> squares = np.kron([[0, 80], [160, 240]], np.ones((16, 16)))
+    >>> images = xr.DataArray([squares, squares.T], {"image": ["a", "b"]}, ("image", "y", "x"))
+    >>> summary = modeseek.run(images, "squares.zarr")
+    >>> summary.done + summary.skipped, summary.failed
+    (2, {})
+    """
+    from modeseek.flow.driver import drive
+    from modeseek.flow.progress import Progress
+
+    return drive(inputs, store, as_config(config), Progress(), client=client, overwrite=overwrite, sample=sample)
+
+
+def submit(
+    inputs: Inputs,
+    store: Place,
+    config: ConfigLike = None,
+    client: Client | None = None,
+    *,
+    overwrite: bool = False,
+    sample: int | None = None,
+) -> Run:
+    """Start a run in the background, and return at once.
+
+    Parameters
+    ----------
+    inputs, store, config, client, overwrite, sample
+        As for `run`.
+
+    Returns
+    -------
+    Run
+        A handle with which to watch the run, wait for it or cancel it.
+
+    Raises
+    ------
+    SettingsError
+        If a setting is wrong. Every other error is raised by `Run.result`.
+
+    Examples
+    --------
+    >>> import numpy as np, xarray as xr, modeseek
+    >>> squares = np.kron([[0, 80], [160, 240]], np.ones((16, 16)))
+    >>> images = xr.DataArray([squares, squares.T], {"image": ["a", "b"]}, ("image", "y", "x"))
+    >>> run = modeseek.submit(images, "squares.zarr")
+    >>> run.result().failed
+    {}
+    """
+    from modeseek.flow.driver import drive
+    from modeseek.flow.handle import Run
+
+    return Run(partial(drive, inputs, store, as_config(config), client=client, overwrite=overwrite, sample=sample))
+
+
+def open(store: Place) -> Collection:
+    """Open a store for reading. Only its header is read until more is asked for.
+
+    Parameters
+    ----------
+    store
+        The folder or s3:// address of a store that `run` made.
+
+    Returns
+    -------
+    Collection
+        A mapping from image id to `Result`.
+
+    Raises
+    ------
+    StoreError
+        If there is no store there, or it has a newer format than this release reads.
+
+    Examples
+    --------
+    >>> import numpy as np, xarray as xr, modeseek
+    >>> squares = np.kron([[0, 80], [160, 240]], np.ones((16, 16)))
+    >>> images = xr.DataArray([squares, squares.T], {"image": ["a", "b"]}, ("image", "y", "x"))
+    >>> collection = modeseek.open(modeseek.run(images, "squares.zarr").store)
+    >>> list(collection)
+    ['a', 'b']
+    """
+    from modeseek.core.locations import locate
+    from modeseek.public import Collection
+    from modeseek.store.opening import open_store
+
+    return Collection(open_store(locate(store)))
 
 
 def evaluate(
@@ -20,11 +209,61 @@ def evaluate(
     *,
     cluster: ClusterSettings | None = None,
     progress: Progress | None = None,
-) -> scoring.Evaluation:
-    """Score every level, and both trees over their cuts, against the label images or .mat files in `truth`."""
-    collection, progress = open_store(store), progress or Progress()
+) -> Evaluation:
+    """Score every level, and both trees over their cuts, against true segmentations.
+
+    Parameters
+    ----------
+    store
+        The store to score.
+    truth
+        A folder of label images (PNG or TIFF) or BSDS .mat files, each with the name and size of its image.
+    client
+        The Dask cluster to work on.
+    cluster
+        The cluster to start if there is no `client`, as in `Config.cluster`. By default, this machine's cores.
+    progress
+        Is updated as images are scored, for another thread to read.
+
+    Returns
+    -------
+    Evaluation
+        The scores, and the images and truths that were left out.
+
+    Raises
+    ------
+    InputError
+        If the folder holds no truth, or no image could be scored.
+    StoreError, ClusterError
+        If the store cannot be read, or the cluster cannot do the work.
+
+    Examples
+    --------
+    >>> import numpy as np, xarray as xr, modeseek
+    >>> squares = np.kron([[0, 80], [160, 240]], np.ones((16, 16)))
+    >>> images = xr.DataArray([squares, squares.T], {"image": ["a", "b"]}, ("image", "y", "x"))
+    >>> collection = modeseek.open(modeseek.run(images, "squares.zarr").store)
+    >>> import pathlib, tifffile
+    >>> pathlib.Path("truth").mkdir(exist_ok=True)
+    >>> _ = tifffile.imwrite("truth/a.tif", squares.astype("uint8"))
+    >>> evaluation = modeseek.evaluate("squares.zarr", "truth")
+    >>> float(evaluation.levels.covering["refined"]), evaluation.skipped
+    (1.0, {'b': 'no truth has its name'})
+    """
+    from distributed import KilledWorker
+
+    from modeseek.core.locations import locate
+    from modeseek.evaluation import scoring
+    from modeseek.evaluation.truth import match_truths
+    from modeseek.flow.cluster.checks import Job, check_workers
+    from modeseek.flow.cluster.pool import connect
+    from modeseek.flow.progress import Progress
+
+    collection = open(store)
+    progress = progress or Progress()
     matches = match_truths(collection, locate(truth))
-    pairs, outcomes = list(matches.truth_of.items()), {}
+    pairs = list(matches.truth_of.items())
+    outcomes: dict[str, Outcome] = {}
     if pairs:
         with connect(cluster or ClusterSettings(), client, progress, len(pairs)) as pool:
             pool.wait_for_worker()
@@ -43,11 +282,45 @@ def verify(
     cluster: ClusterSettings | None = None,
     progress: Progress | None = None,
 ) -> dict[str, list[str]]:
-    """Check every object against its checksum, and return the faults by image id.
+    """Check every object of a store against its checksum.
 
     Damaged images are marked, so that the next run segments them again. The store's own records are repaired.
+
+    Parameters
+    ----------
+    store
+        The store to check.
+    client
+        The Dask cluster to work on.
+    cluster
+        The cluster to start if there is no `client`, as in `Config.cluster`. By default, this machine's cores.
+    progress
+        Is updated as images are checked, for another thread to read.
+
+    Returns
+    -------
+    dict
+        The faults, by image id or by the path of a record. It is empty if all is whole.
+
+    Raises
+    ------
+    StoreError, ClusterError
+        If the store cannot be opened, or the cluster cannot do the work.
+
+    Examples
+    --------
+    >>> import numpy as np, xarray as xr, modeseek
+    >>> squares = np.kron([[0, 80], [160, 240]], np.ones((16, 16)))
+    >>> images = xr.DataArray([squares, squares.T], {"image": ["a", "b"]}, ("image", "y", "x"))
+    >>> collection = modeseek.open(modeseek.run(images, "squares.zarr").store)
+    >>> modeseek.verify("squares.zarr")
+    {}
     """
-    collection, progress = open_store(store), progress or Progress()
-    with connect(cluster or ClusterSettings(), client, progress, len(collection)) as pool:
+    from modeseek.flow.cluster.pool import connect
+    from modeseek.flow.progress import Progress
+    from modeseek.flow.verifying import verify_store
+
+    collection = open(store)
+    with connect(cluster or ClusterSettings(), client, progress or Progress(), len(collection)) as pool:
         pool.wait_for_worker()
         return verify_store(collection.store, list(collection), pool)

@@ -7,9 +7,9 @@ from PIL import Image
 from scipy.io import savemat
 
 import modeseek
-from helpers import cli, holes, mosaic, write_images
+from helpers import cli, holes, mosaic, same_partition, write_images
 from modeseek.engine.measure import agreement
-from modeseek.evaluation.truth import match_truths
+from modeseek.evaluation.truth import match_truths, read_truths
 from reference import benchmark
 
 MEASURES = {"covering": benchmark.covering, "pri": benchmark.rand_index, "vi": benchmark.variation_of_information}
@@ -75,6 +75,36 @@ def test_what_cannot_be_scored_is_reported(run, tmp_path):
     assert "Not scored: in/01.png" in cli("evaluate", summary.store, "--truth", tmp_path / "truth").stdout
 
 
+@pytest.mark.parametrize("orientation", [1, 6])
+@pytest.mark.parametrize("kind", ["grey.png", "deep.png", "palette.png", "alpha.png", "grey.tif", "palette.tif"])
+def test_a_truth_keeps_its_segments_and_is_turned_upright(tmp_path, kind, orientation):
+    labels = truth(0)
+    path = tmp_path / kind
+    if kind.endswith(".tif"):
+        palette = {"colormap": np.zeros((3, 256), np.uint16)} if kind == "palette.tif" else {}
+        tifffile.imwrite(path, labels, extratags=[(274, "H", 1, orientation)], **palette)
+    else:
+        other_samples = {
+            "deep.png": labels.astype(np.uint16) + 1000,
+            "alpha.png": np.dstack([0 * labels] * 3 + [labels]),
+        }
+        image = Image.fromarray(other_samples.get(kind, labels))
+        if kind == "palette.png":
+            image.putpalette([255, 0, 0] * 256)  # every label has the same colour
+        exif = Image.Exif()
+        exif[274] = orientation
+        image.save(path, exif=exif)
+    (found,) = read_truths(str(path))
+    upright = np.rot90(labels, -1) if orientation == 6 else labels
+    assert found.shape == upright.shape and same_partition(found, upright)
+
+
+def test_a_stack_is_no_truth(tmp_path):
+    tifffile.imwrite(tmp_path / "a.tif", np.stack([truth(0)] * 5), metadata={"axes": "ZYX"})
+    with pytest.raises(modeseek.InputError, match="Save each plane"):
+        read_truths(str(tmp_path / "a.tif"))
+
+
 def test_equal_names_are_told_apart_by_folder_or_not_at_all(tmp_path):
     for name in ("p1/A01.png", "p2/A01.png", "B02.png", "m@z1.png", "C.1.png"):
         (tmp_path / name).parent.mkdir(exist_ok=True)
@@ -82,8 +112,10 @@ def test_equal_names_are_told_apart_by_folder_or_not_at_all(tmp_path):
     ids = ["x/p1/A01.tif", "x/p2/A01.tif", "x/p3/A01.tif", "x/p1/B02.tif", "x/p2/B02.tif", "m.ome.tif@z1", "C.2.tif"]
     matches = match_truths(ids, str(tmp_path))
     assert {name: path.removeprefix(f"{tmp_path}/") for name, path in matches.truth_of.items()} == {
-        "x/p1/A01.tif": "p1/A01.png", "x/p2/A01.tif": "p2/A01.png", "m.ome.tif@z1": "m@z1.png",
-    }  # fmt: skip
+        "x/p1/A01.tif": "p1/A01.png",
+        "x/p2/A01.tif": "p2/A01.png",
+        "m.ome.tif@z1": "m@z1.png",
+    }
     assert list(matches.ambiguous) == ["x/p1/B02.tif", "x/p2/B02.tif"]
 
 

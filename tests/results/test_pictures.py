@@ -8,7 +8,6 @@ from playwright.sync_api import sync_playwright
 
 import modeseek
 from helpers import cli, mosaic, write_images
-from modeseek.results.collection import Collection
 from modeseek.view.drawing import OUTLINE, outline
 
 NAME = "<img src=x onerror=alert(1)><script>$\\x$.png"
@@ -18,12 +17,25 @@ def panels(figure):
     return {axes.get_title(): axes for axes in figure.axes}
 
 
+def naive_outline(labels):
+    marked = np.zeros(labels.shape, bool)
+    for y, x in np.ndindex(labels.shape):
+        below_and_right = [*labels[y + 1 : y + 2, x], *labels[y, x + 1 : x + 2]]
+        marked[y, x] = any(other != labels[y, x] for other in below_and_right)
+    return marked
+
+
+def test_an_outline_is_above_and_left_of_each_border_also_that_of_no_data():
+    labels = np.array([[1, 1, 2], [1, 1, 2], [0, 1, 1]])
+    assert outline(labels).tolist() == [[False, True, False], [True, True, True], [True, False, False]]
+
+
 def test_a_plot_shows_the_source_while_it_is_the_same(run, images):
     result = run(images)[1]["in/01.png"]
     shown = panels(result.plot(["pre"]))
     np.testing.assert_array_equal(shown["source"].images[0].get_array(), mosaic(1))
     drawn = shown[f"pre: {result.level('pre').max()} regions"].images[0].get_array()
-    np.testing.assert_array_equal((drawn == OUTLINE).all(axis=2), outline(result.level("pre")))
+    np.testing.assert_array_equal((drawn == OUTLINE).all(axis=2), naive_outline(result.level("pre")))
     assert [title.split()[0] for title in shown] == ["source", "M(s):", "pre:", "lifetime", "scale", "merge"]
     Image.fromarray(mosaic(9)).save(images / "01.png")
     assert "F(s), in place of the source" in panels(result.plot())
@@ -54,7 +66,8 @@ def browse():
     if not (chromium := shutil.which("chromium")):
         pytest.skip("chromium is not on PATH")
     with sync_playwright() as playwright:
-        page, surprises = playwright.chromium.launch(executable_path=chromium).new_page(offline=True), []
+        page = playwright.chromium.launch(executable_path=chromium).new_page(offline=True)
+        surprises = []
         page.on("pageerror", lambda error: surprises.append(error))
         page.on("dialog", lambda dialog: surprises.append(dialog.dismiss()))
         page.on("request", lambda request: request.url.endswith("index.html") or surprises.append(request.url))
@@ -86,7 +99,7 @@ def test_the_report_of_100_000_images_draws_one_page_of_rows(run, images, tmp_pa
     _, small = run(images, levels=["refined"])
     names = np.array([f"well{number}.png" for number in range(100_000)], object)
     many = small.metrics.isel(image=np.arange(100_000) % 3).assign_coords(image=names)
-    page = browse(Collection(small.store, chosen=many).report(tmp_path / "report", n_overlays=0))
+    page = browse(modeseek.Collection(small.store, chosen=many).report(tmp_path / "report", n_overlays=0))
     assert "1 to 15 of 100,000" in page.inner_text("#images") and page.locator("*").count() < 1000
     page.fill("#images input", "well99999")
     assert page.locator("#images td:first-child").all_inner_texts() == ["well99999.png"]

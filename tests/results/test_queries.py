@@ -1,6 +1,8 @@
+import json
 import subprocess
 import sys
 from collections import Counter
+from pathlib import Path
 
 import dask
 import numpy as np
@@ -11,7 +13,7 @@ import xarray as xr
 from scipy.cluster import hierarchy
 
 import modeseek
-from helpers import holes, mosaic, same_partition
+from helpers import assert_same_results, holes, mosaic, same_partition
 from modeseek.results.windows import read_window
 
 
@@ -81,6 +83,28 @@ def test_one_lazy_array_of_labels(collection):
     np.testing.assert_array_equal(labels.max(["y", "x"]), collection.metrics.n_regions[:3])
 
 
+def test_a_result_is_the_same_in_memory_and_in_a_store(collection):
+    stored = collection["01.png"]
+    in_memory = modeseek.segment(mosaic(1))
+    assert isinstance(stored, modeseek.Result) and isinstance(collection.select("0*"), modeseek.Collection)
+    assert_same_results(stored, in_memory)
+    for name in ("labels", "filtered", "convergence"):
+        xr.testing.assert_equal(getattr(stored, name), getattr(in_memory, name))
+        assert getattr(stored, name).dtype == getattr(in_memory, name).dtype
+    assert set(stored.attrs) - set(in_memory.attrs) == {"source", "plane", "coords", "seconds", "digest", "version"}
+
+
+def test_region_tables_do_not_depend_on_the_order_of_json_keys(collection):
+    before = collection["01.png"]
+    tables = {level: before.regions(level) for level in before.levels}
+    path = Path(collection.store.location) / "images/01.png/zarr.json"
+    path.write_text(json.dumps(json.loads(path.read_text()), sort_keys=True))
+    after = collection["01.png"]
+    assert after.levels == list(tables) != list(after.description.levels)
+    for level, table in tables.items():
+        pd.testing.assert_frame_equal(after.regions(level), table)
+
+
 def test_opening_imports_no_compiler_and_reprs_escape(collection):
     script = (
         "import sys, modeseek; c = modeseek.open(sys.argv[1]); c.metrics, c['00.png'].labels.values, repr(c); "
@@ -93,7 +117,8 @@ def test_opening_imports_no_compiler_and_reprs_escape(collection):
 
 @pytest.mark.parametrize("name", ["scale", "merge"])
 def test_nodes(name):
-    image, valid = mosaic(2), holes(2, (24, 30))
+    image = mosaic(2)
+    valid = holes(2, (24, 30))
     valid[:, 12] = False
     result = modeseek.segment(image, mask=valid)
     tree = result.trees[name]
@@ -122,7 +147,8 @@ def test_nodes(name):
 
 
 def test_an_overview_reads_a_block_at_a_time():
-    values, asked = np.arange(5000 * 2100).reshape(5000, 2100), []
+    values = np.arange(5000 * 2100).reshape(5000, 2100)
+    asked = []
     found = read_window(
         lambda window: asked.append(values[window].shape) or values[window], values.shape, np.s_[3::7, ::9]
     )

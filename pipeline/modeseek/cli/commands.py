@@ -12,12 +12,8 @@ from modeseek.version import __version__
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 StoreArgument = Annotated[str, Argument(metavar="STORE", help="A store that `modeseek run` made.")]
 JsonOption = Annotated[bool, Option("--json", help="Print JSON.")]
-
-
 WorkersOption = Annotated[int | None, Option(metavar="N", help="Worker processes to start.")]
 SchedulerOption = Annotated[str | None, Option(metavar="ADDRESS", help="A running Dask scheduler, or its file.")]
-
-
 FolderOption = Annotated[str, Option("--output", "-o", metavar="DIR", help="The folder to write into.")]
 OverwriteOption = Annotated[bool, Option("--overwrite", help="Replace what is there already.")]
 LevelsOption = Annotated[list[str] | None, Option("--level", metavar="NAME", help="A level; give it again for more.")]
@@ -94,12 +90,15 @@ def print_config() -> None:
 @app.command()
 def info(store: StoreArgument, as_json: JsonOption = False) -> None:
     """Show a store's settings, progress, failures and metrics."""
+    from modeseek import api
     from modeseek.cli.tables import print_overview
-    from modeseek.opening import open as open_store
     from modeseek.results.overview import overview
 
-    facts = overview(open_store(store))
-    print(json.dumps(facts, indent=2)) if as_json else print_overview(facts)
+    facts = overview(api.open(store))
+    if as_json:
+        print(json.dumps(facts.model_dump(mode="json"), indent=2))
+    else:
+        print_overview(facts)
 
 
 @app.command()
@@ -116,12 +115,10 @@ def verify(store: StoreArgument, workers: WorkersOption = None, scheduler: Sched
         faults = api.verify(store, cluster=cluster, progress=progress)
     for name, found in faults.items():
         print(inert(f"{name}: {'; '.join(found)}"))
-    is_mended = all(found == [MENDED] for found in faults.values())
-    print(
-        f"All {progress.total:,} images are whole."
-        if is_mended
-        else "Run the same `modeseek run` again to repair these."
-    )
+    if all(found == [MENDED] for found in faults.values()):
+        print(f"All {progress.total:,} images are whole.")
+    else:
+        print("Run the same `modeseek run` again to repair these.")
     raise typer.Exit(1 if faults else 0)
 
 
@@ -142,7 +139,10 @@ def evaluate(
     cluster = Config(cluster={"workers": workers, "scheduler": scheduler}).cluster
     with showing_progress() as progress:
         scores = api.evaluate(store, truth, cluster=cluster, progress=progress).to_dict()
-    print(json.dumps(scores, indent=2)) if as_json else print_evaluation(scores)
+    if as_json:
+        print(json.dumps(scores, indent=2))
+    else:
+        print_evaluation(scores)
 
 
 @app.command()
@@ -157,13 +157,20 @@ def show(
     overwrite: OverwriteOption = False,
 ) -> None:
     """Draw one image's source, M(s), boundaries, lifetime map and trees."""
-    from modeseek.opening import open as open_store
+    from modeseek import api
     from modeseek.view.figures import save
 
-    collection = open_store(store)
-    endings = [] if image in collection else [name for name in collection if name.endswith(f"/{image}")]
-    part = (slice(window[0], window[2]), slice(window[1], window[3])) if window else None
-    print(save(collection[endings[0] if len(endings) == 1 else image].plot(levels, part), output, overwrite))
+    collection = api.open(store)
+    if image not in collection:
+        with_that_ending = [name for name in collection if name.endswith(f"/{image}")]
+        if len(with_that_ending) == 1:
+            image = with_that_ending[0]
+    part = None
+    if window:
+        top, left, bottom, right = window
+        part = (slice(top, bottom), slice(left, right))
+    figure = collection[image].plot(levels, part)
+    print(save(figure, output, overwrite))
 
 
 @app.command()
@@ -174,9 +181,9 @@ def report(
     overwrite: OverwriteOption = False,
 ) -> None:
     """Write an HTML report that opens from disk."""
-    from modeseek.opening import open as open_store
+    from modeseek import api
 
-    print(open_store(store).report(output, n_overlays=overlays, overwrite=overwrite))
+    print(api.open(store).report(output, n_overlays=overlays, overwrite=overwrite))
 
 
 @app.command()
@@ -190,18 +197,21 @@ def compare(
     overwrite: OverwriteOption = False,
 ) -> None:
     """Set stores side by side: the settings that differ, and what they did."""
+    from modeseek import api
     from modeseek.cli.tables import print_comparison
-    from modeseek.opening import open as open_store
     from modeseek.results import comparison
 
-    collections = {store: open_store(store) for store in stores}
+    collections = {store: api.open(store) for store in stores}
     facts = comparison.compare(collections)
     if output:
         from modeseek.view.figures import save, side_by_side
 
-        rows = [{name: each[image] for name, each in collections.items()} for image in facts["images"][:6]]
+        rows = [{name: each[image] for name, each in collections.items()} for image in facts.images[:6]]
         save(side_by_side(rows, level or comparison.telling_level(facts)), output, overwrite)
-    print(json.dumps(facts, indent=2)) if as_json else print_comparison(facts, list(collections))
+    if as_json:
+        print(json.dumps(facts.model_dump(mode="json"), indent=2))
+    else:
+        print_comparison(facts, list(collections))
 
 
 @app.command()
@@ -215,13 +225,11 @@ def export(
     overwrite: OverwriteOption = False,
 ) -> None:
     """Write labels, polygons or tables for other programs. All levels by default."""
+    from modeseek import api
     from modeseek.core.errors import SettingsError
-    from modeseek.opening import open as open_store
 
-    collection = open_store(store).select(images)
+    collection = api.open(store).select(images)
     if images and not collection:
         raise SettingsError(f"No image's id fits {images!r}. A pattern is for the whole id, as in '*/A01.tif'.")
-    print(
-        f"Wrote {len(collection.export(output, format, levels, pixels=pixels, overwrite=overwrite)):,} files "
-        f"to {output}."
-    )
+    paths = collection.export(output, format, levels, pixels=pixels, overwrite=overwrite)
+    print(f"Wrote {len(paths):,} files to {output}.")

@@ -55,7 +55,9 @@ class _Notices(logging.Handler):
 @contextmanager
 def showing_progress() -> Iterator[Progress]:
     """Draw a bar on a terminal, or else write a line now and then. Ctrl-C and SIGTERM exit with 130."""
-    console, progress, ended = Console(stderr=True), Progress(), threading.Event()
+    console = Console(stderr=True)
+    progress = Progress()
+    ended = threading.Event()
     logging.getLogger("modeseek").addHandler(_Notices(console))
     logging.getLogger("modeseek").setLevel(logging.INFO)
     for name in list(logging.root.manager.loggerDict):  # our own errors say what matters
@@ -100,23 +102,31 @@ def _stage(progress: Progress) -> str:
 
 def _draw_bar(console: Console, progress: Progress, ended: threading.Event) -> None:
     columns: list[str | rich.progress.ProgressColumn] = [
-        "{task.description}", rich.progress.BarColumn(), rich.progress.MofNCompleteColumn(),
-        rich.progress.TimeElapsedColumn(), rich.progress.TimeRemainingColumn(), "[red]{task.fields[failed]}",
-    ]  # fmt: skip
+        "{task.description}",
+        rich.progress.BarColumn(),
+        rich.progress.MofNCompleteColumn(),
+        rich.progress.TimeElapsedColumn(),
+        rich.progress.TimeRemainingColumn(),
+        "[red]{task.fields[failed]}",
+    ]
     with rich.progress.Progress(*columns, console=console, transient=True, auto_refresh=False) as bar:
-        stage, task = None, None
+        stage = None
+        task = None
         while not ended.wait(0.2):
             if task is None or stage != progress.stage:
                 if task is not None:
                     bar.remove_task(task)
-                stage, task = (progress.stage, bar.add_task(progress.stage, total=progress.total or None, failed=""))
+                stage = progress.stage
+                task = bar.add_task(stage, total=progress.total or None, failed="")
             failed = f"{progress.failed:,} failed" if progress.failed else ""
             bar.update(task, description=_stage(progress), completed=progress.completed, failed=failed, refresh=True)
 
 
 def _write_lines(console: Console, progress: Progress, ended: threading.Event) -> None:
-    stage, written = progress.stage, time.monotonic()
+    stage = progress.stage
+    written = time.monotonic()
     while not ended.wait(0.05):
         if progress.total and (stage != progress.stage or time.monotonic() - written > _LOG_LINE_SECONDS):
-            stage, written = progress.stage, time.monotonic()
+            stage = progress.stage
+            written = time.monotonic()
             console.print(f"{_stage(progress)}: {progress.completed:,}/{progress.total:,}", highlight=False)

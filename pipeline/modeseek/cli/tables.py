@@ -2,9 +2,14 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from typing import Any
+from typing import TYPE_CHECKING
 
 from modeseek.config import Config, flatten
+
+if TYPE_CHECKING:  # `modeseek run` uses this module too, and needs none of these
+    from modeseek.evaluation.scoring import PlainEvaluation
+    from modeseek.results.comparison import Comparison
+    from modeseek.results.overview import Overview
 
 
 def inert(text: str) -> str:
@@ -28,32 +33,32 @@ def _cell(value: object) -> str:
     return "-" if value is None else inert(str(value))
 
 
-def print_overview(facts: dict[str, Any]) -> None:
-    print(f"{facts['store']}: format {facts['format']}, made by modeseek {facts['version']}")
-    print(f"Images: {facts['done']:,} done, {facts['failed']:,} failed")
-    for run in facts["unfinished_runs"]:
-        advice = "; run the same command to finish it" * (run["state"] == "interrupted")
-        print(f"A run of {run['total']:,} images from {run['host']} is {run['state']}{advice}.")
+def print_overview(overview: "Overview") -> None:
+    print(f"{overview.store}: format {overview.format}, made by modeseek {overview.version}")
+    print(f"Images: {overview.done:,} done, {overview.failed:,} failed")
+    for run in overview.unfinished_runs:
+        advice = "; run the same command to finish it" if run.state == "interrupted" else ""
+        print(f"A run of {run.total:,} images from {run.host} is {run.state}{advice}.")
     defaults = flatten(Config().model_dump(mode="json"))
-    changed = [f"{name} = {value}" for name, value in flatten(facts["config"]).items() if value != defaults.get(name)]
-    print("Settings: the defaults" + ", but for" * bool(changed), *changed, sep="\n  ")
-    for family, scale in facts["value_scales"].items():
-        print(f"Value range of {family}: {scale['low']} to {scale['high']}")
+    changed = [f"{name} = {value}" for name, value in flatten(overview.config).items() if value != defaults.get(name)]
+    print("Settings: the defaults, but for" if changed else "Settings: the defaults")
+    for setting in changed:
+        print(f"  {setting}")
+    for family, scale in overview.value_scales.items():
+        print(f"Value range of {family}: {list(scale.low)} to {list(scale.high)}")
     print()
-    print_table(
-        ["level", "fewest regions", "median", "most", "median U", "median E"],
-        (
-            [level, *m["n_regions"].values(), m["U"]["median"], m["E"]["median"]]
-            for level, m in facts["metrics"].items()
-        ),
-    )
-    for error in list(facts["failures"].values())[:20]:
+    rows = []
+    for level, spreads in overview.metrics.items():
+        regions = spreads.n_regions
+        rows.append([level, regions.min, regions.median, regions.max, spreads.U.median, spreads.E.median])
+    print_table(["level", "fewest regions", "median", "most", "median U", "median E"], rows)
+    for error in list(overview.failures.values())[:20]:
         print(f"Failed: {inert(error)}")
-    if facts["failed"] > 20:
+    if overview.failed > 20:
         print("--json lists all the failures.")
 
 
-def print_evaluation(scores: dict[str, Any]) -> None:
+def print_evaluation(scores: "PlainEvaluation") -> None:
     print(f"Scored {scores['n_images']:,} images. Higher is better, but for VI.\n")
     headings = ["covering", "PRI", "VI", "boundary precision", "recall", "F", "regions"]
     print_table(["level", *headings], ([level, *row.values()] for level, row in scores["levels"].items()))
@@ -77,12 +82,13 @@ def print_evaluation(scores: dict[str, Any]) -> None:
         )
 
 
-def print_comparison(facts: dict[str, Any], names: Sequence[str]) -> None:
-    print_table(["setting", *names], ([key, *values.values()] for key, values in facts["settings"].items()))
+def print_comparison(comparison: "Comparison", names: Sequence[str]) -> None:
+    print_table(["setting", *names], ([key, *values.values()] for key, values in comparison.settings.items()))
     for measure in ("n_regions", "U", "E"):
+        rows = []
+        for level, by_store in comparison.levels.items():
+            medians = [getattr(by_store[name], measure) if name in by_store else None for name in names]
+            rows.append([level, *medians])
         print()
-        rows = (
-            [level, *(found.get(name, {}).get(measure) for name in names)] for level, found in facts["levels"].items()
-        )
         print_table([f"median {measure}", *names], rows)
-    print(f"\nOver the {len(facts['images']):,} images that all these stores have.")
+    print(f"\nOver the {len(comparison.images):,} images that all these stores have.")

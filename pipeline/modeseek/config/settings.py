@@ -248,7 +248,40 @@ class ClusterSettings(Section):
 
 
 class Config(Section):
-    """All settings. Give a section as a dict: `Config(filter={"range_bandwidth": 0.2})`."""
+    """All settings, checked and frozen. `modeseek config` prints each with its meaning and its default.
+
+    Parameters
+    ----------
+    **settings
+        Any of the attributes. Give a section as a dict of the settings to change.
+
+    Attributes
+    ----------
+    levels : list of str
+        The label images to make. Only the work that they need is done.
+    tile_size : int
+        A run cuts an image with a longer side into tiles. That changes no result.
+    input, values
+        How files become images, and how their values are scaled.
+    filter, refine, scale_tree, merge_tree
+        The methods.
+    output
+        What a store keeps beside the labels and the metrics.
+    cluster
+        Where the work runs.
+
+    Raises
+    ------
+    SettingsError
+        If a name is unknown or a value does not fit.
+
+    Examples
+    --------
+    >>> import modeseek
+    >>> config = modeseek.Config(levels=["refined"], filter={"range_bandwidth": 0.2})
+    >>> config.filter.range_bandwidth, config.filter.spatial_bandwidth
+    (0.2, 5.0)
+    """
 
     levels: list[str] = Field(
         ["pre", "refined", "modes", "scale_0.1", "scale_0.2", "scale_0.3", "stable", "patches", "objects"],
@@ -295,18 +328,62 @@ class Config(Section):
 
     @property
     def stored_levels(self) -> list[str]:
-        """`levels`, and the leaves of each tree that they need."""
+        """The levels of a result, in order: `levels`, then the leaves of each tree that they need.
+
+        Examples
+        --------
+        >>> import modeseek
+        >>> modeseek.Config(levels=["objects"]).stored_levels
+        ['objects', 'patches']
+        """
         leaves = [name for name in TREE_LEAVES.values() if name in self.bases]
         return list(dict.fromkeys(self.levels + leaves))
 
     def result_settings(self) -> dict[str, Any]:
-        """The settings that change what is stored for an image, by dotted name."""
+        """List the settings that change what is stored for an image. Runs into one store must agree on them.
+
+        Returns
+        -------
+        dict
+            Plain values by dotted name.
+
+        Examples
+        --------
+        >>> import modeseek
+        >>> settings = modeseek.Config().result_settings()
+        >>> settings["merge_tree.height"], "cluster.workers" in settings
+        (0.5, False)
+        """
         settings = flatten(json.loads(self.model_dump_json(exclude={"cluster", "tile_size"})))
         return {name: value for name, value in settings.items() if name not in _PLANE_CHOICES}
 
     @classmethod
     def from_file(cls, path: str | PathLike[str]) -> Self:
-        """Read a TOML file. What it leaves out keeps its default."""
+        """Read settings from a TOML file.
+
+        Parameters
+        ----------
+        path
+            The file. What it leaves out keeps its default.
+
+        Returns
+        -------
+        Config
+            The settings.
+
+        Raises
+        ------
+        SettingsError
+            If the file cannot be read, is not TOML, or holds a wrong setting.
+
+        Examples
+        --------
+        >>> import modeseek
+        >>> import pathlib
+        >>> _ = pathlib.Path("settings.toml").write_text("refine.min_size = 30")
+        >>> modeseek.Config.from_file("settings.toml").refine.min_size
+        30
+        """
         try:
             return cls(**_lower_keys(tomllib.loads(decoded(Path(path).read_bytes()))))
         except OSError as error:
@@ -320,7 +397,29 @@ class Config(Section):
             raise SettingsError(f"{path}: {error}") from None
 
     def updated(self, changes: Mapping[str, Any]) -> Self:
-        """A copy with some settings replaced, named as in `{"filter.range_bandwidth": 0.2}`."""
+        """Make a copy with some settings replaced.
+
+        Parameters
+        ----------
+        changes
+            New values by dotted name.
+
+        Returns
+        -------
+        Config
+            The copy.
+
+        Raises
+        ------
+        SettingsError
+            If a name is unknown or a value does not fit.
+
+        Examples
+        --------
+        >>> import modeseek
+        >>> modeseek.Config().updated({"filter.range_bandwidth": 0.2}).filter.range_bandwidth
+        0.2
+        """
         settings = self.model_dump()
         for name, value in changes.items():
             section, _, key = name.strip().lower().partition(".")

@@ -5,15 +5,33 @@ from difflib import get_close_matches
 
 
 class ModeseekError(Exception):
-    """Base of every error whose message names a cause and a remedy."""
+    """Base of every error whose message names a cause and a remedy.
+
+    Examples
+    --------
+    >>> import modeseek
+    >>> try:
+    ...     modeseek.open("nowhere.zarr")
+    ... except modeseek.ModeseekError as error:
+    ...     print(type(error).__name__)
+    StoreError
+    """
 
 
 class SettingsError(ModeseekError, ValueError):
-    """A setting or an argument is wrong."""
+    """A setting or an argument is wrong. It is also a ValueError.
+
+    Examples
+    --------
+    >>> import modeseek
+    >>> modeseek.Config(refine={"edge_window": 4})
+    Traceback (most recent call last):
+    modeseek.core.errors.SettingsError: refine: edge_window must be odd, not 4
+    """
 
 
 class InputError(ModeseekError, ValueError):
-    """An image, a list of images or a folder cannot be used."""
+    """An image, a list of images or a folder cannot be used. It is also a ValueError."""
 
 
 class StoreError(ModeseekError):
@@ -29,7 +47,23 @@ class RunStopped(ModeseekError):
 
 
 class NotFoundError(ModeseekError, KeyError):
-    """No image, level or tree has that name."""
+    """No image, level or tree has that name, or a result lacks the part asked for. It is also a KeyError.
+
+    Parameters
+    ----------
+    kind
+        What was looked for, such as "level". Without `name`, it is the whole message.
+    name
+        The name that was asked for.
+    known
+        The names that exist. The message offers the nearest.
+
+    Examples
+    --------
+    >>> import modeseek
+    >>> print(modeseek.NotFoundError("level", "object", ["pre", "objects"]))
+    No level named 'object'. Did you mean 'objects'?
+    """
 
     def __init__(self, kind: str, name: object = None, known: Iterable[str] = ()) -> None:
         # With one argument it is the whole message, which is how pickle restores it.
@@ -51,4 +85,7 @@ def suggest(name: str, known: Iterable[str]) -> str:
 def some(items: Iterable[object], most: int = 5) -> str:
     """The first few items, and how many more there are."""
     listed = [str(item) for item in items]
-    return ", ".join(listed[:most]) + (f" and {len(listed) - most:,} more" if len(listed) > most else "")
+    text = ", ".join(listed[:most])
+    if len(listed) > most:
+        text += f" and {len(listed) - most:,} more"
+    return text

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import NamedTuple, TypedDict
 
 import numpy as np
 import pandas as pd
@@ -15,25 +15,80 @@ from modeseek.core.errors import InputError, some
 from modeseek.engine.measure import agreement
 from modeseek.evaluation.truth import Matches, read_truths
 from modeseek.results.collection import Collection
+from modeseek.results.result import Result
 from modeseek.store.root import Store
 
 # One row a segmentation. The last four are counts of boundary pixels, and `weight` is pixels x truths.
 COLUMNS = ("covering", "pri", "vi", "n_regions", "weight", "found", "found_matched", "true", "true_matched")
 
 
-@dataclass(frozen=True)
-class Evaluation:
-    levels: pd.DataFrame
-    """Covering, PRI, VI and boundary precision, recall and F of each level."""
-    trees: pd.DataFrame
-    """The same at each tree's best height for all images (ods), and for each image (ois)."""
-    images: xr.Dataset
-    """Covering, PRI and VI over (image, level)."""
+class ImageScores(NamedTuple):
+    """Rows of COLUMNS for one image."""
+
+    levels: Array  # (level, COLUMNS)
+    trees: dict[str, Array]  # (height, COLUMNS), by tree
+
+
+# An image's scores, or the reason why it has none.
+Outcome = ImageScores | str
+
+
+class PlainEvaluation(TypedDict):
+    """What `modeseek evaluate --json` prints."""
+
+    n_images: int
+    levels: dict[str, dict[str, float]]
+    trees: dict[str, dict[str, float]]
     skipped: dict[str, str]
-    """Why an image was not scored, by its id."""
     unused_truths: list[str]
 
-    def to_dict(self) -> dict[str, Any]:
+
+@dataclass(frozen=True)
+class Evaluation:
+    """Scores against true segmentations. `evaluate` returns one.
+
+    Attributes
+    ----------
+    levels : pandas.DataFrame
+        A row for each level: `covering`, `pri`, `vi`, boundary `precision`, `recall` and `f`, and mean `n_regions`.
+    trees : pandas.DataFrame
+        A row for each tree, with its scores at the best height for all images (`covering_ods` and so on) and at
+        the best height for each image (`covering_ois`).
+    images : xarray.Dataset
+        `covering`, `pri` and `vi` over (image, level).
+    skipped : dict
+        Why an image was not scored, by its id.
+    unused_truths : list of str
+        The truths that no image has the name of.
+
+    Examples
+    --------
+    >>> import numpy as np, xarray as xr, modeseek
+    >>> squares = np.kron([[0, 80], [160, 240]], np.ones((16, 16)))
+    >>> images = xr.DataArray([squares, squares.T], {"image": ["a", "b"]}, ("image", "y", "x"))
+    >>> collection = modeseek.open(modeseek.run(images, "squares.zarr").store)
+    >>> import pathlib, tifffile
+    >>> pathlib.Path("truth").mkdir(exist_ok=True)
+    >>> _ = tifffile.imwrite("truth/a.tif", squares.astype("uint8"))
+    >>> evaluation = modeseek.evaluate("squares.zarr", "truth")
+    >>> evaluation.to_dict()["levels"]["refined"]["pri"]
+    1.0
+    """
+
+    levels: pd.DataFrame
+    trees: pd.DataFrame
+    images: xr.Dataset
+    skipped: dict[str, str]
+    unused_truths: list[str]
+
+    def to_dict(self) -> PlainEvaluation:
+        """Convert the scores to plain values, for JSON.
+
+        Returns
+        -------
+        dict
+            `n_images`, `levels`, `trees`, `skipped` and `unused_truths`. Tables are by row and then by column.
+        """
         return {
             "n_images": self.images.sizes["image"],
             "levels": self.levels.to_dict("index"),
@@ -56,32 +111,36 @@ def heights_of(tree: str, config: Config) -> Array:
     return settings.first_scale * settings.scale_step ** np.arange(n_steps + 1) * (1 + 1e-9)
 
 
-def score_image(pair: tuple[str, str], store: Store) -> dict[str, Array] | str:
-    """Rows of COLUMNS for "levels" and for each tree, or the reason why the image cannot be scored."""
-    result = Collection(store)[pair[0]]
+def score_image(pair: tuple[str, str], store: Store) -> Outcome:
+    """Score one image, given as its id and the location of its truth."""
+    image_id, location = pair
+    result: Result = Collection(store)[image_id]
     try:
-        truths = read_truths(pair[1])
+        truths = read_truths(location)
     except InputError as error:
         return str(error)
     if wrong := [truth.shape for truth in truths if truth.shape != result.shape]:
-        return f"{pair[1]} has the size {wrong[0]}, but the image {result.shape}"
+        return f"{location} has the size {wrong[0]}, but the image {result.shape}"
     stack = result.labels.values
     if not stack.any() or not truths:
         return "it has no valid pixel, or its truth has no segmentation"
-    rows = {"levels": np.array([score_labels(labels, truths) for labels in stack])}
+    by_level = np.array([score_labels(labels, truths) for labels in stack])
     boundaries = [agreement.boundary_of(truth, stack[0] > 0) for truth in truths]
+    by_tree = {}
     for name, tree in result.trees.items():
-        leaves, heights = stack[result.levels.index(TREE_LEAVES[name])], heights_of(name, result.config)
+        leaves = stack[result.levels.index(TREE_LEAVES[name])]
+        heights = heights_of(name, result.config)
         overlaps = agreement.Overlaps.of(leaves, truths)
         by_region = [(*overlaps.scores(tree.hierarchy.at_height(h)), overlaps.pixels.sum()) for h in heights]
         strength = agreement.on_pixels(*agreement.boundary_strength(tree.hierarchy, leaves))
-        rows[name] = np.hstack([by_region, agreement.boundary_counts(strength, boundaries, heights)])
-    return rows
+        by_tree[name] = np.hstack([by_region, agreement.boundary_counts(strength, boundaries, heights)])
+    return ImageScores(by_level, by_tree)
 
 
 def score_labels(labels: Array, truths: Sequence[Array]) -> Array:
     """The COLUMNS of one label image."""
-    valid, overlaps = labels > 0, agreement.Overlaps.of(labels, truths)
+    valid = labels > 0
+    overlaps = agreement.Overlaps.of(labels, truths)
     boundaries = [agreement.boundary_of(truth, valid) for truth in truths]
     counts = agreement.boundary_counts(agreement.boundary_of(labels, valid).astype(float), boundaries, np.zeros(1))
     return np.array([*overlaps.scores(np.arange(labels.max())), overlaps.pixels.sum(), *counts[0]])
@@ -110,12 +169,15 @@ def best_settings(rows: Array, settings: Array) -> dict[str, float]:
     for name, merit in merits.items():
         at = int(curves[name].to_numpy().argmin() if name == "vi" else curves[name].to_numpy().argmax())
         each_best = pooled(np.take_along_axis(rows, merit.argmax(axis=1)[:, None, None], axis=1))
-        best |= {f"{name}_ods": curves[name][at], f"{name}_ois": each_best[name][0], f"{name}_ods_height": settings[at]}
-    return best | {f"{name}_ods": curves[name][at] for name in ("precision", "recall")}  # where F is best
+        best[f"{name}_ods"] = curves[name][at]
+        best[f"{name}_ois"] = each_best[name][0]
+        best[f"{name}_ods_height"] = settings[at]
+    at_best_f = int(curves["f"].to_numpy().argmax())
+    return best | {f"{name}_ods": curves[name][at_best_f] for name in ("precision", "recall")}
 
 
-def summarize(outcomes: Mapping[str, Any], matches: Matches, collection: Collection) -> Evaluation:
-    scored = {name: rows for name, rows in sorted(outcomes.items()) if isinstance(rows, dict)}
+def summarize(outcomes: Mapping[str, Outcome], matches: Matches, collection: Collection) -> Evaluation:
+    scored = {name: scores for name, scores in sorted(outcomes.items()) if isinstance(scores, ImageScores)}
     reasons = matches.ambiguous | {name: str(why) for name, why in outcomes.items() if name not in scored}
     skipped = {name: reasons.get(name, "no truth has its name") for name in collection if name not in scored}
     if not scored:
@@ -123,9 +185,12 @@ def summarize(outcomes: Mapping[str, Any], matches: Matches, collection: Collect
             f"No image could be scored: {some(f'{name}: {why}' for name, why in skipped.items())}. "
             "A truth has the name and the size of its image."
         )
-    stacked = {part: np.array([rows[part] for rows in scored.values()]) for part in next(iter(scored.values()))}
-    by_level, levels = stacked.pop("levels"), collection.config.stored_levels
-    trees = {name: best_settings(rows, heights_of(name, collection.config)) for name, rows in stacked.items()}
+    levels = collection.config.stored_levels
+    by_level = np.array([scores.levels for scores in scored.values()])
+    trees = {}
+    for tree in next(iter(scored.values())).trees:
+        rows = np.array([scores.trees[tree] for scores in scored.values()])
+        trees[tree] = best_settings(rows, heights_of(tree, collection.config))
     images = xr.Dataset(
         {name: (("image", "level"), by_level[..., i]) for i, name in enumerate(COLUMNS[:3])},
         {"image": list(scored), "level": levels},

@@ -3,18 +3,20 @@
 import posixpath
 from collections import defaultdict
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import NamedTuple
 
-import imagecodecs
 import numpy as np
-import tifffile
-from numpy.typing import NDArray
-from PIL import Image
+from PIL import Image, ImageOps
 
+from modeseek.config import InputSettings
+from modeseek.core.arrays import Array
 from modeseek.core.errors import InputError, some
 from modeseek.core.locations import IMAGE_EXTENSIONS, filesystem, is_remote
+from modeseek.sources.image_file import ImageFile
 
 EXTENSIONS = (".png", ".tif", ".tiff", ".mat")
+_MOST_CHANNELS = 4  # colour and alpha
 
 
 class Matches(NamedTuple):
@@ -27,9 +29,10 @@ def _name_parts(path: str) -> list[str]:
     """A path in lower case and without its extension, from the name upwards. A plane's suffix stays."""
     folder, name = posixpath.split(path.lower())
     while True:
-        stem, at, suffix = (
-            name.rpartition("@") if "." not in name.rpartition("@")[2] and "@" in name else (name, "", "")
-        )
+        stem, at, suffix = name.rpartition("@")
+        if not at or "." in suffix:  # the name has no plane's suffix
+            stem = name
+            at = suffix = ""
         base, extension = posixpath.splitext(stem)
         if extension not in (*EXTENSIONS, *IMAGE_EXTENSIONS, ".ome", ".zarr"):
             return [name, *reversed(folder.split("/"))]
@@ -69,28 +72,50 @@ def match_truths(image_ids: Iterable[str], folder: str) -> Matches:
     return Matches(truth_of, ambiguous, sorted(set(found) - taken))
 
 
-def read_truths(location: str) -> list[NDArray[Any]]:
-    """Each annotation in a file, as integers (y, x). In a colour image, each colour is a segment."""
+def read_truths(location: str) -> list[Array]:
+    """Read each annotation in a file as whole numbers (y, x), turned upright as its image is."""
     try:
-        with filesystem(location).open(location) as file:
-            if location.lower().endswith(".mat"):
-                from scipy.io import loadmat
-
-                return [cell["Segmentation"][0, 0] for cell in loadmat(file)["groundTruth"].ravel()]
-            if not location.lower().endswith(".png"):
-                labels = tifffile.imread(file)
-            elif (image := Image.open(file)).mode == "P":  # two labels may have one colour
-                labels = np.asarray(image)
-            else:
-                file.seek(0)
-                labels = imagecodecs.png_decode(file.read())
+        if location.lower().endswith(".mat"):
+            return _bsds_annotations(location)
+        samples = _palette_indices(location)
+        if samples is None:
+            samples = _stored_samples(location)
     except Exception as error:
+        cause = str(error).removeprefix(f"{location}: ")
         raise InputError(
-            f"{location} is not a label image or a BSDS .mat file ({type(error).__name__}: {error})."
+            f"{location} is not a label image or a BSDS .mat file ({type(error).__name__}: {cause})"
         ) from error
-    if labels.dtype.kind == "f" and (labels != np.rint(labels)).any():
-        raise InputError(f"{location} holds fractions or NaN, not labels.")
-    if labels.ndim == 3 and labels.shape[2] <= 4:
-        colors = labels.reshape(-1, labels.shape[2])
-        labels = np.unique(colors, axis=0, return_inverse=True)[1].reshape(labels.shape[:2])
-    return [labels]
+    if samples.dtype.kind == "f" and (samples != np.rint(samples)).any():
+        raise InputError(f"{location} holds fractions or NaN, not labels. Save it with whole numbers.")
+    if len(samples) == 1:
+        return [samples[0]]
+    # In a colour image, each colour is a segment.
+    _, labels = np.unique(samples.reshape(len(samples), -1).T, axis=0, return_inverse=True)
+    return [labels.reshape(samples.shape[1:])]
+
+
+def _bsds_annotations(location: str) -> list[Array]:
+    from scipy.io import loadmat
+
+    with filesystem(location).open(location) as file:
+        return [cell["Segmentation"][0, 0] for cell in loadmat(file)["groundTruth"].ravel()]
+
+
+def _stored_samples(location: str) -> Array:
+    """Read the one plane of a file, (c, y, x), with alpha as a channel and no conversion to colours."""
+    with ImageFile(location, InputSettings(alpha=False)) as file:
+        plane, *others = file.planes.values()
+        if others or plane.n_channels > _MOST_CHANNELS:
+            raise InputError("it holds a stack. Save each plane as a file, named like movie@t3z0.png.")
+        plane.series = replace(plane.series, conversion=None)  # a palette may give two labels one colour
+        return file.read(plane.suffix).values
+
+
+def _palette_indices(location: str) -> Array | None:
+    """Read the indices (1, y, x) of a palette PNG, of which `sources` gives only the colours. None for other files."""
+    if not location.lower().endswith(".png"):
+        return None
+    with filesystem(location).open(location) as file, Image.open(file) as image:
+        if image.mode != "P":
+            return None
+        return np.asarray(ImageOps.exif_transpose(image))[np.newaxis]

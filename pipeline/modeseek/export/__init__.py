@@ -26,16 +26,20 @@ def export(
 
     `pixels` gives GeoJSON in pixel coordinates also where the source has a georeference.
     """
-    known, root, format = collection.config.stored_levels, local_path(folder), format.lower()
-    chosen = list(dict.fromkeys([levels] if isinstance(levels, str) else levels or known))
-    for level in set(chosen) - set(known):
-        raise NotFoundError("level", level, known)
+    root = local_path(folder)
+    known = collection.config.stored_levels
+    if isinstance(levels, str):
+        levels = [levels]
+    chosen = list(dict.fromkeys(levels or known))
+    for level in chosen:
+        if level not in known:
+            raise NotFoundError("level", level, known)
 
     def of_image(write: Callable[..., None], image_id: str, *args: object) -> Callable[[Path], None]:
         return lambda path: write(path, collection[image_id], *args)
 
     writers: dict[str, Callable[[Path], None]]
-    match format:
+    match format.lower():
         case "tiff":
             writers = {f"{i}.{level}.tif": of_image(tiff.write_level, i, level) for i in collection for level in chosen}
         case "geojson":

@@ -1,17 +1,18 @@
 """OME-Zarr 0.5: the image, and one 2-D label image a level, each with a pyramid."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import zarr
-from numpy.typing import NDArray
 
+from modeseek.core.arrays import Array
 from modeseek.core.boxes import Box, Window
 from modeseek.core.errors import NotFoundError
 from modeseek.results.result import Result
+from modeseek.results.windows import WindowReader
 from modeseek.store.layout import multiscales
 
 _CHUNK = 512
@@ -32,11 +33,10 @@ def write(path: Path, result: Result, levels: Sequence[str]) -> None:
         group.attrs["ome"] = attributes | {"image-label": {"source": {"image": "../../"}}}
 
 
-def _pyramid(
-    group: Any, dims: Sequence[str], read: Callable[[Window], NDArray[Any]], result: Result, name: str
-) -> dict[str, Any]:
+def _pyramid(group: Any, dims: Sequence[str], read: WindowReader, result: Result, name: str) -> dict[str, Any]:
     """Each resolution takes every second pixel of the one before: a mean would invent labels."""
-    corner, shape = read((slice(0, 1), slice(0, 1))), result.shape
+    corner = read((slice(0, 1), slice(0, 1)))  # tells the type and the channels
+    shape = result.shape
     paths: list[str] = []
     while not paths or max(shape) > _CHUNK // 2:
         array = group.create_array(
@@ -49,9 +49,10 @@ def _pyramid(
         for box in Box.of(shape).squares(2 * _CHUNK):
             array[..., *box.window] = read(box.window)
         paths.append(array.basename)
-        read, shape = partial(_halved, array), (-(-shape[0] // 2), -(-shape[1] // 2))
+        read = partial(_halved, array)
+        shape = ((shape[0] + 1) // 2, (shape[1] + 1) // 2)
     return multiscales(dims, paths, result.description, name)
 
 
-def _halved(finer: Any, window: Window) -> NDArray[Any]:
+def _halved(finer: Any, window: Window) -> Array:
     return np.asarray(finer[..., *(slice(2 * part.start, 2 * part.stop) for part in window)])[..., ::2, ::2]

@@ -1,40 +1,30 @@
-"""Start a run from Python, and wait for it or not."""
+"""The handle of a run that goes on in the background."""
 
 import threading
 from collections.abc import Callable
 from concurrent.futures import Future
-from functools import partial
 
-from distributed import Client
-
-from modeseek.config import ConfigLike, as_config
-from modeseek.core.locations import Place
-from modeseek.flow.driver import Inputs, drive
 from modeseek.flow.progress import Progress, Summary
 
 
-def run(
-    inputs: Inputs,
-    store: Place,
-    config: ConfigLike = None,
-    client: Client | None = None,
-    *,
-    overwrite: bool = False,
-    sample: int | None = None,
-) -> Summary:
-    """Segment every image of `inputs` that is not in `store` yet, and write the metrics.
-
-    `inputs` are files, folders, globs, lists or s3:// addresses, or one DataArray with the dims
-    image, y, x and perhaps channels, in memory or backed by Dask. Work runs on `client`, or else on
-    the cluster that `config.cluster` describes, by default this machine's cores. An image that
-    fails is listed in the summary, and raises nothing. `overwrite` deletes the store's results
-    first. `sample` takes that many images at random, the same ones every time.
-    """
-    return drive(inputs, store, as_config(config), Progress(), client=client, overwrite=overwrite, sample=sample)
-
-
 class Run:
-    """A run that goes on in the background."""
+    """A run that goes on in the background. `submit` returns one.
+
+    Attributes
+    ----------
+    progress : Progress
+        How far it is.
+
+    Examples
+    --------
+    >>> import numpy as np, xarray as xr, modeseek
+    >>> squares = np.kron([[0, 80], [160, 240]], np.ones((16, 16)))
+    >>> images = xr.DataArray([squares, squares.T], {"image": ["a", "b"]}, ("image", "y", "x"))
+    >>> run = modeseek.submit(images, "squares.zarr")
+    >>> summary = run.result()
+    >>> run.done()
+    True
+    """
 
     def __init__(self, work: Callable[[Progress], Summary]) -> None:
         self.progress = Progress()
@@ -49,14 +39,39 @@ class Run:
         self.progress.stage = "stopped" if self._outcome.exception() else "finished"
 
     def done(self) -> bool:
+        """Tell whether the run has ended, without waiting.
+
+        Returns
+        -------
+        bool
+            True once it has finished, failed or been cancelled.
+        """
         return self._outcome.done()
 
     def result(self, timeout: float | None = None) -> Summary:
-        """Wait for the end. Raises what `run` would, RunStopped after `cancel`, or TimeoutError."""
+        """Wait for the end of the run.
+
+        Parameters
+        ----------
+        timeout
+            The most seconds to wait. By default there is no limit.
+
+        Returns
+        -------
+        Summary
+            What `run` would return.
+
+        Raises
+        ------
+        ModeseekError
+            What `run` would raise, or `RunStopped` after `cancel`.
+        TimeoutError
+            If the time is up. The run goes on.
+        """
         return self._outcome.result(timeout)
 
     def cancel(self) -> None:
-        """Stop, and wait until that has happened. Finished images are kept."""
+        """Stop the run, and wait until it has stopped. Finished images are kept."""
         self.progress.cancelled.set()
         self._outcome.exception()
 
@@ -66,16 +81,3 @@ class Run:
             f"<modeseek.Run {progress.stage}: {progress.done} done, {progress.skipped} skipped, {progress.failed} "
             "failed>"
         )
-
-
-def submit(
-    inputs: Inputs,
-    store: Place,
-    config: ConfigLike = None,
-    client: Client | None = None,
-    *,
-    overwrite: bool = False,
-    sample: int | None = None,
-) -> Run:
-    """Like `run`, but return at once."""
-    return Run(partial(drive, inputs, store, as_config(config), client=client, overwrite=overwrite, sample=sample))

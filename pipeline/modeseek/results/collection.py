@@ -1,20 +1,21 @@
 """A store, or a selection of its images, opened for reading."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping
 from fnmatch import fnmatchcase
 from functools import cached_property, partial
 from html import escape
-from pathlib import Path
-from typing import Any
+from typing import Any, Self, TypeVar, cast
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
 from modeseek.config import Config
+from modeseek.core.arrays import Array
 from modeseek.core.errors import NotFoundError, SettingsError, some
-from modeseek.core.locations import Place
-from modeseek.results.result import Result, region_columns
+from modeseek.results.region_table import region_columns
+from modeseek.results.result import Result
+from modeseek.results.stored import Stored
 from modeseek.store import layout, metrics_table
 from modeseek.store.folder import parse_metadata
 from modeseek.store.marker import Marker
@@ -22,20 +23,29 @@ from modeseek.store.reading import Snapshot
 from modeseek.store.root import Store
 from modeseek.store.runs import Failures, Runs
 
-_ROWS_A_PARTITION, _IMAGES_A_PARTITION = 500_000, 200
+_ROWS_A_PARTITION = 500_000
+_IMAGES_A_PARTITION = 200
 _LABEL_CHUNK_SIDE = 2048
 
 
-class Collection(Mapping[str, Result]):
-    """The committed images of a store, by id. The list of ids and the metrics are read once."""
+ResultT = TypeVar("ResultT", bound=Result)
 
-    def __init__(
-        self, store: Store, open_original: Callable[..., Any] | None = None, chosen: xr.Dataset | None = None
-    ) -> None:
-        self.store, self._open_original, self._chosen = store, open_original, chosen
+
+class Collection(Mapping[str, ResultT]):
+    """Reads the committed images of a store. `modeseek.Collection` adds `report` and `export` to this.
+
+    `chosen` is the metrics of a selection, which then has only those images.
+    """
+
+    _result_type: type[Result] = Result
+
+    def __init__(self, store: Store, chosen: xr.Dataset | None = None) -> None:
+        self.store = store
+        self._chosen = chosen
 
     @cached_property
     def config(self) -> Config:
+        """The settings that the store was made with."""
         return self.store.config
 
     @cached_property
@@ -51,7 +61,19 @@ class Collection(Mapping[str, Result]):
 
     @cached_property
     def metrics(self) -> xr.Dataset:
-        """A Dataset over (image, level), failed images included."""
+        """A Dataset over (image, level), failed images included.
+
+        It has U, E and n_regions, and each image's status, size and coordinates.
+
+        Examples
+        --------
+        >>> import numpy as np, xarray as xr, modeseek
+        >>> squares = np.kron([[0, 80], [160, 240]], np.ones((16, 16)))
+        >>> images = xr.DataArray([squares, squares.T], {"image": ["a", "b"]}, ("image", "y", "x"))
+        >>> collection = modeseek.open(modeseek.run(images, "squares.zarr").store)
+        >>> collection.metrics.n_regions.sel(level="refined").values.tolist()
+        [4, 4]
+        """
         store = self.store
         if self._chosen is not None:
             return self._chosen
@@ -63,7 +85,7 @@ class Collection(Mapping[str, Result]):
         dataset = xr.Dataset({name: (variables[name].dims, values) for name, values in columns.items()})
         return dataset.set_coords([name for name in columns if name not in layout.METRIC_VARIABLES])
 
-    def __getitem__(self, image_id: str) -> Result:
+    def __getitem__(self, image_id: str) -> ResultT:
         found = self._find(image_id)
         if found is None:
             if failure := self._failures.get(image_id):
@@ -71,9 +93,8 @@ class Collection(Mapping[str, Result]):
             raise NotFoundError("image", image_id, self._ids)
         marker, metadata = found
         snapshot = Snapshot(self.store.image_folder(image_id), metadata)
-        paths = {path for path in layout.IMAGE_VARIABLES if f"{path}/zarr.json" in marker.checksums}
-        original = self._open_original and partial(self._open_original, marker.as_dict(), self.config.input)
-        return Result(image_id, self.config, marker, paths, snapshot.open_group, original)
+        contents = Stored(snapshot, marker, self.config.input)
+        return cast(ResultT, self._result_type(image_id, self.config, marker, contents))
 
     def _find(self, image_id: object) -> tuple[Marker, bytes] | None:
         """An image's marker, and the zarr.json that it was read from."""
@@ -95,34 +116,74 @@ class Collection(Mapping[str, Result]):
     def __len__(self) -> int:
         return len(self._ids)
 
-    def select(self, which: str | Iterable[str] | xr.DataArray | None = None, /, **coords: Any) -> "Collection":
-        """The images that fit all of what is given.
+    def select(self, which: str | Iterable[str] | xr.DataArray | None = None, /, **coords: Any) -> Self:
+        """Take the images that fit all of what is given.
 
-        `which` is a pattern such as "plate1/*", a list of ids, or a condition on the metrics such as
-        `metrics.U.sel(level="refined") < 0.99`. Each keyword is a coordinate, with one value or a list.
+        Parameters
+        ----------
+        which
+            A pattern for the whole id, such as "plate1/*"; a list of ids; or a condition on the metrics, such as
+            `metrics.U.sel(level="refined") < 0.99`.
+        **coords
+            Coordinates of the metrics, each with one value or a list, as in `well=["A1", "A2"]`.
+
+        Returns
+        -------
+        Collection
+            Those images only.
+
+        Raises
+        ------
+        NotFoundError
+            If a listed id or a coordinate is unknown.
+        SettingsError
+            If the condition has other dims than image.
+
+        Examples
+        --------
+        >>> import numpy as np, xarray as xr, modeseek
+        >>> squares = np.kron([[0, 80], [160, 240]], np.ones((16, 16)))
+        >>> images = xr.DataArray([squares, squares.T], {"image": ["a", "b"]}, ("image", "y", "x"))
+        >>> collection = modeseek.open(modeseek.run(images, "squares.zarr").store)
+        >>> list(collection.select("a*", height=32))
+        ['a']
         """
         metrics = self.metrics
-        ids = metrics["image"].values.tolist()
-        if isinstance(which, xr.DataArray) and which.dtype == bool:
-            if which.dims != ("image",):
-                raise SettingsError(f"A condition must be over image alone, not {which.dims}. Add .sel(level=...).")
-            keep = which.reindex(image=metrics["image"], fill_value=False).values.copy()
-        elif which is None or isinstance(which, str):
-            keep = np.array([name == which or fnmatchcase(name, which or "*") for name in ids], bool)
-        else:
-            wanted = set(np.ravel(which).tolist() if isinstance(which, xr.DataArray) else which)
-            for name in wanted - set(ids):
-                raise NotFoundError("image", name, ids)
-            keep = np.array([name in wanted for name in ids], bool)
+        keep = _chosen_by(which, metrics["image"])
         by_image = [str(name) for name, variable in metrics.variables.items() if variable.dims == ("image",)]
         for name, values in coords.items():
             if name not in by_image:
                 raise NotFoundError("coordinate", name, by_image)
             keep &= pd.Index(metrics[name].values.tolist()).isin(np.ravel(values).tolist())
-        return Collection(self.store, self._open_original, metrics.isel(image=keep))
+        return type(self)(self.store, metrics.isel(image=keep))
 
     def regions(self, level: str) -> Any:
-        """A lazy Dask DataFrame of every image's regions, with the image's id and coordinates."""
+        """Join the region tables of all images, lazily.
+
+        Parameters
+        ----------
+        level
+            One of the store's levels.
+
+        Returns
+        -------
+        dask.dataframe.DataFrame
+            The columns of `Result.regions`, after each image's id and coordinates.
+
+        Raises
+        ------
+        NotFoundError
+            If there is no such level.
+
+        Examples
+        --------
+        >>> import numpy as np, xarray as xr, modeseek
+        >>> squares = np.kron([[0, 80], [160, 240]], np.ones((16, 16)))
+        >>> images = xr.DataArray([squares, squares.T], {"image": ["a", "b"]}, ("image", "y", "x"))
+        >>> collection = modeseek.open(modeseek.run(images, "squares.zarr").store)
+        >>> len(collection.regions("refined").compute())
+        8
+        """
         import dask.dataframe
 
         empty, parts = self._region_plan(level)
@@ -130,7 +191,32 @@ class Collection(Mapping[str, Result]):
         return dask.dataframe.from_map(read, parts, meta=empty, label="regions")
 
     def region_tables(self, level: str) -> Iterator[pd.DataFrame]:
-        """The same rows, some images at a time, with no Dask."""
+        """Read the rows of `regions` without Dask, some images at a time.
+
+        Parameters
+        ----------
+        level
+            One of the store's levels.
+
+        Returns
+        -------
+        iterator of pandas.DataFrame
+            Parts of about 200 images or 500,000 rows, whichever is less.
+
+        Raises
+        ------
+        NotFoundError
+            If there is no such level.
+
+        Examples
+        --------
+        >>> import numpy as np, xarray as xr, modeseek
+        >>> squares = np.kron([[0, 80], [160, 240]], np.ones((16, 16)))
+        >>> images = xr.DataArray([squares, squares.T], {"image": ["a", "b"]}, ("image", "y", "x"))
+        >>> collection = modeseek.open(modeseek.run(images, "squares.zarr").store)
+        >>> [len(table) for table in collection.region_tables("refined")]
+        [8]
+        """
         empty, parts = self._region_plan(level)
         return (_read_regions(self, level, empty, part) for part in parts)
 
@@ -143,15 +229,32 @@ class Collection(Mapping[str, Result]):
         images = images.astype(dict.fromkeys(["image", *images.select_dtypes(exclude="number")], "string"))
         columns = region_columns(done["channels"].values.max(initial=0), bool(done["pixel_width"].notnull().any()))
         empty = images[:0].assign(**{name: pd.Series(dtype=dtype) for name, dtype in columns.items()})
+        # A small image counts as more rows than it has, which bounds the images of a part too.
         load = np.cumsum(np.maximum(done["n_regions"].values, _ROWS_A_PARTITION // _IMAGES_A_PARTITION))
         return empty, [part for _, part in images.groupby(load // _ROWS_A_PARTITION)] or [images]
 
     @property
     def labels(self) -> xr.DataArray:
-        """The label stacks of images of one size as one lazy array, (image, level, y, x)."""
+        """The labels of all images as one Dask-backed array, (image, level, y, x).
+
+        Raises
+        ------
+        SettingsError
+            If the images differ in size. Select those of one size first.
+
+        Examples
+        --------
+        >>> import numpy as np, xarray as xr, modeseek
+        >>> squares = np.kron([[0, 80], [160, 240]], np.ones((16, 16)))
+        >>> images = xr.DataArray([squares, squares.T], {"image": ["a", "b"]}, ("image", "y", "x"))
+        >>> collection = modeseek.open(modeseek.run(images, "squares.zarr").store)
+        >>> collection.labels.sel(level="refined").shape
+        (2, 32, 32)
+        """
         import dask.array
 
-        done, levels = done_rows(self.metrics), self.config.stored_levels
+        done = done_rows(self.metrics)
+        levels = self.config.stored_levels
         sizes = sorted(set(zip(done["height"].values.tolist(), done["width"].values.tolist(), strict=True)))
         if len(sizes) != 1:
             raise SettingsError(
@@ -163,26 +266,6 @@ class Collection(Mapping[str, Result]):
         lazy = dask.array.from_array(stacks, chunks, name=False, fancy=False, meta=np.empty((0,) * 4, np.uint32))
         return xr.DataArray(lazy, done.coords, ("image", "level", "y", "x"), name="label")
 
-    def report(self, folder: Place, *, n_overlays: int = 48, overwrite: bool = False) -> Path:
-        """Write an HTML report into a folder, and return the path of its page."""
-        from modeseek.view.report import report
-
-        return report(self, folder, n_overlays=n_overlays, overwrite=overwrite)
-
-    def export(
-        self,
-        folder: Place,
-        format: str,
-        levels: Sequence[str] | str | None = None,
-        *,
-        pixels: bool = False,
-        overwrite: bool = False,
-    ) -> list[Path]:
-        """Write "tiff", "geojson", "csv" or "ome-zarr" files into a folder, and return their paths."""
-        from modeseek.export import export
-
-        return export(self, folder, format, levels, pixels=pixels, overwrite=overwrite)
-
     def __repr__(self) -> str:
         levels = ", ".join(self.config.stored_levels)
         return f"<modeseek.Collection {self.store.location}: {len(self):,} images; levels {levels}>"
@@ -192,7 +275,23 @@ class Collection(Mapping[str, Result]):
         return f"<p>{escape(self.store.location)}: {len(self):,} images. Regions in the first of them:</p>{counts}"
 
 
+def _chosen_by(which: str | Iterable[str] | xr.DataArray | None, images: xr.DataArray) -> Array:
+    """Mark the images that a condition, a pattern or a list of ids takes."""
+    if isinstance(which, xr.DataArray) and which.dtype == bool:
+        if which.dims != ("image",):
+            raise SettingsError(f"A condition must be over image alone, not {which.dims}. Add .sel(level=...).")
+        return which.reindex(image=images, fill_value=False).values.copy()
+    ids = images.values.tolist()
+    if which is None or isinstance(which, str):
+        return np.array([name == which or fnmatchcase(name, which or "*") for name in ids], bool)
+    wanted = set(np.ravel(which).tolist() if isinstance(which, xr.DataArray) else which)
+    if unknown := wanted - set(ids):
+        raise NotFoundError("image", unknown.pop(), ids)
+    return np.array([name in wanted for name in ids], bool)
+
+
 def done_rows(metrics: xr.Dataset) -> xr.Dataset:
+    """Leave the failed images out."""
     return metrics.isel(image=metrics["status"].values == "done")
 
 
@@ -202,12 +301,19 @@ def _read_regions(collection: Collection, level: str, empty: pd.DataFrame, image
 
 
 class _Stacks:
-    """What Dask reads `Collection.labels` from."""
+    """The array-like that Dask reads `Collection.labels` from.
 
-    dtype, ndim = np.dtype(np.uint32), 4
+    Stacking one lazy array for each image would open every image to build the graph. With this, only the tasks
+    that are computed open theirs.
+    """
 
-    def __init__(self, collection: Collection, ids: list[str], shape: tuple[int, ...]) -> None:
-        self._collection, self._ids, self.shape = collection, ids, shape
+    dtype = np.dtype(np.uint32)
+    ndim = 4
+
+    def __init__(self, collection: Collection[Result], ids: list[str], shape: tuple[int, ...]) -> None:
+        self.shape = shape
+        self._collection = collection
+        self._ids = ids
 
     def __getitem__(self, key: tuple[Any, ...]) -> Any:
         chosen = self._ids[key[0]]

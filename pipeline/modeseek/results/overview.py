@@ -1,41 +1,82 @@
-"""The state of a store in plain values: what `modeseek info` prints."""
+"""The state of a store: what `modeseek info` prints. The records' fields are the keys of its JSON."""
 
-from typing import Any
+from typing import Any, Literal, Self
 
 import numpy as np
+import xarray as xr
 
+from modeseek.core.arrays import Array
+from modeseek.core.description import Record, ValueScale
 from modeseek.results.collection import Collection
 from modeseek.store.runs import Runs
 
 
-def overview(collection: Collection) -> dict[str, Any]:
-    metrics, header = collection.metrics, collection.store.header
-    is_done = metrics["status"].values == "done"
-    done, failed = metrics.isel(image=is_done), metrics.isel(image=~is_done)
+class Spread(Record):
+    """Of one metric over images. The fields are None if no image has a value."""
+
+    min: float | None = None
+    median: float | None = None
+    max: float | None = None
+
+    @classmethod
+    def of(cls, values: Array) -> Self:
+        finite = values[np.isfinite(values)]
+        if not finite.size:
+            return cls()
+        least, median, most = np.quantile(finite, [0, 0.5, 1]).tolist()
+        return cls(min=least, median=median, max=most)
+
+
+class LevelSpreads(Record):
+    n_regions: Spread
+    U: Spread
+    E: Spread
+
+    @classmethod
+    def of(cls, metrics: xr.Dataset, level: str) -> Self:
+        return cls(**{name: Spread.of(metrics[name].sel(level=level).values) for name in cls.model_fields})
+
+
+class UnfinishedRun(Record):
+    state: Literal["running", "interrupted"]
+    host: str
+    total: int  # its images
+
+
+class Overview(Record):
+    store: str
+    format: int
+    version: str
+    methods: dict[str, str]
+    config: dict[str, Any]  # as the release that made the store named it
+    value_scales: dict[str, ValueScale]  # by family of images
+    done: int
+    failed: int
+    unfinished_runs: list[UnfinishedRun]
+    failures: dict[str, str]  # the cause, by image id
+    metrics: dict[str, LevelSpreads]  # by level
+
+
+def overview(collection: Collection) -> Overview:
+    header = collection.store.header
+    is_done = collection.metrics["status"].values == "done"
+    done = collection.metrics.isel(image=is_done)
+    failed = collection.metrics.isel(image=~is_done)
     unfinished = [
-        {"state": "running" if record.is_live() else "interrupted", "host": record.host, "total": record.total}
+        UnfinishedRun(state="running" if record.is_live() else "interrupted", host=record.host, total=record.total)
         for record in Runs(collection.store.folder).records().values()
         if record.is_writing
     ]
-    return {
-        "store": collection.store.location,
-        "format": header.format,
-        "version": header.version,
-        "methods": header.methods,
-        "config": header.config,
-        "value_scales": header.model_dump(mode="json")["value_scales"],
-        "done": done.sizes["image"],
-        "failed": failed.sizes["image"],
-        "unfinished_runs": unfinished,
-        "failures": dict(zip(failed["image"].values.tolist(), failed["error"].values.tolist(), strict=True)),
-        "metrics": {
-            level: {name: spread(done[name].sel(level=level).values) for name in ("n_regions", "U", "E")}
-            for level in collection.config.stored_levels
-        },
-    }
-
-
-def spread(values: Any) -> dict[str, float | None]:
-    values = values[np.isfinite(values)]
-    quantiles = np.quantile(values, [0, 0.5, 1]).tolist() if values.size else [None] * 3
-    return dict(zip(("min", "median", "max"), quantiles, strict=True))
+    return Overview(
+        store=collection.store.location,
+        format=header.format,
+        version=header.version,
+        methods=header.methods,
+        config=header.config,
+        value_scales=header.value_scales,
+        done=done.sizes["image"],
+        failed=failed.sizes["image"],
+        unfinished_runs=unfinished,
+        failures=dict(zip(failed["image"].values.tolist(), failed["error"].values.tolist(), strict=True)),
+        metrics={level: LevelSpreads.of(done, level) for level in collection.config.stored_levels},
+    )

@@ -1,102 +1,103 @@
 """The segmentation of one image, whether in memory or in a store."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager
 from functools import cached_property, partial
 from html import escape
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
 import pandas as pd
 import xarray as xr
-from numpy.typing import ArrayLike, NDArray
 
-from modeseek.config import Config, ConfigLike, as_config
+from modeseek.config import Config
 from modeseek.config.levels import TREE_LEAVES
+from modeseek.core.arrays import Array
 from modeseek.core.boxes import Window
 from modeseek.core.description import Description
 from modeseek.core.errors import NotFoundError
 from modeseek.core.metrics import level_metrics
-from modeseek.results.windows import WHOLE, read_window
-from modeseek.sources.arrays import from_array
-from modeseek.store import layout
+from modeseek.results.contents import Contents
+from modeseek.results.region_table import means_in, painted, region_frame
+from modeseek.results.windows import WHOLE, WindowReader, read_window
 
-if TYPE_CHECKING:  # the engine is imported when it is needed: numba is slow to load
-    from matplotlib.figure import Figure
-
+if TYPE_CHECKING:  # whatever needs the engine is imported on first use, since numba is slow to load
     from modeseek.results.tree import Tree
 
-
-def segment(array: ArrayLike, config: ConfigLike = None, mask: ArrayLike | None = None) -> "Result":
-    """Segment one image of shape (y, x) or (y, x, c) in this process. `mask` is True where pixels are valid."""
-    from modeseek.engine.segment import segment as segment_picture
-
-    config = as_config(config)
-    picture = from_array(array, config.input, mask)
-    products = segment_picture(picture, config)
-    arrays = layout.image_arrays(products)
-    del arrays["regions/level"]  # a Result finds rows by their counts, and xarray would copy this several times
-    groups: dict[str, dict[str, Any]] = {}
-    for path, values in arrays.items():
-        group, _, name = path.rpartition("/")
-        groups.setdefault(group, {})[name] = (layout.IMAGE_VARIABLES[path].dims, values)
-    datasets = {group: xr.Dataset(variables) for group, variables in groups.items()}
-    original = partial(nullcontext, partial(_window_of, picture.values))
-    return Result(None, config, products.description, set(arrays), datasets.__getitem__, original)
-
-
-def _window_of(values: NDArray[Any], window: Window) -> NDArray[Any]:
-    return values[..., *window]
-
-
-def region_columns(n_channels: int, physical: bool) -> dict[str, str]:
-    """The columns of a region table, with their types."""
-    columns = {"label": "uint32", "area": "int64", "centroid_y": "float64", "centroid_x": "float64"}
-    columns |= dict.fromkeys(("top", "left", "bottom", "right", "perimeter"), "int64")
-    columns |= {f"{name}_{channel}": "float64" for name in ("mean", "std") for channel in range(n_channels)}
-    lengths = {f"{name}_physical": "float64" for name in ("area", "perimeter", "centroid_y", "centroid_x")}
-    return columns | lengths | {"unit": "string"} if physical else columns
+# Fields of a marker that concern only the store.
+_BOOKKEEPING = ("checksums", "header", "run")
 
 
 class Result:
-    """Arrays of a stored result are read when their values are asked for."""
+    """Reads one image's segmentation. `modeseek.Result` adds `plot` to this."""
 
-    def __init__(
-        self, image_id: str | None, config: Config, description: Description, paths: set[str],
-        open_group: Callable[[str], xr.Dataset], open_original: Callable[[], Any] | None,
-    ) -> None:  # fmt: skip
-        self.id, self.config = image_id, config
+    def __init__(self, image_id: str | None, config: Config, description: Description, contents: Contents) -> None:
+        self.id = image_id
+        self.config = config
         self.description = description
-        is_stored = image_id is not None
-        self.attrs = description.as_dict(mode="json" if is_stored else "python")
-        for name in ("checksums", "header", "run"):
-            self.attrs.pop(name, None)
-        """The value scale that was used and, where the source has them, channel names, pixel size and georeference."""
-        self._paths, self._open_group, self._open_original = paths, open_group, open_original
+        self._contents = contents
+
+    @cached_property
+    def attrs(self) -> dict[str, Any]:
+        """The `description` as plain values.
+
+        It has `value_scale` and, where the source has them, `channel_names`, `pixel_size`, `unit` and `georeference`.
+        """
+        fields = self.description.as_dict(mode="python" if self.id is None else "json")
+        if not fields.get("damaged"):  # users see this key only on an image that `verify` has marked
+            fields.pop("damaged", None)
+        return {name: value for name, value in fields.items() if name not in _BOOKKEEPING}
 
     @property
     def levels(self) -> list[str]:
-        return list(self.attrs["levels"])
+        """The names of the levels, in the order of `labels`."""
+        return self.config.stored_levels
 
     @property
     def shape(self) -> tuple[int, int]:
-        return self.attrs["height"], self.attrs["width"]
+        """The image's height and width."""
+        return self.description.height, self.description.width
 
     @cached_property
     def labels(self) -> xr.DataArray:
-        """(level, y, x). Regions are 1..n in raster order of their first pixel, and 0 is no-data."""
-        return self._open_group("labels/stack")["label"]
+        """The label images of all levels, (level, y, x) uint32.
+
+        Regions are 1..n in raster order of their first pixel, and 0 is no-data.
+
+        Examples
+        --------
+        >>> import numpy as np, modeseek
+        >>> squares = np.kron([[0, 80], [160, 240]], np.ones((16, 16)))
+        >>> result = modeseek.segment(squares)
+        >>> result.labels.sel(level="refined").shape
+        (32, 32)
+        """
+        return self._contents.labels()
 
     @cached_property
     def convergence(self) -> xr.DataArray:
-        """M(s), (y, x): how many pixels' paths end at each pixel."""
-        return self._group_with("convergence")["convergence"]
+        """M(s), (y, x): how many pixels' mean-shift paths end at each pixel.
+
+        Raises
+        ------
+        NotFoundError
+            If no level needed the filter, or `output.convergence` was off.
+        """
+        self._require("convergence")
+        return self._contents.convergence()
 
     @cached_property
     def filtered(self) -> xr.DataArray:
-        """F(s), (c, y, x), in the source's units and type."""
-        filtered = self._group_with("filtered")["filtered"]
-        return filtered.assign_coords(c=self.attrs["channel_names"]) if "channel_names" in self.attrs else filtered
+        """F(s), (c, y, x): the filtered image, in the source's units and type.
+
+        Raises
+        ------
+        NotFoundError
+            If no level needed the filter, or `output.filtered` was off.
+        """
+        self._require("filtered")
+        filtered = self._contents.filtered()
+        names = self.description.channel_names
+        return filtered if names is None else filtered.assign_coords(c=names)
 
     @cached_property
     def metrics(self) -> xr.Dataset:
@@ -106,99 +107,302 @@ class Result:
 
     @cached_property
     def trees(self) -> Mapping[str, "Tree"]:
-        """The region trees by name: "scale" and "merge", where the levels needed them."""
-        return _Trees(self, [name for name in TREE_LEAVES if f"trees/{name}/parent" in self._paths])
+        """Each `Tree` by its name: "scale" and "merge", where the levels needed them."""
+        return _Trees(self._contents.tree_names, self._load_tree)
 
     def has(self, name: str) -> bool:
-        """Whether "filtered", "convergence", "regions" or "trees" was computed and kept."""
-        return any(path.partition("/")[0] == name for path in self._paths)
+        """Tell whether a part of the result was computed and kept.
 
-    def level(self, name: str, window: Window = WHOLE) -> NDArray[Any]:
-        """The labels (y, x) of one level, in memory. A `window` such as `np.s_[::8, ::8]` reads a part."""
+        Parameters
+        ----------
+        name
+            "filtered", "convergence", "regions" or "trees".
+
+        Returns
+        -------
+        bool
+            False if no level needed it, or the store's `output` settings left it out.
+
+        Examples
+        --------
+        >>> import numpy as np, modeseek
+        >>> squares = np.kron([[0, 80], [160, 240]], np.ones((16, 16)))
+        >>> result = modeseek.segment(squares)
+        >>> result.has("trees")
+        True
+        """
+        return self._contents.has(name)
+
+    def level(self, name: str, window: Window = WHOLE) -> Array:
+        """Read the labels of one level into memory.
+
+        Parameters
+        ----------
+        name
+            One of `levels`.
+        window
+            The rows and columns to read, as two slices. Steps, as in `np.s_[::8, ::8]`, give an overview.
+
+        Returns
+        -------
+        labels : (y, x) uint32
+            Regions are 1..n in raster order over the whole image, and 0 is no-data.
+
+        Raises
+        ------
+        NotFoundError
+            If there is no such level.
+        SettingsError
+            If the window holds no pixel.
+
+        Examples
+        --------
+        >>> import numpy as np, modeseek
+        >>> squares = np.kron([[0, 80], [160, 240]], np.ones((16, 16)))
+        >>> result = modeseek.segment(squares)
+        >>> result.level("refined", np.s_[::16, ::16]).tolist()
+        [[1, 2], [3, 4]]
+        """
         plane = self.labels.variable[self._index(name)]
         return read_window(lambda part: plane[part].values, self.shape, window)
 
-    def read(self, name: str, window: Window = WHOLE) -> NDArray[Any]:
-        """A window of "filtered" or "convergence", in memory."""
-        return read_window(lambda part: getattr(self, name).variable[..., *part].values, self.shape, window)
+    def read(self, name: str, window: Window = WHOLE) -> Array:
+        """Read F(s) or M(s) into memory.
+
+        Parameters
+        ----------
+        name
+            "filtered" or "convergence".
+        window
+            The rows and columns to read, as two slices, which may have steps.
+
+        Returns
+        -------
+        values : (c, y, x) or (y, x)
+            That part of `filtered` or `convergence`.
+
+        Raises
+        ------
+        NotFoundError
+            If the result does not have it.
+
+        Examples
+        --------
+        >>> import numpy as np, modeseek
+        >>> squares = np.kron([[0, 80], [160, 240]], np.ones((16, 16)))
+        >>> result = modeseek.segment(squares)
+        >>> result.read("filtered", np.s_[:4, :8]).shape
+        (1, 4, 8)
+        """
+        raster = getattr(self, name).variable
+        return read_window(lambda part: raster[..., *part].values, self.shape, window)
 
     @contextmanager
-    def pixels(self) -> Iterator[tuple[Callable[[Window], NDArray[Any]] | None, str]]:
-        """Give a reader of windows (c, y, x) of the source, or of F if that is gone, and which it is."""
-        with (self._open_original or nullcontext)() as original:
-            if original:
-                yield original, "source"
+    def pixels(self) -> Iterator[tuple[WindowReader | None, str]]:
+        """Open the source image, or F(s) if the source is gone or has changed.
+
+        Yields
+        ------
+        read : callable or None
+            Gives the values (c, y, x) in a window of two slices without steps. None if there is neither image.
+        name : str
+            Which image it is, as a title for a picture.
+
+        Examples
+        --------
+        >>> import numpy as np, modeseek
+        >>> squares = np.kron([[0, 80], [160, 240]], np.ones((16, 16)))
+        >>> result = modeseek.segment(squares)
+        >>> with result.pixels() as (read, name):
+        ...     print(name, read(np.s_[:4, :8]).shape)
+        source (1, 4, 8)
+        """
+        with self._contents.source() as read_source:
+            if read_source:
+                yield read_source, "source"
             elif self.has("filtered"):
                 yield partial(self.read, "filtered"), "F(s), in place of the source"
             else:
                 yield None, "the source is gone"
 
     def regions(self, level: str) -> pd.DataFrame:
-        """One row a region, in order of label. Values are in the source's units."""
-        counts = [sums["regions"] for sums in self.attrs["levels"].values()]
-        first = sum(counts[: self._index(level)])
-        rows = self._group_with("regions/area").isel(region=slice(first, first + counts[self._index(level)]))
-        label, area, centroid, bbox, perimeter, mean, std = (
-            rows[name].values.T for name in ("label", "area", "centroid", "bbox", "perimeter", "mean", "std")
-        )
-        values = [label, area, *centroid, *bbox, perimeter, *mean, *std]
-        if "pixel_size" in self.attrs:
-            height, width = self.attrs["pixel_size"]
-            side = width if abs(height / width - 1) < 0.001 else np.nan  # the table does not tell the sides apart
-            values += [area * height * width, perimeter * side, centroid[0] * height, centroid[1] * width]
-            values += [np.full(len(label), self.attrs["unit"], object)]
-        columns = region_columns(len(mean), "pixel_size" in self.attrs)
-        return pd.DataFrame(dict(zip(columns, values, strict=True))).astype(columns)
+        """Read the region table of one level.
 
-    def region_means(self, level: str) -> NDArray[Any]:
-        """(region, c), in the source's units."""
-        return self.regions(level).filter(regex=r"^mean_").to_numpy()
+        Parameters
+        ----------
+        level
+            One of `levels`.
 
-    def mean_color(self, level: str, window: Window = WHOLE) -> NDArray[Any]:
-        """The picture (y, x, c) in which each pixel has its region's mean; NaN for no-data."""
-        means = self.region_means(level)
-        return np.vstack([np.full(means.shape[1], np.nan), means])[self.level(level, window)]
+        Returns
+        -------
+        pandas.DataFrame
+            One row a region, in order of label: its area, centroid, bounding box and perimeter, and the mean and
+            standard deviation of each channel in the source's units. A pixel size adds physical measures.
+
+        Raises
+        ------
+        NotFoundError
+            If there is no such level, or `output.regions` was off.
+
+        Examples
+        --------
+        >>> import numpy as np, modeseek
+        >>> squares = np.kron([[0, 80], [160, 240]], np.ones((16, 16)))
+        >>> result = modeseek.segment(squares)
+        >>> result.regions("refined").area.tolist()
+        [256, 256, 256, 256]
+        """
+        sums = self.description.levels
+        # All levels share one table, in the order of `levels`.
+        first = sum(sums[earlier].regions for earlier in self.levels[: self._index(level)])
+        self._require("regions")
+        rows = self._contents.regions(slice(first, first + sums[level].regions))
+        return region_frame(rows, self.description)
+
+    def region_means(self, level: str) -> Array:
+        """Read the mean values of one level's regions.
+
+        Parameters
+        ----------
+        level
+            One of `levels`.
+
+        Returns
+        -------
+        means : (region, c) float64
+            In the source's units. Label k is row k - 1.
+
+        Raises
+        ------
+        NotFoundError
+            As for `regions`.
+
+        Examples
+        --------
+        >>> import numpy as np, modeseek
+        >>> squares = np.kron([[0, 80], [160, 240]], np.ones((16, 16)))
+        >>> result = modeseek.segment(squares)
+        >>> result.region_means("refined").tolist()
+        [[0.0], [80.0], [160.0], [240.0]]
+        """
+        return means_in(self.regions(level))
+
+    def mean_color(self, level: str, window: Window = WHOLE) -> Array:
+        """Paint each region in its mean value.
+
+        Parameters
+        ----------
+        level
+            One of `levels`.
+        window
+            The rows and columns to paint, as two slices, which may have steps.
+
+        Returns
+        -------
+        picture : (y, x, c) float64
+            In the source's units, and NaN for no-data.
+
+        Raises
+        ------
+        NotFoundError
+            As for `regions`.
+
+        Examples
+        --------
+        >>> import numpy as np, modeseek
+        >>> squares = np.kron([[0, 80], [160, 240]], np.ones((16, 16)))
+        >>> result = modeseek.segment(squares)
+        >>> result.mean_color("refined")[0, -1].tolist()
+        [80.0]
+        """
+        return painted(self.region_means(level), self.level(level, window))
 
     def adjacency(self, level: str) -> pd.DataFrame:
-        """The pairs of labels a < b that touch, with the length of their border in pixel sides."""
-        from modeseek.results.tree import adjacency
+        """List the regions of one level that touch.
+
+        Parameters
+        ----------
+        level
+            One of `levels`.
+
+        Returns
+        -------
+        pandas.DataFrame
+            One row for each pair of labels `a` < `b`, with the `length` of their border in pixel sides.
+
+        Raises
+        ------
+        NotFoundError
+            If there is no such level.
+
+        Examples
+        --------
+        >>> import numpy as np, modeseek
+        >>> squares = np.kron([[0, 80], [160, 240]], np.ones((16, 16)))
+        >>> result = modeseek.segment(squares)
+        >>> result.adjacency("refined").values.tolist()
+        [[1, 2, 16], [1, 3, 16], [2, 4, 16], [3, 4, 16]]
+        """
+        from modeseek.results.adjacency import adjacency
 
         return adjacency(partial(self.level, level), self.shape)
 
-    def plot(self, levels: Sequence[str] | str | None = None, window: Window | None = None) -> "Figure":
-        """A figure of the source, M(s), the boundaries of some levels, the lifetime map and the trees."""
-        from modeseek.view.figures import plot
-
-        return plot(self, levels, window)
-
     def boundaries(self) -> xr.Dataset:
-        """Song et al.'s maps B, B0 (spurious) and B1 (on an edge): a boundary pixel's label in `pre`, else 0."""
+        """Compute Song et al.'s boundary maps of the level `pre`.
+
+        Returns
+        -------
+        xarray.Dataset
+            Three maps (y, x): B has all boundary pixels, B0 the spurious ones, and B1 those on an edge. Such a
+            pixel holds its label in `pre`, and every other holds 0.
+
+        Raises
+        ------
+        NotFoundError
+            If the result lacks the level `pre`, or M(s).
+
+        Examples
+        --------
+        >>> import numpy as np, modeseek
+        >>> squares = np.kron([[0, 80], [160, 240]], np.ones((16, 16)))
+        >>> result = modeseek.segment(squares)
+        >>> list(result.boundaries())
+        ['B', 'B0', 'B1']
+        """
         from modeseek.engine.presegment import boundaries
         from modeseek.engine.structures import graph
 
-        pre, settings = self.level("pre"), self.config.refine
+        pre = self.level("pre")
+        settings = self.config.refine
         on_edge = boundaries.edge_pixels(
             self.convergence.values, pre > 0, window=settings.edge_window, count=settings.edge_count
         )
         maps = boundaries.boundary_maps(pre, graph.find_contacts(pre), on_edge)
         return xr.Dataset({name: (("y", "x"), values) for name, values in maps._asdict().items()})
 
-    def _index(self, level: str) -> int:
-        if level not in self.attrs["levels"]:
-            raise NotFoundError("level", level, self.levels)
-        return self.levels.index(level)
+    def _load_tree(self, name: str) -> "Tree":
+        from modeseek.engine.structures.hierarchy import Hierarchy
+        from modeseek.results.tree import Leaves, Tree
 
-    def _group_with(self, path: str) -> xr.Dataset:
-        if path not in self._paths:
-            name = path.partition("/")[0]
+        level = TREE_LEAVES[name]
+        leaves = Leaves(self.shape, partial(self.level, level), partial(self.regions, level))
+        return Tree(name, Hierarchy(*self._contents.tree(name)), leaves, self.config.scale_tree.lifetime)
+
+    def _index(self, level: str) -> int:
+        levels = self.levels
+        if level not in levels:
+            raise NotFoundError("level", level, levels)
+        return levels.index(level)
+
+    def _require(self, part: str) -> None:
+        if not self.has(part):
             raise NotFoundError(
-                f"This result has no {name}: output.{name} was off, or none of its levels needed that. "
+                f"This result has no {part}: output.{part} was off, or none of its levels needed that. "
                 "Segment the image again with other settings."
             )
-        return self._open_group(path.rpartition("/")[0])
 
     def __repr__(self) -> str:
-        counts = ", ".join(f"{level} {sums['regions']:,}" for level, sums in self.attrs["levels"].items())
+        counts = ", ".join(f"{level} {self.description.levels[level].regions:,}" for level in self.levels)
         name = f" {self.id!r}" if self.id else ""
         return f"<modeseek.Result{name}: {self.shape[0]} x {self.shape[1]} pixels; regions: {counts}>"
 
@@ -208,21 +412,18 @@ class Result:
 
 
 class _Trees(Mapping[str, "Tree"]):
-    def __init__(self, result: Result, names: list[str]) -> None:
-        self._result, self._names = result, names
+    """Loads each tree when it is first asked for."""
+
+    def __init__(self, names: Sequence[str], load: Callable[[str], "Tree"]) -> None:
+        self._names = names
+        self._load = load
         self._loaded: dict[str, Tree] = {}
 
     def __getitem__(self, name: str) -> "Tree":
-        from modeseek.engine.structures.hierarchy import Hierarchy
-        from modeseek.results.tree import Tree
-
         if name not in self._names:
             raise NotFoundError("tree", name, self._names)
         if name not in self._loaded:
-            result = self._result
-            arrays = result._open_group(f"trees/{name}")
-            hierarchy = Hierarchy(*(arrays[field].values for field in Hierarchy._fields))
-            self._loaded[name] = Tree(name, hierarchy, result)
+            self._loaded[name] = self._load(name)
         return self._loaded[name]
 
     def __iter__(self) -> Iterator[str]:

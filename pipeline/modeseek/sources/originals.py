@@ -2,36 +2,37 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from typing import Any
-
-from numpy.typing import NDArray
+from math import prod
 
 from modeseek.config import InputSettings, every_plane
+from modeseek.core.arrays import Array
+from modeseek.core.boxes import Window
 from modeseek.core.errors import ModeseekError
+from modeseek.sources.fingerprint import Fingerprint
+from modeseek.sources.image_file import ImageFile
 
 # A larger image that can only be decoded whole is not worth its memory for a picture.
 _MOST_DECODED_PIXELS = 2**25
 
 
 @contextmanager
-def open_original(attrs: dict[str, Any], settings: InputSettings) -> Iterator[Callable[[Any], NDArray[Any]] | None]:
-    """Give a function from a window to values (c, y, x), or None if the file is gone or has changed."""
-    from modeseek.sources.fingerprint import Fingerprint
-    from modeseek.sources.image_file import ImageFile
+def open_original(
+    path: str, suffix: str, settings: InputSettings, *, stamp: str, content: str
+) -> Iterator[Callable[[Window], Array] | None]:
+    """Give a function from a window to values (c, y, x), or None if the file is gone or has changed.
 
-    source, suffix = attrs["source"], attrs["plane"]
+    `suffix` names the plane. `stamp` and `content` are the file's fingerprints from when it was segmented.
+    """
     with ExitStack() as stack:
         try:
-            file = stack.enter_context(ImageFile(source["path"], every_plane(settings)))
+            file = stack.enter_context(ImageFile(path, every_plane(settings)))
             found = Fingerprint(file)
-            same = suffix in file.planes and (
-                found.has_stamp(source["stamp"]) or found.has_content(source["content"], suffix)
-            )
+            is_same = suffix in file.planes and (found.has_stamp(stamp) or found.has_content(content, suffix))
         except (ModeseekError, OSError):
-            same = False
-        if same and file.has_windows(suffix):
+            is_same = False
+        if is_same and file.has_windows(suffix):
             yield lambda window: file.read(suffix, window).values
-        elif same and attrs["height"] * attrs["width"] <= _MOST_DECODED_PIXELS:
+        elif is_same and prod(file.planes[suffix].shape) <= _MOST_DECODED_PIXELS:
             values = file.read(suffix).values
             yield lambda window: values[:, *window]
         else:

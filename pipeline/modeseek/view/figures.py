@@ -5,7 +5,7 @@ import math
 import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from matplotlib.collections import LineCollection
@@ -15,14 +15,13 @@ from modeseek.core.boxes import Window
 from modeseek.core.errors import SettingsError
 from modeseek.core.locations import Place
 from modeseek.core.outputs import local_path, replacing, require_free
+from modeseek.results.result import Result
+from modeseek.results.tree import Tree
 from modeseek.results.windows import overview_window
 from modeseek.view.drawing import background, with_outline
 
-if TYPE_CHECKING:
-    from modeseek.results.result import Result
-    from modeseek.results.tree import Tree
-
-_PANEL_INCHES, _DPI = 4.6, 130
+_PANEL_INCHES = 4.6
+_DPI = 130
 # About as many pixels as a panel has, or thin boundaries would be lost when it is drawn.
 _PANEL_PIXELS = 640
 _BRANCHES = 40
@@ -61,26 +60,36 @@ def _show(axes: Any, title: str, pixels: Any, **options: Any) -> Any:
     return axes.imshow(pixels, interpolation="auto", **options)
 
 
-def _level_title(result: "Result", level: str) -> str:
-    count = result.attrs["levels"][level]["regions"]
-    return f"{level}: {count:,} region{'s' * (count != 1)}"
+def _level_title(result: Result, level: str) -> str:
+    count = result.description.levels[level].regions
+    noun = "region" if count == 1 else "regions"
+    return f"{level}: {count:,} {noun}"
 
 
-def _shown_window(result: "Result", window: Window | None) -> Window:
+def _shown_window(result: Result, window: Window | None) -> Window:
     rows, columns = (range(size)[part] for size, part in zip(result.shape, window or np.s_[:, :], strict=True))
     step = max(1, math.ceil(max(rows.stop - rows.start, columns.stop - columns.start) / _PANEL_PIXELS))
     return slice(rows.start, rows.stop, step), slice(columns.start, columns.stop, step)
 
 
-def plot(result: "Result", levels: Sequence[str] | str | None = None, window: Window | None = None) -> Figure:
-    levels = [levels] if isinstance(levels, str) else levels
-    levels = (
-        levels or [level for level in ("refined", "stable", "objects") if level in result.levels] or result.levels[:3]
-    )
-    window, trees = _shown_window(result, window), result.trees
+def _shown_levels(result: Result, levels: Sequence[str] | str | None) -> Sequence[str]:
+    if isinstance(levels, str):
+        return [levels]
+    usual = [level for level in ("refined", "stable", "objects") if level in result.levels]
+    return levels or usual or result.levels[:3]
+
+
+def plot(result: Result, levels: Sequence[str] | str | None = None, window: Window | None = None) -> Figure:
+    levels = _shown_levels(result, levels)
+    window = _shown_window(result, window)
+    trees = result.trees
     planes = [result.level(level, window) for level in levels]
     rgb, name = background(result, window)
-    count = 1 + result.has("convergence") + len(levels) + ("scale" in trees) + len(trees)
+    count = 1 + len(levels) + len(trees)
+    if result.has("convergence"):
+        count += 1
+    if "scale" in trees:
+        count += 1  # the lifetime map
     n_columns = min(count, 3 if count in (5, 6, 9) else 4)
     figure, panels = _grid(math.ceil(count / n_columns), n_columns, rgb.shape)
     figure.suptitle(result.id or "", parse_math=False)
@@ -92,14 +101,15 @@ def plot(result: "Result", levels: Sequence[str] | str | None = None, window: Wi
         _show(panels.pop(0), _level_title(result, level), with_outline(rgb, labels))
     if "scale" in trees:
         lifetimes = trees["scale"].window(*window).lifetime_map()
-        shown = _show(panels[0], "lifetime of the stable regions", lifetimes, cmap="gray_r", vmin=0)
-        figure.colorbar(shown, cax=panels.pop(0).inset_axes((1.02, 0, 0.03, 1)))
+        axes = panels.pop(0)
+        shown = _show(axes, "lifetime of the stable regions", lifetimes, cmap="gray_r", vmin=0)
+        figure.colorbar(shown, cax=axes.inset_axes((1.02, 0, 0.03, 1)))
     for tree in trees.values():
         dendrogram(panels.pop(0), tree)
     return figure
 
 
-def dendrogram(axes: Any, tree: "Tree") -> None:
+def dendrogram(axes: Any, tree: Tree) -> None:
     """The top of a tree, down to its largest few branches."""
     axes.set_axis_on()
     axes.set(xticks=[], ylabel="h" if tree.name == "scale" else "height")
@@ -118,7 +128,7 @@ def dendrogram(axes: Any, tree: "Tree") -> None:
     axes.autoscale()
 
 
-def side_by_side(rows: Sequence[Mapping[str, "Result"]], level: str) -> Figure:
+def side_by_side(rows: Sequence[Mapping[str, Result]], level: str) -> Figure:
     """A row for each image: its background, then its boundaries in each store."""
     first = next(iter(rows[0].values()))
     figure, panels = _grid(len(rows), 1 + len(rows[0]), first.shape)

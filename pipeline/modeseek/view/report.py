@@ -4,7 +4,7 @@ import base64
 import io
 from importlib.resources import files
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, TypedDict
 
 import jinja2
 import numpy as np
@@ -27,11 +27,29 @@ _OUTLIERS_A_LEVEL = 8
 _OUTLIER_SCORE = 3.5
 
 
+class Outlier(TypedDict):
+    """As the page's script reads it."""
+
+    image: int  # its place among the ids
+    measure: str
+    side: Literal["high", "low"]
+    score: float
+
+
+class Overlay(TypedDict):
+    """As the page's script reads it. The pictures are data URLs."""
+
+    image: int
+    picture: str
+    outlines: dict[str, str]  # by level
+
+
 def report(collection: Collection, folder: Place, *, n_overlays: int = 48, overwrite: bool = False) -> Path:
     """Write `folder`/index.html, and return its path. Outliers get overlays first, then an even sample."""
     path = local_path(folder) / "index.html"
     require_free([path], overwrite)
-    done, levels = done_rows(collection.metrics), collection.config.stored_levels
+    done = done_rows(collection.metrics)
+    levels = collection.config.stored_levels
     ids = done["image"].values.tolist()
     outliers = {level: find_outliers(done.sel(level=level)) for level in levels}
     worst_first = sorted((entry for found in outliers.values() for entry in found), key=lambda entry: -entry["score"])
@@ -45,15 +63,15 @@ def report(collection: Collection, folder: Place, *, n_overlays: int = 48, overw
         "coords": {name: _plain(done[name].values) for name in done.coords if name not in ("image", "level")},
         "metrics": {level: {name: _plain(done[name].sel(level=level).values) for name in MEASURES} for level in levels},
         "outliers": outliers,
-        "failures": list(facts["failures"].items()),
-        "overlays": [{"image": index, **_overlay(collection[ids[index]])} for index in shown],
+        "failures": list(facts.failures.items()),
+        "overlays": [_overlay(index, collection[ids[index]]) for index in shown],
     }
     page = files(__package__) / "report_page"
     template = jinja2.Environment(autoescape=True).from_string((page / "page.html").read_text("utf-8"))
     with replacing(path) as written:
         template.stream(
             facts=facts,
-            settings=flatten(facts["config"]),
+            settings=flatten(facts.config),
             defaults=flatten(Config().model_dump(mode="json")),
             data=data,
             style=(page / "style.css").read_text("utf-8"),
@@ -62,20 +80,25 @@ def report(collection: Collection, folder: Place, *, n_overlays: int = 48, overw
     return path
 
 
-def find_outliers(level: xr.Dataset) -> list[dict[str, Any]]:
+def find_outliers(level: xr.Dataset) -> list[Outlier]:
     """The images furthest from the rest, on a logarithmic scale of regions, of 1 - U or of E."""
-    found: dict[int, dict[str, Any]] = {}
+    found: dict[int, Outlier] = {}
     for name in MEASURES:
         values = level[name].values
-        logs = np.log(np.maximum(1 - values if name == "U" else values, 0.5 if name == "n_regions" else 1e-6))
+        if name == "U":
+            values = 1 - values
+        logs = np.log(np.maximum(values, 0.5 if name == "n_regions" else 1e-6))
         if np.isfinite(logs).sum() < 5:
             continue
         deviations = np.nan_to_num(logs - np.nanmedian(logs))
+        # The median deviation, times 1.4826, estimates the standard one. The floor spares near-equal images.
         scores = np.abs(deviations) / max(1.4826 * np.median(np.abs(deviations)), 0.2)
         for index in np.argsort(-scores)[:_OUTLIERS_A_LEVEL].tolist():
-            if scores[index] > max(_OUTLIER_SCORE, found.get(index, {}).get("score", 0)):
-                side = "high" if (deviations[index] > 0) != (name == "U") else "low"
-                found[index] = {"image": index, "measure": name, "side": side, "score": float(scores[index])}
+            score = float(scores[index])
+            to_beat = found[index]["score"] if index in found else _OUTLIER_SCORE
+            if score > to_beat:
+                is_high = deviations[index] < 0 if name == "U" else deviations[index] > 0
+                found[index] = Outlier(image=index, measure=name, side="high" if is_high else "low", score=score)
     return sorted(found.values(), key=lambda entry: -entry["score"])[:_OUTLIERS_A_LEVEL]
 
 
@@ -85,17 +108,15 @@ def _plain(values: Any) -> list[Any]:
     return [float(f"{value:.5g}") if np.isfinite(value) else None for value in values.tolist()]
 
 
-def _overlay(result: Result) -> dict[str, Any]:
+def _overlay(index: int, result: Result) -> Overlay:
     window = overview_window(result.shape, _OVERLAY_PIXELS)
     outlines = {}
     for level in result.levels:
         image = Image.fromarray(drawing.outline(result.level(level, window)).astype(np.uint8))
         image.putpalette([0, 0, 0, *drawing.OUTLINE])
         outlines[level] = _data_url(image, "png", transparency=0)
-    return {
-        "picture": _data_url(Image.fromarray(drawing.background(result, window)[0]), "jpeg", quality=82),
-        "outlines": outlines,
-    }
+    rgb, _ = drawing.background(result, window)
+    return Overlay(image=index, picture=_data_url(Image.fromarray(rgb), "jpeg", quality=82), outlines=outlines)
 
 
 def _data_url(image: Image.Image, kind: str, **options: Any) -> str:

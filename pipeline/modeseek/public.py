@@ -1,0 +1,174 @@
+"""`Result` and `Collection` as users get them: the classes of `results`, with methods that draw and export.
+
+`view` and `export` are written against `results`, so `results` cannot call them. These subclasses lie above both.
+"""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from modeseek.core.boxes import Window
+from modeseek.core.locations import Place
+from modeseek.results import collection, result
+
+if TYPE_CHECKING:  # matplotlib and the exporters' libraries are imported when they are needed
+    from matplotlib.figure import Figure
+
+
+class Result(result.Result):
+    """The segmentation of one image. `segment` returns one, and a `Collection` holds many.
+
+    Arrays of a stored result are read when their values are asked for. Such a result is one version of its image:
+    if a run replaces that, or its data is damaged, reads raise a `StoreError`.
+
+    Attributes
+    ----------
+    id : str or None
+        The image's id in its store. None for a result of `segment`.
+    config : Config
+        The settings that made it.
+    description : Description
+        The size, value scale, channel names, pixel size, unit and georeference, as typed fields.
+
+    Examples
+    --------
+    >>> import numpy as np, modeseek
+    >>> squares = np.kron([[0, 80], [160, 240]], np.ones((16, 16)))
+    >>> result = modeseek.segment(squares)
+    >>> int(result.level("refined").max())
+    4
+    """
+
+    def plot(self, levels: Sequence[str] | str | None = None, window: Window | None = None) -> "Figure":
+        """Draw the source, M(s), the boundaries of some levels, the lifetime map and the trees.
+
+        Parameters
+        ----------
+        levels
+            The levels to draw. By default, those of refined, stable and objects that the result has.
+        window
+            The rows and columns to draw, as two slices. By default, the whole image.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+            It shows in a notebook, and needs no screen.
+
+        Raises
+        ------
+        NotFoundError
+            If there is no such level.
+
+        Examples
+        --------
+        >>> import numpy as np, modeseek
+        >>> squares = np.kron([[0, 80], [160, 240]], np.ones((16, 16)))
+        >>> result = modeseek.segment(squares)
+        >>> result.plot("refined").savefig("squares.png")
+        """
+        from modeseek.view.figures import plot
+
+        return plot(self, levels, window)
+
+
+class Collection(collection.Collection[Result]):
+    """The finished images of a store, as a lazy mapping from id to `Result`. `open` returns one.
+
+    The ids and the metrics are read once, so open the store again to see new images. An id that is unknown, or
+    whose image failed, raises a `NotFoundError`.
+
+    Examples
+    --------
+    >>> import numpy as np, xarray as xr, modeseek
+    >>> squares = np.kron([[0, 80], [160, 240]], np.ones((16, 16)))
+    >>> images = xr.DataArray([squares, squares.T], {"image": ["a", "b"]}, ("image", "y", "x"))
+    >>> collection = modeseek.open(modeseek.run(images, "squares.zarr").store)
+    >>> len(collection), collection["a"].shape
+    (2, (32, 32))
+    """
+
+    _result_type = Result
+
+    def report(self, folder: Place, *, n_overlays: int = 48, overwrite: bool = False) -> Path:
+        """Write an HTML report that opens from disk, with no network.
+
+        Parameters
+        ----------
+        folder
+            The local folder to write index.html into.
+        n_overlays
+            How many images to draw: outliers first, then an even sample.
+        overwrite
+            Replace a report that is there already.
+
+        Returns
+        -------
+        pathlib.Path
+            The page.
+
+        Raises
+        ------
+        SettingsError
+            If the page exists and `overwrite` is off, or it cannot be written.
+
+        Examples
+        --------
+        >>> import numpy as np, xarray as xr, modeseek
+        >>> squares = np.kron([[0, 80], [160, 240]], np.ones((16, 16)))
+        >>> images = xr.DataArray([squares, squares.T], {"image": ["a", "b"]}, ("image", "y", "x"))
+        >>> collection = modeseek.open(modeseek.run(images, "squares.zarr").store)
+        >>> collection.report("report", overwrite=True).name
+        'index.html'
+        """
+        from modeseek.view.report import report
+
+        return report(self, folder, n_overlays=n_overlays, overwrite=overwrite)
+
+    def export(
+        self,
+        folder: Place,
+        format: str,
+        levels: Sequence[str] | str | None = None,
+        *,
+        pixels: bool = False,
+        overwrite: bool = False,
+    ) -> list[Path]:
+        """Write labels, polygons or tables for other programs.
+
+        Parameters
+        ----------
+        folder
+            The local folder to write into.
+        format
+            "tiff", "geojson", "csv" or "ome-zarr".
+        levels
+            The levels to write. By default, all.
+        pixels
+            Write GeoJSON in pixel coordinates, even where the source has a georeference.
+        overwrite
+            Replace files that are there already. Without it, nothing is written if one of them exists.
+
+        Returns
+        -------
+        list of pathlib.Path
+            What was written.
+
+        Raises
+        ------
+        NotFoundError
+            If there is no such level.
+        SettingsError
+            If there is no such format, or a file is in the way or cannot be written.
+
+        Examples
+        --------
+        >>> import numpy as np, xarray as xr, modeseek
+        >>> squares = np.kron([[0, 80], [160, 240]], np.ones((16, 16)))
+        >>> images = xr.DataArray([squares, squares.T], {"image": ["a", "b"]}, ("image", "y", "x"))
+        >>> collection = modeseek.open(modeseek.run(images, "squares.zarr").store)
+        >>> [path.name for path in collection.export("labels", "tiff", "refined", overwrite=True)]
+        ['a.refined.tif', 'b.refined.tif']
+        """
+        from modeseek.export import export
+
+        return export(self, folder, format, levels, pixels=pixels, overwrite=overwrite)

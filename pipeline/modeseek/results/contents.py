@@ -1,0 +1,58 @@
+"""What a `Result` reads its arrays through. `in_memory` and `stored` each implement it."""
+
+from collections.abc import Sequence
+from contextlib import AbstractContextManager
+from typing import NamedTuple, Protocol
+
+import xarray as xr
+
+from modeseek.core.arrays import Array
+from modeseek.results.windows import WindowReader
+
+
+class RegionRows(NamedTuple):
+    """Rows of an image's region table. Values are in the source's units."""
+
+    area: Array
+    centroid: Array  # (region, 2): y, x
+    bbox: Array  # (region, 4): top, left, bottom, right
+    perimeter: Array
+    mean: Array  # (region, c)
+    std: Array  # (region, c)
+
+
+class TreeArrays(NamedTuple):
+    """The fields of the engine's `Hierarchy`, which cannot be imported without numba."""
+
+    parent: Array
+    birth: Array
+    death: Array
+
+
+class Contents(Protocol):
+    """The arrays of one image. Ask only for a part that it `has`."""
+
+    @property
+    def tree_names(self) -> Sequence[str]:
+        """The trees that there are."""
+
+    def has(self, part: str) -> bool:
+        """Whether "labels", "filtered", "convergence", "regions" or "trees" is there."""
+
+    def labels(self) -> xr.DataArray:
+        """(level, y, x), with the levels' names."""
+
+    def filtered(self) -> xr.DataArray:
+        """(c, y, x)."""
+
+    def convergence(self) -> xr.DataArray:
+        """(y, x)."""
+
+    def regions(self, rows: slice) -> RegionRows:
+        """Rows of the one table in which each level's regions follow those of the level before."""
+
+    def tree(self, name: str) -> TreeArrays:
+        """One of `tree_names`."""
+
+    def source(self) -> AbstractContextManager[WindowReader | None]:
+        """Open the image that was segmented, (c, y, x). None if it is gone or has changed."""

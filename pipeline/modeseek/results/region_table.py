@@ -1,0 +1,60 @@
+"""The region table as users get it: a DataFrame with one number in each cell."""
+
+import numpy as np
+import pandas as pd
+
+from modeseek.core.arrays import Array
+from modeseek.core.description import Facts
+from modeseek.results.contents import RegionRows
+
+_SIDES = ("top", "left", "bottom", "right")
+
+
+def region_columns(n_channels: int, physical: bool) -> dict[str, str]:
+    """The columns in their order, with their types. `physical` adds those that need a pixel size."""
+    columns = {"label": "uint32", "area": "int64", "centroid_y": "float64", "centroid_x": "float64"}
+    columns |= dict.fromkeys((*_SIDES, "perimeter"), "int64")
+    columns |= {f"{name}_{channel}": "float64" for name in ("mean", "std") for channel in range(n_channels)}
+    if physical:
+        columns |= {f"{name}_physical": "float64" for name in ("area", "perimeter", "centroid_y", "centroid_x")}
+        columns["unit"] = "string"
+    return columns
+
+
+def region_frame(rows: RegionRows, facts: Facts) -> pd.DataFrame:
+    """Make the table of one level from all of its rows."""
+    n_regions, n_channels = rows.mean.shape
+    centroid_y, centroid_x = rows.centroid.T
+    values: dict[str, Array] = {
+        "label": np.arange(1, n_regions + 1),
+        "area": rows.area,
+        "centroid_y": centroid_y,
+        "centroid_x": centroid_x,
+        "perimeter": rows.perimeter,
+    }
+    values.update(zip(_SIDES, rows.bbox.T, strict=True))
+    for channel in range(n_channels):
+        values[f"mean_{channel}"] = rows.mean[:, channel]
+        values[f"std_{channel}"] = rows.std[:, channel]
+    if facts.pixel_size:
+        height, width = facts.pixel_size
+        # The perimeter counts upright and level sides alike, so it has a length only if pixels are square.
+        side = width if abs(height / width - 1) < 0.001 else np.nan
+        values["area_physical"] = rows.area * height * width
+        values["perimeter_physical"] = rows.perimeter * side
+        values["centroid_y_physical"] = centroid_y * height
+        values["centroid_x_physical"] = centroid_x * width
+        values["unit"] = np.full(n_regions, facts.unit, object)
+    columns = region_columns(n_channels, bool(facts.pixel_size))
+    return pd.DataFrame({name: values[name] for name in columns}).astype(columns)
+
+
+def means_in(table: pd.DataFrame) -> Array:
+    """Take the means (region, c) out of a table."""
+    return table.filter(regex=r"^mean_").to_numpy()
+
+
+def painted(values: Array, labels: Array) -> Array:
+    """Give each pixel the row of `values` (region, c) that belongs to its label, and NaN where that is 0."""
+    no_data = np.full(values.shape[1], np.nan)
+    return np.vstack([no_data, values])[labels]

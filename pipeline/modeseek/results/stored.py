@@ -1,0 +1,53 @@
+"""The contents of a result in a store."""
+
+from contextlib import AbstractContextManager
+
+import xarray as xr
+
+from modeseek.config import InputSettings
+from modeseek.config.levels import TREE_LEAVES
+from modeseek.results.contents import RegionRows, TreeArrays
+from modeseek.results.windows import WindowReader
+from modeseek.store import layout
+from modeseek.store.marker import Marker
+from modeseek.store.reading import Snapshot
+
+
+class Stored:
+    """`Contents` that are read on request. The snapshot raises a StoreError if they are replaced or damaged."""
+
+    def __init__(self, snapshot: Snapshot, marker: Marker, settings: InputSettings) -> None:
+        self._snapshot = snapshot
+        self._marker = marker
+        self._settings = settings
+        # The marker has a checksum of every object, so it tells which arrays were kept.
+        self._paths = {path for path in layout.IMAGE_VARIABLES if f"{path}/zarr.json" in marker.checksums}
+        self.tree_names = [name for name in TREE_LEAVES if f"trees/{name}/parent" in self._paths]
+
+    def has(self, part: str) -> bool:
+        return any(path.partition("/")[0] == part for path in self._paths)
+
+    def labels(self) -> xr.DataArray:
+        return self._snapshot.open_group("labels/stack")["label"]
+
+    def filtered(self) -> xr.DataArray:
+        return self._snapshot.open_group()["filtered"]
+
+    def convergence(self) -> xr.DataArray:
+        return self._snapshot.open_group()["convergence"]
+
+    def regions(self, rows: slice) -> RegionRows:
+        table = self._snapshot.open_group("regions").isel(region=rows)
+        return RegionRows._make(table[column].values for column in RegionRows._fields)
+
+    def tree(self, name: str) -> TreeArrays:
+        group = self._snapshot.open_group(f"trees/{name}")
+        return TreeArrays._make(group[field].values for field in TreeArrays._fields)
+
+    def source(self) -> AbstractContextManager[WindowReader | None]:
+        from modeseek.sources.originals import open_original  # here, since it loads every image library
+
+        source = self._marker.source
+        return open_original(
+            source.path, self._marker.plane, self._settings, stamp=source.stamp, content=source.content
+        )
