@@ -1,9 +1,11 @@
-"""Imports follow the arrows of docs/architecture.md."""
+"""Imports point down the layers of docs/architecture.md. Those in functions and under TYPE_CHECKING count too."""
 
 import ast
 import re
+import subprocess
 import sys
 import tomllib
+from graphlib import TopologicalSorter
 from importlib.metadata import packages_distributions
 from itertools import chain
 
@@ -12,18 +14,41 @@ import pytest
 from helpers import ROOT
 
 PACKAGE = ROOT / "pipeline/modeseek"
-ARROWS = {
-    "engine": set(),
-    "sources": set(),
-    "store": set(),
-    "flow": {"sources", "engine", "store"},
-    "analysis": {"store", "engine"},
-}
-FRONTS = {"cli", "api", "opening", "__init__", "__main__"}
+# From the top down. A part may import those in later rows, and none of its own row.
+LAYERS = [
+    ["__main__"],
+    ["cli"],
+    ["__init__"],
+    ["api"],
+    ["public"],
+    ["view"],
+    ["export"],
+    ["evaluation"],
+    ["results"],
+    ["flow"],
+    ["store"],
+    ["sources"],
+    ["engine"],
+    ["config"],
+    ["core"],
+    ["version"],
+]
+LOOSE = "the modules directly in engine/"
+ENGINE_LAYERS = [
+    [LOOSE],
+    ["measure"],
+    ["scale_tree", "merge_tree"],
+    ["presegment"],
+    ["filter"],
+    ["values"],
+    ["structures"],
+    ["compiler"],
+]
 NOT_IN_THE_ENGINE = {"dask", "distributed", "zarr", "xarray", "fsspec", "tifffile", "imagecodecs", "PIL"}
 
 
 def imports_of(path):
+    """Each imported name, as its dotted parts."""
     for node in ast.walk(ast.parse(path.read_text())):
         if isinstance(node, ast.Import):
             yield from (alias.name.split(".") for alias in node.names)
@@ -32,16 +57,66 @@ def imports_of(path):
             yield from ([*node.module.split("."), alias.name] for alias in node.names)
 
 
-@pytest.mark.parametrize(
-    "part", sorted({path.relative_to(PACKAGE).parts[0].removesuffix(".py") for path in PACKAGE.rglob("*.py")} - FRONTS)
-)
-def test_a_part_imports_only_along_its_arrows(part):
-    found = [
-        name for path in [*PACKAGE.glob(f"{part}.py"), *PACKAGE.glob(f"{part}/**/*.py")] for name in imports_of(path)
+def file_of(name):
+    """The file that an imported name of ours comes from, relative to the package."""
+    path = PACKAGE.joinpath(*name[1:])
+    if path.is_dir():
+        return (path / "__init__.py").relative_to(PACKAGE)
+    if path.with_suffix(".py").is_file():
+        return path.with_suffix(".py").relative_to(PACKAGE)
+    return file_of(name[:-1])
+
+
+@pytest.fixture(scope="module")
+def graph():
+    """The files that each file imports."""
+    return {
+        path.relative_to(PACKAGE): {file_of(name) for name in imports_of(path) if name[0] == "modeseek"}
+        for path in sorted(PACKAGE.rglob("*.py"))
+    }
+
+
+def imports_against(layers, graph, part_of):
+    depth = {part: row for row, parts in enumerate(layers) for part in parts}
+    assert {part_of(file) for file in graph} <= set(depth), "give each new part its place in the layers"
+    return [
+        f"{file} imports {other}"
+        for file, imported in graph.items()
+        for other in sorted(imported & graph.keys())
+        if part_of(other) != part_of(file) and depth[part_of(other)] <= depth[part_of(file)]
     ]
-    ours = {second for name in found if name[0] == "modeseek" for second in name[1:2]} & (set(ARROWS) | FRONTS)
-    assert ours <= ARROWS.get(part, set()) | {part}
-    assert part != "engine" or not {name[0] for name in found} & NOT_IN_THE_ENGINE
+
+
+def test_packages_import_downwards(graph):
+    assert imports_against(LAYERS, graph, lambda file: file.parts[0].removesuffix(".py")) == []
+
+
+def test_the_engines_packages_import_downwards(graph):
+    engine = {file: imported for file, imported in graph.items() if file.parts[0] == "engine"}
+    assert imports_against(ENGINE_LAYERS, engine, lambda file: file.parts[1] if len(file.parts) > 2 else LOOSE) == []
+
+
+def test_no_modules_import_each_other_in_a_circle(graph):
+    TopologicalSorter(graph).prepare()  # a CycleError names the files
+
+
+def test_the_engine_imports_no_dask_zarr_or_file_library():
+    imported = {name[0] for path in (PACKAGE / "engine").rglob("*.py") for name in imports_of(path)}
+    assert not imported & NOT_IN_THE_ENGINE
+
+
+@pytest.mark.parametrize(
+    ("statement", "unwanted"),
+    [
+        ("import modeseek.cli.commands", {"numpy", "pydantic"}),
+        ("modeseek.open, modeseek.Collection", {"numba", "distributed", "matplotlib", "tifffile"}),
+        ("modeseek.segment([[0, 1]], {'levels': ['pre']})", {"distributed", "matplotlib", "tifffile"}),
+    ],
+)
+def test_slow_libraries_load_only_where_they_are_needed(statement, unwanted):
+    script = f"import sys, modeseek; {statement}; print(*sys.modules)"
+    loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
+    assert not unwanted & set(loaded)
 
 
 def test_the_references_import_nothing_from_the_package():
