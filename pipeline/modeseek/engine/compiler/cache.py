@@ -3,6 +3,13 @@
 numba's own cache misses edits to a callee in another file, fails at import when no folder is
 writable, and has an index that racing workers can mix up. This one has no index: a file's path is
 the digest of everything its code depends on, so every writer of one path writes equivalent code.
+
+    <cache folder>/modeseek/
+        engine-<digest of the engine's source, the versions of Python and numba, and bounds checking>/
+            <digest of a kernel's name, its argument types and the processor>     checksum, then pickled code
+            <the same>.<random>                                                   a file still being written
+
+Any edit to the engine therefore starts a new folder. Folders that go unused for 30 days are deleted.
 """
 
 import hashlib
@@ -34,6 +41,7 @@ _ENTRY_NAME = re.compile(r"[0-9a-f]{32}(\.[0-9a-f]{32})?")
 
 
 def _digest(identity: object) -> str:
+    """Hash the `repr` of a value to 32 hexadecimal digits."""
     return hashlib.sha256(repr(identity).encode()).hexdigest()[:32]
 
 
@@ -50,7 +58,7 @@ _SOURCE_DIGEST = _source_digest()
 
 
 def engine_folder() -> Path:
-    """Where the kernels of this version of the engine, under this compiler, are kept."""
+    """Return the folder for the kernels of this version of the engine, under this compiler."""
     compiler = sys.version, numba.__version__, numba.config.BOUNDSCHECK
     root = Path(numba.config.CACHE_DIR or platformdirs.user_cache_dir(), "modeseek")
     return root / f"engine-{_digest([_SOURCE_DIGEST, compiler])}"
@@ -63,6 +71,7 @@ class DigestCache(NullCache):
         self._function = function
 
     def _path(self, signature: Any, codegen: Any) -> Path:
+        """Name the file for these argument types on this processor."""
         processor = codegen.magic_tuple()
         identity = self._function.__module__, self._function.__qualname__, str(signature), processor
         return engine_folder() / _digest(identity)
@@ -76,13 +85,15 @@ class DigestCache(NullCache):
             entry = path.read_bytes()
         except OSError:
             return None
+        checksum = entry[:_CHECKSUM_BYTES]
         code = entry[_CHECKSUM_BYTES:]
         # Damaged machine code would load, and then kill the process or give wrong results.
-        if entry[:_CHECKSUM_BYTES] != _checksum(path, code):
+        if checksum != _checksum(path, code):
             return None
         return CompileResult._rebuild(context, *pickle.loads(code))
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
+        """Save a kernel. It is written under another name and then renamed, so no reader sees half of it."""
         path = self._path(signature, compiled.codegen)
         code = serialize.dumps(compiled._reduce())
         partial = path.with_suffix(f".{uuid.uuid4().hex}")
@@ -96,7 +107,7 @@ class DigestCache(NullCache):
 
 
 def _checksum(path: Path, code: bytes) -> bytes:
-    """The name counts too, so that one kernel's file cannot pass for another's."""
+    """Hash the code together with its file's name, so that one kernel's file cannot pass for another's."""
     return hashlib.sha256(path.name.encode() + code).digest()
 
 
@@ -112,7 +123,10 @@ def _note_use_and_prune(in_use: Path) -> None:
 
 
 def _delete_if_unused(folder: Path) -> None:
-    """A process that still wants the folder loses only time: it compiles again."""
+    """Delete a folder that is old and holds only our files.
+
+    A process that still wants the folder loses only time: it compiles again.
+    """
     with suppress(OSError):  # another process may be deleting it too
         if not _FOLDER_NAME.fullmatch(folder.name) or folder.is_symlink():
             return

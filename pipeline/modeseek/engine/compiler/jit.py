@@ -1,4 +1,15 @@
-"""The JIT defaults of every kernel."""
+"""The JIT defaults of every kernel.
+
+    decorator       called from      may allocate    cached on disk
+    `kernel`        Python           yes             yes
+    `pixel_kernel`  Python           no              yes
+    `helper`        compiled code    no              as part of its callers, into which it is inlined
+
+None checks bounds, and division by zero gives inf or NaN, as in numpy.
+
+Kernels often cast an index to an unsigned type, as in `row[np.uint64(x)]`. That spares numba's test for a
+negative index. Cast last: numba makes a float of the sum of a uint64 and a signed integer.
+"""
 
 import os
 from collections.abc import Callable
@@ -12,13 +23,17 @@ from modeseek.engine.compiler.cache import DigestCache, engine_folder
 
 
 def plain(array: Any, dtype: Any) -> Array:
-    """Contiguous and writable. numba compiles a kernel again for any other kind of array."""
+    """Make an array contiguous, writable and of this dtype, by a copy only if it is not so already.
+
+    numba compiles a kernel again for any other kind of array.
+    """
     return np.require(array, dtype, ["C", "W"])
 
 
 def kernel(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
     """Compile an entry point: serial, without the GIL, cached on disk."""
-    compiled = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options)(_named_in_full(function))
+    _add_closure_to_name(function)
+    compiled = numba.njit(function, nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options)
     compiled._cache = DigestCache(function)
     return compiled
 
@@ -33,17 +48,24 @@ def pixel_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def helper(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile a step of a kernel. It cannot allocate, which spares it reference counting."""
-    options = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True, "forceinline": True}
-    return numba.njit(error_model="numpy", **options)(_named_in_full(function))
+    _add_closure_to_name(function)
+    return numba.njit(
+        function, error_model="numpy", forceinline=True, _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True
+    )
 
 
-def _named_in_full(function: Callable[..., Any]) -> Callable[..., Any]:
-    """numba tells closures apart by a counter, which repeats in the other processes that fill the cache."""
-    constants = (cell.cell_contents for cell in function.__closure__ or ())
-    function.__qualname__ += "".join(f"_{getattr(constant, '__qualname__', constant)}" for constant in constants)
-    return function
+def _add_closure_to_name(function: Callable[..., Any]) -> None:
+    """Rename a function in place after the values that it closes over: `climb` for 5 axes becomes `climb_5`.
+
+    The name identifies both the cached file and the symbol in the machine code. numba itself tells closures
+    apart by a counter, which repeats in the other processes that fill the cache.
+    """
+    for cell in function.__closure__ or ():
+        constant = cell.cell_contents
+        name = getattr(constant, "__qualname__", constant)
+        function.__qualname__ += f"_{name}"
 
 
 def is_compiled() -> bool:
-    """Whether this version of the engine has left any compiled code in the cache."""
+    """Tell whether this version of the engine has left any compiled code in the cache."""
     return os.path.isdir(engine_folder())

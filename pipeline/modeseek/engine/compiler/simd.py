@@ -1,7 +1,16 @@
 """A vector of float32 for numba kernels, in portable LLVM IR, as wide as the processor's own.
 
-Vectors support `+`, `-`, `*`, `/`, `<`, `>`, `abs`, `min` and `max`, with each other and with numbers.
-LLVM picks the instructions, and fuses a product with its sum where the processor can.
+A vector holds LANES numbers, its lanes, and an operation acts on all of them at once. Vectors support `+`,
+`-`, `*`, `/`, `<`, `>`, `abs`, `min` and `max`, with each other and with numbers. A comparison gives a mask,
+for `where`. LLVM picks the instructions, and fuses a product with its sum where the processor can.
+This doubles an array whose length is a multiple of LANES::
+
+    for start in range(0, values.size, LANES):
+        store(values, start, load(values, start) * 2)
+
+The operations exist only in compiled code. Each is a numba *intrinsic*: a function that numba calls while it
+compiles, with the types of the arguments. It returns a signature, written `result(arguments)`, and a function
+that emits the instructions; or None, to refuse those types. Callers leave out its first argument, `typing`.
 """
 
 import operator
@@ -14,131 +23,215 @@ from numba.core import cgutils, types
 from numba.core.codegen import get_host_cpu_features
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-_FEATURES = numba.config.CPU_FEATURES
-_FEATURES = (get_host_cpu_features() if _FEATURES is None else _FEATURES).split(",")
-LANES = 16 if "+avx512f" in _FEATURES else 8 if "+avx" in _FEATURES else 4
 
+def _count_lanes() -> int:
+    """Count the float32 that fit a register of the processor that numba compiles for."""
+    features = numba.config.CPU_FEATURES
+    if features is None:
+        features = get_host_cpu_features()
+    names = features.split(",")
+    if "+avx512f" in names:
+        return 16
+    if "+avx" in names:
+        return 8
+    return 4
+
+
+LANES = _count_lanes()
+
+# A float32 is (1 + fraction / 2**23) * 2**(exponent - 127), with this sign:
+#
+#     bit 31   30 ...... 23   22 ...................... 0
+#       sign     exponent              fraction
+FRACTION_BITS = 23
+EXPONENT_BIAS = 127
+
+# LLVM's types.
 _INT = ir.IntType(32)
-_FLOATS, _INTS, _FLAGS = (ir.VectorType(lane, LANES) for lane in (ir.FloatType(), _INT, ir.IntType(1)))
+_FLOATS = ir.VectorType(ir.FloatType(), LANES)
+_INTS = ir.VectorType(_INT, LANES)
+_FLAGS = ir.VectorType(ir.IntType(1), LANES)
+# Vectors are loaded from any element of an array, so they are aligned only as a float32 is.
+_ALIGNMENT = 4
 
 Vector = Any  # in annotations; `vector` below is numba's name for it
 
 
 class _Lanes(types.Type):
-    pass
+    """numba's type for LANES values of one kind."""
 
 
-vector, mask = _Lanes(f"float32x{LANES}"), _Lanes(f"boolx{LANES}")
+vector = _Lanes(f"float32x{LANES}")
+mask = _Lanes(f"boolx{LANES}")
 
 
 @register_model(_Lanes)
 class _LanesModel(models.PrimitiveModel):
+    """The link from numba's `vector` and `mask` to LLVM's types."""
+
     def __init__(self, manager: Any, numba_type: Any) -> None:
         super().__init__(manager, numba_type, _FLOATS if numba_type == vector else _FLAGS)
 
 
-def _shuffle(builder: Any, value: Any, lanes: list[int]) -> Any:
+def _pick_lanes(builder: Any, value: Any, lanes: list[int]) -> Any:
+    """Emit a vector made of the given lanes of `value`."""
     return builder.shuffle_vector(value, value, ir.Constant(ir.VectorType(_INT, len(lanes)), lanes))
 
 
-def _spread(builder: Any, value: Any) -> Any:
-    empty = ir.Constant(ir.VectorType(value.type, LANES), ir.Undefined)
-    return _shuffle(builder, builder.insert_element(empty, value, _INT(0)), [0] * LANES)
+def _in_every_lane(builder: Any, number: Any) -> Any:
+    """Emit a vector that repeats a number."""
+    empty = ir.Constant(ir.VectorType(number.type, LANES), ir.Undefined)
+    in_first_lane = builder.insert_element(empty, number, _INT(0))
+    return _pick_lanes(builder, in_first_lane, [0] * LANES)
 
 
-def _as_lanes(context: Any, builder: Any, kind: Any, value: Any) -> Any:
-    return value if isinstance(kind, _Lanes) else _spread(builder, context.cast(builder, value, kind, types.float32))
+def _constant_ints(number: int) -> Any:
+    """Make a constant vector that repeats an integer."""
+    return ir.Constant(_INTS, [number] * LANES)
 
 
-def _lowering(build: Callable[..., Any]) -> Callable[..., Any]:
-    """Call `build(builder, *operands)`, with each number among the operands in every lane of a vector."""
-    return lambda context, builder, signature, args: build(
-        builder, *(_as_lanes(context, builder, *operand) for operand in zip(signature.args, args, strict=True))
-    )
+def _as_lanes(context: Any, builder: Any, numba_type: Any, value: Any) -> Any:
+    """Turn a number into a vector, and leave a vector or a mask as it is."""
+    if isinstance(numba_type, _Lanes):
+        return value
+    return _in_every_lane(builder, context.cast(builder, value, numba_type, types.float32))
 
 
-def _call(builder: Any, name: str, result: Any, *args: Any) -> Any:
-    kind = ir.FunctionType(result, [arg.type for arg in args])
-    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
+def _on_vectors(emit: Callable[..., Any]) -> Callable[..., Any]:
+    """Adapt `emit(builder, *operands)` to numba's interface, turning each number among the operands into a vector."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        typed_args = zip(signature.args, args, strict=True)
+        operands = [_as_lanes(context, builder, numba_type, value) for numba_type, value in typed_args]
+        return emit(builder, *operands)
+
+    return build
 
 
-def _define(symbol: Callable[..., Any], result: Any, build: Callable[..., Any]) -> None:
-    def typer(a: Any, b: Any) -> Any:
-        return result if vector in (a, b) and all(x == vector or isinstance(x, types.Number) for x in (a, b)) else None
-
-    type_callable(symbol)(lambda context: typer)
-    for operands in ((_Lanes, _Lanes), (_Lanes, types.Number), (types.Number, _Lanes)):
-        lower_builtin(symbol, *operands)(_lowering(build))
+def _call_llvm(builder: Any, name: str, result_type: Any, *args: Any) -> Any:
+    """Emit a call of one of LLVM's built-in functions."""
+    function_type = ir.FunctionType(result_type, [arg.type for arg in args])
+    function = cgutils.get_or_insert_function(builder.module, function_type, name)
+    return builder.call(function, args)
 
 
-def _arithmetic(instruction: str) -> Callable[..., Any]:
-    return lambda builder, a, b: getattr(builder, instruction)(a, b, flags=("contract",))
+def _define_binary(operation: Callable[..., Any], result_type: Any, emit: Callable[..., Any]) -> None:
+    """Teach numba a Python operation on two vectors, or on a vector and a number in either order."""
+
+    def type_of_result(a: Any, b: Any) -> Any:
+        are_numeric = all(operand == vector or isinstance(operand, types.Number) for operand in (a, b))
+        return result_type if are_numeric and vector in (a, b) else None
+
+    type_callable(operation)(lambda context: type_of_result)
+    for operand_types in ((_Lanes, _Lanes), (_Lanes, types.Number), (types.Number, _Lanes)):
+        lower_builtin(operation, *operand_types)(_on_vectors(emit))
 
 
-for _name, _instruction in {"add": "fadd", "sub": "fsub", "mul": "fmul", "truediv": "fdiv"}.items():
-    _define(getattr(operator, _name), vector, _arithmetic(_instruction))
-    _define(getattr(operator, f"i{_name}"), vector, _arithmetic(_instruction))
-_define(operator.lt, mask, lambda builder, a, b: builder.fcmp_ordered("<", a, b))
-_define(operator.gt, mask, lambda builder, a, b: builder.fcmp_ordered(">", a, b))
-_define(min, vector, lambda builder, a, b: builder.select(builder.fcmp_ordered("<", a, b), a, b))
-_define(max, vector, lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
-type_callable(abs)(lambda context: lambda a: vector if a == vector else None)
-lower_builtin(abs, _Lanes)(_lowering(lambda builder, a: _call(builder, f"llvm.fabs.v{LANES}f32", _FLOATS, a)))
+def _define_arithmetic(operation: Callable[..., Any], in_place: Callable[..., Any], instruction: str) -> None:
+    """Teach numba an operator, such as `+`, and its other form, such as `+=`."""
+
+    def emit(builder: Any, a: Any, b: Any) -> Any:
+        # "contract" lets LLVM fuse a product with a sum, but not reorder sums.
+        return getattr(builder, instruction)(a, b, flags=("contract",))
+
+    _define_binary(operation, vector, emit)
+    _define_binary(in_place, vector, emit)
+
+
+def _define_abs() -> None:
+    """Teach numba `abs` of a vector."""
+
+    def type_of_result(value: Any) -> Any:
+        return vector if value == vector else None
+
+    def emit(builder: Any, value: Any) -> Any:
+        return _call_llvm(builder, f"llvm.fabs.v{LANES}f32", _FLOATS, value)
+
+    type_callable(abs)(lambda context: type_of_result)
+    lower_builtin(abs, _Lanes)(_on_vectors(emit))
+
+
+_define_arithmetic(operator.add, operator.iadd, "fadd")
+_define_arithmetic(operator.sub, operator.isub, "fsub")
+_define_arithmetic(operator.mul, operator.imul, "fmul")
+_define_arithmetic(operator.truediv, operator.itruediv, "fdiv")
+# An "ordered" comparison is false for NaN, so `min` and `max` then give their second operand.
+_define_binary(operator.lt, mask, lambda builder, a, b: builder.fcmp_ordered("<", a, b))
+_define_binary(operator.gt, mask, lambda builder, a, b: builder.fcmp_ordered(">", a, b))
+_define_binary(min, vector, lambda builder, a, b: builder.select(builder.fcmp_ordered("<", a, b), a, b))
+_define_binary(max, vector, lambda builder, a, b: builder.select(builder.fcmp_ordered(">", a, b), a, b))
+_define_abs()
 
 
 @intrinsic
 def splat(typing: Any, value: Any) -> Any:
-    """One number in every lane."""
-    return vector(value), _lowering(lambda builder, lanes: lanes)
+    """Put one number in every lane."""
+    return vector(value), _on_vectors(lambda builder, lanes: lanes)
 
 
 @intrinsic
 def where(typing: Any, condition: Any, yes: Any, no: Any) -> Any:
-    return vector(mask, yes, no), _lowering(lambda builder, *operands: builder.select(*operands))
+    """Choose, lane by lane, `yes` where the condition holds and `no` elsewhere. Both are always computed."""
+    return vector(mask, yes, no), _on_vectors(lambda builder, *operands: builder.select(*operands))
 
 
 @intrinsic
 def sqrt(typing: Any, value: Any) -> Any:
-    return vector(vector), _lowering(lambda builder, a: _call(builder, f"llvm.sqrt.v{LANES}f32", _FLOATS, a))
+    """Take the square root of each lane."""
+
+    def emit(builder: Any, lanes: Any) -> Any:
+        return _call_llvm(builder, f"llvm.sqrt.v{LANES}f32", _FLOATS, lanes)
+
+    return vector(vector), _on_vectors(emit)
 
 
 @intrinsic
 def total(typing: Any, value: Any) -> Any:
-    """The sum of the lanes, in a fixed order."""
+    """Sum the lanes in a fixed order: add the upper half to the lower, until one lane is left."""
 
-    def build(builder: Any, sums: Any) -> Any:
+    def emit(builder: Any, sums: Any) -> Any:
         half = LANES // 2
         while half:
-            low, high = list(range(half)), list(range(half, 2 * half))
-            sums = builder.fadd(_shuffle(builder, sums, low), _shuffle(builder, sums, high))
+            lower = _pick_lanes(builder, sums, list(range(half)))
+            upper = _pick_lanes(builder, sums, list(range(half, 2 * half)))
+            sums = builder.fadd(lower, upper)
             half //= 2
         return builder.extract_element(sums, _INT(0))
 
-    return types.float32(vector), _lowering(build)
+    return types.float32(vector), _on_vectors(emit)
 
 
 @intrinsic
 def shifted_bits(typing: Any, value: Any, places: Any) -> Any:
-    """The floats whose bits are those of `value`, moved left, or right by a negative number of places."""
+    """Shift the bits of each lane left, or right by a negative number of places, and read them as floats again."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        bits, count = builder.bitcast(args[0], _INTS), _spread(builder, args[1])
-        is_right = builder.icmp_signed("<", args[1], _INT(0))
-        moved = builder.select(is_right, builder.lshr(bits, builder.neg(count)), builder.shl(bits, count))
-        return builder.bitcast(moved, _FLOATS)
+        floats, count = args
+        bits = builder.bitcast(floats, _INTS)
+        counts = _in_every_lane(builder, count)
+        goes_right = builder.icmp_signed("<", count, _INT(0))
+        right = builder.lshr(bits, builder.neg(counts))
+        left = builder.shl(bits, counts)
+        return builder.bitcast(builder.select(goes_right, right, left), _FLOATS)
 
     return vector(vector, types.int32), build
 
 
 @intrinsic
 def split(typing: Any, value: Any) -> Any:
-    """The exponent n and the mantissa m in 1..2 of positive values m * 2**n."""
+    """Split values m * 2**n into the exponent n and the mantissa m, with 1 <= m < 2.
+
+    A negative value gives the mantissa of its magnitude, and an exponent that means nothing.
+    """
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        bits = builder.bitcast(args[0], _INTS)
-        shift, bias, low, one = (ir.Constant(_INTS, [n] * LANES) for n in (23, 127, 2**23 - 1, 127 << 23))
-        exponent = builder.sitofp(builder.sub(builder.lshr(bits, shift), bias), _FLOATS)
-        mantissa = builder.bitcast(builder.or_(builder.and_(bits, low), one), _FLOATS)
+        (floats,) = args
+        bits = builder.bitcast(floats, _INTS)
+        biased_exponent = builder.lshr(bits, _constant_ints(FRACTION_BITS))
+        exponent = builder.sitofp(builder.sub(biased_exponent, _constant_ints(EXPONENT_BIAS)), _FLOATS)
+        fraction = builder.and_(bits, _constant_ints(2**FRACTION_BITS - 1))
+        bits_of_one = _constant_ints(EXPONENT_BIAS << FRACTION_BITS)
+        mantissa = builder.bitcast(builder.or_(fraction, bits_of_one), _FLOATS)
         return context.make_tuple(builder, signature.return_type, [exponent, mantissa])
 
     return types.UniTuple(vector, 2)(vector), build
@@ -146,7 +239,13 @@ def split(typing: Any, value: Any) -> Any:
 
 @intrinsic(prefer_literal=True)
 def registers(typing: Any, count: Any) -> Any:
-    """Room for a constant number of vectors, which LLVM keeps in registers while they fit."""
+    """Reserve room for `count` vectors, to be indexed like a list. They start with no defined value.
+
+    `count` must be a constant. LLVM keeps the vectors in registers while they fit, once it has unrolled the
+    loops that index them.
+    """
+    if not isinstance(count, types.IntegerLiteral):
+        return None
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         # An empty instruction that keeps one vector on the stack, so that LLVM aligns those it spills too.
@@ -155,36 +254,44 @@ def registers(typing: Any, count: Any) -> Any:
         room = cgutils.alloca_once(builder, ir.ArrayType(_FLOATS, count.literal_value))
         return builder.bitcast(room, _FLOATS.as_pointer())
 
-    return (types.CPointer(vector)(count), build) if isinstance(count, types.IntegerLiteral) else None
+    return types.CPointer(vector)(count), build
 
 
 def _address(context: Any, builder: Any, array_type: Any, array: Any, index: Any) -> Any:
+    """Emit the address of the vector that begins at a flat index of an array."""
     data = context.make_array(array_type)(context, builder, array).data
     return builder.bitcast(builder.gep(data, [index]), _FLOATS.as_pointer())
 
 
-def _is_float32_buffer(array: Any) -> bool:
-    return bool(array.dtype == types.float32 and array.layout == "C")
+def _is_float32_buffer(array_type: Any) -> bool:
+    """Tell whether arrays of this type hold float32 without gaps, in C order."""
+    return bool(array_type.dtype == types.float32 and array_type.layout == "C")
 
 
 @intrinsic
 def load(typing: Any, array: Any, index: Any) -> Any:
-    """The LANES values from a flat index on. Bounds are not checked."""
+    """Read LANES values from a flat index on. Bounds are not checked, even under NUMBA_BOUNDSCHECK."""
+    if not _is_float32_buffer(array):
+        return None
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return builder.load(_address(context, builder, array, *args), align=4)
+        source, start = args
+        return builder.load(_address(context, builder, array, source, start), align=_ALIGNMENT)
 
-    return (vector(array, types.intp), build) if _is_float32_buffer(array) else None
+    return vector(array, types.intp), build
 
 
 @intrinsic
 def store(typing: Any, array: Any, index: Any, value: Any) -> Any:
-    """Write LANES values from a flat index on. Bounds are not checked."""
+    """Write LANES values from a flat index on. Bounds are not checked, even under NUMBA_BOUNDSCHECK."""
+    if not _is_float32_buffer(array):
+        return None
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        builder.store(args[2], _address(context, builder, array, *args[:2]), align=4)
+        target, start, lanes = args
+        builder.store(lanes, _address(context, builder, array, target, start), align=_ALIGNMENT)
 
-    return (types.none(array, types.intp, vector), build) if _is_float32_buffer(array) else None
+    return types.none(array, types.intp, vector), build
 
 
 @intrinsic
@@ -192,40 +299,72 @@ def prefetch(typing: Any, array: Any, index: Any) -> Any:
     """Ask for the cache line at a flat index, without waiting for it."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        line = builder.bitcast(_address(context, builder, array, *args), cgutils.voidptr_t)
-        _call(builder, "llvm.prefetch.p0", ir.VoidType(), line, _INT(0), _INT(3), _INT(1))  # to read, and keep, data
+        source, start = args
+        line = builder.bitcast(_address(context, builder, array, source, start), cgutils.voidptr_t)
+        for_reading = _INT(0)
+        keep_in_every_cache = _INT(3)
+        as_data = _INT(1)
+        _call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), line, for_reading, keep_in_every_cache, as_data)
 
     return types.none(array, types.intp), build
 
 
+def _add_neighbouring_lanes(builder: Any, vectors: list[Any]) -> list[Any]:
+    """Emit the sums of neighbouring lanes, which pack each two vectors into one. An odd last one pairs with itself.
+
+    With four lanes, two rounds leave the totals of a, b and c in order::
+
+        a0 a1 a2 a3 | b0 b1 b2 b3 | c0 c1 c2 c3
+        a01 a23 b01 b23 | c01 c23 c01 c23
+        a0123 b0123 c0123 c0123
+    """
+    even_lanes = ir.Constant(_INTS, list(range(0, 2 * LANES, 2)))
+    odd_lanes = ir.Constant(_INTS, list(range(1, 2 * LANES, 2)))
+    packed = []
+    for index in range(0, len(vectors), 2):
+        first = vectors[index]
+        second = vectors[min(index + 1, len(vectors) - 1)]
+        evens = builder.shuffle_vector(first, second, even_lanes)
+        odds = builder.shuffle_vector(first, second, odd_lanes)
+        packed.append(builder.fadd(evens, odds))
+    return packed
+
+
 @intrinsic(prefer_literal=True)
 def store_totals(typing: Any, array: Any, vectors: Any, count: Any) -> Any:
-    """Write the `total` of each of some `registers`, in half the operations. It may write LANES values more."""
+    """Write the sum of the lanes of `vectors[i]` to `array[i]`, for a constant `count` of `registers`.
+
+    This takes half the operations of a `total` for each. It writes whole vectors, so the array needs room
+    for `count + LANES` values.
+    """
+    if not isinstance(count, types.IntegerLiteral) or not _is_float32_buffer(array):
+        return None
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        even, odd = (ir.Constant(_INTS, list(range(first, 2 * LANES, 2))) for first in (0, 1))
-        sums = [builder.load(builder.gep(args[1], [_INT(index)])) for index in range(count.literal_value)]
-        for _ in range(LANES.bit_length() - 1):  # neighbouring lanes add up, and two vectors become one
-            pairs = zip(sums[::2], [*sums[1::2], sums[-1]], strict=False)
-            sums = [builder.fadd(*(builder.shuffle_vector(*pair, lanes) for lanes in (even, odd))) for pair in pairs]
-        for index, value in enumerate(sums):
-            builder.store(value, _address(context, builder, array, args[0], _INT(index * LANES)), align=4)
+        target, room, _ = args
+        sums = [builder.load(builder.gep(room, [_INT(index)])) for index in range(count.literal_value)]
+        lanes_per_sum = LANES
+        while lanes_per_sum > 1:
+            sums = _add_neighbouring_lanes(builder, sums)
+            lanes_per_sum //= 2
+        for index, lanes in enumerate(sums):
+            builder.store(lanes, _address(context, builder, array, target, _INT(index * LANES)), align=_ALIGNMENT)
 
-    fits = isinstance(count, types.IntegerLiteral) and _is_float32_buffer(array)
-    return (types.none(array, vectors, count), build) if fits else None
+    return types.none(array, vectors, count), build
 
 
 @intrinsic
 def load_each(typing: Any, sources: Any, index: Any) -> Any:
-    """A vector from each of a tuple of arrays and numbers."""
+    """Make a vector of each item of a tuple: `load` from an array at `index`, or `splat` a number."""
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        vectors = [
-            builder.load(_address(context, builder, kind, source, args[1]), align=4)
-            if isinstance(kind, types.Array)
-            else _as_lanes(context, builder, kind, source)
-            for kind, source in zip(sources, cgutils.unpack_tuple(builder, args[0]), strict=True)
-        ]
+        items, start = args
+        vectors = []
+        for numba_type, item in zip(sources, cgutils.unpack_tuple(builder, items), strict=True):
+            if isinstance(numba_type, types.Array):
+                vectors.append(builder.load(_address(context, builder, numba_type, item, start), align=_ALIGNMENT))
+            else:
+                vectors.append(_as_lanes(context, builder, numba_type, item))
         return context.make_tuple(builder, signature.return_type, vectors)
 
     return types.UniTuple(vector, len(sources))(sources, types.intp), build
