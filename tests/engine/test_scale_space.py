@@ -8,6 +8,8 @@ from scipy import ndimage
 
 import modeseek
 from helpers import holes, is_connected, mosaic, nests_in, photo, same_partition
+from modeseek.config import ScaleTreeSettings
+from modeseek.engine.scale_tree.scale_space import scales_of
 from reference import megret
 from reference.megret import adjusted_rand_index
 
@@ -99,6 +101,23 @@ def test_cuts_nest_and_intervals_tile_each_path(seed):
         np.testing.assert_array_equal(tree.simplify(rule), result.level(level))
         lifetimes = sum(mask * (tree.death - tree.birth)[node] for mask, node in zip(masks, nodes, strict=True))
         np.testing.assert_array_equal(tree.lifetime_map(rule), np.where(valid, lifetimes, np.nan))
+
+
+@pytest.mark.parametrize(
+    ("last_scale", "expected"),
+    [(0.1, [0.1]), (0.12, [0.1, 0.11]), (0.121, [0.1, 0.11, 0.121])],  # 0.1 * 1.1 * 1.1 rounds to above 0.121
+)
+def test_the_scales_end_at_the_last_that_is_not_above_the_limit(last_scale, expected):
+    settings = ScaleTreeSettings(first_scale=0.1, scale_step=1.1, last_scale=last_scale)
+    assert scales_of(settings) == pytest.approx(expected)
+
+
+def test_nodes_are_born_and_die_at_exactly_the_listed_scales():
+    tree = segmented(photo(reduce=10), last_scale=0.15).trees["scale"]
+    scales = scales_of(ScaleTreeSettings(last_scale=0.15))
+    assert set(tree.birth) | set(tree.death) <= set(scales)
+    assert tree.birth.min() == scales[0]
+    assert tree.death.max() == scales[-1]
 
 
 def test_colour_alone_joins_distant_patches():
