@@ -1,4 +1,7 @@
-"""How well segmentations agree with a true one (Arbelaez, Maire, Fowlkes and Malik, TPAMI 2011)."""
+"""How well segmentations agree with a true one (Arbelaez, Maire, Fowlkes and Malik, TPAMI 2011).
+
+An image may have several truths. Here a *region* belongs to the segmentation, and a *segment* to a truth.
+"""
 
 import math
 from collections.abc import Sequence
@@ -14,10 +17,14 @@ from modeseek.engine.structures.hierarchy import Hierarchy
 TOLERANCE = 0.0075
 # On a whole slide that would be hundreds of pixels, and match anything.
 _MAX_TOLERANCE = 12.0
+_NONE = -1
 
 
 class Overlaps(NamedTuple):
-    """The pixels that each region shares with each true segment, over all the truths of one image."""
+    """The pixels that each region shares with each true segment, over all the truths of one image.
+
+    The arrays have one entry for each pair that overlaps. Segments are numbered on from one truth to the next.
+    """
 
     region: Array
     segment: Array
@@ -26,105 +33,184 @@ class Overlaps(NamedTuple):
 
     @classmethod
     def of(cls, labels: Array, truths: Sequence[Array]) -> Self:
-        """Label k is region k - 1. No-data is left out; in a truth, 0 is a segment like any other."""
+        """Count the overlaps. Label k is region k - 1. No-data is left out; in a truth, 0 is a segment like others."""
         valid = labels > 0
-        regions, parts, n_segments = labels[valid].astype(np.int64) - 1, [], 0
+        region_of_pixel = labels[valid].astype(np.int64) - 1
+        parts = []
+        first_segment = 0
         for truth in truths:
-            names, segments = np.unique(truth[valid], return_inverse=True)
-            pairs, pixels = np.unique(regions * names.size + segments, return_counts=True)
-            parts.append([pairs // max(names.size, 1), pairs % max(names.size, 1) + n_segments, pixels])
-            n_segments += names.size
+            true_labels, segment_of_pixel = np.unique(truth[valid], return_inverse=True)
+            n_segments = true_labels.size
+            pairs, pixels = np.unique(region_of_pixel * n_segments + segment_of_pixel, return_counts=True)
+            region, segment = np.divmod(pairs, max(n_segments, 1))
+            parts.append([region, first_segment + segment, pixels])
+            first_segment += n_segments
         region, segment, pixels = np.hstack(parts)
         return cls(region, segment, pixels.astype(float), len(truths))
 
     def scores(self, groups: Array) -> tuple[float, float, float, int]:
-        """Covering, PRI, VI in bits, and the number of regions, when region k is part of `groups[k]`."""
+        """Score the segmentation in which region k is part of `groups[k]`, as a mean over the truths.
+
+        Returns
+        -------
+        covering
+            The best intersection over union of each segment with a group, weighted by the segment's area.
+        rand_index
+            PRI: the share of pairs of pixels that both sides put together, or both put apart.
+        variation_of_information
+            VI: the entropy of each side given the other, added, in bits.
+        n_groups
+            The number of groups that have pixels.
+        """
         segment_area = np.bincount(self.segment, self.pixels)
-        cells, cell = np.unique(groups[self.region] * segment_area.size + self.segment, return_inverse=True)
-        shared, (group, segment) = np.bincount(cell, self.pixels), np.divmod(cells, segment_area.size)
-        area, weight = np.bincount(group, shared) / self.n_truths, self.pixels.sum()
-        best = np.zeros(segment_area.size)
-        np.maximum.at(best, segment, shared / (area[group] + segment_area[segment] - shared))
-        disagreeing = self.n_truths * (area @ area) + segment_area @ segment_area - 2 * (shared @ shared)
-        return (
-            best @ segment_area / weight,
-            1 - disagreeing / (weight * max(weight / self.n_truths - 1, 1)),
-            shared @ np.log2(area[group] * segment_area[segment] / shared**2) / weight,
-            int(np.count_nonzero(area)),
-        )
+        n_segments = segment_area.size
+        # Add up the overlaps of each pair of a group and a segment.
+        pairs, pair_of_overlap = np.unique(groups[self.region] * n_segments + self.segment, return_inverse=True)
+        group, segment = np.divmod(pairs, n_segments)
+        shared = np.bincount(pair_of_overlap, self.pixels)
+        # Each pixel has been counted once for each truth.
+        group_area = np.bincount(group, shared) / self.n_truths
+        n_counted = self.pixels.sum()
+        n_pixels = n_counted / self.n_truths
+
+        best_match = np.zeros(n_segments)
+        np.maximum.at(best_match, segment, shared / (group_area[group] + segment_area[segment] - shared))
+        covering = best_match @ segment_area / n_counted
+
+        # A set of n pixels holds n**2 ordered pairs. The sides disagree on those that just one puts together.
+        pairs_in_groups = self.n_truths * (group_area @ group_area)
+        pairs_in_segments = segment_area @ segment_area
+        pairs_in_both = shared @ shared
+        disagreeing = pairs_in_groups + pairs_in_segments - 2 * pairs_in_both
+        rand_index = 1 - disagreeing / (n_counted * max(n_pixels - 1, 1))
+
+        variation = shared @ np.log2(group_area[group] * segment_area[segment] / shared**2) / n_counted
+        return covering, rand_index, variation, int(np.count_nonzero(group_area))
 
 
 def boundary_strength(tree: Hierarchy, leaves: Array) -> tuple[Array, Array]:
-    """The height at which each pixel joins the one below it, (y - 1, x), and the one to its right, (y, x - 1).
+    """Find the height at which each pixel joins the one below it, (y - 1, x), and the one to its right, (y, x - 1).
 
     It is 0 within a leaf and beside no-data. Pixels that never join get infinity.
     """
-    strengths = []
-    for here, there in ((leaves[:-1], leaves[1:]), (leaves[:, :-1], leaves[:, 1:])):
-        apart = (here != there) & (here > 0) & (there > 0)
-        pairs, pair = np.unique(here[apart].astype(np.int64) << 32 | there[apart], return_inverse=True)
-        joined = tree.common_ancestors((pairs >> 32) - 1, (pairs & 0xFFFFFFFF) - 1)
-        strength = np.zeros(here.shape)
-        strength[apart] = np.where(joined < 0, np.inf, tree.birth[joined])[pair]
-        strengths.append(strength)
-    return strengths[0], strengths[1]
+    below = _joining_heights(tree, leaves[:-1], leaves[1:])
+    right = _joining_heights(tree, leaves[:, :-1], leaves[:, 1:])
+    return below, right
+
+
+def _joining_heights(tree: Hierarchy, here: Array, there: Array) -> Array:
+    """Find the height at which the leaves in two label images join, pixel by pixel. Label k is leaf k - 1."""
+    apart = (here != there) & (here > 0) & (there > 0)
+    # Each distinct pair of labels is looked up once. It is packed as | here: 32 bits | there: 32 bits |.
+    packed = (here[apart].astype(np.int64) << 32) | there[apart]
+    pairs, pair_of_pixel = np.unique(packed, return_inverse=True)
+    label_here, label_there = np.divmod(pairs, 2**32)
+    ancestor = tree.common_ancestors(label_here - 1, label_there - 1)
+    height_of_pair = np.where(ancestor < 0, np.inf, tree.birth[ancestor])
+    heights = np.zeros(here.shape)
+    heights[apart] = height_of_pair[pair_of_pixel]
+    return heights
 
 
 def on_pixels(below: Array, right: Array) -> Array:
     """Give each pixel the stronger of its lower and its right side."""
-    return np.maximum(np.pad(below, ((0, 1), (0, 0))), np.pad(right, ((0, 0), (0, 1))))
+    with_last_row = np.pad(below, ((0, 1), (0, 0)))
+    with_last_column = np.pad(right, ((0, 0), (0, 1)))
+    return np.maximum(with_last_row, with_last_column)
 
 
 def boundary_of(labels: Array, valid: Array) -> Array:
+    """Mark the valid pixels whose valid neighbour below or to the right has another label."""
     below = (labels[:-1] != labels[1:]) & valid[:-1] & valid[1:]
-    return on_pixels(below, (labels[:, :-1] != labels[:, 1:]) & valid[:, :-1] & valid[:, 1:])
+    right = (labels[:, :-1] != labels[:, 1:]) & valid[:, :-1] & valid[:, 1:]
+    return on_pixels(below, right)
 
 
 def boundary_counts(strength: Array, true_boundaries: Sequence[Array], heights: Array) -> Array:
-    """(height, 4): pixels of strength above it, those that match in any truth, true pixels, and those matched.
+    """Count the boundary pixels that match true ones, for a cut at each of `heights`.
 
     A pixel matches at most one pixel of each truth, and each matching is as large as can be.
+
+    Returns
+    -------
+    counts : (height, 4)
+        For precision: the pixels of strength above the height, and those of them that match in any truth.
+        For recall: the boundary pixels of all the truths, and those of them that are matched.
     """
     radius = min(TOLERANCE * math.hypot(*strength.shape), _MAX_TOLERANCE)
+    # With this margin, a flat offset from any pixel stays in the array, and does not wrap into another row.
     margin = int(radius)
-    dy, dx = np.mgrid[-margin : margin + 1, -margin : margin + 1].reshape(2, -1)
-    nearest_first = np.argsort(dy * dy + dx * dx, kind="stable")[: np.count_nonzero(np.hypot(dy, dx) <= radius)]
     padded = np.pad(strength, margin).ravel()
+    offsets = _offsets_within(radius, row_length=strength.shape[1] + 2 * margin)
+
+    # Strongest first, so the boundary at any height is a prefix of the list, and one matching serves all heights.
     found = np.flatnonzero(padded > heights.min())
     found = found[np.argsort(-padded[found], kind="stable")]
-    offsets = (dy * (strength.shape[1] + 2 * margin) + dx)[nearest_first]
-    matched = np.array([_match(found, plain(np.pad(true, margin), bool).ravel(), offsets) for true in true_boundaries])
     n_found = np.searchsorted(-padded[found], -heights)
-    in_any, in_all = (np.append(0, counts.cumsum())[n_found] for counts in (matched.any(axis=0), matched.sum(axis=0)))
-    return np.stack([n_found, in_any, np.full(heights.size, np.count_nonzero(true_boundaries)), in_all], axis=1)
+
+    is_matched = np.empty((len(true_boundaries), found.size), bool)
+    for index, boundary in enumerate(true_boundaries):
+        is_true = plain(np.pad(boundary, margin), bool).ravel()
+        is_matched[index] = _match(found, is_true, offsets)
+    n_found_matched = np.append(0, is_matched.any(axis=0).cumsum())[n_found]
+    n_true = np.full(heights.size, np.count_nonzero(true_boundaries))
+    n_true_matched = np.append(0, is_matched.sum(axis=0).cumsum())[n_found]
+    return np.stack([n_found, n_found_matched, n_true, n_true_matched], axis=1)
+
+
+def _offsets_within(radius: float, row_length: int) -> Array:
+    """List the flat offsets to the pixels within `radius`, nearest first."""
+    margin = int(radius)
+    dy, dx = np.mgrid[-margin : margin + 1, -margin : margin + 1].reshape(2, -1)
+    nearest_first = np.argsort(dy * dy + dx * dx, kind="stable")
+    n_within = np.count_nonzero(np.hypot(dy, dx) <= radius)
+    return (dy * row_length + dx)[nearest_first[:n_within]]
 
 
 @kernel
 def _match(found: Array, is_true: Array, offsets: Array) -> Array:
-    """Which pixels enlarge the matching when they are added in order, by Kuhn's augmenting paths."""
-    matched = np.zeros(found.size, np.bool_)
-    holder, partner = np.full(is_true.size, -1), np.full(found.size, -1)
-    # A search that fails leaves its marks: no later one can get further through those pixels.
-    reached_from, reached = np.full(is_true.size, -1), np.empty(is_true.size, np.int64)
-    for start in range(found.size):
-        seeker, n_reached, n_expanded, free = start, 0, 0, -1
+    """Tell which `found` pixels enlarge the matching when they are added in order, by Kuhn's augmenting paths.
+
+    A new pixel searches breadth first for a free true pixel. Where a true pixel is taken, its holder seeks
+    another in turn. A matched pixel may change its partner but never loses it, so after each addition the
+    matching is the largest for the pixels so far.
+    """
+    is_matched = np.zeros(found.size, np.bool_)
+    holder = np.full(is_true.size, _NONE)  # of each true pixel: the index in `found` of its match
+    partner = np.full(found.size, _NONE)  # of each found pixel: its true pixel
+    reached_from = np.full(is_true.size, _NONE)  # of each true pixel: the seeker that came upon it
+    queue = np.empty(is_true.size, np.int64)  # the true pixels that this search has reached
+    for newcomer in range(found.size):
+        seeker = newcomer
+        n_reached = 0
+        n_expanded = 0
+        free = _NONE
         while True:
             for offset in offsets:
-                true = found[seeker] + offset
-                if is_true[true] and reached_from[true] < 0:
-                    reached_from[true], reached[n_reached] = seeker, true
+                pixel = found[seeker] + offset
+                if is_true[pixel] and reached_from[pixel] == _NONE:
+                    reached_from[pixel] = seeker
+                    queue[n_reached] = pixel
                     n_reached += 1
-                    if holder[true] < 0:
-                        free = true
+                    if holder[pixel] == _NONE:
+                        free = pixel
                         break
-            if free >= 0 or n_expanded == n_reached:
+            if free != _NONE or n_expanded == n_reached:
                 break
-            seeker = holder[reached[n_expanded]]
+            seeker = holder[queue[n_expanded]]
             n_expanded += 1
-        matched[start] = free >= 0
-        while free >= 0:
+        if free == _NONE:
+            # A search that fails leaves its marks: no later one can get further through those pixels.
+            continue
+
+        is_matched[newcomer] = True
+        # Back along the path, each seeker takes the free pixel and frees its own. The newcomer has none.
+        while free != _NONE:
             seeker = reached_from[free]
-            holder[free], partner[seeker], free = seeker, free, partner[seeker]
-        for true in reached[: n_reached if matched[start] else 0]:
-            reached_from[true] = -1
-    return matched
+            given_up = partner[seeker]
+            holder[free] = seeker
+            partner[seeker] = free
+            free = given_up
+        for pixel in queue[:n_reached]:
+            reached_from[pixel] = _NONE
+    return is_matched
