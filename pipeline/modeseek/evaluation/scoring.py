@@ -13,6 +13,7 @@ from modeseek.config.levels import TREE_LEAVES
 from modeseek.core.arrays import Array
 from modeseek.core.errors import InputError, some
 from modeseek.engine.measure import agreement
+from modeseek.engine.scale_tree.scale_space import scales_of
 from modeseek.evaluation.truth import Matches, read_truths
 from modeseek.results.collection import Collection
 from modeseek.results.result import Result
@@ -106,9 +107,7 @@ def heights_of(tree: str, config: Config) -> Array:
     """Where a tree is cut: at the benchmark's 99 thresholds, or at every scale."""
     if tree == "merge":
         return np.arange(1, 100) / 100
-    settings = config.scale_tree
-    n_steps = int(np.log(settings.last_scale / settings.first_scale) / np.log(settings.scale_step) + 1e-9)
-    return settings.first_scale * settings.scale_step ** np.arange(n_steps + 1) * (1 + 1e-9)
+    return np.array(scales_of(config.scale_tree))
 
 
 def score_image(pair: tuple[str, str], store: Store) -> Outcome:
