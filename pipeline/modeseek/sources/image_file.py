@@ -14,7 +14,7 @@ from modeseek.core.errors import InputError
 from modeseek.core.locations import child, filesystem, is_remote, locate, parent, printable
 from modeseek.core.picture import Picture
 from modeseek.sources.formats import common_formats, tiff, zarr_images
-from modeseek.sources.series import Series, at_level, planes_of
+from modeseek.sources.formats.series import Series, at_level, planes_of
 
 
 @contextmanager

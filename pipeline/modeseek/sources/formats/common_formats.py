@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from PIL import BmpImagePlugin, Image, Jpeg2KImagePlugin, JpegImagePlugin, PngImagePlugin, WebPImagePlugin
 
 from modeseek.core.errors import InputError
-from modeseek.sources.series import Selection, Series
+from modeseek.sources.formats.series import Selection, Series
 
 # Image.open would apply Pillow's own limit on pixels, which is far below ours.
 _FORMATS: dict[bytes, Any] = {

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from modeseek.sources.series import Conversion
+from modeseek.sources.formats.series import Conversion
 
 
 def palette(colors: NDArray[Any]) -> Conversion:

@@ -13,7 +13,7 @@ from tifffile import PHOTOMETRIC
 
 from modeseek.core.errors import InputError
 from modeseek.sources.formats import photometric, tiff_facts, tiff_pixels
-from modeseek.sources.series import Conversion, Series, at_level, looks_channels_last
+from modeseek.sources.formats.series import Conversion, Series, at_level, looks_channels_last
 
 MAGIC = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _AXES = {"Y": "y", "X": "x", "Z": "z", "T": "t", "C": "c", "E": "c", "S": "s"}

@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from modeseek.core.errors import InputError
-from modeseek.sources.series import Selection
+from modeseek.sources.formats.series import Selection
 
 # A strip or tile of more pixels than this is too large to decode again for every window.
 _LARGE_SEGMENT = 2**22

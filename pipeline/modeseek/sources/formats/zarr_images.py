@@ -8,7 +8,7 @@ import numpy as np
 
 from modeseek.core.locations import filesystem, zarr_store
 from modeseek.core.units import pixel_size
-from modeseek.sources.series import Series, at_level, looks_channels_last
+from modeseek.sources.formats.series import Series, at_level, looks_channels_last
 
 MARKS = frozenset({"zarr.json", ".zgroup", ".zarray"})
 _AXES = {"y": "y", "x": "x", "z": "z", "t": "t", "time": "t", "lat": "y", "lon": "x", "latitude": "y", "longitude": "x"}
