@@ -3,13 +3,29 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: demo test lint benchmark constraints
+# For the passes that compile the engine in another way. They leave out the tests that compile in processes
+# of their own, and those that score a whole data set.
+ENGINE_TESTS := $(BIN)/python -m pytest --quiet -p no:cacheprovider tests/engine --ignore tests/engine/test_jit.py \
+	-k "not generic_processor and not on_val"
+AVX2 := NUMBA_CPU_NAME=haswell NUMBA_CPU_FEATURES=+avx,+avx2,+fma,+bmi,+bmi2,+sse4.2,+popcnt,+lzcnt
+HAS_AVX2 := $(BIN)/python -c "import llvmlite.binding as llvm; exit(not llvm.get_host_cpu_features().get('avx2'))"
+
+.PHONY: demo test test-bounds test-avx2 lint benchmark constraints
 
 demo: $(VENV)/.installed
 	$(BIN)/modeseek demo
 
 test: lint
 	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
+	$(MAKE) --jobs 2 test-bounds test-avx2
+
+# Compiled code does not check its indices unless it is told to.
+test-bounds: $(VENV)/.installed-test
+	NUMBA_BOUNDSCHECK=1 $(ENGINE_TESTS)
+
+# Vectors of 8 floats, also on a processor that has wider ones.
+test-avx2: $(VENV)/.installed-test
+	if $(HAS_AVX2); then $(AVX2) $(ENGINE_TESTS); else echo "SKIPPED test-avx2: this processor has no AVX2"; fi
 
 lint: $(VENV)/.installed-test
 	$(BIN)/ruff check .
@@ -34,5 +50,5 @@ $(VENV)/.installed: pyproject.toml constraints.txt | $(BIN)/python
 	touch $@
 
 $(VENV)/.installed-test: pyproject.toml constraints.txt | $(BIN)/python
-	$(INSTALL) --editable ".[test,s3,jobqueue,geo]"
+	$(INSTALL) --editable ".[test,s3,jobqueue]"
 	touch $@ $(VENV)/.installed

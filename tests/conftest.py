@@ -12,11 +12,13 @@ from modeseek.flow.cluster.local import LocalWorkers
 
 @pytest.fixture(scope="session")
 def data():
-    """Third-party images, which cannot be in the repository."""
+    """Third-party images, which cannot be in the repository. Only CI must have them."""
     folder = os.environ.get("MODESEEK_TEST_DATA")
-    if not folder or not Path(folder).is_dir():
-        pytest.skip("MODESEEK_TEST_DATA names no folder")
-    return Path(folder).resolve()
+    if folder and Path(folder).is_dir():
+        return Path(folder).resolve()
+    if os.environ.get("CI") == "true":
+        pytest.fail(f"MODESEEK_TEST_DATA names no folder ({folder!r}), and CI must not skip. Point it at the data.")
+    pytest.skip("MODESEEK_TEST_DATA names no folder")
 
 
 @pytest.fixture(scope="session")
