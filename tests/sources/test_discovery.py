@@ -108,6 +108,29 @@ def test_a_blank_cell_is_an_explicit_none(tree, blank):
     ]
 
 
+@pytest.mark.parametrize("other", ["mask", "file", "image"])
+def test_the_heading_path_settles_which_column_has_the_images(tree, other):
+    assert coords_from(tree, f"{other},path\nplate1/a.png,plate1/A01.tif\n")[0].popitem()[1] == "plate1/a.png"
+
+
+def test_a_heading_may_be_any_word_even_the_name_of_a_folder(tree):
+    assert coords_from(tree, "dose,plate1\n2,plate1/A01.tif\n") == [{"dose": 2}]
+
+
+@pytest.mark.parametrize(
+    ("cells", "values"),
+    [
+        (["1,000", "2"], ["1,000", "2"]),
+        (["1,000", "2,5"], [1.0, 2.5]),
+        (["1.5", "2,5"], ["1.5", "2,5"]),
+        (["1e-3", ".5"], [0.001, 0.5]),
+    ],
+)
+def test_only_numbers_beyond_doubt_are_numbers(tree, cells, values):
+    text = f"path;dose\nplate1/A01.tif;{cells[0]}\nplate2/A01.tif;{cells[1]}\n"
+    assert [coords["dose"] for coords in coords_from(tree, text)] == values
+
+
 def test_na_among_words_is_a_word(tree):
     assert coords_from(tree, "path,ion\nplate1/A01.tif,K\nplate2/A01.tif,Na\n") == [{"ion": "K"}, {"ion": "Na"}]
 

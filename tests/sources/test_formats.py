@@ -15,6 +15,7 @@ from PIL import Image, ImageOps
 from helpers import mosaic
 from modeseek import InputError
 from modeseek.config import InputSettings
+from modeseek.core.description import Facts
 from modeseek.sources.image_file import ImageFile
 
 RGB = mosaic(0, (40, 50))
@@ -187,8 +188,8 @@ def test_a_slide_is_its_baseline_at_the_chosen_level(tmp_path):
     with tifffile.TiffWriter(tmp_path / "a.svs") as tiff:
         for image, tile in [(RGB, (16, 16)), (RGB[::4, ::4], None), (RGB[::2, ::2], (16, 16))]:
             tiff.write(image, tile=tile, description="Aperio Image Library v1\n|MPP = 0.25", metadata=None)
-    assert assert_reads(tmp_path / "a.svs", RGB, True).facts == {"pixel_size": [0.25, 0.25], "unit": "µm"}
-    assert assert_reads(tmp_path / "a.svs", RGB[::2, ::2], True, pyramid_level=1).facts["pixel_size"] == [0.5, 0.5]
+    assert assert_reads(tmp_path / "a.svs", RGB, True).facts == Facts(pixel_size=[0.25, 0.25], unit="µm")
+    assert assert_reads(tmp_path / "a.svs", RGB[::2, ::2], True, pyramid_level=1).facts.pixel_size == [0.5, 0.5]
     with pytest.raises(InputError, match="levels 0 to 1"):
         read(tmp_path / "a.svs", pyramid_level=2)
 
@@ -217,7 +218,7 @@ def test_three_slices_are_not_a_colour_image_and_axes_can_be_overridden(tif):
 def test_ome_names_and_pixel_size(tif):
     metadata = {"axes": "CYX", "PhysicalSizeX": 0.5, "PhysicalSizeY": 0.25, "Channel": {"Name": ["DAPI", "GFP"]}}
     picture = read(tif(STACK[0, 0, :2], "a.ome.tif", metadata=metadata), channels=["gfp"])[""]
-    assert picture.facts == {"pixel_size": [0.25, 0.5], "unit": "µm", "channel_names": ["DAPI", "GFP"]}
+    assert picture.facts == Facts(pixel_size=[0.25, 0.5], unit="µm", channel_names=["DAPI", "GFP"])
     assert picture.channels == (1,)
 
 
@@ -239,6 +240,12 @@ def test_plain_zarr(tmp_path, zarr_format):
     with pytest.raises(InputError, match="input.axes"):
         read(saved(STACK[0, 0], "c"))
     assert len(read(tmp_path / "c", axes="zyx")) == 4
+
+
+@pytest.mark.parametrize(("dim", "suffix"), [("time", "@t1"), ("Z", "@z1"), ("depth", "@p1"), ("run", "@p1")])
+def test_the_names_of_zarr_axes_give_the_ids(tmp_path, dim, suffix):
+    zarr.create_array(tmp_path / "a", data=STACK[:, 0], dimension_names=[dim, "band", "lat", "lon"])
+    np.testing.assert_array_equal(read(tmp_path / "a")[suffix].values, STACK[1, 0])
 
 
 def encoded(format, **options):

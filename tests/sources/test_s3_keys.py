@@ -5,6 +5,7 @@ import os
 import boto3
 import numpy as np
 import pytest
+import rasterio
 import s3fs
 import tifffile
 import zarr
@@ -13,8 +14,8 @@ from moto.server import ThreadedMotoServer
 from helpers import mosaic
 from modeseek.config import InputSettings
 from modeseek.core.locations import zarr_store
-from modeseek.sources import fingerprint
 from modeseek.sources.discovery import find_images
+from modeseek.sources.fingerprint import Fingerprint
 from modeseek.sources.image_file import ImageFile
 
 NAMES = ["a::b", "a*b", "a?b", "a[x]b"]
@@ -71,7 +72,18 @@ def test_the_images_under_a_key_are_found_and_no_others(bucket, name, arguments)
 def test_an_image_under_a_key_is_read(bucket, name, file):
     with ImageFile(f"s3://keys/{name}/{file}", InputSettings()) as opened:
         np.testing.assert_array_equal(opened.read().values, np.moveaxis(picture_of(name), 2, 0))
-        assert fingerprint.content(opened.parts) != fingerprint.content([f"s3://keys/{DECOY}/{file}"])
+        with ImageFile(f"s3://keys/{DECOY}/{file}", InputSettings()) as decoy:
+            assert Fingerprint(opened).bytes_content != Fingerprint(decoy).bytes_content
+
+
+def test_a_georeference_is_read(bucket, tmp_path):
+    transform = rasterio.Affine(30, 0, 500_000, 0, -20, 4_000_000)
+    rasterio.open(tmp_path / "map.tif", "w", "GTiff", 30, 24, 1, "EPSG:32633", transform, "uint8").close()
+    bucket.upload_file(str(tmp_path / "map.tif"), "map.tif")
+    with ImageFile("s3://keys/map.tif", InputSettings()) as opened:
+        georeference = opened.read().facts.georeference
+    assert georeference.epsg == 32633
+    assert georeference.transform == list(transform[:6])
 
 
 def test_a_zarr_store_cannot_be_written_to(bucket, tmp_path):

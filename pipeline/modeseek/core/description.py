@@ -17,9 +17,14 @@ class Record(BaseModel):
 
 
 class Georeference(Record):
+    """Where an image lies on a map. `sources.formats.geotiff` reads and writes it."""
+
     epsg: int | None  # None where the system has no code
-    transform: list[float] | None  # a, b, c, d, e, f: east = a x + b y + c, north = d x + e y + f
-    tags: dict[str, Any] = {}  # the GeoTIFF tags as the file had them, by their numbers
+    # a, b, c, d, e, f: east = a x + b y + c and north = d x + e y + f, with x and y from the image's top left corner.
+    # None where the file has only ground control points.
+    transform: list[float] | None
+    # The GeoTIFF tags as the file had them, by their numbers. They hold the whole system, and any control points.
+    tags: dict[str, Any] = {}
 
 
 class Facts(Record):

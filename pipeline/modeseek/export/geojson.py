@@ -8,77 +8,112 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
 
 from modeseek.core.boxes import Box
-from modeseek.core.errors import SettingsError
+from modeseek.core.description import Facts, Georeference
 from modeseek.export import tiff
 from modeseek.results.result import Result
 from modeseek.results.windows import BLOCK
+from modeseek.sources.formats import geotiff
+
+Transform = list[float]  # as in `Georeference`
+Traced = Iterator[tuple[int, list[Any]]]  # each label, with the coordinates of its polygons
+_GDAL_CACHE_BYTES = 256 * 2**20
 
 
 def write(path: Path, result: Result, level: str, pixels: bool) -> None:
-    try:
-        import rasterio
-    except ImportError:
-        raise SettingsError("GeoJSON needs the geo extra. Run `pip install rasterio`.") from None
-    table = result.regions(level)
-    mapped = None if pixels else result.attrs.get("georeference", {}).get("transform")
-    down, across = result.attrs.get("downsample", (1, 1))  # QuPath counts pixels of the finest level
-    transform = rasterio.Affine(*mapped or (across, 0, 0, 0, down, 0))
+    """Write a feature for each region of a level. `pixels` ignores any georeference."""
+    georeference = None if pixels else result.description.georeference
     header: dict[str, Any] = {"type": "FeatureCollection"}
-    scratch = path.with_name("scratch.tif")
-    with warnings.catch_warnings(action="ignore", category=rasterio.errors.NotGeoreferencedWarning):
-        if mapped and (name := _crs_name(result, scratch)):
+    if georeference and georeference.transform:
+        is_on_map = True
+        transform = georeference.transform
+        if name := _crs_name(georeference):
             header["crs"] = {"type": "name", "properties": {"name": name}}
-        columns = {name: table[name].to_numpy() for name in table}
-        with path.open("w", encoding="utf-8") as file:
-            file.write(json.dumps(header)[:-1] + ', "features": [')
-            for count, (label, pieces) in enumerate(_traced(result, level, table, transform, scratch)):
-                row = {name: np.asarray(values[label - 1]).item() for name, values in columns.items()}
-                numbers = {name: v for name, v in row.items() if not isinstance(v, str) and np.isfinite(v)}
-                properties = {"level": level} | numbers | ({"unit": row["unit"]} if "unit" in row else {})
-                properties |= {} if mapped else {"objectType": "detection", "measurements": numbers}  # for QuPath
-                kind, coordinates = ("Polygon", pieces[0]) if len(pieces) == 1 else ("MultiPolygon", pieces)
-                feature = {
-                    "type": "Feature",
-                    "geometry": {"type": kind, "coordinates": coordinates},
-                    "properties": properties,
-                }
-                file.write(f"{',' * bool(count)}\n{json.dumps(feature)}")
-            file.write("\n]}\n")
+    else:
+        is_on_map = False
+        down, across = result.description.downsample or (1, 1)  # QuPath counts pixels of the finest level
+        transform = [across, 0, 0, 0, down, 0]
+
+    table = result.regions(level)
+    columns = {name: table[name].to_numpy() for name in table}
+    # Features are written as they are traced, so the header's object is left open for them.
+    with path.open("w", encoding="utf-8") as file:
+        file.write(json.dumps(header).removesuffix("}") + ', "features": [')
+        separator = "\n"
+        for label, polygons in _trace(result, level, table, transform, path.with_name("scratch.tif")):
+            row = {name: np.asarray(values[label - 1]).item() for name, values in columns.items()}
+            properties = _properties(level, row, for_qupath=not is_on_map)
+            feature = {"type": "Feature", "geometry": _geometry(polygons), "properties": properties}
+            file.write(separator + json.dumps(feature))
+            separator = ",\n"
+        file.write("\n]}\n")
 
 
-def _crs_name(result: Result, scratch: Path) -> str | None:
+def _crs_name(georeference: Georeference) -> str | None:
+    if georeference.epsg == 4326:
+        return "urn:ogc:def:crs:OGC:1.3:CRS84"  # the same system, with longitude first
+    if georeference.epsg:
+        return f"urn:ogc:def:crs:EPSG::{georeference.epsg}"
+    return geotiff.crs_as_wkt(georeference)
+
+
+def _geometry(polygons: list[Any]) -> dict[str, Any]:
+    if len(polygons) == 1:
+        return {"type": "Polygon", "coordinates": polygons[0]}
+    return {"type": "MultiPolygon", "coordinates": polygons}
+
+
+def _properties(level: str, row: dict[str, Any], *, for_qupath: bool) -> dict[str, Any]:
+    """Turn a row of the region table into properties. JSON has no NaN, so those are left out."""
+    numbers = {name: value for name, value in row.items() if name != "unit" and np.isfinite(value)}
+    properties = {"level": level, **numbers}
+    if "unit" in row:
+        properties["unit"] = row["unit"]
+    if for_qupath:
+        properties["objectType"] = "detection"
+        properties["measurements"] = numbers
+    return properties
+
+
+def _trace(result: Result, level: str, table: pd.DataFrame, transform: Transform, scratch: Path) -> Traced:
+    """Trace every region. Memory holds one block, and then the outlines of the regions that cross blocks."""
     import rasterio
 
-    if epsg := result.attrs["georeference"]["epsg"]:
-        return "urn:ogc:def:crs:OGC:1.3:CRS84" if epsg == 4326 else f"urn:ogc:def:crs:EPSG::{epsg}"
-    tiff.write(scratch, (1, 1), lambda _: np.zeros((1, 1)), result.attrs)  # for GDAL to read the GeoKeys
-    with rasterio.open(scratch) as dataset:
-        return dataset.crs.to_wkt() if dataset.crs else None
+    affine = rasterio.Affine(*transform)
+    crosses = _crosses_blocks(table)
+    with warnings.catch_warnings(action="ignore", category=rasterio.errors.NotGeoreferencedWarning):
+        for box in Box.of(result.shape).squares(BLOCK):
+            labels = result.level(level, box.window).astype(np.int32)
+            a, b, c, d, e, f = transform
+            east = c + a * box.left + b * box.top
+            north = f + d * box.left + e * box.top
+            yield from _polygons(labels, ~crosses[labels], rasterio.Affine(a, b, east, d, e, north))
+        if not crosses.any():
+            return
+        # GDAL traces a file row by row, so the other regions go into one.
+        kept = np.where(crosses, np.arange(crosses.size), 0)
+        facts = Facts(georeference=Georeference(epsg=None, transform=transform))
+        tiff.write(scratch, result.shape, lambda window: kept[result.level(level, window)], facts, np.int32)
+        with rasterio.Env(GDAL_CACHEMAX=_GDAL_CACHE_BYTES), rasterio.open(scratch) as dataset:
+            yield from _polygons(rasterio.band(dataset, 1), None, affine)
 
 
-def _traced(result: Result, level: str, table: Any, transform: Any, scratch: Path) -> Iterator[tuple[int, list[Any]]]:
-    """Each label with its polygons. Memory holds one block, and then the outlines that cross blocks."""
-    import rasterio
+def _crosses_blocks(table: pd.DataFrame) -> NDArray[np.bool_]:
+    """Tell for each label, from 0, whether its region lies in more than one block."""
+    crosses_rows = table.top // BLOCK != (table.bottom - 1) // BLOCK
+    crosses_columns = table.left // BLOCK != (table.right - 1) // BLOCK
+    return np.append(False, crosses_rows | crosses_columns)
+
+
+def _polygons(labels: Any, mask: NDArray[np.bool_] | None, affine: Any) -> Traced:
+    """Trace an array or a file's band where `mask` allows, and group the polygons by label."""
     from rasterio.features import shapes
 
-    def grouped(source: Any, mask: Any, placed: Any) -> Iterator[tuple[int, list[Any]]]:
-        pieces = defaultdict(list)
-        for geometry, label in shapes(source, mask, connectivity=4, transform=placed):
-            pieces[int(label)].append(geometry["coordinates"])
-        pieces.pop(0, None)
-        yield from sorted(pieces.items())
-
-    spans = (table.top // BLOCK != (table.bottom - 1) // BLOCK) | (table.left // BLOCK != (table.right - 1) // BLOCK)
-    crosses = np.append(False, spans)
-    for box in Box.of(result.shape).squares(BLOCK):
-        labels, (a, b, c, d, e, f) = result.level(level, box.window).astype(np.int32), transform[:6]
-        placed = rasterio.Affine(a, b, c + a * box.left + b * box.top, d, e, f + d * box.left + e * box.top)
-        yield from grouped(labels, ~crosses[labels], placed)
-    if crosses.any():
-        kept = np.arange(crosses.size) * crosses
-        placement = {"georeference": {"tags": {}, "transform": transform[:6]}}
-        tiff.write(scratch, result.shape, lambda window: kept[result.level(level, window)], placement, np.int32)
-        with rasterio.Env(GDAL_CACHEMAX=256 * 2**20), rasterio.open(scratch) as dataset:
-            yield from grouped(rasterio.band(dataset, 1), None, transform)
+    by_label = defaultdict(list)
+    for geometry, label in shapes(labels, mask, connectivity=4, transform=affine):
+        if label != 0:
+            by_label[int(label)].append(geometry["coordinates"])
+    yield from sorted(by_label.items())

@@ -1,36 +1,42 @@
 """Label images as tiled TIFF, with the source's pixel size and georeference."""
 
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import tifffile
-from numpy.typing import NDArray
+from numpy.typing import DTypeLike, NDArray
 
 from modeseek.core.boxes import Box, Window
+from modeseek.core.description import Facts
+from modeseek.core.units import UNITS
 from modeseek.results.result import Result
+from modeseek.sources.formats import geotiff
 
-_CENTIMETRES = {"nm": 1e-7, "µm": 1e-4, "mm": 0.1, "cm": 1.0, "m": 100.0}
 _TILE = 512
-_RASTER_TYPE_KEY, _PIXEL_IS_AREA = 1025, 1
+_ZERO_IS_NO_DATA: geotiff.ExtraTag = (42113, "s", 0, "0", True)  # GDAL's tag
+_MOST_CLASSIC_PIXELS = 2**29  # more may not fit in the 4 GB of a TIFF that is not BigTIFF
 
 
 def write_level(path: Path, result: Result, level: str) -> None:
-    write(path, result.shape, lambda window: result.level(level, window), result.attrs)
+    """Write one level of a result."""
+    write(path, result.shape, partial(result.level, level), result.description)
 
 
 def write(
-    path: Any,
+    path: Path,
     shape: tuple[int, int],
     read: Callable[[Window], NDArray[Any]],
-    attrs: dict[str, Any],
-    dtype: Any = np.uint32,
+    facts: Facts,
+    dtype: DTypeLike = np.uint32,
 ) -> None:
-    options: dict[str, Any] = {}
-    if attrs.get("unit") in _CENTIMETRES:
-        height, width = (size * _CENTIMETRES[attrs["unit"]] for size in attrs["pixel_size"])
-        options = {"resolution": (1 / width, 1 / height), "resolutionunit": "centimeter"}
+    """Write the labels that `read` gives, one tile at a time."""
+    extratags = [_ZERO_IS_NO_DATA]
+    if facts.georeference:
+        extratags += geotiff.extratags_for(facts.georeference)
+    resolution = _pixels_per_centimetre(facts)
     tifffile.imwrite(
         path,
         (read(box.window).astype(dtype, copy=False) for box in Box.of(shape).squares(_TILE)),
@@ -39,33 +45,19 @@ def write(
         tile=(_TILE, _TILE),
         compression="zlib",
         photometric="minisblack",
-        bigtiff=shape[0] * shape[1] > 2**29,
+        bigtiff=shape[0] * shape[1] > _MOST_CLASSIC_PIXELS,
         metadata=None,
         maxworkers=1,
-        extratags=[(42113, "s", 0, "0"), *_geo_tags(attrs.get("georeference"))],  # no-data, to GDAL
-        **options,
+        extratags=extratags,
+        resolution=resolution,
+        resolutionunit="centimeter" if resolution else None,
     )
 
 
-def _geo_tags(georeference: dict[str, Any] | None) -> list[tuple[Any, ...]]:
-    if georeference is None:
-        return []
-    tags = {int(code): value for code, value in georeference["tags"].items()}
-    if georeference["transform"]:
-        # The transform holds for pixel corners at this resolution, which the source's own tags may not.
-        a, b, c, d, e, f = georeference["transform"]
-        tags = {code: value for code, value in tags.items() if code >= 34735}
-        if b == d == 0 and e < 0:
-            tags |= {33550: [a, -e, 0], 33922: [0, 0, 0, c, f, 0]}
-        else:
-            tags[34264] = [a, b, 0, c, d, e, 0, f, 0, 0, 0, 0, 0, 0, 0, 1]
-        if 34735 in tags:
-            keys = np.array(tags[34735][: len(tags[34735]) // 4 * 4]).reshape(-1, 4)
-            keys[keys[:, 0] == _RASTER_TYPE_KEY, 3] = _PIXEL_IS_AREA
-            tags[34735] = keys.ravel().tolist()
-    return [
-        (code, "s", 0, value.encode())
-        if code == 34737
-        else (code, "H" if code == 34735 else "d", np.size(value), value)
-        for code, value in tags.items()
-    ]
+def _pixels_per_centimetre(facts: Facts) -> tuple[float, float] | None:
+    """Give the resolution across and down, if the pixel size is a length in a unit that we know."""
+    unit = UNITS.get(facts.unit or "")
+    if unit is None or facts.pixel_size is None:
+        return None
+    height, width = facts.pixel_size
+    return 1 / (width * unit.centimetres), 1 / (height * unit.centimetres)

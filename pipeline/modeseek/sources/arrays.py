@@ -10,18 +10,10 @@ from modeseek.config import InputSettings
 from modeseek.core.description import Facts
 from modeseek.core.errors import InputError, some
 from modeseek.core.picture import Picture, check_size, has_data, plain_numbers
+from modeseek.sources.formats.axes import AXIS_OF_DIM, STACK_AXES
 
-# The axes that hold several images, each with the setting that chooses among them.
-STACK_AXES = {"p": "page", "t": "t", "z": "z"}
-_DIM_NAMES = {
-    "y": ("y", "lat", "latitude"),
-    "x": ("x", "lon", "longitude"),
-    "c": ("c", "channel", "channels", "band", "rgb"),
-    "z": ("z", "depth", "slice"),
-    "t": ("t", "time", "frame"),
-    "p": ("page", "plane", "image"),
-}
-_AXIS_OF_DIM = {name: axis for axis, names in _DIM_NAMES.items() for name in names}
+# In an array, a dim with an unknown name is taken for y, x or c, so more names must be known as stacks.
+_AXIS_OF_DIM = AXIS_OF_DIM | {"depth": "z", "slice": "z", "frame": "t"}
 
 
 def chosen_channels(settings: InputSettings, n_channels: int, names: Sequence[str] = ()) -> tuple[int, ...]:
@@ -29,7 +21,9 @@ def chosen_channels(settings: InputSettings, n_channels: int, names: Sequence[st
     lowered = [name.lower() for name in names]
     chosen = []
     for wanted in settings.channels or range(n_channels):
-        number = lowered.index(wanted.lower()) if isinstance(wanted, str) and wanted.lower() in lowered else wanted
+        number = wanted
+        if isinstance(wanted, str) and wanted.lower() in lowered:
+            number = lowered.index(wanted.lower())
         if isinstance(number, str) or number >= n_channels:
             raise InputError(
                 f"channel {wanted!r} was asked for, but the image has {n_channels} "
@@ -55,7 +49,8 @@ class ArrayLayout(NamedTuple):
 
 def array_layout(array: Any, settings: InputSettings) -> ArrayLayout:
     """Find the image in an array or a DataArray, or refuse it. No value is read."""
-    shape, dims = tuple(array.shape), getattr(array, "dims", ())
+    shape = tuple(array.shape)
+    dims = getattr(array, "dims", ())
     axes = settings.axes or _own_axes(shape, dims)
     if len(axes) != len(shape):
         raise InputError(
@@ -90,7 +85,7 @@ def _own_axes(shape: tuple[int, ...], dims: Sequence[Hashable]) -> str:
 
 
 def _chosen_plane(axis: str, size: int, settings: InputSettings) -> int:
-    """An array gives one image, so a stack axis must have one entry, or one that is chosen."""
+    """Find the one plane to take along a stack axis: its only entry, or the one that the settings choose."""
     if size == 1:
         return 0
     name = STACK_AXES[axis]

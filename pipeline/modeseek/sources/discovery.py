@@ -5,6 +5,7 @@ import os
 import posixpath
 from collections import Counter, defaultdict, deque
 from collections.abc import Iterable, Iterator
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 from modeseek.core.errors import InputError, ModeseekError, some
@@ -23,26 +24,31 @@ from modeseek.core.locations import (
 )
 from modeseek.sources.formats import zarr_images
 from modeseek.sources.image_file import mask_location
-from modeseek.sources.lists import read_list
+from modeseek.sources.lists import Evidence, read_list
 
 _LIST_EXTENSIONS = (".txt", ".csv", ".tsv", ".lst")
 _SYSTEM_FOLDERS = ("__macosx", "$recycle.bin", "system volume information")
 
 
 class InputFile(NamedTuple):
+    """A file or a Zarr image that a run was asked for. `ImageFile` opens it."""
+
     id: str
     location: str
     coords: dict[str, Any]  # None where a list's cell is blank
 
 
 class Found(NamedTuple):
+    """The outcome of a search for inputs."""
+
     files: list[InputFile]
     passed_over: dict[str, int]  # by extension
 
 
 def find_images(inputs: Iterable[Place], *, store: str | None = None, mask: str | None = None) -> Found:
-    """Every image under the inputs, once, in order of id. The `store` and the masks are not inputs."""
-    finder, locations = _Finder(store), [locate(place) for place in inputs]
+    """Find every image under the inputs, once, in order of id. The `store` and the masks are not inputs."""
+    finder = _Finder(store)
+    locations = [locate(place) for place in inputs]
     files: dict[str, InputFile] = {}
     for file in (file for location in locations for file in finder.argument(location)):
         earlier = files.setdefault(file.location, file)
@@ -51,9 +57,11 @@ def find_images(inputs: Iterable[Place], *, store: str | None = None, mask: str 
                 f"{file.location} is listed twice, with {earlier.coords} and {file.coords}. Remove one row."
             )
         files[file.location] = earlier._replace(coords=_overlaid(earlier.coords, file.coords))
-    for masked in {mask_location(location, mask) for location in files} & set(files) if mask else ():
-        finder.passed_over["masks"] += 1
-        del files[masked]
+    if mask:
+        masks = {mask_location(location, mask) for location in files}
+        for location in masks & set(files):
+            finder.passed_over["masks"] += 1
+            del files[location]
     if not files:
         seen = f" Passed over: {describe_counts(finder.passed_over)}." if finder.passed_over else ""
         raise InputError(
@@ -64,17 +72,18 @@ def find_images(inputs: Iterable[Place], *, store: str | None = None, mask: str 
 
 
 def describe_counts(counts: dict[str, int]) -> str:
+    """Put counts into words, the largest first, as in "12 .czi, 2 hidden"."""
     return some((f"{count:,} {kind}" for kind, count in sorted(counts.items(), key=lambda item: -item[1])), 12)
 
 
 def _disagree(first: dict[str, Any], second: dict[str, Any]) -> bool:
-    """Whether both give a coordinate a value, and the values differ."""
+    """Tell whether both give a coordinate a value, and the values differ."""
     given = {name: value for name, value in first.items() if value is not None}
     return any(second.get(name) not in (None, value) for name, value in given.items())
 
 
 def _overlaid(below: dict[str, Any], above: dict[str, Any]) -> dict[str, Any]:
-    """The coordinates of both. A value from `above` wins, but a blank hides nothing."""
+    """Join two sets of coordinates. A value from `above` wins, but a blank hides nothing."""
     return below | {name: value for name, value in above.items() if value is not None or name not in below}
 
 
@@ -107,7 +116,7 @@ def _told_apart(files: list[InputFile]) -> list[InputFile]:
 
 
 def _longer_id(file: InputFile) -> str:
-    """The id with one more folder, if there is one. The last to be added is the letter of a drive."""
+    """Add one more folder to an id, if there is one. The last to be added is the letter of a drive."""
     root, path = split_root(file.location)
     names = path.split("/")
     if root.endswith(":/"):
@@ -117,6 +126,11 @@ def _longer_id(file: InputFile) -> str:
 
 
 class _Finder:
+    """Walks through arguments, and counts what it passes over.
+
+    A method that takes a `path` makes ids of it: it is the end of the location, as far as ids show it.
+    """
+
     def __init__(self, store: str | None) -> None:
         self.passed_over: Counter[str] = Counter()
         self._store = store
@@ -132,7 +146,8 @@ class _Finder:
             ) from error
 
     def _argument(self, location: str) -> Iterator[InputFile]:
-        fs, name = filesystem(location), posixpath.basename(location)
+        fs = filesystem(location)
+        name = posixpath.basename(location)
         if fs.isdir(location):
             yield from self._folder(location, name)
         elif fs.exists(location) and name.lower().endswith(_LIST_EXTENSIONS):
@@ -143,38 +158,42 @@ class _Finder:
         elif glob.has_magic(location):
             yield from self._pattern(location)
         else:
-            raise InputError(
-                f"{printable(location)} does not exist. Check the path{', and the credentials' * is_remote(location)}."
-            )
+            suspects = "the path, and the credentials" if is_remote(location) else "the path"
+            raise InputError(f"{printable(location)} does not exist. Check {suspects}.")
 
     def _file(self, location: str, path: str, *, force: bool = False) -> Iterator[InputFile]:
+        """Take a file that is named like an image, or with `force` any that is not hidden."""
         name = posixpath.basename(location)
-        if (force or _is_image_name(name)) and not name.startswith("."):
+        if name.startswith("."):
+            self.passed_over["hidden"] += 1
+        elif force or _is_image_name(name):
             yield InputFile(_as_id(path), location, {})
         else:
-            self.passed_over[
-                "hidden" if name.startswith(".") else posixpath.splitext(name)[1].lower() or "no extension"
-            ] += 1
+            extension = posixpath.splitext(name)[1].lower()
+            self.passed_over[extension or "no extension"] += 1
 
     def _pattern(self, pattern: str) -> Iterator[InputFile]:
-        fs, root = filesystem(pattern), pattern
+        fs = filesystem(pattern)
+        root = pattern
         while glob.has_magic(root) and not fs.isdir(root):  # a real folder may have brackets in its name
             root = parent(root)
+        below_root = pattern.removeprefix(root)
         if is_remote(pattern):
-            matches = [f"s3://{path}" for path in fs.glob(glob.escape(root) + pattern[len(root) :])]
+            matches = [f"s3://{path}" for path in fs.glob(glob.escape(root) + below_root)]
         else:
-            # The letter case of an extension does not matter.
-            stem, extension = posixpath.splitext(pattern[len(root) :])
-            any_case = "".join(f"[{c.lower()}{c.upper()}]" if c.isalpha() else c for c in extension)
-            matches = _glob(root, (stem + (extension if glob.has_magic(extension) else any_case)).strip("/").split("/"))
+            matches = _glob(root, _with_any_case_of_extension(below_root).strip("/").split("/"))
         if not matches:
             raise InputError(f"No file matches {printable(pattern)}. Check the pattern; ** also matches subfolders.")
         above = len(parent(root))
         for match in sorted(matches):
-            yield from (self._folder if fs.isdir(match) else self._file)(match, match[above:])
+            if fs.isdir(match):
+                yield from self._folder(match, match[above:])
+            else:
+                yield from self._file(match, match[above:])
 
     def _folder(self, top: str, top_id: str) -> Iterator[InputFile]:
-        seen, pending = set(), deque([top])
+        seen = set()
+        pending = deque([top])
         while pending:
             folder = pending.popleft()
             identity = folder if is_remote(folder) else os.path.realpath(folder)
@@ -189,8 +208,10 @@ class _Finder:
                 location = child(folder, name)
                 if kind == "file":
                     yield from self._file(location, top_id + location[len(top) :])
-                elif kind == "special" or _is_hidden_folder(name):
-                    self.passed_over["special" if kind == "special" else "hidden"] += 1
+                elif kind == "special":
+                    self.passed_over["special"] += 1
+                elif _is_hidden_folder(name):
+                    self.passed_over["hidden"] += 1
                 elif kind == "folder":
                     pending.appendleft(location)
                 else:  # links come last, so that a folder is found under its own name first
@@ -208,24 +229,11 @@ class _Finder:
 
     def _list(self, location: str) -> Iterator[InputFile]:
         folder = parent(location)
-
-        def resolve(cell: str) -> tuple[str, bool]:
-            """Paths are from the list's folder, or else from the working one."""
-            forms = dict.fromkeys([cell, cell.replace("\\", "/")])
-            tries = [locate_from(base, form) for base in (folder, os.curdir) for form in forms]
-            found = next((place for place in tries if filesystem(place).exists(place)), None)
-            return found or tries[len(forms) - 1], found is not None
-
-        def rate(cell: str) -> int:
-            if cell.strip("./\\~") == "" or "\0" in cell or (is_address(cell) and not is_remote(cell)):
-                return 0
-            return 2 if resolve(cell)[1] else int(_is_image_name(cell) or cell.lower().endswith(".zarr"))
-
-        entries = read_list(location, rate)
+        entries = read_list(location, cache(partial(_evidence_of_path, folder)))
         if not entries:
             self.passed_over[posixpath.splitext(location)[1].lower()] += 1
         for entry in entries:
-            place, exists = resolve(entry.path)
+            place, exists = _locate_listed(folder, entry.path)
             path = _listed_path(place, folder)
             if exists and filesystem(place).isdir(place):
                 files = self._folder(place, path)
@@ -236,8 +244,33 @@ class _Finder:
             yield from (file._replace(coords=_overlaid(file.coords, entry.coords)) for file in files)
 
 
+def _locate_listed(list_folder: str, cell: str) -> tuple[str, bool]:
+    """Locate a listed path, from the list's folder or else the working one, and tell whether it exists."""
+    with_slashes = cell.replace("\\", "/")  # the list may have been written on Windows
+    for folder in (list_folder, os.curdir):
+        for path in dict.fromkeys([cell, with_slashes]):
+            location = locate_from(folder, path)
+            if filesystem(location).exists(location):
+                return location, True
+    return locate_from(list_folder, with_slashes), False
+
+
+def _evidence_of_path(list_folder: str, cell: str) -> Evidence:
+    """Judge whether a cell of a list is a path."""
+    is_filler = cell.strip("./\\~") == ""  # such as ".", which would name a folder that exists
+    is_web_link = is_address(cell) and not is_remote(cell)
+    if is_filler or is_web_link or "\0" in cell:
+        return Evidence.NONE
+    _, exists = _locate_listed(list_folder, cell)
+    if exists:
+        return Evidence.EXISTS
+    if _is_image_name(cell) or cell.lower().endswith(".zarr"):
+        return Evidence.NAMED_LIKE_AN_IMAGE
+    return Evidence.NONE
+
+
 def _listed_path(location: str, list_folder: str) -> str:
-    """The path from the list's folder; for a file elsewhere, its folder and name."""
+    """Shorten a location to its path from the list's folder; for a file elsewhere, its folder and name."""
     inside = child(list_folder, "")
     if location.startswith(inside) and list_folder != "/":  # every file lies under /, however far from the list
         return location.removeprefix(inside)
@@ -246,14 +279,14 @@ def _listed_path(location: str, list_folder: str) -> str:
 
 
 def _entries(folder: str) -> dict[str, str]:
-    """Names, and whether each is a "file", a "folder", a "link" to one, or "special"."""
+    """List a folder's names, and whether each is a "file", a "folder", a "link" to one, or "special"."""
     if is_remote(folder):
-        listed = [
-            entry
-            for entry in filesystem(folder).ls(folder, detail=True)
-            if f"s3://{entry['name']}".rstrip("/") != folder
-        ]
-        return {posixpath.basename(e["name"].rstrip("/")): "file" if e["type"] == "file" else "folder" for e in listed}
+        entries = {}
+        for entry in filesystem(folder).ls(folder, detail=True):
+            key = entry["name"].rstrip("/")
+            if f"s3://{key}" != folder:  # some tools write an empty object for the folder itself
+                entries[posixpath.basename(key)] = "file" if entry["type"] == "file" else "folder"
+        return entries
     try:
         with os.scandir(folder) as found:
             return {entry.name: _kind(entry) for entry in sorted(found, key=lambda entry: entry.name)}
@@ -266,17 +299,29 @@ def _entries(folder: str) -> dict[str, str]:
 def _kind(entry: os.DirEntry[str]) -> str:
     if entry.is_symlink():
         return "link" if os.path.isdir(entry) else "file"  # a broken link to an image fails as an image
-    return "folder" if entry.is_dir() else "file" if entry.is_file() else "special"
+    if entry.is_dir():
+        return "folder"
+    return "file" if entry.is_file() else "special"
+
+
+def _with_any_case_of_extension(pattern: str) -> str:
+    """Make a pattern such as *.tif match .TIF too."""
+    stem, extension = posixpath.splitext(pattern)
+    if glob.has_magic(extension):
+        return pattern
+    return stem + "".join(f"[{c.lower()}{c.upper()}]" if c.isalpha() else c for c in extension)
 
 
 def _glob(folder: str, parts: list[str]) -> list[str]:
-    """Like glob.glob, but ** enters no link, which may loop, and no Zarr hierarchy."""
+    """Match as glob.glob does, except that ** enters no link, which may loop, and no Zarr hierarchy."""
     if "**" not in parts:
         return [locate(child(folder, path)) for path in glob.glob("/".join(parts), root_dir=folder)]
     at = parts.index("**")
-    pending, matches = [p for p in _glob(folder, parts[:at]) if os.path.isdir(p)] if at else [folder], []
+    pending = [folder] if at == 0 else [match for match in _glob(folder, parts[:at]) if os.path.isdir(match)]
+    matches = []
     while pending:
-        entries = _entries(here := pending.pop())
+        here = pending.pop()
+        entries = _entries(here)
         if not zarr_images.MARKS & set(entries):
             matches += _glob(here, parts[at + 1 :] or ["*"])
             folders = [name for name, kind in entries.items() if kind == "folder" and not _is_hidden_folder(name)]

@@ -14,7 +14,8 @@ from modeseek.core.errors import InputError
 from modeseek.core.locations import child, filesystem, is_remote, locate, parent, printable
 from modeseek.core.picture import Picture
 from modeseek.sources.formats import common_formats, tiff, zarr_images
-from modeseek.sources.formats.series import Series, at_level, planes_of
+from modeseek.sources.formats.series import Series, at_level
+from modeseek.sources.planes import planes_of
 
 
 @contextmanager
@@ -39,6 +40,7 @@ def blaming(location: str) -> Iterator[None]:
 
 
 def mask_location(location: str, template: str) -> str:
+    """Fill in the template of input.mask for the image at a location."""
     path = PurePosixPath(location)
     fields = {"{stem}": path.stem, "{name}": path.name, "{folder}": location.rpartition("/")[0]}
     for field, value in fields.items():
@@ -47,7 +49,10 @@ def mask_location(location: str, template: str) -> str:
 
 
 class ImageFile:
-    """Opening reads headers only. `planes` are by the suffix that each adds to the file's id."""
+    """An open input file. Opening reads headers only.
+
+    `planes` are by the suffix that each adds to the file's id. `companions` are the other files of an OME-TIFF set.
+    """
 
     def __init__(self, location: str, settings: InputSettings) -> None:
         self.location = location
@@ -59,9 +64,10 @@ class ImageFile:
                 raise InputError("it has no plane to segment. Check input.z, input.t and input.page.")
             if settings.mask:
                 self._open_mask(mask_location(location, settings.mask))
-            self._open_files = self._open_files.pop_all()
+            self._open_files = self._open_files.pop_all()  # nothing failed, so they stay open until `close`
 
     def _series(self, settings: InputSettings) -> list[Series]:
+        """Open the file with the reader that its content calls for."""
         location = self.location
         if filesystem(location).isdir(location):
             return [zarr_images.series_of(location, settings.pyramid_level)]
@@ -78,6 +84,7 @@ class ImageFile:
         return tiff.series_of(opened, settings.pyramid_level)
 
     def _open_mask(self, location: str) -> None:
+        """Open the mask, and check that it has a plane of the right size for each of ours."""
         try:
             self._mask = self._open_files.enter_context(ImageFile(location, InputSettings()))
         except InputError as error:
@@ -91,6 +98,7 @@ class ImageFile:
                 )
 
     def read(self, suffix: str = "", window: Window | None = None) -> Picture:
+        """Read a plane, or a window of it, and apply the mask."""
         with blaming(self.location):
             picture = self.planes[suffix].read(window)
         if self._mask is None:
@@ -104,7 +112,7 @@ class ImageFile:
         return [self.location, *self.companions, *(self._mask.parts if self._mask else ())]
 
     def has_windows(self, suffix: str) -> bool:
-        """Whether a window costs less than the whole plane."""
+        """Tell whether a window costs less than the whole plane."""
         masks = self._mask.planes.values() if self._mask else ()
         return all(plane.series.has_windows for plane in (self.planes[suffix], *masks))
 

@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from modeseek.config.levels import TREE_LEAVES
 from modeseek.core.description import Facts
+from modeseek.core.units import UNITS
 
 FORMAT = 1
 IMAGES, METRICS, RUNS, SCRATCH = "images", "metrics", "runs", "scratch"
@@ -83,12 +84,9 @@ def image_arrays(products: Any) -> dict[str, NDArray[Any]]:
     return {path: typed(values, IMAGE_VARIABLES[path]) for path, values in arrays.items()}
 
 
-_OME_UNITS = {"µm": "micrometer", "nm": "nanometer", "mm": "millimeter", "cm": "centimeter", "m": "meter"}
-
-
 def multiscales(dims: Sequence[str], paths: Sequence[str], facts: Facts, name: str) -> dict[str, Any]:
     """OME-NGFF 0.5 attributes for arrays, each at half the resolution of the one before."""
-    unit = _OME_UNITS.get(facts.unit or "")
+    unit = UNITS[facts.unit].ome_name if facts.unit in UNITS else None
     size = facts.pixel_size if unit and facts.pixel_size else [1.0, 1.0]
     axes = [{"name": dim, "type": "channel" if dim == "c" else dim} for dim in dims[:-2]]
     axes += [{"name": dim, "type": "space"} | ({"unit": unit} if unit else {}) for dim in dims[-2:]]

@@ -21,7 +21,9 @@ def grey_levels(bits: int, n_channels: int, *, inverted: bool) -> Conversion:
     def apply(values: NDArray[Any]) -> NDArray[Any]:
         if bits == 1:
             return (values != inverted).astype(np.uint8) * np.uint8(255)
-        return 2**bits - 1 - values if values.dtype.kind == "u" else -values if values.dtype.kind == "f" else ~values
+        if values.dtype.kind == "u":
+            return 2**bits - 1 - values
+        return -values if values.dtype.kind == "f" else ~values
 
     return Conversion(apply, n_channels)
 
@@ -39,9 +41,12 @@ def by_pillow(mode: str, flip_sign: bool = False) -> Conversion:
     """Convert "LAB" or "YCbCr" at 8 bits. `flip_sign` is for Lab whose a and b are offset, not signed."""
 
     def apply(values: NDArray[Any]) -> NDArray[Any]:
-        samples = (values[:3] >> 8 * (values.itemsize - 1)).astype(np.uint8)
-        samples[1:] ^= 128 * flip_sign
-        image = Image.frombytes(mode, samples.shape[:0:-1], np.moveaxis(samples, 0, 2).tobytes())
+        surplus_bits = 8 * (values.itemsize - 1)
+        samples = (values[:3] >> surplus_bits).astype(np.uint8)
+        if flip_sign:
+            samples[1:] ^= 128
+        _, height, width = samples.shape
+        image = Image.frombytes(mode, (width, height), np.moveaxis(samples, 0, 2).tobytes())
         return np.moveaxis(np.asarray(image.convert("RGB")), 2, 0)
 
     return Conversion(apply, 3)

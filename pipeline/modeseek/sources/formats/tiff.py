@@ -1,19 +1,25 @@
-"""Which pages of a TIFF are images, and what their samples mean."""
+"""Which pages of a TIFF are images, and what their samples mean.
+
+A `key` is what tifffile calls a keyframe: the page whose tags hold for all the pages of a series.
+"""
 
 import copy
 import logging
+import math
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from tifffile import PHOTOMETRIC
 
+from modeseek.core.description import Facts
 from modeseek.core.errors import InputError
 from modeseek.sources.formats import photometric, tiff_facts, tiff_pixels
-from modeseek.sources.formats.series import Conversion, Series, at_level, looks_channels_last
+from modeseek.sources.formats.axes import looks_channels_last
+from modeseek.sources.formats.series import Conversion, Series, at_level
 
 MAGIC = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _AXES = {"Y": "y", "X": "x", "Z": "z", "T": "t", "C": "c", "E": "c", "S": "s"}
@@ -22,7 +28,17 @@ _JPEG = (6, 7, 33003, 33004, 33005, 33007, 34712, 34892)  # their decoders retur
 _complaints: ContextVar[list[str] | None] = ContextVar("complaints", default=None)
 
 
+class _Pages(NamedTuple):
+    """The pages that hold one array."""
+
+    key: Any
+    axes: str
+    shape: tuple[int, ...]
+    page_at: Callable[[int], Any]
+
+
 def _collect(record: logging.LogRecord) -> bool:
+    """Within `strictly`, keep tifffile's messages for it, and out of the log."""
     if (complaints := _complaints.get()) is not None:
         complaints.append(record.getMessage())
     return complaints is None
@@ -46,10 +62,12 @@ def strictly() -> Iterator[None]:
 
 
 def series_of(tiff: Any, pyramid_level: int) -> list[Series]:
+    """Describe the images of an open TIFF, without its masks, overviews and a slide's extras."""
     if all(series.kind in ("generic", "uniform") for series in tiff.series):
         return _plain_pages(tiff, pyramid_level)
     found = []
     ome = tiff_facts.ome_images(tiff) if tiff.series[0].kind == "ome" else []
+    masks = [series.keyframe for series in tiff.series if series.keyframe.is_mask]
     for number, base in enumerate(tiff.series):
         if number and (base.keyframe.is_mask or base.keyframe.is_reduced):
             continue
@@ -57,18 +75,19 @@ def series_of(tiff: Any, pyramid_level: int) -> list[Series]:
             continue
         level = at_level(base.levels, pyramid_level)
         facts = tiff_facts.page_facts(tiff, base.keyframe)
-        facts |= tiff_facts.ome_facts(ome[number]) if len(ome) == len(tiff.series) else {}
+        if len(ome) == len(tiff.series):
+            facts = tiff_facts.with_ome(facts, ome[number])
         axes = "".join(_AXES.get(axis, "p") for axis in level.axes)
         if level.kind == "shaped" and level.axes == "QYX" and looks_channels_last(level.shape):
             axes = "yxc"  # tifffile writes such an array as one page a row
         page_at = partial(_contiguous_page, level) if level.is_truncated else level.pages.__getitem__
-        masks = [series.keyframe for series in tiff.series if series.keyframe.is_mask]
-        found.append(_series(tiff, level.keyframe, axes, level.shape, page_at, base.keyframe, facts, masks))
+        pages = _Pages(level.keyframe, axes, level.shape, page_at)
+        found.append(_series(tiff, pages, base.keyframe, facts, masks))
     return found
 
 
 def companions(tiff: Any) -> list[str]:
-    """The other files that an OME-TIFF's planes lie in."""
+    """List the other files that an OME-TIFF's planes lie in."""
     if not tiff.is_ome:
         return []
     paths = {page.parent.filehandle.path for series in tiff.series for page in series.pages if page is not None}
@@ -76,7 +95,7 @@ def companions(tiff: Any) -> list[str]:
 
 
 def _plain_pages(tiff: Any, pyramid_level: int) -> list[Series]:
-    """Go by each page's own flags: tifffile would take any smaller page for an overview."""
+    """Make a series of each image page, by its own flags: tifffile would take any smaller page for an overview."""
     pyramids: list[list[Any]] = []
     masks: list[list[Any]] = []
     for page in (page.aspage() for page in tiff.pages):
@@ -86,37 +105,36 @@ def _plain_pages(tiff: Any, pyramid_level: int) -> list[Series]:
             pyramids[-1].append(page)
         elif page.shape:
             if pyramids and pyramids[-1][0].is_reduced:  # a preview that comes before its image
-                del pyramids[-1], masks[-1]
+                pyramids.pop()
+                masks.pop()
             below = [sub.aspage() for sub in page.pages or ()]
             pyramids.append(sorted([page, *below], key=lambda level: -level.size))
             masks.append([])
     found = []
     for levels, own_masks in zip(pyramids, masks, strict=True):
         key = at_level(levels, pyramid_level)
-        axes, facts = "".join(_AXES[axis] for axis in key.axes), tiff_facts.page_facts(tiff, levels[0])
-        found.append(_series(tiff, key, axes, key.shape, [key].__getitem__, levels[0], facts, own_masks))
+        axes = "".join(_AXES[axis] for axis in key.axes)
+        pages = _Pages(key, axes, key.shape, [key].__getitem__)
+        facts = tiff_facts.page_facts(tiff, levels[0])
+        found.append(_series(tiff, pages, levels[0], facts, own_masks))
     return found
 
 
 def _contiguous_page(series: Any, number: int) -> Any:
-    """ImageJ writes a stack over 4 GB with one directory, and the other planes straight after."""
+    """Make up a page of an ImageJ stack over 4 GB, which has one directory and its planes back to back."""
     page = copy.copy(series.keyframe)
     page.dataoffsets = tuple(offset + number * page.nbytes for offset in page.dataoffsets)
     return page
 
 
-def _series(
-    tiff: Any, key: Any, axes: str, shape: tuple[int, ...], page_at: Callable[[int], Any],
-    base: Any, facts: dict[str, Any], masks: list[Any],
-) -> Series:  # fmt: skip
+def _series(tiff: Any, pages: _Pages, base: Any, facts: Facts, masks: list[Any]) -> Series:
+    """Describe one level of a pyramid. `base` is the key of its finest level, which the `facts` are of."""
+    key, axes, shape, page_at = pages
     if key.dtype is None:
         raise InputError(f"its {key.bitspersample}-bit samples are of a type that cannot be decoded. Convert it.")
-    # 1 and 2 are alpha. Codes that TIFF does not define come from writers that mean alpha too.
-    alphas = [i for i, code in enumerate(key.extrasamples) if code != 0]
-    has_alpha = len(alphas) == 1 and "s" in axes and "c" not in axes
-    alpha = key.samplesperpixel - len(key.extrasamples) + alphas[0] if has_alpha else None
-    n_channels = int(np.prod([n for axis, n in zip(axes, shape, strict=True) if axis in "cs"]))
-    conversion = _conversion(tiff, key, n_channels - has_alpha)
+    alpha = _alpha_sample(key, axes)
+    n_channels = math.prod(size for axis, size in zip(axes, shape, strict=True) if axis in "cs")
+    conversion = _conversion(tiff, key, n_channels if alpha is None else n_channels - 1)
     is_color = key.photometric not in (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE, PHOTOMETRIC.PALETTE)
     is_palette = key.photometric == PHOTOMETRIC.PALETTE and conversion is not None and conversion.n_channels == 3
     mask = next((mask for mask in masks if mask.shape == (key.imagelength, key.imagewidth)), None)
@@ -131,14 +149,25 @@ def _series(
         conversion=conversion,
         nodata=tiff_pixels.declared_nodata(base),
         read_mask=None if mask is None else partial(tiff_pixels.read_pages, lambda _: mask, mask, mask.shape),
-        orientation=1 if "georeference" in facts else int(base.tags.valueof("Orientation", 1)),
+        orientation=1 if facts.georeference else int(base.tags.valueof("Orientation", 1)),
         full_scale=2**bits - 1 if isinstance(bits, int) and bits % 8 and not conversion else None,
         has_windows=tiff_pixels.has_windows(key),
         facts=tiff_facts.reduced(facts, base.imagelength / key.imagelength, base.imagewidth / key.imagewidth),
     )
 
 
+def _alpha_sample(key: Any, axes: str) -> int | None:
+    """Find the sample that is alpha, if exactly one is."""
+    # 1 and 2 are alpha. Codes that TIFF does not define come from writers that mean alpha too.
+    alphas = [i for i, code in enumerate(key.extrasamples) if code != 0]
+    if len(alphas) != 1 or "s" not in axes or "c" in axes:
+        return None
+    first_extra = key.samplesperpixel - len(key.extrasamples)
+    return first_extra + alphas[0]
+
+
 def _conversion(tiff: Any, key: Any, n_channels: int) -> Conversion | None:
+    """Choose how the samples become grey or RGB. None means that they already are."""
     match key.photometric:
         case PHOTOMETRIC.PALETTE if not (tiff.is_imagej or tiff.is_ome) and n_channels == 1:
             # In microscopy formats the palette is only a display table. Some writers store it in 8 bits.

@@ -1,6 +1,7 @@
 """The pixels of TIFF pages, whole or by window.
 
-Windows are decoded from their own tiles or strips. tifffile's route through zarr fails with zarr 3.5.
+Windows are decoded from their own tiles or strips. tifffile's route through zarr fails with zarr 3.5;
+tests/sources/test_tiff_windows.py says when it works again. `key` is the page whose tags hold for all.
 """
 
 import math
@@ -19,86 +20,102 @@ _LARGE_SEGMENT = 2**22
 
 
 def has_windows(key: Any) -> bool:
+    """Tell whether a window can be read alone: the page is uncompressed, or in small strips or tiles."""
     return key.imagedepth == 1 and (key.is_final or math.prod(_segment_shape(key)) <= _LARGE_SEGMENT)
 
 
 def read_pages(page_at: Callable[[int], Any], key: Any, shape: tuple[int, ...], selection: Selection) -> NDArray[Any]:
     """Read from an array of `shape` that is stored as consecutive pages like `key`."""
+    # The axes from `split` on lie within a page, and those before it number the pages.
     split = max(i for i in range(len(shape) + 1) if math.prod(shape[i:]) == key.size)
     numbers = np.arange(math.prod(shape[:split])).reshape(shape[:split])[selection[:split]]
     pieces = [_read_page(page_at(int(number)), key, shape[split:], selection[split:]) for number in numbers.flat]
-    return (pieces[0] if len(pieces) == 1 else np.stack(pieces)).reshape(numbers.shape + pieces[0].shape)
+    stacked = pieces[0] if len(pieces) == 1 else np.stack(pieces)  # stacking would copy a single page
+    return stacked.reshape(numbers.shape + pieces[0].shape)
 
 
 def _read_page(page: Any, key: Any, shape: tuple[int, ...], selection: Selection) -> NDArray[Any]:
     if page is None:
         raise InputError("a plane that its metadata lists is missing. Put all the files of the set in one folder.")
     handle = page.parent.filehandle
-    if max(map(sum, zip(page.dataoffsets, page.databytecounts, strict=True)), default=0) > handle.size:
+    ends = map(sum, zip(page.dataoffsets, page.databytecounts, strict=True))
+    if max(ends, default=0) > handle.size:
         raise InputError("the file is cut short. Copy it again.")
     was_closed = handle.closed  # as the other files of an OME set are
     handle.open()
     try:
         if shape == key.shape and has_windows(key):
-            rows, columns = selection[key.axes.index("Y")], selection[key.axes.index("X")]
-            if isinstance(rows, slice) and isinstance(columns, slice):
-                ranges = range(key.imagelength)[rows], range(key.imagewidth)[columns]
-                window = (_read_raw if key.is_final else _read_segments)(page, key, *ranges)
-                sizes = {"Y": len(ranges[0]), "X": len(ranges[1]), "S": key.samplesperpixel}
-                rest = tuple(
-                    part if axis == "S" else slice(None) for axis, part in zip(key.axes, selection, strict=True)
-                )
-                return window.reshape([sizes[axis] for axis in key.axes])[rest]
+            parts = dict(zip(key.axes, selection, strict=True))
+            if isinstance(parts["Y"], slice) and isinstance(parts["X"], slice):
+                window = _read_window(page, key, parts["Y"], parts["X"])
+                return window[tuple(parts["S"] if axis == "S" else slice(None) for axis in key.axes)]
         return page.asarray(maxworkers=1).reshape(shape)[selection]
     finally:
         if was_closed:
             handle.close()
 
 
+def _read_window(page: Any, key: Any, row_span: slice, column_span: slice) -> NDArray[Any]:
+    """Read every sample of a window, with the page's own axes."""
+    rows = range(key.imagelength)[row_span]
+    columns = range(key.imagewidth)[column_span]
+    read = _read_raw if key.is_final else _read_segments
+    sizes = {"Y": len(rows), "X": len(columns), "S": key.samplesperpixel}
+    return read(page, key, rows, columns).reshape([sizes[axis] for axis in key.axes])
+
+
 def _segment_shape(key: Any) -> tuple[int, int]:
+    """Give the height and width of a tile or strip."""
     return (key.tilelength, key.tilewidth) if key.is_tiled else (min(key.rowsperstrip, key.imagelength), key.imagewidth)
 
 
 def _read_raw(page: Any, key: Any, rows: range, columns: range) -> NDArray[Any]:
-    """(separate samples, y, x, contiguous samples) of an uncompressed page."""
+    """Read a window of an uncompressed page, as (separate samples, y, x, contiguous samples)."""
     n_separate, _, height, width, n_contiguous = key.shaped
-    handle, dtype = page.parent.filehandle, key.dtype.newbyteorder(page.parent.byteorder)
+    handle = page.parent.filehandle
+    dtype = key.dtype.newbyteorder(page.parent.byteorder)
     out = np.empty((n_separate, len(rows), len(columns), n_contiguous), key.dtype)
+    # For a wide window, one read of many rows costs less than skipping the pixels between them.
     at_once = max(1, _LARGE_SEGMENT // width) if 4 * len(columns) > width else 1
     for sample, first in product(range(n_separate), range(0, len(rows), at_once)):
         n_rows = min(at_once, len(rows) - first)
         start = (sample * height + rows[first]) * width + columns.start
         handle.seek(page.dataoffsets[0] + start * n_contiguous * dtype.itemsize)
-        pixels = handle.read_array(dtype, ((n_rows - 1) * width + len(columns)) * n_contiguous).reshape(
-            -1, n_contiguous
-        )
+        n_pixels = (n_rows - 1) * width + len(columns)
+        pixels = handle.read_array(dtype, n_pixels * n_contiguous).reshape(n_pixels, n_contiguous)
         for row in range(n_rows):
             out[sample, first + row] = pixels[row * width : row * width + len(columns)]
     return out
 
 
 def _read_segments(page: Any, key: Any, rows: range, columns: range) -> NDArray[Any]:
-    """The same from strips or tiles. Those that a sparse file leaves out hold its no-data value."""
+    """Decode a window from strips or tiles, in the same shape. Those that a sparse file lacks are no-data."""
     n_separate, _, height, width, n_contiguous = key.shaped
     tall, wide = _segment_shape(key)
-    n_down, n_across = math.ceil(height / tall), math.ceil(width / wide)
+    n_down = math.ceil(height / tall)
+    n_across = math.ceil(width / wide)
     out = np.full((n_separate, len(rows), len(columns), n_contiguous), declared_nodata(key) or 0, key.dtype)
-    downs, acrosses = (range(rows[0] // tall, rows[-1] // tall + 1), range(columns[0] // wide, columns[-1] // wide + 1))
+    downs = range(rows[0] // tall, rows[-1] // tall + 1)
+    acrosses = range(columns[0] // wide, columns[-1] // wide + 1)
     for sample, down, across in product(range(n_separate), downs, acrosses):
         index = (sample * n_down + down) * n_across + across
         if page.dataoffsets[index] and page.databytecounts[index]:
             page.parent.filehandle.seek(page.dataoffsets[index])
             data = page.parent.filehandle.read(page.databytecounts[index])
-            segment = key.decode(data, index, jpegtables=page.jpegtables, jpegheader=key.jpegheader)[0][0]
-            top, left = down * tall - rows.start, across * wide - columns.start
+            decoded, _, _ = key.decode(data, index, jpegtables=page.jpegtables, jpegheader=key.jpegheader)
+            segment = decoded[0]  # of a depth of 1
+            # The segment's corner in the window, which is negative where it starts outside.
+            top = down * tall - rows.start
+            left = across * wide - columns.start
             target = out[sample, max(top, 0) : top + tall, max(left, 0) : left + wide]
-            target[:] = segment[max(-top, 0) :, max(-left, 0) :][: target.shape[0], : target.shape[1]]
+            inside = segment[max(-top, 0) :, max(-left, 0) :]
+            target[:] = inside[: target.shape[0], : target.shape[1]]
     return out
 
 
 def declared_nodata(key: Any) -> float | None:
-    """GDAL's no-data value. `page.nodata` is 0 both when the tag is absent and when it is -3.4e38."""
-    text = key.tags.valueof(42113)
+    """Read GDAL's no-data value. `page.nodata` is 0 both when the tag is absent and when it is -3.4e38."""
+    text = key.tags.valueof("GDAL_NODATA")
     if text is None or not str(text).strip():
         return None
     value = float(str(text).replace(",", "."))

@@ -1,0 +1,204 @@
+"""The 2-D images in a file's series, and how their stored samples become pictures."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from modeseek.config import InputSettings
+from modeseek.core.boxes import Window
+from modeseek.core.description import Facts
+from modeseek.core.errors import InputError
+from modeseek.core.picture import MAX_DECODED_PIXELS, MAX_WINDOWED_PIXELS, Picture, check_size, has_data, plain_numbers
+from modeseek.sources.arrays import chosen_channels
+from modeseek.sources.formats.axes import STACK_AXES
+from modeseek.sources.formats.series import Series
+
+MAX_PLANES = 1_000_000
+
+
+class _Turn(NamedTuple):
+    """The steps that set stored pixels upright, in their order."""
+
+    transpose: bool = False
+    flip_y: bool = False
+    flip_x: bool = False
+
+    def upright(self, stored: NDArray[Any]) -> NDArray[Any]:
+        """Apply the steps to the last two axes."""
+        values = stored.swapaxes(-2, -1) if self.transpose else stored
+        if self.flip_y:
+            values = np.flip(values, -2)
+        if self.flip_x:
+            values = np.flip(values, -1)
+        return values
+
+    def stored_window(self, window: Window, shape: tuple[int, int]) -> Window:
+        """Find the stored rows and columns of a window of the upright image, whose shape is given."""
+        rows = _stored_span(window[0], shape[0], self.flip_y)
+        columns = _stored_span(window[1], shape[1], self.flip_x)
+        return (columns, rows) if self.transpose else (rows, columns)
+
+
+def _stored_span(span: slice, size: int, is_flipped: bool) -> slice:
+    start, stop, _ = span.indices(size)
+    return slice(size - stop, size - start) if is_flipped else slice(start, stop)
+
+
+# By the value of the orientation tag.
+_TURNS = {
+    2: _Turn(flip_x=True),
+    3: _Turn(flip_y=True, flip_x=True),
+    4: _Turn(flip_y=True),
+    5: _Turn(transpose=True),
+    6: _Turn(transpose=True, flip_x=True),
+    7: _Turn(transpose=True, flip_y=True, flip_x=True),
+    8: _Turn(transpose=True, flip_y=True),
+}
+
+
+class Plane:
+    """One 2-D image of a series.
+
+    `index` has its place along each stack axis, by the axis's position. `coords` has the page, t and z
+    that tell it from the file's other planes.
+    """
+
+    def __init__(self, series: Series, index: dict[int, int], coords: dict[str, int], settings: InputSettings) -> None:
+        self.series = series
+        self.coords = coords
+        self._index = index
+        self._nodata = settings.nodata
+        self._turn = _TURNS.get(series.orientation, _Turn())
+        height, width = series.size("y"), series.size("x")
+        self.shape = (width, height) if self._turn.transpose else (height, width)
+        self.n_channels = _count_channels(series)
+        most_pixels = MAX_WINDOWED_PIXELS if series.has_windows else MAX_DECODED_PIXELS
+        check_size(*self.shape, self.n_channels, series.dtype, most_pixels)
+        self.channels = chosen_channels(settings, self.n_channels, self.facts.channel_names or ())
+
+    @property
+    def suffix(self) -> str:
+        """What the plane adds to its file's id, such as "@t3z0". A file's only plane adds nothing."""
+        if not self.coords:
+            return ""
+        return "@" + "".join(f"{name[0]}{number}" for name, number in self.coords.items())
+
+    @property
+    def facts(self) -> Facts:
+        """The facts of the series, as they hold for the upright image."""
+        facts = self.series.facts
+        if facts.channel_names is not None and len(facts.channel_names) != self.n_channels:
+            facts = facts.model_copy(update={"channel_names": None})
+        if facts.pixel_size and self._turn.transpose:
+            facts = facts.model_copy(update={"pixel_size": facts.pixel_size[::-1]})
+        return facts
+
+    def read(self, window: Window | None = None) -> Picture:
+        """Read a window of the upright image, by default all of it."""
+        series = self.series
+        stored_window = self._turn.stored_window(window or (slice(None), slice(None)), self.shape)
+        values = self._samples(stored_window)
+
+        # The file's own marks of no-data refer to the samples as they are stored.
+        valid = np.ones(values.shape[1:], bool)
+        if series.read_mask:
+            valid &= series.read_mask(stored_window) != 0
+        if series.alpha is not None:
+            valid &= values[series.alpha] != 0
+            values = np.delete(values, series.alpha, axis=0)
+        if series.nodata is not None:
+            used_samples = range(len(values)) if series.conversion else self.channels
+            valid &= has_data(values, used_samples, series.nodata)
+
+        if series.conversion:
+            values = series.conversion.apply(values)
+        values = plain_numbers(self._turn.upright(values))
+        valid = np.ascontiguousarray(self._turn.upright(valid))
+        valid &= has_data(values, self.channels, self._nodata)
+        return Picture(values, valid, self.channels, series.is_rgb, series.full_scale, self.facts)
+
+    def _samples(self, stored_window: Window) -> NDArray[Any]:
+        """Read stored samples as (c, y, x), where c runs over every sample of every channel."""
+        rows, columns = stored_window
+        spans = {"c": slice(None), "s": slice(None), "y": rows, "x": columns}
+        axes = self.series.axes
+        selection = tuple(spans[axis] if axis in spans else self._index[i] for i, axis in enumerate(axes))
+        kept = [axis for axis in axes if axis in spans]
+        order = sorted(range(len(kept)), key=lambda i: "csyx".index(kept[i]))
+        values = self.series.read(selection).transpose(order)
+        return values.reshape(-1, *values.shape[-2:])
+
+
+def _count_channels(series: Series) -> int:
+    if series.conversion:
+        return series.conversion.n_channels
+    return series.size("cs") if series.alpha is None else series.size("cs") - 1
+
+
+def planes_of(all_series: Sequence[Series], settings: InputSettings) -> Iterator[Plane]:
+    """List the planes of a file that the settings choose. Pages are numbered through all its series."""
+    all_series = [_with_settings(series, settings) for series in all_series]
+    if sum(series.size("ptz") for series in all_series) > MAX_PLANES:
+        raise InputError(f"it has more than {MAX_PLANES:,} planes. Check input.axes, or split the file.")
+    first_page = 0
+    for series in all_series:
+        positions = [i for i, axis in enumerate(series.axes) if axis in STACK_AXES]
+        varying = [axis for axis in STACK_AXES if series.size(axis) > 1 or (axis == "p" and len(all_series) > 1)]
+        for numbers in np.ndindex(*(series.shape[i] for i in positions)):
+            index = dict(zip(positions, numbers, strict=True))
+            place = _place(series, index)
+            place["p"] += first_page
+            coords = {STACK_AXES[axis]: place[axis] for axis in varying}
+            if _is_chosen(coords, settings):
+                yield Plane(series, index, coords, settings)
+        first_page += series.size("p")
+
+
+def _place(series: Series, index: dict[int, int]) -> dict[str, int]:
+    """Number a plane along p, t and z. Axes that share a letter count as one, with the last running fastest."""
+    place = dict.fromkeys(STACK_AXES, 0)
+    for position, number in index.items():
+        axis = series.axes[position]
+        place[axis] = place[axis] * series.shape[position] + number
+    return place
+
+
+def _is_chosen(coords: dict[str, int], settings: InputSettings) -> bool:
+    for name, number in coords.items():
+        chosen = getattr(settings, name)
+        if chosen and number not in chosen:
+            return False
+    return True
+
+
+def _with_settings(series: Series, settings: InputSettings) -> Series:
+    """Let input.alpha and input.axes override what the file says."""
+    if not settings.alpha and not series.conversion and series.alpha is not None:
+        series = replace(series, alpha=None, is_rgb=False)
+    if settings.axes is not None:
+        return _with_axes(series, settings.axes)
+    if "?" in series.axes:
+        raise InputError(
+            f"the array has the shape {series.shape} and does not say which axis is which. "
+            'Set input.axes, such as "cyx", "zyx" or "yxc".'
+        )
+    return series
+
+
+def _with_axes(series: Series, axes: str) -> Series:
+    """Rename the axes, and drop whatever the file says that held only for the old ones."""
+    if len(axes) != len(series.shape):
+        raise InputError(
+            f'input.axes is "{axes}", but the array has the shape {series.shape} ("{series.axes}"). '
+            "Give one letter for each axis, or run this file apart."
+        )
+    was_channel = [axis in "cs" for axis in series.axes]
+    is_channel = [axis == "c" for axis in axes]
+    if was_channel != is_channel:
+        series = replace(series, is_rgb=False, alpha=None, conversion=None)
+    if any(series.axes.find(axis) != axes.find(axis) for axis in "yx"):
+        series = replace(series, read_mask=None)
+    return replace(series, axes=axes)
