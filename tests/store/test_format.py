@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -81,21 +82,63 @@ def test_metrics_are_rebuilt_from_the_images(run, images, tmp_path):
     xr.testing.assert_equal(xr.open_zarr(tmp_path / "out.zarr/metrics"), expected)
 
 
-@pytest.mark.parametrize(("shape", "tile_size"), [((2, 1100, 1030), None), ((3, 100, 70), 32), ((1, 1500, 9), 1200)])
-def test_zarr_reads_shards_and_tiles(tmp_path, shape, tile_size):
+@pytest.mark.parametrize(
+    ("shape", "tile_size", "shards", "chunks"),
+    [
+        ((2, 1100, 1030), None, (2, 1536, 1536), (1, 512, 512)),
+        ((3, 100, 70), 32, (3, 32, 32), (1, 32, 32)),
+        ((1, 1500, 9), 1200, (1, 1200, 1200), (1, 400, 400)),
+        ((1, 100, 70), 32, None, (1, 32, 32)),  # a tile of one chunk needs no shard
+        ((2, 100, 70), None, None, (2, 100, 70)),
+    ],
+)
+def test_zarr_reads_shards_and_tiles(tmp_path, shape, tile_size, shards, chunks):
     values = np.random.default_rng(0).integers(0, 9, shape, np.uint32)
     plan = encoding.encoding_for(layout.IMAGE_VARIABLES[layout.LABELS], shape, values.dtype, tile_size)
     Folder(str(tmp_path)).put(plan.objects(values) | {"zarr.json": encoding.to_json(plan.metadata())})
     array = zarr.open_array(tmp_path, mode="r")
-    assert array.shards is not None or shape[0] == 1
+    assert (array.shards, array.chunks) == (shards, chunks)
     np.testing.assert_array_equal(array[:], values)
     np.testing.assert_array_equal(array[0, 60:, 3:8], values[0, 60:, 3:8])
 
 
-def test_the_docs_list_every_array():
+def documented_table(first_heading):
+    """The cells of each row of the table in docs/store.md whose columns start with these."""
     text = (ROOT / "docs/store.md").read_text()
-    names = {path.rpartition("/")[2] for path in [*layout.IMAGE_VARIABLES, *layout.METRIC_VARIABLES]}
-    assert [name for name in names if f"{name}`" not in text] == []
+    table = text[text.index(first_heading) :].partition("\n\n")[0]
+    return [[cell.strip() for cell in row.strip("|").split("|")] for row in table.splitlines()[2:]]
+
+
+def quoted(cell):
+    return re.findall(r"`([^`]+)`", cell)
+
+
+def test_the_docs_give_every_array_of_an_image_with_its_dims_and_type():
+    documented = {}
+    for paths, dims, types, _ in documented_table("| Path | Dims | Type |"):
+        first, *siblings = quoted(paths)  # as in "`regions/mean`, `std`"
+        group = first.rpartition("/")[0]
+        names = [first, *(f"{group}/{name}" for name in siblings)]
+        types = types.split(", ") if ", " in types else [types] * len(names)
+        for name, dtype in zip(names, types, strict=True):
+            documented[name] = (tuple(dims.split(", ")), dtype)
+    declared = {
+        re.sub(r"^trees/\w+/", "trees/*/", path): (variable.dims, variable.dtype or "the source's")
+        for path, variable in layout.IMAGE_VARIABLES.items()
+    }
+    assert documented == declared
+
+
+def test_the_docs_give_every_metric_with_its_dims():
+    documented = {dims: set(quoted(names)) for dims, names in documented_table("| Dims | Variables |")}
+    coordinates = documented.pop("coordinates")
+    declared = {}
+    for name, variable in layout.METRIC_VARIABLES.items():
+        if variable.dims == (name,):
+            assert name in coordinates
+        else:
+            declared.setdefault(", ".join(variable.dims), set()).add(name)
+    assert documented == declared
 
 
 def test_a_store_of_format_1_opens_whole(tmp_path, client):
