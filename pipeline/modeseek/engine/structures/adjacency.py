@@ -6,6 +6,7 @@ import numpy as np
 
 from modeseek.core.arrays import Array
 from modeseek.engine.compiler.jit import helper, pixel_kernel
+from modeseek.engine.structures.hashing import bucket_of, pair_key
 
 
 class Adjacency(NamedTuple):
@@ -42,7 +43,7 @@ def _chain(graph: Adjacency, region: int, half: int) -> None:
 
 @helper
 def _bucket(graph: Adjacency, a: int, b: int) -> np.int64:
-    return ((np.int64(min(a, b)) * 0x9E3779B1 + max(a, b)) * 0x5851F42D4C957F2D >> 33) & (graph.buckets.size - 1)
+    return bucket_of(pair_key(a, b), graph.buckets.size)
 
 
 @helper

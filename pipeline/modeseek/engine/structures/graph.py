@@ -8,6 +8,7 @@ from modeseek.core.arrays import Array
 from modeseek.core.boxes import Box
 from modeseek.engine.compiler.jit import pixel_kernel, plain
 from modeseek.engine.structures.disjoint import relabel
+from modeseek.engine.structures.hashing import bucket_of, pair_key
 
 # Values are summed as multiples of this. Such sums are exact, so their order does not matter.
 QUANTUM = 2.0**-16
@@ -88,9 +89,8 @@ def _number_pairs(labels: Array, pixels: Array, recent: Array, keys: Array, numb
     """Give each pair the number of its key. A key that `recent` has forgotten gets a second number."""
     n_keys = 0
     for pair in range(numbers.size):
-        a, b = np.int64(labels[pixels[pair, 0]]), np.int64(labels[pixels[pair, 1]])
-        key = keys[np.uint64(n_keys)] = min(a, b) << 32 | max(a, b)
-        slot = (key * 0x5851F42D4C957F2D >> 48) & (_RECENT - 1)
+        key = keys[np.uint64(n_keys)] = pair_key(labels[pixels[pair, 0]], labels[pixels[pair, 1]])
+        slot = bucket_of(key, _RECENT)
         is_new = recent[slot, 0] != key
         numbers[pair] = recent[slot, 1] = n_keys if is_new else recent[slot, 1]
         recent[slot, 0] = key
