@@ -1,4 +1,7 @@
-"""Which boundaries lie on an edge of M, and which are spurious (Song et al., section 4.3)."""
+"""Which boundaries lie on an edge, and which are spurious (Song et al., section 4.3).
+
+Mean-shift paths lead away from edges. So an edge shows in the convergence map M as many pixels with M = 0.
+"""
 
 from typing import NamedTuple
 
@@ -8,50 +11,69 @@ from modeseek.core.arrays import Array
 from modeseek.engine.compiler.jit import pixel_kernel, plain
 from modeseek.engine.structures.graph import QUANTUM, Contacts
 
+# The columns of `border_sums`.
+LENGTH = 0  # the number of pairs of pixels along the border
+SPURIOUS = 1  # how many of those have a pixel that is not on an edge
+STEP = 2  # the sum of their steps in the filtered image
+_N_COLUMNS = 3
+
 
 class BoundaryMaps(NamedTuple):
-    """Each holds a boundary pixel's label in `pre`, and 0 elsewhere. B = B0 + B1."""
+    """The paper's maps. Each holds a boundary pixel's label in `pre`, and 0 elsewhere."""
 
-    B: Array
+    B: Array  # all boundaries: B0 + B1
     B0: Array  # spurious boundaries
     B1: Array  # boundaries on an edge
 
 
 def unvisited_counts(convergence: Array, valid: Array, window: int) -> Array:
-    """How many valid pixels have M = 0 in the square window around each pixel."""
+    """Count the valid pixels with M = 0 in the square of side `window` around each pixel, in uint8."""
     height, width = valid.shape
-    padded = np.pad((convergence == 0) & valid, window // 2).view(np.uint8)
-    rows = sum((padded[shift : shift + height] for shift in range(1, window)), padded[:height])
-    return sum((rows[:, shift : shift + width] for shift in range(1, window)), rows[:, :width])
+    unvisited = np.pad((convergence == 0) & valid, window // 2).view(np.uint8)
+    in_columns = unvisited[:height].copy()
+    for shift in range(1, window):
+        in_columns += unvisited[shift : shift + height]
+    counts = in_columns[:, :width].copy()
+    for shift in range(1, window):
+        counts += in_columns[:, shift : shift + width]
+    return counts
 
 
 def edge_pixels(convergence: Array, valid: Array, *, window: int, count: int) -> Array:
-    """Where the window holds at least `count` valid pixels with M = 0."""
+    """Mark the pixels whose window holds at least `count` valid pixels with M = 0."""
     return unvisited_counts(convergence, valid, window) >= count
 
 
 def boundary_maps(labels: Array, contacts: Contacts, on_edge: Array) -> BoundaryMaps:
+    """Draw the pixels that touch another region, and split them by whether they are `on_edge`."""
     boundary = np.zeros(labels.shape, labels.dtype)
     boundary.flat[contacts.pixels] = labels.flat[contacts.pixels]
-    return BoundaryMaps(boundary, boundary * ~on_edge, boundary * on_edge)
+    return BoundaryMaps(B=boundary, B0=boundary * ~on_edge, B1=boundary * on_edge)
 
 
 def border_sums(contacts: Contacts, on_edge: Array, filtered: Array) -> Array:
-    """For each border, its length, how many of its pairs have a spurious pixel, and the sum of their steps in F.
+    """Sum the columns LENGTH, SPURIOUS and STEP along each border. `filtered` is (c, y, x).
 
-    A step is the root of the distance, so that a few strong pairs do not outweigh the rest.
+    A step is the square root of the distance between two pixels' values, so that a few strong pairs do not
+    outweigh the rest.
     """
-    sums, values = np.zeros((len(contacts.ends), 3)), plain(filtered, np.float32).reshape(len(filtered), -1)
-    _sum_pairs(contacts.pixels, contacts.border, on_edge.ravel(), values, sums)
+    sums = np.zeros((len(contacts.ends), _N_COLUMNS))
+    flat_values = plain(filtered, np.float32).reshape(len(filtered), -1)
+    _sum_pairs(contacts.pixels, contacts.border, on_edge.ravel(), flat_values, sums)
     return sums
 
 
 @pixel_kernel
 def _sum_pairs(pixels: Array, border: Array, on_edge: Array, filtered: Array, sums: Array) -> None:
     for pair in range(border.size):
-        here, there, row, squares = pixels[pair, 0], pixels[pair, 1], sums[border[pair]], np.float32(0)
+        here = pixels[pair, 0]
+        there = pixels[pair, 1]
+        row = sums[border[pair]]
+        squared_distance = np.float32(0)
         for c in range(len(filtered)):
-            squares += (filtered[c, here] - filtered[c, there]) ** 2
-        row[0] += 1
-        row[1] += not on_edge[here] & on_edge[there]
-        row[2] += np.rint(np.sqrt(np.sqrt(squares)) * (1 / QUANTUM)) * QUANTUM
+            squared_distance += (filtered[c, here] - filtered[c, there]) ** 2
+        step = np.sqrt(np.sqrt(squared_distance))
+        both_on_edge = on_edge[here] & on_edge[there]
+        row[LENGTH] += 1
+        row[SPURIOUS] += not both_on_edge
+        row[STEP] += np.rint(step * (1 / QUANTUM)) * QUANTUM

@@ -26,7 +26,7 @@ def pair_key(a: int, b: int) -> np.int64:
 
 
 @helper
-def bucket_of(key: int, n_buckets: int) -> np.int64:
+def bucket_of(key: int, n_buckets: int) -> int:
     """Spread keys that are not mixed yet, such as a `pair_key`, over a power of two of buckets."""
     return (key * MULTIPLIER >> 33) & (n_buckets - 1)
 

@@ -10,16 +10,25 @@ from modeseek.engine.compiler.jit import kernel, plain
 
 RULES = ("multilevel", "top_level", "longest_lifetime")
 
+# Lifetimes that are equal in exact arithmetic may differ by this share after rounding.
+_ROUNDING = 1e-9
+
 
 class Hierarchy(NamedTuple):
-    """Leaves come first, then nodes in order of birth. A root is its own parent.
+    """A forest of nested regions. Leaves come first, then nodes in order of birth, so parents follow children.
 
-    A selection is, for each leaf, the node that holds it.
+        height
+          0.9      __4__          parent = [3,   3,   4,   4,   4  ]   a root is its own parent
+          0.2    _3_    |         birth  = [0,   0,   0,   0.2, 0.9]
+          0     0   1   2         death  = [0.2, 0.2, 0.9, 0.9, 1  ]
+
+    Every kind of cut returns a *selection*: for each leaf, the node that holds it. Here `at_height(0.5)` is
+    [3, 3, 2]. `label_table(selection)` is then the table from the leaves' labels to those of the cut.
     """
 
     parent: Array
-    birth: Array
-    death: Array
+    birth: Array  # the height at which each node appears
+    death: Array  # the height at which it merges into its parent, or at which the tree ends
 
     @property
     def is_root(self) -> Array:
@@ -34,42 +43,45 @@ class Hierarchy(NamedTuple):
         return int(np.count_nonzero(self.n_children == 0))
 
     def lifetimes(self, kind: str = "linear") -> Array:
+        """Measure how long each node lives: death - birth if "linear", or log(death / birth) if "log"."""
         if kind not in ("linear", "log"):
             raise SettingsError(f'lifetime must be "linear" or "log", not {kind!r}.')
         if kind == "linear":
             return self.death - self.birth
-        first = self.birth[self.birth > 0].min(initial=1.0)  # stands in for a birth at 0
-        return np.log(np.maximum(self.death, first) / np.maximum(self.birth, first))
+        earliest = self.birth[self.birth > 0].min(initial=1.0)  # stands in for a birth at 0
+        return np.log(np.maximum(self.death, earliest) / np.maximum(self.birth, earliest))
 
     def select(self, kept: Array) -> Array:
-        """For each leaf, its highest ancestor that is kept, or itself."""
-        top = np.where(kept, np.arange(kept.size), -1)
-        _inherit(plain(self.parent, np.int64), top)
-        leaves = top[: self.n_leaves]
-        return np.where(leaves < 0, np.arange(leaves.size), leaves)
+        """Select for each leaf its highest ancestor that is `kept` (a mask of nodes), or else the leaf itself."""
+        highest = np.where(kept, np.arange(kept.size), -1)
+        _pass_down(plain(self.parent, np.int64), highest)
+        of_leaves = highest[: self.n_leaves]
+        return np.where(of_leaves < 0, np.arange(of_leaves.size), of_leaves)
 
     def at_height(self, height: float) -> Array:
-        """The nodes with birth <= height < death: the leaves below all births, the roots above."""
+        """Select the nodes with birth <= height < death: the leaves below all births, the roots above all deaths."""
         return self.select(self.birth <= height)
 
     def with_regions(self, n_regions: int) -> Array:
-        """The first cut, merge by merge, with at most `n_regions`; the roots if they are more."""
-        left = self.n_leaves - np.cumsum(np.maximum(self.n_children - 1, 0))
-        return self.select(np.arange(left.size) <= np.count_nonzero(left > n_regions))
+        """Merge in order of birth until at most `n_regions` are left, or only the roots, and select those."""
+        left_after = self.n_leaves - np.cumsum(np.maximum(self.n_children - 1, 0))
+        last_merge = np.count_nonzero(left_after > n_regions)
+        return self.select(np.arange(self.parent.size) <= last_merge)
 
     def simplified(self, rule: str, lifetime: str = "linear") -> Array:
-        """The top-level nodes that remain once the rule has suppressed the unstable ones."""
+        """Suppress the nodes that one of the RULES finds too short-lived, and select the highest that remain."""
         if rule not in RULES:
             raise SettingsError(f"There is no simplification {rule!r}. {suggest(rule, RULES)}")
-        parent = plain(self.parent, np.int64)
-        return self.select(_stable(parent, self.lifetimes(lifetime), rule != "top_level", rule == RULES[2]))
+        hand_up = rule != "top_level"
+        against_longest = rule == "longest_lifetime"
+        return self.select(_stable(plain(self.parent, np.int64), self.lifetimes(lifetime), hand_up, against_longest))
 
     def common_ancestors(self, a: Array, b: Array) -> Array:
-        """The lowest node that holds both a[i] and b[i], or -1 if they have different roots."""
+        """Find the lowest node that holds both a[i] and b[i], or -1 if they have different roots."""
         return _common_ancestors(plain(self.parent, np.int64), plain(a, np.int64), plain(b, np.int64))
 
     def accumulate(self, leaf_values: Array) -> Array:
-        """For each node, the sum of `leaf_values` (leaf, k) over the leaves under it."""
+        """Sum `leaf_values` (leaf, k) over the leaves under each node."""
         sums = np.zeros((self.parent.size, leaf_values.shape[1]))
         sums[: len(leaf_values)] = leaf_values
         _add_upwards(plain(self.parent, np.int64), sums)
@@ -77,15 +89,16 @@ class Hierarchy(NamedTuple):
 
 
 @kernel
-def _inherit(parent: Array, top: Array) -> None:
+def _pass_down(parent: Array, highest: Array) -> None:
+    """Give each node its parent's value in `highest`, unless that is -1."""
     for node in range(parent.size - 1, -1, -1):  # a parent is settled before its children
-        if top[parent[node]] >= 0:
-            top[node] = top[parent[node]]
+        if highest[parent[node]] >= 0:
+            highest[node] = highest[parent[node]]
 
 
 @kernel
 def _add_upwards(parent: Array, sums: Array) -> None:
-    for node in range(parent.size):
+    for node in range(parent.size):  # a node is complete before it is added to its parent
         if parent[node] != node:
             for column in range(sums.shape[1]):
                 sums[parent[node], column] += sums[node, column]
@@ -93,41 +106,63 @@ def _add_upwards(parent: Array, sums: Array) -> None:
 
 @kernel
 def _common_ancestors(parent: Array, first: Array, second: Array) -> Array:
-    # Each node continues the path of its largest child, so a walk to the root takes log n paths.
-    size, heaviest, top = np.ones(parent.size, np.int64), np.full(parent.size, -1), np.arange(parent.size)
+    """Find lowest common ancestors by heavy-path decomposition.
+
+    Each node continues the path of its largest child. Leaving a path upwards at least doubles the subtree, so a
+    walk to the root crosses at most log2(n) paths, however deep the tree is.
+    """
+    size = np.ones(parent.size, np.int64)
+    largest_child = np.full(parent.size, -1)
     for node in range(parent.size):
-        if parent[node] != node:
-            size[parent[node]] += size[node]
-            if heaviest[parent[node]] < 0 or size[node] > size[heaviest[parent[node]]]:
-                heaviest[parent[node]] = node
+        above = parent[node]
+        if above != node:
+            size[above] += size[node]
+            if largest_child[above] < 0 or size[node] > size[largest_child[above]]:
+                largest_child[above] = node
+
+    path_top = np.arange(parent.size)
     for node in range(parent.size - 1, -1, -1):
-        if heaviest[parent[node]] == node:
-            top[node] = top[parent[node]]
-    out = np.empty(first.size, np.int64)
+        if largest_child[parent[node]] == node:
+            path_top[node] = path_top[parent[node]]
+
+    ancestors = np.empty(first.size, np.int64)
     for pair in range(first.size):
-        a, b = first[pair], second[pair]
-        while top[a] != top[b]:
-            a, b = (a, b) if top[a] < top[b] else (b, a)
-            if parent[top[a]] == top[a]:
+        a = first[pair]
+        b = second[pair]
+        while path_top[a] != path_top[b]:
+            # Parents follow children, so the path whose top has the smaller number cannot hold the answer.
+            if path_top[a] > path_top[b]:
+                a, b = b, a
+            if parent[path_top[a]] == path_top[a]:
                 break
-            a = parent[top[a]]
-        out[pair] = max(a, b) if top[a] == top[b] else -1
-    return out
+            a = parent[path_top[a]]
+        ancestors[pair] = max(a, b) if path_top[a] == path_top[b] else -1
+    return ancestors
 
 
 @kernel
 def _stable(parent: Array, lifetime: Array, hand_up: bool, against_longest: bool) -> Array:
-    """Which nodes are not suppressed. With `hand_up`, a suppressed node's children go to its parent."""
-    count, summed, longest = np.zeros(parent.size), np.zeros(parent.size), np.zeros(parent.size)
+    """Mark the nodes that live as long as the mean of their children, or as the longest-lived of them.
+
+    With `hand_up`, the children of a node that fails count as its parent's children in its place.
+    """
+    n_children = np.zeros(parent.size)
+    summed = np.zeros(parent.size)  # the children's lifetimes
+    longest = np.zeros(parent.size)
     kept = np.ones(parent.size, np.bool_)
     for node in range(parent.size):
-        if count[node]:
-            rival = longest[node] if against_longest else summed[node] / count[node]
-            kept[node] = lifetime[node] >= rival * (1 - 1e-9)  # equal lifetimes differ by rounding
+        if n_children[node]:
+            rival = longest[node] if against_longest else summed[node] / n_children[node]
+            kept[node] = lifetime[node] >= rival * (1 - _ROUNDING)
         above = parent[node]
-        if above != node:
-            itself = kept[node] or not hand_up
-            count[above] += 1 if itself else count[node]
-            summed[above] += lifetime[node] if itself else summed[node]
-            longest[above] = max(longest[above], lifetime[node] if itself else longest[node])
+        if above == node:
+            continue
+        if kept[node] or not hand_up:
+            n_children[above] += 1
+            summed[above] += lifetime[node]
+            longest[above] = max(longest[above], lifetime[node])
+        else:
+            n_children[above] += n_children[node]
+            summed[above] += summed[node]
+            longest[above] = max(longest[above], longest[node])
     return kept
