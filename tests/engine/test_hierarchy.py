@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 
+from modeseek.engine.structures.disjoint import roots_of
 from modeseek.engine.structures.hierarchy import RULES, Hierarchy
 from reference import megret
 
@@ -12,7 +13,9 @@ def tree_of(parent, birth, end):
 
 def random_tree(seed):
     rng = np.random.default_rng(seed)
-    parent, birth, alive = list(range(25)), [1.0] * 25, list(range(25))
+    parent = list(range(25))
+    birth = [1.0] * 25
+    alive = list(range(25))
     while len(alive) > 1 + seed % 3:
         for _ in range(min(rng.integers(2, 5), len(alive))):
             parent[alive.pop(rng.integers(len(alive)))] = len(parent)
@@ -61,3 +64,21 @@ def test_cuts_agree_with_walking_up_the_tree(seed):
     for count in range(1, 28):
         expected = max((cut for cut in cuts if len(set(cut)) <= count), key=lambda cut: len(set(cut)), default=cuts[-1])
         assert tree.with_regions(count).tolist() == expected
+
+
+def ancestors(node, parent):
+    """List a node and all above it, the root last."""
+    path = [node]
+    while parent[path[-1]] != path[-1]:
+        path.append(parent[path[-1]])
+    return path
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_common_ancestors_and_roots_agree_with_walking_up_the_tree(seed):
+    tree = random_tree(seed)
+    paths = [ancestors(node, tree.parent) for node in range(tree.parent.size)]
+    first, second = np.indices((len(paths), len(paths))).reshape(2, -1)
+    expected = [min(set(paths[a]) & set(paths[b]), default=-1) for a, b in zip(first, second, strict=True)]
+    assert tree.common_ancestors(first, second).tolist() == expected
+    assert roots_of(tree.parent).tolist() == [path[-1] for path in paths]

@@ -4,75 +4,167 @@ import numpy as np
 import pytest
 import tifffile
 from scipy import ndimage
+from scipy.special import expit
 
 import modeseek
 from helpers import holes, is_connected, mosaic, nests_in, photo, same_partition
 from modeseek.core.boxes import Box
-from modeseek.engine import cues as cue
+from modeseek.engine.compiler.jit import helper
+from modeseek.engine.merge_tree import cue_rows as cue
+from modeseek.engine.merge_tree.cues import Cues, PatchBorders, cue_parts, join_parts
 from modeseek.engine.merge_tree.merge_cost import FEATURES, all_features
-from modeseek.engine.merge_tree.merging import fitted_weights, merge_tree
+from modeseek.engine.merge_tree.merging import fitted_weights, merge_by_cost, merge_tree
 from modeseek.engine.structures.graph import find_contacts
 from modeseek.engine.values.blur import Blur, steepness
 from reference.benchmark import greedy_merge
+from reference.lazy_merging import lazy_merge
 
 
 def random_cues(seed, side=512, shape=(60, 70)):
     rng = np.random.default_rng(seed)
     lab = np.moveaxis(mosaic(seed, shape) / np.float32(255), 2, 0) - np.array([0, 0.5, 0.5], np.float32)[:, None, None]
     labels = (np.arange(shape[0])[:, None] // 12 * 7 + np.arange(shape[1]) // 10 + 1) * holes(seed, shape)
-    convergence, ends = rng.poisson(1, shape), find_contacts(labels).ends
+    convergence = rng.poisson(1, shape)
+    ends = find_contacts(labels).ends
     parts = (
-        cue.cue_parts(lambda box: lab[:, *box.window].copy(), labels > 0, convergence, labels, box)
+        cue_parts(lambda box: lab[:, *box.window].copy(), labels > 0, convergence, labels, box)
         for box in Box.of(shape).squares(side)
     )
-    known = cue.PatchBorders(ends, rng.uniform(0, 5, len(ends)))
-    regions, ends, borders = cue.join_parts(35, known, chain.from_iterable(parts))
-    return cue.Cues(regions.astype(float), ends, borders.astype(float))
+    known = PatchBorders(ends, rng.uniform(0, 5, len(ends)))
+    regions, ends, borders = join_parts(35, known, chain.from_iterable(parts))
+    return Cues(regions.astype(float), ends, borders.astype(float))
 
 
 def features(a, b, border):
-    """The features of docs/methods.md, in float64."""
-    (area_a, area_b), p, q = (a[cue.AREA], b[cue.AREA]), a / a[cue.AREA], b / b[cue.AREA]
-    chi, color = (p - q) ** 2 / (p + q + 1e-6), slice(cue.RED, cue.YELLOW + 1)
-    edges = [cue.COLOR, cue.ORIENTATION, cue.ROUGHNESS, cue.MOTTLE, cue.AREA]
-    values = [
-        2, area_a * area_b / (area_a + area_b), max(area_a, area_b), border[0] / min(area_a, area_b) ** 0.5,
-        *np.add([chi[start:end].sum() for start, end in pairwise(edges)], [0.03, 0.003, 0.03, 0.03]),
-        (p - q)[cue.LIGHT] ** 2 + 0.001, np.sum((p - q)[color] ** 2) + 0.001,
-        min(np.sum(p[color] ** 2), np.sum(q[color] ** 2)) + 0.005, np.exp(min(p[cue.ENERGY], q[cue.ENERGY])),
-        *np.add(sorted([p[cue.SLOPE], q[cue.SLOPE]]), 0.002),
-        *border[1:] / border[0] + [0.001, 0.001, 0.001, 0.001, 0.05, 0.005, 0.005, 0.005, 0.05, 0.005],
-    ]  # fmt: skip
-    return np.log2(values)
+    """Compute the features of docs/methods.md from the sums of two regions and their border, in float64."""
+    area_a, area_b = a[cue.AREA], b[cue.AREA]
+    p, q = a / area_a, b / area_b
+    chi = (p - q) ** 2 / (p + q + 1e-6)
+    color = slice(cue.RED, cue.YELLOW + 1)
+    length = border[0]
+    values = {
+        "constant": 2,
+        "size": area_a * area_b / (area_a + area_b),
+        "larger_size": max(area_a, area_b),
+        "contact": length / min(area_a, area_b) ** 0.5,
+        "color_distance": chi[cue.COLOR : cue.ORIENTATION].sum() + 0.03,
+        "orientation_distance": chi[cue.ORIENTATION : cue.ROUGHNESS].sum() + 0.003,
+        "roughness_distance": chi[cue.ROUGHNESS : cue.MOTTLE].sum() + 0.03,
+        "mottle_distance": chi[cue.MOTTLE : cue.AREA].sum() + 0.03,
+        "light_difference": (p - q)[cue.LIGHT] ** 2 + 0.001,
+        "chroma_difference": np.sum((p - q)[color] ** 2) + 0.001,
+        "lesser_chroma": min(np.sum(p[color] ** 2), np.sum(q[color] ** 2)) + 0.005,
+        "lesser_energy": np.exp(min(p[cue.ENERGY], q[cue.ENERGY])),
+        "lesser_slope": min(p[cue.SLOPE], q[cue.SLOPE]) + 0.002,
+        "greater_slope": max(p[cue.SLOPE], q[cue.SLOPE]) + 0.002,
+    }
+    floors = [0.001, 0.001, 0.001, 0.001, 0.05, 0.005, 0.005, 0.005, 0.05, 0.005]
+    values.update(zip(cue.BORDER_CUES, border[1:] / length + floors, strict=True))
+    return np.log2([values[name] for name in FEATURES])
+
+
+def built_in_cost(a, b, border):
+    weights = fitted_weights(grey=False)
+    weighted = features(a, b, border) @ [weights[name] for name in FEATURES]
+    means = [row[cue.LIGHT : cue.YELLOW + 1] / row[cue.AREA] for row in (a, b)]
+    variance = a[cue.SQUARES] / a[cue.AREA] + b[cue.SQUARES] / b[cue.AREA] - np.sum(np.square(means))
+    contrast = np.sum((means[0] - means[1]) ** 2) / (15**2 * (max(variance, 0) + 1e-4))
+    return max(weighted, np.log2(contrast)) if contrast > 1 else weighted
+
+
+def heights_of(prices):
+    return expit(np.maximum.accumulate(np.array(prices, float)).clip(-30, 30))
 
 
 @pytest.mark.parametrize("seed", range(5))
-def test_the_tree_is_the_greedy_one(seed):
-    regions, ends, borders = cues = random_cues(seed)
+def test_features_agree_with_their_definitions(seed):
+    regions, ends, borders = random_cues(seed)
     expected = [features(*regions[pair], border) for pair, border in zip(ends, borders, strict=True)]
     actual = all_features(regions.astype(np.float32), ends, borders.astype(np.float32))
     np.testing.assert_allclose(actual[:, : len(FEATURES)], expected, atol=1e-3)  # float32
 
-    weights = fitted_weights(grey=False)
-    vector = np.array([weights[name] for name in FEATURES])
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_whole_tree_agrees_with_the_reference(seed):
+    cues = random_cues(seed)
+    parent, prices = lazy_merge(*cues, built_in_cost, cue.AREA)
+    tree = merge_tree(cues, fitted_weights(grey=False))
+    np.testing.assert_array_equal(tree.parent, parent)
+    np.testing.assert_allclose(tree.birth[35:], heights_of(prices), rtol=1e-3)  # float32
+
+
+def test_the_reference_is_greedy_if_any_growth_reprices():
+    regions, ends, borders = cues = random_cues(0)
     by_pair = dict(zip(map(frozenset, ends.tolist()), borders, strict=True))
-    parent, costs = greedy_merge(regions, by_pair, lambda *sums: features(*sums) @ vector)
-    tree = merge_tree(cues, weights)
-    # Until a region is ten times another, every merge prices all its borders anew, as the reference does.
-    areas = tree.accumulate(regions[:, [cue.AREA]])[:, 0]
-    inner = np.flatnonzero(~tree.is_root)
-    exact = tree.parent[inner][areas[inner] * 1.1 >= areas[tree.parent[inner]]].min(initial=len(parent) - 1)
-    assert exact > 50
-    np.testing.assert_array_equal(np.minimum(tree.parent, exact + 1), np.minimum(parent, exact + 1))
-    heights = 1 / (1 + np.exp(-np.maximum.accumulate(costs)))
-    np.testing.assert_allclose(tree.birth[35:exact], heights[: exact - 35], rtol=1e-3)
+    greedy_parent, costs = greedy_merge(regions, by_pair, built_in_cost)
+    parent, prices = lazy_merge(*cues, built_in_cost, cue.AREA, growth=1)
+    assert parent == greedy_parent
+    np.testing.assert_allclose(prices, costs)  # the sums of a border may be added in another order
+
+
+def whole_number_graph(seed):
+    """Make a grid of 300 regions of very unequal size. Their rows are (mass, area), and a border's is (length,)."""
+    rng = np.random.default_rng(seed)
+    ends = find_contacts(np.arange(1, 301).reshape(15, 20)).ends
+    areas = rng.choice([1, 2, 3, 60], 300, p=[0.4, 0.3, 0.25, 0.05])
+    regions = np.column_stack([areas * rng.integers(0, 30, 300), areas])
+    return Cues(regions.astype(np.float32), ends, rng.integers(1, 4, (len(ends), 1)).astype(np.float32))
+
+
+# The compile cache does not see edits to this file: give the function a new name when you change it.
+@helper
+def rounded_cost(regions, a, b, borders, border, model, scratch):
+    """Price in whole steps, so that float32 is exact and many prices tie. Means far apart never merge."""
+    step, limit = model
+    scratch[0] = abs(regions[a, 0] // regions[a, 1] - regions[b, 0] // regions[b, 1])
+    if scratch[0] > limit[0]:
+        return np.inf
+    return (scratch[0] - borders[border, 0] + (regions[a, 1] + regions[b, 1]) // 8) * step[0]
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(
+    ("step", "limit"),
+    [
+        pytest.param(2.0**-4, np.inf, id="near the horizon's step"),
+        pytest.param(2.0**-12, np.inf, id="all within one horizon"),
+        pytest.param(2.0**30, np.inf, id="too large for the horizon's step to count"),
+        pytest.param(2.0**-4, 8, id="some infinite"),
+    ],
+)
+def test_any_cost_gives_the_whole_tree_of_the_reference(seed, step, limit):
+    graph = whole_number_graph(seed)
+    model = (np.array([step]), np.array([limit], float))
+
+    def cost(a, b, border):
+        return rounded_cost.py_func(np.stack([a, b]), 0, 1, border[None], 0, model, np.empty(1))
+
+    parent, prices = lazy_merge(*graph, cost, area_column=1)
+    eager_parent, _ = lazy_merge(*graph, cost, area_column=1, growth=1)
+    assert parent != eager_parent, "the graph must tell lazy repricing from eager"
+    tree = merge_by_cost(graph, rounded_cost, model, area_column=1, scratch_size=1)
+    np.testing.assert_array_equal(tree.parent, parent)
+    np.testing.assert_allclose(tree.birth[300:], heights_of(prices), rtol=1e-12)  # two forms of the logistic function
+
+
+def test_the_cues_are_overwritten_only_on_request():
+    regions, ends, borders = random_cues(0)
+    cues = Cues(regions.astype(np.float32), ends, borders.astype(np.float32))
+    tree = merge_tree(cues, fitted_weights(grey=False))
+    np.testing.assert_array_equal(cues.regions, regions)
+    np.testing.assert_array_equal(cues.borders, borders)
+    np.testing.assert_array_equal(merge_tree(cues, fitted_weights(grey=False), overwrite=True).parent, tree.parent)
+    assert cues.regions[:, cue.AREA].max() > regions[:, cue.AREA].max()
 
 
 @pytest.mark.parametrize("contrast", np.linspace(0.3, 0.9, 12))  # some of these costs round down in float32
 def test_even_regions_of_plainly_different_colour_cost_their_contrast(contrast):
-    regions, borders = np.zeros((2, cue.ROW)), np.ones((1, 1 + len(cue.BORDER_CUES)))
-    regions[:, cue.AREA], regions[1, cue.LIGHT], regions[1, cue.SQUARES] = 1, contrast, contrast**2
-    tree = merge_tree(cue.Cues(regions, np.array([[0, 1]]), borders), {"constant": -9})
+    regions = np.zeros((2, cue.REGION_WIDTH))
+    regions[:, cue.AREA] = 1
+    regions[1, cue.LIGHT] = contrast
+    regions[1, cue.SQUARES] = contrast**2
+    borders = np.ones((1, cue.BORDER_WIDTH))
+    tree = merge_tree(Cues(regions, np.array([[0, 1]]), borders), {"constant": -9})
     cost = np.log2(contrast**2 / (15**2 * 1e-4))
     assert tree.birth[2] == pytest.approx(1 / (1 + np.exp(-cost)), rel=1e-3)
 
@@ -82,8 +174,9 @@ def test_border_cues_agree_with_scipy():
     lab = ndimage.gaussian_filter(np.random.default_rng(0).normal(0, 2, (3, 90, 90)), (0, 5, 5)).astype(np.float32)
     lab[0] += 0.5
     labels = 1 + (np.hypot(*(np.indices((90, 90)) - 45)) < 20)
-    (part,) = cue.cue_parts(lambda box: lab.copy(), labels > 0, labels % 2, labels, Box.of((90, 90)))
-    row, pixels = np.vstack([part.borders, part.rim_borders])[0], find_contacts(labels).pixels
+    (part,) = cue_parts(lambda box: lab.copy(), labels > 0, labels % 2, labels, Box.of((90, 90)))
+    row = np.vstack([part.borders, part.rim_borders])[0]
+    pixels = find_contacts(labels).pixels
 
     def slope(planes, sigma, then=lambda blurred: blurred):
         return np.sqrt(sum(np.square(np.gradient(then(ndimage.gaussian_filter(p, sigma)))).sum(axis=0) for p in planes))
@@ -92,15 +185,20 @@ def test_border_cues_agree_with_scipy():
         shares = [np.maximum(1 - abs(plane.clip(0, 1) * 7 - centre), 0) for plane in planes for centre in range(8)]
         return slope(shares, 3, lambda blurred: np.sqrt(blurred + 0.01))
 
-    (down, across), both = np.gradient(lab[0]), slope(lab, 1)
+    down, across = np.gradient(lab[0])
+    both = slope(lab, 1)
     along = np.abs([down, across, (down + across) / 2**0.5, (down - across) / 2**0.5]).clip(0, 0.05)
     expected = [
-        slope(lab[:1], 1), slope(lab[:1], 2), slope(lab[1:], 1), slope(lab[1:], 4),
+        slope(lab[:1], 1),
+        slope(lab[:1], 2),
+        slope(lab[1:], 1),
+        slope(lab[1:], 4),
         both / (ndimage.gaussian_filter(both, 6) + 0.003),
-        change(lab[:1]), change(lab[1:] / (abs(lab[1:]) + 0.3) / 1.4 + 0.5),
+        change(lab[:1]),
+        change(lab[1:] / (abs(lab[1:]) + 0.3) / 1.4 + 0.5),
         slope(along, 4, lambda blurred: np.log(blurred + 0.003)),
         ndimage.uniform_filter((labels == 2) * 1.0, 5),
-    ]  # fmt: skip
+    ]
     assert row[0] == len(pixels)
     np.testing.assert_allclose(row[1:-1] / row[0], [plane.take(pixels).mean() for plane in expected], rtol=0.08)
 
@@ -153,10 +251,13 @@ def test_objects_are_the_things_and_not_their_texture(n_channels):
 def test_thresholding_the_contour_map_gives_the_cuts(name):
     tree = modeseek.segment(photo(reduce=5)).trees[name]
     contours = tree.boundary_strength(between_pixels=True)
-    for height in (0.06, 0.1, 0.3, 0.5):
+    # Borders between roots are drawn at the tree's end, so the map gives the cuts under that height.
+    end = tree.death.max()
+    assert contours.max() <= end
+    for height in end * np.array([0.06, 0.1, 0.3, 0.5, 0.99]):
         pieces = ndimage.label(contours <= height, np.ones((3, 3)))[0][1::2, 1::2]
         cut = tree.cut(height, connected=True)
-        assert same_partition(pieces, cut) or height >= tree.death.max()
+        assert same_partition(pieces, cut)
         np.testing.assert_array_equal(tree.boundary_strength()[-1, :-1] > height, cut[-1, 1:] != cut[-1, :-1])
 
 
