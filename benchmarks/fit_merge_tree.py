@@ -20,11 +20,11 @@ import bsds
 from modeseek import Config
 from modeseek.engine.measure.agreement import Overlaps
 from modeseek.engine.merge_tree import merge_cost, merging
-from modeseek.engine.merge_tree.cues import AREA, Cues
+from modeseek.engine.merge_tree.cue_rows import AREA
 from modeseek.engine.merge_tree.merge_cost import FEATURES
 from modeseek.engine.segment import patch_graph, presegmentations, scale_for
-from modeseek.engine.structures.disjoint import number_by_first
-from modeseek.engine.structures.graph import add_by, contract
+from modeseek.engine.structures.graph import RegionGraph, add_by, contract
+from modeseek.engine.structures.label_tables import number_by_first
 from modeseek.engine.values.axes import Axes
 from modeseek.engine.values.planes import Pixels
 from modeseek.engine.values.sample import sample_values
@@ -46,7 +46,7 @@ threads = ThreadPoolExecutor(os.cpu_count())
 
 
 class Example(NamedTuple):
-    cues: Cues
+    cues: RegionGraph
     overlaps: Overlaps
 
 
@@ -56,7 +56,6 @@ def example(path, config, grey):
     scale = scale_for(picture, sample, config)
     pixels = Pixels(picture, config, scale, Axes.of(sample, scale))
     patches, cues = patch_graph(presegmentations(pixels, config)["patches"], pixels, config)
-    cues = cues._replace(regions=cues.regions.astype(float), borders=cues.borders.astype(float))  # not to be used up
     return Example(cues, Overlaps.of(patches, read_truths(str(bsds.truth_of(path)))))
 
 

@@ -11,10 +11,10 @@ from helpers import holes, is_connected, mosaic, nests_in, photo, same_partition
 from modeseek.core.boxes import Box
 from modeseek.engine.compiler.jit import helper
 from modeseek.engine.merge_tree import cue_rows as cue
-from modeseek.engine.merge_tree.cues import Cues, PatchBorders, cue_parts, join_parts
+from modeseek.engine.merge_tree.cues import cue_parts, join_parts
 from modeseek.engine.merge_tree.merge_cost import FEATURES, all_features
 from modeseek.engine.merge_tree.merging import fitted_weights, merge_by_cost, merge_tree
-from modeseek.engine.structures.graph import find_contacts
+from modeseek.engine.structures.graph import RegionGraph, find_contacts
 from modeseek.engine.values.blur import Blur, steepness
 from reference.benchmark import greedy_merge
 from reference.lazy_merging import lazy_merge
@@ -30,9 +30,9 @@ def random_cues(seed, side=512, shape=(60, 70)):
         cue_parts(lambda box: lab[:, *box.window].copy(), labels > 0, convergence, labels, box)
         for box in Box.of(shape).squares(side)
     )
-    known = PatchBorders(ends, rng.uniform(0, 5, len(ends)))
-    regions, ends, borders = join_parts(35, known, chain.from_iterable(parts))
-    return Cues(regions.astype(float), ends, borders.astype(float))
+    steps = RegionGraph(np.ones((35, 1)), ends, rng.uniform(0, 5, (len(ends), 1)))
+    regions, ends, borders = join_parts(steps, chain.from_iterable(parts))
+    return RegionGraph(regions.astype(float), ends, borders.astype(float))
 
 
 def features(a, b, border):
@@ -108,7 +108,7 @@ def whole_number_graph(seed):
     ends = find_contacts(np.arange(1, 301).reshape(15, 20)).ends
     areas = rng.choice([1, 2, 3, 60], 300, p=[0.4, 0.3, 0.25, 0.05])
     regions = np.column_stack([areas * rng.integers(0, 30, 300), areas])
-    return Cues(regions.astype(np.float32), ends, rng.integers(1, 4, (len(ends), 1)).astype(np.float32))
+    return RegionGraph(regions.astype(np.float32), ends, rng.integers(1, 4, (len(ends), 1)).astype(np.float32))
 
 
 # The compile cache does not see edits to this file: give the function a new name when you change it.
@@ -129,7 +129,7 @@ def rounded_cost(regions, a, b, borders, border, model, scratch):
         pytest.param(2.0**-4, np.inf, id="near the horizon's step"),
         pytest.param(2.0**-12, np.inf, id="all within one horizon"),
         pytest.param(2.0**30, np.inf, id="too large for the horizon's step to count"),
-        pytest.param(2.0**-4, 8, id="some infinite"),
+        pytest.param(2.0**-4, 10, id="some infinite"),
     ],
 )
 def test_any_cost_gives_the_whole_tree_of_the_reference(seed, step, limit):
@@ -149,7 +149,7 @@ def test_any_cost_gives_the_whole_tree_of_the_reference(seed, step, limit):
 
 def test_the_cues_are_overwritten_only_on_request():
     regions, ends, borders = random_cues(0)
-    cues = Cues(regions.astype(np.float32), ends, borders.astype(np.float32))
+    cues = RegionGraph(regions.astype(np.float32), ends, borders.astype(np.float32))
     tree = merge_tree(cues, fitted_weights(grey=False))
     np.testing.assert_array_equal(cues.regions, regions)
     np.testing.assert_array_equal(cues.borders, borders)
@@ -164,7 +164,7 @@ def test_even_regions_of_plainly_different_colour_cost_their_contrast(contrast):
     regions[1, cue.LIGHT] = contrast
     regions[1, cue.SQUARES] = contrast**2
     borders = np.ones((1, cue.BORDER_WIDTH))
-    tree = merge_tree(Cues(regions, np.array([[0, 1]]), borders), {"constant": -9})
+    tree = merge_tree(RegionGraph(regions, np.array([[0, 1]]), borders), {"constant": -9})
     cost = np.log2(contrast**2 / (15**2 * 1e-4))
     assert tree.birth[2] == pytest.approx(1 / (1 + np.exp(-cost)), rel=1e-3)
 

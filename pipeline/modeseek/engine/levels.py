@@ -8,13 +8,13 @@ import numpy as np
 from modeseek.config import Config
 from modeseek.config.levels import Base, Cut, Simplified, level_named
 from modeseek.core.arrays import Array
-from modeseek.engine.merge_tree.cues import Cues, PatchBorders
+from modeseek.engine.merge_tree.cues import steps_between_patches
 from modeseek.engine.merge_tree.merging import fitted_weights, merge_tree
 from modeseek.engine.presegment.refine import refine
 from modeseek.engine.scale_tree import scale_space
-from modeseek.engine.structures.disjoint import label_table
-from modeseek.engine.structures.graph import Graph, contract
+from modeseek.engine.structures.graph import RegionGraph
 from modeseek.engine.structures.hierarchy import Hierarchy
+from modeseek.engine.structures.label_tables import label_table
 
 
 def link_distances(config: Config) -> dict[str, float]:
@@ -29,24 +29,23 @@ def first_scales(config: Config) -> dict[str, float]:
     return scale | ({"fixed": config.scale_tree.fixed_scale} if Base.FIXED in config.bases else {})
 
 
-def song_levels(graph: Graph, config: Config) -> dict[str, Array]:
+def song_levels(graph: RegionGraph, config: Config) -> dict[str, Array]:
     """The tables from `pre` to its levels."""
-    tables, settings = {"pre": np.arange(len(graph.sums) + 1, dtype=np.uint32)}, config.refine
+    tables, settings = {"pre": np.arange(len(graph.regions) + 1, dtype=np.uint32)}, config.refine
     if "refined" in config.levels:
-        tables["refined"] = refine(*graph, merge_distance=settings.merge_distance, min_size=settings.min_size)
+        tables["refined"] = refine(graph, merge_distance=settings.merge_distance, min_size=settings.min_size)
     return tables
 
 
-def patch_level(graph: Graph, config: Config) -> tuple[Array, PatchBorders]:
+def patch_level(graph: RegionGraph, config: Config) -> tuple[Array, RegionGraph]:
     """The table from the finer pre-segmentation to the patches, and the borders between those."""
-    table = refine(*graph, merge_distance=0, min_size=config.merge_tree.min_size)
-    ends, steps = contract(graph.ends, graph.borders[:, 2:], table[1:] - 1)
-    return table, PatchBorders(ends.astype(np.int32), steps[:, 0].astype(np.float32))
+    table = refine(graph, merge_distance=0, min_size=config.merge_tree.min_size)
+    return table, steps_between_patches(graph, table)
 
 
-def object_levels(cues: Cues, config: Config, *, grey: bool) -> tuple[Hierarchy, dict[str, Array]]:
-    """The merge tree, and the tables from patches to its levels."""
-    tree = merge_tree(cues, fitted_weights(grey=grey))
+def object_levels(cues: RegionGraph, config: Config, *, grey: bool) -> tuple[Hierarchy, dict[str, Array]]:
+    """The merge tree, and the tables from patches to its levels. Overwrites the cues."""
+    tree = merge_tree(cues, fitted_weights(grey=grey), overwrite=True)
     objects = label_table(tree.at_height(config.merge_tree.height))
     return tree, {"patches": np.arange(objects.size, dtype=np.uint32), "objects": objects}
 

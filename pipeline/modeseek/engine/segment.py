@@ -11,13 +11,13 @@ from modeseek.core.description import Description, Facts, ValueScale
 from modeseek.core.picture import Picture
 from modeseek.engine import levels
 from modeseek.engine.measure import regions
-from modeseek.engine.merge_tree.cues import Cues, cue_parts, join_parts
+from modeseek.engine.merge_tree.cues import cue_parts, join_parts
 from modeseek.engine.presegment import boundaries
 from modeseek.engine.presegment.basins import compare_neighbours, presegment
 from modeseek.engine.scale_tree import cloud
-from modeseek.engine.structures.disjoint import relabel
-from modeseek.engine.structures.graph import Graph, find_contacts, region_sums
+from modeseek.engine.structures.graph import RegionGraph, find_contacts, region_sums
 from modeseek.engine.structures.hierarchy import Hierarchy
+from modeseek.engine.structures.label_tables import relabel
 from modeseek.engine.values.axes import Axes
 from modeseek.engine.values.planes import Pixels
 from modeseek.engine.values.sample import ValueSample, sample_values
@@ -114,15 +114,15 @@ def presegmentations(pixels: Pixels, config: Config) -> dict[str, Array]:
     return {base: presegment(neighbours, distance, convergence) for base, distance in distances.items()}
 
 
-def _graph(labels: Array, pixels: Pixels) -> Graph:
+def _graph(labels: Array, pixels: Pixels) -> RegionGraph:
     contacts, values = find_contacts(labels), pixels.filtered.values
     sums = region_sums(labels, values, int(labels.max()))
-    return Graph(sums, contacts.ends, boundaries.border_sums(contacts, pixels.on_edge(), values))
+    return RegionGraph(sums, contacts.ends, boundaries.border_sums(contacts, pixels.on_edge(), values))
 
 
-def patch_graph(presegmented: Array, pixels: Pixels, config: Config) -> tuple[Array, Cues]:
+def patch_graph(presegmented: Array, pixels: Pixels, config: Config) -> tuple[Array, RegionGraph]:
     """The patches, in place of the finer labels, and their cues."""
     table, borders = levels.patch_level(_graph(presegmented, pixels), config)
     patches = relabel(table, presegmented, out=presegmented)
     parts = cue_parts(pixels.lab, pixels.valid, pixels.filtered.convergence, patches, pixels.whole)
-    return patches, join_parts(table.max(), borders, parts)
+    return patches, join_parts(borders, parts)

@@ -12,9 +12,9 @@ from modeseek.core.arrays import Array
 from modeseek.core.boxes import Box, Window
 from modeseek.core.errors import SettingsError
 from modeseek.engine.measure import agreement
-from modeseek.engine.structures.disjoint import label_table
 from modeseek.engine.structures.graph import find_contacts
 from modeseek.engine.structures.hierarchy import Hierarchy
+from modeseek.engine.structures.label_tables import label_table
 from modeseek.engine.structures.labelling import connected_pieces
 from modeseek.results.windows import BLOCK, WHOLE
 

@@ -31,7 +31,7 @@ from modeseek.engine.merge_tree.cue_rows import (
     TEXTURE_BINS,
 )
 from modeseek.engine.presegment.boundaries import unvisited_counts
-from modeseek.engine.structures.graph import QUANTUM, Graph, find_contacts
+from modeseek.engine.structures.graph import QUANTUM, RegionGraph, find_contacts
 from modeseek.engine.values.blur import steepness
 
 # The number 1, in quanta.
@@ -59,7 +59,7 @@ _FIRST_PLAIN_TERM = 7  # then one term for each of the columns from LIGHT on
 _N_PLAIN_TERMS = REGION_WIDTH - LIGHT
 
 
-def sum_square(lab: Array, valid: Array, convergence: Array, labels: Array, square: Box, n_regions: int) -> Graph:
+def sum_square(lab: Array, valid: Array, convergence: Array, labels: Array, square: Box, n_regions: int) -> RegionGraph:
     """Sum the cues over a square. The arrays cover its `cue_window`, and `square` is relative to that.
 
     The regions' rows are int64 counts of quanta. The borders' rows are float64, with FILTERED_STEP left at 0.
@@ -79,7 +79,7 @@ def sum_square(lab: Array, valid: Array, convergence: Array, labels: Array, squa
         rows, _ = band.window
         terms = _region_terms(*lab[:, rows], *(plane[rows] for plane in planes))
         _sum_regions(labels[rows], square.left, square.right, terms, by_label)
-    return Graph(by_label[1:], ends, borders)
+    return RegionGraph(by_label[1:], ends, borders)
 
 
 @pixel_kernel

@@ -12,26 +12,15 @@ import numpy as np
 from modeseek.core.arrays import Array
 from modeseek.core.boxes import Box
 from modeseek.engine.merge_tree.cue_planes import REACH
-from modeseek.engine.merge_tree.cue_rows import AREA as AREA
 from modeseek.engine.merge_tree.cue_rows import BORDER_WIDTH, FILTERED_STEP, REGION_WIDTH
 from modeseek.engine.merge_tree.cue_sums import sum_square
-from modeseek.engine.structures.disjoint import compact
-from modeseek.engine.structures.graph import QUANTUM, add_by, keys_of
+from modeseek.engine.presegment.boundaries import STEP
+from modeseek.engine.structures.graph import QUANTUM, REGION_AREA, RegionGraph, add_by, contract, keys_of
+from modeseek.engine.structures.label_tables import compact
 
 SQUARE = 512
 # Scaled values beyond this count as this, so that no sum overflows.
 _LARGEST_VALUE = 1000
-
-
-class Cues(NamedTuple):
-    regions: Array  # (region, REGION_WIDTH)
-    ends: Array  # (border, 2)
-    borders: Array  # (border, BORDER_WIDTH)
-
-
-class PatchBorders(NamedTuple):
-    ends: Array  # (border, 2), sorted
-    steps: Array  # the column FILTERED_STEP
 
 
 class Part(NamedTuple):
@@ -109,14 +98,22 @@ def _on_rim(ringed_labels: Array, n_patches: int) -> Array:
     return np.isin(np.arange(1, n_patches + 1), np.concatenate([strip.ravel() for strip in strips]))
 
 
-def join_parts(n_patches: int, known: PatchBorders, parts: Iterable[Part]) -> Cues:
-    """Join the parts into the cues of the whole image, in float32.
+def steps_between_patches(presegmented: RegionGraph, table: Array) -> RegionGraph:
+    """Contract a pre-segmentation's graph to the patches that `table` makes of its labels.
 
-    `known` has the borders between the patches and their steps in the filtered image. Those come from the
-    pre-segmentation's graph, so that the filtered image need not be kept.
+    A patch's row is its area. A border's row is its FILTERED_STEP, the one cue that needs the filtered image,
+    which therefore need not be kept for the others.
     """
-    border_keys = keys_of(known.ends)
-    regions = np.empty((n_patches, REGION_WIDTH), np.float32)
+    patch_of = table[1:] - 1
+    areas = add_by(patch_of, presegmented.regions[:, [REGION_AREA]], int(table.max()))
+    ends, steps = contract(presegmented.ends, presegmented.borders[:, [STEP]], patch_of)
+    return RegionGraph(areas.astype(np.float32), ends.astype(np.int32), steps.astype(np.float32))
+
+
+def join_parts(steps: RegionGraph, parts: Iterable[Part]) -> RegionGraph:
+    """Join the parts and the `steps_between_patches` into the cues of the whole image, in float32."""
+    border_keys = keys_of(steps.ends)
+    regions = np.empty((len(steps.regions), REGION_WIDTH), np.float32)
     borders = np.empty((border_keys.size, BORDER_WIDTH), np.float32)
     region_rims = []
     border_rims = []
@@ -128,8 +125,8 @@ def join_parts(n_patches: int, known: PatchBorders, parts: Iterable[Part]) -> Cu
         del part  # before the next is made
     _drain_rims(region_rims, out=regions)
     _drain_rims(border_rims, out=borders)
-    borders[:, FILTERED_STEP] = known.steps
-    return Cues(regions, known.ends, borders)
+    borders[:, FILTERED_STEP] = steps.borders[:, 0]
+    return RegionGraph(regions, steps.ends, borders)
 
 
 def _drain_rims(rims: list[tuple[Array, Array]], out: Array) -> None:

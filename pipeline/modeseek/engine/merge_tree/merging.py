@@ -23,9 +23,9 @@ from modeseek.core.arrays import Array
 from modeseek.engine.compiler.jit import helper, kernel, plain
 from modeseek.engine.compiler.simd import prefetch
 from modeseek.engine.merge_tree.cue_rows import AREA, BORDER_WIDTH, REGION_WIDTH
-from modeseek.engine.merge_tree.cues import Cues
 from modeseek.engine.merge_tree.merge_cost import FEATURE_WIDTH, weight_row, weighted_cost
 from modeseek.engine.structures.adjacency import Adjacency, absorb, adjacency_of, ends_of, list_borders
+from modeseek.engine.structures.graph import RegionGraph
 from modeseek.engine.structures.heap import pop, push
 from modeseek.engine.structures.hierarchy import Hierarchy
 
@@ -49,18 +49,24 @@ def fitted_weights(*, grey: bool) -> dict[str, float]:
     return fitted["grey" if grey else "color"]
 
 
-def merge_tree(cues: Cues, weights: Mapping[str, float], *, overwrite: bool = False) -> Hierarchy:
+def merge_tree(cues: RegionGraph, weights: Mapping[str, float], *, overwrite: bool = False) -> Hierarchy:
     """Build the tree of a graph of patches with the built-in cost. See `merge_by_cost`."""
     regions, ends, borders = cues
     if regions.shape[1:] != (REGION_WIDTH,) or borders.shape != (len(ends), BORDER_WIDTH):
-        raise ValueError(f"Cues of the shapes {regions.shape} and {borders.shape} do not fit the graph.")
+        raise ValueError(f"Rows of the shapes {regions.shape} and {borders.shape} are not the cues of this graph.")
     return merge_by_cost(
         cues, weighted_cost, weight_row(weights), area_column=AREA, scratch_size=FEATURE_WIDTH, overwrite=overwrite
     )
 
 
 def merge_by_cost(
-    graph: Cues, cost_of: CostFunction, model: Any, *, area_column: int, scratch_size: int = 0, overwrite: bool = False
+    graph: RegionGraph,
+    cost_of: CostFunction,
+    model: Any,
+    *,
+    area_column: int,
+    scratch_size: int = 0,
+    overwrite: bool = False,
 ) -> Hierarchy:
     """Merge the regions of any graph, the cheapest pair first, until no border is left.
 

@@ -8,7 +8,7 @@ import numpy as np
 from modeseek.core.arrays import Array
 from modeseek.engine.compiler.jit import helper, pixel_kernel, plain
 from modeseek.engine.presegment.watershed import grow
-from modeseek.engine.structures.disjoint import relabel
+from modeseek.engine.structures.label_tables import relabel
 from modeseek.engine.structures.labelling import (
     LEFT,
     NEIGHBOURS,
@@ -76,7 +76,8 @@ def grow_basins(neighbours: Neighbours, basins: Array, still: Array, highest: np
     first, second, weights = (np.empty(2 * basins.size + 1, dtype) for dtype in (np.uint32, np.uint32, np.float32))
     rows = np.empty((2, basins.shape[1]), np.float32), np.empty((2, basins.shape[1]), bool)
     n_edges = _list_edges(neighbours.filtered, neighbours.valid, highest, basins, still, rows, first, second, weights)
-    relabel(grow(still, first[:n_edges], second[:n_edges], weights[:n_edges]), basins, out=basins)
+    roots = grow(still, first[:n_edges], second[:n_edges], weights[:n_edges], overwrite=True)
+    relabel(roots, basins, out=basins)
 
 
 def first_basins(neighbours: Neighbours, links: Array, is_seed: Array, grows: Array, out: Array) -> tuple[Array, int]:

@@ -16,9 +16,10 @@ import numpy as np
 from modeseek.core.arrays import Array
 from modeseek.engine.compiler.jit import helper, pixel_kernel
 from modeseek.engine.presegment.boundaries import LENGTH, SPURIOUS
-from modeseek.engine.structures.disjoint import find, label_table, roots_of
-from modeseek.engine.structures.graph import REGION_AREA
+from modeseek.engine.structures.disjoint import find, roots_of
+from modeseek.engine.structures.graph import REGION_AREA, RegionGraph
 from modeseek.engine.structures.heap import pop, push
+from modeseek.engine.structures.label_tables import label_table
 
 # The columns of an entry, which is one region's record of one of its borders.
 _NEIGHBOUR = 0
@@ -49,15 +50,15 @@ class _Refinement(NamedTuple):
     touched_in: Array  # the last pass in which it or one of its neighbours merged
 
 
-def refine(sums: Array, ends: Array, borders: Array, *, merge_distance: float, min_size: int) -> Array:
+def refine(graph: RegionGraph, *, merge_distance: float, min_size: int) -> Array:
     """Merge the regions of a pre-segmentation, and return the table from its labels to the merged ones.
 
     The graph has the `region_sums` of the filtered image, and the `border_sums`. Regions merge by edges only if
     their modes are less than `merge_distance` apart, so 0 leaves only the pass by size.
     """
-    state = _initial_state(sums, ends, borders)
-    regions = np.arange(len(sums))  # those that have not joined another
-    heap_areas, heap_regions = np.empty((2, len(sums)), np.int64)
+    state = _initial_state(graph)
+    regions = np.arange(len(graph.regions))  # those that have not joined another
+    heap_areas, heap_regions = np.empty((2, regions.size), np.int64)
     pass_number = 0
 
     def run_pass(area_limit: float, *, by_size: bool) -> bool:
@@ -74,7 +75,8 @@ def refine(sums: Array, ends: Array, borders: Array, *, merge_distance: float, m
     return label_table(roots_of(state.owner))
 
 
-def _initial_state(sums: Array, ends: Array, borders: Array) -> _Refinement:
+def _initial_state(graph: RegionGraph) -> _Refinement:
+    sums, ends, borders = graph
     n_regions = len(sums)
     state = _Refinement(
         sums=sums.copy(),

@@ -25,8 +25,9 @@ from modeseek.engine.presegment.basins import (
 from modeseek.engine.presegment.boundaries import border_sums
 from modeseek.engine.presegment.watershed import grow
 from modeseek.engine.scale_tree.cells import Bins, Cells
-from modeseek.engine.structures.disjoint import components, relabel
-from modeseek.engine.structures.graph import Graph, add_by, contract, find_contacts, region_sums
+from modeseek.engine.structures.disjoint import components
+from modeseek.engine.structures.graph import RegionGraph, add_by, contract, find_contacts, region_sums
+from modeseek.engine.structures.label_tables import relabel
 from modeseek.engine.structures.labelling import connected_pieces
 
 Findings = dict[str, Array]
@@ -175,7 +176,7 @@ def _cores_across_tiles(tiles: Sequence[Findings]) -> Array:
     return _with_first_of_equals(fragments[is_core[groups]], groups[is_core[groups]])
 
 
-def join_fragments(tiles: list[Findings]) -> tuple[list[Array], Graph]:
+def join_fragments(tiles: list[Findings]) -> tuple[list[Array], RegionGraph]:
     """Each tile's table from fragments to labels, and the graph of the labels. Empties `tiles`."""
     offsets = _offsets(tiles, "basin")
     count, same = offsets[-1], _on_same_pixel(tiles, _joined(tiles, "shared_fragment", offsets))
@@ -186,7 +187,7 @@ def join_fragments(tiles: list[Findings]) -> tuple[list[Array], Graph]:
     edges, weights = basins[_joined(tiles, "edge_ends", offsets)[order]], _joined(tiles, "edge_weight")[order]
     is_open = (edges[:, 0] != edges[:, 1]) & ~seeded[edges].all(axis=1)
     first, second = edges[is_open].T.astype(np.uint32, order="C")
-    basins = grow(seeded, first, second, weights[is_open])[basins]
+    basins = grow(seeded, first, second, weights[is_open], overwrite=True)[basins]
 
     ends, borders = _joined(tiles, "ends", offsets), _joined(tiles, "borders")
     touching = ends[basins[ends[:, 0]] == basins[ends[:, 1]]].T
@@ -194,7 +195,7 @@ def join_fragments(tiles: list[Findings]) -> tuple[list[Array], Graph]:
     sums = add_by(regions, _joined(tiles, "sums"), regions.max() + 1)
     tiles.clear()
     tables = [np.append(0, part + 1).astype(np.uint32) for part in np.split(regions, offsets[1:-1])]
-    return tables, Graph(sums, *contract(ends, borders, regions))
+    return tables, RegionGraph(sums, *contract(ends, borders, regions))
 
 
 def join_bins(tiles: Iterable[Findings], most: int) -> tuple[Bins, list[Array]] | None:

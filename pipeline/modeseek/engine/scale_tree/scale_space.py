@@ -9,8 +9,8 @@ from modeseek.config import ScaleTreeSettings
 from modeseek.core.arrays import Array
 from modeseek.engine.scale_tree.cells import Binning
 from modeseek.engine.scale_tree.density import Density, link_close
-from modeseek.engine.structures.disjoint import number_by_first
 from modeseek.engine.structures.hierarchy import Hierarchy
+from modeseek.engine.structures.label_tables import number_by_first
 
 
 class Precision(NamedTuple):

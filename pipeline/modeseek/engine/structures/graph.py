@@ -11,8 +11,8 @@ import numpy as np
 from modeseek.core.arrays import Array
 from modeseek.core.boxes import Box
 from modeseek.engine.compiler.jit import pixel_kernel, plain
-from modeseek.engine.structures.disjoint import relabel
 from modeseek.engine.structures.hashing import bucket_of, pair_key
+from modeseek.engine.structures.label_tables import relabel
 
 # Values are rounded to multiples of this before they are summed. In float64 such sums are exact up to 2**37, so
 # their order does not matter, and the sums of tiles add up to those of the whole image.
@@ -27,13 +27,13 @@ _KEY = 0
 _NUMBER = 1
 
 
-class Graph(NamedTuple):
+class RegionGraph(NamedTuple):
     """Regions and the borders between them, each with a row of sums that add up when regions merge.
 
     Whoever makes a graph says what its columns are.
     """
 
-    sums: Array  # (region, column)
+    regions: Array  # (region, column)
     ends: Array  # (border, 2): the two regions of each border, the smaller first; the rows are sorted
     borders: Array  # (border, column)
 
@@ -41,7 +41,7 @@ class Graph(NamedTuple):
 class Contacts(NamedTuple):
     """The pairs of pixels that borders consist of. Sums along borders are made from them."""
 
-    ends: Array  # (border, 2): as in a `Graph`
+    ends: Array  # (border, 2): as in a `RegionGraph`
     border: Array  # (pair,): the border that each pair lies on
     pixels: Array  # (pair, 2): flat indices, the left or upper pixel first
 

@@ -7,7 +7,8 @@ from modeseek.engine.filter import mean_shift
 from modeseek.engine.merge_tree import cues
 from modeseek.engine.presegment import stitch
 from modeseek.engine.presegment.basins import compare_neighbours
-from modeseek.engine.structures.disjoint import relabel
+from modeseek.engine.structures.graph import RegionGraph
+from modeseek.engine.structures.label_tables import relabel
 from modeseek.flow.tiles.tiling import Outcome, Tiling
 
 
@@ -64,8 +65,8 @@ def gather_cues(tiling: Tiling, tile: int) -> None:
 def build_merge_tree(tiling: Tiling) -> None:
     own_tables = [part["patches"] for part in tiling.load_each("patches/tables")]
     parts = (cues.Part(**part) for part in tiling.load_each("cues"))
-    borders = cues.PatchBorders(**tiling.scratch.load("patches/borders"))
-    joined = cues.join_parts(max(table.max() for table in own_tables), borders, parts)
+    borders = RegionGraph(**tiling.scratch.load("patches/borders"))
+    joined = cues.join_parts(borders, parts)
     tree, tables = levels.object_levels(joined, tiling.config, grey=tiling.axes.is_grey)
     del joined, borders
     tiling.scratch.save("trees/merge", tree._asdict())

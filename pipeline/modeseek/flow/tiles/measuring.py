@@ -8,9 +8,9 @@ from modeseek.core.description import Description, Facts
 from modeseek.engine.measure import regions
 from modeseek.engine.measure.shapes import Shapes, add_outlines, by_level, outlines, shapes_of
 from modeseek.engine.segment import Products, describe
-from modeseek.engine.structures.disjoint import compact, relabel
 from modeseek.engine.structures.graph import add_by
 from modeseek.engine.structures.hierarchy import Hierarchy
+from modeseek.engine.structures.label_tables import compact, relabel
 from modeseek.flow import tasks
 from modeseek.flow.tiles.reading import whole_sample
 from modeseek.flow.tiles.tiling import Outcome, Tiling
