@@ -22,14 +22,14 @@ import bsds
 from modeseek import Config
 from modeseek.engine.measure.agreement import Overlaps
 from modeseek.engine.merge_tree import merge_cost, merging
-from modeseek.engine.merge_tree.cues import AREA, Cues
+from modeseek.engine.merge_tree.cue_rows import AREA
 from modeseek.engine.merge_tree.merge_cost import FEATURES
 from modeseek.engine.merge_tree.stages import CUE_PARTS, MERGE_TREE, joined_cues, patches_around
 from modeseek.engine.stages import stages_for
 from modeseek.engine.staging.in_memory import InMemory
 from modeseek.engine.staging.stage import Block, Whole
-from modeseek.engine.structures.disjoint import number_by_first
-from modeseek.engine.structures.graph import add_by, contract
+from modeseek.engine.structures.graph import RegionGraph, add_by, contract
+from modeseek.engine.structures.label_tables import number_by_first
 from modeseek.evaluation.truth import read_truths
 from modeseek.sources.arrays import from_array
 
@@ -48,7 +48,7 @@ threads = ThreadPoolExecutor(os.cpu_count())
 
 
 class Example(NamedTuple):
-    cues: Cues
+    cues: RegionGraph
     overlaps: Overlaps
 
 
@@ -60,7 +60,6 @@ def example(path, config, grey):
     workspace.run([*stages, replace(MERGE_TREE, combine=None)], wanted={*MERGE_TREE.needs, CUE_PARTS})
     patches = patches_around(Block(workspace, MERGE_TREE, attempt=0, index=0))
     cues = joined_cues(Whole(workspace, MERGE_TREE, attempt=0))
-    cues = cues._replace(regions=cues.regions.astype(float), borders=cues.borders.astype(float))  # not to be used up
     return Example(cues, Overlaps.of(patches, read_truths(str(bsds.truth_of(path)))))
 
 

@@ -15,7 +15,7 @@ from modeseek.engine.scale_tree.scale_space import group_modes
 from modeseek.engine.scale_tree.stages import FIXED_MODES
 from modeseek.engine.staging.slots import LEVEL_COUNTS, LEVEL_TABLES, TABLE, TREES, Shared
 from modeseek.engine.staging.stage import Stage, Whole
-from modeseek.engine.structures.disjoint import label_table
+from modeseek.engine.structures.label_tables import label_table
 
 # What comes with each base, for its rules to work on.
 _STRUCTURES: dict[Base, Shared[Any]] = {
@@ -32,7 +32,7 @@ def table_for(rule: Rule, structure: Any, n_regions: int, config: Config) -> Arr
         case Itself():
             return np.arange(n_regions + 1, dtype=np.uint32)
         case Refined():
-            return refine(*structure, merge_distance=config.refine.merge_distance, min_size=config.refine.min_size)
+            return refine(structure, merge_distance=config.refine.merge_distance, min_size=config.refine.min_size)
         case Cut(height):
             return label_table(structure.at_height(attrgetter(height)(config) if isinstance(height, str) else height))
         case Simplified(simplification):

@@ -11,8 +11,8 @@ from modeseek.core.arrays import Array
 from modeseek.core.boxes import Window
 from modeseek.core.errors import SettingsError
 from modeseek.engine.measure import agreement
-from modeseek.engine.structures.disjoint import label_table
 from modeseek.engine.structures.hierarchy import Hierarchy
+from modeseek.engine.structures.label_tables import label_table
 from modeseek.engine.structures.labelling import connected_pieces
 from modeseek.results.adjacency import adjacency
 from modeseek.results.region_table import means_in, painted

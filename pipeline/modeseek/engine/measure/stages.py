@@ -18,7 +18,7 @@ from modeseek.engine.measure.regions import RegionTable
 from modeseek.engine.measure.shapes import Shapes, add_outlines, blank_outlines, outlines, shapes_of
 from modeseek.engine.staging.slots import LABELS, LEVEL_COUNTS, LEVEL_TABLES, PIECES, PerBlock, Shared
 from modeseek.engine.staging.stage import Block, Derived, Stage, Whole
-from modeseek.engine.structures.disjoint import compact, relabel
+from modeseek.engine.structures.label_tables import compact, relabel
 from modeseek.engine.values.stages import SOURCE, VALUES
 
 

@@ -7,37 +7,31 @@ import numpy as np
 from modeseek.config.levels import Base
 from modeseek.core.arrays import Array
 from modeseek.engine.merge_tree.cue_planes import REACH
-from modeseek.engine.merge_tree.cues import Cues, Part, PatchBorders, cue_parts, join_parts
+from modeseek.engine.merge_tree.cues import Part, cue_parts, join_parts, steps_between_patches
 from modeseek.engine.merge_tree.merging import fitted_weights, merge_tree
 from modeseek.engine.presegment.refine import refine
 from modeseek.engine.presegment.stages import FRAGMENTS, VISITED
 from modeseek.engine.presegment.stitch import join_fragments
 from modeseek.engine.staging.slots import PIECES, TABLE, TREES, PerBlock, Shared
 from modeseek.engine.staging.stage import Block, Stage, Whole
-from modeseek.engine.structures.disjoint import relabel
-from modeseek.engine.structures.graph import contract
+from modeseek.engine.structures.graph import RegionGraph
+from modeseek.engine.structures.label_tables import relabel
 from modeseek.engine.values.stages import AXES, PLANES, planes_of
 
-N_PATCHES = Shared("patches/count", int)
-BORDERS = Shared("patches/borders", PatchBorders)
+PATCH_GRAPH = Shared("patches/graph", RegionGraph)
 CUE_PARTS = PerBlock("patches/cues", list[Part])
 
 
 def _make_patches(whole: Whole) -> None:
     """Join the fragments, and let each region that is too small join its most similar neighbour."""
     tables, graph = join_fragments(list(whole.each(FRAGMENTS[Base.PATCHES])))
-    to_patch = refine(*graph, merge_distance=0, min_size=whole.config.merge_tree.min_size)
-    ends, steps = contract(graph.ends, graph.borders[:, 2:], to_patch[1:] - 1)
+    to_patch = refine(graph, merge_distance=0, min_size=whole.config.merge_tree.min_size)
     whole.hand_out(TABLE[Base.PATCHES], (to_patch[table] for table in tables))
-    whole.put(N_PATCHES, int(to_patch.max()))
-    whole.put(BORDERS, PatchBorders(ends.astype(np.int32), steps[:, 0].astype(np.float32)))
+    whole.put(PATCH_GRAPH, steps_between_patches(graph, to_patch))
 
 
 PATCHES = Stage(
-    name="patches",
-    needs=(FRAGMENTS[Base.PATCHES],),
-    gives=(TABLE[Base.PATCHES], N_PATCHES, BORDERS),
-    combine=_make_patches,
+    name="patches", needs=(FRAGMENTS[Base.PATCHES],), gives=(TABLE[Base.PATCHES], PATCH_GRAPH), combine=_make_patches
 )
 
 
@@ -58,8 +52,8 @@ def _sum_cues(block: Block) -> None:
     block.put(CUE_PARTS, list(parts))
 
 
-def joined_cues(whole: Whole) -> Cues:
-    return join_parts(whole.shared(N_PATCHES), whole.shared(BORDERS), _parts_one_by_one(whole))
+def joined_cues(whole: Whole) -> RegionGraph:
+    return join_parts(whole.shared(PATCH_GRAPH), _parts_one_by_one(whole))
 
 
 def _parts_one_by_one(whole: Whole) -> Iterator[Part]:
@@ -71,12 +65,12 @@ def _parts_one_by_one(whole: Whole) -> Iterator[Part]:
 
 def _build_tree(whole: Whole) -> None:
     weights = fitted_weights(grey=whole.shared(AXES).is_grey)
-    whole.put(TREES["merge"], merge_tree(joined_cues(whole), weights))
+    whole.put(TREES["merge"], merge_tree(joined_cues(whole), weights, overwrite=True))
 
 
 MERGE_TREE = Stage(
     name="merge_tree",
-    needs=(*PLANES, VISITED, PIECES[Base.PATCHES], TABLE[Base.PATCHES], N_PATCHES, BORDERS),
+    needs=(*PLANES, VISITED, PIECES[Base.PATCHES], TABLE[Base.PATCHES], PATCH_GRAPH),
     gives=(CUE_PARTS, TREES["merge"]),
     halo=REACH,
     on_block=_sum_cues,

@@ -22,7 +22,7 @@ from modeseek.engine.presegment.neighbours import (
     weigh_row,
 )
 from modeseek.engine.presegment.watershed import grow
-from modeseek.engine.structures.disjoint import relabel
+from modeseek.engine.structures.label_tables import relabel
 from modeseek.engine.structures.labelling import LEFT, NEIGHBOURS, UP, VALID, label_linked, pairs_along
 
 # A smaller group is a speck. One of this size may be a dot or a thin ring, which must not be lost.
@@ -141,7 +141,8 @@ def _later_rounds(neighbours: Neighbours, basins: Array, is_still: Array, highes
     n_edges = _list_edges(
         neighbours.filtered, neighbours.valid, highest, basins, is_still, row_weights, row_flags, edges
     )
-    relabel(grow(is_still, first[:n_edges], second[:n_edges], weights[:n_edges]), basins, out=basins)
+    roots = grow(is_still, first[:n_edges], second[:n_edges], weights[:n_edges], overwrite=True)
+    relabel(roots, basins, out=basins)
 
 
 @pixel_kernel

@@ -13,13 +13,13 @@ from modeseek.engine.presegment.neighbours import compare_neighbours
 from modeseek.engine.presegment.stitch import Fragments, find_fragments, join_fragments
 from modeseek.engine.staging.slots import CONVERGENCE, FILTERED, PIECES, TABLE, PerBlock, Raster, Shared
 from modeseek.engine.staging.stage import Block, Stage, Whole
-from modeseek.engine.structures.graph import Graph
+from modeseek.engine.structures.graph import RegionGraph
 from modeseek.engine.values.planes import Planes
 from modeseek.engine.values.stages import PLANES, planes_of
 
 FRAGMENTS = {base: PerBlock(f"{base}/fragments", Fragments) for base in (Base.PRE, Base.PATCHES)}
 VISITED = Raster("visited")  # M > 0
-PRE_GRAPH = Shared("pre/graph", Graph)
+PRE_GRAPH = Shared("pre/graph", RegionGraph)
 
 
 def filter_stage(config: Config) -> Stage:

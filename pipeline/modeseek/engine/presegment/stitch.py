@@ -22,7 +22,7 @@ from modeseek.engine.presegment.boundaries import border_sums
 from modeseek.engine.presegment.neighbours import Neighbours, weights_between
 from modeseek.engine.presegment.watershed import grow
 from modeseek.engine.structures.disjoint import components
-from modeseek.engine.structures.graph import Contacts, Graph, add_by, contract, find_contacts, region_sums
+from modeseek.engine.structures.graph import Contacts, RegionGraph, add_by, contract, find_contacts, region_sums
 from modeseek.engine.structures.joining import (
     first_pixels,
     identity_table,
@@ -57,7 +57,7 @@ class Seam(NamedTuple):
 
 
 class Fragments(NamedTuple):
-    graph: Graph  # its sums are over the block's own pixels, so that those of all blocks add up
+    graph: RegionGraph  # its sums are over the block's own pixels, so that those of all blocks add up
     seam: Seam | None  # None for an image's only block, whose fragments are the regions
 
 
@@ -70,7 +70,7 @@ def find_fragments(
     labels = connected_pieces(basins.labels, neighbours.valid, out=basins.labels if frame.is_whole else None)
     contacts = find_contacts(labels, frame.inner)
     own_labels = labels if frame.is_whole else labels * frame.is_inner()
-    graph = Graph(
+    graph = RegionGraph(
         region_sums(own_labels, neighbours.filtered, int(labels.max())),
         contacts.ends.astype(np.int32),
         border_sums(contacts, on_edge, neighbours.filtered),
@@ -105,12 +105,12 @@ def _seam(frame: Frame, neighbours: Neighbours, basins: Basins, labels: Array, c
     )
 
 
-def join_fragments(blocks: Sequence[Fragments]) -> tuple[Sequence[Array], Graph]:
+def join_fragments(blocks: Sequence[Fragments]) -> tuple[Sequence[Array], RegionGraph]:
     """Give each block's table from its fragments to the image's regions, and the graph of those regions."""
     seams = [block.seam for block in blocks if block.seam]
     if not seams:
         (only,) = blocks
-        return [identity_table(len(only.graph.sums))], only.graph
+        return [identity_table(len(only.graph.regions))], only.graph
 
     offsets = offsets_of(seam.basin.size for seam in seams)
     n_fragments = offsets[-1]
@@ -124,9 +124,9 @@ def join_fragments(blocks: Sequence[Fragments]) -> tuple[Sequence[Array], Graph]
     piece_of = components(n_fragments, *np.hstack([overlapping, touching]))
     region_of = in_raster_order(piece_of, np.concatenate([seam.first_pixel for seam in seams]))
 
-    sums = add_by(region_of, np.concatenate([block.graph.sums for block in blocks]), region_of.max(initial=-1) + 1)
+    sums = add_by(region_of, np.concatenate([block.graph.regions for block in blocks]), region_of.max(initial=-1) + 1)
     ends, borders = contract(ends, np.concatenate([block.graph.borders for block in blocks]), region_of)
-    return tables_by_block(region_of, offsets), Graph(sums, ends, borders)
+    return tables_by_block(region_of, offsets), RegionGraph(sums, ends, borders)
 
 
 def _finish_watershed(seams: Sequence[Seam], offsets: Array, overlapping: Array, shared_pixel: Array) -> Array:
@@ -146,7 +146,7 @@ def _finish_watershed(seams: Sequence[Seam], offsets: Array, overlapping: Array,
     weights = np.concatenate([seam.open_edges.weights for seam in seams])[order]
     is_open = (edges[:, 0] != edges[:, 1]) & ~is_seeded[edges].all(axis=1)
     first, second = edges[is_open].T.astype(np.uint32, order="C")
-    return grow(is_seeded, first, second, weights[is_open])[basin_of]
+    return grow(is_seeded, first, second, weights[is_open], overwrite=True)[basin_of]
 
 
 def _late_seeds(seams: Sequence[Seam], shared_pixel: Array) -> Array:

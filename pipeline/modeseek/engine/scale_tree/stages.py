@@ -13,7 +13,6 @@ from modeseek.engine.scale_tree.cloud import Grid, grid_for
 from modeseek.engine.scale_tree.scale_space import PRECISIONS, Modes, find_modes, scale_tree
 from modeseek.engine.staging.slots import PIECES, TABLE, TREES, PerBlock, Shared
 from modeseek.engine.staging.stage import Block, Stage, Verdict, Whole
-from modeseek.engine.structures.disjoint import label_table
 from modeseek.engine.structures.graph import add_by
 from modeseek.engine.structures.joining import (
     first_pixels,
@@ -22,6 +21,7 @@ from modeseek.engine.structures.joining import (
     offsets_of,
     tables_by_block,
 )
+from modeseek.engine.structures.label_tables import label_table
 from modeseek.engine.values.planes import smoothing_reach
 from modeseek.engine.values.stages import AXES, PLANES, SOURCE, planes_of
 
