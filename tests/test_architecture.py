@@ -41,6 +41,7 @@ ENGINE_LAYERS = [
     ["presegment"],
     ["filter"],
     ["values"],
+    ["staging"],
     ["structures"],
     ["compiler"],
 ]

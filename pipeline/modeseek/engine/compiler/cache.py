@@ -31,8 +31,6 @@ from numba.core import serialize
 from numba.core.caching import NullCache
 from numba.core.compiler import CompileResult
 
-import modeseek.engine
-
 _KEPT_SECONDS = 30 * 24 * 3600
 _CHECKSUM_BYTES = hashlib.sha256().digest_size
 # The names that we write. Nothing else is ever deleted.
@@ -47,7 +45,7 @@ def _digest(identity: object) -> str:
 
 def _source_digest() -> str:
     """Digest the text of every engine module, since a kernel holds the code of all that it calls."""
-    root = Path(modeseek.engine.__file__).parent
+    root = Path(__file__).parents[1]
     # An editor's lock file, such as .#filter.py, is no module and may be a broken link.
     modules = [path for path in root.rglob("*.py") if path.stem.isidentifier()]
     return _digest(sorted(hashlib.sha256(path.read_bytes()).digest() for path in modules))
