@@ -77,6 +77,12 @@ def power(base: Vector, exponent: float) -> Vector:
 
 
 @helper
+def logistic(log_odds: Vector) -> Vector:
+    """Turn log-odds into a chance."""
+    return 1 / (1 + _exp2(min(max(log_odds, -30), 30) * (-1 / math.log(2))))
+
+
+@helper
 def exact_gaussian(nearness: Vector) -> Vector:
     """Compute the weight 2**-d, where `nearness` is NO_DISTANCE - d."""
     return where(nearness > _LEAST_NEARNESS, _exp2(nearness - NO_DISTANCE), 0)

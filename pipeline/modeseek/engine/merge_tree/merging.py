@@ -66,6 +66,7 @@ def merge_by_cost(
     *,
     area_column: int,
     scratch_size: int = 0,
+    dtype: type = np.float32,
     overwrite: bool = False,
 ) -> Hierarchy:
     """Merge the regions of any graph, the cheapest pair first, until no border is left.
@@ -73,7 +74,7 @@ def merge_by_cost(
     Parameters
     ----------
     graph
-        Its rows may have any width. They are taken as float32, and are added up when regions merge.
+        Its rows may have any width. They are taken as `dtype`, and are added up when regions merge.
     cost_of
         A `helper` that is called as `cost_of(regions, a, b, borders, border, model, scratch)` and gives the
         log-odds that regions a and b belong apart. A border that costs infinity stays.
@@ -83,8 +84,10 @@ def merge_by_cost(
         The column of a region's row that holds its area.
     scratch_size
         The number of float32 values in `scratch`, the working space of `cost_of`.
+    dtype
+        The type in which the rows are added up.
     overwrite
-        Add up in the graph's own rows where they are float32 already, which spoils them but spares a copy.
+        Add up in the graph's own rows where they are of that type already, which spoils them but spares a copy.
 
     Returns
     -------
@@ -98,11 +101,11 @@ def merge_by_cost(
             f"and an area in column {area_column}."
         )
     if overwrite:
-        regions = plain(regions, np.float32)
-        borders = plain(borders, np.float32)
+        regions = plain(regions, dtype)
+        borders = plain(borders, dtype)
     else:
-        regions = np.array(regions, np.float32, order="C")
-        borders = np.array(borders, np.float32, order="C")
+        regions = np.array(regions, dtype, order="C")
+        borders = np.array(borders, dtype, order="C")
     merge = merger(cost_of, regions.shape[1])
     parent, prices = merge(regions, borders, adjacency_of(ends, len(regions)), model, area_column, scratch_size)
 

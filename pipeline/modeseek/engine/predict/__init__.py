@@ -1,0 +1,1 @@
+"""Apply a learned model: to pixels, to the borders between regions, and to regions."""

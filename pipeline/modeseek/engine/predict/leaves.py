@@ -1,0 +1,185 @@
+"""The leaves of a model's tree: the basins of the modes of depth, within the foreground.
+
+Each pixel links to its highest neighbour, which is mean shift on the grid of pixels. That is decided within a
+pixel's own surroundings, so blocks agree on it, and their pieces only need to be joined where they overlap.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from modeseek.core.arrays import Array
+from modeseek.core.blocks import Frame
+from modeseek.core.boxes import Box
+from modeseek.engine.compiler.jit import helper, pixel_kernel, plain
+from modeseek.engine.predict.maps import CONTACT, DEPTH, FOREGROUND, N_MAPS
+from modeseek.engine.structures.disjoint import components
+from modeseek.engine.structures.graph import QUANTUM, RegionGraph, add_by, contract, find_contacts
+from modeseek.engine.structures.joining import (
+    first_pixels,
+    identity_table,
+    in_raster_order,
+    numbered_through,
+    offsets_of,
+    pairs_with_equal_keys,
+    tables_by_block,
+)
+from modeseek.engine.structures.labelling import NEIGHBOURS, VALID, label_linked
+from modeseek.engine.values.blur import Blur, reach
+
+# A pixel is in the foreground from this chance on. It is under a half, since a later step drops what is no object.
+_FOREGROUND_CHANCE = 0.45
+_SMOOTHING = 1.0
+# Maps beyond this count as this, so that all sums stay exact.
+_FAR = 8.0
+
+# A region's row. The moments are of positions in the image. The open side is the outline towards the background,
+# and the cut side that along the image's edge. Each of the last four entries has a column for each map.
+AREA, SUM_Y, SUM_X, SUM_YY, SUM_XY, SUM_XX, OPEN_SIDE, CUT_SIDE, SUMS = range(9)
+SQUARES = SUMS + N_MAPS
+INSIDE_OPEN_SIDE = SQUARES + N_MAPS
+OUTSIDE_OPEN_SIDE = INSIDE_OPEN_SIDE + N_MAPS
+REGION_WIDTH = OUTSIDE_OPEN_SIDE + N_MAPS
+# A border's row: its length, and then the sum of each map along it.
+LENGTH = 0
+BORDER_WIDTH = 1 + N_MAPS
+
+
+class Leaves(NamedTuple):
+    """What a block found. Pixels are flat indices in the image."""
+
+    graph: RegionGraph
+    first_pixel: Array
+    shared_pixel: Array
+    shared_leaf: Array
+
+
+def margin_for(zoom: float) -> int:
+    """How far around its own box a block needs the maps: the ring, its neighbours, and their smoothing."""
+    return 2 + reach(_SMOOTHING / zoom)
+
+
+def find_leaves(frame: Frame, maps: Array, valid: Array, covered: Box, zoom: float) -> tuple[Array, Leaves]:
+    """Label the leaves of a ringed box, and sum the maps over them. `maps` and `valid` are of the box `covered`."""
+    height = Blur(valid, _SMOOTHING / zoom)(maps[DEPTH] - 0.5 * maps[CONTACT])
+    is_foreground = (maps[FOREGROUND] > _FOREGROUND_CHANCE) & valid
+    ringed = frame.ringed.within(covered)
+    links = is_foreground[ringed.window] * np.uint8(VALID)
+    _link_uphill(height, is_foreground, tuple(ringed), links)
+    labels, n_leaves = label_linked(links)
+
+    maps = plain(maps[:, *ringed.window], np.float32)
+    regions = np.zeros((n_leaves + 1, REGION_WIDTH))
+    _sum_regions(labels, plain(valid[ringed.window], bool), maps, tuple(frame.inner), frame.ringed.corner, regions)
+    contacts = find_contacts(labels, frame.inner)
+    borders = np.zeros((len(contacts.ends), BORDER_WIDTH))
+    _sum_borders(contacts.pixels, contacts.border, maps.reshape(N_MAPS, -1), borders)
+
+    shared = frame.shared_pixels(labels > 0)
+    return labels, Leaves(
+        graph=RegionGraph(regions[1:], contacts.ends, borders),
+        first_pixel=frame.in_image(first_pixels(labels)),
+        shared_pixel=frame.in_image(shared),
+        shared_leaf=labels.flat[shared].astype(np.int64) - 1,
+    )
+
+
+def join_leaves(blocks: Sequence[Leaves], *, is_one_block: bool) -> tuple[Sequence[Array], RegionGraph]:
+    """Give each block's table from its pieces to the image's leaves, and the graph of those."""
+    if is_one_block:
+        return [identity_table(len(blocks[0].graph.regions))], blocks[0].graph
+    offsets = offsets_of(block.first_pixel.size for block in blocks)
+    at_shared_pixel = numbered_through((block.shared_leaf for block in blocks), offsets)
+    overlapping = pairs_with_equal_keys(at_shared_pixel, np.concatenate([block.shared_pixel for block in blocks]))
+    first_pixel = np.concatenate([block.first_pixel for block in blocks])
+    leaf_of = in_raster_order(components(offsets[-1], *overlapping), first_pixel)
+
+    regions = add_by(leaf_of, np.concatenate([block.graph.regions for block in blocks]), leaf_of.max(initial=-1) + 1)
+    ends = numbered_through((block.graph.ends for block in blocks), offsets)
+    ends, borders = contract(ends, np.concatenate([block.graph.borders for block in blocks]), leaf_of)
+    return tables_by_block(leaf_of, offsets), RegionGraph(regions, ends, borders)
+
+
+@pixel_kernel
+def _link_uphill(height: Array, is_foreground: Array, box: tuple[int, int, int, int], links: Array) -> None:
+    """Link each foreground pixel of the box to its highest neighbour, if that is higher and lies in the box.
+
+    Of equal heights, the earlier in raster order counts as higher, so a plateau is not left as single pixels.
+    """
+    top, left, bottom, right = box
+    n_rows, n_columns = height.shape
+    for y in range(top, bottom):
+        for x in range(left, right):
+            if not is_foreground[y, x]:
+                continue
+            best_y = y
+            best_x = x
+            best = np.float32(-np.inf)
+            for near_y in range(max(y - 1, 0), min(y + 2, n_rows)):
+                for near_x in range(max(x - 1, 0), min(x + 2, n_columns)):
+                    if is_foreground[near_y, near_x] and height[near_y, near_x] > best:
+                        best = height[near_y, near_x]
+                        best_y = near_y
+                        best_x = near_x
+            if top <= best_y < bottom and left <= best_x < right:
+                _link(links, y - top, x - left, best_y - top, best_x - left)
+
+
+@helper
+def _link(links: Array, y: int, x: int, other_y: int, other_x: int) -> None:
+    """A link is kept at the later of its two pixels."""
+    for side in range(len(NEIGHBOURS)):
+        dy, dx = NEIGHBOURS[side]
+        if other_y == y + dy and other_x == x + dx:
+            links[y, x] |= 1 << side
+        if y == other_y + dy and x == other_x + dx:
+            links[other_y, other_x] |= 1 << side
+
+
+@helper
+def _exact(value: float) -> float:
+    """Round to a multiple of QUANTUM, so that sums do not depend on their order."""
+    return np.rint(min(max(value, -_FAR), _FAR) * (1 / QUANTUM)) * QUANTUM
+
+
+@pixel_kernel
+def _sum_regions(
+    labels: Array, valid: Array, maps: Array, box: tuple[int, int, int, int], corner: tuple[int, int], rows: Array
+) -> None:
+    top, left, bottom, right = box
+    n_rows, n_columns = labels.shape
+    for y in range(top, bottom):
+        for x in range(left, right):
+            if not labels[y, x]:
+                continue
+            row = rows[labels[y, x]]
+            image_y = corner[0] + y
+            image_x = corner[1] + x
+            row[AREA] += 1
+            row[SUM_Y] += image_y
+            row[SUM_X] += image_x
+            row[SUM_YY] += image_y * image_y
+            row[SUM_XY] += image_y * image_x
+            row[SUM_XX] += image_x * image_x
+            for index in range(N_MAPS):
+                row[SUMS + index] += _exact(maps[index, y, x])
+                row[SQUARES + index] += _exact(maps[index, y, x] ** 2)
+            for near_y, near_x in ((y - 1, x), (y + 1, x), (y, x - 1), (y, x + 1)):
+                # The ring covers all other neighbours, so one outside the array is outside the image.
+                if not (0 <= near_y < n_rows and 0 <= near_x < n_columns and valid[near_y, near_x]):
+                    row[CUT_SIDE] += 1
+                elif not labels[near_y, near_x]:
+                    row[OPEN_SIDE] += 1
+                    for index in range(N_MAPS):
+                        row[INSIDE_OPEN_SIDE + index] += _exact(maps[index, y, x])
+                        row[OUTSIDE_OPEN_SIDE + index] += _exact(maps[index, near_y, near_x])
+
+
+@pixel_kernel
+def _sum_borders(pixels: Array, border: Array, maps: Array, rows: Array) -> None:
+    for pair in range(border.size):
+        row = rows[border[pair]]
+        row[LENGTH] += 1
+        for index in range(N_MAPS):
+            row[1 + index] += _exact((maps[index, pixels[pair, 0]] + maps[index, pixels[pair, 1]]) * 0.5)

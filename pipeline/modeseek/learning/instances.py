@@ -1,0 +1,255 @@
+"""Fit the three networks of a model of instances: for pixels, for merging and for the choice of nodes.
+
+Each step is fitted on what the steps before it give for new variants of the examples.
+"""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from scipy import ndimage
+
+from modeseek.core.arrays import Array
+from modeseek.core.blocks import Blocks
+from modeseek.core.boxes import Box
+from modeseek.core.predictors import InstancePredictor, Network
+from modeseek.engine.predict import objects
+from modeseek.engine.predict.leaves import AREA, find_leaves
+from modeseek.engine.predict.maps import DEPTH_SHARES, Source, bands_of_features, predict_maps, project, pyramid_of
+from modeseek.engine.predict.network import CHUNK
+from modeseek.engine.structures.graph import RegionGraph, add_by, contract
+from modeseek.engine.structures.label_tables import number_by_first
+from modeseek.learning.example import Example, Workers
+from modeseek.learning.networks import fit_network
+from modeseek.learning.variants import Variant, variant_of
+
+import os
+def _K(name, default):
+    return eval(os.environ[name]) if name in os.environ else default
+
+# Objects of a median diameter outside these bounds are magnified or shrunk to it, to suit the features' reach.
+_SEEN_DIAMETERS = (8.0, 36.0)
+_MOST_PLANES = 4
+_SCENES_A_TASK = 8
+
+
+class Effort(NamedTuple):
+    """How much is fitted. The time does not depend on the number of examples."""
+
+    pixel_variants: int = _K("PV", 160)
+    pixels: int = _K("PX", 640_000)  # rows in all
+    pixels_seen: int = _K("SEEN", 7_000_000)
+    hidden: tuple[int, ...] = _K("HID", (96, 48))
+    region_variants: int = _K("RV", 110)
+    regions_seen: int = _K("RSEEN", 700_000)
+    zoom_spread: float = _K("ZS", 1.35)
+
+
+class _Recipe(NamedTuple):
+    projection: Array
+    zoom: float
+    effort: Effort
+
+
+class _Order(NamedTuple):
+    """Some variants of one example."""
+
+    example: Example
+    seeds: Sequence[int]
+
+
+class _Scene(NamedTuple):
+    """The leaves of a variant, and how they overlap its true objects."""
+
+    leaves: RegionGraph
+    overlaps: Array  # (leaf, object): pixels. Column 0 is the background
+    true_areas: Array  # by object
+    unknown: Array  # by leaf: its pixels of which the truth is not known
+
+
+def diameters_of(truth: Array) -> Array:
+    """Give the diameter of a disc of each object's area."""
+    areas = np.unique(truth[truth > 0], return_counts=True)[1]
+    return 2 * np.sqrt(areas / np.pi)
+
+
+def fit_instances(examples: Sequence[Example], workers: Workers, effort: Effort = Effort()) -> InstancePredictor:
+    diameter = float(np.median(np.concatenate([diameters_of(example.truth) for example in examples])))
+    seen_diameter = float(np.clip(diameter, *_SEEN_DIAMETERS))
+    recipe = _Recipe(_projection(examples), seen_diameter / diameter, effort)
+
+    orders = _orders(examples, effort.pixel_variants, first_seed=0)
+    rows = workers("sampling pixels", _pixel_rows, orders, recipe)
+    (pixels,) = workers("fitting pixels", _fit, [rows], effort.hidden, effort.pixels_seen, _K("PEN", 1e-4))
+    del rows
+
+    orders = _orders(examples, effort.region_variants, first_seed=effort.pixel_variants)
+    scenes = [scene for found in workers("finding leaves", _scenes, orders, recipe, pixels) for scene in found]
+    ((merging, choice),) = workers("fitting objects", _fit_objects, [scenes], effort)
+    return InstancePredictor(
+        projection=recipe.projection,
+        diameter=diameter,
+        seen_diameter=seen_diameter,
+        pixels=pixels,
+        merging=merging,
+        choice=choice,
+    )
+
+
+def _projection(examples: Sequence[Example]) -> Array:
+    """Find the mix of channels that best tells objects from background, and then those that vary most beside it."""
+    step = max(1, sum(example.truth.size for example in examples) // 400_000)
+    values = np.hstack([example.scaled()[:, example.known][:, ::step] for example in examples]).astype(np.float64)
+    is_object = np.concatenate([example.truth[example.known][::step] > 0 for example in examples])
+    n_channels = len(values)
+    mean = values.mean(axis=1)
+    covariance = np.atleast_2d(np.cov(values))
+    # The ridge keeps the first axis from a faint difference of colour that another specimen would not have.
+    ridge = _K("RIDGE", 0.1) * np.trace(covariance) + 1e-12
+    first = np.linalg.solve(covariance + ridge * np.eye(n_channels), values[:, is_object].mean(axis=1) - mean)
+    first = first / np.linalg.norm(first) if first.any() else np.full(n_channels, n_channels**-0.5)
+    beside = np.eye(n_channels) - np.outer(first, first)
+    others = np.linalg.eigh(beside @ covariance @ beside).eigenvectors.T[::-1][: min(n_channels, _MOST_PLANES) - 1]
+    # A range of 1 in every channel is then about 1 in the first plane.
+    axes = np.vstack([first, others @ beside]) / np.sqrt(3)
+    background = np.median(values[:, ~is_object], axis=1) if not is_object.all() else mean
+    return np.column_stack([axes, -axes @ background]).astype(np.float32)
+
+
+def _orders(examples: Sequence[Example], n_variants: int, first_seed: int) -> list[_Order]:
+    """Share out variants among the examples. One with more objects gets more, though not in proportion."""
+    weights = np.sqrt([diameters_of(example.truth).size + 4 for example in examples])
+    ends = first_seed + np.rint(np.cumsum(weights) / weights.sum() * n_variants).astype(int)
+    orders = []
+    for example, start, end in zip(examples, [first_seed, *ends], ends, strict=False):
+        orders += [_Order(example, range(at, min(at + _SCENES_A_TASK, end))) for at in range(start, end, _SCENES_A_TASK)]
+    return orders
+
+
+def _source(variant: Variant, projection: Array) -> Source:
+    planes = project(variant.values, projection)
+    return Source(lambda box: (planes[:, *box.window], variant.valid[box.window]), variant.valid.shape)
+
+
+def _fit(rows: Sequence[tuple[Array, Array]], hidden: Sequence[int], n_seen: int, penalty: float) -> Network:
+    features = np.concatenate([features for features, _ in rows], dtype=np.float32)
+    return fit_network(features, np.concatenate([targets for _, targets in rows]), hidden, n_seen, penalty)
+
+
+def _pixel_rows(order: _Order, recipe: _Recipe) -> tuple[Array, Array]:
+    features, targets = [], []
+    for seed in order.seeds:
+        rng = np.random.default_rng(seed)
+        variant = variant_of(order.example, recipe.zoom, recipe.effort.zoom_spread, rng)
+        source = _source(variant, recipe.projection)
+        whole = Box.of(source.shape)
+        maps, weights = _true_maps(variant.truth, source.read(whole)[0][0])
+        weights *= variant.known & variant.valid
+        count = recipe.effort.pixels / recipe.effort.pixel_variants
+        is_drawn = rng.random(weights.shape) * weights.sum() < count * weights
+        for rows, band in bands_of_features(pyramid_of(source, whole, 1), whole):
+            y, x = np.nonzero(is_drawn[rows])
+            by_row = band.reshape(rows.stop - rows.start, -1, *band.shape[1:])
+            features.append(by_row[y, x // CHUNK, :, x % CHUNK].astype(np.float16))
+        targets.append(maps[:, is_drawn].T)
+    return np.concatenate(features), np.concatenate(targets)
+
+
+def _true_maps(truth: Array, plane: Array) -> tuple[Array, Array]:
+    """Give what the pixels' network should say (output, y, x), and how much each pixel matters."""
+    is_object = truth > 0
+    on_outline = ndimage.maximum_filter(truth, 3) != ndimage.minimum_filter(truth, 3)
+    # Two objects are in contact where the highest and the lowest of the labels around differ.
+    highest = ndimage.maximum_filter(truth, 5)
+    lowest = ndimage.minimum_filter(np.where(is_object, truth, truth.max()), 5)
+    in_contact = (highest > lowest) & (highest > 0)
+
+    distance, nearest = ndimage.distance_transform_edt(~on_outline, return_indices=True)
+    depth = (distance + 0.5) * is_object
+    deepest = np.zeros(truth.max() + 1)
+    np.maximum.at(deepest, truth.ravel(), depth.ravel())
+    share = depth / np.maximum(deepest, 0.5)[truth]
+    maps = np.stack([is_object, in_contact, on_outline, *(share > least for least in DEPTH_SHARES)])
+
+    # A small object counts as much as a large one, so its pixels, and those around it, count for more.
+    owner = np.where(is_object, truth, highest[tuple(nearest)])
+    size = np.sqrt(np.bincount(truth.ravel()) + 20.0)
+    near = np.exp(-distance / 4)
+    weights = np.where(is_object, _K("IN", 0.5) + 0.5 * near, near) * (20 / size[owner]) ** _K("SW", 0.7) * (1 + _K("CW", 2) * in_contact)
+    # Of the far background, it is the parts that stand out that could pass for objects.
+    standing_out = np.abs(ndimage.uniform_filter(plane, 5) - ndimage.uniform_filter(plane, 41))
+    weights += ~is_object * _K("BG", 1) * (0.03 + 0.3 * np.minimum(standing_out / 0.05, 1))
+    return maps, weights
+
+
+def _scenes(order: _Order, recipe: _Recipe, pixels: Network) -> list[_Scene]:
+    scenes = []
+    for seed in order.seeds:
+        variant = variant_of(order.example, recipe.zoom, recipe.effort.zoom_spread, np.random.default_rng(seed))
+        source = _source(variant, recipe.projection)
+        frame = Blocks.one(source.shape).frame(0)
+        labels, found = find_leaves(frame, predict_maps(source, frame.box, pixels, 1), variant.valid, frame.box, 1)
+        truth = np.unique(np.append(0, variant.truth), return_inverse=True)[1][1:]
+        shape = (int(labels.max()) + 1, int(truth.max()) + 1)
+        pixel_counts = np.bincount(labels.ravel().astype(np.int64) * shape[1] + truth, minlength=shape[0] * shape[1])
+        overlaps = pixel_counts.reshape(shape).astype(np.float32)
+        unknown = np.bincount(labels[~variant.known], minlength=shape[0])
+        scenes.append(_Scene(found.graph, overlaps[1:], overlaps.sum(axis=0), unknown[1:]))
+    return scenes
+
+
+def _fit_objects(scenes: Sequence[_Scene], effort: Effort) -> tuple[Network, Network]:
+    """Fit the cost to the borders between leaves and those that its own merging meets, and then the choice."""
+    hidden = _K("OHID", (48, 24))
+    penalty = _K("OPEN", 0.05)
+    leaf_pairs = [_pair_rows(scene, np.arange(len(scene.overlaps))) for scene in scenes]
+    true_pairs = [_pair_rows(scene, _true_groups(scene)) for scene in scenes]
+    merging = _fit(leaf_pairs + true_pairs, hidden, effort.regions_seen // 3, penalty)
+    met = [_merge_rows(scene, merging) for scene in scenes]
+    merging = _fit(leaf_pairs + true_pairs + met, hidden, effort.regions_seen, penalty)
+    rows = [_node_rows(scene, merging) for scene in scenes]
+    if _K("V", 0): print("pairs", sum(len(r[0]) for r in leaf_pairs + true_pairs + met), "nodes", sum(len(r[0]) for r in rows))
+    return merging, _fit(rows, hidden, effort.regions_seen, penalty)
+
+
+def _true_groups(scene: _Scene) -> Array:
+    """Group the leaves by the object that most of each lies in. Leaves of the background stay single."""
+    owner = scene.overlaps.argmax(axis=1)
+    return number_by_first(np.where(owner > 0, owner, scene.overlaps.shape[1] + np.arange(owner.size)))
+
+
+def _pair_rows(scene: _Scene, groups: Array) -> tuple[Array, Array]:
+    n_groups = groups.max(initial=-1) + 1
+    ends, borders = contract(scene.leaves.ends, scene.leaves.borders, groups)
+    regions = add_by(groups, scene.leaves.regions, n_groups)
+    counts = add_by(groups, np.column_stack([scene.overlaps, scene.unknown]), n_groups)
+    return _labelled_pairs(regions, ends, borders, counts)
+
+
+def _merge_rows(scene: _Scene, merging: Network) -> tuple[Array, Array]:
+    tree = objects.build_tree(scene.leaves, merging, 1)
+    nodes = objects.nodes_of(tree, scene.leaves)
+    counts = tree.accumulate(np.column_stack([scene.overlaps, scene.unknown]))
+    merged = slice(len(scene.overlaps), None)
+    return _labelled_pairs(nodes.regions, nodes.children[merged], nodes.between[merged], counts)
+
+
+def _labelled_pairs(regions: Array, ends: Array, borders: Array, counts: Array) -> tuple[Array, Array]:
+    """`counts` are each region's overlaps, and last its unknown pixels."""
+    owner = counts[:, :-1].argmax(axis=1)
+    is_known = counts[:, -1] < 0.5 * regions[:, AREA]
+    # Whether two scraps of background merge is of no account.
+    counted = is_known[ends].all(axis=1) & owner[ends].any(axis=1)
+    is_apart = owner[ends[:, 0]] != owner[ends[:, 1]]
+    return objects.pair_features(regions, ends[counted], borders[counted], 1), is_apart[counted, None]
+
+
+def _node_rows(scene: _Scene, merging: Network) -> tuple[Array, Array]:
+    tree = objects.build_tree(scene.leaves, merging, 1)
+    nodes = objects.nodes_of(tree, scene.leaves)
+    area = nodes.regions[:, AREA]
+    shared = tree.accumulate(scene.overlaps[:, 1:])
+    best_iou = (shared / (area[:, None] + scene.true_areas[1:] - shared)).max(axis=1, initial=0)
+    is_known = tree.accumulate(scene.unknown[:, None])[:, 0] < 0.5 * area
+    targets = best_iou[:, None] > np.array(objects.MATCH_IOUS)
+    return objects.node_features(tree, nodes, merging, 1)[is_known], targets[is_known]

@@ -1,0 +1,46 @@
+"""Fit a perceptron with scikit-learn, and give it as the plain data that the engine evaluates."""
+
+import warnings
+from collections.abc import Sequence
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.neural_network import MLPClassifier
+from threadpoolctl import threadpool_limits
+
+from modeseek.core.arrays import Array
+from modeseek.core.predictors import Network
+
+# The learning rate falls in steps: each with its share of all the rows that are seen, and its size of batch.
+_SCHEDULE = ((4e-3, 0.5, 256), (1.2e-3, 0.3, 512), (3e-4, 0.2, 1024))
+_MOST_PASSES = 60
+
+
+def fit_network(features: Array, targets: Array, hidden: Sequence[int], n_seen: int, penalty: float = 1e-4) -> Network:
+    """Fit the log-odds of `targets` (row, output), each 0 or 1, looking at about `n_seen` rows in all.
+
+    `features` (row, feature) are standardised in place. The same rows give the same network.
+    """
+    mean = features.mean(axis=0, dtype=np.float64).astype(np.float32)
+    features -= mean
+    spread = np.sqrt(np.einsum("rf,rf->f", features, features, dtype=np.float64) / len(features)).astype(np.float32)
+    spread[spread < 1e-4] = np.inf  # a feature that never varied gets no say
+    features /= spread
+
+    # With one column, scikit-learn would refuse targets that are all the same. With two it takes each by itself.
+    n_outputs = targets.shape[1]
+    columns = np.hstack([targets, targets]) if n_outputs == 1 else targets
+    classifier = MLPClassifier(hidden, alpha=penalty, random_state=0, warm_start=True, n_iter_no_change=_MOST_PASSES * 3)
+    # One thread, since the order of sums would otherwise depend on the machine.
+    with threadpool_limits(1), warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+        for rate, share, batch in _SCHEDULE:
+            n_passes = int(np.clip(round(share * n_seen / len(features)), 1, _MOST_PASSES))
+            size = min(batch, max(len(features) // 16, 1))
+            classifier.set_params(learning_rate_init=rate, max_iter=n_passes, batch_size=size)
+            classifier.fit(features, columns)
+
+    layers = [np.column_stack([w.T, b]) for w, b in zip(classifier.coefs_, classifier.intercepts_, strict=True)]
+    layers[0][:, :-1] /= spread
+    layers[0][:, -1] -= layers[0][:, :-1] @ mean
+    layers[-1] = layers[-1][:n_outputs]
+    return Network(layers=layers)
