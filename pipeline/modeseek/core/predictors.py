@@ -61,6 +61,6 @@ class InstancePredictor(Record):
     # The median diameter of the examples' objects: in their own pixels, and in those that the networks see.
     diameter: float = Field(gt=0, allow_inf_nan=False)
     seen_diameter: float = Field(gt=0, allow_inf_nan=False)
-    pixels: Network  # from a pixel's features to the maps
+    pixels: tuple[Network, Network]  # from the image to a draft of the maps, and from the draft to the maps
     merging: Network  # whether two touching regions belong apart
     choice: Network  # whether a region is an object

@@ -15,8 +15,8 @@ from modeseek.core.boxes import Box
 from modeseek.core.predictors import InstancePredictor, Network
 from modeseek.engine.predict import objects
 from modeseek.engine.predict.leaves import AREA, find_leaves
-from modeseek.engine.predict.maps import DEPTH_SHARES, Source, bands_of_features, predict_maps, project, pyramid_of
-from modeseek.engine.predict.network import CHUNK
+from modeseek.engine.predict.maps import DEPTH_SHARES, Source, bands_of_features, predict_maps, project, Pyramids, draft_of, source_of
+from modeseek.engine.predict.network import CHUNK, Packed
 from modeseek.engine.structures.graph import RegionGraph, add_by, contract
 from modeseek.engine.structures.label_tables import number_by_first
 from modeseek.learning.example import Example, Workers
@@ -36,12 +36,12 @@ _SCENES_A_TASK = 8
 class Effort(NamedTuple):
     """How much is fitted. The time does not depend on the number of examples."""
 
-    pixel_variants: int = _K("PV", 160)
-    pixels: int = _K("PX", 640_000)  # rows in all
-    pixels_seen: int = _K("SEEN", 7_000_000)
-    hidden: tuple[int, ...] = _K("HID", (96, 48))
-    region_variants: int = _K("RV", 110)
-    regions_seen: int = _K("RSEEN", 700_000)
+    pixel_variants: int = _K("PV", 130)
+    pixels: int = _K("PX", 450_000)  # rows in all
+    pixels_seen: int = _K("SEEN", 3_500_000)
+    hidden: tuple[tuple[int, ...], ...] = _K("HID", ((64, 32), (64, 32)))
+    region_variants: int = _K("RV", 130)
+    regions_seen: int = _K("RSEEN", 100_000)
     zoom_spread: float = _K("ZS", 1.35)
 
 
@@ -78,19 +78,21 @@ def fit_instances(examples: Sequence[Example], workers: Workers, effort: Effort 
     seen_diameter = float(np.clip(diameter, *_SEEN_DIAMETERS))
     recipe = _Recipe(_projection(examples), seen_diameter / diameter, effort)
 
-    orders = _orders(examples, effort.pixel_variants, first_seed=0)
-    rows = workers("sampling pixels", _pixel_rows, orders, recipe)
-    (pixels,) = workers("fitting pixels", _fit, [rows], effort.hidden, effort.pixels_seen, _K("PEN", 1e-4))
-    del rows
+    pixels: list[Network] = []
+    for number, hidden in enumerate(effort.hidden):
+        orders = _orders(examples, effort.pixel_variants, first_seed=number * effort.pixel_variants)
+        rows = workers("sampling pixels", _pixel_rows, orders, recipe, pixels[0] if pixels else None)
+        pixels += workers("fitting pixels", _fit, [rows], hidden, effort.pixels_seen, _K("PEN", 1e-4))
+        del rows
 
-    orders = _orders(examples, effort.region_variants, first_seed=effort.pixel_variants)
+    orders = _orders(examples, effort.region_variants, first_seed=2 * effort.pixel_variants)
     scenes = [scene for found in workers("finding leaves", _scenes, orders, recipe, pixels) for scene in found]
     ((merging, choice),) = workers("fitting objects", _fit_objects, [scenes], effort)
     return InstancePredictor(
         projection=recipe.projection,
         diameter=diameter,
         seen_diameter=seen_diameter,
-        pixels=pixels,
+        pixels=(pixels[0], pixels[1]),
         merging=merging,
         choice=choice,
     )
@@ -127,8 +129,8 @@ def _orders(examples: Sequence[Example], n_variants: int, first_seed: int) -> li
 
 
 def _source(variant: Variant, projection: Array) -> Source:
-    planes = project(variant.values, projection)
-    return Source(lambda box: (planes[:, *box.window], variant.valid[box.window]), variant.valid.shape)
+    shape = variant.valid.shape
+    return source_of(project(variant.values, projection), variant.valid, Box.of(shape), shape)
 
 
 def _fit(rows: Sequence[tuple[Array, Array]], hidden: Sequence[int], n_seen: int, penalty: float) -> Network:
@@ -136,18 +138,21 @@ def _fit(rows: Sequence[tuple[Array, Array]], hidden: Sequence[int], n_seen: int
     return fit_network(features, np.concatenate([targets for _, targets in rows]), hidden, n_seen, penalty)
 
 
-def _pixel_rows(order: _Order, recipe: _Recipe) -> tuple[Array, Array]:
+def _pixel_rows(order: _Order, recipe: _Recipe, first: Network | None) -> tuple[Array, Array]:
     features, targets = [], []
     for seed in order.seeds:
         rng = np.random.default_rng(seed)
-        variant = variant_of(order.example, recipe.zoom, recipe.effort.zoom_spread, rng)
+        variant = variant_of(order.example, recipe.projection, recipe.zoom, recipe.effort.zoom_spread, rng)
         source = _source(variant, recipe.projection)
         whole = Box.of(source.shape)
         maps, weights = _true_maps(variant.truth, source.read(whole)[0][0])
         weights *= variant.known & variant.valid
         count = recipe.effort.pixels / recipe.effort.pixel_variants
         is_drawn = rng.random(weights.shape) * weights.sum() < count * weights
-        for rows, band in bands_of_features(pyramid_of(source, whole, 1), whole):
+        seen = [Pyramids(source)]
+        if first:
+            seen.append(Pyramids(draft_of(seen[0], whole, Packed.of(first))))
+        for rows, band in bands_of_features([each.of(whole) for each in seen], whole):
             y, x = np.nonzero(is_drawn[rows])
             by_row = band.reshape(rows.stop - rows.start, -1, *band.shape[1:])
             features.append(by_row[y, x // CHUNK, :, x % CHUNK].astype(np.float16))
@@ -182,10 +187,10 @@ def _true_maps(truth: Array, plane: Array) -> tuple[Array, Array]:
     return maps, weights
 
 
-def _scenes(order: _Order, recipe: _Recipe, pixels: Network) -> list[_Scene]:
+def _scenes(order: _Order, recipe: _Recipe, pixels: Sequence[Network]) -> list[_Scene]:
     scenes = []
     for seed in order.seeds:
-        variant = variant_of(order.example, recipe.zoom, recipe.effort.zoom_spread, np.random.default_rng(seed))
+        variant = variant_of(order.example, recipe.projection, recipe.zoom, recipe.effort.zoom_spread, np.random.default_rng(seed))
         source = _source(variant, recipe.projection)
         frame = Blocks.one(source.shape).frame(0)
         labels, found = find_leaves(frame, predict_maps(source, frame.box, pixels, 1), variant.valid, frame.box, 1)
@@ -201,10 +206,10 @@ def _scenes(order: _Order, recipe: _Recipe, pixels: Network) -> list[_Scene]:
 def _fit_objects(scenes: Sequence[_Scene], effort: Effort) -> tuple[Network, Network]:
     """Fit the cost to the borders between leaves and those that its own merging meets, and then the choice."""
     hidden = _K("OHID", (48, 24))
-    penalty = _K("OPEN", 0.05)
+    penalty = _K("OPEN", 2)
     leaf_pairs = [_pair_rows(scene, np.arange(len(scene.overlaps))) for scene in scenes]
     true_pairs = [_pair_rows(scene, _true_groups(scene)) for scene in scenes]
-    merging = _fit(leaf_pairs + true_pairs, hidden, effort.regions_seen // 3, penalty)
+    merging = _fit(leaf_pairs + true_pairs, hidden, effort.regions_seen // 2, penalty)
     met = [_merge_rows(scene, merging) for scene in scenes]
     merging = _fit(leaf_pairs + true_pairs + met, hidden, effort.regions_seen, penalty)
     rows = [_node_rows(scene, merging) for scene in scenes]

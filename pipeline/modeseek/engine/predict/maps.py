@@ -1,7 +1,7 @@
 """The maps that a model of instances makes of the pixels: where objects are, and where they end or touch."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -15,7 +15,7 @@ from modeseek.engine.compiler.vector_math import logistic
 from modeseek.engine.predict.network import CHUNK, Packed, evaluate_chunks
 from modeseek.engine.predict.pixel_features import features_at
 from modeseek.engine.predict.pyramid import MARGIN, OTHERS, SLOPE, SMOOTH, build_pyramid
-from modeseek.engine.predict.resampling import Taps, resample
+from modeseek.engine.predict.resampling import Taps, resample, spanned
 from modeseek.engine.values.axes import project as mix_channels
 
 # The network tells whether a pixel is in an object, near a second object, near an outline, and deeper in its
@@ -26,11 +26,11 @@ N_OUTPUTS = 3 + len(DEPTH_SHARES)
 FOREGROUND, CONTACT, EDGE, DEPTH, VALUE, STEEPNESS, TINT = range(7)
 N_MAPS = 7
 
-# The side of the squares that get a pyramid at a time, and the rows of those that get features at a time.
-_SQUARE = 384
-_BAND = 8
-# A pyramid is as wide as whole chunks need on any processor.
-_WIDEST_CHUNK = 64
+# The sides of the parts that go through both networks at a time, and of the squares that get a pyramid.
+_PART = 1280
+_SQUARE = 512
+# The rows that get their features at a time.
+_BAND = 4
 
 
 class Source(NamedTuple):
@@ -49,60 +49,110 @@ def project(scaled: Array, projection: Array) -> Array:
 
 def halo_for(zoom: float) -> int:
     """How far from a pixel, in the image's own pixels, its maps look."""
-    return MARGIN if zoom == 1 else math.ceil((MARGIN + 3) / zoom) + 3
+    return 2 * MARGIN if zoom == 1 else math.ceil((2 * MARGIN + 3) / zoom) + 3
 
 
-def pyramid_of(source: Source, square: Box, zoom: float) -> Array:
-    """Build the pyramid of a square of the zoomed image. The square's corner lies at (MARGIN, MARGIN) in it."""
-    rows = Taps.of(slice(square.top - MARGIN, square.bottom + MARGIN), zoom, source.shape[0])
-    columns = Taps.of(slice(square.left - MARGIN, square.right + MARGIN), zoom, source.shape[1])
-    planes, valid = source.read(Box(rows.span.start, columns.span.start, rows.span.stop, columns.span.stop))
-    if zoom == 1:
-        planes = resample(planes, rows, columns)
-        valid = resample(valid, rows, columns)
-    else:
+def source_of(planes: Array, valid: Array, covered: Box, shape: tuple[int, int]) -> Source:
+    """Serve arrays that cover a box of an image."""
+
+    def read(box: Box) -> tuple[Array, Array]:
+        window = box.within(covered).window
+        return planes[:, *window], valid[window]
+
+    return Source(read, shape)
+
+
+def _zoomed(source: Source, zoom: float) -> Source:
+    def read(box: Box) -> tuple[Array, Array]:
+        rows = Taps.of(box.window[0], zoom, source.shape[0])
+        columns = Taps.of(box.window[1], zoom, source.shape[1])
+        planes, valid = source.read(spanned(rows, columns))
         weights = resample(valid.astype(np.float32), rows, columns)
-        planes = resample(planes * valid, rows, columns) / np.maximum(weights, np.float32(1e-6))
-        valid = weights > 0
-    spare = (0, -square.shape[1] % _WIDEST_CHUNK)
-    return build_pyramid(np.pad(planes, ((0, 0), (0, 0), spare)), np.pad(valid, ((0, 0), spare), constant_values=True))
+        return resample(planes * valid, rows, columns) / np.maximum(weights, np.float32(1e-6)), weights > 0
+
+    return Source(read, (math.ceil(source.shape[0] * zoom), math.ceil(source.shape[1] * zoom)))
 
 
-def bands_of_features(pyramid: Array, square: Box) -> Iterator[tuple[slice, Array]]:
+class Pyramids:
+    """Builds the pyramids of a source's squares. It keeps the last, since both rounds of a small image need it."""
+
+    def __init__(self, source: Source) -> None:
+        self.source = source
+        self._last: dict[Box, Array] = {}
+
+    def of(self, square: Box) -> Array:
+        """The square's corner lies at (MARGIN, MARGIN) in its pyramid. The image is mirrored at its edges."""
+        if square not in self._last:
+            self._last.clear()
+            present = square.grown(MARGIN, self.source.shape)
+            planes, valid = self.source.read(present)
+            inner = square.within(present)
+            rows = (MARGIN - inner.top, MARGIN + inner.bottom - present.shape[0])
+            columns = (MARGIN - inner.left, MARGIN + inner.right - present.shape[1] + -square.shape[1] % CHUNK)
+            planes = np.pad(planes, ((0, 0), rows, columns), "symmetric")
+            self._last[square] = build_pyramid(planes, np.pad(valid, (rows, columns), "symmetric"))
+        return self._last[square]
+
+
+def bands_of_features(pyramids: Sequence[Array], square: Box) -> Iterator[tuple[slice, Array]]:
     """Yield some rows of the square at a time, with their features (row * chunk, feature, CHUNK)."""
     height, width = square.shape
     columns = MARGIN + np.arange(0, width, CHUNK)
     for top in range(0, height, _BAND):
         rows = np.arange(top, min(top + _BAND, height))
-        starts = (MARGIN + rows[:, None]) * pyramid.shape[2] + columns
-        yield slice(top, top + rows.size), features_at(pyramid, starts.ravel())
+        starts = (MARGIN + rows[:, None]) * pyramids[0].shape[2] + columns
+        yield slice(top, top + rows.size), features_at(pyramids, starts.ravel())
 
 
-def predict_maps(source: Source, box: Box, network: Network, zoom: float) -> Array:
-    """Give the maps (N_MAPS, y, x) of a box of the image. The network sees the image magnified by `zoom`."""
-    packed = Packed.of(network)
+def predict_maps(source: Source, box: Box, networks: Sequence[Network], zoom: float) -> Array:
+    """Give the maps (N_MAPS, y, x) of a box of the image. The two networks see the image magnified by `zoom`."""
+    first, second = map(Packed.of, networks)
+    if zoom != 1:
+        source = _zoomed(source, zoom)
     maps = np.empty((N_MAPS, *box.shape), np.float32)
-    for part in box.squares(max(1, round(_SQUARE / zoom) - (0 if zoom == 1 else math.ceil(3 / zoom)))):
-        # These taps may reach a pixel beyond the zoomed image, where that is mirrored.
-        rows = Taps.of(part.window[0], 1 / zoom)
-        columns = Taps.of(part.window[1], 1 / zoom)
-        square = Box(rows.span.start, columns.span.start, rows.span.stop, columns.span.stop)
-        zoomed = _maps_of_square(pyramid_of(source, square, zoom), square, packed)
-        maps[:, *part.within(box).window] = zoomed if zoom == 1 else resample(zoomed, rows, columns)
+    for part in box.squares(math.ceil(_PART / zoom)):
+        if zoom == 1:
+            maps[:, *part.within(box).window] = _both_rounds(source, part, first, second)
+            continue
+        rows = Taps.of(part.window[0], 1 / zoom, source.shape[0])
+        columns = Taps.of(part.window[1], 1 / zoom, source.shape[1])
+        zoomed_maps = _both_rounds(source, spanned(rows, columns), first, second)
+        maps[:, *part.within(box).window] = resample(zoomed_maps, rows, columns)
     return maps
 
 
-def _maps_of_square(pyramid: Array, square: Box, network: Packed) -> Array:
+def _both_rounds(source: Source, box: Box, first: Packed, second: Packed) -> Array:
+    image = Pyramids(source)
+    return _one_round([image, Pyramids(draft_of(image, box, first))], box, second)
+
+
+def draft_of(image: Pyramids, box: Box, first: Packed) -> Source:
+    """Give what the first network makes of a box and its surroundings. The second sees that beside the image."""
+    source = image.source
+    around = box.grown(MARGIN, source.shape)
+    draft = _one_round([image], around, first)
+    relief = (draft[FOREGROUND] * (1 - draft[CONTACT]) + draft[DEPTH]) * np.float32(0.5)
+    return source_of(np.stack([relief, draft[CONTACT]]), source.read(around)[1], around, source.shape)
+
+
+def _one_round(seen: Sequence[Pyramids], box: Box, network: Packed) -> Array:
+    maps = np.empty((N_MAPS, *box.shape), np.float32)
+    for square in box.squares(_SQUARE):
+        maps[:, *square.within(box).window] = _maps_of_square([each.of(square) for each in seen], square, network)
+    return maps
+
+
+def _maps_of_square(pyramids: Sequence[Array], square: Box, network: Packed) -> Array:
     height, width = square.shape
     maps = np.zeros((N_MAPS, height, width + -width % CHUNK), np.float32)
-    for rows, features in bands_of_features(pyramid, square):
+    for rows, features in bands_of_features(pyramids, square):
         _to_maps(evaluate_chunks(network, features), maps, rows.start * maps.shape[2])
     maps = maps[..., :width]
-    own = np.s_[MARGIN : MARGIN + height, MARGIN : MARGIN + width]
-    maps[VALUE] = pyramid[SMOOTH][own]
-    maps[STEEPNESS] = pyramid[SLOPE][own]
-    if len(pyramid) > OTHERS:
-        maps[TINT] = pyramid[OTHERS][own]
+    image = pyramids[0][:, MARGIN : MARGIN + height, MARGIN : MARGIN + width]
+    maps[VALUE] = image[SMOOTH]
+    maps[STEEPNESS] = image[SLOPE]
+    if len(image) > OTHERS:
+        maps[TINT] = image[OTHERS]
     return maps
 
 

@@ -4,6 +4,9 @@ No feature changes when the image is flipped or turned by a right angle, so one 
 divided by the local contrast, so that a dim object looks like a bright one.
 """
 
+from collections.abc import Sequence
+from itertools import accumulate
+
 import numpy as np
 
 from modeseek.core.arrays import Array
@@ -38,22 +41,23 @@ def n_features(n_planes: int) -> int:
     return _OF_FIRST_PLANE + _PER_OTHER_PLANE * (n_planes - 1)
 
 
-def features_at(pyramid: Array, starts: Array) -> Array:
+def features_at(pyramids: Sequence[Array], starts: Array) -> Array:
     """Give the features (chunk, feature, CHUNK) of the CHUNK pixels from each flat index in `starts`.
 
-    All those pixels must lie at least the pyramid's MARGIN inside it.
+    Each pyramid's features follow those of the one before. All the pixels must lie at least MARGIN inside.
     """
-    n_planes = 1 + (len(pyramid) - OTHERS) // N_LEVELS
-    features = np.empty((starts.size, n_features(n_planes), CHUNK), np.float32)
-    _fill(pyramid, starts.astype(np.int64), features)
+    counts = [n_features(1 + (len(pyramid) - OTHERS) // N_LEVELS) for pyramid in pyramids]
+    features = np.empty((starts.size, sum(counts), CHUNK), np.float32)
+    for pyramid, first in zip(pyramids, accumulate(counts, initial=0), strict=False):
+        _fill(pyramid, starts.astype(np.int64), first, features)
     return features
 
 
 @pixel_kernel
-def _fill(pyramid: Array, starts: Array, features: Array) -> None:
+def _fill(pyramid: Array, starts: Array, first_feature: int, features: Array) -> None:
     for chunk in range(starts.size):
         for lane in range(0, CHUNK, LANES):
-            _describe(pyramid, starts[chunk] + lane, features[chunk], lane)
+            _describe(pyramid, starts[chunk] + lane, features[chunk], first_feature * CHUNK + lane)
 
 
 @helper

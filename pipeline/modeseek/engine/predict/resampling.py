@@ -6,6 +6,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from modeseek.core.arrays import Array
+from modeseek.core.boxes import Box
 
 
 class Taps(NamedTuple):
@@ -15,25 +16,28 @@ class Taps(NamedTuple):
     weights: Array  # likewise; a place's weights add up to 1
 
     @classmethod
-    def of(cls, wanted: slice, zoom: float, size: int | None = None) -> Self:
+    def of(cls, wanted: slice, zoom: float, size: int) -> Self:
         """For a span of an axis that has `zoom` places to each of the source's. Beyond its `size`, that is mirrored.
 
         This interpolates linearly. Where it shrinks, it widens to average over all the places that it spans.
         """
         centres = (np.arange(wanted.start, wanted.stop) + 0.5) / zoom - 0.5
         radius = max(1.0, 1 / zoom)
-        offsets = np.arange(1) if zoom == 1 else np.arange(1 - math.ceil(radius), 1 + math.ceil(radius))
+        offsets = np.arange(1 - math.ceil(radius), 1 + math.ceil(radius))
         places = np.floor(centres).astype(np.int64) + offsets[:, None]
         weights = np.maximum(1 - np.abs(places - centres) / radius, 0)
-        if size is not None:
-            places %= 2 * size
-            places = np.minimum(places, 2 * size - 1 - places)
+        places %= 2 * size
+        places = np.minimum(places, 2 * size - 1 - places)
         return cls(places, (weights / sum(weights)).astype(np.float32))
 
     @property
     def span(self) -> slice:
         """The part of the source that is read."""
         return slice(int(self.places.min()), int(self.places.max()) + 1)
+
+
+def spanned(rows: Taps, columns: Taps) -> Box:
+    return Box(rows.span.start, columns.span.start, rows.span.stop, columns.span.stop)
 
 
 def resample(planes: Array, rows: Taps, columns: Taps) -> Array:
@@ -43,8 +47,6 @@ def resample(planes: Array, rows: Taps, columns: Taps) -> Array:
 
 def _along(planes: Array, taps: Taps, axis: int) -> Array:
     places = taps.places - taps.span.start
-    if len(places) == 1:
-        return planes.take(places[0], axis)
     weights = taps.weights[..., None] if axis == -2 else taps.weights
     total = planes.take(places[0], axis) * weights[0]
     for tap in range(1, len(places)):
