@@ -20,7 +20,7 @@ from modeseek.engine.predict.network import CHUNK, Packed
 from modeseek.engine.structures.graph import RegionGraph, add_by, contract
 from modeseek.engine.structures.label_tables import number_by_first
 from modeseek.learning.example import Example, Workers
-from modeseek.learning.networks import fit_network
+from modeseek.learning.networks import averaged, fit_network
 from modeseek.learning.variants import Variant, variant_of
 
 import os
@@ -42,7 +42,7 @@ class Effort(NamedTuple):
     hidden: tuple[tuple[int, ...], ...] = _K("HID", ((64, 32), (64, 32)))
     region_variants: int = _K("RV", 130)
     regions_seen: int = _K("RSEEN", 100_000)
-    zoom_spread: float = _K("ZS", 1.35)
+    zoom_spread: float = _K("ZS", 1.6)
 
 
 class _Recipe(NamedTuple):
@@ -133,9 +133,9 @@ def _source(variant: Variant, projection: Array) -> Source:
     return source_of(project(variant.values, projection), variant.valid, Box.of(shape), shape)
 
 
-def _fit(rows: Sequence[tuple[Array, Array]], hidden: Sequence[int], n_seen: int, penalty: float) -> Network:
+def _fit(rows: Sequence[tuple[Array, Array]], hidden: Sequence[int], n_seen: int, penalty: float, seed: int = 0) -> Network:
     features = np.concatenate([features for features, _ in rows], dtype=np.float32)
-    return fit_network(features, np.concatenate([targets for _, targets in rows]), hidden, n_seen, penalty)
+    return fit_network(features, np.concatenate([targets for _, targets in rows]), hidden, n_seen, penalty, seed)
 
 
 def _pixel_rows(order: _Order, recipe: _Recipe, first: Network | None) -> tuple[Array, Array]:
@@ -211,10 +211,10 @@ def _fit_objects(scenes: Sequence[_Scene], effort: Effort) -> tuple[Network, Net
     true_pairs = [_pair_rows(scene, _true_groups(scene)) for scene in scenes]
     merging = _fit(leaf_pairs + true_pairs, hidden, effort.regions_seen // 2, penalty)
     met = [_merge_rows(scene, merging) for scene in scenes]
-    merging = _fit(leaf_pairs + true_pairs + met, hidden, effort.regions_seen, penalty)
+    merging = averaged([_fit(leaf_pairs + true_pairs + met, hidden, effort.regions_seen, penalty, seed) for seed in range(2)])
     rows = [_node_rows(scene, merging) for scene in scenes]
     if _K("V", 0): print("pairs", sum(len(r[0]) for r in leaf_pairs + true_pairs + met), "nodes", sum(len(r[0]) for r in rows))
-    return merging, _fit(rows, hidden, effort.regions_seen, penalty)
+    return merging, averaged([_fit(rows, hidden, effort.regions_seen, penalty, seed) for seed in range(4)])
 
 
 def _true_groups(scene: _Scene) -> Array:

@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Sequence
 
 import numpy as np
+from scipy.linalg import block_diag
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.neural_network import MLPClassifier
 from threadpoolctl import threadpool_limits
@@ -16,7 +17,7 @@ _SCHEDULE = ((4e-3, 0.5, 256), (1.2e-3, 0.3, 512), (3e-4, 0.2, 1024))
 _MOST_PASSES = 60
 
 
-def fit_network(features: Array, targets: Array, hidden: Sequence[int], n_seen: int, penalty: float = 1e-4) -> Network:
+def fit_network(features: Array, targets: Array, hidden: Sequence[int], n_seen: int, penalty: float = 1e-4, seed: int = 0) -> Network:
     """Fit the log-odds of `targets` (row, output), each 0 or 1, looking at about `n_seen` rows in all.
 
     `features` (row, feature) are standardised in place. The same rows give the same network.
@@ -30,7 +31,7 @@ def fit_network(features: Array, targets: Array, hidden: Sequence[int], n_seen: 
     # With one column, scikit-learn would refuse targets that are all the same. With two it takes each by itself.
     n_outputs = targets.shape[1]
     columns = np.hstack([targets, targets]) if n_outputs == 1 else targets
-    classifier = MLPClassifier(hidden, alpha=penalty, random_state=0, warm_start=True, n_iter_no_change=_MOST_PASSES * 3)
+    classifier = MLPClassifier(hidden, alpha=penalty, random_state=seed, warm_start=True, n_iter_no_change=_MOST_PASSES * 3)
     # One thread, since the order of sums would otherwise depend on the machine.
     with threadpool_limits(1), warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         for rate, share, batch in _SCHEDULE:
@@ -43,4 +44,19 @@ def fit_network(features: Array, targets: Array, hidden: Sequence[int], n_seen: 
     layers[0][:, :-1] /= spread
     layers[0][:, -1] -= layers[0][:, :-1] @ mean
     layers[-1] = layers[-1][:n_outputs]
+    return Network(layers=layers)
+
+
+def averaged(networks: Sequence[Network]) -> Network:
+    """Make one network whose log-odds are the mean of several networks' of one shape, by putting them side by side."""
+    layers = []
+    for depth, parts in enumerate(zip(*(network.layers for network in networks), strict=True)):
+        weights = [part[:, :-1] for part in parts]
+        constants = [part[:, -1] for part in parts]
+        if depth == 0:
+            layers.append(np.vstack(parts))
+        elif depth < len(networks[0].layers) - 1:
+            layers.append(np.column_stack([block_diag(*weights), np.concatenate(constants)]))
+        else:
+            layers.append(np.column_stack([*weights, sum(constants)]) / len(networks))
     return Network(layers=layers)

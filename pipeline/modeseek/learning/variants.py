@@ -7,6 +7,7 @@ from scipy import ndimage
 
 from modeseek.core.arrays import Array
 from modeseek.core.boxes import Box
+from modeseek.engine.predict.resampling import Taps, resample, spanned
 from modeseek.learning.example import Example
 
 # The share of variants that are not turned or stretched. Interpolation smooths noise, which real images keep.
@@ -31,7 +32,7 @@ def variant_of(example: Example, projection: Array, zoom: float, zoom_spread: fl
     warped = _warped(plain, zoom, zoom_spread, rng)
     if (warped.truth > 0).mean() < _K("SPARSE", 0.35) and rng.random() < _K("CROWD", 0.5):
         warped = _crowded(warped, projection, rng)
-    return warped._replace(values=_relit(warped.values, example.scale.kind == "color", rng))
+    return warped._replace(values=_relit(warped.values, warped.truth > 0, example.scale.kind == "color", rng))
 
 
 def _warped(source: Variant, zoom: float, zoom_spread: float, rng: np.random.Generator) -> Variant:
@@ -70,7 +71,7 @@ def _crowded(variant: Variant, projection: Array, rng: np.random.Generator) -> V
         return variant
     strength = np.tensordot(projection[0, :-1], values, axes=1)
     source_strength = strength.copy()
-    for _ in range(min(len(windows), 30)):
+    for _ in range(eval(_K("NC", "'rng.integers(5, 60)'").strip("'"))):
         label, window = windows[rng.integers(len(windows))]
         box = Box(window[0].start, window[1].start, window[0].stop, window[1].stop)
         around = box.grown(3, truth.shape)
@@ -114,7 +115,7 @@ def _pieces(truth: Array) -> Array:
     return pieces
 
 
-def _relit(values: Array, is_color: bool, rng: np.random.Generator) -> Array:
+def _relit(values: Array, is_object: Array, is_color: bool, rng: np.random.Generator) -> Array:
     """Change the contrast, the sharpness and the noise."""
     n_channels = len(values)
     gamma = np.exp(rng.normal(0, 0.2) + rng.normal(0, 0.1 if n_channels > 1 else 0, (n_channels, 1, 1)))
@@ -123,11 +124,43 @@ def _relit(values: Array, is_color: bool, rng: np.random.Generator) -> Array:
     else:
         gain = np.exp(rng.normal(0, 0.3) + rng.normal(0, 0.1, (n_channels, 1, 1)))
     values = np.sign(values) * np.abs(values) ** gamma.astype(np.float32) * gain.astype(np.float32)
-    if rng.random() < 0.15:
-        values = ndimage.gaussian_filter(values, rng.uniform(0.5, 1.2), axes=(1, 2))
+    shape = values.shape[1:]
+    if is_object.mean() > 0.65:
+        return values.astype(np.float32)
+    # What follows changes how far each pixel stands out from the background.
+    background = _mean_over(values, ~is_object)
+    contrast = values - background
+    strength = _K("CS", 0.6) if is_color else 1
+    if rng.random() < _K("UN", 0.4):  # strong objects beside faint ones
+        contrast *= np.exp(_smooth_field(shape, 30, rng) * rng.uniform(0, 0.6 * strength))
+    if rng.random() < _K("GR", 0.3):  # a grain within them
+        contrast *= 1 + _smooth_field(shape, rng.uniform(2, 6), rng) * rng.uniform(0, 0.25)
+    if rng.random() < _K("GL", 0.25):  # a glow or a stain behind them, which takes up some of the range
+        glow = rng.uniform(0.1, 0.7 * strength)
+        behind = _mean_over(contrast, is_object) if is_color else 1
+        contrast = contrast * (1 - glow) + glow * behind * (0.5 + 0.3 * _smooth_field(shape, 150 * strength**2, rng))
+    values = background + contrast
+    if is_color and rng.random() < _K("HUE", 0.5):
+        grey = values.mean(axis=0)
+        mixing = np.eye(3) * rng.uniform(0.5, 1.3) + rng.normal(0, 0.2, (3, 3))
+        values = (grey + np.tensordot(mixing - mixing.mean(axis=0), values - grey, axes=1)).clip(0, 1)
+    if rng.random() < _K("BL", 0.25):
+        values = ndimage.gaussian_filter(values, rng.uniform(0.5, 1.5), axes=(1, 2))
     if rng.random() < _K("NP", 0.5):
         noise = rng.standard_normal(values.shape, np.float32)
         if rng.random() < 0.5:  # as after resampling or compression
             noise = ndimage.gaussian_filter(noise, rng.uniform(0.5, 1.2), axes=(1, 2))
         values = values + noise * np.float32(rng.uniform(0, _K("NS", 0.22)) ** 2 / noise.std())
     return values.astype(np.float32)
+
+
+def _smooth_field(shape: tuple[int, ...], spacing: float, rng: np.random.Generator) -> Array:
+    """Interpolate between standard normal values that lie `spacing` pixels apart."""
+    knots = rng.standard_normal([int(size / spacing) + 2 for size in shape], np.float32)
+    rows, columns = (Taps.of(slice(0, size), spacing, n_knots) for size, n_knots in zip(shape, knots.shape, strict=True))
+    return resample(knots[spanned(rows, columns).window], rows, columns)
+
+
+def _mean_over(values: Array, where: Array) -> Array:
+    """Give the mean (c, 1, 1) of some pixels, or 0 if there are none."""
+    return (values * where).sum(axis=(1, 2), keepdims=True) / np.float32(max(np.count_nonzero(where), 1))
