@@ -64,3 +64,18 @@ class InstancePredictor(Record):
     pixels: Network  # from a pixel's features to the maps
     merging: Network  # whether two touching regions belong apart
     choice: Network  # whether a region is an object
+
+
+class ClassPredictor(Record):
+    model_config = ConfigDict(arbitrary_types_allowed=True)
+
+    task: Literal["classes"] = "classes"
+    classes: list[Annotated[int, Field(ge=0, lt=2**32)]] = Field(min_length=1)  # the truth's numbers; 0 is background
+    projection: Matrix  # from the scaled channels to a few planes
+    networks: list[Network] = Field(min_length=1)  # each from a patch's features to one output for each class
+
+    @model_validator(mode="after")
+    def _networks_fit(self) -> Self:
+        if any(network.n_outputs != len(self.classes) for network in self.networks):
+            raise ValueError("a network needs one output for each class")
+        return self
