@@ -16,7 +16,7 @@ from modeseek.version import __version__
 
 if TYPE_CHECKING:
     from modeseek.api import evaluate, open, run, segment, submit, verify
-    from modeseek.config import Config
+    from modeseek.config import Config, Model
     from modeseek.evaluation.scoring import Evaluation
     from modeseek.flow.handle import Run
     from modeseek.flow.progress import Progress, Summary
@@ -34,6 +34,7 @@ _MODULES = {
     "Collection": "public",
     "Config": "config",
     "Evaluation": "evaluation.scoring",
+    "Model": "config",
     "Progress": "flow.progress",
     "Result": "public",
     "Run": "flow.handle",
@@ -46,6 +47,7 @@ __all__ = [
     "Config",
     "Evaluation",
     "InputError",
+    "Model",
     "ModeseekError",
     "NotFoundError",
     "Progress",

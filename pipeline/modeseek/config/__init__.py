@@ -1,5 +1,6 @@
 """The settings, and the list of levels that they can ask for."""
 
+from modeseek.config.model import Model
 from modeseek.config.settings import (
     ClusterSettings,
     Config,
@@ -18,6 +19,7 @@ __all__ = [
     "Config",
     "ConfigLike",
     "InputSettings",
+    "Model",
     "ScaleTreeSettings",
     "Section",
     "ValueSettings",

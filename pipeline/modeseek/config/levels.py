@@ -17,10 +17,14 @@ class Base(StrEnum):
     PATCHES = "patches"  # the merge tree, whose leaves they are
     MODES = "modes"  # the scale tree, whose leaves they are
     FIXED = "fixed"  # the positions of its modes
+    INSTANCES = "instances"  # the score of each object. A model makes it, and 0 is its background
+    CLASSES = "classes"  # the same, but its labels are the numbers of classes, and may have gaps
 
 
 # The level that holds the leaves of each tree.
 TREE_LEAVES = {"scale": Base.MODES.value, "merge": Base.PATCHES.value}
+# The levels that only a model makes. Each has the name of that model's task.
+MODEL_LEVELS = (Base.INSTANCES.value, Base.CLASSES.value)
 
 
 @dataclass(frozen=True)
@@ -72,6 +76,8 @@ LEVELS = {
     "grouped": Level(Base.FIXED, Grouped()),
     "patches": Level(Base.PATCHES, Itself()),
     "objects": Level(Base.PATCHES, Cut("merge_tree.height")),
+    "instances": Level(Base.INSTANCES, Itself()),
+    "classes": Level(Base.CLASSES, Itself()),
 }
 _SCALE_LEVEL = re.compile(r"scale_(\d+\.?\d*|\.\d+)")
 

@@ -16,16 +16,26 @@ from pydantic import (
     ConfigDict,
     Field,
     NonNegativeInt,
+    PlainSerializer,
+    PlainValidator,
+    SerializationInfo,
     ValidationError,
+    ValidationInfo,
     field_validator,
     model_validator,
 )
 
-from modeseek.config.levels import TREE_LEAVES, Base, level_named
+from modeseek.config.levels import MODEL_LEVELS, TREE_LEAVES, Base, level_named
+from modeseek.config.model import Model, ModelReference, reference_to
 from modeseek.core.errors import SettingsError, suggest
+from modeseek.core.predictors import InstancePredictor
 from modeseek.core.text import decoded
 
 MAX_LEVELS = 64
+_DEFAULT_LEVELS = ("pre", "refined", "modes", "scale_0.1", "scale_0.2", "scale_0.3", "stable", "patches", "objects")
+# How far object_diameter may magnify an image for a model, and shrink it. Time grows with the one, and halos with
+# the other.
+_MOST_MAGNIFIED, _MOST_SHRUNK = 8, 20
 _PLANE_CHOICES = ("input.z", "input.t", "input.page")
 
 _ANY_CASE = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
@@ -39,6 +49,27 @@ def _ascending(pair: tuple[float, float]) -> tuple[float, float]:
 
 
 _Range = Annotated[tuple[_Finite, _Finite], AfterValidator(_ascending)]
+
+
+def _as_model(value: Any) -> Model | ModelReference | None:
+    if value is None or isinstance(value, Model | ModelReference):
+        return value
+    if not isinstance(value, str | PathLike):
+        raise ValueError(f"{value!r} does not fit: give the path of a model file, a bundled name or a Model")
+    return Model.load(value)
+
+
+def _model_as_field(model: Model | ModelReference | None, info: SerializationInfo) -> Any:
+    return str(reference_to(model)) if model and info.mode_is_json() else model
+
+
+# Only the settings that are read from a store's header hold a mere reference.
+_ModelSetting = Annotated[Model | ModelReference | None, PlainValidator(_as_model), PlainSerializer(_model_as_field)]
+
+
+def _default_levels(settings: dict[str, Any]) -> list[str]:
+    model = settings.get("model")
+    return [model.task] if isinstance(model, Model) else list(_DEFAULT_LEVELS)
 
 
 class Section(BaseModel):
@@ -172,6 +203,23 @@ class MergeTreeSettings(Section):
     """Where objects cuts the tree. Larger values give fewer, larger objects."""
 
 
+class InstanceSettings(Section):
+    """Which of a model's objects the level instances keeps."""
+
+    min_area: int = Field(0, ge=0)
+    """Drop objects of fewer pixels."""
+    max_area: int | None = Field(None, ge=1, examples=[5000])
+    """Drop objects of more pixels."""
+    keep_at_edge: bool = True
+    """False drops the objects that the image's edge cuts."""
+
+    @model_validator(mode="after")
+    def _areas_ascend(self) -> Self:
+        if self.max_area is not None and self.max_area < self.min_area:
+            raise ValueError("max_area must not be under min_area")
+        return self
+
+
 class OutputSettings(Section):
     """What a store keeps beside the labels and the metrics."""
 
@@ -257,13 +305,18 @@ class Config(Section):
 
     Attributes
     ----------
+    model : Model or None
+        What finds the level `instances` or `classes`. Give a `Model`, the path of one, or a bundled name.
+    object_diameter : float or None
+        The usual diameter of the objects in pixels, where it is far from that of the model's examples.
     levels : list of str
-        The label images to make. Only the work that they need is done.
+        The label images to make. Only the work that they need is done. A model adds its own level, and makes
+        that the only one unless `levels` is given.
     tile_size : int
         A run cuts an image with a longer side into tiles. That changes no result.
     input, values
         How files become images, and how their values are scaled.
-    filter, refine, scale_tree, merge_tree
+    filter, refine, scale_tree, merge_tree, instances
         The methods.
     output
         What a store keeps beside the labels and the metrics.
@@ -283,21 +336,24 @@ class Config(Section):
     (0.2, 5.0)
     """
 
-    levels: list[str] = Field(
-        ["pre", "refined", "modes", "scale_0.1", "scale_0.2", "scale_0.3", "stable", "patches", "objects"],
-        min_length=1,
-        max_length=MAX_LEVELS,
-    )
+    # The model comes first, since the checks and the defaults of later settings read it.
+    model: _ModelSetting = Field(None, examples=["nuclei-fluorescent"])
+    """A file that `modeseek learn` wrote, "nuclei-fluorescent" or "nuclei-stained". It adds the level instances
+    or classes. Leave levels out, and that is the only one."""
+    object_diameter: _Finite | None = Field(None, gt=0, examples=[60])
+    """The usual diameter of the objects in pixels, where it is far from that of the model's examples."""
+    levels: list[str] = Field(default_factory=_default_levels, min_length=1, max_length=MAX_LEVELS)
     """The planes of the label stack; only the work that they need is done. Also on offer:
     scale_<h> for any h, top_level, longest_lifetime, fixed and grouped."""
     tile_size: int = Field(4096, ge=8, le=16_384)
     """An image with a longer side is cut into tiles, which workers share. That changes no result."""
     input: InputSettings = InputSettings()
-    values: ValueSettings = ValueSettings()
-    filter: FilterSettings = FilterSettings()
+    values: ValueSettings = Field(ValueSettings(), validate_default=True)
+    filter: FilterSettings = Field(FilterSettings(), validate_default=True)
     refine: RefineSettings = RefineSettings()
     scale_tree: ScaleTreeSettings = ScaleTreeSettings()
-    merge_tree: MergeTreeSettings = MergeTreeSettings()
+    merge_tree: MergeTreeSettings = Field(MergeTreeSettings(), validate_default=True)
+    instances: InstanceSettings = InstanceSettings()
     output: OutputSettings = OutputSettings()
     cluster: ClusterSettings = ClusterSettings()
 
@@ -314,17 +370,54 @@ class Config(Section):
 
     @field_validator("levels")
     @classmethod
-    def _known_levels(cls, names: list[str]) -> list[str]:
+    def _known_levels(cls, names: list[str], info: ValidationInfo) -> list[str]:
         levels = list(dict.fromkeys(name.strip().lower() for name in names))
         for level in levels:
             level_named(level)
-        return levels
+        if "model" not in info.data or isinstance(info.data["model"], ModelReference):
+            return levels  # the model has an error of its own, or the store that names it has checked this
+        model = info.data["model"]
+        for level in set(levels).intersection(MODEL_LEVELS):
+            if model is None:
+                raise ValueError(f"the level {level} needs a model. Set model, or give --model.")
+            if model.task != level:
+                raise ValueError(f"{model.name} finds {model.task}, not {level}. Leave {level} out, or change model.")
+        return [*levels, model.task] if model and model.task not in levels else levels
+
+    @field_validator("object_diameter")
+    @classmethod
+    def _suits_the_model(cls, diameter: float | None, info: ValidationInfo) -> float | None:
+        if diameter is None or "model" not in info.data or isinstance(info.data["model"], ModelReference):
+            return diameter
+        model = info.data["model"]
+        if model is None or not isinstance(model.predictor, InstancePredictor):
+            raise ValueError("only a model of instances has a use for this. Set model to one, or leave this out.")
+        least = min(model.predictor.seen_diameter / _MOST_MAGNIFIED, model.predictor.diameter)
+        most = max(model.predictor.seen_diameter * _MOST_SHRUNK, model.predictor.diameter)
+        if not least <= diameter <= most:
+            raise ValueError(
+                f"{model.name} can find objects of {least:.1f} to {most:.0f} pixels across, not {diameter:g}. "
+                "Give the diameter in pixels. For larger objects, choose a coarser input.pyramid_level."
+            )
+        return diameter
+
+    @field_validator("values", "filter", "merge_tree")
+    @classmethod
+    def _as_the_model_needs(cls, section: Section, info: ValidationInfo) -> Section:
+        model = info.data.get("model")
+        return _with_settings_of(model, str(info.field_name), section) if isinstance(model, Model) else section
 
     @property
     def bases(self) -> list[Base]:
         """The label images that the levels are made from."""
         used = {level_named(name).base for name in self.levels}
         return [base for base in Base if base in used]
+
+    @property
+    def needed_bases(self) -> list[Base]:
+        """The `bases`, and those that are made only on the way to them."""
+        needed = {*self.bases, Base.PATCHES} if Base.CLASSES in self.bases else set(self.bases)
+        return [base for base in Base if base in needed]
 
     @property
     def stored_levels(self) -> list[str]:
@@ -355,16 +448,19 @@ class Config(Section):
         (0.5, False)
         """
         settings = flatten(json.loads(self.model_dump_json(exclude={"cluster", "tile_size"})))
+        settings["model"] = self.model.digest if self.model else None  # its name changes no result
         return {name: value for name, value in settings.items() if name not in _PLANE_CHOICES}
 
     @classmethod
-    def from_file(cls, path: str | PathLike[str]) -> Self:
+    def from_file(cls, path: str | PathLike[str], **settings: Any) -> Self:
         """Read settings from a TOML file.
 
         Parameters
         ----------
         path
             The file. What it leaves out keeps its default.
+        **settings
+            Attributes that take the place of the file's, such as the `model` that its other settings need.
 
         Returns
         -------
@@ -385,7 +481,7 @@ class Config(Section):
         30
         """
         try:
-            return cls(**_lower_keys(tomllib.loads(decoded(Path(path).read_bytes()))))
+            return cls(**_lower_keys(tomllib.loads(decoded(Path(path).read_bytes()))) | settings)
         except OSError as error:
             raise SettingsError(f"{path}: {error.strerror}. `modeseek config` prints a file to start from.") from None
         except tomllib.TOMLDecodeError as error:
@@ -421,6 +517,10 @@ class Config(Section):
         0.2
         """
         settings = self.model_dump()
+        if "levels" not in self.model_fields_set:
+            del settings["levels"]  # the default depends on the model
+        if isinstance(self.model, Model) and "model" in (name.strip().lower() for name in changes):
+            _take_out_settings_of(self.model, settings)
         for name, value in changes.items():
             section, _, key = name.strip().lower().partition(".")
             if key and isinstance(settings.get(section), dict):
@@ -428,6 +528,37 @@ class Config(Section):
             else:
                 settings[name.strip().lower()] = value
         return type(self)(**settings)
+
+
+def _with_settings_of(model: Model, section_name: str, section: Section) -> Section:
+    """Put a model's settings in the place of the defaults. Its features would mean something else with others."""
+    settings = section.model_dump()
+    defaults = type(section)().model_dump()
+    for name, needed in model.settings.items():
+        key = name.removeprefix(f"{section_name}.")
+        if key not in settings:
+            continue
+        if name == "values.range":
+            # Numbers of the user's stand, for images in other units than the examples'.
+            settings[key] = needed if isinstance(settings[key], str) else settings[key]
+        elif settings[key] in (defaults[key], needed):
+            settings[key] = needed
+        else:
+            raise ValueError(
+                f"{model.name} was learned with {name} = {needed!r}, not {settings[key]!r}. "
+                "Leave that setting out, or learn the model again with it."
+            )
+    return type(section)(**settings)
+
+
+def _take_out_settings_of(model: Model, settings: dict[str, Any]) -> None:
+    """Remove from nested settings what a model has added, so that none of it holds for the next model."""
+    for name, value in model.settings.items():
+        section, _, key = name.partition(".")
+        if settings.get(section, {}).get(key) == value:
+            del settings[section][key]
+    if own_levels := [level for level in settings.pop("levels", []) if level != model.task]:
+        settings["levels"] = own_levels
 
 
 def every_plane(settings: InputSettings) -> InputSettings:
@@ -459,6 +590,8 @@ def _explain(error: ValidationError) -> str:
     names = setting_names()
     reasons: dict[str, list[str]] = {}
     for problem in error.errors():
+        if problem["type"] == "default_factory_not_called":  # it only follows from another error
+            continue
         place = [str(part) for part in problem["loc"]]
         name = place[0] if place[0] in names else ".".join(place[:2])
         if problem["type"] == "extra_forbidden":

@@ -8,6 +8,7 @@ from typing import Any, Self
 from pydantic import BaseModel, ConfigDict
 
 from modeseek.config import Config, flatten
+from modeseek.config.model import ModelReference
 from modeseek.core.description import ValueScale
 from modeseek.core.errors import SettingsError, StoreError
 from modeseek.store import layout
@@ -15,6 +16,10 @@ from modeseek.version import __version__
 
 # Stores keep the names that their settings had. A release that renames one adds "old.name": "new.name" here.
 RENAMED_SETTINGS: dict[str, str] = {}
+
+# Settings that came after release 0.1.0. At their defaults they are left out of the digest, which so stays the
+# same as in the stores that were written before them.
+_LATER_SETTINGS = ("model", "object_diameter", "instances.min_area", "instances.max_area", "instances.keep_at_edge")
 
 # Release 0.1.0 did not write down the versions of its methods.
 _METHODS_OF_FIRST_RELEASE = {
@@ -49,7 +54,7 @@ class Header(BaseModel):
 
     @classmethod
     def new(cls, config: Config, methods: Mapping[str, str]) -> Self:
-        digest = hashlib.sha256(json.dumps(config.result_settings(), sort_keys=True).encode()).hexdigest()[:16]
+        digest = _digest(config)
         settings = json.loads(config.model_dump_json(exclude={"cluster"}))
         return cls(format=layout.FORMAT, version=__version__, config=settings, digest=digest, methods=dict(methods))
 
@@ -69,6 +74,8 @@ class Header(BaseModel):
         stored = {RENAMED_SETTINGS.get(name, name): value for name, value in flatten(self.config).items()}
         known = flatten(Config().model_dump())
         unknown = {name: value for name, value in stored.items() if name not in known}
+        if stored.get("model"):
+            stored["model"] = ModelReference.parse(stored["model"])
         try:
             return Config().updated({name: value for name, value in stored.items() if name in known}), unknown
         except SettingsError as error:
@@ -76,3 +83,12 @@ class Header(BaseModel):
                 f"The store's settings, written by modeseek {self.version}, do not suit modeseek {__version__}:\n"
                 f"{error}\nUpgrade modeseek."
             ) from None
+
+
+def _digest(config: Config) -> str:
+    settings = config.result_settings()
+    defaults = Config().result_settings()
+    for name in _LATER_SETTINGS:
+        if settings[name] == defaults[name]:
+            del settings[name]
+    return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:16]

@@ -25,7 +25,7 @@ PRE_GRAPH = Shared("pre/graph", RegionGraph)
 def filter_stage(config: Config) -> Stage:
     """This one stage does all that needs F, which is too large to keep for later ones."""
     distances = {Base.PRE: config.refine.link_distance, Base.PATCHES: config.merge_tree.link_distance}
-    distances = {base: distance for base, distance in distances.items() if base in config.bases}
+    distances = {base: distance for base, distance in distances.items() if base in config.needed_bases}
     bandwidth = config.filter.spatial_bandwidth
     return Stage(
         name="filter",

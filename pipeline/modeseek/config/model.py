@@ -1,0 +1,218 @@
+"""`Model`, which the setting `model` holds, and the reference to one that a store's header holds."""
+
+import os
+from dataclasses import dataclass
+from importlib.resources import files
+from pathlib import Path
+from typing import Any, Self
+
+from modeseek.config.model_file import HeldOutScore, ModelContents, decode, encode
+from modeseek.core.errors import SettingsError
+from modeseek.core.locations import Place, is_address, printable
+from modeseek.core.outputs import local_path, replacing
+from modeseek.core.predictors import ClassPredictor, InstancePredictor
+
+BUNDLED = ("nuclei-fluorescent", "nuclei-stained")
+_DIGEST_LENGTH = 16
+# No model is near this size, so a larger file is something else, and is not read to its end.
+_MOST_BYTES = 2**28
+
+
+@dataclass(frozen=True)
+class ModelReference:
+    """Tells which model is meant, without its contents."""
+
+    name: str
+    digest: str
+
+    def __str__(self) -> str:
+        return f"{self.name}@{self.digest}"
+
+    @classmethod
+    def parse(cls, text: str) -> Self:
+        name, _, digest = text.rpartition("@")
+        return cls(name, digest)
+
+
+class Model:
+    """What `learn` has learned: how to find one kind of object, or how to tell some classes apart.
+
+    Get one from `modeseek.learn` or `Model.load`, and give it as the setting `model`. Two models are equal if
+    their contents are, whatever their names.
+
+    Parameters
+    ----------
+    data
+        The bytes of a model file.
+    name
+        What messages and stores call the model.
+
+    Raises
+    ------
+    SettingsError
+        If the bytes are not a model, are damaged, or have a newer format than this release reads.
+
+    Examples
+    --------
+    >>> import modeseek
+    >>> model = modeseek.Model.load("nuclei-fluorescent")
+    >>> model.task, model.n_channels
+    ('instances', 1)
+    >>> modeseek.Config(model=model).levels
+    ['instances']
+    """
+
+    def __init__(self, data: bytes, name: str = "unsaved") -> None:
+        try:
+            self._contents, self._digest = decode(data)
+        except SettingsError as error:
+            raise SettingsError(f"{name}: {error}") from None
+        self._data = data
+        self._name = os.path.basename(name)
+
+    @classmethod
+    def load(cls, source: Place) -> Self:
+        """Read a model.
+
+        Parameters
+        ----------
+        source
+            The path of a file, or the name of a bundled model: "nuclei-fluorescent" or "nuclei-stained".
+
+        Returns
+        -------
+        Model
+            The model.
+
+        Raises
+        ------
+        SettingsError
+            If the file cannot be read, is not a model, is damaged, or has a newer format.
+
+        Examples
+        --------
+        >>> import modeseek
+        >>> modeseek.Model.load("nuclei-stained").n_channels
+        3
+        """
+        name = printable(os.fspath(source))
+        if is_address(name):
+            raise SettingsError("A model is read from a local file. Download it, and give its path.")
+        path = files("modeseek") / "models" / f"{name}.model" if source in BUNDLED else Path(source).expanduser()
+        try:
+            with path.open("rb") as file:
+                data = file.read(_MOST_BYTES)
+        except OSError as error:
+            raise SettingsError(
+                f"{name}: {error.strerror}. Name a file that `modeseek learn` wrote, "
+                f"or a bundled model: {' or '.join(BUNDLED)}."
+            ) from None
+        return cls(data, name)
+
+    def save(self, path: Place) -> None:
+        """Write the model to a file, in place of any that is there. A failure never leaves half a file.
+
+        Parameters
+        ----------
+        path
+            The file. By custom its name ends in .model.
+
+        Raises
+        ------
+        SettingsError
+            If the file cannot be written.
+
+        Examples
+        --------
+        >>> import modeseek
+        >>> model = modeseek.Model.load("nuclei-fluorescent")
+        >>> model.save("copy.model")
+        >>> modeseek.Model.load("copy.model") == model
+        True
+        """
+        with replacing(local_path(path)) as written, written.open("wb") as file:
+            file.write(self._data)
+            file.flush()
+            os.fsync(file.fileno())
+
+    @property
+    def name(self) -> str:
+        """The bundled name or the name of the file that it was loaded from, or "unsaved"."""
+        return self._name
+
+    @property
+    def digest(self) -> str:
+        """The start of the file's checksum. It tells one model from another."""
+        return self._digest[:_DIGEST_LENGTH]
+
+    @property
+    def task(self) -> str:
+        """Either "instances" or "classes", which is also the name of the level that the model makes."""
+        return self._contents.task
+
+    @property
+    def n_channels(self) -> int:
+        """How many channels an image must have, after `input.channels`."""
+        return self._contents.n_channels
+
+    @property
+    def channel_names(self) -> list[str] | None:
+        """The names that the examples' files gave those channels, if they all gave the same."""
+        names = self._contents.channel_names
+        return list(names) if names else None
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """The settings that the model brings to a run, by dotted name: its value scale, and those of its features."""
+        contents = self._contents
+        value_range = list(contents.value_range) if contents.value_range else "image"
+        return {"values.kind": contents.value_kind, "values.range": value_range, **contents.settings}
+
+    @property
+    def object_diameters(self) -> tuple[float, float, float] | None:
+        """The 5th percentile, the median and the 95th percentile of the examples' objects, in pixels."""
+        return self._contents.object_diameters
+
+    @property
+    def class_names(self) -> dict[int, str]:
+        """The name of each class by its number, where the truth had names."""
+        return dict(self._contents.class_names)
+
+    @property
+    def score(self) -> HeldOutScore | None:
+        """The `name` and `value` of a trial model's score, and the examples `held_out` for it. None with too few."""
+        return self._contents.score
+
+    @property
+    def credits(self) -> str:
+        """Whose images and labels the model was learned from."""
+        return self._contents.credits
+
+    @property
+    def predictor(self) -> InstancePredictor | ClassPredictor:
+        """The fitted numbers, which the engine applies."""
+        return self._contents.predictor
+
+    def __bytes__(self) -> bytes:
+        return self._data
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self._data, self._name)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Model) and other._digest == self._digest
+
+    def __hash__(self) -> int:
+        return hash(self._digest)
+
+    def __repr__(self) -> str:
+        score = f"; held-out {self.score.name} {self.score.value:.3f}" if self.score else ""
+        return f"<modeseek.Model {self.name!r}: {self.task}, from {self.n_channels} channel(s){score}>"
+
+
+def model_of(contents: ModelContents) -> Model:
+    return Model(encode(contents))
+
+
+def reference_to(model: Model | ModelReference) -> ModelReference:
+    return ModelReference(model.name, model.digest)
