@@ -23,6 +23,7 @@ LAYERS = [
     ["public"],
     ["view"],
     ["export"],
+    ["learning"],
     ["evaluation"],
     ["results"],
     ["flow"],
@@ -37,6 +38,7 @@ LOOSE = "the modules directly in engine/"
 ENGINE_LAYERS = [
     [LOOSE],
     ["measure"],
+    ["predict"],
     ["scale_tree", "merge_tree"],
     ["presegment"],
     ["filter"],

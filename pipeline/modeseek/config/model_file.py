@@ -58,7 +58,10 @@ class Decoded(NamedTuple):
 def encode(contents: ModelContents) -> bytes:
     """Equal contents give equal bytes."""
     fields = contents.model_dump(mode="json")
-    document = {_FORMAT_FIELD: FORMAT, "sha256": _checksum(fields), "model": fields}
+    return as_bytes({_FORMAT_FIELD: FORMAT, "sha256": _checksum(fields), "model": fields})
+
+
+def as_bytes(document: dict[str, Any]) -> bytes:
     return json.dumps(document, indent=1).encode() + b"\n"
 
 

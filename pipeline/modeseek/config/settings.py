@@ -420,6 +420,11 @@ class Config(Section):
         return [base for base in Base if base in needed]
 
     @property
+    def has_filtered(self) -> bool:
+        """Whether a result has F(s) and M(s). What only a model of classes needs is not part of it."""
+        return Base.PRE in self.bases or Base.PATCHES in self.bases
+
+    @property
     def stored_levels(self) -> list[str]:
         """The levels of a result, in order: `levels`, then the leaves of each tree that they need.
 

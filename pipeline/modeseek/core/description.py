@@ -78,3 +78,4 @@ class Description(Facts):
     value_scale: ValueScale
     greatest_variance: float  # that any region of values within the image's extremes could have
     levels: dict[str, LevelSums]
+    class_names: dict[int, str] | None = None  # by label of the level classes, where its model has names

@@ -9,11 +9,12 @@ import numpy as np
 from modeseek.config import Config
 from modeseek.config.levels import Base, Cut, Grouped, Itself, Refined, Rule, Simplified, level_named
 from modeseek.core.arrays import Array
+from modeseek.engine.predict.instances import SCORES
 from modeseek.engine.presegment.refine import refine
 from modeseek.engine.presegment.stages import PRE_GRAPH
 from modeseek.engine.scale_tree.scale_space import group_modes
 from modeseek.engine.scale_tree.stages import FIXED_MODES
-from modeseek.engine.staging.slots import LEVEL_COUNTS, LEVEL_TABLES, TABLE, TREES, Shared
+from modeseek.engine.staging.slots import CLASS_NUMBERS, LEVEL_COUNTS, LEVEL_TABLES, TABLE, TREES, Shared
 from modeseek.engine.staging.stage import Stage, Whole
 from modeseek.engine.structures.label_tables import label_table
 
@@ -23,6 +24,7 @@ _STRUCTURES: dict[Base, Shared[Any]] = {
     Base.PATCHES: TREES["merge"],
     Base.MODES: TREES["scale"],
     Base.FIXED: FIXED_MODES,
+    Base.INSTANCES: SCORES,
 }
 
 
@@ -61,3 +63,23 @@ def _make_levels(base: Base, whole: Whole) -> None:
             tables[name] = table_for(level.rule, structure, n_regions, whole.config)
     whole.put(LEVEL_COUNTS[base], {name: int(table.max()) for name, table in tables.items()})
     whole.hand_out(LEVEL_TABLES[base], ({name: table[own] for name, table in tables.items()} for own in to_base))
+
+
+def _count_classes(whole: Whole) -> None:
+    """Number the classes that the image has 1..n, so that its region table has no row for any other."""
+    name = Base.CLASSES.value
+    to_class = list(whole.each(TABLE[Base.CLASSES]))
+    # Every table begins with the 0 of no-data, so that keeps the place 0.
+    numbers = np.unique(np.concatenate(to_class)).astype(np.uint32)
+    whole.put(CLASS_NUMBERS, numbers[1:])
+    whole.put(LEVEL_COUNTS[Base.CLASSES], {name: numbers.size - 1})
+    tables = (np.searchsorted(numbers, own).astype(np.uint32) for own in to_class)
+    whole.hand_out(LEVEL_TABLES[Base.CLASSES], ({name: table} for table in tables))
+
+
+CLASS_LEVEL = Stage(
+    name="classes_levels",
+    needs=(TABLE[Base.CLASSES],),
+    gives=(LEVEL_TABLES[Base.CLASSES], LEVEL_COUNTS[Base.CLASSES], CLASS_NUMBERS),
+    combine=_count_classes,
+)

@@ -15,7 +15,7 @@ VALUE_SCALE = "value scale"
 
 def methods_for(config: Config) -> dict[str, str]:
     """The versions of the methods that these settings use."""
-    bases = set(config.bases)
+    bases = set(config.needed_bases)
     methods = {"reading": "1", VALUE_SCALE: "2", "measure": "1"}
     if bases & {Base.PRE, Base.PATCHES}:
         methods |= {"filter": "1", "refine": "1"}
@@ -23,6 +23,10 @@ def methods_for(config: Config) -> dict[str, str]:
         methods["scale space"] = "1"
     if Base.PATCHES in bases:
         methods["merge tree"] = f"1, weights {_weights_digest()}"
+    if Base.INSTANCES in bases:
+        methods["instances"] = "1"
+    if Base.CLASSES in bases:
+        methods["classes"] = "1"
     return methods
 
 

@@ -39,12 +39,13 @@ def write(path: Path, result: Result, level: str, pixels: bool) -> None:
 
     table = result.regions(level)
     columns = {name: table[name].to_numpy() for name in table}
+    row_of = {label: row for row, label in enumerate(table["label"].tolist())}
     # Features are written as they are traced, so the header's object is left open for them.
     with path.open("w", encoding="utf-8") as file:
         file.write(json.dumps(header).removesuffix("}") + ', "features": [')
         separator = "\n"
         for label, polygons in _trace(result, level, table, transform, path.with_name("scratch.tif")):
-            row = {name: np.asarray(values[label - 1]).item() for name, values in columns.items()}
+            row = {name: np.asarray(values[row_of[label]]).item() for name, values in columns.items()}
             properties = _properties(level, row, for_qupath=not is_on_map)
             feature = {"type": "Feature", "geometry": _geometry(polygons), "properties": properties}
             file.write(separator + json.dumps(feature))
@@ -68,13 +69,14 @@ def _geometry(polygons: list[Any]) -> dict[str, Any]:
 
 def _properties(level: str, row: dict[str, Any], *, for_qupath: bool) -> dict[str, Any]:
     """Turn a row of the region table into properties. JSON has no NaN, so those are left out."""
-    numbers = {name: value for name, value in row.items() if name != "unit" and np.isfinite(value)}
-    properties = {"level": level, **numbers}
-    if "unit" in row:
-        properties["unit"] = row["unit"]
+    texts = {name: value for name, value in row.items() if isinstance(value, str)}
+    numbers = {name: value for name, value in row.items() if name not in texts and np.isfinite(value)}
+    properties = {"level": level, **numbers, **texts}
     if for_qupath:
         properties["objectType"] = "detection"
         properties["measurements"] = numbers
+        if "class" in row:
+            properties["classification"] = {"name": str(row["class"])}
     return properties
 
 
@@ -105,7 +107,10 @@ def _crosses_blocks(table: pd.DataFrame) -> NDArray[np.bool_]:
     """Tell for each label, from 0, whether its region lies in more than one block."""
     crosses_rows = table.top // BLOCK != (table.bottom - 1) // BLOCK
     crosses_columns = table.left // BLOCK != (table.right - 1) // BLOCK
-    return np.append(False, crosses_rows | crosses_columns)
+    labels = table["label"].to_numpy()
+    crosses = np.zeros(int(labels.max(initial=0)) + 1, bool)
+    crosses[labels] = crosses_rows | crosses_columns
+    return crosses
 
 
 def _polygons(labels: Any, mask: NDArray[np.bool_] | None, affine: Any) -> Traced:

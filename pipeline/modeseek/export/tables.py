@@ -8,6 +8,7 @@ from typing import IO
 import pandas as pd
 
 from modeseek.results.collection import Collection
+from modeseek.results.region_table import MODEL_COLUMNS
 
 
 def write_metrics(collection: Collection, levels: Sequence[str], path: Path) -> None:
@@ -18,9 +19,11 @@ def write_metrics(collection: Collection, levels: Sequence[str], path: Path) -> 
 def write_regions(collection: Collection, levels: Sequence[str], path: Path) -> None:
     with path.open("w", encoding="utf-8", newline="") as file:
         for level in levels:
+            # All levels share one heading, so the others leave the column of a model's level empty.
+            blanks = {MODEL_COLUMNS[other]: "" for other in levels if other in MODEL_COLUMNS and other != level}
             for table in collection.region_tables(level):
                 table.insert(1, "level", level)
-                _append(table, file)
+                _append(table.assign(**blanks), file)
 
 
 def _append(table: pd.DataFrame, file: IO[str]) -> None:

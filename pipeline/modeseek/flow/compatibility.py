@@ -4,6 +4,7 @@ import logging
 from collections.abc import Sequence
 
 from modeseek.config import Config, every_plane
+from modeseek.config.model import reference_to
 from modeseek.core.errors import StoreError, some
 from modeseek.core.locations import filesystem
 from modeseek.engine.methods import VALUE_SCALE, methods_for
@@ -23,9 +24,11 @@ _START_AGAIN = "another store, or --overwrite to delete its results and start ag
 def refuse_other_settings(store: Store, config: Config) -> None:
     stored_config, unknown = store.header.settings()
     stored, asked = stored_config.result_settings(), config.result_settings()
-    lines = [
-        f"  {name}: {stored[name]} in the store, {asked[name]} now" for name in asked if asked[name] != stored[name]
-    ]
+    differing = [name for name in asked if asked[name] != stored[name]]
+    # Models are compared by their digests, but users know them by name.
+    stored["model"] = stored_config.model and reference_to(stored_config.model)
+    asked["model"] = config.model and reference_to(config.model)
+    lines = [f"  {name}: {stored[name]} in the store, {asked[name]} now" for name in differing]
     lines += [
         f"  {name}: {value} in the store; modeseek {__version__} has no such setting" for name, value in unknown.items()
     ]

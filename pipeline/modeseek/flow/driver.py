@@ -10,6 +10,7 @@ from distributed import Client
 from modeseek.config import Config
 from modeseek.core.errors import SettingsError
 from modeseek.core.locations import Place, locate
+from modeseek.engine.predict.usable import usable_predictor
 from modeseek.flow import compatibility, overwriting
 from modeseek.flow.array_inputs import ArrayInput
 from modeseek.flow.cluster.pool import connect
@@ -38,6 +39,8 @@ def drive(
 ) -> Summary:
     started = time.monotonic()
     location = locate(store)
+    if config.model:
+        usable_predictor(config.model)  # or else every image would fail by itself
     # These refusals are made again when the run has its turn. Here they spare the user a wait.
     existing = find_store(location, config)
     if existing and overwrite:

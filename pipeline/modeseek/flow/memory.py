@@ -21,9 +21,11 @@ _WORKER_BYTES = 300_000_000
 # The steps that see the graph of a whole tiled image, for photographs: bytes an item, times items a pixel.
 _MERGE_TREE_BYTES_A_PIXEL = 1300 * 0.010
 _JOINING_BYTES_A_PIXEL = 400 * 0.014
+# Small nuclei that are packed closely have about this many leaves. Each has two nodes, with their features.
+_INSTANCES_BYTES_A_PIXEL = 2500 * 0.005
 _REGION_ROW_BYTES = 250
 # The levels that hold nearly all rows of the region table.
-_ROWS_A_PIXEL = {"pre": 0.014, "refined": 0.004, "patches": 0.010}
+_ROWS_A_PIXEL = {"pre": 0.014, "refined": 0.004, "patches": 0.010, "instances": 0.003}
 
 _SMALLER_TILES = "use a smaller tile_size"
 _COARSER = "choose a coarser input.pyramid_level"
@@ -99,10 +101,12 @@ def _needs(image: Image, config: Config) -> Iterator[_Need]:
         # Measured on 8-bit RGB as PNG and JPEG. The type is not known here, and a wider one needs more.
         decoded_bytes = pixels * (3 * n_channels + 2)
         yield _Need(_WORKER_BYTES + decoded_bytes, "decoding it whole", "convert it to a tiled TIFF or to Zarr")
-    bases = {Base.PRE, Base.PATCHES}.intersection(config.bases)
+    bases = {Base.PRE, Base.PATCHES}.intersection(config.needed_bases)
     if Base.PATCHES in bases:
-        remedy = f"leave the levels patches and objects out, or {_COARSER}"
+        remedy = _COARSER if Base.CLASSES in config.bases else f"leave the levels patches and objects out, or {_COARSER}"
         yield _Need(_WORKER_BYTES + pixels * _MERGE_TREE_BYTES_A_PIXEL, "its merge tree", remedy)
+    if Base.INSTANCES in config.bases:
+        yield _Need(_WORKER_BYTES + pixels * _INSTANCES_BYTES_A_PIXEL, "choosing its objects", _COARSER)
     if bases:
         yield _Need(_WORKER_BYTES + pixels * _JOINING_BYTES_A_PIXEL, "joining the regions of its tiles", _COARSER)
     rows = pixels * sum(_ROWS_A_PIXEL.get(level, 0) for level in config.stored_levels)

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from itertools import chain
 from typing import NamedTuple
 
-from modeseek.config import Config
+from modeseek.config import Config, Model
 from modeseek.core.errors import ModeseekError, RunStopped
 from modeseek.core.locations import filesystem, locate
 from modeseek.engine.compiler.jit import is_compiled
@@ -28,6 +28,7 @@ from modeseek.store.clearing import clear
 from modeseek.store.flushing import flush
 from modeseek.store.folder import Folder
 from modeseek.store.header import Header
+from modeseek.store.model_copy import keep_model
 from modeseek.store.opening import find_store, mend_header
 from modeseek.store.root import Store
 from modeseek.store.runs import FailureRow, Failures, Runs
@@ -52,7 +53,7 @@ class Steps:
         self._pool = pool
         self._presence = Presence(Folder(order.store), pool.progress)
         self._runs: Runs = self._presence.runs
-        self._job = Job(_for_workers(order.config))
+        self._job = Job(for_workers(order.config))
         self._dead_runs: set[str] = set()
         self._checked: Faults = {}  # the images that unfinished runs wrote
 
@@ -159,6 +160,8 @@ class Steps:
             new.write_header()
         self._job = self._job._replace(store=self._job.store or new, run_id=presence.id)
         self._store.mend_groups([""])
+        if isinstance(self._order.config.model, Model):
+            keep_model(self._store, self._order.config.model)
         if not self._pool.is_local:
             check_workers(self._pool.client, self._job)
         metrics_table.mark_behind(self._store)
@@ -261,7 +264,7 @@ def _contents(plan: Plan) -> dict[str, str]:
     return {failure.id: failure.location for failure in plan.failures} | contents
 
 
-def _for_workers(config: Config) -> Config:
+def for_workers(config: Config) -> Config:
     """Workers have working folders of their own."""
     mask = config.input.mask
     return config.updated({"input.mask": locate(mask)}) if mask and not mask.startswith("{folder}") else config

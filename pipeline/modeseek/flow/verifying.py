@@ -7,6 +7,7 @@ from modeseek.flow.cluster.checks import Job
 from modeseek.flow.cluster.pool import Pool
 from modeseek.flow.presence import Presence
 from modeseek.store import layout, metrics_table
+from modeseek.store.model_copy import read_model
 from modeseek.store.opening import mend_header
 from modeseek.store.root import Store
 from modeseek.store.runs import Runs
@@ -18,6 +19,8 @@ def verify_store(store: Store, image_ids: list[str], pool: Pool) -> Faults:
     job = Job(store.config, store)
     lost = lost_groups(store, image_ids) + _lost_records(store)
     faults = _lost_markers(store, image_ids)
+    if store.config.model and read_model(store) is None:  # only a run has the model to copy again
+        faults[f"{layout.MODEL}/zarr.json"] = [f"the copy of the model {store.config.model.name} is missing or damaged"]
     if lost:
         try:
             _mend(job, pool, image_ids, lost)

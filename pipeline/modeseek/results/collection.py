@@ -11,14 +11,16 @@ import pandas as pd
 import xarray as xr
 
 from modeseek.config import Config
+from modeseek.config.levels import Base
 from modeseek.core.arrays import Array
 from modeseek.core.errors import NotFoundError, SettingsError, some
-from modeseek.results.region_table import region_columns
+from modeseek.results.region_table import MODEL_COLUMNS, region_columns
 from modeseek.results.result import Result
 from modeseek.results.stored import Stored
 from modeseek.store import layout, metrics_table
 from modeseek.store.folder import parse_metadata
 from modeseek.store.marker import Marker
+from modeseek.store.model_copy import settings_with_model
 from modeseek.store.reading import Snapshot
 from modeseek.store.root import Store
 from modeseek.store.runs import Failures, Runs
@@ -45,8 +47,8 @@ class Collection(Mapping[str, ResultT]):
 
     @cached_property
     def config(self) -> Config:
-        """The settings that the store was made with."""
-        return self.store.config
+        """The settings that the store was made with. Their `model` is the store's own copy."""
+        return settings_with_model(self.store)
 
     @cached_property
     def _failures(self) -> Failures:
@@ -227,7 +229,15 @@ class Collection(Mapping[str, ResultT]):
         done = done_rows(self.metrics).sel(level=level, drop=True)
         images = pd.DataFrame({name: np.asarray(done[name].values.tolist()) for name in ["image", *done.coords]})
         images = images.astype(dict.fromkeys(["image", *images.select_dtypes(exclude="number")], "string"))
-        columns = region_columns(done["channels"].values.max(initial=0), bool(done["pixel_width"].notnull().any()))
+        columns = region_columns(
+            level,
+            done["channels"].values.max(initial=0),
+            physical=bool(done["pixel_width"].notnull().any()),
+            named=level == Base.CLASSES and any(self[first].description.class_names for first in images["image"][:1]),
+        )
+        # A list may have a column with the name of the model's. The store's other levels rename it alike.
+        taken = [MODEL_COLUMNS[name] for name in self.config.stored_levels if name in MODEL_COLUMNS]
+        images = images.rename(columns={name: f"list_{name}" for name in taken})
         empty = images[:0].assign(**{name: pd.Series(dtype=dtype) for name, dtype in columns.items()})
         # A small image counts as more rows than it has, which bounds the images of a part too.
         load = np.cumsum(np.maximum(done["n_regions"].values, _ROWS_A_PARTITION // _IMAGES_A_PARTITION))

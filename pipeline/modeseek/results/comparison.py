@@ -56,5 +56,5 @@ def telling_level(comparison: Comparison) -> str:
     n_stores = max(map(len, comparison.levels.values()))
     shared = [level for level, by_store in comparison.levels.items() if len(by_store) == n_stores]
     changed = [level for level in shared if len(set(comparison.levels[level].values())) > 1]
-    preferred = ["objects", "refined", "stable", *shared]
+    preferred = ["instances", "classes", "objects", "refined", "stable", *shared]
     return min(changed or shared, key=preferred.index)

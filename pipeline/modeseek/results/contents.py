@@ -13,12 +13,14 @@ from modeseek.results.windows import WindowReader
 class RegionRows(NamedTuple):
     """Rows of an image's region table. Values are in the source's units."""
 
+    label: Array
     area: Array
     centroid: Array  # (region, 2): y, x
     bbox: Array  # (region, 4): top, left, bottom, right
     perimeter: Array
     mean: Array  # (region, c)
     std: Array  # (region, c)
+    score: Array | None = None  # only a result with the level instances has this
 
 
 class TreeArrays(NamedTuple):

@@ -28,7 +28,7 @@ class InMemory:
         self._trees = products.trees
         self._source = source
         table = products.regions
-        self._regions = RegionRows(table.area, table.centroid, table.bbox, table.perimeter, table.mean, table.std)
+        self._regions = RegionRows(products.region_labels, table.area, table.centroid, table.bbox, table.perimeter, table.mean, table.std, products.region_scores)
 
     def has(self, part: str) -> bool:
         present = {
@@ -50,7 +50,7 @@ class InMemory:
         return xr.DataArray(np.asarray(self._convergence, np.uint32), dims=("y", "x"), name="convergence")
 
     def regions(self, rows: slice) -> RegionRows:
-        return RegionRows._make(column[rows] for column in self._regions)
+        return RegionRows._make(None if column is None else column[rows] for column in self._regions)
 
     def tree(self, name: str) -> TreeArrays:
         tree = self._trees[name]

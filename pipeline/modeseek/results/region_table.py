@@ -3,30 +3,40 @@
 import numpy as np
 import pandas as pd
 
+from modeseek.config.levels import Base
 from modeseek.core.arrays import Array
-from modeseek.core.description import Facts
+from modeseek.core.description import Description
 from modeseek.results.contents import RegionRows
 
 _SIDES = ("top", "left", "bottom", "right")
+# The last column of the levels that a model makes.
+MODEL_COLUMNS = {Base.INSTANCES.value: "score", Base.CLASSES.value: "class"}
 
 
-def region_columns(n_channels: int, physical: bool) -> dict[str, str]:
-    """The columns in their order, with their types. `physical` adds those that need a pixel size."""
+def region_columns(level: str, n_channels: int, *, physical: bool, named: bool) -> dict[str, str]:
+    """The columns in their order, with their types. `physical` adds those that need a pixel size.
+
+    A class is given by its name if the classes are `named`, and else by its number.
+    """
     columns = {"label": "uint32", "area": "int64", "centroid_y": "float64", "centroid_x": "float64"}
     columns |= dict.fromkeys((*_SIDES, "perimeter"), "int64")
     columns |= {f"{name}_{channel}": "float64" for name in ("mean", "std") for channel in range(n_channels)}
     if physical:
         columns |= {f"{name}_physical": "float64" for name in ("area", "perimeter", "centroid_y", "centroid_x")}
         columns["unit"] = "string"
+    if level == Base.INSTANCES:
+        columns["score"] = "float64"
+    if level == Base.CLASSES:
+        columns["class"] = "string" if named else "int64"
     return columns
 
 
-def region_frame(rows: RegionRows, facts: Facts) -> pd.DataFrame:
+def region_frame(level: str, rows: RegionRows, facts: Description) -> pd.DataFrame:
     """Make the table of one level from all of its rows."""
     n_regions, n_channels = rows.mean.shape
     centroid_y, centroid_x = rows.centroid.T
     values: dict[str, Array] = {
-        "label": np.arange(1, n_regions + 1),
+        "label": rows.label,
         "area": rows.area,
         "centroid_y": centroid_y,
         "centroid_x": centroid_x,
@@ -45,13 +55,26 @@ def region_frame(rows: RegionRows, facts: Facts) -> pd.DataFrame:
         values["centroid_y_physical"] = centroid_y * height
         values["centroid_x_physical"] = centroid_x * width
         values["unit"] = np.full(n_regions, facts.unit, object)
-    columns = region_columns(n_channels, bool(facts.pixel_size))
+    if rows.score is not None:
+        values["score"] = rows.score
+    if level == Base.CLASSES:
+        names = facts.class_names or {}
+        values["class"] = np.array([names.get(label, label) for label in rows.label.tolist()], object)
+    columns = region_columns(level, n_channels, physical=bool(facts.pixel_size), named=bool(facts.class_names))
     return pd.DataFrame({name: values[name] for name in columns}).astype(columns)
 
 
 def means_in(table: pd.DataFrame) -> Array:
     """Take the means (region, c) out of a table."""
     return table.filter(regex=r"^mean_").to_numpy()
+
+
+def row_numbers(table: pd.DataFrame, labels: Array) -> Array:
+    """Turn labels into their rows in a table, counted from 1; 0 stays. That changes only classes, which have gaps."""
+    in_table = table["label"].to_numpy()
+    if in_table.max(initial=0) == in_table.size:
+        return labels
+    return np.searchsorted(in_table, labels, side="right")
 
 
 def painted(values: Array, labels: Array) -> Array:

@@ -17,7 +17,7 @@ from modeseek.core.description import Description
 from modeseek.core.errors import NotFoundError
 from modeseek.core.metrics import level_metrics
 from modeseek.results.contents import Contents
-from modeseek.results.region_table import means_in, painted, region_frame
+from modeseek.results.region_table import means_in, painted, region_frame, row_numbers
 from modeseek.results.windows import WHOLE, WindowReader, read_window
 
 if TYPE_CHECKING:  # whatever needs the engine is imported on first use, since numba is slow to load
@@ -61,7 +61,8 @@ class Result:
     def labels(self) -> xr.DataArray:
         """The label images of all levels, (level, y, x) uint32.
 
-        Regions are 1..n in raster order of their first pixel, and 0 is no-data.
+        Regions are 1..n in raster order of their first pixel, and 0 is no-data. In `instances` and `classes`, 0 is
+        also the background, and classes have the numbers of their truth.
 
         Examples
         --------
@@ -257,7 +258,7 @@ class Result:
         first = sum(sums[earlier].regions for earlier in self.levels[: self._index(level)])
         self._require("regions")
         rows = self._contents.regions(slice(first, first + sums[level].regions))
-        return region_frame(rows, self.description)
+        return region_frame(level, rows, self.description)
 
     def region_means(self, level: str) -> Array:
         """Read the mean values of one level's regions.
@@ -315,7 +316,8 @@ class Result:
         >>> result.mean_color("refined")[0, -1].tolist()
         [80.0]
         """
-        return painted(self.region_means(level), self.level(level, window))
+        table = self.regions(level)
+        return painted(means_in(table), row_numbers(table, self.level(level, window)))
 
     def adjacency(self, level: str) -> pd.DataFrame:
         """List the regions of one level that touch.

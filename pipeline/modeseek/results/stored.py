@@ -38,7 +38,7 @@ class Stored:
 
     def regions(self, rows: slice) -> RegionRows:
         table = self._snapshot.open_group("regions").isel(region=rows)
-        return RegionRows._make(table[column].values for column in RegionRows._fields)
+        return RegionRows._make(table[column].values if column in table else None for column in RegionRows._fields)
 
     def tree(self, name: str) -> TreeArrays:
         group = self._snapshot.open_group(f"trees/{name}")

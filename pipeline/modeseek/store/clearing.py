@@ -19,6 +19,7 @@ def clear(store: Store, run_id: str) -> None:
         store.retract(image_id)
     remove_own(metrics)
     remove_own(store.image_folder(""))
+    remove_own(store.folder / layout.MODEL)
     scratch.discard_all(store)
     runs = Runs(store.folder)
     runs.write_ledger(run_id, {})

@@ -43,6 +43,7 @@ def _flush_file_system(folder: str) -> None:
 def flush_files(store: Store, image_ids: Iterable[str]) -> None:
     root = Path(store.location)
     paths = {root / "zarr.json", *(root / layout.RUNS).rglob("*"), *(root / layout.METRICS).rglob("*")}
+    paths.add(root / layout.MODEL / "zarr.json")
     for image_id in image_ids:
         paths.update((root / layout.IMAGES / image_id).rglob("*"))
         paths.update(root / layout.IMAGES / group / "zarr.json" for group in parents_of(image_id))

@@ -16,9 +16,10 @@ if TYPE_CHECKING:  # reading a store does not need the engine, which is slow to 
 FORMAT = 1
 IMAGES = "images"
 METRICS = "metrics"
+MODEL = "model"
 RUNS = "runs"
 SCRATCH = "scratch"
-PARTS = (IMAGES, METRICS, RUNS, SCRATCH)
+PARTS = (IMAGES, METRICS, MODEL, RUNS, SCRATCH)
 LABELS = "labels/stack/label"
 LEVELS = "labels/stack/level"
 
@@ -48,6 +49,7 @@ IMAGE_VARIABLES = {
     "regions/perimeter": Variable(("region",), "int64", "The pixel sides on its outline, holes included"),
     "regions/mean": Variable(("region", "c"), "float64", "Its mean, in the source's units"),
     "regions/std": Variable(("region", "c"), "float64", "Its standard deviation, in the source's units"),
+    "regions/score": Variable(("region",), "float64", "The chance that an instance is a true object; else NaN"),
 }
 _BY_LEVEL = ("image", "level")
 _BY_IMAGE = ("image",)
@@ -86,10 +88,12 @@ def image_arrays(products: "Products") -> dict[str, NDArray[Any]]:
     arrays = {path: raster for path, raster in rasters.items() if raster is not None} | {LEVELS: levels}
     arrays |= {f"trees/{name}/{field}": getattr(tree, field) for name, tree in trees.items() for field in _TREE}
     arrays["regions/level"] = levels.repeat(counts)
-    arrays["regions/label"] = np.concatenate([np.arange(1, count + 1, dtype=np.uint32) for count in counts])
-    for path in IMAGE_VARIABLES:
-        if path.startswith("regions/") and path not in arrays:
-            arrays[path] = getattr(regions, path.removeprefix("regions/"))
+    arrays["regions/label"] = products.region_labels
+    for column, values in regions._asdict().items():
+        if f"regions/{column}" in IMAGE_VARIABLES:
+            arrays[f"regions/{column}"] = values
+    if products.region_scores is not None:
+        arrays["regions/score"] = products.region_scores
     return {path: typed(values, IMAGE_VARIABLES[path]) for path, values in arrays.items()}
 
 

@@ -2,9 +2,11 @@
 
 import numpy as np
 
+from modeseek.config.levels import MODEL_LEVELS
 from modeseek.core.arrays import Array
 from modeseek.core.boxes import Window
 from modeseek.core.description import ValueScale
+from modeseek.core.picture import has_data
 from modeseek.engine.measure.agreement import boundary_of
 from modeseek.results.result import Result
 from modeseek.results.windows import read_window
@@ -18,12 +20,16 @@ _TINTS = {1: [[1, 1, 1]], 2: [[1, 0, 1], [0, 1, 0]], 3: np.eye(3)}
 
 def background(result: Result, window: Window) -> tuple[Array, str]:
     """Read the source as RGB (y, x, 3), or F(s) where that is gone, and say which of them it is."""
-    valid = result.level(result.levels[0], window) > 0
+    # In a model's level 0 is the background too, so only another level tells where there is no data.
+    covering = [level for level in result.levels if level not in MODEL_LEVELS]
+    labelled = result.level((covering or result.levels)[0], window) > 0
     with result.pixels() as (read, name):
         if read is None:
-            return np.full((*valid.shape, 3), _NO_SOURCE, np.uint8), name
+            return np.full((*labelled.shape, 3), _NO_SOURCE, np.uint8), name
         values = read_window(read, result.shape, window)
-    return to_display(values, valid, result.description.value_scale), name
+    scale = result.description.value_scale
+    valid = labelled if covering else has_data(values, scale.channels, result.config.input.nodata)
+    return to_display(values, valid, scale), name
 
 
 def to_display(values: Array, valid: Array, scale: ValueScale) -> Array:

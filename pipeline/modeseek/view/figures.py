@@ -8,9 +8,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from matplotlib import colormaps
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
+from matplotlib.patches import Patch
 
+from modeseek.config.levels import MODEL_LEVELS, Base
+from modeseek.core.arrays import Array
 from modeseek.core.boxes import Window
 from modeseek.core.errors import SettingsError
 from modeseek.core.locations import Place
@@ -25,6 +29,8 @@ _DPI = 130
 # About as many pixels as a panel has, or thin boundaries would be lost when it is drawn.
 _PANEL_PIXELS = 640
 _BRANCHES = 40
+_CLASS_COLORS = colormaps["tab20"]
+_CLASS_OPACITY = 0.5
 
 
 class NotebookFigure(Figure):
@@ -62,8 +68,27 @@ def _show(axes: Any, title: str, pixels: Any, **options: Any) -> Any:
 
 def _level_title(result: Result, level: str) -> str:
     count = result.description.levels[level].regions
+    if level in MODEL_LEVELS:
+        return f"{level}: {count:,}"
     noun = "region" if count == 1 else "regions"
     return f"{level}: {count:,} {noun}"
+
+
+def _show_classes(axes: Any, result: Result, rgb: Array, labels: Array) -> None:
+    """Tint each class, since outlines alone do not tell which is which. A class has one colour in every image."""
+    tinted = rgb / 255
+    names = result.description.class_names or {}
+    legend = []
+    for number in np.unique(labels[labels > 0]).tolist():
+        # The palette comes in pairs of a strong and a pale colour. The first ten classes get the strong ones.
+        color = _CLASS_COLORS(2 * ((number - 1) % 10) + (number - 1) // 10 % 2)[:3]
+        inside = labels == number
+        tinted[inside] += _CLASS_OPACITY * (color - tinted[inside])
+        legend.append(Patch(color=color, label=f"{number} {names.get(number, '')}"))
+    _show(axes, _level_title(result, Base.CLASSES), tinted)
+    if 0 < len(legend) <= _CLASS_COLORS.N:
+        for text in axes.legend(handles=legend, fontsize=7, loc="upper right").get_texts():
+            text.set_parse_math(False)
 
 
 def _shown_window(result: Result, window: Window | None) -> Window:
@@ -75,7 +100,7 @@ def _shown_window(result: Result, window: Window | None) -> Window:
 def _shown_levels(result: Result, levels: Sequence[str] | str | None) -> Sequence[str]:
     if isinstance(levels, str):
         return [levels]
-    usual = [level for level in ("refined", "stable", "objects") if level in result.levels]
+    usual = [level for level in (*MODEL_LEVELS, "refined", "stable", "objects") if level in result.levels]
     return levels or usual or result.levels[:3]
 
 
@@ -98,7 +123,10 @@ def plot(result: Result, levels: Sequence[str] | str | None = None, window: Wind
         counts = result.read("convergence", window)
         _show(panels.pop(0), "M(s): white is 0, on edges", counts, cmap="gray_r", vmin=0, vmax=3)
     for level, labels in zip(levels, planes, strict=True):
-        _show(panels.pop(0), _level_title(result, level), with_outline(rgb, labels))
+        if level == Base.CLASSES:
+            _show_classes(panels.pop(0), result, rgb, labels)
+        else:
+            _show(panels.pop(0), _level_title(result, level), with_outline(rgb, labels))
     if "scale" in trees:
         lifetimes = trees["scale"].window(*window).lifetime_map()
         axes = panels.pop(0)

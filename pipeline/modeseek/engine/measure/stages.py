@@ -16,7 +16,7 @@ from modeseek.core.description import Description
 from modeseek.engine.measure import regions
 from modeseek.engine.measure.regions import RegionTable
 from modeseek.engine.measure.shapes import Shapes, add_outlines, blank_outlines, outlines, shapes_of
-from modeseek.engine.staging.slots import LABELS, LEVEL_COUNTS, LEVEL_TABLES, PIECES, PerBlock, Shared
+from modeseek.engine.staging.slots import CLASS_NUMBERS, LABELS, LEVEL_COUNTS, LEVEL_TABLES, PIECES, PerBlock, Shared
 from modeseek.engine.staging.stage import Block, Derived, Stage, Whole
 from modeseek.engine.structures.label_tables import compact, relabel
 from modeseek.engine.values.stages import SOURCE, VALUES
@@ -68,10 +68,11 @@ def measuring_stages(bases: Sequence[Base]) -> list[Stage]:
     sources = tuple(slots[base] for base in bases for slots in (PIECES, LEVEL_TABLES))
     stack = Derived("stack", sources, _paint)
     counts = tuple(LEVEL_COUNTS[base] for base in bases)
+    numbers = (CLASS_NUMBERS,) if Base.CLASSES in bases else ()
     return [
         Stage(
             name="labels",
-            needs=(stack, VALUES, *counts),
+            needs=(stack, VALUES, *counts, *numbers),
             gives=(LABELS, _SUMS, _FIRST_PASS, _MEANS),
             on_block=partial(_add_up_block, stack),
             combine=_find_means,
@@ -104,12 +105,14 @@ def _add_up_block(stack_slot: Derived[LocalStack], block: Block) -> None:
     found = outlines(stack.labels, frame.inner, frame.ringed.corner, stack.counts)
     sums, missing = regions.value_sums(stack.labels, frame.inner, block.read(VALUES, frame.box), stack.counts)
     block.put(_SUMS, BlockSums(stack.present, found, sums, missing))
-    if frame.is_whole:  # it meets every region, so its numbering is the image's
+    # A whole image meets every region, so its numbering is the image's. Only classes have numbers of their own.
+    if frame.is_whole and Base.CLASSES not in block.config.bases:
         block.output(LABELS, stack.labels)
         return
     labels = np.empty((len(stack.labels), *frame.box.shape), np.uint32)
-    for plane, present, out in zip(stack.labels, stack.present, labels, strict=True):
-        relabel(np.append(0, present + 1), plane[frame.inner.window], out=out)
+    for level, plane, present, out in zip(block.config.stored_levels, stack.labels, stack.present, labels, strict=True):
+        in_image = block.shared(CLASS_NUMBERS)[present].astype(np.int64) if level == Base.CLASSES else present + 1
+        relabel(np.append(0, in_image), plane[frame.inner.window], out=out)
     block.output(LABELS, labels)
 
 

@@ -27,10 +27,11 @@ def filter_stage(config: Config) -> Stage:
     distances = {Base.PRE: config.refine.link_distance, Base.PATCHES: config.merge_tree.link_distance}
     distances = {base: distance for base, distance in distances.items() if base in config.needed_bases}
     bandwidth = config.filter.spatial_bandwidth
+    outputs = (FILTERED, CONVERGENCE) if config.has_filtered else ()
     return Stage(
         name="filter",
         needs=PLANES,
-        gives=(FILTERED, CONVERGENCE, VISITED, *(PIECES[b] for b in distances), *(FRAGMENTS[b] for b in distances)),
+        gives=(*outputs, VISITED, *(PIECES[b] for b in distances), *(FRAGMENTS[b] for b in distances)),
         # The furthest path that counts goes outwards from its start, and reads a window there.
         halo=_start_margin(config) + path_limit(bandwidth) + window_radius(bandwidth),
         on_block=partial(_filter_and_presegment, distances),
@@ -62,8 +63,9 @@ def _filter_and_presegment(link_distances: Mapping[Base, float], block: Block) -
         block.put(FRAGMENTS[base], fragments)
 
     own = frame.inner.window
-    block.output(FILTERED, planes.in_source_units(filtered[:, *own], frame.box.within(block.around)))
-    block.output(CONVERGENCE, convergence[own])
+    if block.config.has_filtered:
+        block.output(FILTERED, planes.in_source_units(filtered[:, *own], frame.box.within(block.around)))
+        block.output(CONVERGENCE, convergence[own])
     if Base.PATCHES in link_distances:
         block.keep(VISITED, convergence[own] > 0)
 

@@ -54,6 +54,8 @@ TABLE = {base: PerBlock[Array](f"{base}/table", Array) for base in Base}
 # By level of the base: the table from a block's pieces to the level's labels, and the level's number of regions.
 LEVEL_TABLES = {base: PerBlock(f"{base}/level_tables", dict[str, Array]) for base in Base}
 LEVEL_COUNTS = {base: Shared(f"{base}/level_counts", dict[str, int]) for base in Base}
+# Regions are measured as 1..n, and so are the classes that an image has. These are their own numbers, ascending.
+CLASS_NUMBERS = Shared[Array]("classes/numbers", Array)
 TREES = {name: Shared(f"trees/{name}", Hierarchy) for name in TREE_LEAVES}
 
 Typed = Shared[Any] | PerBlock[Any]

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from modeseek.config import Config
+from modeseek.config import Config, Model
 from modeseek.core.arrays import Array
 from modeseek.core.blocks import Frame
 from modeseek.core.boxes import Box
@@ -15,6 +15,7 @@ from modeseek.core.picture import Picture
 from modeseek.engine.staging.slots import FILTERED, Output, PerBlock, Raster, Shared
 from modeseek.engine.staging.stage import Block, Stage, Whole
 from modeseek.engine.values.axes import Axes
+from modeseek.engine.values.channels import channels_for
 from modeseek.engine.values.planes import Planes
 from modeseek.engine.values.sample import ValueSample, sample_box, sample_spacing
 from modeseek.engine.values.scale import choose_scale, scaled_lengths
@@ -74,6 +75,7 @@ def _choose_scale(whole: Whole) -> None:
     scale = whole.scales.get(picture.family) or scale_for(picture, sample, whole.config)
     segmented = list(scale.channels)
     extent = scaled_lengths(np.maximum(sample.maximum[segmented] - sample.minimum[segmented], 0), scale)
+    model = whole.config.model
     description = Description(
         **dict(picture.facts),
         height=whole.shape[0],
@@ -82,6 +84,7 @@ def _choose_scale(whole: Whole) -> None:
         value_scale=scale,
         greatest_variance=float((extent**2).sum() / 2),
         levels={},
+        class_names=model.class_names if isinstance(model, Model) and model.class_names else None,
     )
     whole.put(SOURCE, description)
     whole.put(AXES, Axes.of(sample, scale))
@@ -104,6 +107,5 @@ def join_samples(parts: Sequence[BlockSample]) -> tuple[Picture, ValueSample]:
 
 
 def scale_for(picture: Picture, sample: ValueSample, config: Config) -> ValueScale:
-    return choose_scale(
-        sample, config.values, channels=picture.channels, is_rgb=picture.is_rgb, full_scale=picture.full_scale
-    )
+    channels = channels_for(config.model, picture, sample) if isinstance(config.model, Model) else picture.channels
+    return choose_scale(sample, config.values, channels=channels, is_rgb=picture.is_rgb, full_scale=picture.full_scale)

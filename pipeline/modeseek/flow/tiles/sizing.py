@@ -1,7 +1,9 @@
 """Which images are cut into tiles, and how large those are."""
 
 from modeseek.config import Config
+from modeseek.config.levels import Base
 from modeseek.core.blocks import Blocks
+from modeseek.engine.stages import stages_for
 
 # Once an image is cut, tiles of this side share out well, and their halos cost under a tenth.
 _TILE_SIDE = 2048
@@ -35,4 +37,13 @@ def blocks_of(shape: tuple[int, int, int], config: Config) -> Blocks:
 def peak_bytes(shape: tuple[int, int, int], config: Config) -> int:
     """An upper estimate of what the work on one block needs."""
     height, width = blocks_of(shape, config).frame(0).box.shape
-    return _bytes_a_pixel(shape[0]) * height * width
+    return _bytes_a_pixel(shape[0]) * height * width + _halo_bytes(shape, (height, width), config)
+
+
+def _halo_bytes(shape: tuple[int, int, int], tile: tuple[int, int], config: Config) -> int:
+    """Halos are narrow, except that of a model that looks for large objects. It is read and scaled, and no more."""
+    if Base.INSTANCES not in config.bases:
+        return 0
+    halo = max(stage.halo for stage in stages_for(config))
+    height, width = (min(side + 2 * halo, size) for side, size in zip(tile, shape[1:], strict=True))
+    return (16 + 16 * shape[0]) * (height * width - tile[0] * tile[1])
