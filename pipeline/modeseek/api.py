@@ -254,7 +254,7 @@ def evaluate(
 
     from modeseek.core.locations import locate
     from modeseek.evaluation import scoring
-    from modeseek.evaluation.truth import match_truths
+    from modeseek.evaluation.matching import match_truths
     from modeseek.flow.cluster.checks import Job, check_workers
     from modeseek.flow.cluster.pool import connect
     from modeseek.flow.progress import Progress

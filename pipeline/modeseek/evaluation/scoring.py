@@ -14,7 +14,8 @@ from modeseek.core.arrays import Array
 from modeseek.core.errors import InputError, some
 from modeseek.engine.measure import agreement
 from modeseek.engine.scale_tree.scale_space import scales_of
-from modeseek.evaluation.truth import Matches, read_truths
+from modeseek.evaluation.matching import Matches
+from modeseek.evaluation.rasters import open_raster
 from modeseek.results.collection import Collection
 from modeseek.results.result import Result
 from modeseek.store.root import Store
@@ -115,7 +116,8 @@ def score_image(pair: tuple[str, str], store: Store) -> Outcome:
     image_id, location = pair
     result: Result = Collection(store)[image_id]
     try:
-        truths = read_truths(location)
+        with open_raster(location) as raster:
+            truths = raster.segments()
     except InputError as error:
         return str(error)
     if wrong := [truth.shape for truth in truths if truth.shape != result.shape]:

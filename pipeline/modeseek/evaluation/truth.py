@@ -1,121 +1,275 @@
-"""True segmentations: label images and BSDS .mat files, matched to a store's images by name."""
+"""The truth of an image, whatever its file, as `evaluate` and `learn` read it.
 
-import posixpath
-from collections import defaultdict
-from collections.abc import Iterable
-from dataclasses import replace
-from typing import NamedTuple
+matches = match_truths(image_ids, folder)
+meaning = meaning_of(matches.truth_of.values(), "classes", zero="unlabelled")
+with open_truth(matches.truth_of[image_id], meaning, image_id, shape, facts) as truth:
+    for box in truth.labelled_boxes(512):
+        labels, known = truth.read(box)
+"""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from typing import Literal, NamedTuple, get_args
 
 import numpy as np
-from PIL import Image, ImageOps
+from scipy import ndimage
 
-from modeseek.config import InputSettings
 from modeseek.core.arrays import Array
-from modeseek.core.errors import InputError, some
-from modeseek.core.locations import IMAGE_EXTENSIONS, filesystem, is_remote
-from modeseek.sources.image_file import ImageFile
+from modeseek.core.boxes import Box
+from modeseek.core.description import Facts
+from modeseek.core.errors import InputError, SettingsError, suggest
+from modeseek.evaluation.features import CLASS_ATTRIBUTES, ClassKey, Feature, is_geojson, read_drawing, split_plane
+from modeseek.evaluation.polygons import Shapes, place
+from modeseek.evaluation.rasters import Raster, colour_name, open_raster
 
-EXTENSIONS = (".png", ".tif", ".tiff", ".mat")
-_MOST_CHANNELS = 4  # colour and alpha
-
-
-class Matches(NamedTuple):
-    truth_of: dict[str, str]  # location, by image id
-    ambiguous: dict[str, str]  # why, by image id
-    unused: list[str]
-
-
-def _name_parts(path: str) -> list[str]:
-    """A path in lower case and without its extension, from the name upwards. A plane's suffix stays."""
-    folder, name = posixpath.split(path.lower())
-    while True:
-        stem, at, suffix = name.rpartition("@")
-        if not at or "." in suffix:  # the name has no plane's suffix
-            stem = name
-            at = suffix = ""
-        base, extension = posixpath.splitext(stem)
-        if extension not in (*EXTENSIONS, *IMAGE_EXTENSIONS, ".ome", ".zarr"):
-            return [name, *reversed(folder.split("/"))]
-        name = base + at + suffix
+Task = Literal["partition", "instances", "classes"]
+Zero = Literal["background", "unlabelled"]
+# QuPath's own classes for the part that was labelled, and for parts to leave out.
+_FRAME_CLASS = "Region*"
+_IGNORED_CLASS = "Ignore*"
+_LARGEST_CLASS = 2**32 - 1
 
 
-def match_truths(image_ids: Iterable[str], folder: str) -> Matches:
-    """Pair equal names. Where a name occurs more than once, the folders above it decide."""
-    fs = filesystem(folder)
-    found = [f"s3://{path}" if is_remote(folder) else path for path in fs.find(folder)] if fs.isdir(folder) else []
-    found = [
-        path for path in found if path.lower().endswith(EXTENSIONS) and not posixpath.basename(path).startswith(".")
-    ]
-    if not found:
-        raise InputError(f"{folder} is not a folder with {', '.join(EXTENSIONS)} files in it. Check --truth.")
-    # Each path is filed under all its endings; the longest ending that a truth shares is the match.
-    truths: dict[tuple[str, ...], list[str]] = defaultdict(list)
-    images: dict[tuple[str, ...], list[str]] = defaultdict(list)
-    for index, paths in ((truths, found), (images, image_ids)):
-        for path in paths:
-            parts = _name_parts(path)
-            for depth in range(1, len(parts) + 1):
-                index[tuple(parts[:depth])].append(path)
-    truth_of: dict[str, str] = {}
-    ambiguous: dict[str, str] = {}
-    taken: set[str] = set()
-    for ending in sorted(truths.keys() & images.keys(), key=len, reverse=True):
-        candidates = [path for path in truths[ending] if path not in taken]
-        waiting = [name for name in images[ending] if name not in truth_of and name not in ambiguous]
-        if len(candidates) == len(waiting) == 1:
-            truth_of[waiting[0]] = candidates[0]
-        elif candidates:
-            ambiguous |= dict.fromkeys(
-                waiting, f"its name does not decide between {some(waiting)} and {some(candidates)}"
+class Meaning(NamedTuple):
+    """What the values and names in a set of truths stand for. It can be sent to a worker."""
+
+    task: Task
+    zero: Zero | None
+    class_names: dict[int, str]  # by number; empty where the truths have only numbers
+
+
+class Labelled(NamedTuple):
+    """The truth in a box."""
+
+    labels: Array  # (y, x) uint32: classes by their numbers, or objects numbered 1..n within this box; 0 is neither
+    known: Array  # (y, x): False where nobody has labelled. `labels` is 0 there
+
+
+def check_choices(task: str | None, zero: str | None) -> None:
+    for name, value, choices in (("task", task, get_args(Task)), ("zero", zero, get_args(Zero))):
+        if value is not None and value not in choices:
+            raise SettingsError(f"There is no {name} {value!r}. {suggest(value, choices)}")
+
+
+def meaning_of(
+    locations: Iterable[str], task: Task, zero: Zero | None = None, class_names: Mapping[int, str] | None = None
+) -> Meaning:
+    """Number the classes that the truths name, alike for all files.
+
+    Names in `class_names`, such as a model's, keep their numbers. Others follow in alphabetical order.
+    """
+    check_choices(task, zero)
+    if task == "instances" and zero == "unlabelled":
+        raise SettingsError(
+            "For instances, 0 is background, so leave out --zero unlabelled. To label only a part of an image, "
+            f"crop it, or draw a {_FRAME_CLASS} annotation around that part in QuPath."
+        )
+    if task != "classes":
+        return Meaning(task, zero, {})
+    keys: set[ClassKey] = set()
+    for location in set(locations):
+        with suppress(InputError):  # opening the file for its image reports the cause
+            keys |= _class_keys_in(location)
+    names = dict(class_names or {})
+    new_names = {key for key in keys if isinstance(key, str)} - {*names.values(), _FRAME_CLASS, _IGNORED_CLASS}
+    last_number = max([0, *names, *(key for key in keys if isinstance(key, int))])
+    names |= enumerate(sorted(new_names), start=last_number + 1)
+    return Meaning(task, zero, names)
+
+
+def _class_keys_in(location: str) -> set[ClassKey]:
+    if is_geojson(location):
+        return {feature.class_key for feature in read_drawing(location).features if feature.class_key is not None}
+    with open_raster(location) as raster:
+        return set(raster.colours())
+
+
+class Truth(ABC):
+    """An open truth, on the pixels of its image."""
+
+    def __init__(self, location: str, meaning: Meaning, shape: tuple[int, int]) -> None:
+        self.location = location
+        self.meaning = meaning
+        self.shape = shape
+        self._class_numbers = {name: number for number, name in meaning.class_names.items()}
+
+    def read(self, box: Box | None = None) -> Labelled:
+        """Read a box, by default the whole image.
+
+        Raises
+        ------
+        SettingsError
+            If classes leave a pixel at 0, and the meaning does not say what that is.
+        """
+        labels, known = self._read(box or Box.of(self.shape))
+        if self.meaning.task == "classes" and self.meaning.zero != "background":
+            is_zero = known & (labels == 0)
+            if self.meaning.zero is None and is_zero.any():
+                raise SettingsError(
+                    f"{self.location} has pixels that are 0, or that no shape covers. Say what they are: "
+                    '--zero background (zero="background") if they belong to none of the classes, '
+                    'or --zero unlabelled (zero="unlabelled") if nobody has labelled them.'
+                )
+            known = known & ~is_zero
+        return Labelled(np.where(known, labels, 0).astype(np.uint32), known)
+
+    def labelled_boxes(self, side: int) -> list[Box]:
+        """Cut the image into squares, and list those that hold an object or a class."""
+        return [box for box in Box.of(self.shape).squares(side) if self.read(box).labels.any()]
+
+    def segments(self) -> list[Array]:
+        """Read each annotation of the whole image as a partition, in which 0 is a segment like others."""
+        return [self.read().labels]
+
+    @property
+    def extent(self) -> Box:
+        """A box outside which nothing is known."""
+        return Box.of(self.shape)
+
+    @abstractmethod
+    def _read(self, box: Box) -> Labelled:
+        """Read a box, with any 0 as background."""
+
+
+@contextmanager
+def open_truth(location: str, meaning: Meaning, image_id: str, shape: tuple[int, int], facts: Facts) -> Iterator[Truth]:
+    """Open the truth of the image that has this id, shape and facts. An InputError says why it does not fit."""
+    if is_geojson(location):
+        yield _DrawnTruth(location, meaning, image_id, shape, facts)
+        return
+    with open_raster(location, shape) as raster:
+        if raster.shape != shape:
+            raise InputError(f"{location} has the size {raster.shape}, but the image {shape}. Save it at that size.")
+        yield _RasterTruth(raster, meaning, shape)
+
+
+class _RasterTruth(Truth):
+    def __init__(self, raster: Raster, meaning: Meaning, shape: tuple[int, int]) -> None:
+        super().__init__(raster.location, meaning, shape)
+        self._raster = raster
+
+    def segments(self) -> list[Array]:
+        return self._raster.segments()
+
+    def _read(self, box: Box) -> Labelled:
+        values = self._raster.values(box)
+        labels = self._classes(values) if self.meaning.task == "classes" else self._objects(values)
+        return Labelled(labels, np.ones(box.shape, bool))
+
+    def _objects(self, values: Array) -> Array:
+        if self._raster.is_binary:
+            pieces, _ = ndimage.label(values)
+            return pieces
+        return _renumbered(values)
+
+    def _classes(self, values: Array) -> Array:
+        if self._raster.is_coloured:
+            colours, colour_of_pixel = np.unique(values, return_inverse=True)
+            numbers = [self._class_numbers[colour_name(colour)] if colour else 0 for colour in colours]
+            return np.array(numbers)[colour_of_pixel]
+        if values.min() < 0 or values.max() > _LARGEST_CLASS:
+            raise InputError(
+                f"{self.location} has values from {values.min()} to {values.max()}. "
+                "Number the classes from 1, and make all other pixels 0."
             )
-        taken.update(candidates if waiting else ())
-    return Matches(truth_of, ambiguous, sorted(set(found) - taken))
+        return values
 
 
-def read_truths(location: str) -> list[Array]:
-    """Read each annotation in a file as whole numbers (y, x), turned upright as its image is."""
-    try:
-        if location.lower().endswith(".mat"):
-            return _bsds_annotations(location)
-        samples = _palette_indices(location)
-        if samples is None:
-            samples = _stored_samples(location)
-    except Exception as error:
-        cause = str(error).removeprefix(f"{location}: ")
-        raise InputError(
-            f"{location} is not a label image or a BSDS .mat file ({type(error).__name__}: {cause})"
-        ) from error
-    if samples.dtype.kind == "f" and (samples != np.rint(samples)).any():
-        raise InputError(f"{location} holds fractions or NaN, not labels. Save it with whole numbers.")
-    if len(samples) == 1:
-        return [samples[0]]
-    # In a colour image, each colour is a segment.
-    _, labels = np.unique(samples.reshape(len(samples), -1).T, axis=0, return_inverse=True)
-    return [labels.reshape(samples.shape[1:])]
+class _DrawnTruth(Truth):
+    """Shapes from a GeoJSON file. If some of them are frames, only what lies in a frame is known."""
+
+    def __init__(self, location: str, meaning: Meaning, image_id: str, shape: tuple[int, int], facts: Facts) -> None:
+        super().__init__(location, meaning, shape)
+        drawing = read_drawing(location)
+        placement = place(location, drawing, shape, facts)
+        is_of_one_plane = bool(split_plane(location.rpartition(".")[0])[1])
+        features = [feature for feature in drawing.features if is_of_one_plane or feature.plane.is_of(image_id)]
+        geometries = [feature.geometry for feature in features]
+        if meaning.task == "instances":
+            geometries = [feature.nucleus or feature.geometry for feature in features]
+        shapes = Shapes.of(geometries, placement)
+
+        is_frame = _find_frames(features, shapes, meaning.task)
+        is_ignored = np.array([feature.class_key == _IGNORED_CLASS for feature in features], bool)
+        is_label = ~is_frame & ~is_ignored
+        labelling = [features[index] for index in np.flatnonzero(is_label)]
+        if meaning.task == "classes":
+            self._class_of_shape = np.array([0, *map(self._class_of, labelling)])
+        elif n_marks := sum(not feature.is_area for feature in labelling):
+            raise InputError(
+                f"{location} has {n_marks:,} points or lines, which do not outline an object. "
+                "Export only the polygons, or use --task classes."
+            )
+        self._shapes = shapes.only(is_label)
+        self._frames = shapes.only(is_frame)
+        self._ignored = shapes.only(is_ignored)
+
+    def labelled_boxes(self, side: int) -> list[Box]:
+        if self.meaning.task == "classes" and self.meaning.zero is None:
+            return super().labelled_boxes(side)  # any square may hold a pixel that needs `zero`
+        near_a_shape = [box for box in Box.of(self.shape).squares(side) if self._shapes.near(box).any()]
+        return [box for box in near_a_shape if self.read(box).labels.any()]
+
+    @property
+    def extent(self) -> Box:
+        whole = Box.of(self.shape)
+        bounds = self._frames.bounds[self._frames.near(whole)]
+        if not len(bounds):
+            return whole
+        top, left = np.floor(bounds[:, :2].min(axis=0)).astype(int).tolist()
+        bottom, right = np.floor(bounds[:, 2:].max(axis=0) + 1).astype(int).tolist()
+        return whole.overlap(Box(top, left, bottom, right))
+
+    def _read(self, box: Box) -> Labelled:
+        drawn = self._shapes.draw(box)
+        known = self._ignored.draw(box) == 0
+        if self._frames.geometries:
+            known &= (self._frames.draw(box) > 0) | (drawn > 0)
+        if self.meaning.task == "classes":
+            return Labelled(self._class_of_shape[drawn], known)
+        return Labelled(_renumbered(drawn * known), known)
+
+    def _class_of(self, feature: Feature) -> int:
+        if feature.class_key is None:
+            raise InputError(
+                f"{self.location} has a shape with no class. In QuPath, classify every annotation. In QGIS, fill in "
+                f"an attribute with one of the names {', '.join(CLASS_ATTRIBUTES)}."
+            )
+        return feature.class_key if isinstance(feature.class_key, int) else self._class_numbers[feature.class_key]
 
 
-def _bsds_annotations(location: str) -> list[Array]:
-    from scipy.io import loadmat
+def _find_frames(features: list[Feature], shapes: Shapes, task: Task) -> Array:
+    """Mark the shapes that only say where the labelling was done.
 
-    with filesystem(location).open(location) as file:
-        return [cell["Segmentation"][0, 0] for cell in loadmat(file)["groundTruth"].ravel()]
+    Beside those of the class Region*, they are the QuPath annotations in which cells were detected, and the
+    rectangles around other shapes. For classes, a shape that has a class is a label.
+    """
+    is_frame = np.array([feature.class_key == _FRAME_CLASS for feature in features], bool)
+    is_detected = np.array([feature.object_type in ("detection", "cell") for feature in features], bool)
+    has_detections = is_detected.any()
+    for index, feature in enumerate(features):
+        has_role = feature.class_key in (_FRAME_CLASS, _IGNORED_CLASS)
+        is_class_label = task == "classes" and feature.class_key is not None
+        if feature.object_type != "annotation" or has_role or is_class_label:
+            continue
+        if _is_rectangle(feature):
+            is_frame[index] = shapes.within(index).any()
+        elif has_detections:
+            is_frame[index] = (shapes.within(index) & is_detected).any()
+    return is_frame
 
 
-def _stored_samples(location: str) -> Array:
-    """Read the one plane of a file, (c, y, x), with alpha as a channel and no conversion to colours."""
-    with ImageFile(location, InputSettings(alpha=False)) as file:
-        plane, *others = file.planes.values()
-        if others or plane.n_channels > _MOST_CHANNELS:
-            raise InputError("it holds a stack. Save each plane as a file, named like movie@t3z0.png.")
-        plane.series = replace(plane.series, conversion=None)  # a palette may give two labels one colour
-        return file.read(plane.suffix).values
+def _is_rectangle(feature: Feature) -> bool:
+    if feature.geometry["type"] != "Polygon":
+        return False
+    xs, ys, *_ = zip(*feature.geometry["coordinates"][0], strict=False)
+    return len(set(xs)) == len(set(ys)) == 2
 
 
-def _palette_indices(location: str) -> Array | None:
-    """Read the indices (1, y, x) of a palette PNG, of which `sources` gives only the colours. None for other files."""
-    if not location.lower().endswith(".png"):
-        return None
-    with filesystem(location).open(location) as file, Image.open(file) as image:
-        if image.mode != "P":
-            return None
-        return np.asarray(ImageOps.exif_transpose(image))[np.newaxis]
+def _renumbered(values: Array) -> Array:
+    """Number the values other than 0 as 1..n, in their order."""
+    is_object = values != 0
+    labels = np.zeros(values.shape, np.uint32)
+    labels[is_object] = np.unique(values[is_object], return_inverse=True)[1] + 1
+    return labels

@@ -1,0 +1,121 @@
+"""Shapes placed on an image, and drawn into any box of it by GDAL. rasterio is slow to import, so that waits."""
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from modeseek.core.arrays import Array
+from modeseek.core.boxes import Box
+from modeseek.core.description import Facts
+from modeseek.core.errors import InputError
+from modeseek.evaluation.features import Drawing, Geometry
+from modeseek.sources.formats import geotiff
+
+_LONGITUDE_LATITUDE = "OGC:CRS84"
+
+
+class Placement(NamedTuple):
+    """How a file's coordinates relate to an image's pixels."""
+
+    matrix: Array  # (3, 3): from (column, row, 1) to the image's own coordinates
+    reprojection: tuple[str, str] | None = None  # from the file's coordinate system to the image's
+
+
+class Shapes(NamedTuple):
+    """Geometries in the image's own coordinates."""
+
+    geometries: list[Geometry]
+    bounds: Array  # (shape, 4): top, left, bottom and right, in pixels
+    matrix: Array
+
+    @classmethod
+    def of(cls, geometries: Sequence[Geometry], placement: Placement) -> Self:
+        from rasterio.features import bounds
+        from rasterio.warp import transform_geom
+
+        placed = list(geometries)
+        if placement.reprojection and placed:
+            placed = transform_geom(*placement.reprojection, placed)
+        west, south, east, north = np.reshape([bounds(geometry) for geometry in placed], (-1, 4)).T
+        # A map may be turned against the image, so all four corners count.
+        corners = np.array([[west, west, east, east], [south, north, south, north], np.ones((4, len(placed)))])
+        columns, rows, _ = np.tensordot(np.linalg.inv(placement.matrix), corners, axes=1)
+        in_pixels = np.stack([rows.min(axis=0), columns.min(axis=0), rows.max(axis=0), columns.max(axis=0)], axis=1)
+        return cls(placed, in_pixels, placement.matrix)
+
+    def only(self, chosen: Array) -> "Shapes":
+        return Shapes([self.geometries[i] for i in np.flatnonzero(chosen)], self.bounds[chosen], self.matrix)
+
+    def near(self, box: Box) -> Array:
+        """Mark the shapes whose bounds reach into a box."""
+        top, left, bottom, right = self.bounds.T
+        return (top < box.bottom) & (left < box.right) & (bottom >= box.top) & (right >= box.left)
+
+    def within(self, index: int) -> Array:
+        """Mark the other shapes whose bounds lie within those of one shape."""
+        outer = self.bounds[index]
+        inside = (self.bounds[:, :2] >= outer[:2]).all(axis=1) & (self.bounds[:, 2:] <= outer[2:]).all(axis=1)
+        return inside & (self.bounds != outer).any(axis=1)
+
+    def draw(self, box: Box) -> Array:
+        """Give each pixel whose centre is in shape k the value k + 1. Smaller shapes lie on top of larger ones."""
+        from rasterio import Affine
+        from rasterio.features import rasterize
+
+        near = np.flatnonzero(self.near(box))
+        if not near.size:
+            return np.zeros(box.shape, np.uint32)
+        sizes = np.prod(self.bounds[near, 2:] - self.bounds[near, :2], axis=1)
+        largest_first = near[np.argsort(-sizes, kind="stable")]
+        from_box = self.matrix @ [[1, 0, box.left], [0, 1, box.top], [0, 0, 1]]
+        numbered = [(self.geometries[index], int(index) + 1) for index in largest_first]
+        return rasterize(numbered, box.shape, transform=Affine(*from_box[:2].ravel()), dtype="uint32")
+
+
+def place(location: str, drawing: Drawing, shape: tuple[int, int], facts: Facts) -> Placement:
+    """Find the reading of a file's coordinates that puts shapes on the image."""
+    geometries = [feature.geometry for feature in drawing.features]
+    if not geometries:
+        return Placement(np.eye(3))
+    try:
+        as_written = Shapes.of(geometries, Placement(np.eye(3))).bounds
+        for placement in _placements(drawing, as_written, facts):
+            if Shapes.of(geometries, placement).near(Box.of(shape)).any():
+                return placement
+    except Exception as error:  # GDAL's errors have no public base
+        raise InputError(
+            f"{location}: its shapes cannot be placed on the image ({type(error).__name__}: {error}). "
+            "Export it again, in the image's coordinate system."
+        ) from error
+    raise InputError(
+        f"{location}: none of its shapes lies on the image of {shape[0]} x {shape[1]} pixels. Check that it was "
+        "drawn on this image. Map coordinates need an image with a georeference."
+    )
+
+
+def _placements(drawing: Drawing, as_written: Array, facts: Facts) -> Iterator[Placement]:
+    """List what the coordinates may mean, the likeliest first. `as_written` has the shapes' bounds."""
+    down, across = facts.downsample or (1, 1)  # both programs count the pixels of a pyramid's finest level
+    in_pixels = Placement(np.diag([across, down, 1.0]))
+    ys, xs = as_written[:, ::2], as_written[:, 1::2]
+    georeference = facts.georeference
+    if drawing.is_from_qupath and drawing.crs is None:
+        yield in_pixels
+    elif georeference is None or georeference.transform is None:
+        if ys.mean() < 0:  # QGIS hangs an image that has no georeference below the x axis
+            yield Placement(np.diag([across, -down, 1.0]))
+        elif drawing.crs is None:
+            yield in_pixels
+    else:
+        on_map = np.reshape([*georeference.transform, 0, 0, 1], (3, 3))
+        image_crs = geotiff.crs_as_wkt(georeference)
+        if drawing.crs and image_crs:
+            yield Placement(on_map, (drawing.crs, image_crs))
+            return
+        yield Placement(on_map)
+        if image_crs and np.abs(xs).max() <= 180 and np.abs(ys).max() <= 90:
+            yield Placement(on_map, (_LONGITUDE_LATITUDE, image_crs))
+        # The longitudes and latitudes of some other place would crowd into a pixel or two.
+        if drawing.crs is None and max(np.ptp(xs), np.ptp(ys)) > 2:
+            yield in_pixels
