@@ -15,7 +15,7 @@ from modeseek.core.errors import (
 from modeseek.version import __version__
 
 if TYPE_CHECKING:
-    from modeseek.api import evaluate, open, run, segment, submit, verify
+    from modeseek.api import evaluate, learn, open, run, segment, submit, verify
     from modeseek.config import Config, Model
     from modeseek.evaluation.scoring import Evaluation
     from modeseek.flow.handle import Run
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 # Names load on first use, so that the command line and the workers import only what they need.
 _MODULES = {
     "evaluate": "api",
+    "learn": "api",
     "open": "api",
     "run": "api",
     "segment": "api",
@@ -60,6 +61,7 @@ __all__ = [
     "Tree",
     "__version__",
     "evaluate",
+    "learn",
     "open",
     "run",
     "segment",

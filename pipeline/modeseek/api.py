@@ -7,11 +7,13 @@ Dask's distributed scheduler. Those imports would take longer than most calls.
 from __future__ import annotations
 
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
-from modeseek.config import ClusterSettings, ConfigLike, as_config
+from modeseek.config import ClusterSettings, ConfigLike, Model, as_config
 
 if TYPE_CHECKING:
+    from collections.abc import Iterable
+
     from distributed import Client
     from numpy.typing import ArrayLike
 
@@ -166,6 +168,68 @@ def submit(
     from modeseek.flow.handle import Run
 
     return Run(partial(drive, inputs, store, as_config(config), client=client, overwrite=overwrite, sample=sample))
+
+
+def learn(
+    inputs: Place | Iterable[Place],
+    truth: Place,
+    task: Literal["instances", "classes"],
+    config: ConfigLike = None,
+    client: Client | None = None,
+    *,
+    zero: Literal["background", "unlabelled"] | None = None,
+    progress: Progress | None = None,
+) -> Model:
+    """Learn to find objects, or to tell classes apart, from labelled images.
+
+    A trial model is first fitted without about a fifth of the examples, and scored on those. The model that is
+    returned is fitted to all. The same examples give the same model.
+
+    Parameters
+    ----------
+    inputs
+        Files, folders, globs, lists or s3:// addresses. Images with no truth are passed over.
+    truth
+        A folder of label images, binary masks or GeoJSON files, each with the name of its image.
+    task
+        "instances" for separate objects on a background, or "classes" for a class at every pixel.
+    config
+        The settings: a `Config`, a dict of its sections, or the path of a TOML file. `input`, `values` and
+        `cluster` count, and for classes also `filter` and `merge_tree`.
+    client
+        The Dask cluster to work on. Without one, the cluster that `config.cluster` describes is started.
+    zero
+        What 0 in a truth means. Classes need this if there is any. For instances it is background, unless this is
+        "unlabelled": then only the rim of each labelled object is.
+    progress
+        Is updated as the work goes on, for another thread to read.
+
+    Returns
+    -------
+    Model
+        The model, with its held-out `score`. Save it, or give it as the setting `model`.
+
+    Raises
+    ------
+    InputError
+        If no image has a truth, a file cannot be read, a truth does not fit its image or holds no labels, or the
+        images have different channels.
+    SettingsError
+        If a setting is wrong, or `zero` is needed.
+    ClusterError
+        If the cluster cannot be reached, or cannot do the work.
+
+    Examples
+    --------
+    >>> import modeseek
+    >>> model = modeseek.learn("examples", "labels", task="instances")  # doctest: +SKIP
+    >>> model.save("mine.model")  # doctest: +SKIP
+    >>> summary = modeseek.run("everything", "all.zarr", {"model": model})  # doctest: +SKIP
+    """
+    from modeseek.flow.progress import Progress
+    from modeseek.learning.steps import Lesson, learn_on_cluster
+
+    return learn_on_cluster(inputs, truth, Lesson(task, zero), as_config(config), client, progress or Progress())
 
 
 def open(store: Place) -> Collection:

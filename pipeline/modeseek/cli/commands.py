@@ -2,15 +2,23 @@
 
 import json
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any, cast
 
 import typer
 from typer import Argument, Option
 
 from modeseek.version import __version__
 
+if TYPE_CHECKING:
+    from modeseek.config import Config
+
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 StoreArgument = Annotated[str, Argument(metavar="STORE", help="A store that `modeseek run` made.")]
+InputsArgument = Annotated[
+    list[str], Argument(metavar="INPUT...", help="Images, folders, globs, lists or s3:// addresses.")
+]
+ConfigOption = Annotated[str | None, Option(metavar="FILE", help="Settings in TOML.")]
+ChangesOption = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change one setting.")]
 JsonOption = Annotated[bool, Option("--json", help="Print JSON.")]
 WorkersOption = Annotated[int | None, Option(metavar="N", help="Worker processes to start.")]
 SchedulerOption = Annotated[str | None, Option(metavar="ADDRESS", help="A running Dask scheduler, or its file.")]
@@ -52,12 +60,13 @@ def demo(output: Annotated[str, Option("--output", "-o", metavar="STORE")] = "de
 
 @app.command()
 def run(
-    inputs: Annotated[
-        list[str], Argument(metavar="INPUT...", help="Images, folders, globs, lists or s3:// addresses.")
-    ],
+    inputs: InputsArgument,
     output: Annotated[str, Option("--output", "-o", metavar="STORE", help="The store to make, or to add to.")],
-    config: Annotated[str | None, Option(metavar="FILE", help="Settings in TOML.")] = None,
-    changes: Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change one setting.")] = None,
+    model: Annotated[
+        str | None, Option("--model", metavar="MODEL", help="A model's file, nuclei-fluorescent or nuclei-stained.")
+    ] = None,
+    config: ConfigOption = None,
+    changes: ChangesOption = None,
     workers: WorkersOption = None,
     scheduler: SchedulerOption = None,
     sample: Annotated[int | None, Option(metavar="N", help="Take N images at random, the same each time.")] = None,
@@ -68,15 +77,58 @@ def run(
     Exits 0 if every image is done, 1 if some failed, 2 for a wrong call, and 3 if the run stopped early.
     """
     from modeseek.cli.running import run_with_progress
-    from modeseek.config import as_config
+
+    settings = _settings(config, changes, workers, scheduler, model)
+    run_with_progress(inputs, output, settings, overwrite=overwrite, sample=sample)
+
+
+@app.command()
+def learn(
+    inputs: InputsArgument,
+    truth: Annotated[str, Option(metavar="DIR", help="Label images, masks or GeoJSON files, named as the images.")],
+    task: Annotated[str, Option(metavar="instances|classes", help="Separate objects, or a class for each pixel.")],
+    output: Annotated[str, Option("--output", "-o", metavar="MODEL", help="The model file to write.")],
+    zero: Annotated[str | None, Option(metavar="background|unlabelled", help="What 0 in a truth means.")] = None,
+    config: ConfigOption = None,
+    changes: ChangesOption = None,
+    workers: WorkersOption = None,
+    scheduler: SchedulerOption = None,
+    overwrite: OverwriteOption = False,
+) -> None:
+    """Learn your own objects or classes from labelled images, for `run --model`."""
+    from modeseek import api
+    from modeseek.cli.running import showing_progress, summarize_model
+    from modeseek.core.outputs import local_path, require_free, require_writable
+
+    settings = _settings(config, changes, workers, scheduler)
+    path = local_path(output)
+    require_free([path], overwrite)
+    require_writable(path)
+    with showing_progress(if_interrupted="No model was written.") as progress:
+        # `learn` checks the two choices.
+        model = api.learn(inputs, truth, cast(Any, task), settings, zero=cast(Any, zero), progress=progress)
+    model.save(path)
+    print(summarize_model(model, output))
+
+
+def _settings(
+    file: str | None, changes: list[str] | None, workers: int | None, scheduler: str | None, model: str | None = None
+) -> "Config":
+    """Options overrule --set, and that overrules the file."""
+    from modeseek.config import Config
     from modeseek.config.text import parse_assignment
 
     overrides = dict(map(parse_assignment, changes or []))
+    if model is not None:
+        overrides["model"] = model
     if scheduler is not None:
         overrides |= {"cluster.kind": "local", "cluster.workers": workers, "cluster.scheduler": scheduler}
     elif workers is not None:
         overrides |= {"cluster.workers": workers, "cluster.scheduler": None}
-    run_with_progress(inputs, output, as_config(config).updated(overrides), overwrite=overwrite, sample=sample)
+    # The file's own settings may need the model, so it is read with that.
+    with_model = {"model": Config(model=overrides.pop("model")).model} if "model" in overrides else {}
+    settings = Config(**with_model) if file is None else Config.from_file(file, **with_model)
+    return settings.updated(overrides)
 
 
 @app.command("config")

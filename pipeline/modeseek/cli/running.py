@@ -12,12 +12,13 @@ import typer
 from rich.console import Console
 
 from modeseek.cli.tables import inert
-from modeseek.config import Config
+from modeseek.config import Config, Model
 from modeseek.flow.driver import drive
 from modeseek.flow.progress import Progress, Summary
 from modeseek.sources.discovery import describe_counts
 
 _LOG_LINE_SECONDS = 30
+_RESUMABLE = "Finished images are kept; run the same command to go on."
 
 
 def run_with_progress(
@@ -43,6 +44,23 @@ def summarize(summary: Summary, store: str) -> str:
     return "\n".join(map(inert, lines))
 
 
+def summarize_model(model: Model, path: str) -> str:
+    lines = [f"Wrote {path}, a model of {model.task} for images of {model.n_channels} channel(s)."]
+    if model.object_diameters:
+        small, median, large = model.object_diameters
+        lines.append(f"Its objects are about {median:.0f} pixels across, most of them {small:.0f} to {large:.0f}.")
+    if model.class_names:
+        lines.append(f"Classes: {', '.join(f'{number} {name}' for number, name in model.class_names.items())}.")
+    if score := model.score:
+        lines.append(
+            f"Held-out {score.name}: {score.value:.3f}, by a quicker trial model on {score.held_out} that it had "
+            "not seen. The model itself was then fitted to all examples."
+        )
+    else:
+        lines.append("There are too few labels to hold some out, so the model has no score. Label more.")
+    return "\n".join(map(inert, lines))
+
+
 class _Notices(logging.Handler):
     def __init__(self, console: Console) -> None:
         super().__init__()
@@ -53,7 +71,7 @@ class _Notices(logging.Handler):
 
 
 @contextmanager
-def showing_progress() -> Iterator[Progress]:
+def showing_progress(if_interrupted: str = _RESUMABLE) -> Iterator[Progress]:
     """Draw a bar on a terminal, or else write a line now and then. Ctrl-C and SIGTERM exit with 130."""
     console = Console(stderr=True)
     progress = Progress()
@@ -71,7 +89,7 @@ def showing_progress() -> Iterator[Progress]:
         with _signals_as_interrupts():
             yield progress
     except KeyboardInterrupt:
-        console.print("Interrupted. Finished images are kept; run the same command to go on.", soft_wrap=True)
+        console.print(f"Interrupted. {if_interrupted}", soft_wrap=True)
         raise typer.Exit(130) from None
     finally:
         ended.set()

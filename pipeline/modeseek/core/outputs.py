@@ -22,6 +22,15 @@ def require_free(paths: Iterable[Path], overwrite: bool) -> None:
         raise SettingsError(f"{some(taken, 3)} would be overwritten. Choose another place, or give --overwrite.")
 
 
+def require_writable(path: Path) -> None:
+    """Refuse, before long work, a file that could not be written after it."""
+    folder = next(parent for parent in path.parents if parent.exists()) if path.parents else path
+    if path.is_dir():
+        raise SettingsError(f"{path} is a folder. Name a file.")
+    if not folder.is_dir() or not os.access(folder, os.W_OK):
+        raise SettingsError(f"{path} cannot be written, since {folder} is no writable folder. Choose another place.")
+
+
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Give a path to write a file or a folder to, which then takes the place of `path`."""

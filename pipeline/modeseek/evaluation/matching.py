@@ -2,7 +2,7 @@
 
 import posixpath
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from typing import NamedTuple
 
 from modeseek.core.errors import InputError, some
@@ -32,14 +32,15 @@ def _name_parts(path: str) -> list[str]:
         name = base + at + suffix
 
 
-def match_truths(image_ids: Iterable[str], folder: str) -> Matches:
+def match_truths(image_ids: Iterable[str], folder: str, images: Container[str] = ()) -> Matches:
     """Find the truth of each image.
 
     Equal names are paired. Where a name occurs more than once, the folders above it decide. A GeoJSON file with
-    the name of a stack is the truth of those planes that it has shapes on.
+    the name of a stack is the truth of those planes that it has shapes on. `images` are the locations of files that
+    are no truths, even if they lie in the folder.
     """
     image_ids = list(image_ids)
-    by_name = _pair_names(image_ids, _truth_files(folder))
+    by_name = _pair_names(image_ids, _truth_files(folder, images))
 
     planes_of: dict[str, list[str]] = defaultdict(list)
     for image_id in image_ids:
@@ -64,12 +65,13 @@ def _drawn_on(plane_ids: list[str], location: str) -> list[str]:
     return [plane_id for plane_id in plane_ids if any(plane.is_of(plane_id) for plane in drawn)]
 
 
-def _truth_files(folder: str) -> list[str]:
+def _truth_files(folder: str, images: Container[str]) -> list[str]:
     fs = filesystem(folder)
     found = [f"s3://{path}" if is_remote(folder) else path for path in fs.find(folder)] if fs.isdir(folder) else []
     found = [
         path for path in found if path.lower().endswith(EXTENSIONS) and not posixpath.basename(path).startswith(".")
     ]
+    found = [path for path in found if path not in images]
     if not found:
         raise InputError(f"{folder} is not a folder with {', '.join(EXTENSIONS)} files in it. Check --truth.")
     # Other programs leave their notes in .json files, so such a file yields to any other truth of its name.

@@ -109,7 +109,7 @@ if (data.failures.length) {
   byId("failures").append("None.");
 }
 byId("level").append(...data.levels.map((level) => element("option", {}, level)));
-byId("level").value = ["objects", "refined", data.levels[0]].find((level) => data.levels.includes(level));
+byId("level").value = ["instances", "classes", "objects", "refined", data.levels[0]].find((level) => data.levels.includes(level));
 byId("level").onchange = showLevel;
 byId("outlines").onchange = showOverlays;
 showLevel();

@@ -1,0 +1,132 @@
+"""Survey the truths by windows, and choose the parts of the images to learn from. No image is decoded here."""
+
+import math
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from modeseek.config import InputSettings
+from modeseek.core.arrays import Array
+from modeseek.core.boxes import Box
+from modeseek.core.errors import InputError
+from modeseek.evaluation.truth import Labelled, Meaning, Truth, open_truth
+from modeseek.learning.pairs import Pair
+from modeseek.sources.image_file import ImageFile
+
+# Pixels times channels, of all examples together.
+MOST_VALUES = 24_000_000
+LARGEST_CLASS = 65_535
+_MOST_WHOLE_PIXELS = 1100**2
+# A large image is cut into squares. Classes are often marked by points, so theirs are smaller.
+_SIDES = {"instances": 512, "classes": 256}
+# What a crop shows around its labels, so that they have their surroundings.
+_CONTEXT = 48
+_MOST_CROPS_AN_IMAGE = 1000
+# With labels in a smaller share of its squares, a large image counts as labelled only in part.
+_FULLY_LABELLED = 0.75
+_GOLDEN_RATIO = (1 + math.sqrt(5)) / 2
+
+
+class Crop(NamedTuple):
+    box: Box  # what is read
+    own: Box  # where its truth counts. The boxes of two crops may overlap, but not these
+    labels: frozenset[int]  # the classes in it, background among them; for instances, 1 if it has an object
+
+
+class Survey(NamedTuple):
+    pair: Pair
+    n_channels: int  # that are segmented
+    crops: list[Crop]
+    is_labelled_in_part: bool  # so a 0 far from all objects may be an object that nobody has outlined
+
+
+def survey_truth(pair: Pair, settings: InputSettings, meaning: Meaning) -> Survey:
+    with ImageFile(pair.location, settings) as file:
+        plane = file.planes[pair.suffix]
+    shape = (plane.shape[0], plane.shape[1])
+    n_channels = len(plane.channels)
+    whole = Box.of(shape)
+    # With very many channels even a small image is cut up, so that several crops fit in memory.
+    most_pixels = MOST_VALUES // 4 // n_channels
+    with open_truth(pair.truth, meaning, pair.id, shape, plane.facts) as truth:
+        if math.prod(shape) <= min(_MOST_WHOLE_PIXELS, most_pixels):
+            labelled = truth.read()
+            crops = [Crop(whole, whole, _labels_in(labelled, truth))] if labelled.known.any() else []
+            return Survey(pair, n_channels, crops, is_labelled_in_part=False)
+
+        side = min(_SIDES[meaning.task], math.isqrt(most_pixels) // 2)
+        squares = truth.labelled_boxes(side)
+        is_in_part = (
+            meaning.task == "instances"
+            and math.prod(shape) > _MOST_WHOLE_PIXELS
+            and truth.extent == whole  # or else a frame says where the labelling was done
+            and len(squares) < _FULLY_LABELLED * len(whole.squares(side))
+        )
+        crops = [_crop_of(square, truth, is_in_part) for square in squares]
+    kept = sorted(set(_one_for_each_label(crops)).union(_spread(len(crops))[:_MOST_CROPS_AN_IMAGE]))
+    return Survey(pair, n_channels, [crops[index] for index in kept], is_in_part)
+
+
+def _crop_of(square: Box, truth: Truth, is_labelled_in_part: bool) -> Crop:
+    labelled = truth.read(square)
+    top, left, bottom, right = _bounds(labelled.labels > 0 if is_labelled_in_part else labelled.known)
+    bounds = Box(square.top + top, square.left + left, square.top + bottom, square.left + right)
+    box = bounds.grown(_CONTEXT, truth.shape)
+    return Crop(box, square.overlap(box), _labels_in(labelled, truth))
+
+
+def _bounds(marked: Array) -> Box:
+    rows = np.flatnonzero(marked.any(axis=1)).tolist()
+    columns = np.flatnonzero(marked.any(axis=0)).tolist()
+    return Box(rows[0], columns[0], rows[-1] + 1, columns[-1] + 1)
+
+
+def _labels_in(labelled: Labelled, truth: Truth) -> frozenset[int]:
+    if truth.meaning.task == "instances":
+        return frozenset([1] if labelled.labels.any() else [])
+    if labelled.labels.max() > LARGEST_CLASS:
+        raise InputError(
+            f"{truth.location} has the class {labelled.labels.max():,}. Number the classes from 1 to {LARGEST_CLASS:,}."
+        )
+    return frozenset(np.flatnonzero(np.bincount(labelled.labels[labelled.known])).tolist())
+
+
+def choose_crops(surveys: Sequence[Survey], most_values: int) -> list[Survey]:
+    """Keep crops of at most `most_values` in all: one of every class, and then from all images by turns."""
+    turns = sorted(
+        (turn, place, image, crop)
+        for place, image in enumerate(_spread(len(surveys)))
+        for turn, crop in enumerate(_spread(len(surveys[image].crops)))
+    )
+    candidates = [(image, crop) for _, _, image, crop in turns]
+    needed = list(_one_for_each_label([surveys[image].crops[crop] for image, crop in candidates]))
+
+    chosen: dict[int, list[int]] = {}
+    room = most_values
+    for index in dict.fromkeys([*needed, *range(len(candidates))]):
+        image, crop = candidates[index]
+        n_values = math.prod(surveys[image].crops[crop].box.shape) * surveys[image].n_channels
+        if n_values <= room or not chosen:
+            chosen.setdefault(image, []).append(crop)
+            room -= n_values
+    return [
+        surveys[image]._replace(crops=[surveys[image].crops[crop] for crop in sorted(crops)])
+        for image, crops in sorted(chosen.items())
+    ]
+
+
+def _one_for_each_label(crops: Sequence[Crop]) -> Iterator[int]:
+    seen: set[int] = set()
+    for index, crop in enumerate(crops):
+        if not crop.labels <= seen:
+            seen |= crop.labels
+            yield index
+
+
+def _spread(count: int) -> list[int]:
+    """Order 0..count-1 so that the first few, however many are taken, lie evenly over the whole."""
+    if not count:
+        return []
+    # Multiples of the golden ratio fall evenly between 0 and 1, so their ranks do between 0 and count.
+    return np.argsort(np.argsort(np.arange(count) * _GOLDEN_RATIO % 1)).tolist()
