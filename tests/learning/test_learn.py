@@ -1,0 +1,132 @@
+"""From images and truths to examples, and to a model."""
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import modeseek
+from helpers import cli
+from modeseek import Config, InputError, SettingsError
+from modeseek.evaluation.truth import Meaning
+from modeseek.learning.agreeing import with_same_channels
+from modeseek.learning.example import in_this_process
+from modeseek.learning.steps import Lesson, labelled_images, learn_on_cluster
+from teaching import EFFORTS, discs, fields, learned, pairs_in, write, write_drawing, write_examples
+
+
+def images_in(folder, lesson):
+    meaning = Meaning(lesson.task, lesson.zero, {})
+    return labelled_images(pairs_in(folder), lesson, meaning, Config(), in_this_process)
+
+
+def test_a_cluster_learns_the_same_bytes_as_one_process(disc_examples, disc_model, client):
+    lesson = Lesson("instances", effort=EFFORTS["instances"])
+    places = disc_examples / "images", disc_examples / "truth"
+    assert bytes(learn_on_cluster(*places, lesson, Config(), client, modeseek.Progress())) == bytes(disc_model)
+
+
+def test_a_model_records_its_examples_and_its_score(disc_model, field_model):
+    assert disc_model.object_diameters[1] == pytest.approx(14, abs=1)
+    assert disc_model.settings == {"values.kind": "measurement", "values.range": "image"}
+    assert (disc_model.score.name, disc_model.score.held_out) == ("F1", "1 of 3 images")
+    assert field_model.score.name == "mean IoU"
+    assert field_model.score.value > 0.8
+    np.testing.assert_allclose(field_model.settings["values.range"], [[160, 1540]] * 2, atol=30)
+
+
+def test_one_image_with_a_drawing_gives_names_and_a_score(tmp_path):
+    image, truth = fields(0, (96, 120))
+    write(tmp_path / "a.tif", image)
+    write_drawing(tmp_path / "truth/a.geojson", truth, {3: "water", 700: "crop", 65535: "town"})
+    model = learned(tmp_path, "classes", "unlabelled", values={"range": [0, 2000]})
+    assert model.class_names == {1: "crop", 2: "town", 3: "water"}
+    assert model.settings["values.range"] == [(0, 2000)] * 2
+    assert model.score.held_out == "a part of the one labelled image"
+
+
+def test_images_with_no_truth_are_passed_over_with_a_notice(tmp_path, caplog):
+    write_examples(tmp_path, [discs(0)])
+    (tmp_path / "images/broken.png").write_bytes(b"no image")
+    assert [pair.id.rpartition("/")[2] for pair in pairs_in(tmp_path)] == ["0.tif"]
+    assert "broken.png" in caplog.text
+
+
+@pytest.mark.parametrize(
+    ("examples", "task", "error", "message"),
+    [
+        ([(discs(0)[0], discs(0)[1][1:])], "instances", InputError, "0.tif has the size"),
+        ([(discs(0)[0], discs(0)[1] * 0)], "instances", InputError, "no object is labelled"),
+        ([(np.full((72, 96), np.nan), discs(0)[1])], "instances", InputError, "no object is labelled"),
+        ([discs(0), fields(0)], "instances", InputError, "1 and 2 channels.*input.channels"),
+        ([fields(0)], "classes", SettingsError, "--zero"),
+        ([(discs(0)[0], discs(0)[1] * 0 + 1)], "classes", InputError, "fewer than two classes"),
+        ([(discs(0)[0], discs(0)[1] + np.uint32(65535))], "classes", InputError, "from 1 to 65,535"),
+    ],
+)
+def test_examples_that_cannot_teach_are_refused(tmp_path, examples, task, error, message):
+    with pytest.raises(error, match=message):
+        learned(write_examples(tmp_path, examples), task)
+
+
+def test_grey_saved_as_rgb_is_learned_as_one_channel(tmp_path):
+    write_examples(tmp_path, [discs(0)])
+    image, truth = discs(1)
+    Image.fromarray((image // 8).astype(np.uint8)).convert("RGB").save(tmp_path / "images/1.png")
+    write(tmp_path / "truth/1.tif", truth)
+    examples = [image.examples[0] for image in with_same_channels(images_in(tmp_path, Lesson("instances")))]
+    assert [(len(example.scaled()), example.scale.kind) for example in examples] == [(1, "measurement")] * 2
+
+
+def test_the_examples_are_bounded_and_evenly_spread_and_have_every_class(tmp_path):
+    examples = [(np.full((10, 10), number, np.uint8), np.ones((10, 10), np.uint8)) for number in range(40)]
+    examples[17][1][0, 0] = 2
+    images = images_in(write_examples(tmp_path, examples), Lesson("classes", most_values=850))
+    numbers = [image.examples[0].picture.values[0, 0, 0] for image in images]
+    assert len(numbers) == 8
+    assert 17 in numbers
+    assert {number // 10 for number in numbers} == {0, 1, 2, 3}
+
+
+def test_a_slide_that_is_labelled_in_part_gives_a_crop_with_the_whole_slides_scale(tmp_path):
+    image = np.full((1200, 1300), 200, np.uint16)
+    image[:100] = 4000
+    truth = np.zeros_like(image)
+    image[600:672, 600:696], truth[600:672, 600:696] = discs(0)
+    ((_, (example,), _, _),) = images_in(write_examples(tmp_path, [(image, truth)]), Lesson("instances"))
+    assert example.scale.high == (4000,)
+    assert example.truth.size < 200**2
+    assert np.count_nonzero(example.truth[example.known]) == np.count_nonzero(truth)
+    assert example.known[60:-60, 60:-60].all()  # the gaps between the objects
+    assert not example.known[:40].any()
+
+
+def test_with_zero_unlabelled_only_the_rim_of_an_object_is_background(tmp_path):
+    image, truth = discs(0)
+    write_examples(tmp_path, [(image, truth * (truth == 6))])
+    (example,) = images_in(tmp_path, Lesson("instances", "unlabelled"))[0].examples
+    assert example.known[truth == 0].any()
+    assert np.unique(truth[example.known]).tolist() == [0, 6]
+
+
+def test_points_on_a_slide_each_get_a_small_crop(tmp_path):
+    truth = np.zeros((1200, 1300), np.uint8)
+    truth[100::400, 100::400] = np.arange(1, 10).reshape(3, 3)
+    write_examples(tmp_path, [(truth, truth)])
+    (image,) = images_in(tmp_path, Lesson("classes", "unlabelled"))
+    assert [example.truth[example.known].item() for example in image.examples] == list(range(1, 10))
+    assert max(example.truth.size for example in image.examples) < 100**2
+
+
+def test_the_commands_learn_and_run(tmp_path, disc_model):
+    write_examples(tmp_path, [fields(0), fields(1)])
+    learn = ["learn", "images", "--truth", "truth", "--task", "classes", "-o", "mine.model", "--workers", "1"]
+    done = cli(*learn, "--zero", "background", cwd=tmp_path)
+    assert "Held-out mean IoU" in done.stdout, done.stderr
+    refused = cli(*learn, cwd=tmp_path)
+    assert refused.returncode == 2
+    assert "--overwrite" in refused.stderr
+
+    (tmp_path / "settings.toml").write_text('levels = ["classes"]')
+    options = ["--model", "mine.model", "--config", "settings.toml", "--workers", "1"]
+    assert cli("run", "images", "-o", "out.zarr", *options, cwd=tmp_path).returncode == 0
+    assert modeseek.open(tmp_path / "out.zarr").metrics.n_regions.values.tolist() == [[3], [3]]
