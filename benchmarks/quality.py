@@ -13,8 +13,8 @@ from skimage.segmentation import felzenszwalb
 
 import bsds
 import modeseek
-from modeseek.evaluation.scoring import best_settings, score_labels
-from modeseek.evaluation.truth import read_truths
+from modeseek.evaluation.partitions import best_settings, score_labels
+from modeseek.evaluation.rasters import read_segments
 
 ROOT = Path(__file__).parents[1]
 sys.path.append(str(ROOT / "tests"))
@@ -22,7 +22,7 @@ FELZENSZWALB_SCALES = np.array([100, 200, 300, 450, 700, 1000, 1500, 2500])
 
 
 def felzenszwalb_scores(path):
-    image, truths = np.asarray(Image.open(path)), read_truths(str(bsds.truth_of(path)))
+    image, truths = np.asarray(Image.open(path)), read_segments(str(bsds.truth_of(path)))
     return [score_labels(felzenszwalb(image, scale, 0.8, 20) + 1, truths) for scale in FELZENSZWALB_SCALES]
 
 

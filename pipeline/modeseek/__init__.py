@@ -17,7 +17,7 @@ from modeseek.version import __version__
 if TYPE_CHECKING:
     from modeseek.api import evaluate, open, run, segment, submit, verify
     from modeseek.config import Config, Model
-    from modeseek.evaluation.scoring import Evaluation
+    from modeseek.evaluation.summary import Evaluation
     from modeseek.flow.handle import Run
     from modeseek.flow.progress import Progress, Summary
     from modeseek.public import Collection, Result
@@ -33,7 +33,7 @@ _MODULES = {
     "verify": "api",
     "Collection": "public",
     "Config": "config",
-    "Evaluation": "evaluation.scoring",
+    "Evaluation": "evaluation.summary",
     "Model": "config",
     "Progress": "flow.progress",
     "Result": "public",

@@ -16,7 +16,9 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
     from modeseek.core.locations import Place
-    from modeseek.evaluation.scoring import Evaluation, Outcome
+    from modeseek.evaluation.scoring import Outcome
+    from modeseek.evaluation.summary import Evaluation
+    from modeseek.evaluation.truth import Task, Zero
     from modeseek.flow.driver import Inputs
     from modeseek.flow.handle import Run
     from modeseek.flow.progress import Progress, Summary
@@ -207,6 +209,8 @@ def evaluate(
     truth: Place,
     client: Client | None = None,
     *,
+    task: Task | None = None,
+    zero: Zero | None = None,
     cluster: ClusterSettings | None = None,
     progress: Progress | None = None,
 ) -> Evaluation:
@@ -217,9 +221,15 @@ def evaluate(
     store
         The store to score.
     truth
-        A folder of label images (PNG or TIFF) or BSDS .mat files, each with the name and size of its image.
+        A folder of label images or masks (PNG or TIFF), GeoJSON or BSDS .mat files, each named as its image.
     client
         The Dask cluster to work on.
+    task
+        "partition", "instances" or "classes". By default it is the task of the store's model. With no model it is
+        "partition", and "instances" too if a truth has a 0.
+    zero
+        What 0 is in a truth, and a pixel that no shape covers: "background", or "unlabelled" to leave it out.
+        Classes need this if there is such a pixel.
     cluster
         The cluster to start if there is no `client`, as in `Config.cluster`. By default, this machine's cores.
     progress
@@ -234,6 +244,8 @@ def evaluate(
     ------
     InputError
         If the folder holds no truth, or no image could be scored.
+    SettingsError
+        If the store does not suit the task, or `zero` is needed.
     StoreError, ClusterError
         If the store cannot be read, or the cluster cannot do the work.
 
@@ -255,6 +267,7 @@ def evaluate(
     from modeseek.core.locations import locate
     from modeseek.evaluation import scoring
     from modeseek.evaluation.matching import match_truths
+    from modeseek.evaluation.summary import summarize
     from modeseek.flow.cluster.checks import Job, check_workers
     from modeseek.flow.cluster.pool import connect
     from modeseek.flow.progress import Progress
@@ -262,6 +275,7 @@ def evaluate(
     collection = open(store)
     progress = progress or Progress()
     matches = match_truths(collection, locate(truth))
+    request = scoring.request_for(collection, matches.truth_of.values(), task, zero)
     pairs = list(matches.truth_of.items())
     outcomes: dict[str, Outcome] = {}
     if pairs:
@@ -269,10 +283,10 @@ def evaluate(
             pool.wait_for_worker()
             check_workers(pool.client, Job(collection.config, collection.store), [pairs[0][1]])
             progress.begin("scoring", len(pairs))
-            for (image_id, _), outcome in pool.map(scoring.score_image, pairs, collection.store):
+            for (image_id, _), outcome in pool.map(scoring.score_image, pairs, collection.store, request):
                 outcomes[image_id] = "its worker died" if isinstance(outcome, KilledWorker) else outcome
                 progress.completed += 1
-    return scoring.summarize(outcomes, matches, collection)
+    return summarize(outcomes, matches, collection, request)
 
 
 def verify(

@@ -9,7 +9,8 @@ from scipy.io import savemat
 import modeseek
 from helpers import cli, holes, mosaic, same_partition, write_images
 from modeseek.engine.measure import agreement
-from modeseek.evaluation.truth import match_truths, read_truths
+from modeseek.evaluation.matching import match_truths
+from modeseek.evaluation.rasters import read_segments
 from reference import benchmark
 
 MEASURES = {"covering": benchmark.covering, "pri": benchmark.rand_index, "vi": benchmark.variation_of_information}
@@ -94,7 +95,7 @@ def test_a_truth_keeps_its_segments_and_is_turned_upright(tmp_path, kind, orient
         exif = Image.Exif()
         exif[274] = orientation
         image.save(path, exif=exif)
-    (found,) = read_truths(str(path))
+    (found,) = read_segments(str(path))
     upright = np.rot90(labels, -1) if orientation == 6 else labels
     assert found.shape == upright.shape and same_partition(found, upright)
 
@@ -102,7 +103,7 @@ def test_a_truth_keeps_its_segments_and_is_turned_upright(tmp_path, kind, orient
 def test_a_stack_is_no_truth(tmp_path):
     tifffile.imwrite(tmp_path / "a.tif", np.stack([truth(0)] * 5), metadata={"axes": "ZYX"})
     with pytest.raises(modeseek.InputError, match="Save each plane"):
-        read_truths(str(tmp_path / "a.tif"))
+        read_segments(str(tmp_path / "a.tif"))
 
 
 def test_equal_names_are_told_apart_by_folder_or_not_at_all(tmp_path):

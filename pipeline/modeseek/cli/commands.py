@@ -2,7 +2,7 @@
 
 import json
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 from typer import Argument, Option
@@ -125,7 +125,11 @@ def verify(store: StoreArgument, workers: WorkersOption = None, scheduler: Sched
 @app.command()
 def evaluate(
     store: StoreArgument,
-    truth: Annotated[str, Option(metavar="DIR", help="Label images or BSDS .mat files, named as the images.")],
+    truth: Annotated[str, Option(metavar="DIR", help="Label images, GeoJSON or .mat files, named as the images.")],
+    task: Annotated[
+        Literal["partition", "instances", "classes"] | None, Option(help="By default, the task of the store's model.")
+    ] = None,
+    zero: Annotated[Literal["background", "unlabelled"] | None, Option(help="What 0 is in the truth.")] = None,
     as_json: JsonOption = False,
     workers: WorkersOption = None,
     scheduler: SchedulerOption = None,
@@ -138,7 +142,8 @@ def evaluate(
 
     cluster = Config(cluster={"workers": workers, "scheduler": scheduler}).cluster
     with showing_progress() as progress:
-        scores = api.evaluate(store, truth, cluster=cluster, progress=progress).to_dict()
+        evaluation = api.evaluate(store, truth, task=task, zero=zero, cluster=cluster, progress=progress)
+    scores = evaluation.to_dict()
     if as_json:
         print(json.dumps(scores, indent=2))
     else:

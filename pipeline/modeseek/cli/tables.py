@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from modeseek.config import Config, flatten
 
 if TYPE_CHECKING:  # `modeseek run` uses this module too, and needs none of these
-    from modeseek.evaluation.scoring import PlainEvaluation
+    from modeseek.evaluation.summary import PlainEvaluation
     from modeseek.results.comparison import Comparison
     from modeseek.results.overview import Overview
 
@@ -59,19 +59,14 @@ def print_overview(overview: "Overview") -> None:
 
 
 def print_evaluation(scores: "PlainEvaluation") -> None:
-    print(f"Scored {scores['n_images']:,} images. Higher is better, but for VI.\n")
-    headings = ["covering", "PRI", "VI", "boundary precision", "recall", "F", "regions"]
-    print_table(["level", *headings], ([level, *row.values()] for level, row in scores["levels"].items()))
-    if scores["trees"]:
-        print()
-        print_table(
-            ["tree, ODS / OIS", *headings[:3], "boundary F", "best height for covering"],
-            (
-                [tree, *(f"{row[f'{m}_ods']:.3f} / {row[f'{m}_ois']:.3f}" for m in ("covering", "pri", "vi", "f"))]
-                + [row["covering_ods_height"]]
-                for tree, row in scores["trees"].items()
-            ),
-        )
+    print(f"Scored {scores['n_images']:,} images.")
+    if "partition" in scores["tasks"]:
+        _print_partition_scores(scores)
+    if "instances" in scores["tasks"]:
+        _print_object_scores(scores)
+    if "classes" in scores["tasks"]:
+        _print_class_scores(scores)
+    _print_recommendation(scores)
     notes = [f"Not scored: {name}: {why}" for name, why in scores["skipped"].items()]
     notes += [f"No image has the name of {path}" for path in scores["unused_truths"]]
     for note in notes[:20]:
@@ -80,6 +75,52 @@ def print_evaluation(scores: "PlainEvaluation") -> None:
         print(
             f"--json lists all {len(scores['skipped']):,} images and {len(scores['unused_truths']):,} truths left out."
         )
+
+
+def _print_partition_scores(scores: "PlainEvaluation") -> None:
+    print("\nAs partitions. Higher is better, but for VI.")
+    headings = ["covering", "PRI", "VI", "boundary precision", "recall", "F", "regions"]
+    measures = ["covering", "pri", "vi", "precision", "recall", "f", "n_regions"]
+    print_table(["level", *headings], ([level, *map(row.get, measures)] for level, row in scores["levels"].items()))
+    if not scores["trees"]:
+        return
+    # Where there are objects, the height that is best for covering often finds only their background.
+    shows_height = "instances" not in scores["tasks"]
+    rows = []
+    for tree, row in scores["trees"].items():
+        pairs = [f"{row[f'{name}_ods']:.3f} / {row[f'{name}_ois']:.3f}" for name in ("covering", "pri", "vi", "f")]
+        rows.append([tree, *pairs, row["covering_ods_height"]] if shows_height else [tree, *pairs])
+    tree_headings = ["tree, ODS / OIS", *headings[:3], "boundary F"]
+    print()
+    print_table([*tree_headings, "best height for covering"] if shows_height else tree_headings, rows)
+
+
+def _print_object_scores(scores: "PlainEvaluation") -> None:
+    print("\nAs objects on a background. Higher is better, but for the count error.")
+    measures = ["f1", "object_precision", "object_recall", "ap", "aji", "count_error"]
+    rows = [[level, *map(row.get, measures)] for level, row in scores["levels"].items()]
+    for tree, row in scores["trees"].items():
+        rows.append([f"{tree} tree at {row['f1_ods_height']:.3g}", *(row[f"{name}_ods"] for name in measures)])
+    print_table(["level", "F1", "precision", "recall", "AP", "AJI", "count error"], rows)
+
+
+def _print_class_scores(scores: "PlainEvaluation") -> None:
+    overall = scores["levels"]["classes"]
+    print(f"\nAccuracy {overall['accuracy']:.3f}, mean IoU {overall['mean_iou']:.3f}.")
+    print("Each row is a true class: its IoU, and how many of its pixels were given each class.")
+    found_classes = [inert(name) for name in next(iter(scores["confusion"].values()))]
+    rows = [[name, scores["classes"][name]["iou"], *row.values()] for name, row in scores["confusion"].items()]
+    print_table(["class", "IoU", *found_classes], rows)
+
+
+def _print_recommendation(scores: "PlainEvaluation") -> None:
+    best = scores["recommended"]
+    if len(scores["levels"]) == 1:
+        return
+    measure = "F1" if best["measure"] == "f1" else best["measure"]
+    print(f"\nBy {measure}, the best level is {best['level']}.")
+    if best["merge_height"] is not None:
+        print(f"The level objects is at its best with --set merge_tree.height={best['merge_height']:g}")
 
 
 def print_comparison(comparison: "Comparison", names: Sequence[str]) -> None:

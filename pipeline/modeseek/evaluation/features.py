@@ -2,8 +2,12 @@
 
 import json
 import re
+from itertools import chain
 from typing import Any, NamedTuple
 
+import numpy as np
+
+from modeseek.core.arrays import Array
 from modeseek.core.errors import InputError
 from modeseek.core.locations import filesystem
 from modeseek.core.text import decoded
@@ -15,7 +19,9 @@ _ROW_NUMBERS = ("id", "fid", "ogc_fid", "objectid")
 _QUPATH_KEYS = ("objectType", "object_type", "classification")
 _PLANE_SUFFIX = re.compile(r"@(?=.)(?:p(?P<p>\d+))?(?:t(?P<t>\d+))?(?:z(?P<z>\d+))?$")
 _AREAS = ("Polygon", "MultiPolygon")
-_GEOMETRIES = (*_AREAS, "LineString", "MultiLineString", "Point", "MultiPoint", "GeometryCollection")
+# How many lists lie around each position, in every kind of geometry that has coordinates of its own.
+_NESTING = {"Point": 0, "MultiPoint": 1, "LineString": 1, "MultiLineString": 2, "Polygon": 2, "MultiPolygon": 3}
+_GEOMETRIES = (*_NESTING, "GeometryCollection")
 
 Geometry = dict[str, Any]
 ClassKey = str | int  # a class's name, or its number
@@ -63,6 +69,19 @@ def split_plane(image_id: str) -> tuple[str, str]:
     """Split an id into the file's id and the plane's suffix, which may be empty."""
     suffix = _PLANE_SUFFIX.search(image_id)
     return (image_id[: suffix.start()], suffix[0]) if suffix else (image_id, "")
+
+
+def points_of(geometry: Geometry) -> Array:
+    """List x and y of every point, (point, 2). A ValueError or a TypeError says that they are not numbers."""
+    if geometry["type"] == "GeometryCollection":
+        return np.vstack([points_of(part) for part in geometry["geometries"]])
+    positions = [geometry["coordinates"]]
+    for _ in range(_NESTING[geometry["type"]]):
+        positions = list(chain.from_iterable(positions))
+    points = np.array([position[:2] for position in positions])
+    if points.shape != (len(positions), 2) or not np.isfinite(points).all():
+        raise ValueError(f"the points of a {geometry['type']} are not pairs of numbers")
+    return points
 
 
 def read_drawing(location: str) -> Drawing:
@@ -114,6 +133,8 @@ def _class_attribute(attributes: set[str]) -> str | None:
 
 
 def _feature_of(record: dict[str, Any], class_attribute: str | None) -> Feature:
+    for geometry in filter(None, [record["geometry"], record.get("nucleusGeometry")]):
+        points_of(geometry)  # a check: rasterio crashes the process on text in their place
     properties = record["properties"]
     plane = record["geometry"].get("plane") or {}
     return Feature(

@@ -23,6 +23,11 @@ class ObjectCounts(NamedTuple):
     intersection: int  # the two sums of the aggregated Jaccard index, in pixels
     union: int
 
+    @property
+    def f1(self) -> float:
+        """The image's own F1."""
+        return _share(2 * self.n_matched[0], self.n_found + self.n_true)
+
 
 class ObjectScores(NamedTuple):
     """Scores pooled over images. All are 1 at best, but `count_error` is 0."""

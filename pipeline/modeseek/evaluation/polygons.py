@@ -9,7 +9,7 @@ from modeseek.core.arrays import Array
 from modeseek.core.boxes import Box
 from modeseek.core.description import Facts
 from modeseek.core.errors import InputError
-from modeseek.evaluation.features import Drawing, Geometry
+from modeseek.evaluation.features import Drawing, Geometry, points_of
 from modeseek.sources.formats import geotiff
 
 _LONGITUDE_LATITUDE = "OGC:CRS84"
@@ -31,13 +31,13 @@ class Shapes(NamedTuple):
 
     @classmethod
     def of(cls, geometries: Sequence[Geometry], placement: Placement) -> Self:
-        from rasterio.features import bounds
         from rasterio.warp import transform_geom
 
         placed = list(geometries)
         if placement.reprojection and placed:
             placed = transform_geom(*placement.reprojection, placed)
-        west, south, east, north = np.reshape([bounds(geometry) for geometry in placed], (-1, 4)).T
+        extremes = [(points.min(axis=0), points.max(axis=0)) for points in map(points_of, placed)]
+        west, south, east, north = np.reshape(extremes, (-1, 4)).T
         # A map may be turned against the image, so all four corners count.
         corners = np.array([[west, west, east, east], [south, north, south, north], np.ones((4, len(placed)))])
         columns, rows, _ = np.tensordot(np.linalg.inv(placement.matrix), corners, axes=1)

@@ -117,6 +117,12 @@ def open_raster(location: str, shape: tuple[int, int] | None = None) -> Iterator
         yield raster
 
 
+def read_segments(location: str) -> list[Array]:
+    """Read each annotation in a file whole, as a partition (y, x)."""
+    with open_raster(location) as raster:
+        return raster.segments()
+
+
 def _open(location: str, shape: tuple[int, int] | None, open_files: ExitStack) -> Raster:
     if location.lower().endswith(".mat"):
         annotations = _bsds_annotations(location)

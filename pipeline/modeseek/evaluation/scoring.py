@@ -1,107 +1,87 @@
-"""Scores of a store's levels and trees against true segmentations."""
+"""The scores of one stored image against its truth."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple, TypedDict
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
-import pandas as pd
-import xarray as xr
 
-from modeseek.config import Config
-from modeseek.config.levels import TREE_LEAVES
+from modeseek.config import Config, Model
+from modeseek.config.levels import MODEL_LEVELS, TREE_LEAVES
 from modeseek.core.arrays import Array
-from modeseek.core.errors import InputError, some
-from modeseek.engine.measure import agreement
+from modeseek.core.boxes import Box
+from modeseek.core.errors import InputError, SettingsError, some
+from modeseek.core.predictors import ClassPredictor
 from modeseek.engine.scale_tree.scale_space import scales_of
-from modeseek.evaluation.matching import Matches
-from modeseek.evaluation.rasters import open_raster
+from modeseek.evaluation.classes import ClassCounts, count_classes
+from modeseek.evaluation.objects import ObjectCounts, SharedPixels
+from modeseek.evaluation.partitions import score_cuts, score_labels
+from modeseek.evaluation.truth import Meaning, Task, Truth, Zero, check_choices, meaning_of, open_truth
 from modeseek.results.collection import Collection
 from modeseek.results.result import Result
+from modeseek.results.windows import BLOCK
 from modeseek.store.root import Store
 
-# One row a segmentation. The last four are counts of boundary pixels, and `weight` is pixels x truths.
-COLUMNS = ("covering", "pri", "vi", "n_regions", "weight", "found", "found_matched", "true", "true_matched")
+_NOTHING_TO_SCORE = "it has no valid pixel, or its truth has no segmentation"
 
 
-class ImageScores(NamedTuple):
-    """Rows of COLUMNS for one image."""
+class Request(NamedTuple):
+    """What to score. With no task, that is partitions, and objects too unless 0 is unlabelled."""
 
-    levels: Array  # (level, COLUMNS)
-    trees: dict[str, Array]  # (height, COLUMNS), by tree
+    task: Task | None
+    meaning: Meaning
+
+    @property
+    def scores_partitions(self) -> bool:
+        return self.task in (None, "partition")
+
+    @property
+    def scores_objects(self) -> bool:
+        return self.meaning.task == "instances"
+
+
+@dataclass
+class ImageScores:
+    """What was not asked for stays empty."""
+
+    partitions: dict[str, Array] = field(default_factory=dict)  # partitions.COLUMNS, by level
+    partitions_of_cuts: dict[str, Array] = field(default_factory=dict)  # (height, COLUMNS), by tree
+    objects: dict[str, ObjectCounts] = field(default_factory=dict)  # by level
+    objects_of_cuts: dict[str, list[ObjectCounts]] = field(default_factory=dict)  # at each height, by tree
+    has_background: bool = False  # the truth has a 0
+    classes: ClassCounts = field(default_factory=Counter)
 
 
 # An image's scores, or the reason why it has none.
 Outcome = ImageScores | str
 
 
-class PlainEvaluation(TypedDict):
-    """What `modeseek evaluate --json` prints."""
+def request_for(collection: Collection, truths: Iterable[str], task: Task | None, zero: Zero | None) -> Request:
+    """Settle the task, which is by default that of the store's model, and the numbers of the classes."""
+    check_choices(task, zero)
+    levels = collection.config.stored_levels
+    if task is None and "instances" in levels:
+        task = "instances"
+    if task is None and "classes" in levels:
+        task = "classes"
+    if task != "classes":
+        read_as = task or ("partition" if zero == "unlabelled" else "instances")
+        return Request(task, meaning_of(truths, read_as, zero))
 
-    n_images: int
-    levels: dict[str, dict[str, float]]
-    trees: dict[str, dict[str, float]]
-    skipped: dict[str, str]
-    unused_truths: list[str]
-
-
-@dataclass(frozen=True)
-class Evaluation:
-    """Scores against true segmentations. `evaluate` returns one.
-
-    Attributes
-    ----------
-    levels : pandas.DataFrame
-        A row for each level: `covering`, `pri`, `vi`, boundary `precision`, `recall` and `f`, and mean `n_regions`.
-    trees : pandas.DataFrame
-        A row for each tree, with its scores at the best height for all images (`covering_ods` and so on) and at
-        the best height for each image (`covering_ois`).
-    images : xarray.Dataset
-        `covering`, `pri` and `vi` over (image, level).
-    skipped : dict
-        Why an image was not scored, by its id.
-    unused_truths : list of str
-        The truths that no image has the name of.
-
-    Examples
-    --------
-    >>> import numpy as np, xarray as xr, modeseek
-    >>> squares = np.kron([[0, 80], [160, 240]], np.ones((16, 16)))
-    >>> images = xr.DataArray([squares, squares.T], {"image": ["a", "b"]}, ("image", "y", "x"))
-    >>> collection = modeseek.open(modeseek.run(images, "squares.zarr").store)
-    >>> import pathlib, tifffile
-    >>> pathlib.Path("truth").mkdir(exist_ok=True)
-    >>> _ = tifffile.imwrite("truth/a.tif", squares.astype("uint8"))
-    >>> evaluation = modeseek.evaluate("squares.zarr", "truth")
-    >>> evaluation.to_dict()["levels"]["refined"]["pri"]
-    1.0
-    """
-
-    levels: pd.DataFrame
-    trees: pd.DataFrame
-    images: xr.Dataset
-    skipped: dict[str, str]
-    unused_truths: list[str]
-
-    def to_dict(self) -> PlainEvaluation:
-        """Convert the scores to plain values, for JSON.
-
-        Returns
-        -------
-        dict
-            `n_images`, `levels`, `trees`, `skipped` and `unused_truths`. Tables are by row and then by column.
-        """
-        return {
-            "n_images": self.images.sizes["image"],
-            "levels": self.levels.to_dict("index"),
-            "trees": self.trees.to_dict("index"),
-            "skipped": self.skipped,
-            "unused_truths": self.unused_truths,
-        }
-
-    def __repr__(self) -> str:
-        counts = f"{self.images.sizes['image']} images scored, {len(self.skipped)} skipped"
-        return f"{counts}\n\n{self.levels.round(3)}\n\n{self.trees.T.round(3)}"
+    model = collection.config.model
+    if "classes" not in levels or not isinstance(model, Model):
+        raise SettingsError(
+            f"{collection.store.location} has no level classes, since no model of classes made it. "
+            "Run it with such a model, or score its regions with --task partition."
+        )
+    meaning = meaning_of(truths, task, zero, model.class_names)
+    if meaning.class_names and not model.class_names:
+        raise InputError(
+            f"The truths name their classes ({some(meaning.class_names.values())}), but {model.name} knows its "
+            "classes only by number. Give truths with the numbers that it was learned from."
+        )
+    return Request(task, meaning)
 
 
 def heights_of(tree: str, config: Config) -> Array:
@@ -111,89 +91,73 @@ def heights_of(tree: str, config: Config) -> Array:
     return np.array(scales_of(config.scale_tree))
 
 
-def score_image(pair: tuple[str, str], store: Store) -> Outcome:
+def score_image(pair: tuple[str, str], store: Store, request: Request) -> Outcome:
     """Score one image, given as its id and the location of its truth."""
     image_id, location = pair
     result: Result = Collection(store)[image_id]
+    scores = ImageScores()
     try:
-        with open_raster(location) as raster:
-            truths = raster.segments()
+        with open_truth(location, request.meaning, image_id, result.shape, result.description) as truth:
+            if request.task == "classes":
+                _add_classes(scores, result, truth)
+            if request.scores_partitions:
+                _add_partitions(scores, result, truth)
+            if request.scores_objects:
+                _add_objects(scores, result, truth)
     except InputError as error:
         return str(error)
-    if wrong := [truth.shape for truth in truths if truth.shape != result.shape]:
-        return f"{location} has the size {wrong[0]}, but the image {result.shape}"
-    stack = result.labels.values
-    if not stack.any() or not truths:
-        return "it has no valid pixel, or its truth has no segmentation"
-    by_level = np.array([score_labels(labels, truths) for labels in stack])
-    boundaries = [agreement.boundary_of(truth, stack[0] > 0) for truth in truths]
-    by_tree = {}
+    return scores
+
+
+def _add_classes(scores: ImageScores, result: Result, truth: Truth) -> None:
+    for box in truth.extent.squares(BLOCK):
+        true, known = truth.read(box)
+        if known.any():
+            scores.classes += count_classes(result.level("classes", box.window), true, known & _has_data(result, box))
+    if not scores.classes:
+        raise InputError(_NOTHING_TO_SCORE)
+
+
+def _add_partitions(scores: ImageScores, result: Result, truth: Truth) -> None:
+    truths = truth.segments()
+    labels, known = truth.read()
+    scored = known & _has_data(result, Box.of(result.shape))
+    if truth.meaning.zero == "unlabelled":
+        scored &= labels > 0
+    if not scored.any():
+        raise InputError(_NOTHING_TO_SCORE)
+    for level in result.levels:
+        regions = result.level(level)
+        if level in MODEL_LEVELS:  # the background is a region, and the numbers of classes may be far apart
+            regions = np.unique(regions, return_inverse=True)[1] + 1
+        scores.partitions[level] = score_labels(regions * scored, truths)
     for name, tree in result.trees.items():
-        leaves = stack[result.levels.index(TREE_LEAVES[name])]
-        heights = heights_of(name, result.config)
-        overlaps = agreement.Overlaps.of(leaves, truths)
-        by_region = [(*overlaps.scores(tree.hierarchy.at_height(h)), overlaps.pixels.sum()) for h in heights]
-        strength = agreement.on_pixels(*agreement.boundary_strength(tree.hierarchy, leaves))
-        by_tree[name] = np.hstack([by_region, agreement.boundary_counts(strength, boundaries, heights)])
-    return ImageScores(by_level, by_tree)
+        leaves = result.level(TREE_LEAVES[name]) * scored
+        scores.partitions_of_cuts[name] = score_cuts(tree.hierarchy, leaves, heights_of(name, result.config), truths)
 
 
-def score_labels(labels: Array, truths: Sequence[Array]) -> Array:
-    """The COLUMNS of one label image."""
-    valid = labels > 0
-    overlaps = agreement.Overlaps.of(labels, truths)
-    boundaries = [agreement.boundary_of(truth, valid) for truth in truths]
-    counts = agreement.boundary_counts(agreement.boundary_of(labels, valid).astype(float), boundaries, np.zeros(1))
-    return np.array([*overlaps.scores(np.arange(labels.max())), overlaps.pixels.sum(), *counts[0]])
+def _add_objects(scores: ImageScores, result: Result, truth: Truth) -> None:
+    box = truth.extent
+    labels, known = truth.read(box)
+    scored = known & _has_data(result, box)
+    if not scored.any():
+        raise InputError(_NOTHING_TO_SCORE)
+    true = labels[scored]
+    scores.has_background = not true.all()
+    shared_with = {level: SharedPixels.of(result.level(level, box.window)[scored], true) for level in result.levels}
+    for level, shared in shared_with.items():
+        scores.objects[level] = (shared if level in MODEL_LEVELS else shared.without_largest()).counts()
+    for name, tree in result.trees.items():
+        of_leaves = shared_with[TREE_LEAVES[name]]
+        # Label k is leaf k - 1, and node n becomes label n + 1.
+        tables = (np.append(0, tree.hierarchy.at_height(height) + 1) for height in heights_of(name, result.config))
+        scores.objects_of_cuts[name] = [of_leaves.relabelled(table).without_largest().counts() for table in tables]
 
 
-def pooled(rows: Array) -> pd.DataFrame:
-    """The dataset's scores at each setting, from (image, setting, COLUMNS)."""
-    covering, pri, vi, n_regions, weight, *counts = np.moveaxis(rows, 2, 0)
-    table = {"covering": np.average(covering, axis=0, weights=weight), "pri": pri.mean(axis=0), "vi": vi.mean(axis=0)}
-    table |= zip(("precision", "recall", "f"), _boundary_scores(*np.sum(counts, axis=1)), strict=True)
-    return pd.DataFrame(table | {"n_regions": n_regions.mean(axis=0)})
-
-
-def _boundary_scores(found: Array, found_matched: Array, true: Array, true_matched: Array) -> tuple[Array, ...]:
-    precision = np.where(found, found_matched / np.maximum(found, 1), 1)
-    recall = np.where(true, true_matched / np.maximum(true, 1), 1)
-    return precision, recall, 2 * precision * recall / np.maximum(precision + recall, 1e-12)
-
-
-def best_settings(rows: Array, settings: Array) -> dict[str, float]:
-    """ODS and OIS from (image, setting, COLUMNS). Each measure chooses its own setting."""
-    curves = pooled(rows)
-    best: dict[str, float] = {}
-    merits = {"covering": rows[..., 0], "pri": rows[..., 1], "vi": -rows[..., 2]}
-    merits["f"] = _boundary_scores(*np.moveaxis(rows[..., -4:], 2, 0))[2]
-    for name, merit in merits.items():
-        at = int(curves[name].to_numpy().argmin() if name == "vi" else curves[name].to_numpy().argmax())
-        each_best = pooled(np.take_along_axis(rows, merit.argmax(axis=1)[:, None, None], axis=1))
-        best[f"{name}_ods"] = curves[name][at]
-        best[f"{name}_ois"] = each_best[name][0]
-        best[f"{name}_ods_height"] = settings[at]
-    at_best_f = int(curves["f"].to_numpy().argmax())
-    return best | {f"{name}_ods": curves[name][at_best_f] for name in ("precision", "recall")}
-
-
-def summarize(outcomes: Mapping[str, Outcome], matches: Matches, collection: Collection) -> Evaluation:
-    scored = {name: scores for name, scores in sorted(outcomes.items()) if isinstance(scores, ImageScores)}
-    reasons = matches.ambiguous | {name: str(why) for name, why in outcomes.items() if name not in scored}
-    skipped = {name: reasons.get(name, "no truth has its name") for name in collection if name not in scored}
-    if not scored:
-        raise InputError(
-            f"No image could be scored: {some(f'{name}: {why}' for name, why in skipped.items())}. "
-            "A truth has the name and the size of its image."
-        )
-    levels = collection.config.stored_levels
-    by_level = np.array([scores.levels for scores in scored.values()])
-    trees = {}
-    for tree in next(iter(scored.values())).trees:
-        rows = np.array([scores.trees[tree] for scores in scored.values()])
-        trees[tree] = best_settings(rows, heights_of(tree, collection.config))
-    images = xr.Dataset(
-        {name: (("image", "level"), by_level[..., i]) for i, name in enumerate(COLUMNS[:3])},
-        {"image": list(scored), "level": levels},
-    )
-    return Evaluation(pooled(by_level).set_axis(levels), pd.DataFrame(trees).T, images, skipped, matches.unused)
+def _has_data(result: Result, box: Box) -> Array:
+    """Tell no-data by a level in which 0 means nothing else. Without such a level, every pixel counts."""
+    telling = [level for level in result.levels if level not in MODEL_LEVELS]
+    model = result.config.model
+    if isinstance(model, Model) and isinstance(model.predictor, ClassPredictor) and 0 not in model.predictor.classes:
+        telling.append("classes")
+    return result.level(telling[0], box.window) > 0 if telling else np.ones(box.shape, bool)

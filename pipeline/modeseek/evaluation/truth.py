@@ -19,7 +19,15 @@ from modeseek.core.arrays import Array
 from modeseek.core.boxes import Box
 from modeseek.core.description import Facts
 from modeseek.core.errors import InputError, SettingsError, suggest
-from modeseek.evaluation.features import CLASS_ATTRIBUTES, ClassKey, Feature, is_geojson, read_drawing, split_plane
+from modeseek.evaluation.features import (
+    CLASS_ATTRIBUTES,
+    ClassKey,
+    Feature,
+    is_geojson,
+    points_of,
+    read_drawing,
+    split_plane,
+)
 from modeseek.evaluation.polygons import Shapes, place
 from modeseek.evaluation.rasters import Raster, colour_name, open_raster
 
@@ -263,7 +271,7 @@ def _find_frames(features: list[Feature], shapes: Shapes, task: Task) -> Array:
 def _is_rectangle(feature: Feature) -> bool:
     if feature.geometry["type"] != "Polygon":
         return False
-    xs, ys, *_ = zip(*feature.geometry["coordinates"][0], strict=False)
+    xs, ys = points_of(feature.geometry).T
     return len(set(xs)) == len(set(ys)) == 2
 
 

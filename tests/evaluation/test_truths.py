@@ -1,0 +1,205 @@
+import json
+import tracemalloc
+
+import numpy as np
+import pytest
+import rasterio
+import shapely
+import tifffile
+from PIL import Image
+from rasterio.warp import transform_geom
+
+from helpers import same_partition
+from modeseek import InputError, SettingsError
+from modeseek.config import InputSettings
+from modeseek.core.boxes import Box
+from modeseek.core.description import Facts
+from modeseek.evaluation.matching import match_truths
+from modeseek.evaluation.truth import meaning_of, open_truth
+from modeseek.sources.image_file import ImageFile
+
+SHAPE = (40, 50)
+RING = shapely.Point(15.2, 14.3).buffer(11).difference(shapely.Point(15, 14).buffer(4))
+TWO_PARTS = shapely.MultiPolygon([shapely.box(30, 2, 36, 9), shapely.Polygon([(30, 20), (48.3, 24), (33, 38.6)])])
+
+
+def read(path, task="instances", zero=None, box=None, *, image_id="a.tif", shape=SHAPE, facts=None):
+    with open_truth(str(path), meaning_of([str(path)], task, zero), image_id, shape, facts or Facts()) as truth:
+        return truth.read(box)
+
+
+def covered(geometry):
+    """The pixels whose centres lie in a shape."""
+    y, x = np.indices(SHAPE) + 0.5
+    return shapely.contains_xy(geometry, x, y)
+
+
+def feature(geometry, **properties):
+    return {"type": "Feature", "geometry": shapely.geometry.mapping(geometry), "properties": properties}
+
+
+def annotation(geometry, name=None):
+    classification = {"classification": {"name": name, "color": [200, 0, 0]}} if name else {}
+    return feature(geometry, objectType="annotation", **classification)
+
+
+def write(path, features, encoding="utf-8", **members):
+    path.write_text(json.dumps({"type": "FeatureCollection", "features": features, **members}), encoding=encoding)
+    return path
+
+
+@pytest.mark.parametrize("kind", ["grey.png", "rgb.png", "bit.tif", "float.tif"])
+def test_each_piece_of_a_mask_is_an_object(tmp_path, kind):
+    mask = covered(TWO_PARTS)
+    if kind.endswith(".png"):
+        Image.fromarray(mask).convert("RGB" if kind == "rgb.png" else "L").save(tmp_path / kind)
+    else:
+        tifffile.imwrite(
+            tmp_path / kind, mask if kind == "bit.tif" else mask.astype(np.float32), photometric="minisblack"
+        )
+    labels, known = read(tmp_path / kind)
+    np.testing.assert_array_equal(labels, covered(TWO_PARTS.geoms[0]) + 2 * covered(TWO_PARTS.geoms[1]))
+    assert known.all()
+
+
+def test_a_label_in_two_pieces_is_one_object_even_in_a_box_that_has_no_other(tmp_path):
+    tifffile.imwrite(tmp_path / "a.tif", 70_000 * covered(TWO_PARTS) + 5 * covered(RING))
+    np.testing.assert_array_equal(read(tmp_path / "a.tif", box=Box(0, 28, 40, 50)).labels, covered(TWO_PARTS)[:, 28:])
+
+
+def test_a_large_truth_is_never_held_whole(tmp_path):
+    shape = (12_288, 12_288)
+    tiles = (np.full((512, 512), index == 25, np.uint8) for index in range(24 * 24))
+    tifffile.imwrite(tmp_path / "a.tif", tiles, shape=shape, dtype=np.uint8, tile=(512, 512), compression="zstd")
+    tracemalloc.start()
+    labels, _ = read(tmp_path / "a.tif", "classes", "background", Box(500, 500, 600, 600), shape=shape)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert labels.sum() == 88 * 88 and peak < np.prod(shape) / 10
+
+
+def test_a_pyramid_gives_the_level_of_the_images_size(tmp_path):
+    coarse = covered(RING).astype(np.uint8)
+    with tifffile.TiffWriter(tmp_path / "a.tif") as file:
+        file.write(np.kron(coarse, np.ones((2, 2), np.uint8)), subifds=1)
+        file.write(coarse, subfiletype=1)
+    np.testing.assert_array_equal(read(tmp_path / "a.tif").labels, coarse)
+    with pytest.raises(InputError, match=r"has the size \(80, 100\)"):
+        read(tmp_path / "a.tif", shape=(20, 25))
+
+
+@pytest.mark.parametrize("name", ["a.tif", "a.geojson"])
+def test_classes_with_a_zero_need_its_meaning(tmp_path, name):
+    tifffile.imwrite(tmp_path / "a.tif", 7 * covered(RING).astype(np.uint8))
+    write(tmp_path / "a.geojson", [feature(RING, fid=1, landcover=7.0)])
+    with pytest.raises(SettingsError, match=f"{name}.*--zero background.*--zero unlabelled"):
+        read(tmp_path / name, "classes")
+    labels, known = read(tmp_path / name, "classes", "unlabelled")
+    np.testing.assert_array_equal(labels, 7 * covered(RING))
+    np.testing.assert_array_equal(known, covered(RING))
+    assert read(tmp_path / name, "classes", "background").known.all()
+
+
+def test_classes_are_numbered_alike_in_all_files_and_as_the_model_has_them(tmp_path):
+    first = write(tmp_path / "a.geojson", [annotation(RING, "Tumor")])
+    second = write(tmp_path / "b.geojson", [feature(RING, Class="Tumor"), feature(TWO_PARTS, Class="Stroma")])
+    Image.fromarray(np.uint8(covered(RING)[..., None] * [255, 0, 16])).save(tmp_path / "c.png")
+    paths = [str(first), str(second), str(tmp_path / "c.png")]
+    meaning = meaning_of(paths, "classes", "background")
+    assert meaning.class_names == {1: "#ff0010", 2: "Stroma", 3: "Tumor"}
+    for path, number in zip(paths, [3, 3, 1], strict=True):
+        with open_truth(path, meaning, "a.tif", SHAPE, Facts()) as truth:
+            assert set(truth.read().labels[covered(RING)]) == {number}
+    assert meaning_of(paths[:2], "classes", None, {1: "Tumor"}).class_names == {1: "Tumor", 2: "Stroma"}
+
+
+@pytest.mark.parametrize("form", ["collection", "list", "utf-16", "coarser level", "under the x axis"])
+def test_polygons_cover_the_pixels_whose_centres_they_hold(tmp_path, form):
+    factors = {"coarser level": [4, 2], "under the x axis": [1, -1]}.get(form, 1)
+    features = [feature(shapely.transform(each, lambda xy: xy * factors)) for each in (RING, TWO_PARTS)]
+    features.append({"type": "Feature", "geometry": None, "properties": None})
+    path = write(tmp_path / "a.geojson", features, "utf-16" if form == "utf-16" else "utf-8")
+    if form == "list":
+        path.write_text(json.dumps(features))
+    facts = Facts(downsample=[2, 4]) if form == "coarser level" else None
+    expected = covered(RING) + 2 * covered(TWO_PARTS)
+    np.testing.assert_array_equal(read(path, facts=facts).labels, expected)
+    for box in Box.of(SHAPE).squares(17):
+        assert same_partition(read(path, box=box, facts=facts).labels, expected[box.window])
+
+
+@pytest.mark.parametrize(
+    ("system", "is_named"), [(32633, True), (32633, False), (3857, True), (4326, True), (4326, False)]
+)
+def test_map_coordinates_follow_the_images_georeference(tmp_path, system, is_named):
+    layout = {"height": 40, "width": 50, "count": 1, "dtype": "uint8"}
+    transform = rasterio.Affine(10, 2, 500_000, 2, -10, 5_000_000)
+    rasterio.open(tmp_path / "a.tif", "w", crs="EPSG:32633", transform=transform, **layout).close()
+    with ImageFile(str(tmp_path / "a.tif"), InputSettings()) as file:
+        facts = file.planes[""].facts
+    on_map = shapely.transform(RING, lambda xy: xy @ [[10, 2], [2, -10]] + [500_000, 5_000_000])
+    drawn = shapely.geometry.shape(transform_geom("EPSG:32633", f"EPSG:{system}", on_map))
+    name = "urn:ogc:def:crs:OGC:1.3:CRS84" if system == 4326 else f"urn:ogc:def:crs:EPSG::{system}"
+    members = {"crs": {"type": "name", "properties": {"name": name}}} if is_named else {}
+    path = write(tmp_path / "a.geojson", [feature(drawn)], **members)
+    np.testing.assert_array_equal(read(path, facts=facts).labels, covered(RING))
+
+    elsewhere = shapely.transform(drawn, lambda xy: xy * 1.01)
+    with pytest.raises(InputError, match="none of its shapes lies on the image"):
+        read(write(path, [feature(elsewhere)], **members), facts=facts)
+
+
+def test_lines_and_points_label_classes_but_outline_no_object(tmp_path):
+    line, points = shapely.LineString([(2.5, 3.5), (9.5, 3.5)]), shapely.MultiPoint([(20.9, 30.1), (5.5, 8.5)])
+    field = shapely.box(0, 0, 12, 6)
+    path = write(tmp_path / "a.geojson", [annotation(line, "b"), annotation(points, "c"), annotation(field, "a")])
+    expected = covered(field).astype(int)
+    expected[3, 2:10] = 2
+    expected[[30, 8], [20, 5]] = 3
+    np.testing.assert_array_equal(read(path, "classes", "unlabelled").labels, expected)
+    with pytest.raises(InputError, match="2 points or lines"):
+        read(path)
+
+
+@pytest.mark.parametrize("frame", [annotation(shapely.box(2, 2, 28, 28)), annotation(RING.convex_hull, "Region*")])
+def test_a_cells_nucleus_is_the_object_and_only_its_frame_is_known(tmp_path, frame):
+    nucleus, ignored = shapely.box(13, 12, 17, 16), shapely.box(8, 8, 11, 11)
+    cell = feature(nucleus.buffer(2), objectType="cell") | {"nucleusGeometry": shapely.geometry.mapping(nucleus)}
+    path = write(tmp_path / "a.geojson", [frame, cell, annotation(ignored, "Ignore*")])
+    labels, known = read(path)
+    np.testing.assert_array_equal(labels, covered(nucleus))
+    np.testing.assert_array_equal(known, covered(shapely.geometry.shape(frame["geometry"])) & ~covered(ignored))
+    with open_truth(str(path), meaning_of([], "instances"), "a.tif", SHAPE, Facts()) as truth:
+        assert truth.labelled_boxes(10) == [Box(10, 10, 20, 20)]
+        assert known[truth.extent.window].sum() == known.sum() and truth.extent.right < 30
+
+
+def test_one_file_labels_the_planes_of_a_stack_that_it_has_shapes_on(tmp_path):
+    on_third = annotation(TWO_PARTS)
+    on_third["geometry"]["plane"] = {"c": -1, "z": 2, "t": 0}
+    path = write(tmp_path / "stack.geojson", [annotation(RING), on_third])
+    matches = match_truths([f"stack.ome.tif@z{z}" for z in range(3)], str(tmp_path))
+    assert list(matches.truth_of) == ["stack.ome.tif@z0", "stack.ome.tif@z2"] and not matches.unused
+    for image_id, drawn in zip(matches.truth_of, [RING, TWO_PARTS], strict=True):
+        np.testing.assert_array_equal(read(path, image_id=image_id).labels, covered(drawn))
+
+
+@pytest.mark.parametrize(
+    ("text", "cause"),
+    [
+        ('{"features": [', "is not GeoJSON"),
+        ('{"exposure": 3}', "is not GeoJSON"),
+        ('[{"type": "Polygon", "coordinates": [[["a", "b"]]]}]', "is not GeoJSON"),
+        ('{"type": "Point", "coordinates": [900, 900]}', "none of its shapes"),
+        (json.dumps([annotation(RING)]), "a shape with no class"),
+    ],
+)
+def test_a_bad_drawing_is_refused_by_name(tmp_path, text, cause):
+    (tmp_path / "a.geojson").write_text(text)
+    with pytest.raises(InputError, match=f"a.geojson.*{cause}"):
+        read(tmp_path / "a.geojson", "classes", "background")
+
+
+def test_a_drawing_with_no_shapes_is_an_empty_well(tmp_path):
+    labels, known = read(write(tmp_path / "a.geojson", []))
+    assert known.all() and not labels.any()
