@@ -45,6 +45,7 @@ def test_one_image_with_a_drawing_gives_names_and_a_score(tmp_path):
 
 
 def test_images_with_no_truth_are_passed_over_with_a_notice(tmp_path, caplog):
+    caplog.set_level("WARNING", "modeseek")  # which an open cluster silences
     write_examples(tmp_path, [discs(0)])
     (tmp_path / "images/broken.png").write_bytes(b"no image")
     assert [pair.id.rpartition("/")[2] for pair in pairs_in(tmp_path)] == ["0.tif"]

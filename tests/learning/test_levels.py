@@ -13,8 +13,20 @@ import modeseek
 from modeseek import SettingsError, StoreError
 from modeseek.config.model import model_of
 from modeseek.config.model_file import decode
+from modeseek.engine.stages import stages_for
+from modeseek.engine.staging.slots import Output
 from modeseek.view.drawing import background
 from teaching import CLASS_NUMBERS, discs, fields, write
+
+
+@pytest.mark.parametrize("levels", [{}, {"levels": ["pre", "objects"]}])
+def test_a_models_stages_come_after_those_that_give_what_they_need(disc_model, field_model, levels):
+    for model in (disc_model, field_model):
+        given = []
+        for stage in stages_for(modeseek.Config(model=model, **levels)):
+            assert stage.inputs <= set(given), stage.name
+            given += [slot for slot in stage.gives if not isinstance(slot, Output)]
+        assert len({slot.name for slot in given}) == len(given)
 
 
 def test_instances_have_a_table_with_scores(disc_model):

@@ -103,7 +103,9 @@ def _needs(image: Image, config: Config) -> Iterator[_Need]:
         yield _Need(_WORKER_BYTES + decoded_bytes, "decoding it whole", "convert it to a tiled TIFF or to Zarr")
     bases = {Base.PRE, Base.PATCHES}.intersection(config.needed_bases)
     if Base.PATCHES in bases:
-        remedy = _COARSER if Base.CLASSES in config.bases else f"leave the levels patches and objects out, or {_COARSER}"
+        remedy = (
+            _COARSER if Base.CLASSES in config.bases else f"leave the levels patches and objects out, or {_COARSER}"
+        )
         yield _Need(_WORKER_BYTES + pixels * _MERGE_TREE_BYTES_A_PIXEL, "its merge tree", remedy)
     if Base.INSTANCES in config.bases:
         yield _Need(_WORKER_BYTES + pixels * _INSTANCES_BYTES_A_PIXEL, "choosing its objects", _COARSER)

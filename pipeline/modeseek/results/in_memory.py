@@ -28,7 +28,16 @@ class InMemory:
         self._trees = products.trees
         self._source = source
         table = products.regions
-        self._regions = RegionRows(products.region_labels, table.area, table.centroid, table.bbox, table.perimeter, table.mean, table.std, products.region_scores)
+        self._regions = RegionRows(
+            products.region_labels,
+            table.area,
+            table.centroid,
+            table.bbox,
+            table.perimeter,
+            table.mean,
+            table.std,
+            products.region_scores,
+        )
 
     def has(self, part: str) -> bool:
         present = {
