@@ -20,7 +20,7 @@ from modeseek.sources.image_file import ImageFile
 
 SHAPE = (40, 50)
 RING = shapely.Point(15.2, 14.3).buffer(11).difference(shapely.Point(15, 14).buffer(4))
-TWO_PARTS = shapely.MultiPolygon([shapely.box(30, 2, 36, 9), shapely.Polygon([(30, 20), (48.3, 24), (33, 38.6)])])
+TWO_PARTS = shapely.MultiPolygon([shapely.box(30, 2, 36, 9), shapely.Polygon([(30, 20), (48.3, 24), (33.1, 38.67)])])
 
 
 def read(path, task="instances", zero=None, box=None, *, image_id="a.tif", shape=SHAPE, facts=None):

@@ -1,0 +1,193 @@
+"""Learned and bundled models on the val splits of the labelled sets, beside two baselines, with their CPU time.
+
+The time of learning is that of all processes, with the workers' start. The time of a run includes reading and
+storing, on a worker that has already started. Run it twice on a new installation, since the first run compiles.
+"""
+
+import argparse
+import os
+import sys
+import tempfile
+import threading
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from typing import NamedTuple
+
+import imagecodecs
+import numpy as np
+import pandas as pd
+import psutil
+from distributed import Client
+
+import baselines
+import bsds
+import modeseek
+from modeseek.core.arrays import Array
+from modeseek.evaluation.classes import class_scores, count_classes
+from modeseek.evaluation.objects import count_objects, object_scores
+
+
+class Row(NamedTuple):
+    data_set: str
+    required: float
+    task: str = "instances"
+    bundled: str | None = None  # the model to score, in place of one that is learned here
+    n_points: int | None = None  # learn from only so many labelled pixels
+
+    @property
+    def folder(self) -> Path:
+        found = Path(os.environ.get("MODESEEK_TEST_DATA", ""), "labelled", self.data_set)
+        if not found.is_dir():
+            sys.exit(f"Set MODESEEK_TEST_DATA to a folder with labelled/{self.data_set} in it.")
+        return found.resolve()
+
+    @property
+    def zero(self) -> str | None:
+        return "unlabelled" if self.task == "classes" else None
+
+    @property
+    def examples(self) -> list[Path]:
+        """Those of few.txt, or else all of train."""
+        few = self.folder / "few.txt"
+        return [self.folder / line for line in few.read_text().split()] if few.exists() else self.images("train")
+
+    def images(self, split: str) -> list[Path]:
+        return sorted((self.folder / split / "images").iterdir())
+
+
+ROWS = {
+    "fluorescent": Row("nuclei_fluorescent", 0.90),
+    "fluorescent-bundled": Row("nuclei_fluorescent", 0.93, bundled="nuclei-fluorescent"),
+    "stained": Row("nuclei_stained", 0.82),
+    "stained-bundled": Row("nuclei_stained", 0.84, bundled="nuclei-stained"),
+    "neurites": Row("neurites", 0.87),
+    "land-cover": Row("land_cover", 0.61, "classes"),
+    "land-cover-points": Row("land_cover", 0.51, "classes", n_points=500),
+}
+_OPENCV_IMAGES = 10
+
+
+def read_pairs(images: list[Path], truths: Path) -> list[tuple[Array, Array]]:
+    return [(imagecodecs.imread(path), imagecodecs.imread(truths / f"{path.stem}.png")) for path in images]
+
+
+def example_truths(row: Row, scratch: Path) -> Path:
+    """The folder of truths to learn from. For points, it is made of random labelled pixels of all the examples."""
+    full = row.folder / "train/truth"
+    if row.n_points is None:
+        return full
+    truths = [truth for _, truth in read_pairs(row.examples, full)]
+    n_labelled = [np.count_nonzero(truth) for truth in truths]
+    rng = np.random.default_rng(0)
+    n_chosen = rng.multivariate_hypergeometric(n_labelled, row.n_points)
+    (scratch / "points").mkdir()
+    for path, truth, count in zip(row.examples, truths, n_chosen, strict=True):
+        chosen = rng.choice(np.flatnonzero(truth), count, replace=False)
+        points = np.zeros_like(truth)
+        points.flat[chosen] = truth.flat[chosen]
+        imagecodecs.imwrite(scratch / f"points/{path.stem}.png", points)
+    return scratch / "points"
+
+
+def baseline_scores(row: Row, truths: Path) -> dict[str, float]:
+    examples = read_pairs(row.examples, truths)
+    val = read_pairs(row.images("val"), row.folder / "val/truth")
+    if row.task == "classes":
+        classify = baselines.pixel_classes(examples)
+        counts = (count_classes(classify(image), truth, truth > 0) for image, truth in val)
+        return {"pixel classifier": class_scores(counts).mean_iou}
+    methods = {"Otsu": baselines.otsu_watershed(examples), "pixel classifier": baselines.pixel_instances(examples)}
+    return {
+        name: object_scores(count_objects(method(image), truth) for image, truth in val).f1
+        for name, method in methods.items()
+    }
+
+
+def with_cpu_seconds(learn: Callable[[], modeseek.Model]) -> tuple[modeseek.Model, float]:
+    """Time this process and all that it starts. A child's last twentieth of a second may be missed."""
+    of_child: dict[int, float] = {}
+    finished = threading.Event()
+    watching = 0.0
+
+    def watch() -> None:
+        nonlocal watching
+        while not finished.wait(0.05):
+            for child in psutil.Process().children(recursive=True):
+                with suppress(psutil.Error):
+                    of_child[child.pid] = sum(child.cpu_times()[:2])
+        watching = time.thread_time()
+
+    earlier = sum(sum(child.cpu_times()[:2]) for child in psutil.Process().children(recursive=True))
+    watcher = threading.Thread(target=watch, daemon=True)
+    started = time.process_time()
+    watcher.start()
+    model = learn()
+    finished.set()
+    watcher.join()
+    return model, time.process_time() - started - watching + sum(of_child.values()) - earlier
+
+
+def model_scores(row: Row, truths: Path, scratch: Path) -> dict[str, float]:
+    figures = {}
+    if row.bundled:
+        model = modeseek.Model.load(row.bundled)
+    else:
+        model, figures["learning, CPU s"] = with_cpu_seconds(
+            lambda: modeseek.learn(row.examples, truths, task=row.task, zero=row.zero)
+        )
+    images = row.images("val")
+    # The worker is a thread of this process, so that process_time covers it.
+    with Client(processes=False, n_workers=1, threads_per_worker=1, dashboard_address=None) as client:
+        modeseek.run(images[:1], scratch / "warm-up.zarr", {"model": model}, client)
+        started = time.process_time()
+        store = modeseek.run(images, scratch / "val.zarr", {"model": model}, client).store
+        seconds = time.process_time() - started
+        evaluation = modeseek.evaluate(store, row.folder / "val/truth", client, zero=row.zero)
+    if evaluation.skipped:
+        sys.exit(f"Some images were not scored: {evaluation.skipped}")
+    megapixels = sum(np.prod(result.shape) for result in modeseek.open(store).values()) / 1e6
+    score = evaluation.levels.loc[row.task, "mean_iou" if row.task == "classes" else "f1"]
+    return {"modeseek": score, **figures, "run, CPU s/MP": seconds / megapixels}
+
+
+def opencv_seconds_per_megapixel() -> float:
+    """The yardstick of this machine's speed."""
+    import cv2
+
+    cv2.setNumThreads(1)
+    photographs = [imagecodecs.imread(path) for path in bsds.images("val")[:: 100 // _OPENCV_IMAGES]]
+    started = time.process_time()
+    for photograph in photographs:
+        cv2.pyrMeanShiftFiltering(photograph, 7, 22, maxLevel=0)
+    return (time.process_time() - started) / sum(photograph[..., 0].size / 1e6 for photograph in photographs)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--rows", nargs="+", default=list(ROWS), choices=ROWS, help="by default, all")
+    parser.add_argument("--only", choices=["baselines", "modeseek"], help="by default, both")
+    options = parser.parse_args()
+    figures: dict[str, dict[str, float]] = {}
+    for name in options.rows:
+        row = ROWS[name]
+        figures[name] = {"required": row.required}
+        with tempfile.TemporaryDirectory() as scratch:
+            truths = example_truths(row, Path(scratch))
+            if options.only != "modeseek" and not row.bundled:
+                figures[name] |= baseline_scores(row, truths)
+            if options.only != "baselines":
+                figures[name] |= model_scores(row, truths, Path(scratch))
+        print(name, {column: round(float(value), 3) for column, value in figures[name].items()}, file=sys.stderr)
+    table = pd.DataFrame(figures).T.reindex(options.rows)
+    if options.only != "baselines":
+        yardstick = opencv_seconds_per_megapixel()
+        table["run / OpenCV"] = table["run, CPU s/MP"] / yardstick
+        print(f"OpenCV's pyrMeanShiftFiltering(7, 22) takes {yardstick:.2f} CPU s/MP on BSDS500.")
+    print("F1 of objects, or mean IoU of land cover:")
+    print(table.round(3).to_string(na_rep=""))
+
+
+if __name__ == "__main__":
+    main()
