@@ -70,8 +70,8 @@ def meaning_of(
     check_choices(task, zero)
     if task == "instances" and zero == "unlabelled":
         raise SettingsError(
-            "For instances, 0 is background, so leave out --zero unlabelled. To label only a part of an image, "
-            f"crop it, or draw a {_FRAME_CLASS} annotation around that part in QuPath."
+            "Objects can only be scored against a background, so leave out --zero unlabelled. To score a part "
+            f"of an image, crop it, or draw a {_FRAME_CLASS} annotation around that part in QuPath."
         )
     if task != "classes":
         return Meaning(task, zero, {})

@@ -1,0 +1,58 @@
+"""`evaluate` on stores that a model made."""
+
+import numpy as np
+import pytest
+
+import modeseek
+from helpers import cli
+from modeseek.cli.tables import print_evaluation
+from reference import benchmark
+from reference import scores as reference
+from teaching import CLASS_NUMBERS, discs, fields, learned, write, write_drawing, write_examples
+
+
+def test_a_model_of_instances_is_scored_by_its_objects(run, disc_model, tmp_path, client):
+    image, truth = discs(7)
+    truth[truth == 1] = 0
+    write_examples(tmp_path, [(image, truth)])
+    summary, collection = run(tmp_path / "images", model=disc_model)
+    found = collection["images/0.tif"].level("instances")
+    evaluation = modeseek.evaluate(summary.store, tmp_path / "truth", client)
+    assert evaluation.tasks == ["instances"]
+    assert 0.8 < evaluation.levels.f1["instances"] == reference.f1([(found, truth)]) < 1
+
+    as_partition = modeseek.evaluate(summary.store, tmp_path / "truth", client, task="partition")
+    assert as_partition.levels.covering["instances"] == pytest.approx(benchmark.covering(found + 1, truth))
+
+
+def test_a_model_of_classes_is_scored_by_its_pixels(run, field_model, tmp_path, client):
+    image, truth = fields(7)
+    truth[:5] = CLASS_NUMBERS[0]
+    write_examples(tmp_path, [(image, truth)])
+    summary, collection = run(tmp_path / "images", model=field_model)
+    found = collection["images/0.tif"].level("classes")
+    for zero, known in [("background", truth >= 0), ("unlabelled", truth > 0)]:
+        evaluation = modeseek.evaluate(summary.store, tmp_path / "truth", client, zero=zero)
+        expected = reference.iou_by_class([(found[known], truth[known])])
+        assert evaluation.classes.iou.to_dict() == pytest.approx({str(number): iou for number, iou in expected.items()})
+        assert evaluation.levels.accuracy["classes"] == pytest.approx(np.mean(found[known] == truth[known]))
+    refused = cli("evaluate", summary.store, "--truth", tmp_path / "truth", "--workers", 1)
+    assert refused.returncode == 2 and "--zero unlabelled" in refused.stderr
+
+    write_drawing(tmp_path / "named/0.geojson", truth, dict.fromkeys(CLASS_NUMBERS, "water"))
+    with pytest.raises(modeseek.InputError, match="only by number"):
+        modeseek.evaluate(summary.store, tmp_path / "named", client, zero="unlabelled")
+
+
+def test_classes_are_matched_by_name(run, tmp_path, client, capsys):
+    image, truth = fields(0)
+    write(tmp_path / "images/0.tif", image)
+    write_drawing(tmp_path / "truth/0.geojson", truth, dict(zip(CLASS_NUMBERS, ["crop", "road", "water"], strict=True)))
+    summary, _ = run(tmp_path / "images", model=learned(tmp_path, "classes", "unlabelled"))
+    # Numbered on their own, these names would make water the second class.
+    write_drawing(tmp_path / "other/0.geojson", truth, dict(zip(CLASS_NUMBERS, ["wood", "road", "water"], strict=True)))
+    evaluation = modeseek.evaluate(summary.store, tmp_path / "other", client, zero="unlabelled")
+    assert evaluation.confusion.idxmax(axis=1).to_dict() == {"road": "road", "water": "water", "wood": "crop"}
+    assert evaluation.classes.iou["wood"] == 0 and evaluation.classes.iou["water"] > 0.9
+    print_evaluation(evaluation.to_dict())
+    assert f"mean IoU {evaluation.classes.iou.mean():.3f}" in capsys.readouterr().out
