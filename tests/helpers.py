@@ -12,10 +12,12 @@ from PIL import Image
 from scipy import ndimage
 
 import modeseek
+from modeseek.config.levels import LEVELS, MODEL_LEVELS
 
 ROOT = Path(__file__).parents[1]
 SAMPLES = ROOT / "pipeline/modeseek/samples"
 COMMAND = [sys.executable, "-m", "modeseek"]
+LEVELS_WITHOUT_A_MODEL = [name for name in LEVELS if name not in MODEL_LEVELS]
 
 
 def photo(name="coffee.png", reduce=8):

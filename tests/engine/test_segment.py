@@ -6,12 +6,11 @@ import xarray as xr
 from skimage import color, measure
 
 import modeseek
-from helpers import holes, is_connected, mosaic, photo
-from modeseek.config.levels import LEVELS
+from helpers import LEVELS_WITHOUT_A_MODEL, holes, is_connected, mosaic, photo
 from modeseek.engine.values.color import from_rgb, to_rgb
 from reference import song
 
-ALL_LEVELS = {"levels": [*LEVELS, "scale_0.2"]}
+ALL_LEVELS = {"levels": [*LEVELS_WITHOUT_A_MODEL, "scale_0.2"]}
 
 
 def counts(image, config=None, mask=None):

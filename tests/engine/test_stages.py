@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 import modeseek
-from helpers import ROOT, holes, mosaic
+from helpers import LEVELS_WITHOUT_A_MODEL, ROOT, holes, mosaic
 from modeseek.config import Config, levels
-from modeseek.config.levels import LEVELS, MODEL_LEVELS, Base
+from modeseek.config.levels import LEVELS, Base
 from modeseek.core.blocks import Blocks
 from modeseek.engine.stages import stages_for
 from modeseek.engine.staging.in_memory import InMemory
@@ -16,8 +16,6 @@ from modeseek.engine.staging.slots import LABELS, PIECES, Output, PerBlock, Shar
 from modeseek.engine.staging.stage import Block, Stage, Whole
 from modeseek.engine.values.stages import VALID, VALUES
 from modeseek.sources.arrays import from_array
-
-WITHOUT_A_MODEL = [name for name in LEVELS if name not in MODEL_LEVELS]
 
 
 def recipe(heading):
@@ -29,7 +27,7 @@ def workspace_for(config, mask=None):
     return InMemory(from_array(mosaic(0), config.input, mask), config, {})
 
 
-@pytest.mark.parametrize("names", [*([name] for name in WITHOUT_A_MODEL), WITHOUT_A_MODEL], ids="+".join)
+@pytest.mark.parametrize("names", [*([name] for name in LEVELS_WITHOUT_A_MODEL), LEVELS_WITHOUT_A_MODEL], ids="+".join)
 def test_each_stage_comes_after_the_one_that_gives_what_it_needs(names):
     given = []
     stages = stages_for(Config(levels=names))

@@ -12,8 +12,7 @@ from PIL import Image
 
 import modeseek
 from clusters import until
-from helpers import assert_same_results, assert_same_stores, cli, holes, mosaic, photo
-from modeseek.config.levels import LEVELS
+from helpers import LEVELS_WITHOUT_A_MODEL, assert_same_results, assert_same_stores, cli, holes, mosaic, photo
 from modeseek.flow.cluster.local import default_workers
 
 
@@ -56,7 +55,7 @@ def test_random_tile_sizes_masks_and_channels(check, seed):
     ][:height, :width]
     settings = {"filter": {"spatial_bandwidth": [5, 1.5][seed % 2]}, "scale_tree": {"smoothing": seed % 3}}
     valid = holes(seed, (height, width)) if seed % 3 else None
-    check(image, valid, tile_size=int(rng.integers(29, 80)), levels=[*LEVELS, "scale_0.2"], **settings)
+    check(image, valid, tile_size=int(rng.integers(29, 80)), levels=[*LEVELS_WITHOUT_A_MODEL, "scale_0.2"], **settings)
 
 
 def test_a_disc_across_a_tile_corner(check):
