@@ -7,6 +7,7 @@ import numpy as np
 from modeseek.config.levels import Base
 from modeseek.core.arrays import Array
 from modeseek.engine.merge_tree.cue_planes import REACH
+from modeseek.engine.merge_tree.cue_rows import BORDER_LENGTH
 from modeseek.engine.merge_tree.cues import Part, cue_parts, join_parts, steps_between_patches
 from modeseek.engine.merge_tree.merging import fitted_weights, merge_tree
 from modeseek.engine.presegment.refine import refine
@@ -20,6 +21,7 @@ from modeseek.engine.values.stages import AXES, PLANES, planes_of
 
 PATCH_GRAPH = Shared("patches/graph", RegionGraph)
 CUE_PARTS = PerBlock("patches/cues", list[Part])
+BORDER_LENGTHS = Shared[Array]("patches/border_lengths", Array)  # by border of PATCH_GRAPH
 
 
 def _make_patches(whole: Whole) -> None:
@@ -65,13 +67,15 @@ def _parts_one_by_one(whole: Whole) -> Iterator[Part]:
 
 def _build_tree(whole: Whole) -> None:
     weights = fitted_weights(grey=whole.shared(AXES).is_grey)
-    whole.put(TREES["merge"], merge_tree(joined_cues(whole), weights, overwrite=True))
+    cues = joined_cues(whole)
+    whole.put(BORDER_LENGTHS, cues.borders[:, BORDER_LENGTH].copy())
+    whole.put(TREES["merge"], merge_tree(cues, weights, overwrite=True))
 
 
 MERGE_TREE = Stage(
     name="merge_tree",
     needs=(*PLANES, VISITED, PIECES[Base.PATCHES], TABLE[Base.PATCHES], PATCH_GRAPH),
-    gives=(CUE_PARTS, TREES["merge"]),
+    gives=(CUE_PARTS, BORDER_LENGTHS, TREES["merge"]),
     halo=REACH,
     on_block=_sum_cues,
     combine=_build_tree,

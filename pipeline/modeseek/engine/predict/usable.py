@@ -3,7 +3,7 @@
 from modeseek.config.model import Model, ModelReference
 from modeseek.core.errors import SettingsError
 from modeseek.core.predictors import ClassPredictor, InstancePredictor, Network
-from modeseek.engine.predict import maps, objects, pixel_features
+from modeseek.engine.predict import maps, objects, patch_features, pixel_features
 
 
 def usable_predictor(model: Model | ModelReference) -> InstancePredictor | ClassPredictor:
@@ -26,7 +26,8 @@ def _sizes(predictor: InstancePredictor | ClassPredictor) -> list[tuple[Network,
     """Pair each network with the numbers of inputs and outputs that it must have."""
     n_planes = len(predictor.projection)
     if isinstance(predictor, ClassPredictor):
-        return []
+        size = (len(patch_features.feature_names(n_planes)), len(predictor.classes))
+        return [(network, size) for network in predictor.networks]
     return [
         (predictor.pixels, (pixel_features.n_features(n_planes), maps.N_OUTPUTS)),
         (predictor.merging, (objects.N_PAIR_FEATURES, 1)),

@@ -1,0 +1,113 @@
+"""The stages from the patches and their merge tree to the base `classes`: describe each patch, then classify it."""
+
+from collections.abc import Iterator, Sequence
+from functools import partial
+
+import numpy as np
+
+from modeseek.config import Config
+from modeseek.config.levels import Base
+from modeseek.core.arrays import Array
+from modeseek.core.boxes import Box
+from modeseek.core.predictors import ClassPredictor, Network
+from modeseek.engine.merge_tree.stages import BORDER_LENGTHS, PATCH_GRAPH
+from modeseek.engine.predict.network import evaluate_rows
+from modeseek.engine.predict.patch_features import Described, Patches, regions_at
+from modeseek.engine.predict.patch_sums import AREA, REACH, PatchSums, join_sums, sum_patches
+from modeseek.engine.staging.slots import PIECES, TABLE, TREES, PerBlock
+from modeseek.engine.staging.stage import Block, Stage, Whole
+from modeseek.engine.structures.hierarchy import Hierarchy
+from modeseek.engine.structures.label_tables import relabel
+from modeseek.engine.values.axes import project
+from modeseek.engine.values.stages import PLANES, planes_of
+
+_SUMS = PerBlock("classes/sums", list[PatchSums])
+# What a stage needs in order to call `patches_of`.
+PATCH_FACTS = (_SUMS, PATCH_GRAPH, BORDER_LENGTHS, TREES["merge"])
+# A patch's chances are averaged with those of its regions in the merge tree's cuts at these heights.
+VOTING_HEIGHTS = (0.05, 0.15, 0.3)
+_PATCHES_AT_A_TIME = 2048
+
+
+def classes_stages(predictor: ClassPredictor, config: Config) -> list[Stage]:
+    classifying = Stage(
+        name="classes",
+        needs=(*PATCH_FACTS, TABLE[Base.PATCHES]),
+        gives=(TABLE[Base.CLASSES],),
+        combine=partial(_classify, predictor),
+    )
+    return [summing_stage(predictor.projection), classifying]
+
+
+def summing_stage(projection: Array) -> Stage:
+    return Stage(
+        name="class_sums",
+        needs=(*PLANES, PIECES[Base.PATCHES], TABLE[Base.PATCHES]),
+        gives=(_SUMS, PIECES[Base.CLASSES]),
+        halo=REACH,
+        on_block=partial(_sum_block, projection),
+    )
+
+
+def _sum_block(projection: Array, block: Block) -> None:
+    planes = planes_of(block)
+
+    def read(box: Box) -> tuple[Array, Array]:
+        local = box.within(block.around)
+        mixed = project(planes.scaled(local), projection[:, :-1])
+        return mixed + projection[:, -1, None, None], planes.valid[local.window]
+
+    pieces = block.get(PIECES[Base.PATCHES])
+    labels = relabel(block.get(TABLE[Base.PATCHES]), pieces[block.frame.inner.window])
+    block.put(_SUMS, list(sum_patches(read, block.shape, labels, block.frame.box)))
+    block.put(PIECES[Base.CLASSES], pieces)
+
+
+def patches_of(whole: Whole, n_planes: int) -> Patches:
+    graph = whole.shared(PATCH_GRAPH)
+    sums = join_sums(_parts_one_by_one(whole), len(graph.regions), n_planes)
+    return Patches(sums, graph.ends, whole.shared(BORDER_LENGTHS), whole.shared(TREES["merge"]), n_planes)
+
+
+def _parts_one_by_one(whole: Whole) -> Iterator[PatchSums]:
+    for parts in whole.each(_SUMS):
+        yield from parts
+
+
+def _classify(predictor: ClassPredictor, whole: Whole) -> None:
+    patches = patches_of(whole, len(predictor.projection))
+    chances = class_chances(patches, predictor.networks)
+    winners = vote(chances, patches.sums[:, AREA], patches.tree)
+    to_class = np.zeros(winners.size + 1, np.uint32)
+    to_class[1:] = np.array(predictor.classes)[winners]
+    whole.hand_out(TABLE[Base.CLASSES], (to_class[table] for table in whole.each(TABLE[Base.PATCHES])))
+
+
+def class_chances(patches: Patches, networks: Sequence[Network]) -> Array:
+    """Give the chances (class, patch), as the mean over the networks."""
+    described = Described.of(patches)
+    chances = np.zeros((networks[0].n_outputs, len(patches.sums)), np.float32)
+    for first in range(0, len(patches.sums), _PATCHES_AT_A_TIME):
+        chosen = slice(first, first + _PATCHES_AT_A_TIME)
+        features = described.features(chosen)
+        for network in networks:
+            # Each output is one class against the rest, so the chances must be made to sum to 1.
+            log_odds = evaluate_rows(network, features).T
+            unscaled = 1 / (1 + np.exp(-np.clip(log_odds, -60, 60)))
+            chances[:, chosen] += unscaled / (unscaled.sum(axis=0) * len(networks))
+    return chances
+
+
+def vote(chances: Array, areas: Array, tree: Hierarchy) -> Array:
+    """Give each patch the row of `chances` that is highest in it and its ancestors together. The first wins a tie."""
+    cuts = [regions_at(tree, height) for height in VOTING_HEIGHTS]
+    cut_areas = [np.bincount(region_of, areas) for region_of in cuts]
+    winners = np.zeros(areas.size, np.int64)
+    most_votes = np.full(areas.size, -np.inf)
+    for row, own in enumerate(chances):
+        votes = own.astype(np.float64)
+        for region_of, region_areas in zip(cuts, cut_areas, strict=True):
+            votes += (np.bincount(region_of, own * areas) / region_areas)[region_of]
+        winners[votes > most_votes] = row
+        np.maximum(most_votes, votes, out=most_votes)
+    return winners
