@@ -13,9 +13,14 @@ from modeseek.learning.steps import Lesson, learn_from
 
 EFFORTS = {
     "instances": instances.Effort(
-        pixel_variants=12, pixels=24_000, pixels_seen=150_000, hidden=(16,), region_variants=24, regions_seen=20_000
+        pixel_variants=12,
+        pixels=24_000,
+        pixels_seen=150_000,
+        hidden=((16,), (16,)),
+        region_variants=24,
+        regions_seen=20_000,
     ),
-    "classes": classes.Effort().trial(),
+    "classes": classes.Effort(rows=20_000, networks=1),
 }
 CLASS_NUMBERS = (3, 700, 65535)
 

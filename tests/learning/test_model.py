@@ -51,7 +51,7 @@ def test_a_mistyped_name_is_told_the_bundled_ones():
 
 
 def test_networks_of_another_size_never_reach_the_kernels(disc_model, field_model):
-    small = Network(layers=[np.ones((4, 3))])
+    small = Network(layers=[np.ones((4, 3))])  # it has an output for each class, but too few inputs
     for model, change in [(disc_model, {"choice": small}), (field_model, {"networks": [small]})]:
         misfit = changed(model, predictor=model.predictor.model_copy(update=change))
         with pytest.raises(SettingsError, match="do not fit the features"):

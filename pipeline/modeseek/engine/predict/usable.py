@@ -5,6 +5,9 @@ from modeseek.core.errors import SettingsError
 from modeseek.core.predictors import ClassPredictor, InstancePredictor, Network
 from modeseek.engine.predict import maps, objects, patch_features, pixel_features
 
+# The second round of the pixels sees so many planes of the first round's draft, beside the image.
+_DRAFT_PLANES = 2
+
 
 def usable_predictor(model: Model | ModelReference) -> InstancePredictor | ClassPredictor:
     if isinstance(model, ModelReference):
@@ -29,7 +32,8 @@ def _sizes(predictor: InstancePredictor | ClassPredictor) -> list[tuple[Network,
         size = (len(patch_features.feature_names(n_planes)), len(predictor.classes))
         return [(network, size) for network in predictor.networks]
     return [
-        (predictor.pixels, (pixel_features.n_features(n_planes), maps.N_OUTPUTS)),
+        (first_round, (n_features, maps.N_OUTPUTS)),
+        (second_round, (n_features + pixel_features.n_features(_DRAFT_PLANES), maps.N_OUTPUTS)),
         (predictor.merging, (objects.N_PAIR_FEATURES, 1)),
         (predictor.choice, (objects.N_NODE_FEATURES, len(objects.MATCH_IOUS))),
     ]
