@@ -31,6 +31,8 @@ def _sizes(predictor: InstancePredictor | ClassPredictor) -> list[tuple[Network,
     if isinstance(predictor, ClassPredictor):
         size = (len(patch_features.feature_names(n_planes)), len(predictor.classes))
         return [(network, size) for network in predictor.networks]
+    first_round, second_round = predictor.pixels
+    n_features = pixel_features.n_features(n_planes)
     return [
         (first_round, (n_features, maps.N_OUTPUTS)),
         (second_round, (n_features + pixel_features.n_features(_DRAFT_PLANES), maps.N_OUTPUTS)),
