@@ -118,7 +118,7 @@ def test_points_on_a_slide_each_get_a_small_crop(tmp_path):
     assert max(example.truth.size for example in image.examples) < 100**2
 
 
-def test_the_commands_learn_and_run(tmp_path, disc_model):
+def test_the_commands_learn_and_run(tmp_path):
     write_examples(tmp_path, [fields(0), fields(1)])
     learn = ["learn", "images", "--truth", "truth", "--task", "classes", "-o", "mine.model", "--workers", "1"]
     done = cli(*learn, "--zero", "background", cwd=tmp_path)

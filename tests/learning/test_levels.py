@@ -52,8 +52,7 @@ def test_settings_drop_instances_by_size_and_at_the_edge(disc_model):
 
 def test_classes_keep_their_numbers_and_have_rows_only_if_present(field_model):
     image, truth = fields(9)
-    image[:, truth == 3] = 200
-    result = modeseek.segment(image.transpose(1, 2, 0), {"model": field_model})
+    result = modeseek.segment(image.transpose(1, 2, 0), {"model": field_model}, mask=truth != 3)
     labels, table = result.level("classes"), result.regions("classes")
     assert (labels == np.where(truth == 3, 0, truth)).mean() > 0.95
     assert table.label.tolist() == table["class"].tolist() == [700, 65535]
