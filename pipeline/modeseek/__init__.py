@@ -15,9 +15,9 @@ from modeseek.core.errors import (
 from modeseek.version import __version__
 
 if TYPE_CHECKING:
-    from modeseek.api import evaluate, open, run, segment, submit, verify
-    from modeseek.config import Config
-    from modeseek.evaluation.scoring import Evaluation
+    from modeseek.api import evaluate, learn, open, run, segment, submit, verify
+    from modeseek.config import Config, Model
+    from modeseek.evaluation.summary import Evaluation
     from modeseek.flow.handle import Run
     from modeseek.flow.progress import Progress, Summary
     from modeseek.public import Collection, Result
@@ -26,6 +26,7 @@ if TYPE_CHECKING:
 # Names load on first use, so that the command line and the workers import only what they need.
 _MODULES = {
     "evaluate": "api",
+    "learn": "api",
     "open": "api",
     "run": "api",
     "segment": "api",
@@ -33,7 +34,8 @@ _MODULES = {
     "verify": "api",
     "Collection": "public",
     "Config": "config",
-    "Evaluation": "evaluation.scoring",
+    "Evaluation": "evaluation.summary",
+    "Model": "config",
     "Progress": "flow.progress",
     "Result": "public",
     "Run": "flow.handle",
@@ -46,6 +48,7 @@ __all__ = [
     "Config",
     "Evaluation",
     "InputError",
+    "Model",
     "ModeseekError",
     "NotFoundError",
     "Progress",
@@ -58,6 +61,7 @@ __all__ = [
     "Tree",
     "__version__",
     "evaluate",
+    "learn",
     "open",
     "run",
     "segment",

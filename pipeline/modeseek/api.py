@@ -7,16 +7,20 @@ Dask's distributed scheduler. Those imports would take longer than most calls.
 from __future__ import annotations
 
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
-from modeseek.config import ClusterSettings, ConfigLike, as_config
+from modeseek.config import ClusterSettings, ConfigLike, Model, as_config
 
 if TYPE_CHECKING:
+    from collections.abc import Iterable
+
     from distributed import Client
     from numpy.typing import ArrayLike
 
     from modeseek.core.locations import Place
-    from modeseek.evaluation.scoring import Evaluation, Outcome
+    from modeseek.evaluation.scoring import Outcome
+    from modeseek.evaluation.summary import Evaluation
+    from modeseek.evaluation.truth import Task, Zero
     from modeseek.flow.driver import Inputs
     from modeseek.flow.handle import Run
     from modeseek.flow.progress import Progress, Summary
@@ -168,6 +172,68 @@ def submit(
     return Run(partial(drive, inputs, store, as_config(config), client=client, overwrite=overwrite, sample=sample))
 
 
+def learn(
+    inputs: Place | Iterable[Place],
+    truth: Place,
+    task: Literal["instances", "classes"],
+    config: ConfigLike = None,
+    client: Client | None = None,
+    *,
+    zero: Literal["background", "unlabelled"] | None = None,
+    progress: Progress | None = None,
+) -> Model:
+    """Learn to find objects, or to tell classes apart, from labelled images.
+
+    A trial model is first fitted without about a fifth of the examples, and scored on those. The model that is
+    returned is fitted to all. The same examples give the same model.
+
+    Parameters
+    ----------
+    inputs
+        Files, folders, globs, lists or s3:// addresses. Images with no truth are passed over.
+    truth
+        A folder of label images, binary masks or GeoJSON files, each with the name of its image.
+    task
+        "instances" for separate objects on a background, or "classes" for a class at every pixel.
+    config
+        The settings: a `Config`, a dict of its sections, or the path of a TOML file. `input`, `values` and
+        `cluster` count, and for classes also `filter` and `merge_tree`.
+    client
+        The Dask cluster to work on. Without one, the cluster that `config.cluster` describes is started.
+    zero
+        What 0 in a truth means. Classes need this if there is any. For instances it is background, unless this is
+        "unlabelled": then only the rim of each labelled object is.
+    progress
+        Is updated as the work goes on, for another thread to read.
+
+    Returns
+    -------
+    Model
+        The model, with its held-out `score`. Save it, or give it as the setting `model`.
+
+    Raises
+    ------
+    InputError
+        If no image has a truth, a file cannot be read, a truth does not fit its image or holds no labels, or the
+        images have different channels.
+    SettingsError
+        If a setting is wrong, or `zero` is needed.
+    ClusterError
+        If the cluster cannot be reached, or cannot do the work.
+
+    Examples
+    --------
+    >>> import modeseek
+    >>> model = modeseek.learn("examples", "labels", task="instances")  # doctest: +SKIP
+    >>> model.save("mine.model")  # doctest: +SKIP
+    >>> summary = modeseek.run("everything", "all.zarr", {"model": model})  # doctest: +SKIP
+    """
+    from modeseek.flow.progress import Progress
+    from modeseek.learning.steps import Lesson, learn_on_cluster
+
+    return learn_on_cluster(inputs, truth, Lesson(task, zero), as_config(config), client, progress or Progress())
+
+
 def open(store: Place) -> Collection:
     """Open a store for reading. Only its header is read until more is asked for.
 
@@ -207,6 +273,8 @@ def evaluate(
     truth: Place,
     client: Client | None = None,
     *,
+    task: Task | None = None,
+    zero: Zero | None = None,
     cluster: ClusterSettings | None = None,
     progress: Progress | None = None,
 ) -> Evaluation:
@@ -217,9 +285,15 @@ def evaluate(
     store
         The store to score.
     truth
-        A folder of label images (PNG or TIFF) or BSDS .mat files, each with the name and size of its image.
+        A folder of label images or masks (PNG or TIFF), GeoJSON or BSDS .mat files, each named as its image.
     client
         The Dask cluster to work on.
+    task
+        "partition", "instances" or "classes". By default it is the task of the store's model. With no model it is
+        "partition", and "instances" too if a truth has a 0.
+    zero
+        What 0 is in a truth, and a pixel that no shape covers: "background", or "unlabelled" to leave it out.
+        Classes need this if there is such a pixel.
     cluster
         The cluster to start if there is no `client`, as in `Config.cluster`. By default, this machine's cores.
     progress
@@ -234,6 +308,8 @@ def evaluate(
     ------
     InputError
         If the folder holds no truth, or no image could be scored.
+    SettingsError
+        If the store does not suit the task, or `zero` is needed.
     StoreError, ClusterError
         If the store cannot be read, or the cluster cannot do the work.
 
@@ -254,7 +330,8 @@ def evaluate(
 
     from modeseek.core.locations import locate
     from modeseek.evaluation import scoring
-    from modeseek.evaluation.truth import match_truths
+    from modeseek.evaluation.matching import match_truths
+    from modeseek.evaluation.summary import summarize
     from modeseek.flow.cluster.checks import Job, check_workers
     from modeseek.flow.cluster.pool import connect
     from modeseek.flow.progress import Progress
@@ -262,6 +339,7 @@ def evaluate(
     collection = open(store)
     progress = progress or Progress()
     matches = match_truths(collection, locate(truth))
+    request = scoring.request_for(collection, matches.truth_of.values(), task, zero)
     pairs = list(matches.truth_of.items())
     outcomes: dict[str, Outcome] = {}
     if pairs:
@@ -269,10 +347,10 @@ def evaluate(
             pool.wait_for_worker()
             check_workers(pool.client, Job(collection.config, collection.store), [pairs[0][1]])
             progress.begin("scoring", len(pairs))
-            for (image_id, _), outcome in pool.map(scoring.score_image, pairs, collection.store):
+            for (image_id, _), outcome in pool.map(scoring.score_image, pairs, collection.store, request):
                 outcomes[image_id] = "its worker died" if isinstance(outcome, KilledWorker) else outcome
                 progress.completed += 1
-    return scoring.summarize(outcomes, matches, collection)
+    return summarize(outcomes, matches, collection, request)
 
 
 def verify(

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import modeseek
-from helpers import ROOT, holes, mosaic
+from helpers import LEVELS_WITHOUT_A_MODEL, ROOT, holes, mosaic
 from modeseek.config import Config, levels
 from modeseek.config.levels import LEVELS, Base
 from modeseek.core.blocks import Blocks
@@ -27,7 +27,7 @@ def workspace_for(config, mask=None):
     return InMemory(from_array(mosaic(0), config.input, mask), config, {})
 
 
-@pytest.mark.parametrize("names", [*([name] for name in LEVELS), list(LEVELS)], ids="+".join)
+@pytest.mark.parametrize("names", [*([name] for name in LEVELS_WITHOUT_A_MODEL), LEVELS_WITHOUT_A_MODEL], ids="+".join)
 def test_each_stage_comes_after_the_one_that_gives_what_it_needs(names):
     given = []
     stages = stages_for(Config(levels=names))
