@@ -79,7 +79,7 @@ def points_of(geometry: Geometry) -> Array:
     for _ in range(_NESTING[geometry["type"]]):
         positions = list(chain.from_iterable(positions))
     points = np.array([position[:2] for position in positions])
-    if points.shape != (len(positions), 2) or not np.isfinite(points).all():
+    if points.shape != (len(positions), 2) or points.dtype.kind not in "if" or not np.isfinite(points).all():
         raise ValueError(f"the points of a {geometry['type']} are not pairs of numbers")
     return points
 
