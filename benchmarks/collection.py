@@ -34,7 +34,8 @@ def many_images(count, scratch):
         path.parent.mkdir(parents=True, exist_ok=True)
         path.write_bytes(imagecodecs.png_encode(rng.integers(0, 255, (2, 2, 3), np.uint8).repeat(8, 0).repeat(8, 1)))
     arguments = ["run", scratch / "in", "-o", scratch / "out.zarr", "--workers", 2, *LITTLE_WORK]
-    first, again = watched(*arguments), watched(*arguments)
+    first = watched(*arguments)
+    again = watched(*arguments)
     opening = float(subprocess.check_output([sys.executable, "-c", OPEN, scratch / "out.zarr"]))
     print(
         f"{count:,} images: {first.seconds:.0f} s, {1000 * first.seconds / count:.1f} ms each; driver and scheduler "

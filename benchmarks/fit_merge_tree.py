@@ -65,7 +65,8 @@ def example(path, config, grey):
 
 def labelled_borders(case, weights):
     """Features, the chance that people separate the two regions, and how much that matters."""
-    tree, (region, segment, pixels, _) = merging.merge_tree(case.cues, weights), case.overlaps
+    tree = merging.merge_tree(case.cues, weights)
+    region, segment, pixels, _ = case.overlaps
     shares = np.zeros((tree.n_leaves, segment.max() + 1))
     shares[region, segment] = pixels
     rows = []
@@ -82,8 +83,11 @@ def labelled_borders(case, weights):
 
 
 def regress(rows, names):
-    x, apart, weight = rows[:, [FEATURES.index(name) for name in names]].astype(float), rows[:, -2], rows[:, -1]
-    weight, fitted = weight / weight.sum(), np.zeros(len(names))
+    """Fit a weighted logistic regression to the rows of `labelled_borders`, on the features with these names."""
+    x = rows[:, [FEATURES.index(name) for name in names]].astype(float)
+    apart = rows[:, -2]
+    weight = rows[:, -1] / rows[:, -1].sum()
+    fitted = np.zeros(len(names))
     ridge = 2e-4 * np.diag([name != "constant" for name in names])
     for _ in range(7):  # Newton's method
         p = expit(x @ fitted)
@@ -100,7 +104,8 @@ def curves(cases, weights):
         tree = merging.merge_tree(case.cues, weights)
         return [case.overlaps.scores(tree.at_height(height))[:3] for height in expit(COSTS)]
 
-    scores, shares = np.array(list(threads.map(score, cases))), [case.overlaps.n_truths for case in cases]
+    scores = np.array(list(threads.map(score, cases)))
+    shares = [case.overlaps.n_truths for case in cases]
     covering = np.average(scores[..., 0], axis=0, weights=shares)
     return covering, *scores[..., 1:].mean(axis=0).T, np.average(scores[..., 0].max(axis=1), weights=shares)
 
@@ -116,7 +121,8 @@ def with_size(weights, extra):
 
 
 def fit(cases, names):
-    weights, rows = START, []
+    weights = START
+    rows = []
     for _ in range(3):
         rows = [*rows[-len(cases) :], *threads.map(lambda case, now=weights: labelled_borders(case, now), cases)]
         regressed = regress(np.vstack(rows), names)

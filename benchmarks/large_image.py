@@ -37,7 +37,8 @@ def main():
     parser.add_argument("side", nargs="?", type=int, default=16384)
     side = parser.parse_args().side
     with tempfile.TemporaryDirectory() as scratch:
-        store, large = Path(scratch, "out.zarr"), write_mosaic(Path(scratch, "large.tif"), side)
+        store = Path(scratch, "out.zarr")
+        large = write_mosaic(Path(scratch, "large.tif"), side)
         corners = np.random.default_rng(0).integers(0, side - 2048, (18, 2)).tolist()
         whole = cpu_of_crops(large, corners) - cpu_of_crops(large, corners[:2])  # the difference leaves out start-up
         whole /= 16 * 2048**2 / 1e6

@@ -22,7 +22,8 @@ FELZENSZWALB_SCALES = np.array([100, 200, 300, 450, 700, 1000, 1500, 2500])
 
 
 def felzenszwalb_scores(path):
-    image, truths = np.asarray(Image.open(path)), read_truths(str(bsds.truth_of(path)))
+    image = np.asarray(Image.open(path))
+    truths = read_truths(str(bsds.truth_of(path)))
     return [score_labels(felzenszwalb(image, scale, 0.8, 20) + 1, truths) for scale in FELZENSZWALB_SCALES]
 
 
@@ -42,7 +43,8 @@ def people():
 def agreement_with_literal(path):
     from reference.megret import adjusted_rand_index
 
-    image, heights = np.asarray(Image.open(path).reduce(3)), 0.05001 * 1.1 ** np.arange(20)
+    image = np.asarray(Image.open(path).reduce(3))
+    heights = 0.05001 * 1.1 ** np.arange(20)
     *binned, literal = (
         modeseek.segment(image, {"levels": ["modes"], "scale_tree": {"precision": precision}}).trees["scale"]
         for precision in ("fast", "balanced", "fine", "literal")

@@ -76,14 +76,16 @@ def race(title, names, paths, scratch):
     pixels = np.prod(imagecodecs.imread(paths[0]).shape[:2])
     print(f"\n| {title} | CPU s/MP | Ratio | Peak bytes a pixel |\n|---|--:|--:|--:|")
     for index, name in enumerate(names):
-        median, ratio = np.median(seconds[:, index]), np.median(seconds[:, index] / seconds[:, 0])
+        median = np.median(seconds[:, index])
+        ratio = np.median(seconds[:, index] / seconds[:, 0])
         print(
             f"| {name} | {median / pixels * 1e6:.2f} | {ratio:.2f} | {peaks[:, index].max() / pixels:.0f} |", flush=True
         )
 
 
 def stages(paths, scratch):
-    profile, shares = cProfile.Profile(time.process_time), Counter()
+    profile = cProfile.Profile(time.process_time)
+    shares = Counter()
     contenders.default_job(paths[0], scratch)()
     for path in paths:
         profile.runcall(contenders.default_job(path, scratch))
@@ -114,7 +116,8 @@ def arithmetic_limit():
                 sums[i] = sums[i] * factor + factor
         return sum([total(sums[i]) for i in range(12)])
 
-    image, valid = np.moveaxis(bsds.mosaic(1024), 2, 0) / np.float32(255), np.ones((1024, 1024), bool)
+    image = np.moveaxis(bsds.mosaic(1024), 2, 0) / np.float32(255)
+    valid = np.ones((1024, 1024), bool)
     settings = {"spatial_bandwidth": 5, "range_bandwidth": 0.1, "stop": 1e9}
     one_step = partial(mean_shift_filter, lambda box: image[:, *box.window], valid, **settings)
     step, operation = (min(cpu_seconds(work) for _ in range(3)) for work in (one_step, partial(spin, 10**7, 0.5)))
@@ -145,7 +148,8 @@ def one_colour(side):
 
 
 def with_channels(path, count):
-    rng, photo = np.random.default_rng(0), imagecodecs.imread(path)
+    rng = np.random.default_rng(0)
+    photo = imagecodecs.imread(path)
     mix = {1: np.full((3, 1), 1 / 3), 3: np.eye(3)}.get(count, rng.dirichlet([0.5] * 3, count).T)
     return (photo @ mix + rng.normal(0, 1, (*photo.shape[:2], count))).clip(0, 255).astype(np.uint8)
 

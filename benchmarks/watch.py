@@ -23,7 +23,9 @@ def _peak_bytes(pid):
 
 
 def watched(*arguments):
-    started, cpu, peak = time.perf_counter(), {}, {}
+    started = time.perf_counter()
+    cpu = {}
+    peak = {}
     with psutil.Popen([sys.executable, "-m", "modeseek", *map(str, arguments)], stdout=subprocess.DEVNULL) as driver:
         while driver.poll() is None:
             with suppress(psutil.Error, OSError):
@@ -33,5 +35,6 @@ def watched(*arguments):
             time.sleep(0.1)
     if driver.returncode:
         sys.exit(f"modeseek exited with {driver.returncode}")
-    own_cpu, own_peak = cpu.pop(driver.pid), peak.pop(driver.pid)
+    own_cpu = cpu.pop(driver.pid)
+    own_peak = peak.pop(driver.pid)
     return Usage(time.perf_counter() - started, own_cpu, sum(cpu.values()), own_peak, max(peak.values(), default=0))

@@ -9,6 +9,8 @@ _BAND_VALUES = 2**17
 
 
 class Box(NamedTuple):
+    """Rows top..bottom and columns left..right. As in a slice, `bottom` and `right` are not included."""
+
     top: int
     left: int
     bottom: int
@@ -45,9 +47,16 @@ class Box(NamedTuple):
         )
 
     def overlap(self, other: "Box") -> Self:
-        return type(self)(*map(max, self[:2], other[:2]), *map(min, self[2:], other[2:]))
+        """The part that both boxes cover. If they do not meet, a side of its shape is 0 or negative."""
+        return type(self)(
+            max(self.top, other.top),
+            max(self.left, other.left),
+            min(self.bottom, other.bottom),
+            min(self.right, other.right),
+        )
 
     def from_even_corner(self) -> Self:
+        """Extended by at most a pixel up and to the left, so that `top` and `left` are even."""
         return self._replace(top=self.top - self.top % 2, left=self.left - self.left % 2)
 
     def bands(self, n_channels: int = 1) -> list["Box"]:

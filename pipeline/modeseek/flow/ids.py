@@ -90,6 +90,7 @@ def refuse_taken_ids(images: Sequence[Image], store: str) -> None:
 
 
 def _move(image: Image) -> tuple[str, str]:
-    old, new = str(image.stored_path).split("/"), image.source.path.split("/")
+    old = str(image.stored_path).split("/")
+    new = image.source.path.split("/")
     shared = len(os.path.commonprefix([old[::-1], new[::-1]]))
     return "/".join(old[: len(old) - shared]), "/".join(new[: len(new) - shared])

@@ -101,7 +101,8 @@ def _survey_arrays(files: Sequence[InputFile], job: Job, pool: Pool, array_of: A
 
 
 def _failures_of(surveyed: Sequence[Surveyed], job: Job) -> list[Failure]:
-    failures, gone = [], []
+    failures = []
+    gone = []
     for entry in surveyed:
         if entry.failure is None:
             continue

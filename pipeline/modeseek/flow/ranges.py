@@ -63,7 +63,8 @@ def sample_images(
     """By id, in order."""
     pool.progress.begin("measuring the value range", len(images))
     n_squares = max(4, SAMPLE_PIXELS // 4 // max(len(images), 1))
-    samples, failures = {}, []
+    samples = {}
+    failures = []
     for image, outcome in pool.map(sample_image, images, job, n_squares, data=array_of):
         pool.progress.completed += 1
         if isinstance(outcome, Sampled):
@@ -88,7 +89,8 @@ def settle_ranges(
     if founders and all_images:
         founders = _without_a_range(sample_images(all_images(), job, pool, array_of)[0], header)
 
-    scales, reach = dict(header.value_scales), dict(header.value_reach)
+    scales = dict(header.value_scales)
+    reach = dict(header.value_reach)
     for name, members in founders.items():
         pooled = ValueSample.pooled([member.sample for member in members])
         scales[name] = scale_for(members[0].picture, pooled, job.config)
@@ -118,7 +120,8 @@ def _misfit(sampled: Sampled, header: Header) -> InputError | None:
     name = sampled.picture.family
     if sampled.is_flat or name not in header.value_scales:
         return None
-    scale, own = header.value_scales[name], sampled.own_scale
+    scale = header.value_scales[name]
+    own = sampled.own_scale
     low, high = np.array(scale.low), np.array(scale.high)
     if scale.kind == "measurement":  # colour has nothing beyond white
         margin = (_MOST_STRETCH - 1) * (high - low)

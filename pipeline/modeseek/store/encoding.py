@@ -90,7 +90,8 @@ def encoding_for(variable: Variable, shape: Sequence[int], dtype: Any, tile_size
     elif tile_size:
         sides = [side for side in range(CHUNK_SIDE // 4, CHUNK_SIDE + 1) if tile_size % side == 0]
         side = max(sides, default=tile_size)
-        block, chunk = (*block[:-2], tile_size, tile_size), (*[1] * (len(shape) - 2), side, side)
+        block = (*block[:-2], tile_size, tile_size)
+        chunk = (*[1] * (len(shape) - 2), side, side)
     elif shape[-2] * shape[-1] > _ONE_CHUNK_PIXELS:
         chunk = (*[1] * (len(shape) - 2), *(min(size, CHUNK_SIDE) for size in shape[-2:]))
         block = tuple(math.ceil(size / side) * side for size, side in zip(shape, chunk, strict=True))

@@ -7,8 +7,10 @@ from pydantic import ValidationError
 
 from modeseek.core.description import Description, Record
 
-# The attribute that holds the marker. Under the second name, no reader takes the image for a result.
-COMMITTED, WITHDRAWN = "modeseek", "modeseek_withdrawn"
+# The attribute that holds the marker.
+COMMITTED = "modeseek"
+# A withdrawn image keeps its marker under this name, so that no reader takes the image for a result.
+WITHDRAWN = "modeseek_withdrawn"
 
 
 class Source(Record):

@@ -29,7 +29,8 @@ _BEHIND = {
 
 def rows(store: Store, image_ids: Iterable[str]) -> Columns:
     """The rows of those images that are committed."""
-    levels, found = store.config.stored_levels, []
+    levels = store.config.stored_levels
+    found = []
     for image_id in image_ids:
         if marker := store.marker(image_id):
             by_level = [level_metrics(marker, level) for level in levels]

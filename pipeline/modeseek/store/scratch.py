@@ -59,7 +59,8 @@ class Scratch:
     """The data of one image under one `recipe`: whatever else would change that data."""
 
     def __init__(self, store: Store, image_id: str, recipe: object) -> None:
-        self._root, self._name = store.folder / layout.SCRATCH, _digest(recipe)
+        self._root = store.folder / layout.SCRATCH
+        self._name = _digest(recipe)
         self._image = self._root / _digest(image_id)
         self.folder = self._image / self._name
 

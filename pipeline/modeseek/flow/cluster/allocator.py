@@ -9,12 +9,18 @@ from functools import cache
 ENVIRONMENT = {"MALLOC_ARENA_MAX": "1", "MALLOC_MMAP_THRESHOLD_": str(2**28), "MALLOC_TRIM_THRESHOLD_": str(2**29)}
 
 _DASK_TRIM_THRESHOLD = "65536"
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
+# The numbers of two parameters of mallopt, from malloc.h.
+_M_TRIM_THRESHOLD = -1
+_M_MMAP_THRESHOLD = -3
 
 
 @cache
 def undo_eager_trimming() -> None:
-    """Dask's nanny turns that reuse off. Go back to the limits that glibc reaches by itself; leave a user's own."""
+    """Let glibc reuse freed arrays in a worker that Dask's nanny started.
+
+    The nanny sets a threshold of 64 kB, above which freed memory goes back to the system. This sets the highest
+    thresholds that glibc would choose unaided. It does nothing if the user has set another threshold.
+    """
     if os.environ.get("MALLOC_TRIM_THRESHOLD_") == _DASK_TRIM_THRESHOLD and platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, 2**25)
         ctypes.CDLL(None).mallopt(_M_TRIM_THRESHOLD, 2**26)

@@ -271,7 +271,9 @@ def _client_of(settings: ClusterSettings) -> Client:
         "tls_client_key": settings.tls_key,
     }
     files = {name: path for name, path in files.items() if path}
-    for path in [address] * is_file + list(map(str, files.values())):
+    paths = [address] if is_file else []
+    paths += map(str, files.values())
+    for path in paths:
         if not os.path.isfile(path):
             raise ClusterError(f"{path} does not exist. Check the path; a scheduler's address is tcp://host:port.")
     try:

@@ -38,6 +38,8 @@ class Outcome(Record):
 
 
 class Task(NamedTuple):
+    """One call on a worker. `stage` and `attempt` matter for BLOCKS and COMBINE, and `blocks` for BLOCKS alone."""
+
     tiling: Tiling
     phase: Phase
     stage: int = 0  # its place in `stages_for`
@@ -51,6 +53,7 @@ class Task(NamedTuple):
 
 
 def run_task(task: Task, job: Job, array: Any = None) -> Outcome | Failure:
+    """Do a task on a worker. `array` holds the image's values if the input is an array, not a file."""
     store = job.reach_store()
     undo_eager_trimming()
     image = task.tiling.image
@@ -80,6 +83,7 @@ def _begin(task: Task, workspace: InScratch, store: Store) -> Outcome:
 
 
 def _stage_unless_done(task: Task, workspace: InScratch, store: Store, array: Any) -> Outcome:
+    """Do the task's part of a stage, or give the outcome that an interrupted run noted for it."""
     stage = stages_for(workspace.config)[task.stage]
     name = f"{stage.name}-{task.attempt}-{task.blocks.start if task.phase is Phase.BLOCKS else task.phase}"
     earlier = workspace.scratch.outcome(name, Outcome)

@@ -79,6 +79,7 @@ class TiledImage:
             return [Task(tiling, Phase.BEGIN)]
         if not self._phases:
             return [Task(tiling, Phase.COMMIT, so_far=self._so_far)]
+        # A stage can run once no unfinished stage gives any of its inputs.
         to_come = {slot for place in self._phases for slot in self._stages[place].gives}
         tasks = []
         for place, phase in self._phases.items():
@@ -89,6 +90,7 @@ class TiledImage:
         return tasks
 
     def note(self, task: Task, outcome: Outcome | Failure | KilledWorker) -> None:
+        """Add a task's outcome to the image's, and move its stage on to the next phase."""
         if not isinstance(outcome, Outcome):
             self.failure = outcome
             return
@@ -126,5 +128,6 @@ class TiledImage:
         if not self.image.has_windows:
             return [range(blocks.n_blocks)]
         at_once = max(1, _DECODED_AT_ONCE // (self.image.shape[0] * blocks.side**2))
+        # A group stays within one row of tiles, so that it is one window of the source.
         rows = [range(first, first + blocks.n_across) for first in range(0, blocks.n_blocks, blocks.n_across)]
         return [row[start : start + at_once] for row in rows for start in range(0, blocks.n_across, at_once)]

@@ -29,7 +29,7 @@ class Tiling(NamedTuple):
 
     image: Image
     blocks: Blocks
-    occupied: list[int]
+    occupied: list[int]  # the blocks that the first stage did not leave empty
     attempts: dict[str, int]  # by slot: which attempt of its stage gave it. Each has files of its own
 
 
@@ -76,6 +76,7 @@ class InScratch(Workspace):
             self.scratch.save(f"{raster.name}/{index}-{name}", values[..., *part.within(box).window])
 
     def read(self, raster: Raster, box: Box) -> Array:
+        """Put a box together from the tiles that it meets, loading the smallest part of each that is enough."""
         out = None
         for index in set(self.occupied).intersection(self.blocks.meeting(box)):
             tile = self.blocks.frame(index).box
@@ -116,7 +117,7 @@ class InScratch(Workspace):
         self.dtypes[path] = values.dtype.name
 
     def encoding(self, path: str, dtype: str) -> Encoding:
-        """Of one of the result's rasters."""
+        """Give the encoding of one of the result's rasters, with one shard for each tile."""
         variable = layout.IMAGE_VARIABLES[path]
         depths = {"c": self._tiling.image.shape[0], "level": len(self.config.stored_levels)}
         shape = (*(depths[dim] for dim in variable.dims[:-2]), *self.blocks.shape)
