@@ -3,8 +3,9 @@
 Each step is fitted on what the steps before it give for new variants of the examples.
 """
 
+import math
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy import ndimage
@@ -15,7 +16,16 @@ from modeseek.core.boxes import Box
 from modeseek.core.predictors import InstancePredictor, Network
 from modeseek.engine.predict import objects
 from modeseek.engine.predict.leaves import AREA, find_leaves
-from modeseek.engine.predict.maps import DEPTH_SHARES, Source, bands_of_features, predict_maps, project, Pyramids, draft_of, source_of
+from modeseek.engine.predict.maps import (
+    DEPTH_SHARES,
+    Pyramids,
+    Source,
+    bands_of_features,
+    draft_of,
+    predict_maps,
+    project,
+    source_of,
+)
 from modeseek.engine.predict.network import CHUNK, Packed
 from modeseek.engine.structures.graph import RegionGraph, add_by, contract
 from modeseek.engine.structures.label_tables import number_by_first
@@ -23,32 +33,61 @@ from modeseek.learning.example import Example, Workers
 from modeseek.learning.networks import averaged, fit_network
 from modeseek.learning.variants import Variant, variant_of
 
-import os
-def _K(name, default):
-    return eval(os.environ[name]) if name in os.environ else default
-
 # Objects of a median diameter outside these bounds are magnified or shrunk to it, to suit the features' reach.
 _SEEN_DIAMETERS = (8.0, 36.0)
 _MOST_PLANES = 4
-_SCENES_A_TASK = 8
+_VARIANTS_A_TASK = 8
+_USUAL_EXAMPLES = 20
+_MOST_EFFORT = 4
+_MOST_ZOOM_SPREAD = 1.7
+# Regions are few beside pixels, so their networks are small, held back, and averaged over several fits.
+_REGION_HIDDEN = (48, 24)
+_REGION_PENALTY = 2.0
+_PIXEL_PENALTY = 1e-4
+_MERGING_FITS = 2
+_CHOICE_FITS = 4
 
 
 class Effort(NamedTuple):
-    """How much is fitted. The time does not depend on the number of examples."""
+    """How much is fitted. The defaults are for up to _USUAL_EXAMPLES examples."""
 
-    pixel_variants: int = _K("PV", 130)
-    pixels: int = _K("PX", 450_000)  # rows in all
-    pixels_seen: int = _K("SEEN", 3_500_000)
-    hidden: tuple[tuple[int, ...], ...] = _K("HID", ((64, 32), (64, 32)))
-    region_variants: int = _K("RV", 130)
-    regions_seen: int = _K("RSEEN", 100_000)
-    zoom_spread: float = _K("ZS", 1.6)
+    pixel_variants: int = 130  # for each of the two networks of pixels
+    pixels: int = 450_000  # drawn from those in all, which bounds the memory
+    pixels_seen: int = 3_500_000
+    hidden: tuple[tuple[int, ...], ...] = ((64, 32), (64, 32))
+    region_variants: int = 130
+    regions_seen: int = 100_000
+    least_zoom_spread: float = 1.25
+
+    def trial(self) -> Self:
+        """Give an effort of about a quarter of the cost."""
+        return self._replace(
+            pixel_variants=math.ceil(self.pixel_variants / 3),
+            pixels=self.pixels // 3,
+            pixels_seen=self.pixels_seen // 5,
+            region_variants=math.ceil(self.region_variants / 3),
+            regions_seen=self.regions_seen // 3,
+        )
+
+    def for_examples(self, n_examples: int) -> Self:
+        """More examples earn more time, up to a bound, but no more memory."""
+        factor = min(max(n_examples / _USUAL_EXAMPLES, 1), _MOST_EFFORT)
+        return self._replace(
+            pixel_variants=round(self.pixel_variants * factor),
+            pixels_seen=round(self.pixels_seen * math.sqrt(factor)),
+            region_variants=round(self.region_variants * factor),
+            regions_seen=round(self.regions_seen * factor),
+        )
 
 
 class _Recipe(NamedTuple):
     projection: Array
     zoom: float
-    effort: Effort
+    zoom_spread: float
+    pixels_a_variant: float
+
+    def variant(self, example: Example, seed: int) -> Variant:
+        return variant_of(example, self.projection, self.zoom, self.zoom_spread, seed)
 
 
 class _Order(NamedTuple):
@@ -73,16 +112,25 @@ def diameters_of(truth: Array) -> Array:
     return 2 * np.sqrt(areas / np.pi)
 
 
-def fit_instances(examples: Sequence[Example], workers: Workers, effort: Effort = Effort()) -> InstancePredictor:
-    diameter = float(np.median(np.concatenate([diameters_of(example.truth) for example in examples])))
+def fit_instances(examples: Sequence[Example], workers: Workers, effort: Effort) -> InstancePredictor:
+    effort = effort.for_examples(len(examples))
+    diameters = [diameters_of(example.truth) for example in examples if example.truth.any()]
+    diameter = float(np.median(np.concatenate(diameters)))
     seen_diameter = float(np.clip(diameter, *_SEEN_DIAMETERS))
-    recipe = _Recipe(_projection(examples), seen_diameter / diameter, effort)
+    # Variants differ in magnification about as much as the examples do among themselves.
+    spread = np.exp(np.std(np.log([np.median(each) for each in diameters])))
+    recipe = _Recipe(
+        projection=_projection(examples),
+        zoom=seen_diameter / diameter,
+        zoom_spread=max(min(float(spread), _MOST_ZOOM_SPREAD), effort.least_zoom_spread),
+        pixels_a_variant=effort.pixels / effort.pixel_variants,
+    )
 
     pixels: list[Network] = []
     for number, hidden in enumerate(effort.hidden):
         orders = _orders(examples, effort.pixel_variants, first_seed=number * effort.pixel_variants)
         rows = workers("sampling pixels", _pixel_rows, orders, recipe, pixels[0] if pixels else None)
-        pixels += workers("fitting pixels", _fit, [rows], hidden, effort.pixels_seen, _K("PEN", 1e-4))
+        pixels += workers("fitting pixels", _fit, [rows], hidden, effort.pixels_seen, _PIXEL_PENALTY)
         del rows
 
     orders = _orders(examples, effort.region_variants, first_seed=2 * effort.pixel_variants)
@@ -107,7 +155,7 @@ def _projection(examples: Sequence[Example]) -> Array:
     mean = values.mean(axis=1)
     covariance = np.atleast_2d(np.cov(values))
     # The ridge keeps the first axis from a faint difference of colour that another specimen would not have.
-    ridge = _K("RIDGE", 0.1) * np.trace(covariance) + 1e-12
+    ridge = 0.1 * np.trace(covariance) + 1e-12
     first = np.linalg.solve(covariance + ridge * np.eye(n_channels), values[:, is_object].mean(axis=1) - mean)
     first = first / np.linalg.norm(first) if first.any() else np.full(n_channels, n_channels**-0.5)
     beside = np.eye(n_channels) - np.outer(first, first)
@@ -124,7 +172,9 @@ def _orders(examples: Sequence[Example], n_variants: int, first_seed: int) -> li
     ends = first_seed + np.rint(np.cumsum(weights) / weights.sum() * n_variants).astype(int)
     orders = []
     for example, start, end in zip(examples, [first_seed, *ends], ends, strict=False):
-        orders += [_Order(example, range(at, min(at + _SCENES_A_TASK, end))) for at in range(start, end, _SCENES_A_TASK)]
+        orders += [
+            _Order(example, range(at, min(at + _VARIANTS_A_TASK, end))) for at in range(start, end, _VARIANTS_A_TASK)
+        ]
     return orders
 
 
@@ -133,7 +183,9 @@ def _source(variant: Variant, projection: Array) -> Source:
     return source_of(project(variant.values, projection), variant.valid, Box.of(shape), shape)
 
 
-def _fit(rows: Sequence[tuple[Array, Array]], hidden: Sequence[int], n_seen: int, penalty: float, seed: int = 0) -> Network:
+def _fit(
+    rows: Sequence[tuple[Array, Array]], hidden: Sequence[int], n_seen: int, penalty: float, seed: int = 0
+) -> Network:
     features = np.concatenate([features for features, _ in rows], dtype=np.float32)
     return fit_network(features, np.concatenate([targets for _, targets in rows]), hidden, n_seen, penalty, seed)
 
@@ -141,14 +193,13 @@ def _fit(rows: Sequence[tuple[Array, Array]], hidden: Sequence[int], n_seen: int
 def _pixel_rows(order: _Order, recipe: _Recipe, first: Network | None) -> tuple[Array, Array]:
     features, targets = [], []
     for seed in order.seeds:
-        rng = np.random.default_rng(seed)
-        variant = variant_of(order.example, recipe.projection, recipe.zoom, recipe.effort.zoom_spread, rng)
+        variant = recipe.variant(order.example, seed)
         source = _source(variant, recipe.projection)
         whole = Box.of(source.shape)
         maps, weights = _true_maps(variant.truth, source.read(whole)[0][0])
         weights *= variant.known & variant.valid
-        count = recipe.effort.pixels / recipe.effort.pixel_variants
-        is_drawn = rng.random(weights.shape) * weights.sum() < count * weights
+        chances = np.random.default_rng([seed, 1]).random(weights.shape)
+        is_drawn = chances * weights.sum() < recipe.pixels_a_variant * weights
         seen = [Pyramids(source)]
         if first:
             seen.append(Pyramids(draft_of(seen[0], whole, Packed.of(first))))
@@ -169,6 +220,9 @@ def _true_maps(truth: Array, plane: Array) -> tuple[Array, Array]:
     lowest = ndimage.minimum_filter(np.where(is_object, truth, truth.max()), 5)
     in_contact = (highest > lowest) & (highest > 0)
 
+    if not on_outline.any():  # all is background, or all is one object
+        return np.stack([is_object, in_contact, on_outline, *[is_object] * len(DEPTH_SHARES)]), np.ones(truth.shape)
+
     distance, nearest = ndimage.distance_transform_edt(~on_outline, return_indices=True)
     depth = (distance + 0.5) * is_object
     deepest = np.zeros(truth.max() + 1)
@@ -180,17 +234,17 @@ def _true_maps(truth: Array, plane: Array) -> tuple[Array, Array]:
     owner = np.where(is_object, truth, highest[tuple(nearest)])
     size = np.sqrt(np.bincount(truth.ravel()) + 20.0)
     near = np.exp(-distance / 4)
-    weights = np.where(is_object, _K("IN", 0.5) + 0.5 * near, near) * (20 / size[owner]) ** _K("SW", 0.7) * (1 + _K("CW", 2) * in_contact)
+    weights = np.where(is_object, 0.5 + 0.5 * near, near) * (20 / size[owner]) ** 0.7 * (1 + 2 * in_contact)
     # Of the far background, it is the parts that stand out that could pass for objects.
     standing_out = np.abs(ndimage.uniform_filter(plane, 5) - ndimage.uniform_filter(plane, 41))
-    weights += ~is_object * _K("BG", 1) * (0.03 + 0.3 * np.minimum(standing_out / 0.05, 1))
+    weights += ~is_object * (0.03 + 0.3 * np.minimum(standing_out / 0.05, 1))
     return maps, weights
 
 
 def _scenes(order: _Order, recipe: _Recipe, pixels: Sequence[Network]) -> list[_Scene]:
     scenes = []
     for seed in order.seeds:
-        variant = variant_of(order.example, recipe.projection, recipe.zoom, recipe.effort.zoom_spread, np.random.default_rng(seed))
+        variant = recipe.variant(order.example, seed)
         source = _source(variant, recipe.projection)
         frame = Blocks.one(source.shape).frame(0)
         labels, found = find_leaves(frame, predict_maps(source, frame.box, pixels, 1), variant.valid, frame.box, 1)
@@ -205,16 +259,17 @@ def _scenes(order: _Order, recipe: _Recipe, pixels: Sequence[Network]) -> list[_
 
 def _fit_objects(scenes: Sequence[_Scene], effort: Effort) -> tuple[Network, Network]:
     """Fit the cost to the borders between leaves and those that its own merging meets, and then the choice."""
-    hidden = _K("OHID", (48, 24))
-    penalty = _K("OPEN", 2)
-    leaf_pairs = [_pair_rows(scene, np.arange(len(scene.overlaps))) for scene in scenes]
-    true_pairs = [_pair_rows(scene, _true_groups(scene)) for scene in scenes]
-    merging = _fit(leaf_pairs + true_pairs, hidden, effort.regions_seen // 2, penalty)
-    met = [_merge_rows(scene, merging) for scene in scenes]
-    merging = averaged([_fit(leaf_pairs + true_pairs + met, hidden, effort.regions_seen, penalty, seed) for seed in range(2)])
-    rows = [_node_rows(scene, merging) for scene in scenes]
-    if _K("V", 0): print("pairs", sum(len(r[0]) for r in leaf_pairs + true_pairs + met), "nodes", sum(len(r[0]) for r in rows))
-    return merging, averaged([_fit(rows, hidden, effort.regions_seen, penalty, seed) for seed in range(4)])
+    pairs = [_pair_rows(scene, np.arange(len(scene.overlaps))) for scene in scenes]
+    pairs += [_pair_rows(scene, _true_groups(scene)) for scene in scenes]
+    rough = _fit_regions(pairs, effort.regions_seen // 2, n_fits=1)
+    pairs += [_merge_rows(scene, rough) for scene in scenes]
+    merging = _fit_regions(pairs, effort.regions_seen, _MERGING_FITS)
+    nodes = [_node_rows(scene, merging) for scene in scenes]
+    return merging, _fit_regions(nodes, effort.regions_seen, _CHOICE_FITS)
+
+
+def _fit_regions(rows: Sequence[tuple[Array, Array]], n_seen: int, n_fits: int) -> Network:
+    return averaged([_fit(rows, _REGION_HIDDEN, n_seen, _REGION_PENALTY, seed) for seed in range(n_fits)])
 
 
 def _true_groups(scene: _Scene) -> Array:

@@ -5,8 +5,6 @@ from collections.abc import Sequence
 
 import numpy as np
 from scipy.linalg import block_diag
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.neural_network import MLPClassifier
 from threadpoolctl import threadpool_limits
 
 from modeseek.core.arrays import Array
@@ -17,11 +15,20 @@ _SCHEDULE = ((4e-3, 0.5, 256), (1.2e-3, 0.3, 512), (3e-4, 0.2, 1024))
 _MOST_PASSES = 60
 
 
-def fit_network(features: Array, targets: Array, hidden: Sequence[int], n_seen: int, penalty: float = 1e-4, seed: int = 0) -> Network:
+def fit_network(
+    features: Array, targets: Array, hidden: Sequence[int], n_seen: int, penalty: float = 1e-4, seed: int = 0
+) -> Network:
     """Fit the log-odds of `targets` (row, output), each 0 or 1, looking at about `n_seen` rows in all.
 
     `features` (row, feature) are standardised in place. The same rows give the same network.
     """
+    # Slow to import, and only the worker that fits needs it.
+    from sklearn.exceptions import ConvergenceWarning
+    from sklearn.neural_network import MLPClassifier
+
+    if not len(features):  # as for merging, where no two leaves of the examples touch
+        features = np.zeros((2, features.shape[1]), np.float32)
+        targets = np.repeat([[False], [True]], targets.shape[1], axis=1)
     mean = features.mean(axis=0, dtype=np.float64).astype(np.float32)
     features -= mean
     spread = np.sqrt(np.einsum("rf,rf->f", features, features, dtype=np.float64) / len(features)).astype(np.float32)
@@ -31,7 +38,9 @@ def fit_network(features: Array, targets: Array, hidden: Sequence[int], n_seen: 
     # With one column, scikit-learn would refuse targets that are all the same. With two it takes each by itself.
     n_outputs = targets.shape[1]
     columns = np.hstack([targets, targets]) if n_outputs == 1 else targets
-    classifier = MLPClassifier(hidden, alpha=penalty, random_state=seed, warm_start=True, n_iter_no_change=_MOST_PASSES * 3)
+    classifier = MLPClassifier(
+        hidden, alpha=penalty, random_state=seed, warm_start=True, n_iter_no_change=_MOST_PASSES * 3
+    )
     # One thread, since the order of sums would otherwise depend on the machine.
     with threadpool_limits(1), warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
         for rate, share, batch in _SCHEDULE:

@@ -1,4 +1,7 @@
-"""Variants of an example, as another microscope, stain or specimen might have given it."""
+"""Variants of an example, as another microscope, stain or specimen might have given it.
+
+With few examples, these do more for a model than a larger network or longer fitting.
+"""
 
 from typing import NamedTuple
 
@@ -7,16 +10,22 @@ from scipy import ndimage
 
 from modeseek.core.arrays import Array
 from modeseek.core.boxes import Box
-from modeseek.engine.predict.resampling import Taps, resample, spanned
+from modeseek.engine.predict.resampling import mirrored
 from modeseek.learning.example import Example
+from modeseek.learning.lighting import blank_field, relit
 
 # The share of variants that are not turned or stretched. Interpolation smooths noise, which real images keep.
 _UNWARPED_SHARE = 0.3
 _MOST_STRETCH = 1.2
-import os
-def _K(name, default):
-    return eval(os.environ[name]) if name in os.environ else default
-_MOST_SIDE = _K("SIDE", 256)
+_MOST_SIDE = 256
+# Where objects cover less than this share, there is room to crowd them, and a field could be empty.
+_SPARSE = 0.35
+_CROWDED_SHARE = 0.5
+_BLANK_SHARE = 0.05
+# Where they cover more than this, they are a tissue, with no background to speak of.
+_TISSUE = 0.65
+# A copy of an object brings this much of its surroundings, so that its edge stays soft.
+_FRINGE = 3
 
 
 class Variant(NamedTuple):
@@ -26,13 +35,20 @@ class Variant(NamedTuple):
     known: Array
 
 
-def variant_of(example: Example, projection: Array, zoom: float, zoom_spread: float, rng: np.random.Generator) -> Variant:
+def variant_of(example: Example, projection: Array, zoom: float, zoom_spread: float, seed: int) -> Variant:
     """Give a part of the example, magnified by about `zoom`: by up to the factor `zoom_spread` more or less."""
-    plain = Variant(example.scaled(), example.picture.valid, example.truth, example.known)
-    warped = _warped(plain, zoom, zoom_spread, rng)
-    if (warped.truth > 0).mean() < _K("SPARSE", 0.35) and rng.random() < _K("CROWD", 0.5):
-        warped = _crowded(warped, projection, rng)
-    return warped._replace(values=_relit(warped.values, warped.truth > 0, example.scale.kind == "color", rng))
+    rng = np.random.default_rng(seed)
+    is_color = example.scale.kind == "color"
+    whole = Variant(example.scaled(), example.picture.valid, example.truth, example.known)
+    variant = _warped(whole, zoom, zoom_spread, rng)
+    cover = np.count_nonzero(variant.truth) / max(np.count_nonzero(variant.known), 1)
+    if cover < _SPARSE and not is_color and rng.random() < _BLANK_SHARE:
+        everywhere = np.ones_like(variant.valid)
+        return Variant(blank_field(variant.values.shape, rng), everywhere, np.zeros_like(variant.truth), everywhere)
+    if cover < _SPARSE and rng.random() < _CROWDED_SHARE:
+        variant = _crowded(variant, projection, rng)
+    is_object = None if cover > _TISSUE else variant.truth > 0
+    return variant._replace(values=relit(variant.values, is_object, is_color, rng))
 
 
 def _warped(source: Variant, zoom: float, zoom_spread: float, rng: np.random.Generator) -> Variant:
@@ -47,7 +63,8 @@ def _warped(source: Variant, zoom: float, zoom_spread: float, rng: np.random.Gen
     centre = np.clip(labelled[rng.integers(len(labelled))] + rng.uniform(-0.7, 0.7, 2) * half, half, extent - half)
     if not is_warped:
         top, left = (centre - half).astype(int)
-        return Variant(*(raster[..., top : top + shape[0], left : left + shape[1]] for raster in source))
+        values, valid, truth, known = (raster[..., top : top + shape[0], left : left + shape[1]] for raster in source)
+        return Variant(values, valid, _pieces(truth), known)
 
     angle = rng.uniform(0, np.pi / 2)
     stretch = _MOST_STRETCH ** rng.uniform(-1, 1)
@@ -56,111 +73,60 @@ def _warped(source: Variant, zoom: float, zoom_spread: float, rng: np.random.Gen
     places = (turn @ np.diag([stretch, 1 / stretch]) @ offsets / zoom + centre[:, None] - 0.5).reshape(2, *shape)
 
     # The engine mirrors an image at its edges too, so a model must know objects that are mirrored there.
-    nearest = tuple(_mirrored(np.rint(along).astype(int), size) for along, size in zip(places, extent, strict=True))
+    nearest = tuple(mirrored(np.rint(along).astype(int), size) for along, size in zip(places, extent, strict=True))
     values = source.values if zoom > 0.7 else ndimage.gaussian_filter(source.values, 0.4 / zoom, axes=(1, 2))
     warped = np.stack([ndimage.map_coordinates(plane, places, order=1, mode="reflect") for plane in values])
     return Variant(warped, source.valid[nearest], _pieces(source.truth[nearest]), source.known[nearest])
 
 
-def _crowded(variant: Variant, projection: Array, rng: np.random.Generator) -> Variant:
-    """Put copies of some objects against others. Objects that touch are rare in most examples, and hard."""
-    values = variant.values.copy()
-    truth = variant.truth.copy()
-    windows = [(label, window) for label, window in enumerate(ndimage.find_objects(truth), start=1) if window]
-    if not windows:
-        return variant
-    strength = np.tensordot(projection[0, :-1], values, axes=1)
-    source_strength = strength.copy()
-    for _ in range(eval(_K("NC", "'rng.integers(5, 60)'").strip("'"))):
-        label, window = windows[rng.integers(len(windows))]
-        box = Box(window[0].start, window[1].start, window[0].stop, window[1].stop)
-        around = box.grown(3, truth.shape)
-        if np.add(box.shape, 6).tolist() != list(around.shape):
-            continue  # it is cut by the edge
-        turns = rng.integers(4)
-        own = np.rot90(variant.truth[around.window] == label, turns)
-        _, neighbour = windows[rng.integers(len(windows))]
-        angle = rng.uniform(0, 2 * np.pi)
-        reach = (np.array(own.shape) - 6 + [side.stop - side.start for side in neighbour]) / 2 * rng.uniform(0.7, 1.05)
-        centre = np.array([(side.start + side.stop) / 2 for side in neighbour]) + reach * [np.sin(angle), np.cos(angle)]
-        top, left = np.rint(centre - np.array(own.shape) / 2).astype(int)
-        place = Box(top, left, top + own.shape[0], left + own.shape[1])
-        if place.overlap(Box.of(truth.shape)) != place or (truth[place.window][own] > 0).mean() > 0.2:
-            continue
-        # Each pixel goes to whichever is more like an object there, which is how bright nuclei overlap.
-        new_strength = np.rot90(source_strength[around.window], turns)
-        is_stronger = new_strength > strength[place.window]
-        is_covered = own & (is_stronger | (truth[place.window] == 0))
-        is_copied = is_covered | (ndimage.binary_dilation(own, iterations=2) & is_stronger)
-        np.copyto(values[:, *place.window], np.rot90(variant.values[:, *around.window], turns, axes=(1, 2)), where=is_copied)
-        np.copyto(strength[place.window], new_strength, where=is_copied)
-        truth[place.window][is_covered] = truth.max() + 1
-    return variant._replace(values=values, truth=truth)
-
-
-def _mirrored(places: Array, size: int) -> Array:
-    places = places % (2 * size)
-    return np.minimum(places, 2 * size - 1 - places)
-
-
 def _pieces(truth: Array) -> Array:
-    """Give an object and its mirror image, if they do not touch, labels of their own."""
+    """Number the objects from 1. One and its mirror image get labels of their own, unless they touch."""
+    renumbered = np.searchsorted(np.union1d(0, truth), truth)
     pieces = np.zeros(truth.shape, np.uint32)
     count = 0
-    for label, window in enumerate(ndimage.find_objects(truth), start=1):
-        if window is not None:
-            own, n_pieces = ndimage.label(truth[window] == label, np.ones((3, 3)))
-            pieces[window][own > 0] = own[own > 0] + count
-            count += n_pieces
+    for label, window in enumerate(ndimage.find_objects(renumbered), start=1):
+        own, n_pieces = ndimage.label(renumbered[window] == label, np.ones((3, 3)))
+        pieces[window][own > 0] = own[own > 0] + count
+        count += n_pieces
     return pieces
 
 
-def _relit(values: Array, is_object: Array, is_color: bool, rng: np.random.Generator) -> Array:
-    """Change the contrast, the sharpness and the noise."""
-    n_channels = len(values)
-    gamma = np.exp(rng.normal(0, 0.2) + rng.normal(0, 0.1 if n_channels > 1 else 0, (n_channels, 1, 1)))
-    if is_color:  # a power of the light that gets through is a stronger or weaker stain
-        gain = np.exp(rng.normal(0, 0.06) + rng.normal(0, 0.03, (n_channels, 1, 1)))
-    else:
-        gain = np.exp(rng.normal(0, 0.3) + rng.normal(0, 0.1, (n_channels, 1, 1)))
-    values = np.sign(values) * np.abs(values) ** gamma.astype(np.float32) * gain.astype(np.float32)
-    shape = values.shape[1:]
-    if is_object.mean() > 0.65:
-        return values.astype(np.float32)
-    # What follows changes how far each pixel stands out from the background.
-    background = _mean_over(values, ~is_object)
-    contrast = values - background
-    strength = _K("CS", 0.6) if is_color else 1
-    if rng.random() < _K("UN", 0.4):  # strong objects beside faint ones
-        contrast *= np.exp(_smooth_field(shape, 30, rng) * rng.uniform(0, 0.6 * strength))
-    if rng.random() < _K("GR", 0.3):  # a grain within them
-        contrast *= 1 + _smooth_field(shape, rng.uniform(2, 6), rng) * rng.uniform(0, 0.25)
-    if rng.random() < _K("GL", 0.25):  # a glow or a stain behind them, which takes up some of the range
-        glow = rng.uniform(0.1, 0.7 * strength)
-        behind = _mean_over(contrast, is_object) if is_color else 1
-        contrast = contrast * (1 - glow) + glow * behind * (0.5 + 0.3 * _smooth_field(shape, 150 * strength**2, rng))
-    values = background + contrast
-    if is_color and rng.random() < _K("HUE", 0.5):
-        grey = values.mean(axis=0)
-        mixing = np.eye(3) * rng.uniform(0.5, 1.3) + rng.normal(0, 0.2, (3, 3))
-        values = (grey + np.tensordot(mixing - mixing.mean(axis=0), values - grey, axes=1)).clip(0, 1)
-    if rng.random() < _K("BL", 0.25):
-        values = ndimage.gaussian_filter(values, rng.uniform(0.5, 1.5), axes=(1, 2))
-    if rng.random() < _K("NP", 0.5):
-        noise = rng.standard_normal(values.shape, np.float32)
-        if rng.random() < 0.5:  # as after resampling or compression
-            noise = ndimage.gaussian_filter(noise, rng.uniform(0.5, 1.2), axes=(1, 2))
-        values = values + noise * np.float32(rng.uniform(0, _K("NS", 0.22)) ** 2 / noise.std())
-    return values.astype(np.float32)
+def _crowded(variant: Variant, projection: Array, rng: np.random.Generator) -> Variant:
+    """Put copies of some objects against others. Objects that touch are rare in most examples, and hard."""
+    boxes = [Box(y.start, x.start, y.stop, x.stop) for y, x in ndimage.find_objects(variant.truth)]
+    if not boxes:
+        return variant
+    whole = Box.of(variant.truth.shape)
+    values = variant.values.copy()
+    truth = variant.truth.copy()
+    original_strength = np.tensordot(projection[0, :-1], values, axes=1)
+    strength = original_strength.copy()
+    for copy_number in range(1, rng.integers(6, 61)):
+        index = rng.integers(len(boxes))
+        around = boxes[index].grown(_FRINGE, whole.shape)
+        if around.shape != tuple(side + 2 * _FRINGE for side in boxes[index].shape):
+            continue  # it may be cut by the edge
+        turns = rng.integers(4)
+        own = np.rot90(variant.truth[around.window] == index + 1, turns)
+        place = _beside(boxes[rng.integers(len(boxes))], own.shape, rng)
+        if place.overlap(whole) != place or (truth[place.window][own] > 0).mean() > 0.2:
+            continue
+        # Each pixel goes to whichever is more like an object there, which is how bright nuclei overlap.
+        new_strength = np.rot90(original_strength[around.window], turns)
+        is_stronger = new_strength > strength[place.window]
+        is_covered = own & (is_stronger | (truth[place.window] == 0))
+        is_copied = is_covered | (ndimage.binary_dilation(own, iterations=_FRINGE - 1) & is_stronger)
+        new_values = np.rot90(variant.values[:, *around.window], turns, axes=(1, 2))
+        np.copyto(values[:, *place.window], new_values, where=is_copied)
+        np.copyto(strength[place.window], new_strength, where=is_copied)
+        truth[place.window][is_covered] = len(boxes) + copy_number
+    return variant._replace(values=values, truth=truth)
 
 
-def _smooth_field(shape: tuple[int, ...], spacing: float, rng: np.random.Generator) -> Array:
-    """Interpolate between standard normal values that lie `spacing` pixels apart."""
-    knots = rng.standard_normal([int(size / spacing) + 2 for size in shape], np.float32)
-    rows, columns = (Taps.of(slice(0, size), spacing, n_knots) for size, n_knots in zip(shape, knots.shape, strict=True))
-    return resample(knots[spanned(rows, columns).window], rows, columns)
-
-
-def _mean_over(values: Array, where: Array) -> Array:
-    """Give the mean (c, 1, 1) of some pixels, or 0 if there are none."""
-    return (values * where).sum(axis=(1, 2), keepdims=True) / np.float32(max(np.count_nonzero(where), 1))
+def _beside(neighbour: Box, shape: tuple[int, ...], rng: np.random.Generator) -> Box:
+    """Place a box of an object with its fringe so that the object about touches its neighbour."""
+    angle = rng.uniform(0, 2 * np.pi)
+    reach = (np.add(shape, neighbour.shape) / 2 - _FRINGE) * rng.uniform(0.7, 1.05)
+    centre = np.add(neighbour.corner, np.divide(neighbour.shape, 2)) + reach * [np.sin(angle), np.cos(angle)]
+    top, left = np.rint(centre - np.divide(shape, 2)).astype(int).tolist()
+    return Box(top, left, top + shape[0], left + shape[1])

@@ -44,7 +44,7 @@ _FLOATS_IN_CACHE_LINE = 16
 
 @cache
 def fitted_weights(*, grey: bool) -> dict[str, float]:
-    """Load the weights that benchmarks/fit_merge_tree.py wrote. They put the level `objects` at cost 0."""
+    """Load the weights that `learning.merge_weights` wrote. They put the level `objects` at cost 0."""
     fitted = json.loads(files(__package__).joinpath("merge_weights.json").read_text())
     return fitted["grey" if grey else "color"]
 

@@ -28,9 +28,10 @@ from modeseek.engine.structures.joining import (
 from modeseek.engine.structures.labelling import NEIGHBOURS, VALID, label_linked
 from modeseek.engine.values.blur import Blur, reach
 
-# A pixel is in the foreground from this chance on. It is under a half, since a later step drops what is no object.
-_FOREGROUND_CHANCE = 0.45
-_SMOOTHING = 1.0
+# A pixel is in the foreground from this chance on. Under a half, it keeps faint objects whole; a later
+# step drops what is no object.
+_FOREGROUND_CHANCE = 0.37
+_SMOOTHING = 1.5
 # Maps beyond this count as this, so that all sums stay exact.
 _FAR = 8.0
 

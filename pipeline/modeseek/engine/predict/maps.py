@@ -25,6 +25,8 @@ N_OUTPUTS = 3 + len(DEPTH_SHARES)
 # The maps: three chances, the depth, and the smoothed value, slope and colour of the image itself.
 FOREGROUND, CONTACT, EDGE, DEPTH, VALUE, STEEPNESS, TINT = range(7)
 N_MAPS = 7
+# The second network sees so many planes of the first one's draft.
+N_DRAFT_PLANES = 2
 
 # The sides of the parts that go through both networks at a time, and of the squares that get a pyramid.
 _PART = 1280
@@ -41,9 +43,7 @@ class Source(NamedTuple):
 
 
 def project(scaled: Array, projection: Array) -> Array:
-    """Mix the scaled channels into a model's planes. An image of several equal channels counts as one."""
-    if projection.shape[1] == 2 and len(scaled) > 1:
-        scaled = scaled[:1] * np.float32(math.sqrt(len(scaled)))  # undoes the weight of each channel
+    """Mix the scaled channels into a model's planes."""
     return mix_channels(scaled, projection[:, :-1]) + projection[:, -1, None, None]
 
 

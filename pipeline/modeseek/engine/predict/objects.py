@@ -38,7 +38,7 @@ _NO_REGION = -1
 # The choice tells whether a node overlaps a true object by each of these.
 MATCH_IOUS = (0.4, 0.5, 0.6, 0.7)
 # A node is worth choosing from this chance of being an object. For the best F1, that is about half of the F1.
-_WORTH_CHOOSING = 0.45
+_WORTH_CHOOSING = 0.47
 # Nodes are described this many at a time, which bounds the memory of a slide.
 _BATCH = 2**16
 

@@ -14,23 +14,20 @@ from modeseek.engine.compiler.jit import helper, pixel_kernel
 from modeseek.engine.compiler.simd import LANES, Vector, load, sqrt, store
 from modeseek.engine.compiler.vector_math import log2
 from modeseek.engine.predict.network import CHUNK
-from modeseek.engine.predict.pyramid import (
-    HIGHEST,
-    LOWEST,
-    N_LEVELS,
-    N_RADII,
-    N_SLOPES,
-    OTHERS,
-    RAW,
-    SLOPE,
-    SMOOTH,
-)
+from modeseek.engine.predict.pyramid import HIGHEST, LOWEST, N_LEVELS, N_RADII, N_SLOPES, OTHERS, RAW, SLOPE, SMOOTH
 
 # A contrast, in scaled values, under which there is only noise.
 _FAINT = 0.02
 _TINY = 1e-12
 # The rings around a pixel: the plane that is read, the radius, and the offset of the diagonal points.
-_RINGS = ((SMOOTH, 2, 1), (SMOOTH, 4, 3), (SMOOTH + 1, 7, 5), (SMOOTH + 1, 11, 8), (SMOOTH + 2, 17, 12), (SLOPE + 1, 7, 5))
+_RINGS = (
+    (SMOOTH, 2, 1),
+    (SMOOTH, 4, 3),
+    (SMOOTH + 1, 7, 5),
+    (SMOOTH + 1, 11, 8),
+    (SMOOTH + 2, 17, 12),
+    (SLOPE + 1, 7, 5),
+)
 _PER_LEVEL = 5
 _PER_RING = 5
 _PER_OTHER_PLANE = 7

@@ -26,14 +26,18 @@ class Taps(NamedTuple):
         offsets = np.arange(1 - math.ceil(radius), 1 + math.ceil(radius))
         places = np.floor(centres).astype(np.int64) + offsets[:, None]
         weights = np.maximum(1 - np.abs(places - centres) / radius, 0)
-        places %= 2 * size
-        places = np.minimum(places, 2 * size - 1 - places)
-        return cls(places, (weights / sum(weights)).astype(np.float32))
+        return cls(mirrored(places, size), (weights / sum(weights)).astype(np.float32))
 
     @property
     def span(self) -> slice:
         """The part of the source that is read."""
         return slice(int(self.places.min()), int(self.places.max()) + 1)
+
+
+def mirrored(places: Array, size: int) -> Array:
+    """Fold places beyond the ends of an axis back into it."""
+    places = places % (2 * size)
+    return np.minimum(places, 2 * size - 1 - places)
 
 
 def spanned(rows: Taps, columns: Taps) -> Box:

@@ -5,9 +5,6 @@ from modeseek.core.errors import SettingsError
 from modeseek.core.predictors import ClassPredictor, InstancePredictor, Network
 from modeseek.engine.predict import maps, objects, patch_features, pixel_features
 
-# The second round of the pixels sees so many planes of the first round's draft, beside the image.
-_DRAFT_PLANES = 2
-
 
 def usable_predictor(model: Model | ModelReference) -> InstancePredictor | ClassPredictor:
     if isinstance(model, ModelReference):
@@ -35,7 +32,7 @@ def _sizes(predictor: InstancePredictor | ClassPredictor) -> list[tuple[Network,
     n_features = pixel_features.n_features(n_planes)
     return [
         (first_round, (n_features, maps.N_OUTPUTS)),
-        (second_round, (n_features + pixel_features.n_features(_DRAFT_PLANES), maps.N_OUTPUTS)),
+        (second_round, (n_features + pixel_features.n_features(maps.N_DRAFT_PLANES), maps.N_OUTPUTS)),
         (predictor.merging, (objects.N_PAIR_FEATURES, 1)),
         (predictor.choice, (objects.N_NODE_FEATURES, len(objects.MATCH_IOUS))),
     ]
