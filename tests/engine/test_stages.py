@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import modeseek
-from helpers import LEVELS_WITHOUT_A_MODEL, ROOT, holes, mosaic
+from helpers import LEVELS_WITHOUT_A_MODEL, ROOT, holes, mosaic, photo
 from modeseek.config import Config, levels
 from modeseek.config.levels import LEVELS, Base
 from modeseek.core.blocks import Blocks
@@ -47,9 +47,14 @@ def test_only_the_stages_that_the_levels_need_are_run():
 def test_the_recipe_for_a_level(monkeypatch):
     for name, level in eval("{" + recipe("### Adding a level") + "}", vars(levels)).items():
         monkeypatch.setitem(LEVELS, name, level)
-    result = modeseek.segment(mosaic(0), {"levels": ["parts"]})
+    result = modeseek.segment(photo(), {"levels": ["parts"]})
     np.testing.assert_array_equal(result.level("parts"), result.trees["merge"].cut(0.2))
     assert len(result.regions("parts")) == result.level("parts").max() > 1
+
+
+def test_a_rule_must_suit_its_base():
+    with pytest.raises(TypeError, match="Cut does not work on the base pre"):
+        levels.Level(Base.PRE, levels.Cut(0.2))
 
 
 def test_the_recipe_for_a_stage():

@@ -57,12 +57,23 @@ class Grouped:
 
 
 Rule = Itself | Refined | Cut | Simplified | Grouped
+# The bases that come with what a rule works on. A rule that is not here suits any.
+_BASES_OF: dict[type, tuple[Base, ...]] = {
+    Refined: (Base.PRE,),
+    Cut: (Base.PATCHES, Base.MODES),
+    Simplified: (Base.PATCHES, Base.MODES),
+    Grouped: (Base.FIXED,),
+}
 
 
 @dataclass(frozen=True)
 class Level:
     base: Base
     rule: Rule
+
+    def __post_init__(self) -> None:
+        if self.base not in _BASES_OF.get(type(self.rule), Base):
+            raise TypeError(f"The rule {type(self.rule).__name__} does not work on the base {self.base}.")
 
 
 LEVELS = {

@@ -23,7 +23,8 @@ _START_AGAIN = "another store, or --overwrite to delete its results and start ag
 
 def refuse_other_settings(store: Store, config: Config) -> None:
     stored_config, unknown = store.header.settings()
-    stored, asked = stored_config.result_settings(), config.result_settings()
+    stored = stored_config.result_settings()
+    asked = config.result_settings()
     differing = [name for name in asked if asked[name] != stored[name]]
     # Models are compared by their digests, but users know them by name.
     stored["model"] = stored_config.model and reference_to(stored_config.model)
@@ -116,7 +117,8 @@ def _markers_in_doubt(image_ids: Sequence[str], store: Store) -> dict[str, Marke
 
 
 def _refusal(store: Store, changed: Sequence[str], remedy: str) -> StoreError:
-    stored, ours = store.header.methods, methods_for(store.config)
+    stored = store.header.methods
+    ours = methods_for(store.config)
     lines = [f"  {name}: version {stored.get(name, 'unknown')} in the store, {ours[name]} now" for name in changed]
     title = f"{store.location} was made by modeseek {store.header.version} with other methods:"
     return StoreError("\n".join([title, *lines, f"{remedy} {_START_AGAIN}"]))

@@ -90,7 +90,8 @@ class Steps:
 
     def _plan(self) -> Plan:
         """Make every refusal that needs no turn. This changes no result."""
-        order, pool = self._order, self._pool
+        order = self._order
+        pool = self._pool
         existing = find_store(order.store, order.config)
         if existing and not order.overwrite:
             compatibility.refuse_other_settings(existing, order.config)
@@ -125,7 +126,8 @@ class Steps:
 
     def _prepare(self, plan: Plan) -> list[Image]:
         """In a turn: make the store ready for the plan, and return the images to segment."""
-        order, presence = self._order, self._presence
+        order = self._order
+        presence = self._presence
         new = Store(order.store, Header.new(order.config, methods_for(order.config)))
         if order.overwrite:
             overwriting.refuse_while_others_write(presence.live_others().values(), order.store)
@@ -222,7 +224,9 @@ class Steps:
     def _segment(self, work: Sequence[Image]) -> None:
         if not work:
             return
-        pool, job, array_of = self._pool, self._job, self._order.array_of
+        pool = self._pool
+        job = self._job
+        array_of = self._order.array_of
         if pool.is_local and not is_compiled():
             log.info("Compiling the engine. That takes under a minute, and happens once.")
         pool.progress.begin("segmenting", len(work))
@@ -241,7 +245,8 @@ class Steps:
 
     def _finish(self, plan: Plan) -> None:
         """In a turn: write the failures and the metrics, flush, and remove the run's record."""
-        presence, store = self._presence, self._store
+        presence = self._presence
+        store = self._store
         done = {image.id for image in plan.wanted} - set(presence.failures)
         scratch.discard(store, done)
         earlier = self._runs.ledger()

@@ -30,7 +30,9 @@ from modeseek.learning.reading import LabelledImage, read_examples
 log = logging.getLogger("modeseek")
 TASKS = ("instances", "classes")
 # Most of the fitting is one task, so more workers than these would mainly spend their time on starting.
-_FEWEST_WORKERS, _MOST_WORKERS, _FILES_A_WORKER = 2, 8, 50
+_FEWEST_WORKERS = 2
+_MOST_WORKERS = 8
+_FILES_A_WORKER = 50
 # The patches and the merge tree that a model of classes works on. Where `objects` cuts that tree is of no account.
 _FEATURE_SETTINGS = ("filter.", "merge_tree.link_distance", "merge_tree.min_size")
 

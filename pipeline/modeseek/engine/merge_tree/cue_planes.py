@@ -19,7 +19,7 @@ _HISTOGRAM_BINS = 8
 _STRONGEST_TEXTURE = 0.05
 
 
-class Planes(NamedTuple):
+class CuePlanes(NamedTuple):
     """The planes at full resolution. A slope is the length of a gradient, and σ is that of a Gaussian blur."""
 
     light: Array  # the lightness, with no-data filled in from around it
@@ -42,7 +42,7 @@ class WidePlanes(NamedTuple):
     texture_change: Array  # the slope of the local strength of texture in four directions
 
 
-def planes_of(lab: Array, valid: Array) -> tuple[Planes, WidePlanes]:
+def cue_planes_of(lab: Array, valid: Array) -> tuple[CuePlanes, WidePlanes]:
     """Compute the planes of a window from its lightness and two colour planes, `lab` (3, y, x).
 
     The window must begin at an even row and column of the image, so that all windows halve it alike.
@@ -62,11 +62,11 @@ def planes_of(lab: Array, valid: Array) -> tuple[Planes, WidePlanes]:
     down, across = gradient(light)
     wide_light = Blur(weights, 2)(lightness)
     energy = Blur(weights, 1.5)(_length(down, across)[0])
-    planes = Planes(light, wide_light, down, across, energy, light_slope, color_slope, mottle)
+    planes = CuePlanes(light, wide_light, down, across, energy, light_slope, color_slope, mottle)
     return planes, _wide_planes(chromas, weights, planes)
 
 
-def _wide_planes(chromas: Array, weights: Array, planes: Planes) -> WidePlanes:
+def _wide_planes(chromas: Array, weights: Array, planes: CuePlanes) -> WidePlanes:
     counts = halved(weights, weights)  # the valid pixels in each square of four
     per_count = 1 / np.maximum(counts, 1)
     blurs = {sigma: Blur(counts, sigma / 2) for sigma in (3, 4, 6)}

@@ -13,7 +13,7 @@ from modeseek.engine.compiler.jit import helper, pixel_kernel, plain
 from modeseek.engine.compiler.pixelwise import pixelwise
 from modeseek.engine.compiler.simd import Vector, sqrt
 from modeseek.engine.compiler.vector_math import half_turns, log
-from modeseek.engine.merge_tree.cue_planes import WidePlanes, planes_of, squashed
+from modeseek.engine.merge_tree.cue_planes import WidePlanes, cue_planes_of, squashed
 from modeseek.engine.merge_tree.cue_rows import (
     AREA,
     BORDER_LENGTH,
@@ -65,7 +65,7 @@ def sum_square(lab: Array, valid: Array, convergence: Array, labels: Array, squa
     The regions' rows are int64 counts of quanta. The borders' rows are float64, with FILTERED_STEP left at 0.
     """
     unvisited = plain(unvisited_counts(convergence, valid, _UNVISITED_WINDOW), np.uint8)
-    planes, wide = planes_of(lab, valid)
+    planes, wide = cue_planes_of(lab, valid)
 
     contacts = find_contacts(labels, square)
     ends = contacts.ends
@@ -141,7 +141,7 @@ def _region_terms(
     color_slope: Vector,
     mottle: Vector,
 ) -> tuple[Vector, ...]:
-    """Compute what each pixel adds to its region's row, from its three values and then its `Planes`.
+    """Compute what each pixel adds to its region's row, from its three values and then its `CuePlanes`.
 
     The offsets and factors around the logarithms bring their usual range to 0..1.
     """

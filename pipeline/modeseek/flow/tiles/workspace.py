@@ -41,7 +41,14 @@ class InScratch(Workspace):
         self.blocks = tiling.blocks
         self.occupied = tiling.occupied
         self.scales = store.header.value_scales
-        recipe = (tiling.image.source.content, tiling.blocks.side, store.header.digest, __version__)
+        # All that decides what the tiles give. Scratch data from any other recipe is dropped.
+        recipe = (
+            tiling.image.source.content,
+            tiling.blocks.side,
+            store.header.digest,
+            store.header.methods,
+            __version__,
+        )
         self.scratch = Scratch(store, tiling.image.id, recipe)
         self.decoded: tuple[Picture, Box] | None = None  # the part of the source that the task has read
         self.empty: list[int] = []

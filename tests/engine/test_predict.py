@@ -1,0 +1,167 @@
+"""The steps that apply a model of instances, against slow and obvious references."""
+
+from itertools import combinations
+
+import numpy as np
+import pytest
+from scipy import ndimage
+
+from helpers import holes, same_partition
+from modeseek.core.blocks import Blocks
+from modeseek.core.boxes import Box
+from modeseek.core.predictors import Network
+from modeseek.engine.predict import leaves, maps, objects, pyramid
+from modeseek.engine.predict.network import evaluate_rows
+from modeseek.engine.predict.pixel_features import n_features
+from modeseek.engine.predict.resampling import Taps, resample, spanned
+from modeseek.engine.structures.hierarchy import Hierarchy
+from modeseek.engine.values.blur import Blur
+from modeseek.learning.networks import averaged
+
+
+def random_network(seed, *sizes):
+    rng = np.random.default_rng(seed)
+    shapes = [(n_outputs, n_inputs + 1) for n_inputs, n_outputs in zip(sizes, sizes[1:], strict=False)]
+    return Network(layers=[rng.normal(0, shape[1] ** -0.5, shape) for shape in shapes])
+
+
+def naive_outputs(network, rows):
+    for depth, layer in enumerate(network.layers):
+        rows = (np.maximum(rows, 0) if depth else rows) @ layer[:, :-1].T.astype(float) + layer[:, -1]
+    return rows
+
+
+def blobs(seed, shape, n_planes=1, sigma=3):
+    field = ndimage.gaussian_filter(np.random.default_rng(seed).normal(size=(n_planes, *shape)), (0, sigma, sigma))
+    return (0.4 + 0.25 * field / field.std()).astype(np.float32)
+
+
+@pytest.mark.parametrize("sizes", [(3, 1), (7, 10, 5), (20, 8, 6, 2)])
+@pytest.mark.parametrize("n_rows", [0, 1, 131])
+def test_a_network_gives_what_its_matrices_do(sizes, n_rows):
+    network, rows = random_network(0, *sizes), np.random.default_rng(1).normal(size=(n_rows, sizes[0]))
+    np.testing.assert_allclose(evaluate_rows(network, rows), naive_outputs(network, rows), atol=1e-5)  # float32
+
+
+def test_averaged_networks_give_the_mean():
+    networks, rows = [random_network(seed, 5, 6, 4, 2) for seed in range(3)], np.random.default_rng(9).random((8, 5))
+    expected = np.mean([naive_outputs(network, rows) for network in networks], axis=0)
+    np.testing.assert_allclose(naive_outputs(averaged(networks), rows), expected, atol=1e-6)
+
+
+def test_the_levels_of_a_pyramid_are_means_of_the_valid_pixels():
+    plane, valid = blobs(0, (200, 210))[0], holes(0, (200, 210))
+    found = pyramid.build_pyramid(np.where(valid, plane, 99)[None].astype(np.float32), valid)
+    inside = np.s_[pyramid.MARGIN : -pyramid.MARGIN, pyramid.MARGIN : -pyramid.MARGIN]
+    sums = np.stack([plane * valid, valid]).astype(float)
+    for level, spacing in enumerate(pyramid.SPACINGS):
+        taps = np.zeros(4 * spacing + 1)
+        taps[::spacing] = np.array([1, 4, 6, 4, 1]) / 16
+        sums = ndimage.convolve1d(ndimage.convolve1d(sums, taps, axis=1), taps, axis=2)
+        expected = sums[0][inside][valid[inside]] / sums[1][inside][valid[inside]]
+        np.testing.assert_allclose(found[pyramid.SMOOTH + level][inside][valid[inside]], expected, rtol=1e-5)
+
+
+def test_magnifying_interpolates_linearly():
+    plane = blobs(0, (9, 12))[0]
+    rows, columns = Taps.of(slice(0, 27), 3, 9), Taps.of(slice(0, 36), 3, 12)
+    expected = ndimage.zoom(plane, 3, order=1, mode="reflect", grid_mode=True)
+    np.testing.assert_allclose(resample(plane[spanned(rows, columns).window], rows, columns), expected, atol=1e-6)
+
+
+def maps_of(planes, valid, zoom, box=None, covered=None):
+    n_first = n_features(len(planes))
+    sizes = (n_first, n_first + n_features(maps.N_DRAFT_PLANES))
+    networks = [random_network(seed, size, 8, maps.N_OUTPUTS) for seed, size in enumerate(sizes)]
+    covered = covered or Box.of(valid.shape)
+    source = maps.source_of(planes[:, *covered.window], valid[covered.window], covered, valid.shape)
+    return maps.predict_maps(source, box or covered, networks, zoom)
+
+
+def test_the_maps_turn_and_flip_with_the_image():
+    planes, valid = blobs(0, (40, 70), 2), np.ones((40, 70), bool)
+    plain = maps_of(planes, valid, 1)
+    # Sums come in another order, and a gradient near 0 has no sure direction.
+    np.testing.assert_allclose(maps_of(planes.swapaxes(1, 2), valid.T, 1).swapaxes(1, 2), plain, atol=2e-3)
+    np.testing.assert_allclose(maps_of(planes[:, ::-1], valid, 1)[:, ::-1], plain, atol=2e-3)
+
+
+@pytest.mark.parametrize("zoom", [1, 0.6, 1.7])
+@pytest.mark.parametrize("box", [Box(301, 303, 330, 341), Box(0, 590, 33, 620)])
+def test_the_maps_of_a_box_need_only_its_halo(zoom, box):
+    planes, valid = blobs(0, (610, 620)), holes(0, (610, 620))
+    valid[:, 400:] = True  # so that some squares have no hole at all
+    covered = box.grown(maps.halo_for(zoom), valid.shape)
+    own = maps_of(planes, valid, zoom, box, covered)
+    wider = box.grown(37, valid.shape)
+    expected = maps_of(planes, valid, zoom, wider)[:, *box.within(wider).window]
+    np.testing.assert_array_equal(own[:, valid[box.window]], expected[:, valid[box.window]])
+
+
+def leaves_by_blocks(made_up, valid, side):
+    blocks = Blocks(valid.shape, side)
+    frames = [blocks.frame(index) for index in range(blocks.n_blocks)]
+    found = []
+    for frame in frames:
+        covered = frame.box.grown(leaves.margin_for(1), valid.shape)
+        found.append(leaves.find_leaves(frame, made_up[:, *covered.window], valid[covered.window], covered, 1))
+    tables, graph = leaves.join_leaves([part for _, part in found], is_one_block=len(frames) == 1)
+    labels = np.zeros(valid.shape, np.uint32)
+    for frame, (pieces, _), table in zip(frames, found, tables, strict=True):
+        labels[frame.box.window] = table[pieces[frame.inner.window]]
+    return labels, graph
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_leaves_are_the_basins_of_climbing_in_any_blocks(seed):
+    made_up, valid = blobs(seed, (37, 45), maps.N_MAPS, sigma=1.5), holes(seed, (37, 45))
+    labels, graph = leaves_by_blocks(made_up, valid, 45)
+
+    height = Blur(valid, leaves._SMOOTHING)(made_up[maps.DEPTH] - 0.5 * made_up[maps.CONTACT])
+    pixels = list(zip(*np.nonzero((made_up[maps.FOREGROUND] > leaves._FOREGROUND_CHANCE) & valid), strict=True))
+    uphill = {
+        (y, x): max((near for near in pixels if max(abs(near[0] - y), abs(near[1] - x)) <= 1), key=height.__getitem__)
+        for y, x in pixels
+    }
+    tops = np.zeros(valid.shape, int)
+    for pixel in pixels:
+        top = pixel
+        while uphill[top] != top:
+            top = uphill[top]
+        tops[pixel] = 1 + pixels.index(top)
+    assert same_partition(labels, tops)
+    np.testing.assert_array_equal(graph.regions[:, leaves.AREA], np.bincount(labels.ravel())[1:])
+    depths = np.bincount(labels.ravel(), made_up[maps.DEPTH].ravel())[1:]
+    np.testing.assert_allclose(graph.regions[:, leaves.SUMS + maps.DEPTH], depths, atol=1e-3)  # rounded to 2**-16
+
+    tiled_labels, tiled_graph = leaves_by_blocks(made_up, valid, 8 + seed)
+    np.testing.assert_array_equal(tiled_labels, labels)
+    for tiled, whole in zip(tiled_graph, graph, strict=True):
+        np.testing.assert_array_equal(tiled, whole)
+
+
+def test_the_tree_first_joins_the_pair_that_the_network_prices_lowest():
+    _, graph = leaves_by_blocks(blobs(0, (40, 40), maps.N_MAPS, sigma=1.5), np.ones((40, 40), bool), 40)
+    merging = random_network(0, objects.N_PAIR_FEATURES, 6, 5, 1)
+    costs = naive_outputs(merging, objects.pair_features(*graph, zoom=1))[:, 0]
+    tree = objects.build_tree(graph, merging, 1)
+    nodes = objects.nodes_of(tree, graph)
+    first = len(graph.regions)
+    assert nodes.children[first].tolist() == graph.ends[costs.argmin()].tolist()
+    assert tree.birth[first] == pytest.approx(1 / (1 + np.exp(-costs.min())), abs=1e-5)
+    assert not nodes.outlines[tree.is_root].any()
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_the_choice_is_the_best_set_of_disjoint_nodes(seed):
+    parent = np.array([6, 6, 7, 8, 8, 5, 7, 9, 9, 9])  # the leaf 5 is a root of its own
+    chances = np.random.default_rng(seed).random(parent.size)
+
+    def is_inside(node, other):
+        return node == other or (parent[node] != node and is_inside(parent[node], other))
+
+    subsets = (nodes for count in range(7) for nodes in combinations(range(parent.size), count))
+    disjoint = [nodes for nodes in subsets if not any(is_inside(a, b) for a, b in combinations(nodes, 2))]
+    best = max(disjoint, key=lambda nodes: sum(chances[node] - objects._WORTH_CHOOSING for node in nodes))
+    chosen = objects.choose_nodes(Hierarchy(parent, np.zeros(10), np.ones(10)), chances)
+    assert np.flatnonzero(chosen).tolist() == list(best)
