@@ -30,15 +30,15 @@ _MOST_PLANES = 16
 # Of each class in each example, so many pixels at most choose the planes.
 _PIXELS_FOR_PLANES = 200
 # A class is drawn in proportion to this power of its pixels. 1 would serve accuracy, and 0 each class's recall.
-_CLASS_POWER = 0.6
+_CLASS_POWER = 0.7
 # Patches with no label borrow those of their regions in the merge tree's cuts at these heights.
-_LENDING_HEIGHTS = (0.05, 0.15)
-_HIDDEN = (64, 32)
-_PENALTY = 0.3
-_PASSES = 3
+_LENDING_HEIGHTS = (0.05, 0.15, 0.3)
+_HIDDEN = (96, 48)
+_PENALTY = 0.1
+_PASSES = 5
 # The noise on each feature, in deviations within a class, falls as the number of labelled patches rises.
 _FEW_AND_MANY_PATCHES = (500, 20_000)
-_NOISE_WITH_FEW_AND_MANY = (1.0, 0.4)
+_NOISE_WITH_FEW_AND_MANY = (1.2, 0.5)
 _LEAST_DEVIATION = 0.25  # as a share of that over all classes
 # How much the light varies: the cast of each plane in deviations within a class, and the others as logarithms.
 _CAST = 0.5
@@ -53,11 +53,14 @@ class Effort(NamedTuple):
 
     pixels: int = 32_000_000  # of the examples that are segmented
     rows: int = 120_000  # that each network is fitted to
-    networks: int = 4
+    networks: int = 3
 
     def trial(self) -> Self:
         """About a quarter of the cost, for a score on held-out examples."""
-        return self._replace(pixels=self.pixels // 5, networks=max(self.networks // 4, 1))
+        return self._replace(pixels=self.pixels // 6, rows=self.rows // 2, networks=1)
+
+
+_USUAL_EFFORT = Effort()
 
 
 class _Order(NamedTuple):
@@ -78,7 +81,7 @@ class _Drawn(NamedTuple):
 
 
 def fit_classes(
-    examples: Sequence[Example], workers: Workers, config: Config, effort: Effort = Effort()
+    examples: Sequence[Example], workers: Workers, config: Config, effort: Effort = _USUAL_EFFORT
 ) -> ClassPredictor:
     """Fit to the pixels that are `known`, of which there must be one. `config` says how patches are made."""
     examples = _within_budget(examples, effort.pixels)
@@ -232,9 +235,8 @@ def _fit(seed: int, drawn: _Drawn, n_planes: int) -> Network:
         moved = np.flatnonzero(change)
         features[:, moved] += rng.standard_normal((len(features), 1), np.float32) * change[moved]
     noise = rng.standard_normal(features.shape, np.float32)
-    noise *= deviations * np.interp(
-        np.log(drawn.n_labelled_patches), np.log(_FEW_AND_MANY_PATCHES), _NOISE_WITH_FEW_AND_MANY
-    )
+    strength = np.interp(np.log(drawn.n_labelled_patches), np.log(_FEW_AND_MANY_PATCHES), _NOISE_WITH_FEW_AND_MANY)
+    noise *= (strength * deviations).astype(np.float32)
     features += noise
     del noise
 

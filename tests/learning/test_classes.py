@@ -1,0 +1,177 @@
+"""The features of patches, the vote, and the fitting of a model of classes."""
+
+import numpy as np
+import pytest
+
+from helpers import holes, mosaic, photo
+from modeseek import Config
+from modeseek.core.boxes import Box
+from modeseek.core.description import ValueScale
+from modeseek.engine.predict.classes import class_chances, vote
+from modeseek.engine.predict.patch_features import MIXING_STEPS, SHAPE_HEIGHTS, Described, feature_names, regions_at
+from modeseek.engine.predict.patch_sums import AREA, FIRST_TERM, REACH, join_sums, sum_patches
+from modeseek.engine.structures.hierarchy import Hierarchy
+from modeseek.learning.classes import Effort, _segmented, _within_budget, fit_classes
+from modeseek.learning.example import Example, in_this_process
+from modeseek.sources.arrays import from_array
+from reference import patch_features as reference
+
+CONFIG = Config(levels=["patches"])
+QUICK = Effort(rows=6000, networks=1)
+
+
+def example_of(image, truth=None, known=None, valid=None):
+    picture = from_array(image, CONFIG.input, valid)
+    count = len(picture.channels)
+    scale = ValueScale(kind="measurement", channels=picture.channels, low=(0,) * count, high=(255,) * count)
+    truth = np.zeros(image.shape[:2]) if truth is None else truth
+    return Example(picture, scale, truth.astype(np.uint32), picture.valid if known is None else known)
+
+
+def squares(seed, colors, side=12, grid=(6, 6)):
+    """Noisy squares, each in one of the `colors` (class, channel), and their classes from 0."""
+    rng = np.random.default_rng(seed)
+    kinds = rng.permutation(grid[0] * grid[1]).reshape(grid) % len(colors)
+    truth = np.kron(kinds, np.ones((side, side), int))
+    image = np.array(colors, float)[truth]
+    return (image + rng.normal(0, 2, image.shape)).astype(np.float32), truth
+
+
+def predicted(predictor, image):
+    labels, patches = _segmented(example_of(image), predictor.projection, CONFIG)
+    winners = vote(class_chances(patches, predictor.networks), patches.sums[:, AREA], patches.tree)
+    return np.array(predictor.classes)[winners][labels - 1]
+
+
+def summed(planes, labels, side):
+    parts = []
+    for box in Box.of(labels.shape).squares(side):
+        allowed = box.grown(REACH, labels.shape)
+
+        def read(wanted, allowed=allowed):
+            assert wanted.overlap(allowed) == wanted
+            return planes[:, *wanted.window], labels[wanted.window] > 0
+
+        parts += sum_patches(read, labels.shape, labels[box.window], box)
+    return join_sums(parts, labels.max(), len(planes))
+
+
+def random_planes(n_planes, shape):
+    rng = np.random.default_rng(n_planes)
+    labels = rng.integers(1, 8, shape, np.uint32) * holes(0, shape)
+    return rng.random((n_planes, *shape), np.float32), labels
+
+
+@pytest.fixture(scope="module")
+def described_photo():
+    image = photo(reduce=6)
+    example = example_of(image, valid=holes(1, image.shape[:2]))
+    return example.scaled(), *_segmented(example, np.eye(3, 4, dtype=np.float32), CONFIG)
+
+
+@pytest.mark.parametrize("n_planes", [1, 2, 4])
+def test_sums_agree_with_the_definitions(n_planes):
+    planes, labels = random_planes(n_planes, (21, 26))
+    # Each of a patch's 60 or so terms is rounded to 2**-16.
+    np.testing.assert_allclose(summed(planes, labels, 99), reference.patch_sums(planes, labels), atol=1e-3)
+
+
+@pytest.mark.parametrize("side", [37, 128])
+def test_the_sums_of_tiles_are_exactly_those_of_the_whole_image(side):
+    planes, labels = random_planes(3, (90, 300))
+    labels[:40, :40] = 0
+    np.testing.assert_array_equal(summed(planes, labels, side), summed(planes, labels, 300))
+
+
+def test_surroundings_agree_with_powers_of_the_mixing_matrix(described_photo):
+    _, labels, patches = described_photo
+    own = patches.sums[:, FIRST_TERM:] / patches.sums[:, [AREA]]
+    for n_steps, means in zip(MIXING_STEPS, Described.of(patches).means, strict=True):
+        np.testing.assert_allclose(means, reference.surroundings(own, labels, n_steps), atol=1e-5)  # float32
+
+
+def test_shapes_agree_with_those_of_the_painted_regions(described_photo):
+    planes, labels, patches = described_photo
+    cuts = Described.of(patches).shapes
+    assert len({len(shapes) for _, shapes in cuts}) > 2
+    for height, (region_of, shapes) in zip(SHAPE_HEIGHTS, cuts[1:], strict=True):
+        np.testing.assert_array_equal(region_of, regions_at(patches.tree, height))
+        regions = np.append(0, region_of + 1)[labels]
+        expected = [reference.shape(region + 1, regions, labels, planes[0]) for region in range(len(shapes))]
+        np.testing.assert_allclose(shapes[:, :5], expected, atol=1e-4)  # values are rounded to 2**-16
+
+
+def test_no_feature_changes_when_the_image_is_turned_or_flipped(described_photo):
+    planes, labels, patches = described_photo
+    expected = Described.of(patches).features(np.s_[:])
+    assert expected.shape == (labels.max(), len(feature_names(3)))
+    for turn in (lambda raster: np.rot90(raster, axes=(-2, -1)), lambda raster: raster[..., ::-1]):
+        turned = patches._replace(sums=summed(turn(planes), turn(labels), 999))
+        # The logarithm of a faint deviation magnifies rounding.
+        np.testing.assert_allclose(Described.of(turned).features(np.s_[:]), expected, atol=5e-3)
+
+
+def test_a_patch_is_outvoted_by_its_region_and_by_no_other():
+    # Patches 0 and 1 join at once, and patch 2 only above all the cuts.
+    tree = Hierarchy(np.array([3, 3, 4, 4, 4]), np.array([0, 0, 0, 0.01, 0.9]), np.array([0.01, 0.01, 0.9, 0.9, 1]))
+    chances = np.array([[0.8, 0.3, 0.3], [0.2, 0.7, 0.7]])
+    assert vote(chances, np.array([100.0, 10, 10]), tree).tolist() == [0, 0, 1]
+    assert vote(chances, np.array([10.0, 100, 10]), tree).tolist() == [1, 1, 1]
+
+
+@pytest.mark.parametrize("n_channels", [1, 3, 40])
+def test_two_points_a_class_are_enough(n_channels):
+    colors = np.random.default_rng(0).permuted(np.tile([[40], [130], [220]], n_channels), axis=0)
+    image, truth = squares(0, colors)
+    known = np.zeros(truth.shape, bool)
+    for number in range(3):
+        y, x = (np.argwhere(truth[::12, ::12] == number)[[2, -3]] * 12 + 6).T
+        known[y, x] = True
+    numbers = np.array([0, 7, 65535])
+    examples = [example_of(image, np.where(known, numbers[truth], 99), known)]
+    predictor = fit_classes(examples, in_this_process, CONFIG, QUICK)
+    assert predictor.classes == numbers.tolist()
+    image, truth = squares(1, colors)
+    assert (predicted(predictor, image) == numbers[truth]).mean() > 0.9
+
+
+def test_texture_alone_tells_classes_apart():
+    def textured(seed):
+        image, truth = squares(seed, [[128], [128]], side=40, grid=(3, 4))
+        return image + truth[..., None] * np.random.default_rng(seed).normal(0, 25, image.shape), truth
+
+    predictor = fit_classes([example_of(*textured(0))], in_this_process, CONFIG, QUICK)
+    image, truth = textured(1)
+    assert (predicted(predictor, image) == truth).mean() > 0.9
+
+
+def test_many_classes():
+    colors = 30 + 48 * np.array(list(np.ndindex(5, 5, 5)))
+    examples = [example_of(*squares(seed, colors, grid=(20, 25))) for seed in range(2)]
+    predictor = fit_classes(examples, in_this_process, CONFIG, Effort().trial())
+    image, truth = squares(2, colors, grid=(10, 25))
+    assert (predicted(predictor, image) == truth).mean() > 0.9
+
+
+def test_one_class_from_one_pixel_and_an_image_with_no_data():
+    known = np.zeros((24, 30), bool)
+    known[3, 4] = True
+    predictor = fit_classes([example_of(mosaic(0), known * 5, known)], in_this_process, CONFIG, QUICK)
+    assert (predicted(predictor, mosaic(1)) == 5).all()
+    _, patches = _segmented(example_of(mosaic(1), valid=np.zeros_like(known)), predictor.projection, CONFIG)
+    assert vote(class_chances(patches, predictor.networks), patches.sums[:, AREA], patches.tree).size == 0
+
+
+def test_the_same_examples_give_the_same_model():
+    examples = [example_of(*squares(seed, [[40, 90], [200, 60]])) for seed in range(2)]
+    first, second = (fit_classes(examples, in_this_process, CONFIG, QUICK._replace(networks=2)) for _ in range(2))
+    assert first.model_dump_json() == second.model_dump_json()
+    assert not np.array_equal(first.networks[0].layers[0], first.networks[1].layers[0])
+
+
+def test_a_budget_keeps_examples_from_all_over_and_every_class():
+    examples = [example_of(np.full((10, 10), place), np.full((10, 10), 1 + (place == 13))) for place in range(40)]
+    places = [example.picture.values[0, 0, 0] for example in _within_budget(examples, 500)]
+    assert len(places) == 5
+    assert 13 in places
+    assert places[-1] > 30
