@@ -36,12 +36,13 @@ _LENDING_HEIGHTS = (0.05, 0.15, 0.3)
 _HIDDEN = (96, 48)
 _PENALTY = 0.1
 _PASSES = 5
-# The noise on each feature, in deviations within a class, falls as the number of labelled patches rises.
-_FEW_AND_MANY_PATCHES = (500, 20_000)
-_NOISE_WITH_FEW_AND_MANY = (1.2, 0.5)
-_LEAST_DEVIATION = 0.25  # as a share of that over all classes
+# With few labelled patches, many features tell the classes apart by chance. Noise drowns those, and leaves the ones
+# that do so clearly. These are its strengths, in deviations within a class, for some numbers of patches a class.
+_PATCHES_A_CLASS = (2, 100, 4000)
+_NOISE = (6.0, 1.2, 0.5)
+_PRIOR_PATCHES = 0.05
 # How much the light varies: the cast of each plane in deviations within a class, and the others as logarithms.
-_CAST = 0.5
+_CAST = 0.6
 _CONTRAST = 0.2
 _SHARPNESS = 0.12
 
@@ -235,8 +236,7 @@ def _fit(seed: int, drawn: _Drawn, n_planes: int) -> Network:
         moved = np.flatnonzero(change)
         features[:, moved] += rng.standard_normal((len(features), 1), np.float32) * change[moved]
     noise = rng.standard_normal(features.shape, np.float32)
-    strength = np.interp(np.log(drawn.n_labelled_patches), np.log(_FEW_AND_MANY_PATCHES), _NOISE_WITH_FEW_AND_MANY)
-    noise *= (strength * deviations).astype(np.float32)
+    noise *= (_noise_strength(drawn.n_labelled_patches / numbers.size) * deviations).astype(np.float32)
     features += noise
     del noise
 
@@ -244,13 +244,18 @@ def _fit(seed: int, drawn: _Drawn, n_planes: int) -> Network:
     return fit_network(features, targets, _HIDDEN, _PASSES * len(features), _PENALTY)
 
 
+def _noise_strength(patches_a_class: float) -> float:
+    return math.exp(np.interp(math.log(patches_a_class), np.log(_PATCHES_A_CLASS), np.log(_NOISE)))
+
+
 def _deviations_within_classes(features: Array, classes: Array) -> Array:
     """Measure how much each feature varies within a class. Noise of that size leaves distinct classes apart."""
     counts = np.bincount(classes)
     means = add_by(classes, features, counts.size) / counts[:, None]
-    within = (features - means.astype(np.float32)[classes]).std(axis=0)
-    # A few scribbles show less variety than their classes have.
-    return np.maximum(within, _LEAST_DEVIATION * features.std(axis=0))
+    squares = np.square(features - means.astype(np.float32)[classes]).sum(axis=0, dtype=np.float64)
+    # With one patch a class there is no variety to measure, so a little of that over all classes is added.
+    squares += _PRIOR_PATCHES * features.var(axis=0, dtype=np.float64)
+    return np.sqrt(squares / (len(features) - counts.size + _PRIOR_PATCHES))
 
 
 def _changes_of_light(deviations: Array, n_planes: int) -> list[Array]:
@@ -259,7 +264,7 @@ def _changes_of_light(deviations: Array, n_planes: int) -> list[Array]:
     changes = []
     for plane in range(n_planes):
         is_value = np.array([name == ("value", plane) for name in names])
-        changes.append(is_value * _CAST * deviations[is_value].mean())
+        changes.append(is_value * _CAST * deviations[is_value].min())
     # Contrasts are logarithms, so a factor moves them all alike.
     changes.append(_CONTRAST * np.array([name.kind in ("contrast", "deviation", "color contrast") for name in names]))
     changes.append(_CONTRAST * np.array([name.kind == "color contrast" for name in names]))
