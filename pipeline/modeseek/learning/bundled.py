@@ -23,7 +23,7 @@ _EFFORT = Effort(
     pixels_seen=10_000_000,
     hidden=((96, 48), (96, 48)),
     region_variants=300,
-    regions_seen=150_000,
+    regions_seen=200_000,
     least_zoom_spread=1.5,
 )
 _MOST_VALUES = 100_000_000

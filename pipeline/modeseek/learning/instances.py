@@ -42,7 +42,7 @@ _MOST_EFFORT = 4
 _MOST_ZOOM_SPREAD = 1.7
 # Regions are few beside pixels, so their networks are small, held back, and averaged over several fits.
 _REGION_HIDDEN = (48, 24)
-_REGION_PENALTY = 2.0
+_REGION_PENALTY = 1.0
 _PIXEL_PENALTY = 1e-4
 _MERGING_FITS = 2
 _CHOICE_FITS = 4
@@ -56,7 +56,7 @@ class Effort(NamedTuple):
     pixels_seen: int = 3_500_000
     hidden: tuple[tuple[int, ...], ...] = ((64, 32), (64, 32))
     region_variants: int = 130
-    regions_seen: int = 100_000
+    regions_seen: int = 220_000
     least_zoom_spread: float = 1.25
 
     def trial(self) -> Self:
@@ -66,7 +66,7 @@ class Effort(NamedTuple):
             pixels=self.pixels // 3,
             pixels_seen=self.pixels_seen // 5,
             region_variants=math.ceil(self.region_variants / 3),
-            regions_seen=self.regions_seen // 3,
+            regions_seen=self.regions_seen // 5,
         )
 
     def for_examples(self, n_examples: int) -> Self:

@@ -14,8 +14,10 @@ from modeseek.engine.predict.resampling import mirrored
 from modeseek.learning.example import Example
 from modeseek.learning.lighting import blank_field, relit
 
-# The share of variants that are not turned or stretched. Interpolation smooths noise, which real images keep.
-_UNWARPED_SHARE = 0.3
+# The shares of variants that are plain crops, and of the others that are not turned or stretched. Interpolation
+# smooths noise, which real images keep.
+_PLAIN_SHARE = 0.2
+_UNWARPED_SHARE = 0.15
 _MOST_STRETCH = 1.2
 _MOST_SIDE = 256
 # Where objects cover less than this share, there is room to crowd them, and a field could be empty.
@@ -40,7 +42,13 @@ def variant_of(example: Example, projection: Array, zoom: float, zoom_spread: fl
     rng = np.random.default_rng(seed)
     is_color = example.scale.kind == "color"
     whole = Variant(example.scaled(), example.picture.valid, example.truth, example.known)
-    variant = _warped(whole, zoom, zoom_spread, rng)
+    is_plain = rng.random() < _PLAIN_SHARE
+    is_warped = zoom != 1 or not (is_plain or rng.random() < _UNWARPED_SHARE)
+    if is_warped:
+        zoom *= zoom_spread ** rng.uniform(-1, 1)
+    variant = _part_of(whole, zoom, is_warped, rng)
+    if is_plain:
+        return variant
     cover = np.count_nonzero(variant.truth) / max(np.count_nonzero(variant.known), 1)
     if cover < _SPARSE and not is_color and rng.random() < _BLANK_SHARE:
         everywhere = np.ones_like(variant.valid)
@@ -51,10 +59,7 @@ def variant_of(example: Example, projection: Array, zoom: float, zoom_spread: fl
     return variant._replace(values=relit(variant.values, is_object, is_color, rng))
 
 
-def _warped(source: Variant, zoom: float, zoom_spread: float, rng: np.random.Generator) -> Variant:
-    is_warped = zoom != 1 or rng.random() > _UNWARPED_SHARE
-    if is_warped:
-        zoom *= zoom_spread ** rng.uniform(-1, 1)
+def _part_of(source: Variant, zoom: float, is_warped: bool, rng: np.random.Generator) -> Variant:
     extent = np.array(source.truth.shape)
     shape = np.clip((extent * zoom).astype(int), 1, _MOST_SIDE)
     # The crop lies around a labelled pixel, as far as the image allows.
