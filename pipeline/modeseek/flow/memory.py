@@ -20,6 +20,7 @@ log = logging.getLogger("modeseek")
 _WORKER_BYTES = 300_000_000
 # The steps that see the graph of a whole tiled image, for photographs: bytes an item, times items a pixel.
 _MERGE_TREE_BYTES_A_PIXEL = 1300 * 0.010
+_CLASSES_BYTES_A_PIXEL = 2000 * 0.010
 _JOINING_BYTES_A_PIXEL = 400 * 0.014
 # Small nuclei that are packed closely have about this many leaves. Each has two nodes, with their features.
 _INSTANCES_BYTES_A_PIXEL = 2500 * 0.005
@@ -107,6 +108,8 @@ def _needs(image: Image, config: Config) -> Iterator[_Need]:
             _COARSER if Base.CLASSES in config.bases else f"leave the levels patches and objects out, or {_COARSER}"
         )
         yield _Need(_WORKER_BYTES + pixels * _MERGE_TREE_BYTES_A_PIXEL, "its merge tree", remedy)
+    if Base.CLASSES in config.bases:
+        yield _Need(_WORKER_BYTES + pixels * _CLASSES_BYTES_A_PIXEL, "classifying its patches", _COARSER)
     if Base.INSTANCES in config.bases:
         yield _Need(_WORKER_BYTES + pixels * _INSTANCES_BYTES_A_PIXEL, "choosing its objects", _COARSER)
     if bases:

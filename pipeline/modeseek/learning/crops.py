@@ -14,14 +14,18 @@ from modeseek.evaluation.truth import Labelled, Meaning, Truth, open_truth
 from modeseek.learning.pairs import Pair
 from modeseek.sources.image_file import ImageFile
 
-# Pixels times channels, of all examples together.
-MOST_VALUES = 24_000_000
 LARGEST_CLASS = 65_535
-_MOST_WHOLE_PIXELS = 1100**2
-# A large image is cut into squares. Classes are often marked by points, so theirs are smaller.
-_SIDES = {"instances": 512, "classes": 256}
-# What a crop shows around its labels, so that they have their surroundings.
-_CONTEXT = 48
+
+
+class Sizes(NamedTuple):
+    most_values: int  # pixels times channels, of all examples together
+    most_whole_pixels: int  # a larger image is cut into squares
+    side: int  # of those
+    context: int  # what a crop shows around its labels, so that they have their surroundings
+
+
+# A patch's class is told from wide surroundings, and a scene has few of each class, so classes need more of everything.
+SIZES = {"instances": Sizes(24_000_000, 1100**2, 512, 48), "classes": Sizes(100_000_000, 2200**2, 768, 128)}
 _MOST_CROPS_AN_IMAGE = 1000
 # With labels in a smaller share of its squares, a large image counts as labelled only in part.
 _FULLY_LABELLED = 0.75
@@ -47,19 +51,20 @@ def survey_truth(pair: Pair, settings: InputSettings, meaning: Meaning) -> Surve
     shape = (plane.shape[0], plane.shape[1])
     n_channels = len(plane.channels)
     whole = Box.of(shape)
+    sizes = SIZES[meaning.task]
     # With very many channels even a small image is cut up, so that several crops fit in memory.
-    most_pixels = MOST_VALUES // 4 // n_channels
+    most_pixels = sizes.most_values // 4 // n_channels
     with open_truth(pair.truth, meaning, pair.id, shape, plane.facts) as truth:
-        if math.prod(shape) <= min(_MOST_WHOLE_PIXELS, most_pixels):
+        if math.prod(shape) <= min(sizes.most_whole_pixels, most_pixels):
             labelled = truth.read()
             crops = [Crop(whole, whole, _labels_in(labelled, truth))] if labelled.known.any() else []
             return Survey(pair, n_channels, crops, is_labelled_in_part=False)
 
-        side = min(_SIDES[meaning.task], math.isqrt(most_pixels) // 2)
+        side = min(sizes.side, math.isqrt(most_pixels) // 2)
         squares = truth.labelled_boxes(side)
         is_in_part = (
             meaning.task == "instances"
-            and math.prod(shape) > _MOST_WHOLE_PIXELS
+            and math.prod(shape) > sizes.most_whole_pixels
             and truth.extent == whole  # or else a frame says where the labelling was done
             and len(squares) < _FULLY_LABELLED * len(whole.squares(side))
         )
@@ -72,7 +77,7 @@ def _crop_of(square: Box, truth: Truth, is_labelled_in_part: bool) -> Crop:
     labelled = truth.read(square)
     top, left, bottom, right = _bounds(labelled.labels > 0 if is_labelled_in_part else labelled.known)
     bounds = Box(square.top + top, square.left + left, square.top + bottom, square.left + right)
-    box = bounds.grown(_CONTEXT, truth.shape)
+    box = bounds.grown(SIZES[truth.meaning.task].context, truth.shape)
     return Crop(box, square.overlap(box), _labels_in(labelled, truth))
 
 

@@ -21,7 +21,7 @@ from modeseek.flow.cluster.pool import connect
 from modeseek.flow.progress import Progress
 from modeseek.flow.steps import for_workers
 from modeseek.learning import agreeing, classes, holding_out, instances
-from modeseek.learning.crops import MOST_VALUES, choose_crops, survey_truth
+from modeseek.learning.crops import SIZES, choose_crops, survey_truth
 from modeseek.learning.example import Example, Workers
 from modeseek.learning.on_dask import OnDask
 from modeseek.learning.pairs import Pair, input_files, pair_with_truths
@@ -43,7 +43,7 @@ class Lesson(NamedTuple):
     task: Literal["instances", "classes"]
     zero: Zero | None = None
     effort: Any = None  # the task's own `Effort`; by default, the usual one
-    most_values: int = MOST_VALUES
+    most_values: int | None = None  # by default, that of `crops.SIZES`
     credits: str = ""
 
 
@@ -119,7 +119,7 @@ def labelled_images(
     surveys = workers("surveying the truths", survey_truth, pairs, config.input, meaning)
     if in_part := [survey.pair.id for survey in surveys if survey.crops and survey.is_labelled_in_part]:
         log.warning("Labelled only in part, so only what is near an outline counts: %s.", printable(some(in_part)))
-    chosen = choose_crops(surveys, lesson.most_values)
+    chosen = choose_crops(surveys, lesson.most_values or SIZES[lesson.task].most_values)
     n_found, n_chosen = (sum(len(survey.crops) for survey in each) for each in (surveys, chosen))
     if n_chosen < n_found:
         log.info(f"Learning from {n_chosen:,} of the {n_found:,} labelled images and crops, evenly spread.")
