@@ -110,12 +110,12 @@ def test_with_zero_unlabelled_only_the_rim_of_an_object_is_background(tmp_path):
 
 
 def test_points_on_a_slide_each_get_a_small_crop(tmp_path):
-    truth = np.zeros((1200, 1300), np.uint8)
-    truth[100::400, 100::400] = np.arange(1, 10).reshape(3, 3)
+    truth = np.zeros((2300, 2400), np.uint8)
+    truth[200::800, 200::800] = np.arange(1, 10).reshape(3, 3)
     write_examples(tmp_path, [(truth, truth)])
     (image,) = images_in(tmp_path, Lesson("classes", "unlabelled"))
     assert [example.truth[example.known].item() for example in image.examples] == list(range(1, 10))
-    assert max(example.truth.size for example in image.examples) < 100**2
+    assert max(example.truth.size for example in image.examples) == 257**2
 
 
 def test_the_commands_learn_and_run(tmp_path):
