@@ -67,6 +67,7 @@ ROWS = {
     "land-cover-points": Row("land_cover", 0.51, "classes", n_points=500),
 }
 _OPENCV_IMAGES = 10
+_LOOPBACK = {"host": "127.0.0.1", "protocol": "tcp://", "dashboard_address": "127.0.0.1:0"}
 
 
 def read_pairs(images: list[Path], truths: Path) -> list[tuple[Array, Array]]:
@@ -139,7 +140,7 @@ def model_scores(row: Row, truths: Path, scratch: Path) -> dict[str, float]:
         )
     images = row.images("val")
     # The worker is a thread of this process, so that process_time covers it.
-    with Client(processes=False, n_workers=1, threads_per_worker=1, host="127.0.0.1", dashboard_address="127.0.0.1:0") as client:
+    with Client(processes=False, n_workers=1, threads_per_worker=1, **_LOOPBACK) as client:
         modeseek.run(images[:1], scratch / "warm-up.zarr", {"model": model}, client)
         started = time.process_time()
         store = modeseek.run(images, scratch / "val.zarr", {"model": model}, client).store
