@@ -11,11 +11,13 @@ from modeseek.core.blocks import Blocks
 from modeseek.core.boxes import Box
 from modeseek.core.predictors import Network
 from modeseek.engine.predict import leaves, maps, objects, pyramid
+from modeseek.engine.predict.holes import with_holes_filled
 from modeseek.engine.predict.network import evaluate_rows
 from modeseek.engine.predict.pixel_features import n_features
 from modeseek.engine.predict.resampling import Taps, resample, spanned
 from modeseek.engine.structures.hierarchy import Hierarchy
 from modeseek.engine.values.blur import Blur
+from modeseek.learning.instances import are_solid
 from modeseek.learning.networks import averaged
 
 
@@ -129,9 +131,10 @@ def test_leaves_are_the_basins_of_climbing_in_any_blocks(seed):
         while uphill[top] != top:
             top = uphill[top]
         tops[pixel] = 1 + pixels.index(top)
-    assert same_partition(labels, tops)
+    gaps, _ = ndimage.label(valid & (tops == 0))
+    assert same_partition(labels, np.where(gaps, tops.max() + gaps, tops))
     np.testing.assert_array_equal(graph.regions[:, leaves.AREA], np.bincount(labels.ravel())[1:])
-    depths = np.bincount(labels.ravel(), made_up[maps.DEPTH].ravel())[1:]
+    depths = np.bincount(labels.ravel(), (made_up[maps.DEPTH] * (tops > 0)).ravel())[1:]
     np.testing.assert_allclose(graph.regions[:, leaves.SUMS + maps.DEPTH], depths, atol=1e-3)  # rounded to 2**-16
 
     tiled_labels, tiled_graph = leaves_by_blocks(made_up, valid, 8 + seed)
@@ -140,8 +143,42 @@ def test_leaves_are_the_basins_of_climbing_in_any_blocks(seed):
         np.testing.assert_array_equal(tiled, whole)
 
 
+@pytest.mark.parametrize("seed", range(5))
+def test_holes_are_the_parts_of_the_rest_that_touch_one_object_alone(seed):
+    made_up, valid = blobs(seed, (60, 70), maps.N_MAPS, sigma=1), np.ones((60, 70), bool)
+    made_up[maps.FOREGROUND] += 0.2
+    valid[20:24, 30:50] = False
+    labels, pieces = leaves_by_blocks(made_up, valid, 32)
+    is_leaf, _ = leaves.without_gaps(pieces)
+    is_right = pieces.regions[:, leaves.SUM_X] > 35 * pieces.regions[:, leaves.AREA]
+    # A leaf that hangs together only by corners would join parts that the reference below takes for separate.
+    is_plain = np.array([ndimage.label(labels == piece + 1)[1] == 1 for piece in range(is_leaf.size)])
+    is_chosen = is_leaf & ~(is_plain & (np.random.default_rng(seed).random(is_leaf.size) < 0.1))
+    owner = is_chosen * (1 + is_right)
+
+    before = np.pad(np.append(-1, owner)[labels], 1, constant_values=-1)  # no-data and the outside are -1
+    expected = before.copy()
+    parts, n_parts = ndimage.label(before == 0)
+    for part in (parts == number for number in range(1, n_parts + 1)):
+        around = np.unique(before[ndimage.binary_dilation(part) & ~part])
+        if around.size == 1 and around[0] > 0 and part.sum() < (before == around[0]).sum():
+            expected[part] = around[0]
+    assert (expected != before).any() and (expected == 0).any()
+    np.testing.assert_array_equal(np.append(-1, with_holes_filled(pieces, owner))[labels], expected[1:-1, 1:-1])
+
+
+def test_objects_are_solid_unless_the_examples_have_holes():
+    squares = np.kron(np.arange(1, 21).reshape(4, 5), np.pad(np.ones((5, 5), int), 1))
+    rings = squares.copy()
+    rings[3::7, 3::7] = 0
+    one_slip = squares.copy()
+    one_slip[3, 3] = 0
+    assert [are_solid([truth]) for truth in (squares, one_slip, rings)] == [True, True, False]
+
+
 def test_the_tree_first_joins_the_pair_that_the_network_prices_lowest():
-    _, graph = leaves_by_blocks(blobs(0, (40, 40), maps.N_MAPS, sigma=1.5), np.ones((40, 40), bool), 40)
+    _, pieces = leaves_by_blocks(blobs(0, (40, 40), maps.N_MAPS, sigma=1.5), np.ones((40, 40), bool), 40)
+    _, graph = leaves.without_gaps(pieces)
     merging = random_network(0, objects.N_PAIR_FEATURES, 6, 5, 1)
     costs = naive_outputs(merging, objects.pair_features(*graph, zoom=1))[:, 0]
     tree = objects.build_tree(graph, merging, 1)

@@ -64,6 +64,7 @@ class InstancePredictor(Record):
     pixels: tuple[Network, Network]  # from the image to a draft of the maps, and from the draft to the maps
     merging: Network  # whether two touching regions belong apart
     choice: Network  # whether a region is an object
+    is_solid: bool = True  # whether holes in objects are filled
 
 
 class ClassPredictor(Record):

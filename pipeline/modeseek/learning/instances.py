@@ -15,7 +15,7 @@ from modeseek.core.blocks import Blocks
 from modeseek.core.boxes import Box
 from modeseek.core.predictors import InstancePredictor, Network
 from modeseek.engine.predict import objects
-from modeseek.engine.predict.leaves import AREA, find_leaves
+from modeseek.engine.predict.leaves import AREA, find_leaves, without_gaps
 from modeseek.engine.predict.maps import (
     DEPTH_SHARES,
     Pyramids,
@@ -40,6 +40,8 @@ _VARIANTS_A_TASK = 8
 _USUAL_EXAMPLES = 20
 _MOST_EFFORT = 4
 _MOST_ZOOM_SPREAD = 1.7
+# Up to this share of objects with a hole, the holes count as slips of the brush.
+_MOST_WITH_HOLES = 0.1
 # Regions are few beside pixels, so their networks are small, held back, and averaged over several fits.
 _REGION_HIDDEN = (48, 24)
 _REGION_PENALTY = 1.0
@@ -143,7 +145,19 @@ def fit_instances(examples: Sequence[Example], workers: Workers, effort: Effort)
         pixels=(pixels[0], pixels[1]),
         merging=merging,
         choice=choice,
+        is_solid=are_solid([example.truth for example in examples]),
     )
+
+
+def are_solid(truths: Sequence[Array]) -> bool:
+    """Tell whether nearly all objects are without a hole of background."""
+    has_hole = []
+    for truth in truths:
+        labels = np.unique(np.append(0, truth), return_inverse=True)[1][1:].reshape(truth.shape)
+        for label, window in enumerate(ndimage.find_objects(labels), start=1):
+            is_covered = ndimage.binary_fill_holes(labels[window] == label)
+            has_hole.append((labels[window][is_covered] == 0).any())
+    return bool(np.mean(has_hole) < _MOST_WITH_HOLES)
 
 
 def _projection(examples: Sequence[Example]) -> Array:
@@ -253,7 +267,8 @@ def _scenes(order: _Order, recipe: _Recipe, pixels: Sequence[Network]) -> list[_
         pixel_counts = np.bincount(labels.ravel().astype(np.int64) * shape[1] + truth, minlength=shape[0] * shape[1])
         overlaps = pixel_counts.reshape(shape).astype(np.float32)
         unknown = np.bincount(labels[~variant.known], minlength=shape[0])
-        scenes.append(_Scene(found.graph, overlaps[1:], overlaps.sum(axis=0), unknown[1:]))
+        is_leaf, leaves = without_gaps(found.graph)
+        scenes.append(_Scene(leaves, overlaps[1:][is_leaf], overlaps.sum(axis=0), unknown[1:][is_leaf]))
     return scenes
 
 

@@ -86,4 +86,4 @@ def _smooth_field(shape: tuple[int, ...], spacing: float, rng: Generator) -> Arr
 
 def _mean_over(values: Array, where: Array) -> Array:
     """Give the mean (c, 1, 1) of some pixels, or 0 if there are none."""
-    return (values * where).sum(axis=(1, 2), keepdims=True) / np.float32(max(np.count_nonzero(where), 1))
+    return (values * where).sum(axis=(1, 2), keepdims=True) / np.float32(max(int(where.sum()), 1))

@@ -49,7 +49,7 @@ def variant_of(example: Example, projection: Array, zoom: float, zoom_spread: fl
     variant = _part_of(whole, zoom, is_warped, rng)
     if is_plain:
         return variant
-    cover = np.count_nonzero(variant.truth) / max(np.count_nonzero(variant.known), 1)
+    cover = np.count_nonzero(variant.truth) / max(int(np.count_nonzero(variant.known)), 1)
     if cover < _SPARSE and not is_color and rng.random() < _BLANK_SHARE:
         everywhere = np.ones_like(variant.valid)
         return Variant(blank_field(variant.values.shape, rng), everywhere, np.zeros_like(variant.truth), everywhere)
@@ -111,7 +111,7 @@ def _crowded(variant: Variant, projection: Array, rng: np.random.Generator) -> V
         around = boxes[index].grown(_FRINGE, whole.shape)
         if around.shape != tuple(side + 2 * _FRINGE for side in boxes[index].shape):
             continue  # it may be cut by the edge
-        turns = rng.integers(4)
+        turns = int(rng.integers(4))
         own = np.rot90(variant.truth[around.window] == index + 1, turns)
         place = _beside(boxes[rng.integers(len(boxes))], own.shape, rng)
         if place.overlap(whole) != place or (truth[place.window][own] > 0).mean() > 0.2:

@@ -10,10 +10,12 @@ from modeseek.core.arrays import Array
 from modeseek.core.boxes import Box
 from modeseek.core.predictors import InstancePredictor
 from modeseek.engine.predict import objects
-from modeseek.engine.predict.leaves import AREA, CUT_SIDE, Leaves, find_leaves, join_leaves, margin_for
+from modeseek.engine.predict.holes import with_holes_filled
+from modeseek.engine.predict.leaves import AREA, CUT_SIDE, Leaves, find_leaves, join_leaves, margin_for, without_gaps
 from modeseek.engine.predict.maps import Source, halo_for, predict_maps, project
 from modeseek.engine.staging.slots import PIECES, TABLE, PerBlock, Shared
 from modeseek.engine.staging.stage import Block, Stage, Whole
+from modeseek.engine.structures.graph import add_by
 from modeseek.engine.structures.label_tables import number_by_first
 from modeseek.engine.values.stages import PLANES, planes_of
 
@@ -48,20 +50,28 @@ def _find_leaves(predictor: InstancePredictor, zoom: float, block: Block) -> Non
 
 
 def _choose_objects(predictor: InstancePredictor, zoom: float, whole: Whole) -> None:
-    to_leaf, leaves = join_leaves(list(whole.each(_LEAVES)), is_one_block=whole.is_one_block)
+    to_piece, pieces = join_leaves(list(whole.each(_LEAVES)), is_one_block=whole.is_one_block)
+    is_leaf, leaves = without_gaps(pieces)
     tree = objects.build_tree(leaves, predictor.merging, zoom)
     nodes = objects.nodes_of(tree, leaves)
     chances = objects.object_chances(tree, nodes, predictor.merging, predictor.choice, zoom)
-    is_object = objects.choose_nodes(tree, chances) & _is_wanted(nodes.regions, whole.config)
+    is_chosen = objects.choose_nodes(tree, chances)
 
-    # Leaves are in raster order, so numbering the objects by their first leaves puts those in raster order too.
-    node_of_leaf = tree.select(is_object)
-    in_object = np.flatnonzero(is_object[node_of_leaf])
-    to_object = np.zeros(node_of_leaf.size + 1, np.uint32)
-    to_object[in_object + 1] = number_by_first(node_of_leaf[in_object]) + 1
+    # A piece's owner is its chosen node plus 1, or else 0.
+    node_of_leaf = tree.select(is_chosen)
+    owner = np.zeros(is_leaf.size, np.int64)
+    owner[is_leaf] = np.where(is_chosen[node_of_leaf], node_of_leaf + 1, 0)
+    if predictor.is_solid:
+        owner = with_holes_filled(pieces, owner)
+    is_wanted = _is_wanted(add_by(owner, pieces.regions, chances.size + 1), whole.config)
+
+    # Pieces are in raster order, so numbering the objects by their first pieces puts those in raster order too.
+    in_object = np.flatnonzero((owner > 0) & is_wanted[owner])
+    to_object = np.zeros(owner.size + 1, np.uint32)
+    to_object[in_object + 1] = number_by_first(owner[in_object]) + 1
     scores = np.zeros(to_object.max())
-    scores[to_object[in_object + 1] - 1] = chances[node_of_leaf[in_object]]
-    whole.hand_out(TABLE[Base.INSTANCES], (to_object[table] for table in to_leaf))
+    scores[to_object[in_object + 1] - 1] = chances[owner[in_object] - 1]
+    whole.hand_out(TABLE[Base.INSTANCES], (to_object[table] for table in to_piece))
     whole.put(SCORES, scores)
 
 

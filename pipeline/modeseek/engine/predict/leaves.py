@@ -2,6 +2,7 @@
 
 Each pixel links to its highest neighbour, which is mean shift on the grid of pixels. That is decided within a
 pixel's own surroundings, so blocks agree on it, and their pieces only need to be joined where they overlap.
+The connected parts of the background, the gaps, are labelled along with the leaves, since some are holes in objects.
 """
 
 from collections.abc import Sequence
@@ -25,7 +26,7 @@ from modeseek.engine.structures.joining import (
     pairs_with_equal_keys,
     tables_by_block,
 )
-from modeseek.engine.structures.labelling import NEIGHBOURS, VALID, label_linked
+from modeseek.engine.structures.labelling import LEFT, NEIGHBOURS, UP, VALID, label_linked
 from modeseek.engine.values.blur import Blur, reach
 
 # A pixel is in the foreground from this chance on. Under a half, it keeps faint objects whole; a later
@@ -37,7 +38,8 @@ _FAR = 8.0
 
 # A region's row. The moments are of positions in the image. The open side is the outline towards the background,
 # and the cut side that along the image's edge. Each of the last four entries has a column for each map.
-AREA, SUM_Y, SUM_X, SUM_YY, SUM_XY, SUM_XX, OPEN_SIDE, CUT_SIDE, SUMS = range(9)
+# A gap has only its area and its cut side, and it alone has no foreground.
+AREA, FOREGROUND_AREA, SUM_Y, SUM_X, SUM_YY, SUM_XY, SUM_XX, OPEN_SIDE, CUT_SIDE, SUMS = range(10)
 SQUARES = SUMS + N_MAPS
 INSIDE_OPEN_SIDE = SQUARES + N_MAPS
 OUTSIDE_OPEN_SIDE = INSIDE_OPEN_SIDE + N_MAPS
@@ -48,7 +50,7 @@ BORDER_WIDTH = 1 + N_MAPS
 
 
 class Leaves(NamedTuple):
-    """What a block found. Pixels are flat indices in the image."""
+    """The leaves and gaps that a block found. Pixels are flat indices in the image."""
 
     graph: RegionGraph
     first_pixel: Array
@@ -62,17 +64,21 @@ def margin_for(zoom: float) -> int:
 
 
 def find_leaves(frame: Frame, maps: Array, valid: Array, covered: Box, zoom: float) -> tuple[Array, Leaves]:
-    """Label the leaves of a ringed box, and sum the maps over them. `maps` and `valid` are of the box `covered`."""
+    """Label the leaves and gaps of a ringed box, and sum over them. `maps` and `valid` are of the box `covered`."""
     height = Blur(valid, _SMOOTHING / zoom)(maps[DEPTH] - 0.5 * maps[CONTACT])
     is_foreground = (maps[FOREGROUND] > _FOREGROUND_CHANCE) & valid
     ringed = frame.ringed.within(covered)
-    links = is_foreground[ringed.window] * np.uint8(VALID)
+    links = valid[ringed.window] * np.uint8(VALID)
     _link_uphill(height, is_foreground, tuple(ringed), links)
+    is_foreground = plain(is_foreground[ringed.window], bool)
+    is_gap = valid[ringed.window] & ~is_foreground
+    links[:, 1:] |= (is_gap[:, 1:] & is_gap[:, :-1]) * np.uint8(LEFT)
+    links[1:] |= (is_gap[1:] & is_gap[:-1]) * np.uint8(UP)
     labels, n_leaves = label_linked(links)
 
     maps = plain(maps[:, *ringed.window], np.float32)
     regions = np.zeros((n_leaves + 1, REGION_WIDTH))
-    _sum_regions(labels, plain(valid[ringed.window], bool), maps, tuple(frame.inner), frame.ringed.corner, regions)
+    _sum_regions(labels, is_foreground, maps, tuple(frame.inner), frame.ringed.corner, regions)
     contacts = find_contacts(labels, frame.inner)
     borders = np.zeros((len(contacts.ends), BORDER_WIDTH))
     _sum_borders(contacts.pixels, contacts.border, maps.reshape(N_MAPS, -1), borders)
@@ -87,7 +93,7 @@ def find_leaves(frame: Frame, maps: Array, valid: Array, covered: Box, zoom: flo
 
 
 def join_leaves(blocks: Sequence[Leaves], *, is_one_block: bool) -> tuple[Sequence[Array], RegionGraph]:
-    """Give each block's table from its pieces to the image's leaves, and the graph of those."""
+    """Give each block's table from its pieces to the image's leaves and gaps, and the graph of those."""
     if is_one_block:
         return [identity_table(len(blocks[0].graph.regions))], blocks[0].graph
     offsets = offsets_of(block.first_pixel.size for block in blocks)
@@ -100,6 +106,15 @@ def join_leaves(blocks: Sequence[Leaves], *, is_one_block: bool) -> tuple[Sequen
     ends = numbered_through((block.graph.ends for block in blocks), offsets)
     ends, borders = contract(ends, np.concatenate([block.graph.borders for block in blocks]), leaf_of)
     return tables_by_block(leaf_of, offsets), RegionGraph(regions, ends, borders)
+
+
+def without_gaps(pieces: RegionGraph) -> tuple[Array, RegionGraph]:
+    """Tell which pieces are leaves, and give the graph of those alone."""
+    is_leaf = pieces.regions[:, FOREGROUND_AREA] > 0
+    leaf_of = np.cumsum(is_leaf) - 1
+    between_leaves = is_leaf[pieces.ends].all(axis=1)
+    ends = leaf_of[pieces.ends[between_leaves]]
+    return is_leaf, RegionGraph(pieces.regions[is_leaf], ends, pieces.borders[between_leaves])
 
 
 @pixel_kernel
@@ -146,7 +161,7 @@ def _exact(value: float) -> float:
 
 @pixel_kernel
 def _sum_regions(
-    labels: Array, valid: Array, maps: Array, box: tuple[int, int, int, int], corner: tuple[int, int], rows: Array
+    labels: Array, is_leaf: Array, maps: Array, box: tuple[int, int, int, int], corner: tuple[int, int], rows: Array
 ) -> None:
     top, left, bottom, right = box
     n_rows, n_columns = labels.shape
@@ -155,9 +170,21 @@ def _sum_regions(
             if not labels[y, x]:
                 continue
             row = rows[labels[y, x]]
+            row[AREA] += 1
+            for near_y, near_x in ((y - 1, x), (y + 1, x), (y, x - 1), (y, x + 1)):
+                # The ring covers all other neighbours, so one outside the array is outside the image.
+                if not (0 <= near_y < n_rows and 0 <= near_x < n_columns and labels[near_y, near_x]):
+                    row[CUT_SIDE] += 1
+                elif is_leaf[y, x] and not is_leaf[near_y, near_x]:
+                    row[OPEN_SIDE] += 1
+                    for index in range(N_MAPS):
+                        row[INSIDE_OPEN_SIDE + index] += _exact(maps[index, y, x])
+                        row[OUTSIDE_OPEN_SIDE + index] += _exact(maps[index, near_y, near_x])
+            if not is_leaf[y, x]:
+                continue
             image_y = corner[0] + y
             image_x = corner[1] + x
-            row[AREA] += 1
+            row[FOREGROUND_AREA] += 1
             row[SUM_Y] += image_y
             row[SUM_X] += image_x
             row[SUM_YY] += image_y * image_y
@@ -166,15 +193,6 @@ def _sum_regions(
             for index in range(N_MAPS):
                 row[SUMS + index] += _exact(maps[index, y, x])
                 row[SQUARES + index] += _exact(maps[index, y, x] ** 2)
-            for near_y, near_x in ((y - 1, x), (y + 1, x), (y, x - 1), (y, x + 1)):
-                # The ring covers all other neighbours, so one outside the array is outside the image.
-                if not (0 <= near_y < n_rows and 0 <= near_x < n_columns and valid[near_y, near_x]):
-                    row[CUT_SIDE] += 1
-                elif not labels[near_y, near_x]:
-                    row[OPEN_SIDE] += 1
-                    for index in range(N_MAPS):
-                        row[INSIDE_OPEN_SIDE + index] += _exact(maps[index, y, x])
-                        row[OUTSIDE_OPEN_SIDE + index] += _exact(maps[index, near_y, near_x])
 
 
 @pixel_kernel
