@@ -26,6 +26,11 @@ _EFFORT = Effort(
     regions_seen=200_000,
     least_zoom_spread=1.5,
 )
+_EFFORTS = {
+    "nuclei-fluorescent": _EFFORT,
+    # Tissue leaves little background to skip, so larger networks would be too slow. The examples have little collagen.
+    "nuclei-stained": _EFFORT._replace(hidden=((64, 32), (64, 32)), eosin_share=0.4),
+}
 _MOST_VALUES = 100_000_000
 
 
@@ -34,8 +39,8 @@ def main() -> None:
     parser.add_argument("folder", type=Path)
     parser.add_argument("names", nargs="*", default=BUNDLED, help="by default, all")
     options = parser.parse_args()
-    lesson = Lesson("instances", effort=_EFFORT, most_values=_MOST_VALUES, credits=CREDITS)
     for name in options.names:
+        lesson = Lesson("instances", effort=_EFFORTS[name], most_values=_MOST_VALUES, credits=CREDITS)
         train = options.folder / name.replace("-", "_") / "train"
         model = learn_on_cluster(train / "images", train / "truth", lesson, Config(), None, Progress())
         model.save(Path(__file__).parents[1] / "models" / f"{name}.model")

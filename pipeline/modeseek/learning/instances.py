@@ -20,7 +20,7 @@ from modeseek.engine.predict.maps import (
     DEPTH_SHARES,
     Pyramids,
     Source,
-    bands_of_features,
+    batches_of_features,
     draft_of,
     predict_maps,
     project,
@@ -60,6 +60,7 @@ class Effort(NamedTuple):
     region_variants: int = 130
     regions_seen: int = 220_000
     least_zoom_spread: float = 1.25
+    eosin_share: float = 0  # of the variants, which must then be in colour
 
     def trial(self) -> Self:
         """Give an effort of about a quarter of the cost."""
@@ -86,10 +87,11 @@ class _Recipe(NamedTuple):
     projection: Array
     zoom: float
     zoom_spread: float
+    eosin_share: float
     pixels_a_variant: float
 
     def variant(self, example: Example, seed: int) -> Variant:
-        return variant_of(example, self.projection, self.zoom, self.zoom_spread, seed)
+        return variant_of(example, self.projection, self.zoom, self.zoom_spread, self.eosin_share, seed)
 
 
 class _Order(NamedTuple):
@@ -125,6 +127,7 @@ def fit_instances(examples: Sequence[Example], workers: Workers, effort: Effort)
         projection=_projection(examples),
         zoom=seen_diameter / diameter,
         zoom_spread=max(min(float(spread), _MOST_ZOOM_SPREAD), effort.least_zoom_spread),
+        eosin_share=effort.eosin_share,
         pixels_a_variant=effort.pixels / effort.pixel_variants,
     )
 
@@ -212,15 +215,16 @@ def _pixel_rows(order: _Order, recipe: _Recipe, first: Network | None) -> tuple[
         whole = Box.of(source.shape)
         maps, weights = _true_maps(variant.truth, source.read(whole)[0][0])
         weights *= variant.known & variant.valid
-        chances = np.random.default_rng([seed, 1]).random(weights.shape)
-        is_drawn = chances * weights.sum() < recipe.pixels_a_variant * weights
         seen = [Pyramids(source)]
         if first:
             seen.append(Pyramids(draft_of(seen[0], whole, Packed.of(first))))
-        for rows, band in bands_of_features([each.of(whole) for each in seen], whole):
-            y, x = np.nonzero(is_drawn[rows])
-            by_row = band.reshape(rows.stop - rows.start, -1, *band.shape[1:])
-            features.append(by_row[y, x // CHUNK, :, x % CHUNK].astype(np.float16))
+        pyramids = [each.of(whole) for each in seen]
+        chances = np.random.default_rng([seed, 1]).random(weights.shape)
+        is_drawn = chances * weights.sum() < recipe.pixels_a_variant * weights
+        by_chunk = np.pad(is_drawn, ((0, 0), (0, CHUNK)))
+        for chunks, batch in batches_of_features(pyramids, np.ones_like(is_drawn)):
+            is_row = by_chunk[chunks[:, :1], chunks[:, 1:] + np.arange(CHUNK)]
+            features.append(batch.transpose(0, 2, 1)[is_row].astype(np.float16))
         targets.append(maps[:, is_drawn].T)
     return np.concatenate(features), np.concatenate(targets)
 

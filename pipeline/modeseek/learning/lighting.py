@@ -3,6 +3,7 @@
 import numpy as np
 from numpy.random import Generator
 from scipy import ndimage
+from scipy.special import expit
 
 from modeseek.core.arrays import Array
 from modeseek.engine.predict.resampling import Taps, resample, spanned
@@ -34,6 +35,19 @@ def blank_field(shape: tuple[int, ...], rng: Generator) -> Array:
     low, high = np.percentile(field, [0.1, 99.9])
     step = np.median(np.abs(np.diff(field, prepend=0))) or field.std()
     return ((field - low) / max(high - low, 32 * step, 1e-6)).astype(np.float32)
+
+
+def with_eosin(values: Array, is_object: Array, rng: Generator) -> Array:
+    """Lay blots and fibres of pink around the objects of a brightfield picture, as collagen and cytoplasm show."""
+    shape = values.shape[1:]
+    along, across = rng.uniform(3, 14), rng.uniform(1.2, 5)
+    grain = ndimage.gaussian_filter(rng.standard_normal(shape, np.float32), rng.permutation([along, across]))
+    grain = grain / max(grain.std(), 1e-6) + 0.7 * _smooth_field(shape, 60, rng) + rng.uniform(-0.7, 1)
+    amount = expit(grain * rng.uniform(1.5, 6)) * np.exp(0.25 * _smooth_field(shape, 5, rng))
+    amount *= 1 - 0.8 * ndimage.gaussian_filter(is_object.astype(np.float32), 1)
+    # Eosin absorbs green most, and red least.
+    density = np.array([rng.uniform(0.05, 0.3), 1, rng.uniform(0.3, 0.6)]) * rng.uniform(0.2, 1.1)
+    return (values * np.exp(-density[:, None, None] * amount)).astype(np.float32)
 
 
 def _with_other_response(values: Array, is_color: bool, rng: Generator) -> Array:

@@ -12,7 +12,7 @@ from modeseek.core.arrays import Array
 from modeseek.core.boxes import Box
 from modeseek.engine.predict.resampling import mirrored
 from modeseek.learning.example import Example
-from modeseek.learning.lighting import blank_field, relit
+from modeseek.learning.lighting import blank_field, relit, with_eosin
 
 # The shares of variants that are plain crops, and of the others that are not turned or stretched. Interpolation
 # smooths noise, which real images keep.
@@ -37,7 +37,9 @@ class Variant(NamedTuple):
     known: Array
 
 
-def variant_of(example: Example, projection: Array, zoom: float, zoom_spread: float, seed: int) -> Variant:
+def variant_of(
+    example: Example, projection: Array, zoom: float, zoom_spread: float, eosin_share: float, seed: int
+) -> Variant:
     """Give a part of the example, magnified by about `zoom`: by up to the factor `zoom_spread` more or less."""
     rng = np.random.default_rng(seed)
     is_color = example.scale.kind == "color"
@@ -55,6 +57,8 @@ def variant_of(example: Example, projection: Array, zoom: float, zoom_spread: fl
         return Variant(blank_field(variant.values.shape, rng), everywhere, np.zeros_like(variant.truth), everywhere)
     if cover < _SPARSE and rng.random() < _CROWDED_SHARE:
         variant = _crowded(variant, projection, rng)
+    if eosin_share and rng.random() < eosin_share:
+        variant = variant._replace(values=with_eosin(variant.values, variant.truth > 0, rng))
     is_object = None if cover > _TISSUE else variant.truth > 0
     return variant._replace(values=relit(variant.values, is_object, is_color, rng))
 

@@ -14,7 +14,7 @@ from modeseek.engine.compiler.simd import LANES, load, store
 from modeseek.engine.compiler.vector_math import logistic
 from modeseek.engine.predict.network import CHUNK, Packed, evaluate_chunks
 from modeseek.engine.predict.pixel_features import features_at
-from modeseek.engine.predict.pyramid import MARGIN, OTHERS, SLOPE, SMOOTH, build_pyramid
+from modeseek.engine.predict.pyramid import HIGHEST, MARGIN, OTHERS, SLOPE, SMOOTH, build_pyramid
 from modeseek.engine.predict.resampling import Taps, resample, spanned
 from modeseek.engine.values.axes import project as mix_channels
 
@@ -31,8 +31,10 @@ N_DRAFT_PLANES = 2
 # The sides of the parts that go through both networks at a time, and of the squares that get a pyramid.
 _PART = 1280
 _SQUARE = 512
-# The rows that get their features at a time.
-_BAND = 4
+# The chunks that get their features at a time.
+_BATCH = 24
+# Where the draft stays under this for 3 pixels around, it is sure background. That spares most of the second round.
+_FAINTEST_RELIEF = 0.06
 
 
 class Source(NamedTuple):
@@ -94,14 +96,29 @@ class Pyramids:
         return self._last[square]
 
 
-def bands_of_features(pyramids: Sequence[Array], square: Box) -> Iterator[tuple[slice, Array]]:
-    """Yield some rows of the square at a time, with their features (row * chunk, feature, CHUNK)."""
+def batches_of_features(pyramids: Sequence[Array], is_needed: Array) -> Iterator[tuple[Array, Array]]:
+    """Yield the chunks of a square that hold a needed pixel, in batches, with their features (chunk, feature, CHUNK).
+
+    A chunk is CHUNK pixels of a row, and is given as its row and its first column.
+    """
+    by_chunk = np.logical_or.reduceat(is_needed, np.arange(0, is_needed.shape[1], CHUNK), axis=1)
+    chunks = np.argwhere(by_chunk) * (1, CHUNK)
+    starts = (MARGIN + chunks[:, 0]) * pyramids[0].shape[2] + MARGIN + chunks[:, 1]
+    for first in range(0, len(chunks), _BATCH):
+        batch = slice(first, first + _BATCH)
+        yield chunks[batch], features_at(pyramids, starts[batch])
+
+
+def _in_doubt(pyramids: Sequence[Array], square: Box) -> Array:
+    """Mark the pixels that a network must look at: all, or in the second round those near something in the draft."""
+    if len(pyramids) == 1:
+        return np.ones(square.shape, bool)
+    return _without_margin(pyramids[1], square)[HIGHEST] > _FAINTEST_RELIEF
+
+
+def _without_margin(pyramid: Array, square: Box) -> Array:
     height, width = square.shape
-    columns = MARGIN + np.arange(0, width, CHUNK)
-    for top in range(0, height, _BAND):
-        rows = np.arange(top, min(top + _BAND, height))
-        starts = (MARGIN + rows[:, None]) * pyramids[0].shape[2] + columns
-        yield slice(top, top + rows.size), features_at(pyramids, starts.ravel())
+    return pyramid[:, MARGIN : MARGIN + height, MARGIN : MARGIN + width]
 
 
 def predict_maps(source: Source, box: Box, networks: Sequence[Network], zoom: float) -> Array:
@@ -145,10 +162,12 @@ def _one_round(seen: Sequence[Pyramids], box: Box, network: Packed) -> Array:
 def _maps_of_square(pyramids: Sequence[Array], square: Box, network: Packed) -> Array:
     height, width = square.shape
     maps = np.zeros((N_MAPS, height, width + -width % CHUNK), np.float32)
-    for rows, features in bands_of_features(pyramids, square):
-        _to_maps(evaluate_chunks(network, features), maps, rows.start * maps.shape[2])
+    is_needed = _in_doubt(pyramids, square)
+    for chunks, features in batches_of_features(pyramids, is_needed):
+        _to_maps(evaluate_chunks(network, features), chunks, maps)
     maps = maps[..., :width]
-    image = pyramids[0][:, MARGIN : MARGIN + height, MARGIN : MARGIN + width]
+    maps[:VALUE] *= is_needed  # so that a pixel's maps do not depend on what shares its chunk
+    image = _without_margin(pyramids[0], square)
     maps[VALUE] = image[SMOOTH]
     maps[STEEPNESS] = image[SLOPE]
     if len(image) > OTHERS:
@@ -157,11 +176,11 @@ def _maps_of_square(pyramids: Sequence[Array], square: Box, network: Packed) -> 
 
 
 @pixel_kernel
-def _to_maps(log_odds: Array, maps: Array, first: int) -> None:
+def _to_maps(log_odds: Array, chunks: Array, maps: Array) -> None:
     for chunk in range(len(log_odds)):
         outputs = log_odds[chunk]
         for lane in range(0, CHUNK, LANES):
-            at = first + chunk * CHUNK + lane
+            at = chunks[chunk, 0] * maps.shape[2] + chunks[chunk, 1] + lane
             for output in range(DEPTH):
                 store(maps[output], at, logistic(load(outputs, output * CHUNK + lane)))
             depth = logistic(load(outputs, DEPTH * CHUNK + lane))
