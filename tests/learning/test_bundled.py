@@ -76,7 +76,7 @@ def test_blank_glass_has_no_nuclei():
 
 
 def test_four_large_nuclei_are_four(data):
-    cells = np.moveaxis(tifffile.imread(data / "realistic/fluor_hela_3ch_u16.tif"), 0, 2)
+    cells = tifffile.imread(data / "realistic/fluor_hela_3ch_u16.tif")
     assert count(cells, input={"channels": [2]}, object_diameter=130) == 4
 
 
