@@ -338,10 +338,12 @@ def evaluate(
 
     collection = open(store)
     progress = progress or Progress()
-    matches = match_truths(collection, locate(truth))
+    metrics = collection.metrics
+    failed = set(metrics["image"].values[metrics["status"].values == "failed"].tolist())
+    matches = match_truths([*collection, *sorted(failed)], locate(truth))
     request = scoring.request_for(collection, matches.truth_of.values(), task, zero)
-    pairs = list(matches.truth_of.items())
-    outcomes: dict[str, Outcome] = {}
+    pairs = [pair for pair in matches.truth_of.items() if pair[0] not in failed]
+    outcomes: dict[str, Outcome] = dict.fromkeys(failed & matches.truth_of.keys(), "it failed in the run")
     if pairs:
         with connect(cluster or ClusterSettings(), client, progress, len(pairs)) as pool:
             pool.wait_for_worker()

@@ -203,3 +203,47 @@ def test_a_bad_drawing_is_refused_by_name(tmp_path, text, cause):
 def test_a_drawing_with_no_shapes_is_an_empty_well(tmp_path):
     labels, known = read(write(tmp_path / "a.geojson", []))
     assert known.all() and not labels.any()
+
+
+def test_names_of_classes_are_the_same_in_any_letter_case(tmp_path):
+    path = write(tmp_path / "a.geojson", [annotation(RING, "Water"), annotation(TWO_PARTS, "water")])
+    np.testing.assert_array_equal(read(path, "classes", "unlabelled").labels, covered(RING) | covered(TWO_PARTS))
+
+
+def test_classes_that_cannot_be_told_apart_or_matched_are_refused(tmp_path, caplog):
+    caplog.set_level("WARNING", "modeseek")  # which an open cluster silences
+    named = str(write(tmp_path / "a.geojson", [annotation(RING, "road")]))
+    numbered, empty = str(tmp_path / "b.tif"), str(tmp_path / "c.tif")
+    tifffile.imwrite(numbered, covered(RING).astype(np.uint8))
+    tifffile.imwrite(empty, np.zeros(SHAPE, np.uint8))
+    assert meaning_of([named, empty], "classes").class_names == {1: "road"}
+    with pytest.raises(InputError, match="a.geojson gives classes names .*b.tif gives them numbers"):
+        meaning_of([named, numbered], "classes")
+    with pytest.raises(InputError, match="have the classes road, and the model water"):
+        meaning_of([named], "classes", None, {1: "water"})
+    meaning_of([numbered], "classes", None, {1: "water"})
+    assert "read as the model has them: 1 water" in caplog.text
+
+
+def test_a_drawn_class_0_is_not_dropped(tmp_path):
+    path = write(tmp_path / "a.geojson", [feature(RING, Class=0), feature(TWO_PARTS, Class=1)])
+    with pytest.raises(InputError, match="Number the classes from 1"):
+        read(path, "classes", "unlabelled")
+
+
+@pytest.mark.parametrize("frame", [shapely.box(1, 1, 24, 30), shapely.Polygon([(1, 1), (23, 2), (24, 30), (2, 29)])])
+def test_frames_are_no_objects_if_skewed_or_empty(tmp_path, frame):
+    objects = [shapely.Point(8, 8).buffer(3), shapely.box(12, 18, 18, 24), shapely.Point(16, 9).buffer(2)]
+    empty = shapely.box(30, 5, 45, 30)
+    labels, known = read(write(tmp_path / "a.geojson", [annotation(shape) for shape in (frame, empty, *objects)]))
+    np.testing.assert_array_equal(labels > 0, covered(shapely.union_all(objects)))
+    np.testing.assert_array_equal(known, covered(frame) | covered(empty))
+
+
+def test_a_truths_name_may_have_a_tag(tmp_path):
+    names = {"a.tif": "A_mask.png", "b.tif": "b.tif.instances.tif", "c.tif": "c.png", "c_gt.tif": "c_gt.png"}
+    for name in (*names.values(), "d_mask.png", "d_labels.png"):
+        (tmp_path / name).touch()
+    matches = match_truths([*names, "d.tif"], tmp_path.as_posix())
+    assert matches.truth_of == {image_id: (tmp_path / name).as_posix() for image_id, name in names.items()}
+    assert list(matches.ambiguous) == ["d.tif"]

@@ -1,5 +1,7 @@
 """`evaluate` on stores that a model made."""
 
+import json
+
 import numpy as np
 import pytest
 
@@ -56,3 +58,18 @@ def test_classes_are_matched_by_name(run, tmp_path, client, capsys):
     assert evaluation.classes.iou["wood"] == 0 and evaluation.classes.iou["water"] > 0.9
     print_evaluation(evaluation.to_dict())
     assert f"mean IoU {evaluation.classes.iou.mean():.3f}" in capsys.readouterr().out
+
+
+def test_objects_that_lie_mainly_outside_a_frame_are_not_false(run, disc_model, tmp_path, client):
+    write(tmp_path / "in/a.tif", discs(9)[0])
+    summary, collection = run(tmp_path / "in", model=disc_model)
+    (path,) = collection.export(tmp_path / "truth", "geojson")
+    drawing = json.loads(path.read_text())
+    # The frame holds the first two of four columns of discs, and the left rims of the third.
+    assert collection["in/a.tif"].level("instances")[:, 48:56].any()
+    left = [each for each in drawing["features"] if np.max(each["geometry"]["coordinates"][0], axis=0)[0] < 50]
+    outline = {"type": "Polygon", "coordinates": [[[0, 0], [56, 0], [56, 72], [0, 72], [0, 0]]]}
+    frame = {"type": "Feature", "geometry": outline, "properties": {"classification": {"name": "Region*"}}}
+    path.write_text(json.dumps(drawing | {"features": [frame, *left]}))
+    assert len(left) == 6
+    assert modeseek.evaluate(summary.store, tmp_path / "truth", client).levels.f1["instances"] == 1

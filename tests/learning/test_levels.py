@@ -164,3 +164,26 @@ def test_a_store_survives_the_loss_of_its_model_and_its_header(run, wells, disc_
     assert set(modeseek.verify(store, client)) == {"model/zarr.json", "zarr.json"}
     assert run(wells, model=disc_model)[0].skipped == 2
     assert modeseek.verify(store, client) == {}
+
+
+def test_the_advice_on_channels_can_be_followed(run, disc_model, tmp_path):
+    image, truth = discs(9)
+    write(tmp_path / "in/a.tif", np.stack([image, image // 2]))
+    _, collection = run(tmp_path / "in", model=disc_model)
+    assert "has 2: [0, 1]. Choose the right ones, as in --set 'input.channels=[0]'" in collection.metrics.error.item()
+    _, collection = run(tmp_path / "in", model=disc_model, input={"channels": [0]})
+    assert collection.metrics.n_regions.item() == truth.max()
+    with pytest.raises(StoreError, match="other settings"):
+        run(tmp_path / "in", model=disc_model, input={"channels": [1]})
+
+
+def test_a_failed_image_has_no_count_and_no_score(run, wells, disc_model, tmp_path, client):
+    (wells / "broken.tif").write_bytes(b"II*")
+    summary, collection = run(wells, model=disc_model)
+    collection.export(tmp_path / "csv", "csv")
+    np.testing.assert_array_equal(pd.read_csv(tmp_path / "csv/metrics.csv").n_regions, [np.nan, 0, 12])
+    for name in ("broken", "full"):
+        write(tmp_path / f"truth/{name}.tif", discs(9)[1])
+    evaluation = modeseek.evaluate(summary.store, tmp_path / "truth", client)
+    assert evaluation.skipped["in/broken.tif"] == "it failed in the run"
+    assert not evaluation.unused_truths

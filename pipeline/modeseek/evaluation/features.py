@@ -25,6 +25,9 @@ _GEOMETRIES = (*_NESTING, "GeometryCollection")
 
 Geometry = dict[str, Any]
 ClassKey = str | int  # a class's name, or its number
+# QuPath's own classes for the part that was labelled, and for parts to leave out.
+FRAME_CLASS = "Region*"
+IGNORED_CLASS = "Ignore*"
 
 
 class StackPlace(NamedTuple):

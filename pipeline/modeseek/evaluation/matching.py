@@ -1,8 +1,9 @@
 """Which file in a folder is the truth of which image."""
 
 import posixpath
+import re
 from collections import defaultdict
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Callable, Container, Iterable, Sequence
 from typing import NamedTuple
 
 from modeseek.core.errors import InputError, some
@@ -10,6 +11,8 @@ from modeseek.core.locations import IMAGE_EXTENSIONS, filesystem, is_remote
 from modeseek.evaluation import features
 
 EXTENSIONS = (".png", ".tif", ".tiff", ".mat", *features.EXTENSIONS)
+# What people, other programs and `export` put between an image's name and the extension of its truth.
+_TAG = re.compile(r"[-_ .](?:(?:cp_)?masks?|labels?|truth|gt|seg|instances|classes)(?=(?:\.ome)?\.\w+$)", re.IGNORECASE)
 
 
 class Matches(NamedTuple):
@@ -35,12 +38,15 @@ def _name_parts(path: str) -> list[str]:
 def match_truths(image_ids: Iterable[str], folder: str, images: Container[str] = ()) -> Matches:
     """Find the truth of each image.
 
-    Equal names are paired. Where a name occurs more than once, the folders above it decide. A GeoJSON file with
-    the name of a stack is the truth of those planes that it has shapes on. `images` are the locations of files that
-    are no truths, even if they lie in the folder.
+    Equal names are paired, and then those that differ by a tag such as `_mask`. Where a name occurs more than once,
+    the folders above it decide. A GeoJSON file with the name of a stack is the truth of those planes that it has
+    shapes on. `images` are the locations of files that are no truths, even if they lie in the folder.
     """
     image_ids = list(image_ids)
-    by_name = _pair_names(image_ids, _truth_files(folder, images))
+    equal = _pair_names(image_ids, _truth_files(folder, images))
+    waiting = [image_id for image_id in image_ids if image_id not in equal.truth_of and image_id not in equal.ambiguous]
+    tagged = _pair_names(waiting, equal.unused, lambda path: _name_parts(_TAG.sub("", path)))
+    by_name = Matches(equal.truth_of | tagged.truth_of, equal.ambiguous | tagged.ambiguous, tagged.unused)
 
     planes_of: dict[str, list[str]] = defaultdict(list)
     for image_id in image_ids:
@@ -79,13 +85,15 @@ def _truth_files(folder: str, images: Container[str]) -> list[str]:
     return [path for path in found if not path.lower().endswith(".json") or tuple(_name_parts(path)) not in others]
 
 
-def _pair_names(image_ids: Sequence[str], found: Sequence[str]) -> Matches:
+def _pair_names(
+    image_ids: Sequence[str], found: Sequence[str], parts_of_truth: Callable[[str], list[str]] = _name_parts
+) -> Matches:
     # Each path is filed under all its endings; the longest ending that a truth shares is the match.
     truths: dict[tuple[str, ...], list[str]] = defaultdict(list)
     images: dict[tuple[str, ...], list[str]] = defaultdict(list)
-    for index, paths in ((truths, found), (images, image_ids)):
+    for index, paths, parts_of in ((truths, found, parts_of_truth), (images, image_ids, _name_parts)):
         for path in paths:
-            parts = _name_parts(path)
+            parts = parts_of(path)
             for depth in range(1, len(parts) + 1):
                 index[tuple(parts[:depth])].append(path)
     truth_of: dict[str, str] = {}

@@ -97,6 +97,13 @@ def count_objects(found: Array, true: Array, known: Array | None = None) -> Obje
     return SharedPixels.of(found, true).counts()
 
 
+def mostly_known(objects: Array, known: Array) -> Array:
+    """Drop the objects that lie mainly where nobody has labelled. They are neither right nor wrong."""
+    area = np.bincount(objects.ravel())
+    known_area = np.bincount(objects[known], minlength=area.size)
+    return np.where((2 * known_area > area)[objects], objects, 0)
+
+
 def object_scores(images: Iterable[ObjectCounts]) -> ObjectScores:
     """Pool the counts of one or more images. Finding nothing where there is nothing is perfect."""
     n_found, n_true, n_matched, intersection, union = map(np.array, zip(*images, strict=True))

@@ -70,6 +70,10 @@ class Raster:
                 return False
         return True
 
+    @property
+    def is_empty(self) -> bool:
+        return not any(self.values(box).any() for box in self._blocks)
+
     def colours(self) -> set[str]:
         """The names of its colours but black. A file of numbers has none."""
         if not self.is_coloured:

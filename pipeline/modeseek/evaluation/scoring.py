@@ -15,7 +15,7 @@ from modeseek.core.errors import InputError, SettingsError, some
 from modeseek.core.predictors import ClassPredictor
 from modeseek.engine.scale_tree.scale_space import scales_of
 from modeseek.evaluation.classes import ClassCounts, count_classes
-from modeseek.evaluation.objects import ObjectCounts, SharedPixels
+from modeseek.evaluation.objects import ObjectCounts, SharedPixels, mostly_known
 from modeseek.evaluation.partitions import score_cuts, score_labels
 from modeseek.evaluation.truth import Meaning, Task, Truth, Zero, check_choices, meaning_of, open_truth
 from modeseek.results.collection import Collection
@@ -24,6 +24,8 @@ from modeseek.results.windows import BLOCK
 from modeseek.store.root import Store
 
 _NOTHING_TO_SCORE = "it has no valid pixel, or its truth has no segmentation"
+# How far objects are followed out of a frame, to tell whether they lie mainly in it.
+_BEYOND_A_FRAME = 128
 
 
 class Request(NamedTuple):
@@ -137,14 +139,19 @@ def _add_partitions(scores: ImageScores, result: Result, truth: Truth) -> None:
 
 
 def _add_objects(scores: ImageScores, result: Result, truth: Truth) -> None:
-    box = truth.extent
+    box = truth.extent.grown(_BEYOND_A_FRAME, result.shape)
     labels, known = truth.read(box)
     scored = known & _has_data(result, box)
     if not scored.any():
         raise InputError(_NOTHING_TO_SCORE)
     true = labels[scored]
     scores.has_background = not true.all()
-    shared_with = {level: SharedPixels.of(result.level(level, box.window)[scored], true) for level in result.levels}
+    shared_with = {}
+    for level in result.levels:
+        found = result.level(level, box.window)
+        if level == "instances":
+            found = mostly_known(found, known)
+        shared_with[level] = SharedPixels.of(found[scored], true)
     for level, shared in shared_with.items():
         scores.objects[level] = (shared if level in MODEL_LEVELS else shared.without_largest()).counts()
     for name, tree in result.trees.items():

@@ -185,6 +185,7 @@ def summarize(
     scored = {name: scores for name, scores in sorted(outcomes.items()) if isinstance(scores, ImageScores)}
     reasons = matches.ambiguous | {name: str(why) for name, why in outcomes.items() if name not in scored}
     skipped = {name: reasons.get(name, "no truth has its name") for name in collection if name not in scored}
+    skipped |= reasons  # some are of images that failed, which the collection does not list
     if not scored:
         raise InputError(
             f"No image could be scored: {some(f'{name}: {why}' for name, why in skipped.items())}. "

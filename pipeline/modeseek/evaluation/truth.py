@@ -9,7 +9,7 @@ with open_truth(matches.truth_of[image_id], meaning, image_id, shape, facts) as 
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from typing import Literal, NamedTuple, get_args
 
 import numpy as np
@@ -19,23 +19,22 @@ from modeseek.core.arrays import Array
 from modeseek.core.boxes import Box
 from modeseek.core.description import Facts
 from modeseek.core.errors import InputError, SettingsError, suggest
+from modeseek.evaluation.class_names import number_classes
 from modeseek.evaluation.features import (
     CLASS_ATTRIBUTES,
-    ClassKey,
+    FRAME_CLASS,
+    IGNORED_CLASS,
     Feature,
     is_geojson,
-    points_of,
     read_drawing,
     split_plane,
 )
+from modeseek.evaluation.frames import find_frames
 from modeseek.evaluation.polygons import Shapes, place
 from modeseek.evaluation.rasters import Raster, colour_name, open_raster
 
 Task = Literal["partition", "instances", "classes"]
 Zero = Literal["background", "unlabelled"]
-# QuPath's own classes for the part that was labelled, and for parts to leave out.
-_FRAME_CLASS = "Region*"
-_IGNORED_CLASS = "Ignore*"
 _LARGEST_CLASS = 2**32 - 1
 
 
@@ -71,26 +70,11 @@ def meaning_of(
     if task == "instances" and zero == "unlabelled":
         raise SettingsError(
             "Objects can only be scored against a background, so leave out --zero unlabelled. To score a part "
-            f"of an image, crop it, or draw a {_FRAME_CLASS} annotation around that part in QuPath."
+            f"of an image, crop it, or draw a {FRAME_CLASS} annotation around that part in QuPath."
         )
     if task != "classes":
         return Meaning(task, zero, {})
-    keys: set[ClassKey] = set()
-    for location in set(locations):
-        with suppress(InputError):  # opening the file for its image reports the cause
-            keys |= _class_keys_in(location)
-    names = dict(class_names or {})
-    new_names = {key for key in keys if isinstance(key, str)} - {*names.values(), _FRAME_CLASS, _IGNORED_CLASS}
-    last_number = max([0, *names, *(key for key in keys if isinstance(key, int))])
-    names |= enumerate(sorted(new_names), start=last_number + 1)
-    return Meaning(task, zero, names)
-
-
-def _class_keys_in(location: str) -> set[ClassKey]:
-    if is_geojson(location):
-        return {feature.class_key for feature in read_drawing(location).features if feature.class_key is not None}
-    with open_raster(location) as raster:
-        return set(raster.colours())
+    return Meaning(task, zero, number_classes(locations, class_names or {}))
 
 
 class Truth(ABC):
@@ -100,7 +84,7 @@ class Truth(ABC):
         self.location = location
         self.meaning = meaning
         self.shape = shape
-        self._class_numbers = {name: number for number, name in meaning.class_names.items()}
+        self._class_numbers = {name.casefold(): number for number, name in meaning.class_names.items()}
 
     def read(self, box: Box | None = None) -> Labelled:
         """Read a box, by default the whole image.
@@ -198,8 +182,8 @@ class _DrawnTruth(Truth):
             geometries = [feature.nucleus or feature.geometry for feature in features]
         shapes = Shapes.of(geometries, placement)
 
-        is_frame = _find_frames(features, shapes, meaning.task)
-        is_ignored = np.array([feature.class_key == _IGNORED_CLASS for feature in features], bool)
+        is_frame = find_frames(features, shapes, has_classes=meaning.task == "classes")
+        is_ignored = np.array([feature.class_key == IGNORED_CLASS for feature in features], bool)
         is_label = ~is_frame & ~is_ignored
         labelling = [features[index] for index in np.flatnonzero(is_label)]
         if meaning.task == "classes":
@@ -244,35 +228,14 @@ class _DrawnTruth(Truth):
                 f"{self.location} has a shape with no class. In QuPath, classify every annotation. In QGIS, fill in "
                 f"an attribute with one of the names {', '.join(CLASS_ATTRIBUTES)}."
             )
-        return feature.class_key if isinstance(feature.class_key, int) else self._class_numbers[feature.class_key]
-
-
-def _find_frames(features: list[Feature], shapes: Shapes, task: Task) -> Array:
-    """Mark the shapes that only say where the labelling was done.
-
-    Beside those of the class Region*, they are the QuPath annotations in which cells were detected, and the
-    rectangles around other shapes. For classes, a shape that has a class is a label.
-    """
-    is_frame = np.array([feature.class_key == _FRAME_CLASS for feature in features], bool)
-    is_detected = np.array([feature.object_type in ("detection", "cell") for feature in features], bool)
-    has_detections = is_detected.any()
-    for index, feature in enumerate(features):
-        has_role = feature.class_key in (_FRAME_CLASS, _IGNORED_CLASS)
-        is_class_label = task == "classes" and feature.class_key is not None
-        if feature.object_type != "annotation" or has_role or is_class_label:
-            continue
-        if _is_rectangle(feature):
-            is_frame[index] = shapes.within(index).any()
-        elif has_detections:
-            is_frame[index] = (shapes.within(index) & is_detected).any()
-    return is_frame
-
-
-def _is_rectangle(feature: Feature) -> bool:
-    if feature.geometry["type"] != "Polygon":
-        return False
-    xs, ys = points_of(feature.geometry).T
-    return len(set(xs)) == len(set(ys)) == 2
+        if isinstance(feature.class_key, str):
+            return self._class_numbers[feature.class_key.casefold()]
+        if feature.class_key == 0 and self.meaning.zero == "unlabelled":
+            raise InputError(
+                f"{self.location} has shapes of the class 0, which --zero unlabelled would drop. "
+                "Number the classes from 1, or give them names."
+            )
+        return feature.class_key
 
 
 def _renumbered(values: Array) -> Array:

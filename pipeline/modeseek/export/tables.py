@@ -12,8 +12,11 @@ from modeseek.results.region_table import MODEL_COLUMNS
 
 
 def write_metrics(collection: Collection, levels: Sequence[str], path: Path) -> None:
+    table = collection.metrics.sel(level=list(levels)).to_dataframe(["image", "level"]).reset_index()
+    # In a spreadsheet, the 0 that the store has for a failed image would pass for a count.
+    table["n_regions"] = table["n_regions"].astype("Int64").where(table["status"] == "done")
     with path.open("w", encoding="utf-8", newline="") as file:
-        _append(collection.metrics.sel(level=list(levels)).to_dataframe(["image", "level"]).reset_index(), file)
+        _append(table, file)
 
 
 def write_regions(collection: Collection, levels: Sequence[str], path: Path) -> None:

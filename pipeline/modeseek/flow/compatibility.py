@@ -21,7 +21,8 @@ log = logging.getLogger("modeseek")
 _START_AGAIN = "another store, or --overwrite to delete its results and start again."
 
 
-def refuse_other_settings(store: Store, config: Config) -> None:
+def must_start_again(store: Store, config: Config, *, is_in_use: bool) -> bool:
+    """Tell whether the store has other settings. That is refused, unless there is no result to lose."""
     stored_config, unknown = store.header.settings()
     stored = stored_config.result_settings()
     asked = config.result_settings()
@@ -33,12 +34,13 @@ def refuse_other_settings(store: Store, config: Config) -> None:
     lines += [
         f"  {name}: {value} in the store; modeseek {__version__} has no such setting" for name, value in unknown.items()
     ]
-    if lines:
+    if lines and (is_in_use or store.image_folder("").subfolders()):
         raise StoreError(
             "\n".join(
                 [f"{store.location} was made with other settings:", *lines, f"Use its settings, or {_START_AGAIN}"]
             )
         )
+    return bool(lines)
 
 
 def changed_methods(store: Store) -> list[str]:

@@ -46,7 +46,7 @@ def drive(
     if existing and overwrite:
         overwriting.refuse_while_others_write(Runs(existing.folder).live().values(), location)
     elif existing:
-        compatibility.refuse_other_settings(existing, config)
+        compatibility.must_start_again(existing, config, is_in_use=bool(Runs(existing.folder).live()))
 
     progress.begin("finding images")
     found, array_of = _find(inputs, location, config)

@@ -54,6 +54,7 @@ class Steps:
         self._presence = Presence(Folder(order.store), pool.progress)
         self._runs: Runs = self._presence.runs
         self._job = Job(for_workers(order.config))
+        self._overwrites = order.overwrite
         self._dead_runs: set[str] = set()
         self._checked: Faults = {}  # the images that unfinished runs wrote
 
@@ -93,8 +94,10 @@ class Steps:
         order = self._order
         pool = self._pool
         existing = find_store(order.store, order.config)
+        self._overwrites = order.overwrite
         if existing and not order.overwrite:
-            compatibility.refuse_other_settings(existing, order.config)
+            is_in_use = bool(self._presence.live_others())
+            self._overwrites = compatibility.must_start_again(existing, order.config, is_in_use=is_in_use)
         if existing:
             mend_header(existing)
         self._job = self._job._replace(store=existing)
@@ -102,13 +105,13 @@ class Steps:
             probes = [file.location for file in order.files[:: len(order.files) // 16 + 1]]
             check_workers(pool.client, self._job, [probe for probe in probes if filesystem(probe).exists(probe)])
 
-        if order.overwrite:
+        if self._overwrites:
             self._job = self._job._replace(store=None)
         elif existing:
             self._check_after_unfinished_runs()
         plan = make_plan(order.files, order.sample, self._job, pool, order.array_of)
         require_memory(plan.work, order.config, pool)
-        if existing and order.overwrite:
+        if existing and self._overwrites:
             overwriting.require_one_that_runs(plan, self._job, pool, order.array_of, order.store)
         return plan
 
@@ -129,7 +132,7 @@ class Steps:
         order = self._order
         presence = self._presence
         new = Store(order.store, Header.new(order.config, methods_for(order.config)))
-        if order.overwrite:
+        if self._overwrites:
             overwriting.refuse_while_others_write(presence.live_others().values(), order.store)
         presence.claim((self._job.store or new).header.digest, _contents(plan))
         redone: set[str] = set()
@@ -154,7 +157,7 @@ class Steps:
 
     def _open_for_writing(self, new: Store) -> None:
         presence = self._presence
-        old = find_store(new.location) if self._order.overwrite else None
+        old = find_store(new.location) if self._overwrites else None
         presence.begin_writing()
         if old:
             clear(old, presence.id)

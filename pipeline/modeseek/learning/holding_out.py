@@ -11,7 +11,7 @@ from modeseek.core.arrays import Array
 from modeseek.core.boxes import Box
 from modeseek.engine.segment import segment
 from modeseek.evaluation.classes import ClassCounts, class_scores, count_classes
-from modeseek.evaluation.objects import ObjectCounts, count_objects, object_scores
+from modeseek.evaluation.objects import ObjectCounts, count_objects, mostly_known, object_scores
 from modeseek.learning.example import Example, Workers
 
 Item = TypeVar("Item")
@@ -99,12 +99,5 @@ def _count_classes(example: Example, model: Model) -> ClassCounts:
 
 
 def _count_objects(example: Example, model: Model) -> ObjectCounts:
-    found = _mostly_known(_found_in(example, model), example.known)
-    return count_objects(found, _mostly_known(example.truth, example.known))
-
-
-def _mostly_known(objects: Array, known: Array) -> Array:
-    """Drop the objects that lie mainly where nobody has labelled. They are neither right nor wrong."""
-    area = np.bincount(objects.ravel())
-    known_area = np.bincount(objects[known], minlength=area.size)
-    return np.where((2 * known_area > area)[objects], objects, 0)
+    found = mostly_known(_found_in(example, model), example.known)
+    return count_objects(found, mostly_known(example.truth, example.known))

@@ -28,9 +28,11 @@ def channels_for(model: Model, picture: Picture, sample: ValueSample) -> tuple[i
     count = len(picture.channels)
     if count != model.n_channels:
         listed = f" ({', '.join(model.channel_names)})" if model.channel_names else ""
+        present = segmented_names(picture) or list(picture.channels)
         raise InputError(
-            f"the model {model.name} needs {model.n_channels} channel(s){listed}, but this image has {count}. "
-            "Choose the right ones with input.channels, or use a model that was learned from such images."
+            f"the model {model.name} needs {model.n_channels} channel(s){listed}, but this image has {count}: "
+            f"{json.dumps(present)}. Choose the right ones, as in --set 'input.channels={json.dumps(present[:1])}', "
+            "or use a model that was learned from such images."
         )
     # Microscopes name one stain in many ways, so names that merely differ prove nothing.
     names = segmented_names(picture)
