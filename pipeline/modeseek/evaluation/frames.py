@@ -56,8 +56,8 @@ def _is_rectangle(feature: Feature) -> bool:
 def _holds_several(shapes: Shapes, index: int) -> bool:
     outline = shapes.only(np.arange(len(shapes.bounds)) == index)
     n_held = 0
-    for other in np.flatnonzero(shapes.within(index)):
-        n_held += outline.draw(_centre_of(shapes, other)).any()
+    for other in np.flatnonzero(shapes.within(index)).tolist():
+        n_held += bool(outline.draw(_centre_of(shapes, other)).any())
         if n_held == _FEWEST_HELD:
             return True
     return False

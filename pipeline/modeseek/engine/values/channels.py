@@ -1,6 +1,7 @@
 """Whether an image has the channels that a model was learned from."""
 
 import json
+from collections.abc import Sequence
 
 from modeseek.config import Model
 from modeseek.core.errors import InputError
@@ -28,7 +29,7 @@ def channels_for(model: Model, picture: Picture, sample: ValueSample) -> tuple[i
     count = len(picture.channels)
     if count != model.n_channels:
         listed = f" ({', '.join(model.channel_names)})" if model.channel_names else ""
-        present = segmented_names(picture) or list(picture.channels)
+        present: Sequence[str | int] = segmented_names(picture) or picture.channels
         raise InputError(
             f"the model {model.name} needs {model.n_channels} channel(s){listed}, but this image has {count}: "
             f"{json.dumps(present)}. Choose the right ones, as in --set 'input.channels={json.dumps(present[:1])}', "
