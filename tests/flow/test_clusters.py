@@ -10,7 +10,7 @@ from distributed import Client, Security
 
 import modeseek
 from clusters import after_mounting, assert_closed_to_strangers, markers, needs_mounts, until
-from helpers import ROOT, assert_same_stores, cli
+from helpers import ROOT, assert_same_stores, cli, files_in
 from modeseek.flow.cluster.local import default_workers
 
 
@@ -90,9 +90,9 @@ def test_workers_that_race_to_fill_one_cache_leave_it_right(images, tmp_path):
     environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "cache")}
     arguments = ["run", images, "--set", "levels=refined", "--workers", 3, "-o"]
     assert "Compiling" in cli(*arguments, tmp_path / "cold.zarr", env=environment).stderr
-    written = {path: path.stat().st_mtime_ns for path in (tmp_path / "cache").rglob("*")}
+    written = {path: path.stat().st_mtime_ns for path in files_in(tmp_path / "cache")}
     assert "Compiling" not in cli(*arguments, tmp_path / "warm.zarr", env=environment).stderr
-    assert written == {path: path.stat().st_mtime_ns for path in (tmp_path / "cache").rglob("*")}
+    assert written == {path: path.stat().st_mtime_ns for path in files_in(tmp_path / "cache")}
     assert_same_stores(tmp_path / "cold.zarr", tmp_path / "warm.zarr")
 
 

@@ -78,10 +78,10 @@ def _version_probe() -> Callable[[Any], Any]:
     # A nested function travels by value, so it runs even where modeseek is missing.
     def probe(dask_worker: Any) -> Any:
         try:
-            from modeseek import version
+            from modeseek.version import __version__ as theirs
         except Exception:
             return dask_worker.name, None
-        return dask_worker.name, version.__version__
+        return dask_worker.name, theirs
 
     return probe
 
