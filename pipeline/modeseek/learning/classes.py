@@ -12,19 +12,19 @@ from modeseek.config.levels import Base
 from modeseek.core.arrays import Array
 from modeseek.core.predictors import ClassPredictor, Network
 from modeseek.engine.merge_tree.stages import MERGE_TREE, PATCHES
-from modeseek.engine.predict.classes import PATCH_FACTS, patches_of, summing_stage
-from modeseek.engine.predict.patch_features import Described, Patches, feature_names, regions_at
+from modeseek.engine.predict.classes import PATCH_FACTS, network_chances, patches_of, summing_stage
+from modeseek.engine.predict.patch_features import Described, Patches, regions_at
 from modeseek.engine.predict.patch_sums import AREA
 from modeseek.engine.presegment.stages import filter_stage
 from modeseek.engine.staging.in_memory import InMemory
 from modeseek.engine.staging.slots import PIECES, TABLE, Shared
 from modeseek.engine.staging.stage import Stage, Whole
-from modeseek.engine.structures.graph import add_by
 from modeseek.engine.structures.label_tables import relabel
 from modeseek.engine.values.scale import apply_scale
 from modeseek.engine.values.stages import reading_stage
 from modeseek.learning.example import Example, Workers
 from modeseek.learning.networks import fit_network
+from modeseek.learning.patch_variety import Variety
 
 _MOST_PLANES = 16
 # Of each class in each example, so many pixels at most choose the planes.
@@ -34,17 +34,13 @@ _CLASS_POWER = 0.7
 # Patches with no label borrow those of their regions in the merge tree's cuts at these heights.
 _LENDING_HEIGHTS = (0.05, 0.15, 0.3)
 _HIDDEN = (96, 48)
-_PENALTY = 0.1
-_PASSES = 5
-# With few labelled patches, many features tell the classes apart by chance. Noise drowns those, and leaves the ones
-# that do so clearly. These are its strengths, in deviations within a class, for some numbers of patches a class.
-_PATCHES_A_CLASS = (2, 100, 4000)
-_NOISE = (6.0, 1.2, 0.5)
-_PRIOR_PATCHES = 0.05
-# How much the light varies: the cast of each plane in deviations within a class, and the others as logarithms.
-_CAST = 0.6
-_CONTRAST = 0.2
-_SHARPNESS = 0.12
+_PENALTY = 0.2
+_PASSES = 4
+# Borrowed labels are checked when they are over this share of the rows, by a network with this share of the rows.
+_MOST_UNCHECKED = 0.1
+_CHECKING_ROWS = 0.25
+# Some of a borrowed label's weight stays whatever the check says, so that no class can lose all of its rows.
+_LEAST_CHANCE = 1e-3
 
 _PATCHES = Shared("learning/patches", Patches)
 
@@ -53,7 +49,7 @@ class Effort(NamedTuple):
     """How much is fitted."""
 
     pixels: int = 32_000_000  # of the examples that are segmented
-    rows: int = 120_000  # that each network is fitted to
+    rows: int = 150_000  # that each network is fitted to
     networks: int = 3
 
     def trial(self) -> Self:
@@ -69,7 +65,7 @@ class _Order(NamedTuple):
 
     example: Example
     n_rows: dict[int, int]  # by class
-    seed: int
+    number: int  # of the example
 
 
 class _Drawn(NamedTuple):
@@ -78,6 +74,8 @@ class _Drawn(NamedTuple):
     features: Array  # (pair, feature)
     classes: Array
     times: Array  # how often each was drawn
+    is_borrowed: Array  # whether the patch has no label of its own
+    examples: Array  # the number of each one's example
     n_labelled_patches: int  # whether drawn or not
 
 
@@ -96,9 +94,14 @@ def fit_classes(
         features=np.concatenate([part.features for part in parts]),
         classes=np.concatenate([part.classes for part in parts]),
         times=np.concatenate([part.times for part in parts]),
+        is_borrowed=np.concatenate([part.is_borrowed for part in parts]),
+        examples=np.concatenate([part.examples for part in parts]),
         n_labelled_patches=sum(part.n_labelled_patches for part in parts),
     )
     del parts
+    if np.average(drawn.is_borrowed, weights=drawn.times) > _MOST_UNCHECKED:
+        (times,) = workers("checking borrowed labels", _checked_times, [drawn], len(projection))
+        drawn = drawn._replace(times=times)
     networks = workers("fitting classes", _fit, range(effort.networks), drawn, len(projection))
     return ClassPredictor(classes=classes, projection=projection, networks=networks)
 
@@ -172,8 +175,8 @@ def _orders(examples: Sequence[Example], n_rows: int) -> list[_Order]:
     rows_a_weight = n_rows / sum(weights.values())
     rows_a_pixel = {number: rows_a_weight * weights[number] / total for number, total in totals.items()}
     return [
-        _Order(example, {number: math.ceil(count * rows_a_pixel[number]) for number, count in own.items()}, seed)
-        for seed, (example, own) in enumerate(zip(examples, counts, strict=True))
+        _Order(example, {number: math.ceil(count * rows_a_pixel[number]) for number, count in own.items()}, place)
+        for place, (example, own) in enumerate(zip(examples, counts, strict=True))
     ]
 
 
@@ -201,7 +204,7 @@ def _draw_rows(order: _Order, projection: Array, config: Config) -> _Drawn:
     has_label = np.bincount(patch_of_pixel, minlength=areas.size) > 0
     cuts = [regions_at(patches.tree, height) for height in _LENDING_HEIGHTS]
 
-    rng = np.random.default_rng(order.seed)
+    rng = np.random.default_rng(order.number)
     chosen, classes, times = [], [], []
     for number, n_rows in order.n_rows.items():
         own = np.bincount(patch_of_pixel[class_of_pixel == number], minlength=areas.size)
@@ -211,8 +214,15 @@ def _draw_rows(order: _Order, projection: Array, config: Config) -> _Drawn:
         chosen.append(drawn)
         classes.append(np.full(drawn.size, number))
         times.append(draws[drawn])
-    features = Described.of(patches).features(np.concatenate(chosen))
-    return _Drawn(features, np.concatenate(classes), np.concatenate(times), int(has_label.sum()))
+    patch_of_pair = np.concatenate(chosen)
+    return _Drawn(
+        features=Described.of(patches).features(patch_of_pair),
+        classes=np.concatenate(classes),
+        times=np.concatenate(times),
+        is_borrowed=~has_label[patch_of_pair],
+        examples=np.full(patch_of_pair.size, order.number),
+        n_labelled_patches=int(has_label.sum()),
+    )
 
 
 def _borrowed(labelled_pixels: Array, areas: Array, cuts: Sequence[Array]) -> Array:
@@ -224,49 +234,38 @@ def _borrowed(labelled_pixels: Array, areas: Array, cuts: Sequence[Array]) -> Ar
     return borrowed
 
 
+def _checked_times(drawn: _Drawn, n_planes: int) -> Array:
+    """Draw the borrowed labels again, each in proportion to the chance that a first network gives it.
+
+    A region often holds several classes, so many borrowed labels are wrong. Each class keeps its number of rows in
+    each example, so the network cannot talk itself out of a rare class or an unusual image.
+    """
+    fewer_times = np.ceil(_CHECKING_ROWS * np.cumsum(drawn.times)).astype(np.int64)
+    network = _fit(0, drawn._replace(times=np.diff(fewer_times, prepend=0)), n_planes)
+    _, class_of_pair = np.unique(drawn.classes, return_inverse=True)
+
+    rng = np.random.default_rng(0)
+    times = drawn.times.copy()
+    for example in np.unique(drawn.examples[drawn.is_borrowed]):
+        borrowed = np.flatnonzero(drawn.is_borrowed & (drawn.examples == example))
+        chances = network_chances(network, drawn.features[borrowed])
+        for row in np.unique(class_of_pair[borrowed]):
+            is_own = class_of_pair[borrowed] == row
+            pairs = borrowed[is_own]
+            weights = drawn.times[pairs] * (chances[row, is_own] + _LEAST_CHANCE)
+            times[pairs] = rng.multinomial(drawn.times[pairs].sum(), weights / weights.sum())
+    return times
+
+
 def _fit(seed: int, drawn: _Drawn, n_planes: int) -> Network:
-    """Fit one network. Each row is seen under another light and with noise, so that it stands for other scenes."""
+    """Fit one network. Each row is varied at random, so that it stands for other scenes."""
     rng = np.random.default_rng(seed)
     numbers, class_of_pair = np.unique(drawn.classes, return_inverse=True)
     pair_of_row = rng.permutation(np.repeat(np.arange(drawn.times.size), drawn.times))
     features = drawn.features[pair_of_row]
-
-    deviations = _deviations_within_classes(drawn.features, class_of_pair)
-    for change in _changes_of_light(deviations, n_planes):
-        moved = np.flatnonzero(change)
-        features[:, moved] += rng.standard_normal((len(features), 1), np.float32) * change[moved]
-    noise = rng.standard_normal(features.shape, np.float32)
-    noise *= (_noise_strength(drawn.n_labelled_patches / numbers.size) * deviations).astype(np.float32)
-    features += noise
-    del noise
+    variety = Variety.of(drawn.features, class_of_pair, drawn.n_labelled_patches, n_planes)
+    variety.add_to(features, rng)
+    del variety
 
     targets = class_of_pair[pair_of_row, None] == np.arange(numbers.size)
     return fit_network(features, targets, _HIDDEN, _PASSES * len(features), _PENALTY)
-
-
-def _noise_strength(patches_a_class: float) -> float:
-    return math.exp(np.interp(math.log(patches_a_class), np.log(_PATCHES_A_CLASS), np.log(_NOISE)))
-
-
-def _deviations_within_classes(features: Array, classes: Array) -> Array:
-    """Measure how much each feature varies within a class. Noise of that size leaves distinct classes apart."""
-    counts = np.bincount(classes)
-    means = add_by(classes, features, counts.size) / counts[:, None]
-    squares = np.square(features - means.astype(np.float32)[classes]).sum(axis=0, dtype=np.float64)
-    # With one patch a class there is no variety to measure, so a little of that over all classes is added.
-    squares += _PRIOR_PATCHES * features.var(axis=0, dtype=np.float64)
-    return np.sqrt(squares / (len(features) - counts.size + _PRIOR_PATCHES))
-
-
-def _changes_of_light(deviations: Array, n_planes: int) -> list[Array]:
-    """List how the features move together, by one deviation, with the cast, contrast, saturation and sharpness."""
-    names = feature_names(n_planes)
-    changes = []
-    for plane in range(n_planes):
-        is_value = np.array([name == ("value", plane) for name in names])
-        changes.append(is_value * _CAST * deviations[is_value].min())
-    # Contrasts are logarithms, so a factor moves them all alike.
-    changes.append(_CONTRAST * np.array([name.kind in ("contrast", "deviation", "color contrast") for name in names]))
-    changes.append(_CONTRAST * np.array([name.kind == "color contrast" for name in names]))
-    changes.append(_SHARPNESS * np.array([name in (("contrast", 0), ("ridges", 0)) for name in names]))
-    return changes

@@ -91,11 +91,16 @@ def class_chances(patches: Patches, networks: Sequence[Network]) -> Array:
         chosen = slice(first, first + _PATCHES_AT_A_TIME)
         features = described.features(chosen)
         for network in networks:
-            # Each output is one class against the rest, so the chances must be made to sum to 1.
-            log_odds = evaluate_rows(network, features).T
-            unscaled = 1 / (1 + np.exp(-np.clip(log_odds, -60, 60)))
-            chances[:, chosen] += unscaled / (unscaled.sum(axis=0) * len(networks))
+            chances[:, chosen] += network_chances(network, features) / len(networks)
     return chances
+
+
+def network_chances(network: Network, features: Array) -> Array:
+    """Turn features (patch, feature) into one network's chances (class, patch)."""
+    log_odds = evaluate_rows(network, features).T
+    # Each output is one class against the rest, so the chances must be made to sum to 1.
+    unscaled = 1 / (1 + np.exp(-np.clip(log_odds, -60, 60)))
+    return unscaled / unscaled.sum(axis=0)
 
 
 def vote(chances: Array, areas: Array, tree: Hierarchy) -> Array:
