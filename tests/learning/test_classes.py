@@ -11,8 +11,9 @@ from modeseek.engine.predict.classes import class_chances, vote
 from modeseek.engine.predict.patch_features import MIXING_STEPS, SHAPE_HEIGHTS, Described, feature_names, regions_at
 from modeseek.engine.predict.patch_sums import AREA, FIRST_TERM, REACH, join_sums, sum_patches
 from modeseek.engine.structures.hierarchy import Hierarchy
-from modeseek.learning.classes import Effort, _segmented, _within_budget, fit_classes
+from modeseek.learning.classes import Effort, _checked_times, _Drawn, _segmented, _within_budget, fit_classes
 from modeseek.learning.example import Example, in_this_process
+from modeseek.learning.patch_variety import Variety
 from modeseek.sources.arrays import from_array
 from reference import patch_features as reference
 
@@ -161,6 +162,39 @@ def test_one_class_from_one_pixel_and_an_image_with_no_data():
     assert (predicted(predictor, mosaic(1)) == 5).all()
     _, patches = _segmented(example_of(mosaic(1), valid=np.zeros_like(known)), predictor.projection, CONFIG)
     assert vote(class_chances(patches, predictor.networks), patches.sums[:, AREA], patches.tree).size == 0
+
+
+def test_wrongly_borrowed_labels_lose_their_rows_to_others_of_their_class_and_example():
+    rng = np.random.default_rng(0)
+    true_classes = rng.integers(2, size=600)
+    is_borrowed = rng.random(600) < 0.8
+    is_wrong = is_borrowed & (rng.random(600) < 0.2)
+    features = rng.normal(true_classes[:, None], 0.3, (600, len(feature_names(1)))).astype(np.float32)
+    classes = np.array([3, 70])[true_classes ^ is_wrong]
+    examples = rng.integers(3, size=600)
+    drawn = _Drawn(features, classes, np.full(600, 40), is_borrowed, examples, int((~is_borrowed).sum()))
+
+    times = _checked_times(drawn, 1)
+    assert times[is_wrong].sum() < drawn.times[is_wrong].sum() / 2
+    np.testing.assert_array_equal(times[~is_borrowed], drawn.times[~is_borrowed])
+    groups = 3 * classes + examples
+    np.testing.assert_array_equal(np.bincount(groups, times), np.bincount(groups, drawn.times))
+
+
+def test_features_that_vary_together_within_a_class_are_varied_together():
+    rng = np.random.default_rng(0)
+    classes = np.arange(8000) % 2
+    features = rng.standard_normal((8000, len(feature_names(1))), np.float32)
+    # The last three are of shapes, which neither light nor shared noise moves.
+    features[:, -2] = features[:, -1]
+    features[:, -3:] += 50 * classes[:, None]
+    changes = np.zeros_like(features)
+    Variety.of(features, classes, 8000, 1).add_to(changes, rng)
+
+    assert changes.any(axis=1).all()
+    correlations = np.corrcoef(changes[:, -3:].T)
+    assert correlations[2, 1] > 0.7
+    assert abs(correlations[2, 0]) < 0.1
 
 
 def test_the_same_examples_give_the_same_model():
