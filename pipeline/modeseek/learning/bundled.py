@@ -27,7 +27,16 @@ _EFFORT = Effort(
     least_zoom_spread=1.5,
 )
 _EFFORTS = {
-    "nuclei-fluorescent": _EFFORT,
+    # Hundreds of examples have much variety of their own, so more of the variants are plain.
+    "nuclei-fluorescent": _EFFORT._replace(
+        pixel_variants=400,
+        pixels=3_200_000,
+        pixels_seen=16_000_000,
+        region_variants=450,
+        regions_seen=300_000,
+        region_penalty=4,
+        plain_share=0.5,
+    ),
     # Tissue leaves little background to skip, so larger networks would be too slow. The examples have little collagen.
     "nuclei-stained": _EFFORT._replace(hidden=((64, 32), (64, 32)), eosin_share=0.4),
 }

@@ -17,11 +17,16 @@ from modeseek.core.predictors import InstancePredictor, Network
 from modeseek.engine.predict import objects
 from modeseek.engine.predict.leaves import AREA, find_leaves, without_gaps
 from modeseek.engine.predict.maps import (
+    CONTACT,
+    DEPTH,
     DEPTH_SHARES,
+    FOREGROUND,
     Pyramids,
     Source,
     batches_of_features,
     draft_of,
+    draft_planes,
+    in_doubt,
     predict_maps,
     project,
     source_of,
@@ -31,7 +36,7 @@ from modeseek.engine.structures.graph import RegionGraph, add_by, contract
 from modeseek.engine.structures.label_tables import number_by_first
 from modeseek.learning.example import Example, Workers
 from modeseek.learning.networks import averaged, fit_network
-from modeseek.learning.variants import Variant, variant_of
+from modeseek.learning.variants import Mix, Variant, variant_of
 
 # Objects of a median diameter outside these bounds are magnified or shrunk to it, to suit the features' reach.
 _SEEN_DIAMETERS = (8.0, 36.0)
@@ -44,10 +49,12 @@ _MOST_ZOOM_SPREAD = 1.7
 _MOST_WITH_HOLES = 0.1
 # Regions are few beside pixels, so their networks are small, held back, and averaged over several fits.
 _REGION_HIDDEN = (48, 24)
-_REGION_PENALTY = 1.0
 _PIXEL_PENALTY = 1e-4
 _MERGING_FITS = 2
 _CHOICE_FITS = 4
+# Pixels are drawn for the second network in proportion to the draft's error around them, plus this.
+_LEAST_ERROR = 0.1
+_ERROR_WINDOW = 9
 
 
 class Effort(NamedTuple):
@@ -59,7 +66,9 @@ class Effort(NamedTuple):
     hidden: tuple[tuple[int, ...], ...] = ((64, 32), (64, 32))
     region_variants: int = 130
     regions_seen: int = 220_000
+    region_penalty: float = 8.0  # on the squares of the weights
     least_zoom_spread: float = 1.25
+    plain_share: float = 0.2  # of the variants
     eosin_share: float = 0  # of the variants, which must then be in colour
 
     def trial(self) -> Self:
@@ -73,25 +82,24 @@ class Effort(NamedTuple):
         )
 
     def for_examples(self, n_examples: int) -> Self:
-        """More examples earn more time, up to a bound, but no more memory."""
+        """More examples earn more time, up to a bound, but no more memory. They also need less holding back."""
         factor = min(max(n_examples / _USUAL_EXAMPLES, 1), _MOST_EFFORT)
         return self._replace(
             pixel_variants=round(self.pixel_variants * factor),
             pixels_seen=round(self.pixels_seen * math.sqrt(factor)),
             region_variants=round(self.region_variants * factor),
             regions_seen=round(self.regions_seen * factor),
+            region_penalty=self.region_penalty / factor**2,
         )
 
 
 class _Recipe(NamedTuple):
     projection: Array
-    zoom: float
-    zoom_spread: float
-    eosin_share: float
+    mix: Mix
     pixels_a_variant: float
 
     def variant(self, example: Example, seed: int) -> Variant:
-        return variant_of(example, self.projection, self.zoom, self.zoom_spread, self.eosin_share, seed)
+        return variant_of(example, self.projection, self.mix, seed)
 
 
 class _Order(NamedTuple):
@@ -123,13 +131,13 @@ def fit_instances(examples: Sequence[Example], workers: Workers, effort: Effort)
     seen_diameter = float(np.clip(diameter, *_SEEN_DIAMETERS))
     # Variants differ in magnification about as much as the examples do among themselves.
     spread = np.exp(np.std(np.log([np.median(each) for each in diameters])))
-    recipe = _Recipe(
-        projection=_projection(examples),
+    mix = Mix(
         zoom=seen_diameter / diameter,
         zoom_spread=max(min(float(spread), _MOST_ZOOM_SPREAD), effort.least_zoom_spread),
+        plain_share=effort.plain_share,
         eosin_share=effort.eosin_share,
-        pixels_a_variant=effort.pixels / effort.pixel_variants,
     )
+    recipe = _Recipe(_projection(examples), mix, pixels_a_variant=effort.pixels / effort.pixel_variants)
 
     pixels: list[Network] = []
     for number, hidden in enumerate(effort.hidden):
@@ -208,25 +216,42 @@ def _fit(
 
 
 def _pixel_rows(order: _Order, recipe: _Recipe, first: Network | None) -> tuple[Array, Array]:
+    variants = [recipe.variant(order.example, seed) for seed in order.seeds]
+    # A variant with more objects gives more of the order's pixels, though not in proportion.
+    shares = np.sqrt([variant.truth.max() + 3 for variant in variants])
+    counts = recipe.pixels_a_variant * shares / shares.mean()
     features, targets = [], []
-    for seed in order.seeds:
-        variant = recipe.variant(order.example, seed)
+    for seed, variant, count in zip(order.seeds, variants, counts, strict=True):
         source = _source(variant, recipe.projection)
         whole = Box.of(source.shape)
         maps, weights = _true_maps(variant.truth, source.read(whole)[0][0])
         weights *= variant.known & variant.valid
-        seen = [Pyramids(source)]
+        image = Pyramids(source)
+        pyramids = [image.of(whole)]
         if first:
-            seen.append(Pyramids(draft_of(seen[0], whole, Packed.of(first))))
-        pyramids = [each.of(whole) for each in seen]
+            draft = draft_of(image, whole, Packed.of(first))
+            pyramids.append(Pyramids(draft).of(whole))
+            weights *= _LEAST_ERROR + _error_around(draft.read(whole)[0], maps)
+            weights *= in_doubt(pyramids, whole)
         chances = np.random.default_rng([seed, 1]).random(weights.shape)
-        is_drawn = chances * weights.sum() < recipe.pixels_a_variant * weights
+        is_drawn = chances * weights.sum() < count * weights
         by_chunk = np.pad(is_drawn, ((0, 0), (0, CHUNK)))
         for chunks, batch in batches_of_features(pyramids, np.ones_like(is_drawn)):
             is_row = by_chunk[chunks[:, :1], chunks[:, 1:] + np.arange(CHUNK)]
             features.append(batch.transpose(0, 2, 1)[is_row].astype(np.float16))
         targets.append(maps[:, is_drawn].T)
     return np.concatenate(features), np.concatenate(targets)
+
+
+def _error_around(draft: Array, maps: Array) -> Array:
+    """Give how far the draft is from the true maps, as a mean over each pixel's surroundings.
+
+    Pixels that were drawn by their own error would teach the second network to contradict the first.
+    """
+    foreground, contact = maps[[FOREGROUND, CONTACT]].astype(np.float32)
+    depth = maps[DEPTH:].mean(axis=0, dtype=np.float32)
+    error = np.abs(draft - draft_planes(foreground, contact, depth)).sum(axis=0)
+    return ndimage.uniform_filter(error, _ERROR_WINDOW)
 
 
 def _true_maps(truth: Array, plane: Array) -> tuple[Array, Array]:
@@ -280,15 +305,15 @@ def _fit_objects(scenes: Sequence[_Scene], effort: Effort) -> tuple[Network, Net
     """Fit the cost to the borders between leaves and those that its own merging meets, and then the choice."""
     pairs = [_pair_rows(scene, np.arange(len(scene.overlaps))) for scene in scenes]
     pairs += [_pair_rows(scene, _true_groups(scene)) for scene in scenes]
-    rough = _fit_regions(pairs, effort.regions_seen // 2, n_fits=1)
+    rough = _fit_regions(pairs, effort.regions_seen // 2, effort.region_penalty, n_fits=1)
     pairs += [_merge_rows(scene, rough) for scene in scenes]
-    merging = _fit_regions(pairs, effort.regions_seen, _MERGING_FITS)
+    merging = _fit_regions(pairs, effort.regions_seen, effort.region_penalty, _MERGING_FITS)
     nodes = [_node_rows(scene, merging) for scene in scenes]
-    return merging, _fit_regions(nodes, effort.regions_seen, _CHOICE_FITS)
+    return merging, _fit_regions(nodes, effort.regions_seen, effort.region_penalty, _CHOICE_FITS)
 
 
-def _fit_regions(rows: Sequence[tuple[Array, Array]], n_seen: int, n_fits: int) -> Network:
-    return averaged([_fit(rows, _REGION_HIDDEN, n_seen, _REGION_PENALTY, seed) for seed in range(n_fits)])
+def _fit_regions(rows: Sequence[tuple[Array, Array]], n_seen: int, penalty: float, n_fits: int) -> Network:
+    return averaged([_fit(rows, _REGION_HIDDEN, n_seen, penalty, seed) for seed in range(n_fits)])
 
 
 def _true_groups(scene: _Scene) -> Array:

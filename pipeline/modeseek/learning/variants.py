@@ -14,9 +14,7 @@ from modeseek.engine.predict.resampling import mirrored
 from modeseek.learning.example import Example
 from modeseek.learning.lighting import blank_field, relit, with_eosin
 
-# The shares of variants that are plain crops, and of the others that are not turned or stretched. Interpolation
-# smooths noise, which real images keep.
-_PLAIN_SHARE = 0.2
+# The share of changed variants that are not turned or stretched. Interpolation smooths noise, which real images keep.
 _UNWARPED_SHARE = 0.15
 _MOST_STRETCH = 1.2
 _MOST_SIDE = 256
@@ -28,6 +26,21 @@ _BLANK_SHARE = 0.05
 _TISSUE = 0.65
 # A copy of an object brings this much of its surroundings, so that its edge stays soft.
 _FRINGE = 3
+# Small and faint objects beside large and bright ones are the most often missed, so some copies are made so.
+_SHRUNK_SHARE = 0.35
+_MOST_SHRINKING = 3.0
+_LEAST_SIDE_TO_SHRINK = 20  # with the fringe
+_DIMMED_SHARE = 0.5
+_CONTRASTS = (0.33, 1.35)
+
+
+class Mix(NamedTuple):
+    """Which variants are made."""
+
+    zoom: float
+    zoom_spread: float  # the factor by which a variant may be magnified more, or less
+    plain_share: float  # of crops with no change of lighting or content
+    eosin_share: float
 
 
 class Variant(NamedTuple):
@@ -37,17 +50,16 @@ class Variant(NamedTuple):
     known: Array
 
 
-def variant_of(
-    example: Example, projection: Array, zoom: float, zoom_spread: float, eosin_share: float, seed: int
-) -> Variant:
-    """Give a part of the example, magnified by about `zoom`: by up to the factor `zoom_spread` more or less."""
+def variant_of(example: Example, projection: Array, mix: Mix, seed: int) -> Variant:
+    """Give a part of the example, changed at random."""
     rng = np.random.default_rng(seed)
     is_color = example.scale.kind == "color"
     whole = Variant(example.scaled(), example.picture.valid, example.truth, example.known)
-    is_plain = rng.random() < _PLAIN_SHARE
+    is_plain = rng.random() < mix.plain_share
+    zoom = mix.zoom
     is_warped = zoom != 1 or not (is_plain or rng.random() < _UNWARPED_SHARE)
     if is_warped:
-        zoom *= zoom_spread ** rng.uniform(-1, 1)
+        zoom *= mix.zoom_spread ** rng.uniform(-1, 1)
     variant = _part_of(whole, zoom, is_warped, rng)
     if is_plain:
         return variant
@@ -57,7 +69,7 @@ def variant_of(
         return Variant(blank_field(variant.values.shape, rng), everywhere, np.zeros_like(variant.truth), everywhere)
     if cover < _SPARSE and rng.random() < _CROWDED_SHARE:
         variant = _crowded(variant, projection, rng)
-    if eosin_share and rng.random() < eosin_share:
+    if mix.eosin_share and rng.random() < mix.eosin_share:
         variant = variant._replace(values=with_eosin(variant.values, variant.truth > 0, rng))
     is_object = None if cover > _TISSUE else variant.truth > 0
     return variant._replace(values=relit(variant.values, is_object, is_color, rng))
@@ -108,28 +120,41 @@ def _crowded(variant: Variant, projection: Array, rng: np.random.Generator) -> V
     whole = Box.of(variant.truth.shape)
     values = variant.values.copy()
     truth = variant.truth.copy()
-    original_strength = np.tensordot(projection[0, :-1], values, axes=1)
-    strength = original_strength.copy()
+    strength = np.tensordot(projection[0, :-1], values, axes=1)
+    background = np.median(values[:, truth == 0], axis=1)[:, None, None]
     for copy_number in range(1, rng.integers(6, 61)):
         index = rng.integers(len(boxes))
         around = boxes[index].grown(_FRINGE, whole.shape)
         if around.shape != tuple(side + 2 * _FRINGE for side in boxes[index].shape):
             continue  # it may be cut by the edge
-        turns = int(rng.integers(4))
-        own = np.rot90(variant.truth[around.window] == index + 1, turns)
+        rows, columns = _pixels_to_copy(around, rng)
+        own = variant.truth[rows, columns] == index + 1
+        if not own.any():
+            continue  # it was too thin to shrink
         place = _beside(boxes[rng.integers(len(boxes))], own.shape, rng)
         if place.overlap(whole) != place or (truth[place.window][own] > 0).mean() > 0.2:
             continue
+        new_values = variant.values[:, rows, columns]
+        if rng.random() < _DIMMED_SHARE:
+            contrast = float(np.exp(rng.uniform(*np.log(_CONTRASTS))))
+            new_values = background + (new_values - background) * contrast
         # Each pixel goes to whichever is more like an object there, which is how bright nuclei overlap.
-        new_strength = np.rot90(original_strength[around.window], turns)
+        new_strength = np.tensordot(projection[0, :-1], new_values, axes=1)
         is_stronger = new_strength > strength[place.window]
         is_covered = own & (is_stronger | (truth[place.window] == 0))
         is_copied = is_covered | (ndimage.binary_dilation(own, iterations=_FRINGE - 1) & is_stronger)
-        new_values = np.rot90(variant.values[:, *around.window], turns, axes=(1, 2))
         np.copyto(values[:, *place.window], new_values, where=is_copied)
         np.copyto(strength[place.window], new_strength, where=is_copied)
         truth[place.window][is_covered] = len(boxes) + copy_number
     return variant._replace(values=values, truth=truth)
+
+
+def _pixels_to_copy(box: Box, rng: np.random.Generator) -> Array:
+    """Give the row and the column (2, y, x) from which each pixel of a turned, and perhaps shrunk, copy comes."""
+    is_shrunk = min(box.shape) > _LEAST_SIDE_TO_SHRINK and rng.random() < _SHRUNK_SHARE
+    step = _MOST_SHRINKING ** rng.random() if is_shrunk else 1
+    places = np.mgrid[box.top : box.bottom - 0.5 : step, box.left : box.right - 0.5 : step].astype(int)
+    return np.rot90(places, int(rng.integers(4)), axes=(1, 2))
 
 
 def _beside(neighbour: Box, shape: tuple[int, ...], rng: np.random.Generator) -> Box:

@@ -109,7 +109,7 @@ def batches_of_features(pyramids: Sequence[Array], is_needed: Array) -> Iterator
         yield chunks[batch], features_at(pyramids, starts[batch])
 
 
-def _in_doubt(pyramids: Sequence[Array], square: Box) -> Array:
+def in_doubt(pyramids: Sequence[Array], square: Box) -> Array:
     """Mark the pixels that a network must look at: all, or in the second round those near something in the draft."""
     if len(pyramids) == 1:
         return np.ones(square.shape, bool)
@@ -148,8 +148,14 @@ def draft_of(image: Pyramids, box: Box, first: Packed) -> Source:
     source = image.source
     around = box.grown(MARGIN, source.shape)
     draft = _one_round([image], around, first)
-    relief = (draft[FOREGROUND] * (1 - draft[CONTACT]) + draft[DEPTH]) * np.float32(0.5)
-    return source_of(np.stack([relief, draft[CONTACT]]), source.read(around)[1], around, source.shape)
+    planes = draft_planes(draft[FOREGROUND], draft[CONTACT], draft[DEPTH])
+    return source_of(planes, source.read(around)[1], around, source.shape)
+
+
+def draft_planes(foreground: Array, contact: Array, depth: Array) -> Array:
+    """Condense the maps into the N_DRAFT_PLANES: a relief in which each object is a hill, and the contacts."""
+    relief = (foreground * (1 - contact) + depth) * np.float32(0.5)
+    return np.stack([relief, contact])
 
 
 def _one_round(seen: Sequence[Pyramids], box: Box, network: Packed) -> Array:
@@ -162,7 +168,7 @@ def _one_round(seen: Sequence[Pyramids], box: Box, network: Packed) -> Array:
 def _maps_of_square(pyramids: Sequence[Array], square: Box, network: Packed) -> Array:
     height, width = square.shape
     maps = np.zeros((N_MAPS, height, width + -width % CHUNK), np.float32)
-    is_needed = _in_doubt(pyramids, square)
+    is_needed = in_doubt(pyramids, square)
     for chunks, features in batches_of_features(pyramids, is_needed):
         _to_maps(evaluate_chunks(network, features), chunks, maps)
     maps = maps[..., :width]
