@@ -34,7 +34,7 @@ _EFFORTS = {
         pixels_seen=16_000_000,
         region_variants=450,
         regions_seen=300_000,
-        region_penalty=4,
+        region_penalty=0.25,
         plain_share=0.5,
     ),
     # Tissue leaves little background to skip, so larger networks would be too slow. The examples have little collagen.

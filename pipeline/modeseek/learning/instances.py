@@ -49,6 +49,9 @@ _MOST_ZOOM_SPREAD = 1.7
 _MOST_WITH_HOLES = 0.1
 # Regions are few beside pixels, so their networks are small, held back, and averaged over several fits.
 _REGION_HIDDEN = (48, 24)
+# The more leaves they are fitted to, the less they are held back: the penalty is 1 for this many.
+_LEAVES_AT_UNIT_PENALTY = 30_000
+_MOST_REGION_PENALTY = 8.0
 _PIXEL_PENALTY = 1e-4
 _MERGING_FITS = 2
 _CHOICE_FITS = 4
@@ -66,7 +69,7 @@ class Effort(NamedTuple):
     hidden: tuple[tuple[int, ...], ...] = ((64, 32), (64, 32))
     region_variants: int = 130
     regions_seen: int = 220_000
-    region_penalty: float = 8.0  # on the squares of the weights
+    region_penalty: float | None = None  # by default, it follows from the number of leaves
     least_zoom_spread: float = 1.25
     plain_share: float = 0.2  # of the variants
     eosin_share: float = 0  # of the variants, which must then be in colour
@@ -82,14 +85,13 @@ class Effort(NamedTuple):
         )
 
     def for_examples(self, n_examples: int) -> Self:
-        """More examples earn more time, up to a bound, but no more memory. They also need less holding back."""
+        """More examples earn more time, up to a bound, but no more memory."""
         factor = min(max(n_examples / _USUAL_EXAMPLES, 1), _MOST_EFFORT)
         return self._replace(
             pixel_variants=round(self.pixel_variants * factor),
             pixels_seen=round(self.pixels_seen * math.sqrt(factor)),
             region_variants=round(self.region_variants * factor),
             regions_seen=round(self.regions_seen * factor),
-            region_penalty=self.region_penalty / factor**2,
         )
 
 
@@ -303,13 +305,15 @@ def _scenes(order: _Order, recipe: _Recipe, pixels: Sequence[Network]) -> list[_
 
 def _fit_objects(scenes: Sequence[_Scene], effort: Effort) -> tuple[Network, Network]:
     """Fit the cost to the borders between leaves and those that its own merging meets, and then the choice."""
+    n_leaves = sum(len(scene.overlaps) for scene in scenes)
+    penalty = effort.region_penalty or min(_LEAVES_AT_UNIT_PENALTY / max(n_leaves, 1), _MOST_REGION_PENALTY)
     pairs = [_pair_rows(scene, np.arange(len(scene.overlaps))) for scene in scenes]
     pairs += [_pair_rows(scene, _true_groups(scene)) for scene in scenes]
-    rough = _fit_regions(pairs, effort.regions_seen // 2, effort.region_penalty, n_fits=1)
+    rough = _fit_regions(pairs, effort.regions_seen // 2, penalty, n_fits=1)
     pairs += [_merge_rows(scene, rough) for scene in scenes]
-    merging = _fit_regions(pairs, effort.regions_seen, effort.region_penalty, _MERGING_FITS)
+    merging = _fit_regions(pairs, effort.regions_seen, penalty, _MERGING_FITS)
     nodes = [_node_rows(scene, merging) for scene in scenes]
-    return merging, _fit_regions(nodes, effort.regions_seen, effort.region_penalty, _CHOICE_FITS)
+    return merging, _fit_regions(nodes, effort.regions_seen, penalty, _CHOICE_FITS)
 
 
 def _fit_regions(rows: Sequence[tuple[Array, Array]], n_seen: int, penalty: float, n_fits: int) -> Network:
