@@ -80,7 +80,7 @@ def test_four_large_nuclei_are_four(data):
     assert count(cells, input={"channels": [2]}, object_diameter=130) == 4
 
 
-@pytest.mark.parametrize(("name", "least"), [("nuclei-fluorescent", 0.92), ("nuclei-stained", 0.82)])
+@pytest.mark.parametrize(("name", "least"), [("nuclei-fluorescent", 0.925), ("nuclei-stained", 0.82)])
 def test_the_f1_on_val_does_not_fall(data, name, least):
     folder = data / "labelled" / name.replace("-", "_") / "val"
     counts = []
