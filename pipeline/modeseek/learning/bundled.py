@@ -38,7 +38,7 @@ _EFFORTS = {
         plain_share=0.5,
     ),
     # Tissue leaves little background to skip, so larger networks would be too slow. The examples have little collagen.
-    "nuclei-stained": _EFFORT._replace(hidden=((64, 32), (64, 32)), eosin_share=0.4),
+    "nuclei-stained": _EFFORT._replace(hidden=((64, 32), (64, 32)), eosin_share=0.4, region_penalty=1),
 }
 _MOST_VALUES = 100_000_000
 

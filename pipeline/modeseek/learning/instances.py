@@ -68,7 +68,7 @@ class Effort(NamedTuple):
     pixels_seen: int = 3_500_000
     hidden: tuple[tuple[int, ...], ...] = ((64, 32), (64, 32))
     region_variants: int = 130
-    regions_seen: int = 220_000
+    regions_seen: int = 400_000
     region_penalty: float | None = None  # by default, it follows from the number of leaves
     least_zoom_spread: float = 1.25
     plain_share: float = 0.2  # of the variants
