@@ -4,6 +4,7 @@ import pytest
 import zarr
 
 from modeseek import InputError
+from modeseek.config import InputSettings
 from modeseek.sources.discovery import find_images
 
 
@@ -11,7 +12,7 @@ from modeseek.sources.discovery import find_images
 def tree(tmp_path, monkeypatch):
     for name in [
         "plate1/A01.tif", "plate1/a.png", "plate1/a.JPG", "plate1/é #1 [x], 5%.png", "plate2/A01.tif",
-        "plate1/notes.txt", "plate1/.DS_Store", "plate1/._a.png", "plate2/deep/b.czi", "plate2/deep/c.CZI",
+        "plate1/notes.txt", "plate1/.DS_Store", "plate1/._a.png", "plate2/deep/b.oir", "plate2/deep/c.OIR",
     ]:  # fmt: skip
         (tmp_path / "data" / name).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / "data" / name).touch()
@@ -23,13 +24,13 @@ def tree(tmp_path, monkeypatch):
 
 
 def ids(*inputs, **options):
-    return [file.id for file in find_images(inputs, **options).files]
+    return [file.id for file in find_images(inputs, InputSettings(**options)).files]
 
 
 def test_a_folder(tree):
     names = ["plate1/A01.tif", "plate1/a.JPG", "plate1/a.png", "plate1/é #1 [x], 5%.png", "plate2/A01.tif"]
     assert ids("data/") == ids("data", "data/plate1") == [f"data/{name}" for name in names]
-    assert find_images(["data"]).passed_over == {".czi": 2, "hidden": 2, ".txt": 1, "special": 1, "no extension": 1}
+    assert find_images(["data"]).passed_over == {".oir": 2, "hidden": 2, ".txt": 1, "special": 1, "no extension": 1}
 
 
 def test_files_and_patterns(tree):
@@ -45,7 +46,7 @@ def test_masks_are_not_inputs(tree):
 
 
 def test_nothing_found_says_what_was_looked_for(tree):
-    with pytest.raises(InputError, match=r"\.tif.*2 \.czi"):
+    with pytest.raises(InputError, match=r"\.tif.*2 \.oir"):
         ids("data/plate2/deep")
 
 

@@ -1,6 +1,7 @@
 """A run as the terminal shows it: progress on stderr, then a summary."""
 
 import logging
+import shlex
 import signal
 import threading
 import time
@@ -38,6 +39,9 @@ def summarize(summary: Summary, store: str) -> str:
     ]
     if summary.passed_over:
         lines.append(f"Passed over, as not images: {describe_counts(summary.passed_over)}.")
+    if summary.suggested_pattern:
+        setting = shlex.quote(f"input.pattern={summary.suggested_pattern}")
+        lines.append(f"The files seem to be one for each channel. To join them, use a new store and --set {setting}")
     lines += [f"Failed: {error}" for error in list(summary.failed.values())[:10]]
     if len(summary.failed) > 10:
         lines.append(f"`modeseek info {store} --json` lists all the failures.")

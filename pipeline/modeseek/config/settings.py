@@ -28,6 +28,7 @@ from pydantic import (
 from modeseek.config.levels import MODEL_LEVELS, TREE_LEAVES, Base, level_named
 from modeseek.config.model import Model, ModelReference, reference_to
 from modeseek.core.errors import SettingsError, suggest
+from modeseek.core.name_pattern import NamePattern
 from modeseek.core.predictors import InstancePredictor
 from modeseek.core.text import decoded
 
@@ -36,7 +37,8 @@ _DEFAULT_LEVELS = ("pre", "refined", "modes", "scale_0.1", "scale_0.2", "scale_0
 # How far object_diameter may magnify an image for a model, and shrink it. Time grows with the one, and halos with
 # the other.
 _MOST_MAGNIFIED, _MOST_SHRUNK = 8, 20
-_PLANE_CHOICES = ("input.z", "input.t", "input.page")
+# These choose the images and name them, and change no result.
+_CHOICES_OF_IMAGES = ("input.z", "input.t", "input.page", "input.pattern", "input.exclude")
 
 _ANY_CASE = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
 _Finite = Annotated[float, Field(allow_inf_nan=False)]
@@ -81,6 +83,10 @@ class Section(BaseModel):
 class InputSettings(Section):
     """How files become images."""
 
+    pattern: str | None = Field(None, examples=["{plate}/{well}_s{site}_w{channel}.tif"])
+    """The end of each file's path. Files that differ only in {channel} are one image; other fields are coordinates."""
+    exclude: list[str] = Field([], examples=[["*_overview.tif", "old/*"]])
+    """Leave out the files and folders whose paths end like one of these patterns."""
     axes: str | None = Field(None, min_length=2, examples=["zyx"])
     """The stored axes, where a file's or an array's own are wrong or missing: y, x, c (channel), z, t and p (page)."""
     channels: list[NonNegativeInt | str] | None = Field(None, min_length=1, examples=[[0, 2]])
@@ -94,11 +100,14 @@ class InputSettings(Section):
     pyramid_level: NonNegativeInt = 0
     """Which resolution of a pyramid to segment; 0 is the finest."""
     alpha: bool = True
-    """False makes an alpha channel an ordinary one, as for a fourth band that is wrongly tagged."""
+    """False makes a band that is tagged as alpha an ordinary channel, even where it behaves like alpha."""
     nodata: _Finite | None = Field(None, examples=[-9999])
     """A value that marks no-data, beside those that the file marks."""
     mask: str | None = Field(None, examples=["masks/{stem}.png"])
-    """An image that is 0 where pixels are no-data. {stem}, {name} and {folder} stand for each input's."""
+    """An image that is 0 where pixels are no-data. {stem}, {name}, {folder} and the fields of input.pattern
+    stand for each input's."""
+    mask_values: list[int] | None = Field(None, min_length=1, examples=[[3, 8, 9]])
+    """The values of that mask that mark no-data, in place of 0, such as the classes of cloud."""
 
     @field_validator("axes")
     @classmethod
@@ -108,12 +117,29 @@ class InputSettings(Section):
             raise ValueError(f"{axes!r} must hold y and x, and may hold c, z, t and p, each once")
         return axes
 
-    @field_validator("channels", "z", "t", "page", mode="before")
+    @field_validator("pattern")
+    @classmethod
+    def _well_formed(cls, text: str | None) -> str | None:
+        return text and NamePattern(text).text
+
+    @field_validator("exclude", mode="before")
+    @classmethod
+    def _one_pattern_or_many(cls, value: Any) -> Any:
+        return [value] if isinstance(value, str) else value
+
+    @field_validator("channels", "z", "t", "page", "mask_values", mode="before")
     @classmethod
     def _one_or_many(cls, value: Any) -> Any:
         if isinstance(value, str):
             return [name.strip() for name in value.strip("[]").split(",")]
         return [value] if isinstance(value, int) else value
+
+    @field_validator("mask_values")
+    @classmethod
+    def _with_a_mask(cls, values: list[int] | None, info: ValidationInfo) -> list[int] | None:
+        if values and not info.data.get("mask"):
+            raise ValueError("these are values of a mask, so set input.mask too")
+        return values
 
 
 class ValueSettings(Section):
@@ -123,6 +149,17 @@ class ValueSettings(Section):
     """Either "color" (sRGB, divided by its full scale), "measurement" (by percentiles) or "auto"."""
     range: Annotated[Literal["image", "collection"], _ANY_CASE] | _Range | list[_Range] = "image"
     """Either "image", "collection" (one range for all images), [low, high], or a pair for each of input.channels."""
+    transform: Annotated[Literal["none", "log"], _ANY_CASE] = "none"
+    """Either "none", or "log" to segment by ratios, as radar and high dynamic range need. Tables keep their units."""
+
+    @model_validator(mode="after")
+    def _suits_a_logarithm(self) -> Self:
+        if self.transform == "log" and self.kind == "color":
+            raise ValueError('with transform = "log", images are measurements. Leave kind out.')
+        pairs = [self.range] if isinstance(self.range, tuple) else self.range
+        if self.transform == "log" and not isinstance(pairs, str) and min(low for low, _ in pairs) <= 0:
+            raise ValueError('with transform = "log", range must lie above 0. Give it in the units of the images.')
+        return self
 
 
 class FilterSettings(Section):
@@ -454,7 +491,7 @@ class Config(Section):
         """
         settings = flatten(json.loads(self.model_dump_json(exclude={"cluster", "tile_size"})))
         settings["model"] = self.model.digest if self.model else None  # its name changes no result
-        return {name: value for name, value in settings.items() if name not in _PLANE_CHOICES}
+        return {name: value for name, value in settings.items() if name not in _CHOICES_OF_IMAGES}
 
     @classmethod
     def from_file(cls, path: str | PathLike[str], **settings: Any) -> Self:

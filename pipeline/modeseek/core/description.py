@@ -4,7 +4,8 @@ These are stored as JSON in each image's marker, under the names that they have 
 """
 
 import math
-from typing import Any, Literal
+from collections.abc import Sequence
+from typing import Any, Literal, Self
 
 import numpy as np
 from pydantic import BaseModel, ConfigDict
@@ -17,14 +18,34 @@ class Record(BaseModel):
 
 
 class Georeference(Record):
-    """Where an image lies on a map. `sources.formats.geotiff` reads and writes it."""
+    """Where an image lies on a map. `sources.formats.georeference` reads and writes it."""
 
     epsg: int | None  # None where the system has no code
     # a, b, c, d, e, f: east = a x + b y + c and north = d x + e y + f, with x and y from the image's top left corner.
-    # None where the file has only ground control points.
+    # None where the image is placed by one of the last three means instead.
     transform: list[float] | None
-    # The GeoTIFF tags as the file had them, by their numbers. They hold the whole system, and any control points.
-    tags: dict[str, Any] = {}
+    wkt: str | None = None  # the coordinate system, without heights
+    control_points: list[list[float]] | None = None  # each is row, column, east, north and height
+    rpcs: dict[str, Any] | None = None  # a sensor's rational polynomial coefficients, as rasterio names them
+    centres: tuple[list[float], list[float]] | None = None  # the north of each row and the east of each column
+    # Release 0.1.0 kept the GeoTIFF tags, by their numbers, in place of `wkt` and `control_points`.
+    tags: dict[str, Any] | None = None
+
+
+class Calibration(Record):
+    """For each channel: a value is `scale` times the stored number, plus `offset`."""
+
+    scale: list[float]
+    offset: list[float]
+    units: list[str] | None = None
+
+    @classmethod
+    def stated(cls, scale: Sequence[float], offset: Sequence[float], units: Sequence[str | None]) -> Self | None:
+        """None if the figures change nothing."""
+        if set(scale) == {1} and set(offset) == {0}:
+            return None
+        names = [unit or "" for unit in units]
+        return cls(scale=list(scale), offset=list(offset), units=names if any(names) else None)
 
 
 class Facts(Record):
@@ -33,8 +54,10 @@ class Facts(Record):
     channel_names: list[str] | None = None
     pixel_size: list[float] | None = None  # height and width, in `unit`
     unit: str | None = None
+    translation: list[float] | None = None  # y and x of the first pixel's centre, in `unit`, as OME-Zarr has it
     downsample: list[float] | None = None  # how many pixels of a pyramid's finest level one pixel is, down and across
     georeference: Georeference | None = None
+    calibration: Calibration | None = None
 
     def as_dict(self, *, mode: Literal["python", "json"] = "python") -> dict[str, Any]:
         """The fields that are not None, as plain values."""
@@ -48,6 +71,7 @@ class ValueScale(Record):
     channels: tuple[int, ...]
     low: tuple[float, ...]
     high: tuple[float, ...]
+    is_log: bool = False  # equal ratios between them, not equal differences, map to equal steps
 
     @property
     def spans(self) -> Array:

@@ -1,14 +1,17 @@
 """Places on a disk or in object storage, as strings that mean the same on every worker.
 
 A location is absolute, and has forward slashes on every system: /data/a.tif, C:/data/a.tif,
-//server/share/a.tif or s3://bucket/a.tif. Only a root, such as / or C:/, ends in a slash. `locate` makes
-locations of what users and the operating system give, and all other code relies on this form.
+//server/share/a.tif or s3://bucket/a.tif, and likewise gs:// and az://.
+Only a root, such as / or C:/, ends in a slash. `locate` makes locations of what users and the operating system
+give, and all other code relies on this form.
 """
 
 import os
 import posixpath
 import re
-from typing import Any
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import IO, Any
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
@@ -18,40 +21,60 @@ from modeseek.core.errors import SettingsError
 
 Place = str | os.PathLike[str]
 IMAGE_EXTENSIONS = (
-    *(".tif", ".tiff", ".btf", ".tf8", ".tf2", ".gtif", ".svs", ".png", ".jpg", ".jpeg", ".jpe", ".jfif"),
-    *(".jp2", ".j2k", ".jpx", ".jpf", ".webp", ".bmp"),
+    *(".tif", ".tiff", ".btf", ".tf8", ".tf2", ".gtif", ".svs", ".qptiff", ".png", ".jpg", ".jpeg", ".jpe", ".jfif"),
+    *(".jp2", ".j2k", ".jpx", ".jpf", ".webp", ".bmp", ".gif", ".avif", ".pbm", ".pgm", ".ppm", ".pnm"),
+    *(".vrt", ".bsq", ".bil", ".bip", ".nc", ".nc4", ".czi", ".nd2", ".lif"),
 )
+# The package that gives fsspec each kind of object storage.
+_CLOUD_PACKAGES = {"s3": "s3fs", "gs": "gcsfs", "az": "adlfs"}
+_CLOUD_ROOTS = tuple(f"{scheme}://" for scheme in _CLOUD_PACKAGES)
+_OTHER_SCHEME_NAMES = {"gcs": "gs", "abfs": "az"}
 _ADDRESS = re.compile(r"([^/\\]{2,})://(.*)", re.DOTALL)  # a scheme of one letter would be a drive
-_ROOT = re.compile(r"s3://|[A-Z]:/|//?")
+_FILE_URL = re.compile(r"file:(?://localhost)?(/.*)", re.DOTALL | re.IGNORECASE)
+_ROOT = re.compile("|".join([*_CLOUD_ROOTS, "[A-Z]:/", "//?"]))
+# What one request fetches beyond the bytes that were asked for. The clients' own 50 MB would make a header costly.
+_READ_AHEAD = 2**17
 
 
 def is_remote(location: str) -> bool:
-    return location.startswith("s3://")
+    return location.startswith(_CLOUD_ROOTS)
 
 
 def is_address(text: str) -> bool:
     """Whether the text is a URL, of any scheme."""
-    return _ADDRESS.match(text) is not None
+    return bool(_ADDRESS.match(text) or _FILE_URL.match(text))
+
+
+def is_web_link(text: str) -> bool:
+    """Whether the text is a URL that `locate` does not take."""
+    address = _ADDRESS.match(text)
+    return bool(address) and _scheme_of(text) not in ("file", *_CLOUD_PACKAGES)
+
+
+def _scheme_of(address: str) -> str:
+    scheme = address.partition(":")[0].lower()
+    return _OTHER_SCHEME_NAMES.get(scheme, scheme)
 
 
 def locate(place: Place) -> str:
-    """The location of a path, a file:// URL or an s3:// address."""
+    """The location of a path, a file: URL, or an address in object storage."""
     text = os.fspath(place)
+    if url := _FILE_URL.match(text):
+        # On Windows, a name straight after file:// is that of a server.
+        return _locate_path(url2pathname(url[1] if _on_windows() else url[1].removeprefix("//")))
     address = _ADDRESS.match(text)
     if address is None:
         return _locate_path(text)
-    scheme, rest = address.groups()
-    if scheme.lower() == "file":
-        # On Windows, a name straight after file:// is that of a server.
-        return _locate_path(url2pathname(f"//{rest}" if _on_windows() else rest))
-    if scheme.lower() != "s3":
-        raise SettingsError(f"{scheme}:// addresses are not supported. Give a path, or an s3:// address.")
-    if "@" in urlsplit(text).netloc or ":" in urlsplit(text).netloc or "x-amz-" in text.lower():
+    scheme = _scheme_of(text)
+    if scheme not in _CLOUD_PACKAGES:
+        raise SettingsError(f"{scheme}:// addresses are not supported. Give a path, or s3://, gs:// or az://.")
+    host = urlsplit(text).netloc
+    if "@" in host or ":" in host or re.search(r"x-amz-|x-goog-|[?&]sig=", text, re.IGNORECASE):
         raise SettingsError(  # the address is not repeated, since it holds the secret
-            "An s3:// address must not hold credentials. Write s3://bucket/key, and set AWS_ACCESS_KEY_ID, "
-            "AWS_SECRET_ACCESS_KEY and AWS_ENDPOINT_URL, or use an AWS profile."
+            f"An address must not hold credentials. Write {scheme}://bucket/key, and give them in the environment, "
+            "such as AWS_ACCESS_KEY_ID, AWS_SECRET_ACCESS_KEY and AWS_ENDPOINT_URL, or in a profile."
         )
-    return "s3://" + rest.rstrip("/")
+    return f"{scheme}://{address[2].rstrip('/')}"
 
 
 def _locate_path(path: str) -> str:
@@ -81,7 +104,7 @@ def locate_from(folder: str, path: str) -> str:
 
 
 def split_root(location: str) -> tuple[str, str]:
-    """The root (/, //, C:/ or s3://) and the path below it. A server or a bucket counts as a folder."""
+    """The root (/, //, C:/, or such as s3://) and the path below it. A server or a bucket counts as a folder."""
     root = _ROOT.match(location)
     assert root is not None, f"{location} did not come from locate"
     return root[0], location[root.end() :]
@@ -105,7 +128,38 @@ def as_file_name(name: str) -> str:
 
 
 def filesystem(location: str) -> Any:
-    return _s3(location) if is_remote(location) else fsspec.filesystem("file")
+    return _cloud(location) if is_remote(location) else fsspec.filesystem("file")
+
+
+def listed_location(folder: str, name: str) -> str:
+    """The location of a name in fsspec's listing of a folder. In object storage, those lack their scheme."""
+    return split_root(folder)[0] + name.rstrip("/") if is_remote(folder) else name
+
+
+def is_folder(location: str) -> bool:
+    """An object is asked for first, since that needs no permission to list its bucket."""
+    fs = filesystem(location)
+    return not fs.isfile(location) and bool(fs.isdir(location))
+
+
+def open_file(location: str) -> IO[bytes]:
+    """Open a file to read parts of it."""
+    if is_remote(location):
+        return filesystem(location).open(location, block_size=_READ_AHEAD, cache_type="readahead")
+    return open(location, "rb")
+
+
+def existing_files(locations: Sequence[str]) -> list[str]:
+    """Pick out those that exist, among files of one folder with like names. In object storage that is one request."""
+    first = locations[0]
+    if not is_remote(first):
+        return list(filter(os.path.isfile, locations))
+    fs = filesystem(first)
+    prefix = os.path.commonprefix([posixpath.basename(location) for location in locations])
+    with suppress(OSError):  # listing may be forbidden
+        listed = {listed_location(first, name) for name in fs.find(parent(first), prefix=prefix)}
+        return [location for location in locations if location in listed]
+    return list(filter(fs.isfile, locations))
 
 
 def zarr_store(location: str) -> Any:
@@ -115,15 +169,19 @@ def zarr_store(location: str) -> Any:
     if not is_remote(location):
         return LocalStore(location, read_only=True)
     # Given the address as a URL, fsspec would read "::" in a key as a chain of protocols.
-    return FsspecStore(_s3(location, asynchronous=True), read_only=True, path=location.removeprefix("s3://"))
+    return FsspecStore(_cloud(location, asynchronous=True), read_only=True, path=split_root(location)[1])
 
 
-def _s3(location: str, *, asynchronous: bool = False) -> Any:
+def _cloud(location: str, *, asynchronous: bool = False) -> Any:
+    scheme = _scheme_of(location)
+    is_unsigned = scheme == "s3" and os.environ.get("AWS_NO_SIGN_REQUEST", "").lower() in ("yes", "true", "on", "1")
+    options = {"anon": True} if is_unsigned else {}
     try:
         # Other processes write here too, so no listing is kept.
-        return fsspec.filesystem("s3", asynchronous=asynchronous, use_listings_cache=False)
+        return fsspec.filesystem(scheme, asynchronous=asynchronous, use_listings_cache=False, **options)
     except ImportError:
-        raise SettingsError(f"{location}: s3:// needs the s3 extra. Run `pip install s3fs`.") from None
+        package = _CLOUD_PACKAGES[scheme]
+        raise SettingsError(f"{location}: {scheme}:// needs the {scheme} extra. Run `pip install {package}`.") from None
 
 
 def printable(name: str) -> str:

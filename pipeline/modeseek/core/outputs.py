@@ -13,7 +13,7 @@ from modeseek.core.locations import Place, is_remote, locate
 
 def local_path(place: Place) -> Path:
     if is_remote(location := locate(place)):
-        raise SettingsError(f"{location}: only stores are written to s3://. Name a local path.")
+        raise SettingsError(f"{location}: only stores are written to object storage. Name a local path.")
     return Path(location)
 
 

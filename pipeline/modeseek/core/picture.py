@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from modeseek.core.boxes import Box
-from modeseek.core.description import Facts
+from modeseek.core.description import Calibration, Facts
 from modeseek.core.errors import InputError
 
 # In memory, in a file that is decoded whole, and in one that is read by windows.
@@ -80,6 +80,17 @@ def has_data(values: NDArray[Any], channels: Sequence[int], nodata: float | None
         # 0 or 255 in one band is a real value; -9999 or 3e38 is not.
         valid &= ~(marked.all(axis=0) if 0 <= nodata < 1e30 else marked[list(channels)].any(axis=0))
     return valid
+
+
+def calibrated(stored: NDArray[Any], calibration: Calibration) -> NDArray[Any]:
+    """Turn stored numbers (c, y, x) into the values that they stand for, in the narrowest floats that hold them."""
+    values = np.empty(stored.shape, np.result_type(stored.dtype, np.float32))
+    for plane, numbers, scale, offset in zip(values, stored, calibration.scale, calibration.offset, strict=True):
+        wide = numbers.astype(np.float64)
+        if numbers.dtype.kind == "f":
+            wide[~is_number(numbers)] = np.nan  # once scaled, a fill value would pass for a real one
+        plane[:] = wide * scale + offset
+    return values
 
 
 def plain_numbers(values: NDArray[Any]) -> NDArray[Any]:

@@ -1,6 +1,7 @@
 """Text files as editors and spreadsheets save them."""
 
 import io
+import re
 import unicodedata
 
 
@@ -10,6 +11,12 @@ def decoded(data: bytes) -> str:
 
     text = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"]).unicode_markup
     return io.StringIO(text, newline=None).read()
+
+
+def natural_order(name: str) -> tuple[list[str | int], str]:
+    """A key by which t2 sorts before t10."""
+    parts = re.split(r"([0-9]{1,100})", name)  # texts and numbers take turns, so like is compared with like
+    return [int(part) if place % 2 else part for place, part in enumerate(parts)], name
 
 
 def caseless(name: str) -> str:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Container, Iterable, Sequence
 from typing import NamedTuple
 
 from modeseek.core.errors import InputError, some
-from modeseek.core.locations import IMAGE_EXTENSIONS, filesystem, is_remote
+from modeseek.core.locations import IMAGE_EXTENSIONS, filesystem, listed_location
 from modeseek.evaluation import features
 
 EXTENSIONS = (".png", ".tif", ".tiff", ".mat", *features.EXTENSIONS)
@@ -73,7 +73,7 @@ def _drawn_on(plane_ids: list[str], location: str) -> list[str]:
 
 def _truth_files(folder: str, images: Container[str]) -> list[str]:
     fs = filesystem(folder)
-    found = [f"s3://{path}" if is_remote(folder) else path for path in fs.find(folder)] if fs.isdir(folder) else []
+    found = [listed_location(folder, path) for path in fs.find(folder)] if fs.isdir(folder) else []
     found = [
         path for path in found if path.lower().endswith(EXTENSIONS) and not posixpath.basename(path).startswith(".")
     ]

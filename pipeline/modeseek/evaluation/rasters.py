@@ -2,11 +2,9 @@
 
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack, contextmanager
-from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
-from PIL import ImageOps, PngImagePlugin
 
 from modeseek.config import InputSettings
 from modeseek.core.arrays import Array
@@ -132,15 +130,10 @@ def _open(location: str, shape: tuple[int, int] | None, open_files: ExitStack) -
         annotations = _bsds_annotations(location)
         first = annotations[0]
         return Raster(location, first.shape, _reader_of(first[np.newaxis]), annotations)
-    indices = _palette_indices(location)
-    if indices is not None:
-        return Raster(location, indices.shape, _reader_of(indices[np.newaxis]))
-
     file = _pyramid_level(location, shape, open_files)
     plane, *others = file.planes.values()
     if others or plane.n_channels > _MOST_CHANNELS:
         raise InputError("it holds a stack. Save each plane as a file, named like movie@t3z0.png.")
-    plane.series = replace(plane.series, conversion=None)  # a palette may give two labels one colour
     if not file.has_windows(plane.suffix):
         whole = file.read(plane.suffix)
         return Raster(location, plane.shape, _reader_of(whole.values, whole.valid))
@@ -153,17 +146,22 @@ def _open(location: str, shape: tuple[int, int] | None, open_files: ExitStack) -
 
 
 def _pyramid_level(location: str, shape: tuple[int, int] | None, open_files: ExitStack) -> ImageFile:
-    """Open the level that has the shape, or else the finest. Alpha stays a channel."""
-    finest = open_files.enter_context(ImageFile(location, InputSettings(alpha=False)))
+    """Open the level that has the shape, or else the finest."""
+    finest = open_files.enter_context(_labels_at(location, 0))
     file = finest
     level = 0
     while shape is not None and next(iter(file.planes.values())).shape != shape:
         level += 1
         try:
-            file = open_files.enter_context(ImageFile(location, InputSettings(alpha=False, pyramid_level=level)))
+            file = open_files.enter_context(_labels_at(location, level))
         except InputError:  # there are no more levels
             return finest
     return file
+
+
+def _labels_at(location: str, level: int) -> ImageFile:
+    """Alpha stays a channel. A palette is not applied, since it may give two labels one colour."""
+    return ImageFile(location, InputSettings(alpha=False, pyramid_level=level), as_labels=True)
 
 
 def _reader_of(samples: Array, valid: Array | None = None) -> SampleReader:
@@ -176,15 +174,3 @@ def _bsds_annotations(location: str) -> tuple[Array, ...]:
 
     with filesystem(location).open(location) as file:
         return tuple(cell["Segmentation"][0, 0] for cell in loadmat(file)["groundTruth"].ravel())
-
-
-def _palette_indices(location: str) -> Array | None:
-    """Read the indices (y, x) of a palette PNG, of which `sources` gives only the colours. None for other files."""
-    if not location.lower().endswith(".png"):
-        return None
-    with filesystem(location).open(location) as file:
-        if file.read(4) != b"\x89PNG":
-            return None
-        file.seek(0)
-        image = PngImagePlugin.PngImageFile(file)  # Image.open would apply Pillow's own limit on pixels
-        return np.asarray(ImageOps.exif_transpose(image)) if image.mode == "P" else None

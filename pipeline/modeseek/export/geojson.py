@@ -58,7 +58,7 @@ def _crs_name(georeference: Georeference) -> str | None:
         return "urn:ogc:def:crs:OGC:1.3:CRS84"  # the same system, with longitude first
     if georeference.epsg:
         return f"urn:ogc:def:crs:EPSG::{georeference.epsg}"
-    return geotiff.crs_as_wkt(georeference)
+    return geotiff.from_tags(georeference).wkt
 
 
 def _geometry(polygons: list[Any]) -> dict[str, Any]:

@@ -13,13 +13,14 @@ from modeseek.core.boxes import Box, Window
 from modeseek.core.errors import NotFoundError
 from modeseek.results.result import Result
 from modeseek.results.windows import WindowReader
+from modeseek.sources.formats.zarr_images import EXPORT_MARK
 from modeseek.store.layout import multiscales
 
 _CHUNK = 512
 
 
 def write(path: Path, result: Result, levels: Sequence[str]) -> None:
-    root = zarr.create_group(zarr.storage.LocalStore(path))
+    root = zarr.create_group(zarr.storage.LocalStore(path), attributes={EXPORT_MARK: True})
     with result.pixels() as (read, name):
         if read is None:
             raise NotFoundError(

@@ -14,7 +14,7 @@ from modeseek.flow.cluster.checks import Job
 from modeseek.flow.failures import Failure
 from modeseek.flow.survey import Image, Surveyed, stored_under, survey_unreadable
 from modeseek.sources.arrays import array_layout, from_array
-from modeseek.sources.discovery import InputFile
+from modeseek.sources.input_file import InputFile
 from modeseek.store.marker import Source
 
 

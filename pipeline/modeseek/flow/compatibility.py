@@ -96,7 +96,8 @@ def _exists(location: str) -> bool:
 def _image_of(image_id: str, marker: Marker) -> Image:
     shape = (marker.channels, marker.height, marker.width)
     # Reading by windows is right for any file, and a large one may allow nothing else.
-    return Image(image_id, marker.source.path, marker.plane, marker.coords, shape, marker.source, has_windows=True)
+    image = Image(image_id, marker.source.path, marker.plane, marker.coords, shape, marker.source)
+    return image._replace(has_windows=True, channel_files=marker.source.channels)
 
 
 def _markers_in_doubt(image_ids: Sequence[str], store: Store) -> dict[str, Marker]:

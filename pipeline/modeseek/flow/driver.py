@@ -17,7 +17,8 @@ from modeseek.flow.cluster.pool import connect
 from modeseek.flow.planning import ArrayOf, sampled
 from modeseek.flow.progress import Progress, Summary
 from modeseek.flow.steps import Order, Steps
-from modeseek.sources.discovery import Found, find_images
+from modeseek.sources.discovery import find_images
+from modeseek.sources.input_file import Found
 from modeseek.store.opening import find_store
 from modeseek.store.runs import Runs
 
@@ -51,14 +52,17 @@ def drive(
     progress.begin("finding images")
     found, array_of = _find(inputs, location, config)
     if existing and not array_of:
-        overwriting.refuse_inputs_in_store(found.files, config.input.mask, location)
+        overwriting.refuse_inputs_in_store(found.files, config.input, location)
     order = Order(found.files, array_of, location, config, overwrite, sample)
 
     progress.begin("starting workers")
     with connect(config.cluster, client, progress, len(sampled(found.files, sample))) as pool:
         failures = Steps(order, pool).run()
     errors = {image_id: failures[image_id].error for image_id in sorted(failures)}
-    return Summary(location, progress.done, progress.skipped, errors, found.passed_over, time.monotonic() - started)
+    seconds = time.monotonic() - started
+    return Summary(
+        location, progress.done, progress.skipped, errors, found.passed_over, seconds, found.suggested_pattern
+    )
 
 
 def _find(inputs: Inputs, store: str, config: Config) -> tuple[Found, ArrayOf]:
@@ -70,4 +74,4 @@ def _find(inputs: Inputs, store: str, config: Config) -> tuple[Found, ArrayOf]:
     if getattr(inputs, "ndim", 1) > 1:
         raise SettingsError("An array needs named dims. Pass xarray.DataArray(array, dims=('image', 'y', 'x')).")
     places = [inputs] if isinstance(inputs, str | os.PathLike) else cast(Iterable[Place], inputs)
-    return find_images(places, store=store, mask=config.input.mask), None
+    return find_images(places, config.input, store=store), None

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Sequence
 
+from modeseek.config import InputSettings
 from modeseek.core.errors import InputError, StoreError, some
 from modeseek.core.locations import is_remote, locate, printable
 from modeseek.flow import tasks
@@ -10,18 +11,18 @@ from modeseek.flow.cluster.checks import Job
 from modeseek.flow.cluster.pool import Pool
 from modeseek.flow.failures import as_failure
 from modeseek.flow.planning import ArrayOf, Plan
-from modeseek.sources.discovery import InputFile
 from modeseek.sources.image_file import mask_location
+from modeseek.sources.input_file import InputFile
 from modeseek.store import layout
 from modeseek.store.runs import Record
 
 
-def refuse_inputs_in_store(files: Sequence[InputFile], mask: str | None, store: str) -> None:
+def refuse_inputs_in_store(files: Sequence[InputFile], settings: InputSettings, store: str) -> None:
     """Inputs may lie in the store's own folder, but not in the parts of it that a run writes and clears."""
     parts = tuple(f"{_resolved(f'{store}/{part}')}/" for part in layout.PARTS)
-    locations = [file.location for file in files]
-    if mask:
-        locations += [mask_location(location, mask) for location in locations]
+    locations = [location for file in files for location in file.locations]
+    if settings.mask:
+        locations += [mask_location(file.location, settings) for file in files]
     if inside := [location for location in locations if f"{_resolved(location)}/".startswith(parts)]:
         raise InputError(
             f"{printable(some(inside, 3))}: inputs cannot lie in {some(f'{part}/' for part in layout.PARTS)} of the "

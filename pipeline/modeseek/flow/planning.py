@@ -15,7 +15,7 @@ from modeseek.flow.cluster.checks import Job
 from modeseek.flow.cluster.pool import Item, Pool, batches
 from modeseek.flow.failures import Failure, as_failure
 from modeseek.flow.survey import Image, Request, Surveyed
-from modeseek.sources.discovery import InputFile
+from modeseek.sources.input_file import InputFile
 
 log = logging.getLogger("modeseek")
 # Gives the array of an InputFile or an Image, where the inputs are not files.

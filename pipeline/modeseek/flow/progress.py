@@ -82,9 +82,11 @@ class Summary:
     failed : dict
         The cause of each failure, by image id.
     passed_over : dict
-        How many files were not images, by extension.
+        How many files were not taken: by extension, or as thumbnails, masks, exports or excluded.
     seconds : float
         How long the run took.
+    suggested_pattern : str or None
+        A value for `input.pattern`, if none was set and the files seem to be one for each channel.
 
     Examples
     --------
@@ -102,3 +104,4 @@ class Summary:
     failed: dict[str, str]
     passed_over: dict[str, int]
     seconds: float
+    suggested_pattern: str | None = None

@@ -22,7 +22,7 @@ from modeseek.flow.presence import Presence
 from modeseek.flow.survey import Image
 from modeseek.flow.tiles.sizing import blocks_of, peak_bytes, tile_side
 from modeseek.flow.tiles.waves import segment_tiled
-from modeseek.sources.discovery import InputFile
+from modeseek.sources.input_file import InputFile
 from modeseek.store import metrics_table, scratch
 from modeseek.store.clearing import clear
 from modeseek.store.flushing import flush
@@ -135,9 +135,9 @@ class Steps:
         if self._overwrites:
             overwriting.refuse_while_others_write(presence.live_others().values(), order.store)
         presence.claim((self._job.store or new).header.digest, _contents(plan))
-        redone: set[str] = set()
-        if self._job.store and plan.work:
-            redone = compatibility.results_of_other_methods(plan, self._job, self._pool, order.array_of)
+        redone = {image.id for image in plan.wanted if image.is_read_otherwise and not image.needs_work}
+        if self._job.store and (plan.work or redone):
+            redone |= compatibility.results_of_other_methods(plan, self._job, self._pool, order.array_of)
 
         self._open_for_writing(new)
         work = plan.work + [image for image in plan.wanted if image.id in redone]

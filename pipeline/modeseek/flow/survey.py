@@ -5,14 +5,16 @@ from contextlib import suppress
 from typing import Any, Literal, NamedTuple
 
 from modeseek.config import InputSettings, every_plane
+from modeseek.core.description import Facts
 from modeseek.core.errors import StoreError
 from modeseek.core.locations import printable
 from modeseek.core.text import caseless
 from modeseek.flow.cluster.checks import Job
 from modeseek.flow.failures import Failure
-from modeseek.sources.discovery import InputFile
 from modeseek.sources.fingerprint import Fingerprint, is_of_pixels
 from modeseek.sources.image_file import ImageFile
+from modeseek.sources.input_file import InputFile, overlaid
+from modeseek.sources.planes import Plane
 from modeseek.store.marker import WITHDRAWN, Marker, Source
 from modeseek.store.root import Store
 
@@ -41,6 +43,8 @@ class Image(NamedTuple):
     stored_path: str | None = None
     has_windows: bool = False
     is_wanted: bool = True  # False if the run does not ask for it, and only checks what the store has of it
+    channel_files: dict[str, str] | None = None  # as in `InputFile`
+    is_read_otherwise: bool = False  # than when it was stored, as after a release has learned more of its format
 
     @property
     def needs_work(self) -> bool:
@@ -133,17 +137,19 @@ def _survey(request: Request, job: Job) -> Surveyed:
 
 
 def _survey_readable(file: InputFile, stored: Mapping[str, Stored], settings: InputSettings) -> Surveyed:
-    with ImageFile(file.location, settings) as opened:
+    with ImageFile(file.location, settings, file.channel_files) as opened:
         fingerprint = Fingerprint(opened)
         chosen = {
             suffix: Image(
                 id=file.id + suffix,
                 location=file.location,
                 suffix=suffix,
-                coords=file.coords | plane.coords,
+                coords=overlaid(plane.coords, file.coords) | plane.place,
                 shape=(plane.n_channels, plane.shape[0], plane.shape[1]),
-                source=Source(path=printable(file.location)),
+                source=_source_of(file),
                 has_windows=opened.has_windows(suffix),
+                channel_files=file.channel_files,
+                is_read_otherwise=suffix in stored and _differs(plane, stored[suffix].marker),
             )
             for suffix, plane in opened.planes.items()
         }
@@ -151,7 +157,7 @@ def _survey_readable(file: InputFile, stored: Mapping[str, Stored], settings: In
         images = [_identified(image, stored.get(image.suffix), fingerprint) for image in (chosen | others).values()]
         companions = opened.companions
     if any(image.state == "unread" and not image.is_wanted for image in images):
-        with ImageFile(file.location, every_plane(settings)) as opened:
+        with ImageFile(file.location, every_plane(settings), file.channel_files) as opened:
             images = [
                 image if image.suffix in opened.planes else image.compared_with(stored[image.suffix])
                 for image in images
@@ -166,12 +172,29 @@ def _identified(image: Image, stored: Stored | None, fingerprint: Fingerprint) -
     if before and before.path == path and fingerprint.has_stamp(before.stamp):
         content = before.content
     elif not fingerprint.is_by_plane:
-        content = fingerprint.bytes_content
+        content = fingerprint.file_content(like=before.content if before else None)
     elif before and before.path != path and not is_of_pixels(before.content):
         content = fingerprint.bytes_content  # release 0.1.0 knew Zarr images by their bytes, and this one has moved
     else:
-        return image._replace(source=Source(path=path, stamp=fingerprint.stamp))
-    return image._replace(source=Source(path=path, stamp=fingerprint.stamp, content=content)).compared_with(stored)
+        return image._replace(source=image.source.model_copy(update={"stamp": fingerprint.stamp}))
+    source = image.source.model_copy(update={"stamp": fingerprint.stamp, "content": content})
+    return image._replace(source=source).compared_with(stored)
+
+
+def _source_of(file: InputFile) -> Source:
+    channels = file.channel_files and {name: printable(location) for name, location in file.channel_files.items()}
+    return Source(path=printable(file.location), channels=channels)
+
+
+def _differs(plane: Plane, marker: Marker) -> bool:
+    """Tell whether a stored result has other channels, units or a place other than its plane has now."""
+
+    def summary(n_channels: int, facts: Facts) -> tuple[Any, ...]:
+        size = [f"{side:.6g}" for side in facts.pixel_size or ()]
+        is_placed = facts.georeference is not None
+        return n_channels, facts.channel_names, size, facts.unit, facts.translation, facts.calibration, is_placed
+
+    return summary(plane.n_channels, plane.facts) != summary(marker.channels, marker)
 
 
 def survey_unreadable(file: InputFile, stored: Mapping[str, Stored], failure: Failure) -> Surveyed:
@@ -195,8 +218,9 @@ def _as_stored(file: InputFile, marker: Marker) -> Image:
         suffix=marker.plane,
         coords=file.coords,
         shape=(marker.channels, marker.height, marker.width),
-        source=Source(path=printable(file.location)),
+        source=_source_of(file),
         is_wanted=False,
+        channel_files=file.channel_files,
     )
 
 

@@ -42,7 +42,7 @@ _last = _OpenStack()
 @contextmanager
 def opened(image: Image, settings: InputSettings) -> Iterator[ImageFile]:
     if not image.suffix:
-        with ImageFile(image.location, settings) as file:
+        with ImageFile(image.location, settings, image.channel_files) as file:
             yield file
         return
     key = (image.source.path, image.source.stamp, settings)
@@ -50,7 +50,7 @@ def opened(image: Image, settings: InputSettings) -> Iterator[ImageFile]:
         if _last.file is not None:
             _last.file.close()
             _last.file = None
-        _last.file = ImageFile(image.location, settings)
+        _last.file = ImageFile(image.location, settings, image.channel_files)
         _last.key = key
     yield _last.file
 

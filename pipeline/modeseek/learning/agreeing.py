@@ -59,7 +59,9 @@ def shared_scale(images: Sequence[LabelledImage], task: str, settings: ValueSett
     if task == "instances" or first.kind == "color":
         return None
     pooled = ValueSample.pooled([image.sample for image in images])
-    return choose_scale(pooled, ValueSettings(kind="measurement"), channels=first.channels, is_rgb=False)
+    return choose_scale(
+        pooled, ValueSettings(kind="measurement", transform=settings.transform), channels=first.channels, is_rgb=False
+    )
 
 
 def shared_names(images: Sequence[LabelledImage]) -> list[str] | None:

@@ -46,7 +46,7 @@ class Survey(NamedTuple):
 
 
 def survey_truth(pair: Pair, settings: InputSettings, meaning: Meaning) -> Survey:
-    with ImageFile(pair.location, settings) as file:
+    with ImageFile(pair.location, settings, pair.channel_files) as file:
         plane = file.planes[pair.suffix]
     shape = (plane.shape[0], plane.shape[1])
     n_channels = len(plane.channels)

@@ -41,7 +41,7 @@ class LabelledImage(NamedTuple):
 def read_examples(survey: Survey, config: Config, meaning: Meaning, only_near: bool, n_squares: int) -> LabelledImage:
     """`only_near` says that objects without an outline may lie anywhere. The sample keeps `n_squares` squares."""
     pair = survey.pair
-    with ImageFile(pair.location, config.input) as file:
+    with ImageFile(pair.location, config.input, pair.channel_files) as file:
         plane = file.planes[pair.suffix]
         shape = (plane.shape[0], plane.shape[1])
         is_one_read = not file.has_windows(pair.suffix) or survey.crops[0].box == Box.of(shape)

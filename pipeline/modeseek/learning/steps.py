@@ -93,6 +93,7 @@ def learn_from(pairs: Sequence[Pair], lesson: Lesson, config: Config, workers: W
         "value_kind": examples[0].scale.kind,
         "value_range": list(zip(scale.low, scale.high, strict=True)) if scale else None,
         "credits": lesson.credits,
+        "settings": {"values.transform": "log"} if config.values.transform == "log" else {},
     }
     if lesson.task == "instances":
         effort = lesson.effort or instances.Effort()
@@ -101,7 +102,7 @@ def learn_from(pairs: Sequence[Pair], lesson: Lesson, config: Config, workers: W
     else:
         effort = lesson.effort or classes.Effort()
         settings = flatten(config.model_dump(mode="json"))
-        facts["settings"] = {name: value for name, value in settings.items() if name.startswith(_FEATURE_SETTINGS)}
+        facts["settings"] |= {name: value for name, value in settings.items() if name.startswith(_FEATURE_SETTINGS)}
         facts["class_names"] = meaning.class_names
 
     score: HeldOutScore | None = None

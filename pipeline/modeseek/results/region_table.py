@@ -31,9 +31,9 @@ def region_columns(level: str, n_channels: int, *, physical: bool, named: bool) 
     return columns
 
 
-def region_frame(level: str, rows: RegionRows, facts: Description) -> pd.DataFrame:
-    """Make the table of one level from all of its rows."""
-    n_regions, n_channels = rows.mean.shape
+def region_frame(level: str, rows: RegionRows, facts: Description, physical: dict[str, Array]) -> pd.DataFrame:
+    """Make the table of one level from all of its rows, and their `physical` columns, if any."""
+    n_channels = rows.mean.shape[1]
     centroid_y, centroid_x = rows.centroid.T
     values: dict[str, Array] = {
         "label": rows.label,
@@ -46,21 +46,13 @@ def region_frame(level: str, rows: RegionRows, facts: Description) -> pd.DataFra
     for channel in range(n_channels):
         values[f"mean_{channel}"] = rows.mean[:, channel]
         values[f"std_{channel}"] = rows.std[:, channel]
-    if facts.pixel_size:
-        height, width = facts.pixel_size
-        # The perimeter counts upright and level sides alike, so it has a length only if pixels are square.
-        side = width if abs(height / width - 1) < 0.001 else np.nan
-        values["area_physical"] = rows.area * height * width
-        values["perimeter_physical"] = rows.perimeter * side
-        values["centroid_y_physical"] = centroid_y * height
-        values["centroid_x_physical"] = centroid_x * width
-        values["unit"] = np.full(n_regions, facts.unit, object)
+    values |= physical
     if rows.score is not None:
         values["score"] = rows.score
     if level == Base.CLASSES:
         names = facts.class_names or {}
         values["class"] = np.array([names.get(label, label) for label in rows.label.tolist()], object)
-    columns = region_columns(level, n_channels, physical=bool(facts.pixel_size), named=bool(facts.class_names))
+    columns = region_columns(level, n_channels, physical=bool(physical), named=bool(facts.class_names))
     return pd.DataFrame({name: values[name] for name in columns}).astype(columns)
 
 

@@ -17,8 +17,10 @@ from modeseek.core.description import Description
 from modeseek.core.errors import NotFoundError
 from modeseek.core.metrics import level_metrics
 from modeseek.results.contents import Contents
+from modeseek.results.physical import ground_for, physical_columns
 from modeseek.results.region_table import means_in, painted, region_frame, row_numbers
 from modeseek.results.windows import WHOLE, WindowReader, read_window
+from modeseek.sources.formats.ground import Ground
 
 if TYPE_CHECKING:  # whatever needs the engine is imported on first use, since numba is slow to load
     from modeseek.results.tree import Tree
@@ -258,7 +260,8 @@ class Result:
         first = sum(sums[earlier].regions for earlier in self.levels[: self._index(level)])
         self._require("regions")
         rows = self._contents.regions(slice(first, first + sums[level].regions))
-        return region_frame(level, rows, self.description)
+        physical = physical_columns(rows, self._ground, self.shape, partial(self.level, level)) if self._ground else {}
+        return region_frame(level, rows, self.description, physical)
 
     def region_means(self, level: str) -> Array:
         """Read the mean values of one level's regions.
@@ -381,6 +384,10 @@ class Result:
         )
         maps = boundaries.boundary_maps(pre, graph.find_contacts(pre), on_edge)
         return xr.Dataset({name: (("y", "x"), values) for name, values in maps._asdict().items()})
+
+    @cached_property
+    def _ground(self) -> Ground | None:
+        return ground_for(self.description)
 
     def _load_tree(self, name: str) -> "Tree":
         from modeseek.engine.structures.hierarchy import Hierarchy

@@ -49,5 +49,5 @@ class Stored:
 
         source = self._marker.source
         return open_original(
-            source.path, self._marker.plane, self._settings, stamp=source.stamp, content=source.content
+            source.path, source.channels, self._marker.plane, self._settings, stamp=source.stamp, content=source.content
         )

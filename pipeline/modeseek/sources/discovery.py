@@ -4,71 +4,92 @@ import glob
 import os
 import posixpath
 from collections import Counter, defaultdict, deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
+from fnmatch import fnmatchcase
 from functools import cache, partial
-from typing import Any, NamedTuple
+from typing import Any
 
+from modeseek.config import InputSettings
 from modeseek.core.errors import InputError, ModeseekError, some
 from modeseek.core.locations import (
     IMAGE_EXTENSIONS,
     Place,
     child,
+    existing_files,
     filesystem,
-    is_address,
+    is_folder,
     is_remote,
+    is_web_link,
     locate,
     locate_from,
     parent,
     printable,
     split_root,
 )
-from modeseek.sources.formats import zarr_images
+from modeseek.core.name_pattern import NamePattern
+from modeseek.sources import by_products
+from modeseek.sources.file_columns import Evidence
+from modeseek.sources.folders import entries_of, is_hidden_folder, matches_of
+from modeseek.sources.formats import maps, zarr_images
 from modeseek.sources.image_file import mask_location
-from modeseek.sources.lists import Evidence, read_list
+from modeseek.sources.input_file import Found, InputFile, overlaid
+from modeseek.sources.lists import Entry, read_list
+from modeseek.sources.patterns import suggest_pattern, with_pattern
 
 _LIST_EXTENSIONS = (".txt", ".csv", ".tsv", ".lst")
-_SYSTEM_FOLDERS = ("__macosx", "$recycle.bin", "system volume information")
+_DEFAULTS = InputSettings()
 
 
-class InputFile(NamedTuple):
-    """A file or a Zarr image that a run was asked for. `ImageFile` opens it."""
-
-    id: str
-    location: str
-    coords: dict[str, Any]  # None where a list's cell is blank
-
-
-class Found(NamedTuple):
-    """The outcome of a search for inputs."""
-
-    files: list[InputFile]
-    passed_over: dict[str, int]  # by extension
-
-
-def find_images(inputs: Iterable[Place], *, store: str | None = None, mask: str | None = None) -> Found:
+def find_images(inputs: Iterable[Place], settings: InputSettings = _DEFAULTS, *, store: str | None = None) -> Found:
     """Find every image under the inputs, once, in order of id. The `store` and the masks are not inputs."""
-    finder = _Finder(store)
+    finder = _Finder(store, settings.exclude)
     locations = [locate(place) for place in inputs]
-    files: dict[str, InputFile] = {}
-    for file in (file for location in locations for file in finder.argument(location)):
-        earlier = files.setdefault(file.location, file)
-        if _disagree(earlier.coords, file.coords):
-            raise InputError(
-                f"{file.location} is listed twice, with {earlier.coords} and {file.coords}. Remove one row."
-            )
-        files[file.location] = earlier._replace(coords=_overlaid(earlier.coords, file.coords))
-    if mask:
-        masks = {mask_location(location, mask) for location in files}
-        for location in masks & set(files):
-            finder.passed_over["masks"] += 1
-            del files[location]
+    files = _each_once(file for location in locations for file in finder.argument(location))
+
+    def without(reason: str, is_unwanted: Callable[[str], bool]) -> list[InputFile]:
+        kept = [file for file in files if not is_unwanted(file.location)]
+        finder.passed_over[reason] += len(files) - len(kept)
+        return kept
+
+    unlisted = [file.location for file in files if file.location not in finder.listed]
+    files = without("thumbnails", by_products.thumbnails_among(unlisted).__contains__)
+    exports = set(filter(by_products.is_export, unlisted))
+    if len(exports) < len(files):  # or else it is they that the user wants segmented
+        files = without("exports of modeseek", exports.__contains__)
+    if settings.mask:
+        files = without("masks", {mask_location(file.location, settings) for file in files}.__contains__)
+    files = _told_apart(files)
+    if settings.pattern and files:
+        pattern = NamePattern(settings.pattern)
+        example = printable(files[0].location)
+        files = without("unlike input.pattern", lambda location: not pattern.match(location))
+        if not files:
+            raise InputError(f"No path ends like input.pattern, {pattern.text}. One is {example}. Check the pattern.")
+        files = _told_apart(with_pattern(files, pattern))
+
+    passed_over = dict((+finder.passed_over).most_common())
     if not files:
-        seen = f" Passed over: {describe_counts(finder.passed_over)}." if finder.passed_over else ""
+        seen = f" Passed over: {describe_counts(passed_over)}." if passed_over else ""
         raise InputError(
             f"No image was found in {some(locations) or 'no input'}. Looked for {', '.join(IMAGE_EXTENSIONS)} "
             f"and Zarr images, in subfolders too.{seen} Check the path, or convert the files to OME-TIFF."
         )
-    return Found(sorted(_told_apart(list(files.values()))), dict(finder.passed_over.most_common()))
+    files.sort(key=lambda file: file.id)
+    return Found(files, passed_over, None if settings.pattern else suggest_pattern(files))
+
+
+def _each_once(found: Iterable[InputFile]) -> list[InputFile]:
+    files: dict[str, InputFile] = {}
+    for file in found:
+        earlier = files.setdefault(file.location, file)
+        if _disagree(earlier.coords, file.coords) or _disagree(earlier.channel_files or {}, file.channel_files or {}):
+            both = [each.coords | (each.channel_files or {}) for each in (earlier, file)]
+            raise InputError(f"{file.location} is listed twice, with {both[0]} and {both[1]}. Remove one row.")
+        files[file.location] = earlier._replace(
+            coords=overlaid(earlier.coords, file.coords), channel_files=earlier.channel_files or file.channel_files
+        )
+    channels = {location for file in files.values() if file.channel_files for location in file.locations}
+    return [file for file in files.values() if file.channel_files or file.location not in channels]
 
 
 def describe_counts(counts: dict[str, int]) -> str:
@@ -82,17 +103,8 @@ def _disagree(first: dict[str, Any], second: dict[str, Any]) -> bool:
     return any(second.get(name) not in (None, value) for name, value in given.items())
 
 
-def _overlaid(below: dict[str, Any], above: dict[str, Any]) -> dict[str, Any]:
-    """Join two sets of coordinates. A value from `above` wins, but a blank hides nothing."""
-    return below | {name: value for name, value in above.items() if value is not None or name not in below}
-
-
 def _is_image_name(name: str) -> bool:
     return name.lower().endswith(IMAGE_EXTENSIONS)
-
-
-def _is_hidden_folder(name: str) -> bool:
-    return name.startswith(".") or name.lower() in _SYSTEM_FOLDERS
 
 
 def _as_id(path: str) -> str:
@@ -131,9 +143,11 @@ class _Finder:
     A method that takes a `path` makes ids of it: it is the end of the location, as far as ids show it.
     """
 
-    def __init__(self, store: str | None) -> None:
+    def __init__(self, store: str | None, exclude: Sequence[str]) -> None:
         self.passed_over: Counter[str] = Counter()
+        self.listed: set[str] = set()  # the files that a list names, which are wanted whatever they look like
         self._store = store
+        self._exclude = [pattern.lower().replace("\\", "/").removeprefix("./").strip("/") for pattern in exclude]
 
     def argument(self, location: str) -> Iterator[InputFile]:
         try:
@@ -142,30 +156,42 @@ class _Finder:
             raise
         except Exception as error:  # S3 clients raise many kinds
             raise InputError(
-                f"{location} cannot be read: {error}. Check the permissions and the connection."
+                f"{location} cannot be read: {error}. Check the permissions and the connection.{_hint_for(location)}"
             ) from error
 
     def _argument(self, location: str) -> Iterator[InputFile]:
         fs = filesystem(location)
         name = posixpath.basename(location)
-        if fs.isdir(location):
+        if is_folder(location):
             yield from self._folder(location, name)
-        elif fs.exists(location) and name.lower().endswith(_LIST_EXTENSIONS):
-            yield from self._list(location)
-        elif fs.exists(location):
-            # A shell pattern such as folder/* names stray files too.
-            yield from self._file(location, name, force=not posixpath.splitext(name)[1])
-        elif glob.has_magic(location):
+        elif not fs.exists(location) and glob.has_magic(location):
             yield from self._pattern(location)
-        else:
+        elif not fs.exists(location):
             suspects = "the path, and the credentials" if is_remote(location) else "the path"
             raise InputError(f"{printable(location)} does not exist. Check {suspects}.")
+        elif name.lower().endswith(_LIST_EXTENSIONS):
+            yield from self._list(location)
+        else:
+            # A shell pattern such as folder/* names stray files too.
+            location = _envi_data_of(location) or location
+            name = posixpath.basename(location)
+            yield from self._file(location, name, force=not posixpath.splitext(name)[1] or _has_header(location))
+
+    def _is_excluded(self, location: str, path: str) -> bool:
+        """A pattern may match the end of the file's location, or of any of the folders that its id shows."""
+        if not self._exclude:
+            return False
+        names = location.lower().split("/")
+        ends = ["/".join(names[: len(names) - up]) for up in range(path.strip("/").count("/") + 1)]
+        return any(_ends_like(end, pattern) for end in ends for pattern in self._exclude)
 
     def _file(self, location: str, path: str, *, force: bool = False) -> Iterator[InputFile]:
         """Take a file that is named like an image, or with `force` any that is not hidden."""
         name = posixpath.basename(location)
         if name.startswith("."):
             self.passed_over["hidden"] += 1
+        elif self._is_excluded(location, path):
+            self.passed_over["excluded"] += 1
         elif force or _is_image_name(name):
             yield InputFile(_as_id(path), location, {})
         else:
@@ -173,23 +199,16 @@ class _Finder:
             self.passed_over[extension or "no extension"] += 1
 
     def _pattern(self, pattern: str) -> Iterator[InputFile]:
-        fs = filesystem(pattern)
-        root = pattern
-        while glob.has_magic(root) and not fs.isdir(root):  # a real folder may have brackets in its name
-            root = parent(root)
-        below_root = pattern.removeprefix(root)
-        if is_remote(pattern):
-            matches = [f"s3://{path}" for path in fs.glob(glob.escape(root) + below_root)]
-        else:
-            matches = _glob(root, _with_any_case_of_extension(below_root).strip("/").split("/"))
+        root, matches = matches_of(pattern)
         if not matches:
             raise InputError(f"No file matches {printable(pattern)}. Check the pattern; ** also matches subfolders.")
         above = len(parent(root))
-        for match in sorted(matches):
-            if fs.isdir(match):
+        for match, is_a_folder in matches.items():
+            if is_a_folder:
                 yield from self._folder(match, match[above:])
             else:
-                yield from self._file(match, match[above:])
+                match = _envi_data_of(match) or match
+                yield from self._file(match, match[above:], force=_has_header(match))
 
     def _folder(self, top: str, top_id: str) -> Iterator[InputFile]:
         seen = set()
@@ -200,17 +219,20 @@ class _Finder:
             if identity in seen or folder == self._store:
                 continue
             seen.add(identity)
-            entries = _entries(folder)
+            if self._is_excluded(folder, top_id + folder[len(top) :]):
+                self.passed_over["excluded folders"] += 1
+                continue
+            entries = entries_of(folder)
             if zarr_images.MARKS & set(entries):
                 yield from self._zarr(folder, top_id + folder[len(top) :])
                 continue
             for name, kind in entries.items():
                 location = child(folder, name)
                 if kind == "file":
-                    yield from self._file(location, top_id + location[len(top) :])
+                    yield from self._file(location, top_id + location[len(top) :], force=_has_header(name, entries))
                 elif kind == "special":
                     self.passed_over["special"] += 1
-                elif _is_hidden_folder(name):
+                elif is_hidden_folder(name):
                     self.passed_over["hidden"] += 1
                 elif kind == "folder":
                     pending.appendleft(location)
@@ -225,7 +247,10 @@ class _Finder:
         except Exception:  # reading it fails in the same way, and records the cause
             images = [("", {})]
         for inner, coords in images:
-            yield InputFile(_as_id(path + inner), location + inner, coords)
+            if self._is_excluded(location + inner, path + inner):
+                self.passed_over["excluded"] += 1
+            else:
+                yield InputFile(_as_id(path + inner), location + inner, coords)
 
     def _list(self, location: str) -> Iterator[InputFile]:
         folder = parent(location)
@@ -233,15 +258,54 @@ class _Finder:
         if not entries:
             self.passed_over[posixpath.splitext(location)[1].lower()] += 1
         for entry in entries:
-            place, exists = _locate_listed(folder, entry.path)
-            path = _listed_path(place, folder)
-            if exists and filesystem(place).isdir(place):
-                files = self._folder(place, path)
-            elif not exists and "*" in place:
-                files = self._pattern(place)
-            else:
-                files = self._file(place, path, force=True)
-            yield from (file._replace(coords=_overlaid(file.coords, entry.coords)) for file in files)
+            files = self._listed(folder, *entry.paths.values()) if len(entry.paths) == 1 else self._row(folder, entry)
+            yield from (file._replace(coords=overlaid(file.coords, entry.coords)) for file in files)
+
+    def _listed(self, list_folder: str, cell: str) -> Iterator[InputFile]:
+        place, exists = _locate_listed(list_folder, cell)
+        if exists and is_folder(place):
+            return self._folder(place, _listed_path(place, list_folder))
+        if not exists and "*" in place:
+            return self._pattern(place)
+        place = _envi_data_of(place) or place
+        self.listed.add(place)
+        return self._file(place, _listed_path(place, list_folder), force=True)
+
+    def _row(self, list_folder: str, entry: Entry) -> Iterator[InputFile]:
+        """Take the image whose channels are in the columns of one row. It has the id of the first."""
+        places = {channel: cell and _locate_listed(list_folder, cell)[0] for channel, cell in entry.paths.items()}
+        first = next(filter(None, places.values()))
+        self.listed.add(first)
+        for file in self._file(first, _listed_path(first, list_folder), force=True):
+            yield file._replace(channel_files=places)
+
+
+def _hint_for(location: str) -> str:
+    return " For a public bucket, set AWS_NO_SIGN_REQUEST=YES." if location.startswith("s3://") else ""
+
+
+def _ends_like(path: str, pattern: str) -> bool:
+    """Compare name by name, so that * stays within one."""
+    wanted = pattern.removeprefix("**/").replace("/**/", "/*/").split("/")
+    names = path.split("/")[-len(wanted) :]
+    return len(names) == len(wanted) and all(n == w or fnmatchcase(n, w) for n, w in zip(names, wanted, strict=True))
+
+
+def _has_header(location: str, beside: Container[str] | None = None) -> bool:
+    """Tell whether a file may be ENVI data. `beside` has the names in its folder, if those are known."""
+    headers = [] if _is_image_name(location) else maps.envi_header_names(location)
+    if beside is not None:
+        return any(header in beside for header in headers)
+    return bool(headers and existing_files(headers))
+
+
+def _envi_data_of(location: str) -> str | None:
+    """Find the pixels, where a user has named their header."""
+    stem, extension = posixpath.splitext(location)
+    if extension.lower() != ".hdr":
+        return None
+    names = [stem + case(ending) for ending in maps.ENVI_EXTENSIONS for case in (str.lower, str.upper)]
+    return next(iter(existing_files(names)), None)
 
 
 def _locate_listed(list_folder: str, cell: str) -> tuple[str, bool]:
@@ -258,15 +322,13 @@ def _locate_listed(list_folder: str, cell: str) -> tuple[str, bool]:
 def _evidence_of_path(list_folder: str, cell: str) -> Evidence:
     """Judge whether a cell of a list is a path."""
     is_filler = cell.strip("./\\~") == ""  # such as ".", which would name a folder that exists
-    is_web_link = is_address(cell) and not is_remote(cell)
-    if is_filler or is_web_link or "\0" in cell:
+    if is_filler or is_web_link(cell) or "\0" in cell:
         return Evidence.NONE
-    _, exists = _locate_listed(list_folder, cell)
+    location, exists = _locate_listed(list_folder, cell)
+    is_named_so = _is_image_name(cell) or cell.lower().rstrip("/").endswith(".zarr")
     if exists:
-        return Evidence.EXISTS
-    if _is_image_name(cell) or cell.lower().endswith(".zarr"):
-        return Evidence.NAMED_LIKE_AN_IMAGE
-    return Evidence.NONE
+        return Evidence.FILE if is_named_so or not is_folder(location) else Evidence.FOLDER
+    return Evidence.NAMED_LIKE_AN_IMAGE if is_named_so else Evidence.NONE
 
 
 def _listed_path(location: str, list_folder: str) -> str:
@@ -276,54 +338,3 @@ def _listed_path(location: str, list_folder: str) -> str:
         return location.removeprefix(inside)
     _, path = split_root(location)
     return "/".join(path.split("/")[-2:])
-
-
-def _entries(folder: str) -> dict[str, str]:
-    """List a folder's names, and whether each is a "file", a "folder", a "link" to one, or "special"."""
-    if is_remote(folder):
-        entries = {}
-        for entry in filesystem(folder).ls(folder, detail=True):
-            key = entry["name"].rstrip("/")
-            if f"s3://{key}" != folder:  # some tools write an empty object for the folder itself
-                entries[posixpath.basename(key)] = "file" if entry["type"] == "file" else "folder"
-        return entries
-    try:
-        with os.scandir(folder) as found:
-            return {entry.name: _kind(entry) for entry in sorted(found, key=lambda entry: entry.name)}
-    except OSError as error:
-        raise InputError(
-            f"{printable(folder)}: {error.strerror}. Make the folder readable, or name the others."
-        ) from None
-
-
-def _kind(entry: os.DirEntry[str]) -> str:
-    if entry.is_symlink():
-        return "link" if os.path.isdir(entry) else "file"  # a broken link to an image fails as an image
-    if entry.is_dir():
-        return "folder"
-    return "file" if entry.is_file() else "special"
-
-
-def _with_any_case_of_extension(pattern: str) -> str:
-    """Make a pattern such as *.tif match .TIF too."""
-    stem, extension = posixpath.splitext(pattern)
-    if glob.has_magic(extension):
-        return pattern
-    return stem + "".join(f"[{c.lower()}{c.upper()}]" if c.isalpha() else c for c in extension)
-
-
-def _glob(folder: str, parts: list[str]) -> list[str]:
-    """Match as glob.glob does, except that ** enters no link, which may loop, and no Zarr hierarchy."""
-    if "**" not in parts:
-        return [locate(child(folder, path)) for path in glob.glob("/".join(parts), root_dir=folder)]
-    at = parts.index("**")
-    pending = [folder] if at == 0 else [match for match in _glob(folder, parts[:at]) if os.path.isdir(match)]
-    matches = []
-    while pending:
-        here = pending.pop()
-        entries = _entries(here)
-        if not zarr_images.MARKS & set(entries):
-            matches += _glob(here, parts[at + 1 :] or ["*"])
-            folders = [name for name, kind in entries.items() if kind == "folder" and not _is_hidden_folder(name)]
-            pending += [child(here, name) for name in folders]
-    return matches

@@ -10,10 +10,13 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from modeseek.core.boxes import Box
-from modeseek.core.locations import filesystem, is_remote, locate
+from modeseek.core.locations import filesystem, is_remote, listed_location, locate
 from modeseek.sources.image_file import ImageFile, blaming
 
 _OF_PIXELS = "pixels:"
+_OF_TAGS = "etags:"
+# Beyond this, objects are not fetched merely to be digested.
+_MOST_FETCHED_BYTES = 2**24
 
 
 class _Entry(NamedTuple):
@@ -23,7 +26,7 @@ class _Entry(NamedTuple):
 
 
 class Fingerprint:
-    """Of an input file, together with its companions and its mask."""
+    """Of an input file, together with its companions, its side-cars and its mask."""
 
     def __init__(self, file: ImageFile) -> None:
         self._file = file
@@ -56,8 +59,19 @@ class Fingerprint:
                         digest.update(block)
         return digest.hexdigest()
 
+    def file_content(self, like: str | None = None) -> str:
+        """Of large objects, a digest of their ETags, which only a copy within the storage keeps. Else of the bytes.
+
+        `like` is an earlier content, with which this one must be comparable.
+        """
+        has_tags = all(is_remote(entry.path) and entry.mark[1] for entry in self._entries)
+        is_large = sum(entry.mark[0] for entry in self._entries) > _MOST_FETCHED_BYTES
+        if has_tags and (like.startswith(_OF_TAGS) if like else is_large):
+            return _OF_TAGS + self.stamp
+        return self.bytes_content
+
     def has_content(self, content: str, suffix: str) -> bool:
-        return content == (plane_content(self._file, suffix) if is_of_pixels(content) else self.bytes_content)
+        return content == (plane_content(self._file, suffix) if is_of_pixels(content) else self.file_content(content))
 
 
 def is_of_pixels(content: str) -> bool:
@@ -86,8 +100,12 @@ def _short_digest(items: list[Any]) -> str:
 
 def _entries(location: str) -> Iterator[_Entry]:
     if is_remote(location):
-        for path, entry in sorted(filesystem(location).find(location, detail=True).items()):
-            yield _Entry(f"s3://{path}", f"s3://{path}"[len(location) :], (entry["size"], entry.get("ETag")))
+        fs = filesystem(location)
+        own = fs.info(location)  # for an object, that needs no permission to list
+        found = {own["name"]: own} if own["type"] == "file" else fs.find(location, detail=True)
+        for name, entry in sorted(found.items()):
+            path = listed_location(location, name)
+            yield _Entry(path, path[len(location) :], (entry["size"], entry.get("ETag") or entry.get("etag")))
         return
     for path in sorted(_files_under(location)) if os.path.isdir(location) else [location]:
         status = os.stat(path)

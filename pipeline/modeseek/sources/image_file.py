@@ -1,21 +1,26 @@
-"""One input file, of any format, as its planes."""
+"""One input, of any format, as its planes: a file, or the files of its channels, together with its mask."""
 
-import os
-from collections.abc import Iterator
+import re
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from dataclasses import replace
 from pathlib import PurePosixPath
 from typing import Self
 
-import tifffile
+import numpy as np
 
 from modeseek.config import InputSettings
 from modeseek.core.boxes import Window
-from modeseek.core.errors import InputError
-from modeseek.core.locations import child, filesystem, is_remote, locate, parent, printable
-from modeseek.core.picture import Picture
-from modeseek.sources.formats import common_formats, tiff, zarr_images
-from modeseek.sources.formats.series import Series, at_level
-from modeseek.sources.planes import planes_of
+from modeseek.core.errors import InputError, some
+from modeseek.core.locations import is_folder, locate, open_file, printable
+from modeseek.core.name_pattern import NamePattern
+from modeseek.core.picture import Picture, has_data
+from modeseek.sources.formats import readers, tiff, zarr_images
+from modeseek.sources.formats.open_file import OpenFile
+from modeseek.sources.formats.series import Series
+from modeseek.sources.joining import joined_planes
+from modeseek.sources.planes import Plane, planes_of
+from modeseek.sources.regridding import Regridded
 
 
 @contextmanager
@@ -29,92 +34,131 @@ def blaming(location: str) -> Iterator[None]:
     except MemoryError:
         raise
     except Exception as error:
-        if isinstance(error, OSError) and error.strerror:
-            cause = f"{error.strerror}. Check its path and permissions."
-        else:
-            cause = (
-                f"it is damaged, cut short or of an unknown kind ({type(error).__name__}: {error}). "
-                "Copy or export it again."
-            )
-        raise InputError(printable(f"{location}: {cause}")) from error
+        raise InputError(printable(f"{location}: {_cause_of(error)}")) from error
 
 
-def mask_location(location: str, template: str) -> str:
+def _cause_of(error: Exception) -> str:
+    if isinstance(error, PermissionError):
+        return f"{error.strerror or error}. Check its permissions."
+    if isinstance(error, FileNotFoundError) or (isinstance(error, OSError) and error.strerror):
+        return f"{error.strerror or 'No such file'}. Check its path and permissions."
+    # rasterio's own error only points to the one before it.
+    said = f"{type(error).__name__}: {error.__cause__ or error}"
+    if isinstance(error, NotImplementedError | ImportError) or re.search(r"(?i)not (yet )?support|unsupported", said):
+        return f"it uses a feature that its reader lacks ({said}). Export it again as a plain TIFF."
+    return f"it cannot be decoded, and may be cut short or damaged ({said}). Copy or export it again."
+
+
+def mask_location(location: str, settings: InputSettings) -> str:
     """Fill in the template of input.mask for the image at a location."""
+    assert settings.mask is not None
     path = PurePosixPath(location)
-    fields = {"{stem}": path.stem, "{name}": path.name, "{folder}": location.rpartition("/")[0]}
-    for field, value in fields.items():
-        template = template.replace(field, value)
-    return locate(template)
+    match = NamePattern(settings.pattern).match(location) if settings.pattern else None
+    fields = {"stem": path.stem, "name": path.name, "folder": location.rpartition("/")[0]}
+    fields |= match.fields if match else {}
+    return locate(re.sub(r"\{(\w+)\}", lambda field: fields.get(field[1], field[0]), settings.mask))
 
 
 class ImageFile:
-    """An open input file. Opening reads headers only.
+    """An open input file. Opening reads headers, and a few pixels only of a band that is tagged as alpha.
+
+    `channel_files` has the file of each channel, by name, if the image is joined from several; "" is one that is
+    missing. `as_labels` reads the numbers that are stored, with no palette and no calibration.
 
     `planes` are by the suffix that each adds to the file's id. `companions` are the other files of an OME-TIFF set.
+    `parts` are all the files that its pixels and facts come from.
     """
 
-    def __init__(self, location: str, settings: InputSettings) -> None:
+    def __init__(
+        self,
+        location: str,
+        settings: InputSettings,
+        channel_files: Mapping[str, str] | None = None,
+        *,
+        as_labels: bool = False,
+    ) -> None:
         self.location = location
         self.companions: list[str] = []
-        self._mask: ImageFile | None = None
+        self.parts: list[str] = []
+        self._masks: dict[str, Regridded] = {}
+        self._mask_values = settings.mask_values
         with ExitStack() as self._open_files, blaming(location):
-            self.planes = {plane.suffix: plane for plane in planes_of(self._series(settings), settings)}
+            if channel_files:
+                planes = joined_planes(self._open_channels(channel_files, settings), settings)
+            else:
+                all_series = self._series(settings)
+                planes = planes_of(list(map(_as_labels, all_series)) if as_labels else all_series, settings)
+            self.planes = {plane.suffix: plane for plane in planes}
             if not self.planes:
                 raise InputError("it has no plane to segment. Check input.z, input.t and input.page.")
             if settings.mask:
-                self._open_mask(mask_location(location, settings.mask))
+                self._open_mask(mask_location(location, settings))
             self._open_files = self._open_files.pop_all()  # nothing failed, so they stay open until `close`
 
     def _series(self, settings: InputSettings) -> list[Series]:
-        """Open the file with the reader that its content calls for."""
         location = self.location
-        if filesystem(location).isdir(location):
+        self.parts.append(location)
+        if is_folder(location):
             return [zarr_images.series_of(location, settings.pyramid_level)]
-        file = self._open_files.enter_context(filesystem(location).open(location))
-        start = file.read(32)
-        file.seek(0)
-        if not start:
-            raise InputError("the file is empty. Copy it again, or take it out of the inputs.")
-        if not start.startswith(tiff.MAGIC):
-            return [at_level([common_formats.series_of(file, start)], settings.pyramid_level)]
-        opened = self._open_files.enter_context(tifffile.TiffFile(file if is_remote(location) else location))
-        folder = parent(location)  # tifffile resolves links, and the inputs are named as given
-        self.companions = [child(folder, os.path.basename(path)) for path in tiff.companions(opened)]
-        return tiff.series_of(opened, settings.pyramid_level)
+        handle = self._open_files.enter_context(open_file(location))
+        file = OpenFile(location, handle, handle.read(readers.N_TELLING_BYTES), self._open_files)
+        handle.seek(0)
+        all_series = readers.series_in(file, settings.pyramid_level)
+        self.companions = file.companions
+        self.parts += file.companions + file.side_cars
+        return all_series
+
+    def _open_channels(self, locations: Mapping[str, str], settings: InputSettings) -> dict[str, dict[str, Plane]]:
+        if missing := [name for name, location in locations.items() if not location]:
+            raise InputError(
+                f"it has no file for the channel {some(missing, 20)}, which other images have. "
+                "Add that file, or leave the channel or this image out, as with input.exclude."
+            )
+        for_one = settings.model_copy(update=dict.fromkeys(["channels", "nodata", "mask"]))
+        planes = {}
+        for name, location in locations.items():
+            try:
+                file = self._open_files.enter_context(ImageFile(location, for_one))
+            except InputError as error:
+                raise InputError(f"its channel {name} cannot be read: {error}") from None
+            if set(file.companions) & set(locations.values()):
+                raise InputError("its header joins the channels' files already. Take {channel} out of input.pattern.")
+            self.parts += file.parts
+            planes[name] = file.planes
+        return planes
 
     def _open_mask(self, location: str) -> None:
-        """Open the mask, and check that it has a plane of the right size for each of ours."""
+        """Open the mask, and check that it has a plane of the same ground for each of ours."""
         try:
-            self._mask = self._open_files.enter_context(ImageFile(location, InputSettings()))
+            file = ImageFile(location, InputSettings(), as_labels=bool(self._mask_values))
         except InputError as error:
             raise InputError(f"its mask cannot be read: {error}") from None
+        self._open_files.enter_context(file)
+        self.parts += file.parts
         for suffix, plane in self.planes.items():
-            mask = self._mask.planes.get(suffix) or self._mask.planes.get("")
-            if mask is None or mask.shape != plane.shape:
-                raise InputError(
-                    f"its mask {location} must be one plane of {plane.shape[0]} x {plane.shape[1]} pixels, "
-                    "or a stack like the image. Check input.mask."
-                )
+            mask = file.planes.get(suffix) or file.planes.get("")
+            try:
+                if mask is None:
+                    raise InputError("must be one plane, or a stack like the image.")
+                self._masks[suffix] = Regridded.onto(plane, mask)
+            except InputError as error:
+                raise InputError(f"its mask {location} {error} Check input.mask.") from None
 
     def read(self, suffix: str = "", window: Window | None = None) -> Picture:
         """Read a plane, or a window of it, and apply the mask."""
+        window = window or (slice(None), slice(None))
         with blaming(self.location):
             picture = self.planes[suffix].read(window)
-        if self._mask is None:
-            return picture
-        mask = self._mask.read(suffix if suffix in self._mask.planes else "", window)
-        return picture._replace(valid=picture.valid & mask.valid & mask.values.any(axis=0))
-
-    @property
-    def parts(self) -> list[str]:
-        """Every file that its pixels come from."""
-        return [self.location, *self.companions, *(self._mask.parts if self._mask else ())]
+            if not self._masks:
+                return picture
+            mask = self._masks[suffix].stored(window)
+        is_left_out = np.isin(mask.values, self._mask_values).any(axis=0) if self._mask_values else ~mask.values.any(0)
+        has_number = has_data(mask.values, range(len(mask.values)), None)
+        return picture._replace(valid=picture.valid & mask.valid & has_number & ~is_left_out)
 
     def has_windows(self, suffix: str) -> bool:
         """Tell whether a window costs less than the whole plane."""
-        masks = self._mask.planes.values() if self._mask else ()
-        return all(plane.series.has_windows for plane in (self.planes[suffix], *masks))
+        return self.planes[suffix].has_windows and (not self._masks or self._masks[suffix].source.has_windows)
 
     def close(self) -> None:
         self._open_files.close()
@@ -124,3 +168,7 @@ class ImageFile:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+
+def _as_labels(series: Series) -> Series:
+    return replace(series, conversion=None, facts=series.facts.model_copy(update={"calibration": None}))

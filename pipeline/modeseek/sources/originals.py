@@ -1,6 +1,6 @@
 """The source of a stored result, for pictures."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from math import prod
 
@@ -17,7 +17,13 @@ _MOST_DECODED_PIXELS = 2**25
 
 @contextmanager
 def open_original(
-    path: str, suffix: str, settings: InputSettings, *, stamp: str, content: str
+    path: str,
+    channel_files: Mapping[str, str] | None,
+    suffix: str,
+    settings: InputSettings,
+    *,
+    stamp: str,
+    content: str,
 ) -> Iterator[Callable[[Window], Array] | None]:
     """Give a function from a window to values (c, y, x), or None if the file is gone or has changed.
 
@@ -25,7 +31,7 @@ def open_original(
     """
     with ExitStack() as stack:
         try:
-            file = stack.enter_context(ImageFile(path, every_plane(settings)))
+            file = stack.enter_context(ImageFile(path, every_plane(settings), channel_files))
             found = Fingerprint(file)
             is_same = suffix in file.planes and (found.has_stamp(stamp) or found.has_content(content, suffix))
         except (ModeseekError, OSError):

@@ -1,7 +1,9 @@
 """The 2-D images in a file's series, and how their stored samples become pictures."""
 
+from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from functools import cache, cached_property, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,12 +11,21 @@ from numpy.typing import NDArray
 
 from modeseek.config import InputSettings
 from modeseek.core.boxes import Window
-from modeseek.core.description import Facts
+from modeseek.core.description import Calibration, Facts
 from modeseek.core.errors import InputError
-from modeseek.core.picture import MAX_DECODED_PIXELS, MAX_WINDOWED_PIXELS, Picture, check_size, has_data, plain_numbers
+from modeseek.core.picture import (
+    MAX_DECODED_PIXELS,
+    MAX_WINDOWED_PIXELS,
+    Picture,
+    calibrated,
+    check_size,
+    has_data,
+    plain_numbers,
+)
+from modeseek.sources.alpha import with_true_alpha
 from modeseek.sources.arrays import chosen_channels
 from modeseek.sources.formats.axes import STACK_AXES
-from modeseek.sources.formats.series import Series
+from modeseek.sources.formats.series import Index, Series
 
 MAX_PLANES = 1_000_000
 
@@ -59,48 +70,92 @@ _TURNS = {
 }
 
 
-class Plane:
-    """One 2-D image of a series.
+class Stored(NamedTuple):
+    """A window of a plane, before the user's no-data value and the file's calibration."""
 
-    `index` has its place along each stack axis, by the axis's position. `coords` has the page, t and z
-    that tell it from the file's other planes.
-    """
+    values: NDArray[Any]  # (c, y, x)
+    valid: NDArray[np.bool_]
+    is_rgb: bool
+    full_scale: int | None
+    calibration: Calibration | None
 
-    def __init__(self, series: Series, index: dict[int, int], coords: dict[str, int], settings: InputSettings) -> None:
-        self.series = series
-        self.coords = coords
-        self._index = index
+
+class Plane(ABC):
+    """One 2-D image, upright and not yet read. `place` has the page, t and z that tell it from its file's others."""
+
+    def __init__(self, shape: tuple[int, int], n_channels: int, place: dict[str, int], settings: InputSettings) -> None:
+        self.shape = shape
+        self.n_channels = n_channels
+        self.place = place
+        self.channels = chosen_channels(settings, n_channels, self.facts.channel_names or ())
         self._nodata = settings.nodata
-        self._turn = _TURNS.get(series.orientation, _Turn())
-        height, width = series.size("y"), series.size("x")
-        self.shape = (width, height) if self._turn.transpose else (height, width)
-        self.n_channels = _count_channels(series)
-        most_pixels = MAX_WINDOWED_PIXELS if series.has_windows else MAX_DECODED_PIXELS
-        check_size(*self.shape, self.n_channels, series.dtype, most_pixels)
-        self.channels = chosen_channels(settings, self.n_channels, self.facts.channel_names or ())
 
     @property
     def suffix(self) -> str:
         """What the plane adds to its file's id, such as "@t3z0". A file's only plane adds nothing."""
-        if not self.coords:
+        if not self.place:
             return ""
-        return "@" + "".join(f"{name[0]}{number}" for name, number in self.coords.items())
+        return "@" + "".join(f"{name[0]}{number}" for name, number in self.place.items())
 
     @property
+    @abstractmethod
+    def coords(self) -> dict[str, Any]:
+        """Its `place`, and whatever else the file tells it by."""
+
+    @property
+    @abstractmethod
     def facts(self) -> Facts:
-        """The facts of the series, as they hold for the upright image."""
-        facts = self.series.facts
-        if facts.channel_names is not None and len(facts.channel_names) != self.n_channels:
-            facts = facts.model_copy(update={"channel_names": None})
+        """As they hold for the upright image."""
+
+    @property
+    @abstractmethod
+    def has_windows(self) -> bool:
+        """Whether a window costs less than the whole plane."""
+
+    @abstractmethod
+    def stored(self, window: Window) -> Stored:
+        """Read a window as the file has it."""
+
+    def read(self, window: Window | None = None) -> Picture:
+        """Read a window, by default all of the plane."""
+        values, valid, is_rgb, full_scale, calibration = self.stored(window or (slice(None), slice(None)))
+        valid &= has_data(values, self.channels, self._nodata)
+        if calibration:
+            return Picture(calibrated(values, calibration), valid, self.channels, is_rgb, None, self.facts)
+        return Picture(values, valid, self.channels, is_rgb, full_scale, self.facts)
+
+
+class SeriesPlane(Plane):
+    """A plane of one series of a file."""
+
+    def __init__(self, series: Series, index: Index, place: dict[str, int], settings: InputSettings) -> None:
+        self._series = series
+        self._index = index
+        self._turn = _TURNS.get(series.orientation, _Turn())
+        height, width = series.size("y"), series.size("x")
+        shape = (width, height) if self._turn.transpose else (height, width)
+        super().__init__(shape, _count_channels(series), place, settings)
+
+    @property
+    def coords(self) -> dict[str, Any]:
+        named = self._series.coords_of(self._index) if self._series.coords_of else {}
+        return named | self.place
+
+    @cached_property
+    def facts(self) -> Facts:
+        facts = _facts_by_channel(self._series)
         if facts.pixel_size and self._turn.transpose:
             facts = facts.model_copy(update={"pixel_size": facts.pixel_size[::-1]})
         return facts
 
-    def read(self, window: Window | None = None) -> Picture:
-        """Read a window of the upright image, by default all of it."""
-        series = self.series
-        stored_window = self._turn.stored_window(window or (slice(None), slice(None)), self.shape)
-        values = self._samples(stored_window)
+    @property
+    def has_windows(self) -> bool:
+        return self._series.has_windows
+
+    def stored(self, window: Window) -> Stored:
+        series = self._series
+        stored_window = self._turn.stored_window(window, self.shape)
+        values = series.samples(self._index, stored_window)
 
         # The file's own marks of no-data refer to the samples as they are stored.
         valid = np.ones(values.shape[1:], bool)
@@ -117,19 +172,29 @@ class Plane:
             values = series.conversion.apply(values)
         values = plain_numbers(self._turn.upright(values))
         valid = np.ascontiguousarray(self._turn.upright(valid))
-        valid &= has_data(values, self.channels, self._nodata)
-        return Picture(values, valid, self.channels, series.is_rgb, series.full_scale, self.facts)
+        calibration = None if series.is_calibrated else self.facts.calibration
+        return Stored(values, valid, series.is_rgb, series.full_scale, calibration)
 
-    def _samples(self, stored_window: Window) -> NDArray[Any]:
-        """Read stored samples as (c, y, x), where c runs over every sample of every channel."""
-        rows, columns = stored_window
-        spans = {"c": slice(None), "s": slice(None), "y": rows, "x": columns}
-        axes = self.series.axes
-        selection = tuple(spans[axis] if axis in spans else self._index[i] for i, axis in enumerate(axes))
-        kept = [axis for axis in axes if axis in spans]
-        order = sorted(range(len(kept)), key=lambda i: "csyx".index(kept[i]))
-        values = self.series.read(selection).transpose(order)
-        return values.reshape(-1, *values.shape[-2:])
+
+def _facts_by_channel(series: Series) -> Facts:
+    """Keep the names and the calibration only as far as they are of the channels that the series has now."""
+    facts = series.facts
+    n_channels = _count_channels(series)
+
+    def by_channel(entries: list[Any] | None) -> list[Any] | None:
+        if entries and series.alpha is not None and len(entries) == n_channels + 1:
+            return entries[: series.alpha] + entries[series.alpha + 1 :]
+        return entries if entries and len(entries) == n_channels else None
+
+    calibration = None if series.conversion else facts.calibration
+    if calibration and len(set(zip(calibration.scale, calibration.offset, strict=True))) == 1:
+        scale, offset = calibration.scale[:1] * n_channels, calibration.offset[:1] * n_channels
+        calibration = Calibration(scale=scale, offset=offset, units=by_channel(calibration.units))
+    elif calibration and by_channel(calibration.scale):
+        calibration = Calibration(**{name: by_channel(entries) for name, entries in calibration})
+    elif calibration:
+        raise InputError("its bands have different scales, so they must be its channels. Leave input.axes out.")
+    return facts.model_copy(update={"channel_names": by_channel(facts.channel_names), "calibration": calibration})
 
 
 def _count_channels(series: Series) -> int:
@@ -145,19 +210,20 @@ def planes_of(all_series: Sequence[Series], settings: InputSettings) -> Iterator
         raise InputError(f"it has more than {MAX_PLANES:,} planes. Check input.axes, or split the file.")
     first_page = 0
     for series in all_series:
+        checked = cache(partial(_checked, series))  # only a series with a chosen plane has to pass
         positions = [i for i, axis in enumerate(series.axes) if axis in STACK_AXES]
         varying = [axis for axis in STACK_AXES if series.size(axis) > 1 or (axis == "p" and len(all_series) > 1)]
         for numbers in np.ndindex(*(series.shape[i] for i in positions)):
             index = dict(zip(positions, numbers, strict=True))
-            place = _place(series, index)
-            place["p"] += first_page
-            coords = {STACK_AXES[axis]: place[axis] for axis in varying}
-            if _is_chosen(coords, settings):
-                yield Plane(series, index, coords, settings)
+            along = _place(series, index)
+            along["p"] += first_page
+            place = {STACK_AXES[axis]: along[axis] for axis in varying}
+            if is_chosen(place, settings):
+                yield SeriesPlane(checked(), index, place, settings)
         first_page += series.size("p")
 
 
-def _place(series: Series, index: dict[int, int]) -> dict[str, int]:
+def _place(series: Series, index: Index) -> dict[str, int]:
     """Number a plane along p, t and z. Axes that share a letter count as one, with the last running fastest."""
     place = dict.fromkeys(STACK_AXES, 0)
     for position, number in index.items():
@@ -166,8 +232,14 @@ def _place(series: Series, index: dict[int, int]) -> dict[str, int]:
     return place
 
 
-def _is_chosen(coords: dict[str, int], settings: InputSettings) -> bool:
-    for name, number in coords.items():
+def _checked(series: Series) -> Series:
+    most_pixels = MAX_WINDOWED_PIXELS if series.has_windows else MAX_DECODED_PIXELS
+    check_size(series.size("y"), series.size("x"), _count_channels(series), series.dtype, most_pixels)
+    return with_true_alpha(series)
+
+
+def is_chosen(place: dict[str, int], settings: InputSettings) -> bool:
+    for name, number in place.items():
         chosen = getattr(settings, name)
         if chosen and number not in chosen:
             return False
@@ -201,4 +273,4 @@ def _with_axes(series: Series, axes: str) -> Series:
         series = replace(series, is_rgb=False, alpha=None, conversion=None)
     if any(series.axes.find(axis) != axes.find(axis) for axis in "yx"):
         series = replace(series, read_mask=None)
-    return replace(series, axes=axes)
+    return replace(series, axes=axes, coords_of=series.coords_of if was_channel == is_channel else None)

@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Any
 
 from modeseek.core.errors import ModeseekError, StoreError
-from modeseek.core.locations import filesystem, is_remote
+from modeseek.core.locations import filesystem, is_remote, listed_location
 
 # The name of an object while it is being written.
 PARTIAL = re.compile(r".+\.[0-9a-f]{32}\.partial")
@@ -108,7 +108,7 @@ class Folder:
             if not is_remote(self.location):
                 with os.scandir(self.location) as found:
                     return dict(sorted((entry.name, entry.is_dir()) for entry in found))
-            kinds = {f"s3://{entry['name']}".rstrip("/"): entry["type"] for entry in fs.ls(self.location, detail=True)}
+            kinds = {listed_location(self.location, e["name"]): e["type"] for e in fs.ls(self.location, detail=True)}
             kinds.pop(self.location, None)
             return dict(sorted((path.rpartition("/")[2], kind == "directory") for path, kind in kinds.items()))
         return {}

@@ -19,7 +19,10 @@ RENAMED_SETTINGS: dict[str, str] = {}
 
 # Settings that came after release 0.1.0. At their defaults they are left out of the digest, which so stays the
 # same as in the stores that were written before them.
-_LATER_SETTINGS = ("model", "object_diameter", "instances.min_area", "instances.max_area", "instances.keep_at_edge")
+_LATER_SETTINGS = (
+    *("model", "object_diameter", "instances.min_area", "instances.max_area", "instances.keep_at_edge"),
+    *("input.mask_values", "values.transform"),
+)
 
 # Release 0.1.0 did not write down the versions of its methods.
 _METHODS_OF_FIRST_RELEASE = {

@@ -19,6 +19,7 @@ class Source(Record):
     path: str
     stamp: str = ""
     content: str = ""
+    channels: dict[str, str] | None = None  # of an image that is joined from files: the file of each channel
 
 
 class Marker(Description):

@@ -38,7 +38,10 @@ def to_display(values: Array, valid: Array, scale: ValueScale) -> Array:
     planes = np.stack([np.where(valid, values[scale.channels[i]], scale.low[i]) for i in shown], axis=2)
     low = np.take(scale.low, shown)
     high = np.take(scale.high, shown)
-    unit = ((np.clip(planes, low, high) - low) / (high - low)) @ np.array(_TINTS[len(shown)], float)
+    planes = np.clip(planes, low, high)
+    if scale.is_log:
+        planes, low, high = np.log(planes), np.log(low), np.log(high)
+    unit = ((planes - low) / (high - low)) @ np.array(_TINTS[len(shown)], float)
     return np.where(valid[..., None], np.rint(255 * unit), _NO_DATA).astype(np.uint8)
 
 

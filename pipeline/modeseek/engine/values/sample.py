@@ -35,6 +35,12 @@ class ValueSample(NamedTuple):
         return self.largest[:, 0]
 
     @classmethod
+    def of_squares(cls, blocks: Array, valid: Array) -> Self:
+        """Make a sample of floats whose extremes are those of its own squares."""
+        present = blocks[:, valid]
+        return cls(_extremes(present, largest=False), _extremes(present, largest=True), False, blocks, valid)
+
+    @classmethod
     def pooled(cls, samples: Sequence["ValueSample"]) -> Self:
         smallest = np.sort(np.hstack([sample.smallest for sample in samples]))
         largest = np.sort(np.hstack([sample.largest for sample in samples]))[:, ::-1]

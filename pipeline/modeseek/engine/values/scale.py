@@ -1,6 +1,7 @@
 """The value scale: how an image's values map to about 0..1, whatever their type."""
 
 import math
+import sys
 from collections.abc import Sequence
 
 import numpy as np
@@ -23,6 +24,8 @@ _STEPS_IN_RANGE = 32
 _FAR = 1e6
 # U and E count no length, in scaled units, as more than this. Sums of its square stay finite.
 LONGEST = 1e140
+# On a logarithmic scale, values of 0 and under map to this.
+_BELOW_ALL = -0.25
 
 
 def apply_scale(scale: ValueScale, values: Array, valid: Array) -> Array:
@@ -31,8 +34,11 @@ def apply_scale(scale: ValueScale, values: Array, valid: Array) -> Array:
     scaled = np.empty((len(scale.channels), *valid.shape), np.float32)
     # A fixed grid absorbs the rounding by which a float copy of measurements differs from its integers.
     grid = 4096.0 if scale.kind == "measurement" else 0.0
-    for plane, channel, low, span in zip(scaled, scale.channels, scale.low, scale.spans, strict=True):
+    linear = _of_logarithms(scale) if scale.is_log else scale
+    for plane, channel, low, span in zip(scaled, scale.channels, linear.low, linear.spans, strict=True):
         source = as_floats(values[channel]).ravel()
+        if scale.is_log:
+            source = np.log(source, where=source > 0, out=np.full(source.size, low + _BELOW_ALL * span), dtype=float)
         _scale(source, valid.ravel(), float(low), float(span), grid, scale.weight, plane.ravel())
     return scaled
 
@@ -40,18 +46,26 @@ def apply_scale(scale: ValueScale, values: Array, valid: Array) -> Array:
 def undo_scale(scale: ValueScale, scaled: Array, out: Array, where: Array) -> None:
     """Undo `apply_scale` into the segmented channels of `out`, as nearly as its type allows."""
     precision = np.float32 if out.itemsize <= 2 else np.float64
-    for plane, channel, low, span in zip(scaled, scale.channels, scale.low, scale.spans, strict=True):
+    linear = _of_logarithms(scale) if scale.is_log else scale
+    for plane, channel, low, span in zip(scaled, scale.channels, linear.low, linear.spans, strict=True):
         gain = scale.weight / float(span)
         if math.isfinite(gain):
             values = np.divide(plane, gain, dtype=precision)
         else:  # the span is a denormal
             values = np.divide(plane, scale.weight, dtype=np.float64) * span
         values += low
+        if scale.is_log:
+            np.exp(values, out=values)
         if out.dtype.kind != "f":
             limits = np.iinfo(out.dtype)
             highest = float(np.nextafter(limits.max + 1.0, 0)) // 1  # that a float holds exactly
             np.clip(np.rint(values, out=values), limits.min, highest, out=values)
         np.copyto(out[channel], values, where=where, casting="unsafe")
+
+
+def _of_logarithms(scale: ValueScale) -> ValueScale:
+    """Give the plain scale that does to the logarithms of values what this one does to the values."""
+    return ValueScale(kind=scale.kind, channels=scale.channels, low=np.log(scale.low), high=np.log(scale.high))
 
 
 @pixel_kernel
@@ -87,7 +101,9 @@ def choose_scale(
             f'values.kind is "color", which needs 3 channels, but {len(chosen)} are segmented. '
             'Set input.channels, or values.kind = "auto".'
         )
-    is_color = settings.kind == "color" or (settings.kind == "auto" and is_rgb and sorted(chosen) == [0, 1, 2])
+    is_log = settings.transform == "log"
+    looks_like_color = is_rgb and sorted(chosen) == [0, 1, 2] and not is_log
+    is_color = settings.kind == "color" or (settings.kind == "auto" and looks_like_color)
     kind = "color" if is_color else "measurement"
     if not isinstance(settings.range, str):
         ranges = settings.range if isinstance(settings.range, list) else [settings.range] * len(chosen)
@@ -96,13 +112,15 @@ def choose_scale(
                 f"values.range has {len(ranges)} pairs, but {len(chosen)} channels are segmented. "
                 "Give one pair, or one for each channel."
             )
+    elif is_log:
+        ranges = [_logarithmic_range(sample, channel) for channel in chosen]
     elif is_color and (full_scale := full_scale or _full_scale(sample, chosen)):
         ranges = [(0.0, float(full_scale))] * 3
     else:
         kind = "color" if settings.kind == "color" else "measurement"
         ranges = [_measured_range(sample, channel) for channel in chosen]
     low, high = zip(*ranges, strict=True)
-    return ValueScale(kind=kind, channels=chosen, low=low, high=high)
+    return ValueScale(kind=kind, channels=chosen, low=low, high=high, is_log=is_log)
 
 
 def _full_scale(sample: ValueSample, channels: tuple[int, ...]) -> int | None:
@@ -118,6 +136,20 @@ def _full_scale(sample: ValueSample, channels: tuple[int, ...]) -> int | None:
             # Fractions that reach only a few units are radiance or standardised values.
             return full_scale if sample.whole_numbers or full_scale == 1 or highest > full_scale / 8 else None
     return None
+
+
+def _logarithmic_range(sample: ValueSample, channel: int) -> tuple[float, float]:
+    """Measure the range of the logarithms of the positive values."""
+    blocks = sample.blocks[channel].astype(np.float64)
+    is_positive = sample.valid & (blocks > 0)
+    if not is_positive.any() and sample.minimum[channel] < 0:
+        raise InputError(
+            f'values.transform is "log", but channel {channel} has no value above 0. '
+            "If it is in decibels, it is a logarithm already: leave that setting out."
+        )
+    logarithms = np.log(blocks, where=is_positive, out=np.zeros(blocks.shape))
+    low, high = _measured_range(ValueSample.of_squares(logarithms[np.newaxis], is_positive), 0)
+    return math.exp(low), math.exp(min(high, math.log(sys.float_info.max)))
 
 
 def _measured_range(sample: ValueSample, channel: int) -> tuple[float, float]:

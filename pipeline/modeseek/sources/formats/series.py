@@ -9,11 +9,14 @@ import numpy as np
 from numpy.typing import NDArray
 
 from modeseek.core.boxes import Window
-from modeseek.core.description import Facts
+from modeseek.core.description import Facts, Georeference
 from modeseek.core.errors import InputError
 
 Selection = tuple[int | slice, ...]  # one entry for each axis
+Index = dict[int, int]  # a plane's place along each stack axis, by the axis's position
 _Resolution = TypeVar("_Resolution")
+# A strip or tile of more pixels than this is too large to decode again for every window.
+LARGE_SEGMENT = 2**22
 
 
 class Conversion(NamedTuple):
@@ -32,7 +35,8 @@ class Series:
     dtype: np.dtype[Any]
     read: Callable[[Selection], NDArray[Any]]
     is_rgb: bool = False
-    alpha: int | None = None  # which sample
+    alpha: int | None = None  # the sample that the file tags as alpha. `sources.alpha` checks that
+    tags_alpha_by_default: bool = False  # writers of this format tag any fourth band so
     conversion: Conversion | None = None
     nodata: float | None = None
     read_mask: Callable[[Window], NDArray[Any]] | None = None
@@ -40,10 +44,23 @@ class Series:
     full_scale: int | None = None
     has_windows: bool = False  # a window can be read without decoding the whole plane
     facts: Facts = field(default_factory=Facts)
+    is_calibrated: bool = False  # `read` has applied `facts.calibration` already
+    # More coordinates of a plane, such as its scene's name or its date, from its `Index`.
+    coords_of: Callable[[Index], dict[str, Any]] | None = None
 
     def size(self, axes: str) -> int:
         """Multiply the lengths of the axes that have one of these letters."""
         return math.prod(size for axis, size in zip(self.axes, self.shape, strict=True) if axis in axes)
+
+    def samples(self, index: Index, window: Window) -> NDArray[Any]:
+        """Read a window of one plane as (c, y, x), where c runs over every sample of every channel."""
+        rows, columns = window
+        spans = {"c": slice(None), "s": slice(None), "y": rows, "x": columns}
+        selection = tuple(spans[axis] if axis in spans else index[i] for i, axis in enumerate(self.axes))
+        kept = [axis for axis in self.axes if axis in spans]
+        order = sorted(range(len(kept)), key=lambda i: "csyx".index(kept[i]))
+        values = self.read(selection).transpose(order)
+        return values.reshape(-1, *values.shape[-2:])
 
 
 def at_level(levels: Sequence[_Resolution], wanted: int) -> _Resolution:
@@ -55,3 +72,30 @@ def at_level(levels: Sequence[_Resolution], wanted: int) -> _Resolution:
             "Lower input.pyramid_level, or leave this file out."
         )
     return levels[wanted]
+
+
+def reduced(facts: Facts, down: float, across: float) -> Facts:
+    """Adapt facts to a pyramid level whose pixels are that many times larger."""
+    if down == across == 1:
+        return facts
+    changes: dict[str, Any] = {"downsample": [down, across]}
+    if facts.pixel_size:
+        height, width = facts.pixel_size
+        changes["pixel_size"] = [height * down, width * across]
+    if facts.georeference:
+        changes["georeference"] = _coarser(facts.georeference, down, across)
+    return facts.model_copy(update=changes)
+
+
+def _coarser(georeference: Georeference, down: float, across: float) -> Georeference:
+    changes: dict[str, Any] = {}
+    if georeference.transform:
+        changes["transform"] = np.multiply(georeference.transform, [across, down, 1, across, down, 1]).tolist()
+    if georeference.control_points:
+        changes["control_points"] = np.divide(georeference.control_points, [down, across, 1, 1, 1]).tolist()
+    if georeference.rpcs:
+        rpcs = changes["rpcs"] = dict(georeference.rpcs)
+        for axis, factor in (("line", down), ("samp", across)):
+            rpcs[f"{axis}_scale"] /= factor
+            rpcs[f"{axis}_off"] = (rpcs[f"{axis}_off"] + 0.5) / factor - 0.5  # these count from a pixel's centre
+    return georeference.model_copy(update=changes)

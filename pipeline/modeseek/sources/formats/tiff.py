@@ -6,6 +6,7 @@ A `key` is what tifffile calls a keyframe: the page whose tags hold for all the 
 import copy
 import logging
 import math
+import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -13,13 +14,16 @@ from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
+import tifffile
 from tifffile import PHOTOMETRIC
 
 from modeseek.core.description import Facts
 from modeseek.core.errors import InputError
-from modeseek.sources.formats import photometric, tiff_facts, tiff_pixels
+from modeseek.core.locations import child, is_remote, parent
+from modeseek.sources.formats import geotiff, maps, photometric, tiff_facts, tiff_pixels
 from modeseek.sources.formats.axes import looks_channels_last
-from modeseek.sources.formats.series import Conversion, Series, at_level
+from modeseek.sources.formats.open_file import OpenFile
+from modeseek.sources.formats.series import Conversion, Series, at_level, reduced
 
 MAGIC = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _AXES = {"Y": "y", "X": "x", "Z": "z", "T": "t", "C": "c", "E": "c", "S": "s"}
@@ -61,8 +65,17 @@ def strictly() -> Iterator[None]:
             raise InputError(f"the file is cut short or damaged ({complaint.partition('> ')[2]}). Copy it again.")
 
 
-def series_of(tiff: Any, pyramid_level: int) -> list[Series]:
-    """Describe the images of an open TIFF, without its masks, overviews and a slide's extras."""
+def series_of(file: OpenFile, pyramid_level: int) -> list[Series]:
+    """Describe the images of a TIFF, without its masks, overviews and a slide's extras."""
+    tiff = file.keep_open(tifffile.TiffFile(file.handle if is_remote(file.location) else file.location))
+    if geotiff.is_one_map(tiff):
+        return maps.series_of(file, "GTiff", pyramid_level)
+    folder = parent(file.location)  # tifffile resolves links, and the inputs are named as given
+    file.companions += [child(folder, os.path.basename(path)) for path in _companions(tiff)]
+    return maps.with_side_cars(_series_in(tiff, pyramid_level), file, "GTiff")
+
+
+def _series_in(tiff: Any, pyramid_level: int) -> list[Series]:
     if all(series.kind in ("generic", "uniform") for series in tiff.series):
         return _plain_pages(tiff, pyramid_level)
     found = []
@@ -86,7 +99,7 @@ def series_of(tiff: Any, pyramid_level: int) -> list[Series]:
     return found
 
 
-def companions(tiff: Any) -> list[str]:
+def _companions(tiff: Any) -> list[str]:
     """List the other files that an OME-TIFF's planes lie in."""
     if not tiff.is_ome:
         return []
@@ -146,13 +159,14 @@ def _series(tiff: Any, pages: _Pages, base: Any, facts: Facts, masks: list[Any])
         read=partial(tiff_pixels.read_pages, page_at, key, shape),
         is_rgb=is_palette or (is_color and n_channels == key.samplesperpixel and n_channels >= 3),
         alpha=alpha,
+        tags_alpha_by_default=True,
         conversion=conversion,
         nodata=tiff_pixels.declared_nodata(base),
         read_mask=None if mask is None else partial(tiff_pixels.read_pages, lambda _: mask, mask, mask.shape),
         orientation=1 if facts.georeference else int(base.tags.valueof("Orientation", 1)),
         full_scale=2**bits - 1 if isinstance(bits, int) and bits % 8 and not conversion else None,
         has_windows=tiff_pixels.has_windows(key),
-        facts=tiff_facts.reduced(facts, base.imagelength / key.imagelength, base.imagewidth / key.imagewidth),
+        facts=reduced(facts, base.imagelength / key.imagelength, base.imagewidth / key.imagewidth),
     )
 
 

@@ -4,7 +4,6 @@ import re
 from typing import Any
 from xml.etree import ElementTree
 
-import numpy as np
 from tifffile import RESUNIT
 
 from modeseek.core.description import Facts
@@ -34,28 +33,12 @@ def with_ome(facts: Facts, pixels: ElementTree.Element) -> Facts:
 def page_facts(tiff: Any, page: Any) -> Facts:
     """Read what a page's own tags say, as GDAL, Aperio, ImageJ or any other writer means them."""
     if geotiff.is_georeferenced(page):
-        return geotiff.facts_of(page).model_copy(update={"channel_names": _gdal_band_names(page)})
+        return geotiff.facts_of(page)
     if aperio := re.search(r"\|MPP\s*=\s*([\d.]+)", page.description):
         return pixel_size_facts(aperio[1], aperio[1], "µm")
     imagej = tiff.imagej_metadata if tiff.is_imagej else {}
     facts = _resolution_facts(page, imagej.get("unit"))
     return facts.model_copy(update={"channel_names": _imagej_channel_names(imagej)})
-
-
-def reduced(facts: Facts, down: float, across: float) -> Facts:
-    """Adapt facts to a pyramid level whose pixels are that many times larger."""
-    if down == across == 1:
-        return facts
-    pixel_size = None
-    if facts.pixel_size:
-        height, width = facts.pixel_size
-        pixel_size = [height * down, width * across]
-    georeference = None  # control points hold for the finest level only
-    if facts.georeference and facts.georeference.transform:
-        transform = np.multiply(facts.georeference.transform, [across, down, 1, across, down, 1]).tolist()
-        georeference = facts.georeference.model_copy(update={"transform": transform})
-    changes = {"downsample": [down, across], "pixel_size": pixel_size, "georeference": georeference}
-    return facts.model_copy(update=changes)
 
 
 def _resolution_facts(page: Any, imagej_unit: str | None) -> Facts:
@@ -81,11 +64,3 @@ def _imagej_channel_names(metadata: dict[str, Any]) -> list[str] | None:
     if not isinstance(labels, list) or not n_channels:
         return None
     return [label.partition("\n")[0] for label in labels[:n_channels]]
-
-
-def _gdal_band_names(page: Any) -> list[str] | None:
-    metadata = page.tags.valueof("GDAL_METADATA")
-    if not metadata:
-        return None
-    items = ElementTree.fromstring(metadata).iterfind("Item[@role='description']")
-    return [item.text or "" for item in items] or None

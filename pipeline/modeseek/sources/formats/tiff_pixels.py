@@ -13,15 +13,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from modeseek.core.errors import InputError
-from modeseek.sources.formats.series import Selection
-
-# A strip or tile of more pixels than this is too large to decode again for every window.
-_LARGE_SEGMENT = 2**22
+from modeseek.sources.formats.series import LARGE_SEGMENT, Selection
 
 
 def has_windows(key: Any) -> bool:
     """Tell whether a window can be read alone: the page is uncompressed, or in small strips or tiles."""
-    return key.imagedepth == 1 and (key.is_final or math.prod(_segment_shape(key)) <= _LARGE_SEGMENT)
+    return key.imagedepth == 1 and (key.is_final or math.prod(_segment_shape(key)) <= LARGE_SEGMENT)
 
 
 def read_pages(page_at: Callable[[int], Any], key: Any, shape: tuple[int, ...], selection: Selection) -> NDArray[Any]:
@@ -76,7 +73,7 @@ def _read_raw(page: Any, key: Any, rows: range, columns: range) -> NDArray[Any]:
     dtype = key.dtype.newbyteorder(page.parent.byteorder)
     out = np.empty((n_separate, len(rows), len(columns), n_contiguous), key.dtype)
     # For a wide window, one read of many rows costs less than skipping the pixels between them.
-    at_once = max(1, _LARGE_SEGMENT // width) if 4 * len(columns) > width else 1
+    at_once = max(1, LARGE_SEGMENT // width) if 4 * len(columns) > width else 1
     for sample, first in product(range(n_separate), range(0, len(rows), at_once)):
         n_rows = min(at_once, len(rows) - first)
         start = (sample * height + rows[first]) * width + columns.start

@@ -1,0 +1,72 @@
+"""The columns of the region table that are in units of length."""
+
+import numpy as np
+
+from modeseek.core.arrays import Array
+from modeseek.core.boxes import Box
+from modeseek.core.description import Description
+from modeseek.results.contents import RegionRows
+from modeseek.results.windows import BLOCK, WindowReader
+from modeseek.sources.formats.ground import Ground, ground_of
+
+# Where the area of pixels departs from a plane by less than this share, a region's is that at its centroid.
+_NEARLY_LINEAR = 2e-4
+
+
+def ground_for(description: Description) -> Ground | None:
+    """Tell how large an image's pixels are, if its source says."""
+    georeference = description.georeference
+    if georeference and georeference.tags:
+        from modeseek.sources.formats.geotiff import from_tags  # here, since it loads tifffile
+
+        georeference = from_tags(georeference)
+    if georeference and (ground := ground_of(georeference, (description.height, description.width))):
+        return ground
+    if description.pixel_size is None:
+        return None
+    return Ground(description.pixel_size, description.unit or "", np.array([[np.prod(description.pixel_size)]]))
+
+
+def physical_columns(
+    rows: RegionRows, ground: Ground, shape: tuple[int, int], labels: WindowReader
+) -> dict[str, Array]:
+    height, width = ground.pixel_size
+    centroid_y, centroid_x = rows.centroid.T
+    sides: Array | float
+    if ground.areas.size == 1:
+        areas = rows.area * ground.areas.item()
+        # The perimeter counts upright and level sides alike, so it has a length only if pixels are square.
+        sides = width if abs(height / width - 1) < 0.001 else np.nan
+    else:
+        areas = _areas_on(ground.areas, rows, shape, labels)
+        # On the ellipsoid, the pixels of Web Mercator are up to 0.7% from square.
+        sides = np.sqrt(areas / rows.area) if abs(height / width - 1) < 0.01 else np.nan
+    return {
+        "area_physical": areas,
+        "perimeter_physical": rows.perimeter * sides,
+        "centroid_y_physical": centroid_y * height,
+        "centroid_x_physical": centroid_x * width,
+        "unit": np.full(rows.area.size, ground.unit, object),
+    }
+
+
+def _areas_on(lattice: Array, rows: RegionRows, shape: tuple[int, int], labels: WindowReader) -> Array:
+    """Give the regions' areas, where that of a pixel varies over the image as `lattice` says."""
+    corners = lattice[np.ix_([0, -1], [0, -1])]
+    between_corners = _interpolation(np.linspace(0, 1, len(lattice)), 2)
+    last_pixel = np.maximum(np.subtract(shape, 1), 1)
+    if np.abs(between_corners @ corners @ between_corners.T / lattice - 1).max() < _NEARLY_LINEAR:
+        down, across = (_interpolation(places, 2) for places in (rows.centroid / last_pixel).T)
+        return rows.area * np.einsum("ri,ij,rj->r", down, corners, across)
+
+    by_label = np.zeros(int(rows.label.max(initial=0)) + 1)
+    for box in Box.of(shape).squares(BLOCK):
+        down = _interpolation(np.arange(box.top, box.bottom) / last_pixel[0], len(lattice))
+        across = _interpolation(np.arange(box.left, box.right) / last_pixel[1], len(lattice))
+        by_label += np.bincount(labels(box.window).ravel(), (down @ lattice @ across.T).ravel(), by_label.size)
+    return by_label[rows.label]
+
+
+def _interpolation(places: Array, n_knots: int) -> Array:
+    """Give the weights (place, knot) that interpolate linearly between knots that are spread evenly from 0 to 1."""
+    return np.maximum(1 - np.abs(places[:, None] * (n_knots - 1) - np.arange(n_knots)), 0)

@@ -1,0 +1,50 @@
+"""The cells of a list, or the fields of names, as numbers where they are that beyond doubt."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+_MISSING = ("", "na", "n/a", "nan", "#n/a", "null")
+_INTEGER = r"[+-]?(0|[1-9]\d{0,17})"  # with no leading zero, and within 64 bits
+_THOUSANDS_COMMA = r"-?[1-9]\d{0,2}(,\d{3})?|0"
+_THOUSANDS_POINTS = r"[+-]?[1-9]\d{0,2}(\.\d{3})+(,\d+)?"
+
+
+def typed(cells: Sequence[str], *, commas_are_decimal: bool = False) -> list[Any]:
+    """Turn a column into numbers if every cell is one. 007 and 1,000 stay text.
+
+    A blank is None. So is NA, but not among words, where it may be one: sodium, or North America.
+    """
+    numbers = [_without_thousands(cell) for cell in cells] if commas_are_decimal else cells
+    present = _present(numbers)
+    # Beside decimal commas, a column with both 1.200 and 0.5 has its points for decimals after all.
+    if commas_are_decimal and any("." in cell for cell in present):
+        return typed(cells)
+    if _all_match(_INTEGER, present):
+        return [None if cell.lower() in _MISSING else int(cell) for cell in numbers]
+    if _all_match(_decimal_pattern(r"\."), present) or (commas_are_decimal and has_decimal_commas(cells)):
+        return [None if cell.lower() in _MISSING else float(cell.replace(",", ".")) for cell in numbers]
+    return [cell or None for cell in cells]
+
+
+def has_decimal_commas(cells: Sequence[str]) -> bool:
+    """Tell whether all are numbers, and some have a comma that cannot be one of thousands."""
+    present = _present(cells)
+    are_numbers = _all_match(_decimal_pattern(","), [_without_thousands(cell) for cell in present])
+    return are_numbers and any("," in cell for cell in present) and not _all_match(_THOUSANDS_COMMA, present)
+
+
+def _without_thousands(cell: str) -> str:
+    return cell.replace(".", "") if re.fullmatch(_THOUSANDS_POINTS, cell) else cell
+
+
+def _present(cells: Sequence[str]) -> list[str]:
+    return [cell for cell in cells if cell.lower() not in _MISSING]
+
+
+def _decimal_pattern(mark: str) -> str:
+    return rf"({_INTEGER}({mark}\d+)?|[+-]?{mark}\d+)([eE][+-]?\d{{1,2}})?"
+
+
+def _all_match(pattern: str, cells: Sequence[str]) -> bool:
+    return all(re.fullmatch(pattern, cell) for cell in cells)

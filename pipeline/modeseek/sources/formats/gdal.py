@@ -1,0 +1,126 @@
+"""GDAL, through rasterio, set up to read only the files that we give it.
+
+rasterio is slow to import, so it is imported only once there is a map to read.
+"""
+
+import posixpath
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cache
+from typing import IO, Any
+
+from modeseek.core.locations import existing_files, filesystem, is_remote, open_file, parent, printable, split_root
+
+_OPTIONS = {
+    # Take the file at its word, where GDAL would flip a south-up image or replace a code with its successor.
+    "GTIFF_HONOUR_NEGATIVE_SCALEY": "YES",
+    "OSR_USE_NON_DEPRECATED": "NO",
+    "GDAL_NUM_THREADS": "1",  # Dask owns the cores
+    "GDAL_CACHEMAX": 2**26,  # bytes. Each block is read about once
+    "GDAL_DISABLE_READDIR_ON_OPEN": "TRUE",  # to look for side-cars, it would list a folder of a million files
+    # A VRT may name any address. Storage is reached through fsspec alone, and no file makes GDAL go online.
+    "CPL_VSIL_CURL_ALLOWED_FILENAME": "none",
+    "PROJ_NETWORK": "OFF",
+}
+
+
+@contextmanager
+def gdal(**options: str) -> Iterator[Any]:
+    """Give the module rasterio, with our options set, and without its warning that an image is on no map."""
+    import rasterio
+
+    with (
+        rasterio.Env(rasterio.session.DummySession(), **_OPTIONS, **options),
+        warnings.catch_warnings(action="ignore", category=rasterio.errors.NotGeoreferencedWarning),
+    ):
+        yield rasterio
+
+
+def open_dataset(location: str, driver: str, **options: Any) -> Any:
+    with gdal() as rasterio:
+        if _is_native(location):
+            return rasterio.open(location, driver=driver, **options)
+        return rasterio.open(_name_in_container(location), driver=driver, opener=_container()(location), **options)
+
+
+def files_of(dataset: Any, location: str) -> list[str]:
+    """List the other files that GDAL reads for a dataset. An address that only GDAL understands stays as it is."""
+    with gdal():
+        own, *others = dataset.files
+    if _is_native(location):
+        return others
+    prefix = own.removesuffix(_name_in_container(location))
+    return [_location_of(name.removeprefix(prefix), location) if name.startswith(prefix) else name for name in others]
+
+
+def _is_native(location: str) -> bool:
+    """GDAL opens a file on a disk by itself, if its name is valid Unicode."""
+    return not is_remote(location) and printable(location) == location
+
+
+def _name_in_container(location: str) -> str:
+    """Each byte becomes one character, so that any name is valid Unicode."""
+    return split_root(location)[1].encode(errors="surrogateescape").decode("latin-1")
+
+
+def _location_of(name: str, beside: str) -> str:
+    path = posixpath.normpath(name).encode("latin-1", "replace").decode(errors="surrogateescape")
+    return split_root(beside)[0] + path
+
+
+@cache
+def _container() -> type:
+    from rasterio.abc import FileContainer
+
+    class Container(FileContainer):
+        """The files around one location, as GDAL asks for them."""
+
+        def __init__(self, location: str) -> None:
+            self._location = location
+            self._known = existing_files(side_car_names(location))
+
+        def isfile(self, path: str) -> bool:
+            location = _location_of(path, self._location)
+            # GDAL tries dozens of names for side-cars, and each try would be a request.
+            if parent(location) == parent(self._location) and _is_side_car_name(location):
+                return location in self._known
+            return location == self._location or bool(filesystem(location).isfile(location))
+
+        def open(self, path: str, mode: str = "rb", **options: Any) -> IO[bytes]:
+            if not mode.startswith("r") or not self.isfile(path):
+                raise FileNotFoundError(path)
+            return open_file(_location_of(path, self._location))
+
+        def size(self, path: str) -> int:
+            location = _location_of(path, self._location)
+            return int(filesystem(location).size(location))
+
+        def isdir(self, path: str) -> bool:
+            return False
+
+        def ls(self, path: str) -> list[str]:
+            return []
+
+        def mtime(self, path: str) -> int:
+            return 0
+
+        def rm(self, path: str) -> None:
+            raise PermissionError(path)
+
+    return Container
+
+
+def side_car_names(location: str) -> list[str]:
+    """List the places where GDAL looks for more about an image, in both letter cases."""
+    stem, extension = posixpath.splitext(location)
+    world_files = (f"{extension[:2]}{extension[-1:]}w", f"{extension}w", ".wld")
+    after_name = [(location, ending) for ending in (".aux.xml", ".msk", ".ovr", ".hdr")]
+    after_stem = [(stem, ending) for ending in (*world_files, ".tab", ".rpb", "_rpc.txt", ".hdr", ".aux")]
+    return [start + case(ending) for start, ending in after_name + after_stem for case in (str.lower, str.upper)]
+
+
+def _is_side_car_name(location: str) -> bool:
+    """Tell whether this is the name of a note about an image, which no VRT has for a source."""
+    endings = (".xml", ".msk", ".ovr", ".aux", ".hdr", ".sta", ".tab", ".wld", "w", ".rpb", ".rpc", ".txt", ".imd")
+    return location.lower().endswith(endings) and not location.lower().endswith(".raw")

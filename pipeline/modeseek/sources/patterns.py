@@ -1,0 +1,113 @@
+"""input.pattern: take coordinates from the names of files, and join the files of one image's channels."""
+
+import posixpath
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from modeseek.core.errors import InputError
+from modeseek.core.locations import printable
+from modeseek.core.metrics import coordinate_name
+from modeseek.core.name_pattern import CHANNEL, NamePattern
+from modeseek.core.text import caseless, natural_order
+from modeseek.sources.cells import typed
+from modeseek.sources.input_file import InputFile, overlaid
+
+_STACK_FIELDS = ("z", "t")
+_STAINS = "dapi|hoechst|dna|e?gfp|fitc|[rcy]fp|tritc|mcherry|txred|texas ?red|cy[357]|bf|brightfield|red|green|blue|nir"
+# How instruments name a channel: what introduces it, and its name. Cellomics writes A01f00d0.
+_CHANNEL_NAMES = (
+    r"(_w)(\d)",
+    r"([-_ ](?:ch|c|channel|band|b)_?)(\d{1,2}|8a)(?!\d)",
+    r"(?<=f\d\d)(d)(\d)",
+    rf"([-_ ])({_STAINS})(?![a-z])",
+)
+_MOST_TRIED = 2000
+_PLAIN_SHARE = 0.7  # of the files; the others may be masks, or of images that lack a channel
+
+
+def with_pattern(files: Sequence[InputFile], pattern: NamePattern) -> list[InputFile]:
+    """Give the images that the matching files make. A file that a list has joined already only gets coordinates."""
+    matches = [(file, match) for file in files if (match := pattern.match(file.location))]
+    columns = _coordinates(pattern, [match.fields for _, match in matches])
+    single = []
+    members: dict[str, dict[str, InputFile]] = defaultdict(dict)  # by what their paths share, and then by channel
+    names: dict[str, str] = {}  # of the channels, by their form without letter case
+    for row, (file, match) in enumerate(matches):
+        file = file._replace(coords=overlaid({name: values[row] for name, values in columns.items()}, file.coords))
+        if CHANNEL not in match.fields or file.channel_files:
+            single.append(file)
+            continue
+        name = names.setdefault(caseless(match.fields[CHANNEL]), printable(match.fields[CHANNEL]))
+        shared = _with_lower_extension(match.without_varying(file.location))
+        renamed = file._replace(id=_tidied(match.without_varying(file.id)) or file.id)
+        earlier = members[shared].setdefault(name, renamed)
+        if earlier is not renamed:
+            raise InputError(
+                f"{printable(earlier.location)} and {printable(file.location)} would both be the channel {name} of one "
+                "image. Put a field in place of * in input.pattern, or leave one out with input.exclude."
+            )
+    channels = sorted(names.values(), key=lambda name: natural_order(name.lower()))
+    return single + [_joined(by_channel, channels) for by_channel in members.values()]
+
+
+def _coordinates(pattern: NamePattern, fields: Sequence[dict[str, str]]) -> dict[str, list[Any]]:
+    columns: dict[str, list[Any]] = {}
+    for name in pattern.names:
+        texts = [printable(row[name]) for row in fields]
+        if name in _STACK_FIELDS and all(map(str.isdecimal, texts)):
+            columns[name] = list(map(int, texts))
+        elif name != CHANNEL:
+            columns[coordinate_name(name)] = typed(texts)
+    return columns
+
+
+def _with_lower_extension(path: str) -> str:
+    stem, extension = posixpath.splitext(path)
+    return stem + extension.lower()
+
+
+def _tidied(path: str) -> str:
+    """Close the gap that a channel leaves where it was a folder, or began a name."""
+    names = (name.lstrip("-_ ") for name in path.split("/"))
+    return "/".join(name for name in names if name.strip("."))
+
+
+def _joined(by_channel: dict[str, InputFile], channels: Sequence[str]) -> InputFile:
+    first = next(by_channel[name] for name in channels if name in by_channel)
+    locations = {name: by_channel[name].location if name in by_channel else "" for name in channels}
+    return first._replace(channel_files=locations)
+
+
+def suggest_pattern(files: Sequence[InputFile]) -> str | None:
+    """Find a pattern by which nearly all files are channels of images that have the same ones."""
+    locations = sorted(file.location for file in files if not file.channel_files)[:_MOST_TRIED]
+    some_names = [posixpath.basename(location) for location in locations[:: len(locations) // 4 + 1]]
+    candidates = dict.fromkeys(text for name in some_names for text in _patterns_for(name))
+    return next((text for text in candidates if _joins_plainly(NamePattern(text), locations)), None)
+
+
+def _patterns_for(name: str) -> Iterator[str]:
+    stem, extension = posixpath.splitext(name)
+    for expression in _CHANNEL_NAMES if not re.search(r"[{}*\\]", name) else ():
+        for found in list(re.finditer(expression, stem, re.IGNORECASE))[-1:]:
+            start = f"{{name}}{found[1]}"
+            rest = stem[found.end() :]
+            yield f"{start}{{channel}}{rest}{extension}"
+            if rest.startswith(("_", "-", " ", ".")):
+                yield f"{start}{{channel}}{rest[0]}{{rest}}{extension}"
+            if rest:  # it differs between the channels, as a resolution or a unique id does
+                yield f"{start}{{channel:{len(found[2])}}}*{extension}"
+
+
+def _joins_plainly(pattern: NamePattern, locations: Sequence[str]) -> bool:
+    channels_of = defaultdict(list)
+    for location in locations:
+        if match := pattern.match(location):
+            channels_of[match.without_varying(location)].append(match.fields[CHANNEL])
+    counts = Counter(tuple(sorted(channels)) for channels in channels_of.values())
+    for channels, n_images in counts.most_common(1):
+        if len(set(channels)) == len(channels) > 1:
+            return n_images * len(channels) >= _PLAIN_SHARE * len(locations)
+    return False
