@@ -4,35 +4,20 @@ import os
 import subprocess
 import sys
 
-import boto3
 import numpy as np
 import pytest
 import tifffile
 import zarr
-from moto.server import ThreadedMotoServer
 
 import modeseek
+from buckets import KEY, SECRET, storage
 from helpers import assert_same_stores, cli, mosaic
-
-KEY, SECRET = "dummy-key-id", "dummy-secret"
 
 
 @pytest.fixture
-def s3(monkeypatch):
-    server = ThreadedMotoServer("127.0.0.1", port=0, verbose=False)
-    server.start()
-    endpoint = f"http://127.0.0.1:{server.get_host_and_port()[1]}"
-    for name in [name for name in os.environ if name.startswith("AWS_")]:
-        monkeypatch.delenv(name)
-    for name, value in {
-        "ACCESS_KEY_ID": KEY, "SECRET_ACCESS_KEY": SECRET, "ENDPOINT_URL": endpoint, "DEFAULT_REGION": "us-east-1",
-        "EC2_METADATA_DISABLED": "true", "CONFIG_FILE": os.devnull, "SHARED_CREDENTIALS_FILE": os.devnull,
-    }.items():  # fmt: skip
-        monkeypatch.setenv(f"AWS_{name}", value)
-    bucket = boto3.Session().resource("s3", endpoint_url=endpoint).create_bucket(Bucket="lab")
-    yield bucket
-    bucket.objects.delete()
-    server.stop()
+def s3():
+    with storage("lab") as started:
+        yield started.bucket
 
 
 def test_inputs_and_store_on_s3(s3, run, images, tmp_path):

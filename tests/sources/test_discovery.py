@@ -83,7 +83,8 @@ def test_a_plain_list(tree):
 @pytest.mark.parametrize(
     ("text", "message"),
     [
-        ("a,b\nplate1/a.png,plate1/A01.tif", "more than one column"),
+        ("raw,mask\nplate1/a.png,plate1/A01.tif", "more than one column"),
+        ("plate1/a.png,plate1/A01.tif", "more than one column"),
         ("path,dose\nplate1/a.png,1\n,2", "line 3"),
         ("path,dose\nplate1/a.png,0,5", "line 2"),
         ("path,dose\nplate1/a.png,1\nplate1/a.png,2", "listed twice"),

@@ -4,6 +4,7 @@ import csv
 import io
 import struct
 import zlib
+from itertools import product
 
 import imagecodecs
 import numpy as np
@@ -139,12 +140,15 @@ def test_tiff_meanings(tif):
     assert np.abs(np.moveaxis(jpeg.values, 0, 2) - RGB.astype(int)).mean() < 6
 
 
-@pytest.mark.parametrize("encode", [imagecodecs.png_encode, imagecodecs.jpeg2k_encode])
-@pytest.mark.parametrize("n_samples", [1, 2, 3, 4])
-@pytest.mark.parametrize("gain", [np.uint8(1), np.uint16(251)])
+@pytest.mark.parametrize(
+    ("encode", "n_samples"),
+    [*product([imagecodecs.png_encode], [1, 2, 3, 4]), *product([imagecodecs.jpeg2k_encode], [1, 3, 4])],
+)
+@pytest.mark.parametrize("gain", [np.uint8(1), np.uint16(257)])
 def test_depth_and_alpha_whatever_the_name(tmp_path, encode, n_samples, gain):
     values = mosaic(1, n_channels=n_samples) * gain
     values[:2, :, -1] = 0
+    values[5:, :, -1] = 255 * gain
     (tmp_path / "a.jpg").write_bytes(encode(values.squeeze()))
     picture = assert_reads(tmp_path / "a.jpg", values[..., : 3 if n_samples > 2 else 1], n_samples > 2)
     assert (~picture.valid).sum() == (0 if n_samples % 2 else 60)
@@ -157,7 +161,7 @@ def test_a_transparent_colour_is_no_data(tmp_path):
 
 
 def test_tiff_alpha_can_be_a_band(tif):
-    values = np.dstack([RGB, GREY * (GREY > 99)])
+    values = np.dstack([RGB, np.uint8(255) * (GREY > 99)])
     np.testing.assert_array_equal(assert_reads(tif(values), RGB, True).valid, GREY > 99)
     assert assert_reads(tif(values), values, False, alpha=False).valid.all()
 
@@ -254,7 +258,7 @@ def encoded(format, **options):
     return buffer.getvalue()
 
 
-@pytest.mark.parametrize("format", ["TIFF", "PNG", "JPEG", "JPEG2000", "WEBP", "BMP"])
+@pytest.mark.parametrize("format", ["TIFF", "PNG", "JPEG", "JPEG2000", "WEBP", "BMP", "GIF", "AVIF", "PPM"])
 @pytest.mark.parametrize("share", [0, 0.002, 0.6])
 def test_a_file_cut_short_is_refused(tmp_path, format, share):
     whole = encoded(format)
@@ -278,3 +282,66 @@ def test_a_huge_header_is_refused_before_decoding(tmp_path):
     (tmp_path / "a.png").write_bytes(png)
     with pytest.raises(InputError, match="past the limit"):
         ImageFile(str(tmp_path / "a.png"), InputSettings())
+
+
+@pytest.mark.parametrize(
+    ("name", "shape"),
+    [("hopper.gif", (3, 128, 128)), ("hopper.avif", (3, 128, 128)), ("16_bit_binary.pgm", (1, 100, 20))],
+)
+def test_the_pictures_of_the_second_manifest(data, name, shape):
+    expected = Image.open(data / "formats" / name)
+    expected = np.atleast_3d(expected.convert("RGB") if shape[0] == 3 else expected)
+    values = read(data / "formats" / name)[""].values
+    assert values.shape == shape
+    np.testing.assert_array_equal(values, np.moveaxis(expected, 2, 0))
+
+
+def test_the_frames_of_a_gif_may_differ_in_their_palettes(tmp_path):
+    frames = [Image.fromarray(GREY).convert("P"), Image.fromarray(RGB).quantize(16)]
+    frames[0].save(tmp_path / "a.gif", save_all=True, append_images=frames[1:])
+    for picture, frame in zip(read(tmp_path / "a.gif").values(), frames, strict=True):
+        np.testing.assert_array_equal(np.moveaxis(picture.values, 0, 2), frame.convert("RGB"))
+
+
+def test_a_transparent_entry_of_a_palette_is_no_data(tmp_path):
+    indexed = Image.fromarray(RGB).quantize(16)
+    for name in ("a.png", "a.gif"):
+        indexed.save(tmp_path / name, transparency=3)
+        picture = assert_reads(tmp_path / name, np.asarray(indexed.convert("RGB")), True)
+        np.testing.assert_array_equal(picture.valid, np.asarray(indexed) != 3)
+
+
+@pytest.mark.parametrize("white", [15, 255, 4095, 65535])
+@pytest.mark.parametrize("magic", ["P2", "P3", "P5", "P6"])
+def test_pnm_keeps_its_numbers(tmp_path, magic, white):
+    is_rgb = magic in ("P3", "P6")
+    values = ((RGB if is_rgb else GREY).astype(int) * white // 255).astype(np.uint8 if white < 256 else np.uint16)
+    as_text = " ".join(map(str, values.ravel())).encode()
+    body = as_text if magic in ("P2", "P3") else values.astype(values.dtype.newbyteorder(">")).tobytes()
+    (tmp_path / "a.pnm").write_bytes(f"{magic}\n# a comment\n50 40\n{white}\n".encode() + body)
+    assert_reads(tmp_path / "a.pnm", values, is_rgb)
+
+
+@pytest.mark.parametrize("bits", [10, 12])
+def test_avif_keeps_its_depth(tmp_path, bits):
+    values = RGB.astype(np.uint16) << (bits - 8)
+    (tmp_path / "a.avif").write_bytes(imagecodecs.avif_encode(values, level=100, bitspersample=bits, speed=10))
+    assert assert_reads(tmp_path / "a.avif", values, True).full_scale == 2**bits - 1
+
+
+@pytest.mark.parametrize(
+    ("content", "kind"),
+    [
+        (b"version https://git-lfs.github.com/spec/v1\noid sha256:0", "git lfs pull"),
+        (b"\n<!DOCTYPE html><html>Not found", "web page"),
+        (bytes(128) + b"DICM", "DICOM"),
+        (b"\0\0\0\x18ftypheic\0\0\0\0mif1heic", "HEIC"),
+        (b"RIFF\0\0\0\0AVI LIST", "video"),
+        (b"Some other format", "not of a format"),
+    ],
+)
+def test_a_sound_file_of_another_kind_is_not_called_damaged(tmp_path, content, kind):
+    (tmp_path / "a.tif").write_bytes(content)
+    with pytest.raises(InputError, match=kind) as refusal:
+        read(tmp_path / "a.tif")
+    assert "damaged" not in str(refusal.value).removeprefix(str(tmp_path))

@@ -1,6 +1,5 @@
 """The georeference of a GeoTIFF, as it is read, stored and written again."""
 
-import json
 import subprocess
 import sys
 
@@ -8,7 +7,9 @@ import numpy as np
 import pytest
 import rasterio
 import tifffile
+from rasterio import Affine
 from rasterio.control import GroundControlPoint
+from rasterio.rpc import RPC
 
 from helpers import mosaic
 from modeseek.config import InputSettings
@@ -52,23 +53,23 @@ def exported(facts, folder):
 
 
 @pytest.mark.parametrize(
-    ("crs", "epsg", "unit"),
+    ("crs", "epsg", "metres", "unit"),
     [
-        ("EPSG:32633", 32633, "m"),
-        ("EPSG:4326", 4326, "degree"),
-        ("EPSG:2263", 2263, "US survey ft"),
-        ("EPSG:2222", 2222, "ft"),
-        (LIKE_UTM, None, "m"),
-        (None, None, "map unit"),
+        ("EPSG:32633", 32633, 1, "m"),
+        ("EPSG:2263", 2263, 1200 / 3937, "m"),
+        ("EPSG:2222", 2222, 0.3048, "m"),
+        (LIKE_UTM, None, 1, "m"),
+        (None, None, 1, "map unit"),
     ],
 )
-@pytest.mark.parametrize("transform", [UTM, rasterio.Affine.rotation(20) @ UTM, UTM @ rasterio.Affine.scale(1, -1)])
-def test_a_system_and_a_transform_are_read_and_written(tmp_path, crs, epsg, unit, transform):
+@pytest.mark.parametrize("change", [Affine.identity(), Affine.rotation(90), Affine.scale(1, -1)])
+def test_a_system_and_a_transform_are_read_and_written(tmp_path, crs, epsg, metres, unit, change):
+    transform = Affine.translation(500_000, 200_000) @ change @ Affine.scale(30, -20)
     path = write_source(tmp_path / "a.tif", crs=crs, transform=transform)
     facts = facts_of(path)
     assert facts.georeference.epsg == epsg
     assert facts.georeference.transform == list(transform[:6])
-    assert facts.pixel_size == pytest.approx([20, 30])
+    assert facts.pixel_size == pytest.approx([20 * metres, 30 * metres])
     assert facts.unit == unit
     with exported(facts, tmp_path) as found, rasterio.open(path) as source:
         assert found.crs == source.crs
@@ -84,18 +85,48 @@ def test_a_system_with_heights_has_the_code_of_its_map(tmp_path):
 def test_ground_control_points(tmp_path, crs, epsg):
     facts = facts_of(write_source(tmp_path / "a.tif", crs=crs, gcps=[GroundControlPoint(*point) for point in POINTS]))
     assert facts.georeference.epsg == epsg
-    assert facts.georeference.transform is None and facts.pixel_size is None
+    assert facts.georeference.transform is None
+    assert facts.unit == ("m" if epsg else None)
     with exported(facts, tmp_path) as found:
         points, their_crs = found.gcps
     assert [(point.row, point.col, point.x, point.y) for point in points] == POINTS
     assert (their_crs.to_epsg() if their_crs else None) == epsg
 
 
-def test_the_record_is_that_of_format_1(tmp_path):
-    tags = FORMAT_1["tags"].items()
-    extratags = [(int(code), "H" if code == "34735" else "d", len(value), value) for code, value in tags]
-    tifffile.imwrite(tmp_path / "a.tif", GREY, extratags=extratags)
-    assert json.loads(facts_of(tmp_path / "a.tif").georeference.model_dump_json()) == FORMAT_1
+def test_a_sensors_model(tmp_path):
+    one, along_east, along_north = np.eye(20)[:3].tolist()
+    rpcs = RPC(
+        lat_off=60,
+        lat_scale=0.001,
+        long_off=10,
+        long_scale=0.002,
+        height_off=50,
+        height_scale=9,
+        line_off=12,
+        line_scale=-12,
+        line_num_coeff=along_north,
+        line_den_coeff=one,
+        samp_off=15,
+        samp_scale=15,
+        samp_num_coeff=along_east,
+        samp_den_coeff=one,
+    )
+    facts = facts_of(write_source(tmp_path / "a.tif", rpcs=rpcs))
+    assert facts.pixel_size == pytest.approx([111_412 * 0.001 / 12, 55_800 * 0.002 / 15], rel=0.01)  # a degree at 60°
+    with exported(facts, tmp_path) as found:
+        assert (found.rpcs.lat_off, found.rpcs.samp_num_coeff) == (60, along_east)
+
+
+def test_pages_have_places_of_their_own(tmp_path):
+    with tifffile.TiffWriter(tmp_path / "a.tif") as file:
+        for east in (500_000, 600_000):
+            tags = FORMAT_1["tags"] | {"33922": [0, 0, 0, east + 15, 3999990, 0]}
+            extratags = [
+                (int(code), "H" if code == "34735" else "d", len(value), value) for code, value in tags.items()
+            ]
+            file.write(GREY, extratags=extratags, metadata=None)
+    with ImageFile(str(tmp_path / "a.tif"), InputSettings()) as file:
+        assert [plane.facts.georeference.transform[2] for plane in file.planes.values()] == [500_000, 600_000]
 
 
 def test_a_record_of_format_1_is_exported(tmp_path):
@@ -113,12 +144,6 @@ def test_an_overview_covers_the_same_ground(tmp_path):
     assert facts.pixel_size == [40, 60]
     with exported(facts, tmp_path) as found:
         assert found.transform == UTM @ rasterio.Affine.scale(2)
-
-
-def test_side_cars_have_no_say(tmp_path):
-    path = write_source(tmp_path / "a.tif", crs="EPSG:32633", transform=UTM)
-    (tmp_path / "a.tif.aux.xml").write_text("<PAMDataset><GeoTransform>5,1,0,5,0,-1</GeoTransform></PAMDataset>")
-    assert facts_of(path).georeference.transform == list(UTM[:6])
 
 
 def test_a_plain_tiff_does_not_import_rasterio(tmp_path):

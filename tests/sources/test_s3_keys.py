@@ -2,15 +2,13 @@
 
 import os
 
-import boto3
 import numpy as np
 import pytest
 import rasterio
-import s3fs
 import tifffile
 import zarr
-from moto.server import ThreadedMotoServer
 
+from buckets import storage
 from helpers import mosaic
 from modeseek.config import InputSettings
 from modeseek.core.locations import zarr_store
@@ -26,26 +24,10 @@ FILES = ["image.tif", "set.zarr/array"]
 @pytest.fixture(scope="module")
 def bucket(tmp_path_factory):
     """A folder of each name, with a TIFF, a Zarr hierarchy and a list of both."""
-    server = ThreadedMotoServer("127.0.0.1", port=0, verbose=False)
-    server.start()
-    endpoint = f"http://127.0.0.1:{server.get_host_and_port()[1]}"
-    with pytest.MonkeyPatch.context() as patch:
-        for name in [name for name in os.environ if name.startswith("AWS_")]:
-            patch.delenv(name)
-        for name, value in {
-            "ACCESS_KEY_ID": "dummy-key-id", "SECRET_ACCESS_KEY": "dummy-secret", "ENDPOINT_URL": endpoint,
-            "DEFAULT_REGION": "us-east-1", "EC2_METADATA_DISABLED": "true",
-            "CONFIG_FILE": os.devnull, "SHARED_CREDENTIALS_FILE": os.devnull,
-        }.items():  # fmt: skip
-            patch.setenv(f"AWS_{name}", value)
-        s3fs.S3FileSystem.clear_instance_cache()  # an instance remembers the endpoint of its first use
-        bucket = boto3.Session().resource("s3", endpoint_url=endpoint).create_bucket(Bucket="keys")
+    with storage("keys") as started:
         for name in [*NAMES, DECOY]:
-            upload_folder(bucket, name, tmp_path_factory.mktemp("upload"))
-        yield bucket
-        bucket.objects.delete()
-        s3fs.S3FileSystem.clear_instance_cache()
-    server.stop()
+            upload_folder(started.bucket, name, tmp_path_factory.mktemp("upload"))
+        yield started.bucket
 
 
 def picture_of(name):

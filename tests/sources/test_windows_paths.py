@@ -57,7 +57,7 @@ def windows(monkeypatch, tmp_path):
 
 
 def found(*inputs, **options):
-    return {file.id: file.location for file in find_images(inputs, **options).files}
+    return {file.id: file.location for file in find_images(inputs, InputSettings(**options)).files}
 
 
 @pytest.mark.parametrize(

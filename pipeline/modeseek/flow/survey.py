@@ -71,7 +71,7 @@ class Image(NamedTuple):
         if not is_same and stored.is_withdrawn and not self.is_wanted:
             return self._replace(coords=coords, state="new")  # there is neither a result to protect, nor work to do
         if not is_same:
-            state = "stale" if marker.source.path == self.source.path else "taken"
+            state = "stale" if marker.source.shares_a_file_with(self.source) else "taken"
         elif marker.damaged:
             state = "stale"
         elif marker.source != self.source or marker.coords != coords or stored.is_withdrawn:

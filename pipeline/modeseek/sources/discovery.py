@@ -7,6 +7,7 @@ from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from fnmatch import fnmatchcase
 from functools import cache, partial
+from pathlib import PurePosixPath
 from typing import Any
 
 from modeseek.config import InputSettings
@@ -177,20 +178,19 @@ class _Finder:
             name = posixpath.basename(location)
             yield from self._file(location, name, force=not posixpath.splitext(name)[1] or _has_header(location))
 
-    def _is_excluded(self, location: str, path: str) -> bool:
-        """A pattern may match the end of the file's location, or of any of the folders that its id shows."""
-        if not self._exclude:
-            return False
-        names = location.lower().split("/")
-        ends = ["/".join(names[: len(names) - up]) for up in range(path.strip("/").count("/") + 1)]
-        return any(_ends_like(end, pattern) for end in ends for pattern in self._exclude)
+    def _is_excluded(self, *paths: str) -> bool:
+        return any(_ends_like(path.lower(), pattern) for pattern in self._exclude for path in paths)
+
+    def _is_excluded_file(self, location: str, path: str) -> bool:
+        """Of the folders above it, only those count that its id shows."""
+        return bool(self._exclude) and self._is_excluded(location, *map(str, PurePosixPath(path).parents))
 
     def _file(self, location: str, path: str, *, force: bool = False) -> Iterator[InputFile]:
         """Take a file that is named like an image, or with `force` any that is not hidden."""
         name = posixpath.basename(location)
         if name.startswith("."):
             self.passed_over["hidden"] += 1
-        elif self._is_excluded(location, path):
+        elif self._is_excluded_file(location, path):
             self.passed_over["excluded"] += 1
         elif force or _is_image_name(name):
             yield InputFile(_as_id(path), location, {})
@@ -219,7 +219,7 @@ class _Finder:
             if identity in seen or folder == self._store:
                 continue
             seen.add(identity)
-            if self._is_excluded(folder, top_id + folder[len(top) :]):
+            if self._is_excluded(top_id + folder[len(top) :]) or folder.lower().strip("/") in self._exclude:
                 self.passed_over["excluded folders"] += 1
                 continue
             entries = entries_of(folder)
@@ -247,7 +247,7 @@ class _Finder:
         except Exception:  # reading it fails in the same way, and records the cause
             images = [("", {})]
         for inner, coords in images:
-            if self._is_excluded(location + inner, path + inner):
+            if self._is_excluded_file(location + inner, path + inner):
                 self.passed_over["excluded"] += 1
             else:
                 yield InputFile(_as_id(path + inner), location + inner, coords)

@@ -23,6 +23,7 @@ _CHANNEL_NAMES = (
     r"(?<=f\d\d)(d)(\d)",
     rf"([-_ ])({_STAINS})(?![a-z])",
 )
+_CHANNEL_NAME = re.compile(rf"\d\d?|8a|{_STAINS}", re.IGNORECASE)
 _MOST_TRIED = 2000
 _PLAIN_SHARE = 0.7  # of the files; the others may be masks, or of images that lack a channel
 
@@ -108,6 +109,6 @@ def _joins_plainly(pattern: NamePattern, locations: Sequence[str]) -> bool:
             channels_of[match.without_varying(location)].append(match.fields[CHANNEL])
     counts = Counter(tuple(sorted(channels)) for channels in channels_of.values())
     for channels, n_images in counts.most_common(1):
-        if len(set(channels)) == len(channels) > 1:
+        if len(set(channels)) == len(channels) > 1 and all(map(_CHANNEL_NAME.fullmatch, channels)):
             return n_images * len(channels) >= _PLAIN_SHARE * len(locations)
     return False

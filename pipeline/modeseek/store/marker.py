@@ -21,6 +21,10 @@ class Source(Record):
     content: str = ""
     channels: dict[str, str] | None = None  # of an image that is joined from files: the file of each channel
 
+    def shares_a_file_with(self, other: Self) -> bool:
+        ours, theirs = ({source.path, *(source.channels or {}).values()} for source in (self, other))
+        return bool(ours & theirs - {""})
+
 
 class Marker(Description):
     """The description of an image, and how it came into the store. docs/store.md has the schema."""

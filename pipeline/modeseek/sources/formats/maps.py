@@ -46,7 +46,7 @@ def envi_header_names(location: str) -> list[str]:
 def is_envi(file: OpenFile) -> bool:
     names = envi_header_names(file.location)
     headers = existing_files(names) if names else []
-    return any(filesystem(header).cat_file(header, 0, 4) == b"ENVI" for header in headers)
+    return any(filesystem(header).cat_file(header, start=0, end=4) == b"ENVI" for header in headers)
 
 
 def series_of(file: OpenFile, driver: str, pyramid_level: int) -> list[Series]:
@@ -139,9 +139,9 @@ def _require_whole(dataset: Any, location: str) -> None:
 
 
 def _colors_of(dataset: Any, *, is_picture: bool) -> list[str]:
-    """Name what each band is. A picture that does not say is as a PNG of as many bands would be."""
+    """Name what each band is. Pictures often do not say, and then are as a PNG of as many bands would be."""
     colors = [color.name for color in dataset.colorinterp]
-    if is_picture and set(colors) <= {"undefined", "gray"} and dataset.count in (3, 4):
+    if is_picture and dataset.count in (3, 4):
         return ["red", "green", "blue", "alpha"][: dataset.count]
     return colors
 
