@@ -34,7 +34,8 @@ def segment(array: ArrayLike, config: ConfigLike = None, mask: ArrayLike | None 
     ----------
     array
         The image, (y, x) or (y, x, c). For another order, pass a DataArray with named dims or set `input.axes`.
-        NaN and the masked values of a masked array are no-data.
+        NaN and the masked values of a masked array are no-data. A DataArray also gives its fill value, scale and
+        offset, band names, CRS and x/y.
     config
         The settings: a `Config`, a dict of its sections, or the path of a TOML file. None gives the defaults.
     mask
@@ -87,7 +88,8 @@ def run(
     ----------
     inputs
         Files, folders, globs, lists or s3:// addresses. Or one DataArray, in memory or backed by Dask, with the
-        dims image, y, x and perhaps one of channels; its `image` coordinate gives the ids.
+        dims y, x, perhaps one of channels, and any stack dims, as in (time, band, y, x). The coordinates of the
+        stack dims, such as `image` or `time`, give the ids.
     store
         The folder or s3:// address of the store to make, or to add to.
     config

@@ -14,6 +14,7 @@ from modeseek.config import Config
 from modeseek.config.levels import Base
 from modeseek.core.arrays import Array
 from modeseek.core.errors import NotFoundError, SettingsError, some
+from modeseek.results.placing import map_coordinates, placed
 from modeseek.results.region_table import MODEL_COLUMNS, region_columns
 from modeseek.results.result import Result
 from modeseek.results.stored import Stored
@@ -88,6 +89,9 @@ class Collection(Mapping[str, ResultT]):
         return dataset.set_coords([name for name in columns if name not in layout.METRIC_VARIABLES])
 
     def __getitem__(self, image_id: str) -> ResultT:
+        return cast(ResultT, self._result_type(image_id, self.config, *self._open(image_id)))
+
+    def _open(self, image_id: str) -> tuple[Marker, Stored]:
         found = self._find(image_id)
         if found is None:
             if failure := self._failures.get(image_id):
@@ -95,8 +99,7 @@ class Collection(Mapping[str, ResultT]):
             raise NotFoundError("image", image_id, self._ids)
         marker, metadata = found
         snapshot = Snapshot(self.store.image_folder(image_id), metadata)
-        contents = Stored(snapshot, marker, self.config.input)
-        return cast(ResultT, self._result_type(image_id, self.config, marker, contents))
+        return marker, Stored(snapshot, marker, self.config.input)
 
     def _find(self, image_id: object) -> tuple[Marker, bytes] | None:
         """An image's marker, and the zarr.json that it was read from."""
@@ -247,6 +250,8 @@ class Collection(Mapping[str, ResultT]):
     def labels(self) -> xr.DataArray:
         """The labels of all images as one Dask-backed array, (image, level, y, x).
 
+        If they all lie on one grid of a map, it has that grid's x, y and CRS, as rioxarray reads them.
+
         Raises
         ------
         SettingsError
@@ -274,7 +279,19 @@ class Collection(Mapping[str, ResultT]):
         chunks = dask.array.core.normalize_chunks((1, 1, _LABEL_CHUNK_SIDE, _LABEL_CHUNK_SIDE), shape)
         stacks = _Stacks(Collection(self.store), done["image"].values.tolist(), shape)
         lazy = dask.array.from_array(stacks, chunks, name=False, fancy=False, meta=np.empty((0,) * 4, np.uint32))
-        return xr.DataArray(lazy, done.coords, ("image", "level", "y", "x"), name="label")
+        coordinates = self._shared_map_coordinates(done["image"].values.tolist())
+        # A list may have columns named x and y.
+        done = done.rename({name: f"list_{name}" for name in coordinates if name in done.coords})
+        labels = xr.DataArray(lazy, done.coords, ("image", "level", "y", "x"), name="label")
+        return placed(labels, coordinates, nodata=0)
+
+    def _shared_map_coordinates(self, ids: list[str]) -> dict[str, xr.Variable]:
+        """Those of images of one size, if they are all at one place. Markers are read only until one differs."""
+        markers = (self._open(image_id)[0] for image_id in ids)
+        first = next(markers)
+        if first.georeference is None or any(marker.georeference != first.georeference for marker in markers):
+            return {}
+        return map_coordinates(first)
 
     def __repr__(self) -> str:
         levels = ", ".join(self.config.stored_levels)
@@ -328,5 +345,9 @@ class _Stacks:
     def __getitem__(self, key: tuple[Any, ...]) -> Any:
         chosen = self._ids[key[0]]
         if isinstance(chosen, str):
-            return self._collection[chosen].labels[key[1:]].values
-        return np.array([self._collection[name].labels[key[1:]].values for name in chosen], np.uint32)
+            return self._read(chosen, key[1:])
+        return np.array([self._read(name, key[1:]) for name in chosen], np.uint32)
+
+    def _read(self, image_id: str, key: tuple[Any, ...]) -> Array:
+        _, contents = self._collection._open(image_id)
+        return contents.labels().variable[key].values

@@ -18,6 +18,7 @@ from modeseek.core.errors import NotFoundError
 from modeseek.core.metrics import level_metrics
 from modeseek.results.contents import Contents
 from modeseek.results.physical import ground_for, physical_columns
+from modeseek.results.placing import map_coordinates, placed
 from modeseek.results.region_table import means_in, painted, region_frame, row_numbers
 from modeseek.results.windows import WHOLE, WindowReader, read_window
 from modeseek.sources.formats.ground import Ground
@@ -66,6 +67,8 @@ class Result:
         Regions are 1..n in raster order of their first pixel, and 0 is no-data. In `instances` and `classes`, 0 is
         also the background, and classes have the numbers of their truth.
 
+        If the source is on a map, this and the other rasters have its x, y and CRS, as rioxarray reads them.
+
         Examples
         --------
         >>> import numpy as np, modeseek
@@ -74,7 +77,7 @@ class Result:
         >>> result.labels.sel(level="refined").shape
         (32, 32)
         """
-        return self._contents.labels()
+        return placed(self._labels, self._map_coordinates, nodata=0)
 
     @cached_property
     def convergence(self) -> xr.DataArray:
@@ -85,8 +88,7 @@ class Result:
         NotFoundError
             If no level needed the filter, or `output.convergence` was off.
         """
-        self._require("convergence")
-        return self._contents.convergence()
+        return placed(self._convergence, self._map_coordinates, nodata=0)
 
     @cached_property
     def filtered(self) -> xr.DataArray:
@@ -97,8 +99,7 @@ class Result:
         NotFoundError
             If no level needed the filter, or `output.filtered` was off.
         """
-        self._require("filtered")
-        filtered = self._contents.filtered()
+        filtered = placed(self._filtered, self._map_coordinates)
         names = self.description.channel_names
         return filtered if names is None else filtered.assign_coords(c=names)
 
@@ -166,7 +167,7 @@ class Result:
         >>> result.level("refined", np.s_[::16, ::16]).tolist()
         [[1, 2], [3, 4]]
         """
-        plane = self.labels.variable[self._index(name)]
+        plane = self._labels.variable[self._index(name)]
         return read_window(lambda part: plane[part].values, self.shape, window)
 
     def read(self, name: str, window: Window = WHOLE) -> Array:
@@ -197,7 +198,7 @@ class Result:
         >>> result.read("filtered", np.s_[:4, :8]).shape
         (1, 4, 8)
         """
-        raster = getattr(self, name).variable
+        raster = getattr(self, f"_{name}").variable
         return read_window(lambda part: raster[..., *part].values, self.shape, window)
 
     @contextmanager
@@ -380,10 +381,30 @@ class Result:
         pre = self.level("pre")
         settings = self.config.refine
         on_edge = boundaries.edge_pixels(
-            self.convergence.values, pre > 0, window=settings.edge_window, count=settings.edge_count
+            self._convergence.values, pre > 0, window=settings.edge_window, count=settings.edge_count
         )
         maps = boundaries.boundary_maps(pre, graph.find_contacts(pre), on_edge)
-        return xr.Dataset({name: (("y", "x"), values) for name, values in maps._asdict().items()})
+        rasters = {name: xr.DataArray(values, dims=("y", "x")) for name, values in maps._asdict().items()}
+        return xr.Dataset({name: placed(raster, self._map_coordinates, nodata=0) for name, raster in rasters.items()})
+
+    # Windows are read from the bare rasters, which spares them the making of coordinates.
+    @cached_property
+    def _labels(self) -> xr.DataArray:
+        return self._contents.labels()
+
+    @cached_property
+    def _convergence(self) -> xr.DataArray:
+        self._require("convergence")
+        return self._contents.convergence()
+
+    @cached_property
+    def _filtered(self) -> xr.DataArray:
+        self._require("filtered")
+        return self._contents.filtered()
+
+    @cached_property
+    def _map_coordinates(self) -> dict[str, xr.Variable]:
+        return map_coordinates(self.description)
 
     @cached_property
     def _ground(self) -> Ground | None:

@@ -9,8 +9,10 @@ from numpy.typing import NDArray
 from modeseek.config import InputSettings
 from modeseek.core.description import Facts
 from modeseek.core.errors import InputError, some
-from modeseek.core.picture import Picture, check_size, has_data, plain_numbers
+from modeseek.core.picture import Picture, calibrated, check_size, has_data, plain_numbers
 from modeseek.sources.formats.axes import AXIS_OF_DIM, STACK_AXES
+from modeseek.sources.formats.data_arrays import facts_of
+from modeseek.sources.formats.grid_values import Coding
 
 # In an array, a dim with an unknown name is taken for y, x or c, so more names must be known as stacks.
 _AXIS_OF_DIM = AXIS_OF_DIM | {"depth": "z", "slice": "z", "frame": "t"}
@@ -63,6 +65,19 @@ def array_layout(array: Any, settings: InputSettings) -> ArrayLayout:
     return ArrayLayout(axes, selection)
 
 
+def stack_dims(dims: Sequence[Hashable], settings: InputSettings) -> dict[Hashable, str]:
+    """Find the dims along which a DataArray holds several images, each with its letter."""
+    if settings.axes and len(settings.axes) == len(dims):
+        return {dim: axis for dim, axis in zip(dims, settings.axes, strict=True) if axis in STACK_AXES}
+    if settings.axes or len(dims) <= 2:
+        return {}
+    named = {dim: _AXIS_OF_DIM.get(str(dim).lower()) for dim in dims}
+    unknown = [dim for dim in dims if named[dim] is None]
+    n_unclaimed = len(set("yxc") - set(named.values()))
+    named |= dict.fromkeys(unknown[: max(len(unknown) - n_unclaimed, 0)], "p")
+    return {dim: axis for dim, axis in named.items() if axis and axis in STACK_AXES}
+
+
 def _own_axes(shape: tuple[int, ...], dims: Sequence[Hashable]) -> str:
     """Give each axis a letter by its name. The others are y, x and c, in that order."""
     named = [_AXIS_OF_DIM.get(str(dim).lower()) for dim in dims] or [None] * len(shape)
@@ -93,7 +108,7 @@ def _chosen_plane(axis: str, size: int, settings: InputSettings) -> int:
     if len(wanted) != 1:
         raise InputError(
             f"The array has {size} planes along {name}, and each is an image of its own. "
-            f"Choose one of them with input.{name}, or give run a DataArray with them in the dim image. "
+            f"Choose one of them with input.{name}, or give the DataArray to run, which takes them all. "
             "If they are channels, name the dim c, or give it the letter c in input.axes."
         )
     return wanted.pop()
@@ -106,10 +121,12 @@ def from_array(array: Any, settings: InputSettings, mask: Any = None) -> Picture
     array = array if hasattr(array, "dtype") else np.asarray(array)
     layout = array_layout(array, settings)
     dim_of = dict(zip(layout.axes, array.dims, strict=True)) if hasattr(array, "dims") else {}
-    names = _channel_names(array, dim_of["c"]) if "c" in dim_of else []
-    values = plain_numbers(layout.upright(array))
-    channels = chosen_channels(settings, len(values), names)
+    facts, coding = facts_of(array, layout.axes) if dim_of else (Facts(), Coding())
+    values = plain_numbers(coding.numbers(layout.upright(array)))
+    channels = chosen_channels(settings, len(values), facts.channel_names or ())
     valid = has_data(values, channels, settings.nodata)
+    if coding.nodata is not None:
+        valid &= has_data(values, channels, coding.nodata)
     if np.ma.isMaskedArray(array):
         valid &= ~layout.upright(np.ma.getmaskarray(array))[list(channels)].any(axis=0)
     if mask is not None:
@@ -118,9 +135,6 @@ def from_array(array: Any, settings: InputSettings, mask: Any = None) -> Picture
         if np.shape(mask) != valid.shape:
             raise InputError(f"The mask has the shape {np.shape(mask)}, but the image {valid.shape}. Make them equal.")
         valid &= np.asarray(mask) != 0
-    return Picture(values, valid, channels, len(values) == 3, None, Facts(channel_names=names or None))
-
-
-def _channel_names(array: Any, dim: Hashable) -> list[str]:
-    has_names = dim in array.coords and array[dim].dtype.kind in "OUT"
-    return [str(name) for name in array[dim].values] if has_names else []
+    if coding.calibration and not coding.is_calibrated:
+        values = calibrated(values, coding.calibration)
+    return Picture(values, valid, channels, len(values) == 3, None, facts)

@@ -1,12 +1,11 @@
-"""OME-Zarr 0.4 and 0.5 images and plates, and plain Zarr arrays."""
+"""OME-Zarr 0.4 and 0.5 images and plates, plain Zarr arrays, and the variables that xarray writes."""
 
 import json
 from collections.abc import Iterator
 from typing import Any
 
-from modeseek.core.locations import filesystem, zarr_store
-from modeseek.sources.formats import ome_zarr
-from modeseek.sources.formats.axes import AXIS_OF_DIM, looks_channels_last
+from modeseek.core.locations import child, filesystem, parent, zarr_store
+from modeseek.sources.formats import data_arrays, ome_zarr
 from modeseek.sources.formats.series import Series, at_level
 
 MARKS = frozenset({"zarr.json", ".zgroup", ".zarray"})  # a folder that has one of these files is Zarr
@@ -52,8 +51,12 @@ def images_under(location: str) -> Iterator[tuple[str, dict[str, Any]]]:
                 coords = {"row": row, "column": column, "well": row + column, "field": field}
                 yield f"/{well['path']}/{image['path']}", coords
     else:
-        for name, member in sorted(node.members()):
-            if name not in ("labels", "OME") and getattr(member, "ndim", 2) >= 2:
+        from modeseek.sources.formats.grid_variables import describing_names  # here, since it loads xarray
+
+        members = dict(node.members())
+        no_images = {"labels", "OME"} | describing_names(each.attrs for each in (node, *members.values()))
+        for name, member in sorted(members.items()):
+            if name not in no_images and getattr(member, "ndim", 2) >= 2:
                 yield from ((f"/{name}{path}", coords) for path, coords in images_under(f"{location}/{name}"))
 
 
@@ -61,32 +64,59 @@ def series_of(location: str, pyramid_level: int) -> Series:
     """Describe a plain array, or one resolution of an OME-Zarr image."""
     node = _open(location)
     if _is_array(node):
-        return _plain_series(at_level([node], pyramid_level))
+        return data_arrays.series_of(_as_data_array(at_level([node], pyramid_level), location))
     return ome_zarr.series_of(node, pyramid_level)
 
 
-def _plain_series(array: Any) -> Series:
-    axes = _plain_axes(array)
-    fill = array.attrs.get("_FillValue") if array.metadata.zarr_format == 3 else None
-    return Series(
-        axes=axes,
-        shape=array.shape,
-        dtype=array.dtype,
-        read=array.__getitem__,
-        is_rgb=axes == "yxc" and array.shape[2] == 3,
-        nodata=fill if isinstance(fill, int | float) else None,
-        has_windows=True,
-    )
+def coordinate_locations(location: str) -> list[str]:
+    """List the arrays beside an image that its facts come from, so that a change to them can be noticed."""
+    node = _open(location)
+    return [child(parent(location), name) for name in _coordinates_of(node, location)] if _is_array(node) else []
 
 
-def _plain_axes(array: Any) -> str:
-    """Give each axis a letter by its name, or else by the array's shape. Axes of unknown names are pages."""
+def _dims_of(array: Any) -> list[str] | None:
     names = getattr(array.metadata, "dimension_names", None) or array.attrs.get("_ARRAY_DIMENSIONS") or ()
-    axes = "".join(AXIS_OF_DIM.get(str(name).lower(), "p") for name in names)
-    if "y" in axes and "x" in axes:
-        return axes
-    if array.ndim == 2:
-        return "yx"
-    if looks_channels_last(array.shape):
-        return "yxc"
-    return "?" * max(array.ndim, 1)
+    return list(names) if len(set(names) - {None}) == array.ndim else None
+
+
+def _coordinates_of(array: Any, location: str) -> dict[str, Any]:
+    """Open the arrays of the same group that may be coordinates of this one."""
+    from modeseek.sources.formats.grid_variables import coordinate_names
+
+    dims = _dims_of(array)
+    folder = parent(location)
+    if not dims or not any(filesystem(folder).isfile(child(folder, mark)) for mark in ("zarr.json", ".zgroup")):
+        return {}
+    group = _open(folder)
+    members = {name: group.get(name) for name in coordinate_names(dims, array.attrs) if "/" not in name}
+    return {name: member for name, member in members.items() if _is_array(member) and _dims_of(member) is not None}
+
+
+def _as_data_array(array: Any, location: str) -> Any:
+    """Each array is opened by itself, since xarray opens no group in which one lacks the names of its dimensions."""
+    from modeseek.sources.formats.grid_variables import lazy_variable, with_coordinates
+
+    coordinates = {
+        name: lazy_variable(_dims_of(member) or (), member.shape, member.dtype, _plain(member), member.__getitem__)
+        for name, member in _coordinates_of(array, location).items()
+    }
+    partly_named = getattr(array.metadata, "dimension_names", None) or [None] * array.ndim
+    dims = _dims_of(array) or [name or f"dim_{axis}" for axis, name in enumerate(partly_named)]
+    attributes = _plain(array) | {"_FillValue": _fill_value_of(array)}
+    return with_coordinates(lazy_variable(dims, array.shape, array.dtype, attributes, array.__getitem__), coordinates)
+
+
+def _plain(array: Any) -> dict[str, Any]:
+    """Give the attributes that xarray does not encode."""
+    return {name: value for name, value in array.attrs.items() if name not in ("_FillValue", "_ARRAY_DIMENSIONS")}
+
+
+def _fill_value_of(array: Any) -> Any:
+    """Zarr's own fill value is that of unwritten chunks. Only in xarray's Zarr 2 does it mark no-data."""
+    from xarray.backends.zarr import FillValueCoder
+
+    stated = array.attrs.get("_FillValue")
+    if stated is None and "_ARRAY_DIMENSIONS" in array.attrs and array.metadata.zarr_format == 2:
+        return array.metadata.fill_value
+    is_base64 = isinstance(stated, str) and stated.endswith("=")
+    return FillValueCoder.decode(stated, array.dtype) if is_base64 else stated

@@ -1,0 +1,113 @@
+"""What the values of a DataArray mean: which are no data, their scale and offset, and the names of its bands."""
+
+from collections.abc import Hashable, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from modeseek.core.description import Calibration
+from modeseek.core.errors import InputError
+
+_FILL_NAMES = ("_FillValue", "missing_value", "nodata", "nodatavals")
+
+
+class Coding(NamedTuple):
+    """How the numbers that an array holds now stand for its values."""
+
+    fills: tuple[float, ...] = ()
+    calibration: Calibration | None = None
+    is_calibrated: bool = False  # xarray has applied the calibration already
+    unsigned: np.dtype[Any] | None = None  # the true type, where a format without it holds its bits as signed
+
+    @property
+    def nodata(self) -> float | None:
+        return self.fills[0] if self.fills else None
+
+    def numbers(self, held: NDArray[Any]) -> NDArray[Any]:
+        """Give the numbers in their true type, with `nodata` in place of every other fill value."""
+        numbers = held if self.unsigned is None else held.astype(self.unsigned)
+        if len(self.fills) < 2:
+            return numbers
+        fills = np.array(self.fills, numbers.dtype)
+        return np.where(np.isin(numbers, fills[1:]), fills[0], numbers)
+
+
+def coding_of(array: Any, channel_dim: Hashable | None) -> Coding:
+    """Read CF's and rioxarray's attributes. As xarray applies one, it moves it from `attrs` to `encoding`."""
+    is_unsigned = array.dtype.kind == "i" and str(array.attrs.get("_Unsigned")).lower() == "true"
+    unsigned = np.dtype(f"u{array.dtype.itemsize}") if is_unsigned else None
+    applied = _calibration_in(array.encoding, array, channel_dim)
+    if applied:
+        # The fills that xarray knows are NaN by now. Any other went through the same steps as the values.
+        fills = _fills_in(array.attrs) * applied.scale[0] + applied.offset[0]
+        return Coding(_possible(fills, array.dtype), applied, is_calibrated=True)
+    fills = np.concatenate([_fills_in(array.attrs), _fills_in(array.encoding)])
+    if unsigned is not None:
+        fills %= 2 ** (8 * unsigned.itemsize)
+    possible = _possible(fills, array.dtype if unsigned is None else unsigned)
+    return Coding(possible, _calibration_in(array.attrs, array, channel_dim), unsigned=unsigned)
+
+
+def _fills_in(attributes: Mapping[str, Any]) -> NDArray[np.float64]:
+    fills = []
+    for name in _FILL_NAMES:
+        for entry in np.ravel(attributes.get(name, ())):
+            try:
+                fills.append(float(entry))
+            except (TypeError, ValueError):  # such as None or "none"
+                continue
+    return np.array(fills)
+
+
+def _possible(fills: NDArray[np.float64], dtype: np.dtype[Any]) -> tuple[float, ...]:
+    """Keep, once each, the fills that this type can hold. NaN is no data in any case."""
+    if dtype.kind == "f":
+        kept = fills[np.abs(fills) <= np.finfo(dtype).max].tolist()
+    elif dtype.kind in "iu":
+        limits = np.iinfo(dtype)
+        whole = fills[(fills == np.round(fills)) & (fills >= limits.min) & (fills <= limits.max)]
+        kept = [min(int(fill), limits.max) for fill in whole]  # as a float, the largest int64 was rounded up
+    else:
+        kept = []
+    return tuple(dict.fromkeys(kept))
+
+
+def _calibration_in(attributes: Mapping[str, Any], array: Any, channel_dim: Hashable | None) -> Calibration | None:
+    def figures(name: str, name_by_band: str, default: float) -> list[float]:
+        stated = attributes.get(name, attributes.get(name_by_band, default))
+        entries = _by_channel(stated, array, channel_dim)
+        if entries is None:
+            raise InputError(f"its {name} is {stated}, which does not fit its bands. Give one figure, or one a band.")
+        return [float(entry) for entry in entries]
+
+    scale = figures("scale_factor", "scales", 1)
+    offset = figures("add_offset", "offsets", 0)
+    units = _by_channel(array.attrs.get("units") or "", array, channel_dim) or []
+    return Calibration.stated(scale, offset, [str(unit or "") for unit in units])
+
+
+def channel_names(array: Any, channel_dim: Hashable | None) -> list[str] | None:
+    """Name the channels by their coordinate, or else by the descriptions that rioxarray keeps in `long_name`."""
+    if channel_dim in array.coords and array[channel_dim].dtype.kind in "OUTS":
+        return [name.decode() if isinstance(name, bytes) else str(name) for name in array[channel_dim].values]
+    described = array.attrs.get("long_name")
+    if described is None or (channel_dim is None and "band" not in array.coords):
+        return None
+    if np.size(described) == 1 and array.sizes.get(channel_dim, 1) > 1:  # it describes the whole
+        return None
+    names = _by_channel(described, array, channel_dim)
+    return [str(name) for name in names] if names and all(names) else None
+
+
+def _by_channel(stated: Any, array: Any, channel_dim: Hashable | None) -> list[Any] | None:
+    """Give each channel its entry of an attribute, or None if that cannot be told."""
+    entries = np.ravel(stated).tolist()
+    n_channels = array.sizes.get(channel_dim, 1)
+    if len(entries) == 1:
+        return entries * n_channels
+    # rioxarray's attributes still list all of a file's bands after some are selected. It numbers them from 1.
+    numbers = np.ravel(array.coords["band"]) if "band" in array.coords else np.array([])
+    if numbers.dtype.kind in "iu" and numbers.size == n_channels and set(numbers) <= set(range(1, len(entries) + 1)):
+        return [entries[number - 1] for number in numbers]
+    return entries if len(entries) == n_channels else None

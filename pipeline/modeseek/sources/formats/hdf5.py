@@ -1,0 +1,36 @@
+"""The groups of NetCDF 4, and the names of the other kinds of HDF5."""
+
+from typing import Any
+
+import xarray as xr
+
+from modeseek.core.errors import InputError
+from modeseek.sources.formats.open_file import OpenFile
+
+
+def netcdf_groups(file: OpenFile) -> dict[str, xr.Dataset]:
+    """Open each group, undecoded, by its path."""
+    import h5py
+
+    with h5py.File(file.handle, "r") as root:
+        _require_netcdf(root)
+    file.handle.seek(0)
+    groups = xr.open_groups(file.handle, engine="h5netcdf", decode_cf=False, cache=False, phony_dims="sort")
+    return {path: file.keep_open(group) for path, group in groups.items()}
+
+
+def _require_netcdf(root: Any) -> None:
+    def has_anywhere(attribute: str) -> bool:
+        return bool(root.visititems(lambda _, member: attribute in member.attrs or None))
+
+    if "_NCProperties" in root.attrs:
+        return
+    if "ImarisDataSet" in root.attrs or "DataSetInfo" in root:
+        kind, remedy = "an Imaris file", "Convert it to OME-TIFF, as with Fiji or bfconvert"
+    elif "ilastikVersion" in root or has_anywhere("axistags"):
+        kind, remedy = "HDF5 from ilastik", "Export the images from ilastik as TIFF"
+    elif has_anywhere("DIMENSION_LIST"):  # NetCDF before 4.4 has only this mark
+        return
+    else:
+        kind, remedy = "HDF5 that is not NetCDF", "Load the image with h5py and give it to modeseek.segment"
+    raise InputError(f"it is {kind}, which modeseek does not read. {remedy}, or take it out of the inputs.")
