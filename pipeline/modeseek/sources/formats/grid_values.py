@@ -75,7 +75,9 @@ def _possible(fills: NDArray[np.float64], dtype: np.dtype[Any]) -> tuple[float, 
 
 def _calibration_in(attributes: Mapping[str, Any], array: Any, channel_dim: Hashable | None) -> Calibration | None:
     def figures(name: str, name_by_band: str, default: float) -> list[float]:
-        stated = attributes.get(name, attributes.get(name_by_band, default))
+        # Only beside rioxarray's band coordinate is so common a word as "scales" about the values.
+        by_band = attributes.get(name_by_band, default) if "band" in array.coords else default
+        stated = attributes.get(name, by_band)
         entries = _by_channel(stated, array, channel_dim)
         if entries is None:
             raise InputError(f"its {name} is {stated}, which does not fit its bands. Give one figure, or one a band.")

@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import xarray as xr
@@ -21,9 +21,13 @@ class _Unread(xr.backends.BackendArray):
     def __getitem__(self, key: Any) -> NDArray[Any]:
         return indexing.explicit_indexing_adapter(key, self.shape, indexing.IndexingSupport.BASIC, self._read)
 
+    def __deepcopy__(self, memo: dict[int, Any]) -> Self:
+        """xarray copies coordinates. This is never written to, and its open file cannot be copied."""
+        return self
+
 
 def lazy_variable(
-    dims: Sequence[str],
+    dims: Sequence[Any],
     shape: tuple[int, ...],
     dtype: np.dtype[Any],
     attributes: Mapping[str, Any],
@@ -54,9 +58,7 @@ def with_coordinates(variable: xr.Variable, others: Mapping[Any, xr.Variable]) -
     names = [name for name in coordinate_names(variable.dims, variable.attrs) if name in others]
     decoded = {name: _decoded_coordinate(others[name]) for name in names}
     fitting = {name: coord for name, coord in decoded.items() if coord.sizes.items() <= variable.sizes.items()}
-    array = xr.DataArray(variable, fitting)
-    array.encoding = {}  # nothing of it has been applied
-    return array
+    return xr.DataArray(variable, fitting)
 
 
 def _decoded_coordinate(stored: xr.Variable) -> xr.Variable:

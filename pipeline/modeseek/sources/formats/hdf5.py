@@ -1,11 +1,14 @@
 """The groups of NetCDF 4, and the names of the other kinds of HDF5."""
 
+from functools import partial
 from typing import Any
 
 import xarray as xr
 
 from modeseek.core.errors import InputError
+from modeseek.sources.formats.grid_variables import lazy_variable
 from modeseek.sources.formats.open_file import OpenFile
+from modeseek.sources.formats.series import Selection
 
 
 def netcdf_groups(file: OpenFile) -> dict[str, xr.Dataset]:
@@ -15,8 +18,24 @@ def netcdf_groups(file: OpenFile) -> dict[str, xr.Dataset]:
     with h5py.File(file.handle, "r") as root:
         _require_netcdf(root)
     file.handle.seek(0)
-    groups = xr.open_groups(file.handle, engine="h5netcdf", decode_cf=False, cache=False, phony_dims="sort")
-    return {path: file.keep_open(group) for path, group in groups.items()}
+    # open_groups decodes in spite of decode_cf=False, so each step is turned off by its name.
+    steps = ("mask_and_scale", "decode_times", "decode_timedelta", "decode_coords", "concat_characters")
+    undecoded: dict[str, Any] = dict.fromkeys(steps, False)
+    groups = xr.open_groups(file.handle, engine="h5netcdf", cache=False, phony_dims="sort", **undecoded)
+    return {path: _without_handles(file.keep_open(group)) for path, group in groups.items()}
+
+
+def _without_handles(group: xr.Dataset) -> xr.Dataset:
+    """xarray's own variables cannot be copied when they read from a file handle."""
+    variables = {
+        name: lazy_variable(variable.dims, variable.shape, variable.dtype, variable.attrs, partial(_read, variable))
+        for name, variable in group.variables.items()
+    }
+    return xr.Dataset(variables, attrs=group.attrs)
+
+
+def _read(variable: xr.Variable, selection: Selection) -> Any:
+    return variable[selection].values
 
 
 def _require_netcdf(root: Any) -> None:

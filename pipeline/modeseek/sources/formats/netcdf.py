@@ -1,9 +1,8 @@
 """NetCDF 3 and 4. Variables on one grid are the channels of one image, and each other grid is another page."""
 
-from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
@@ -19,26 +18,38 @@ from modeseek.sources.formats.series import Index, Selection, Series, at_level
 _COORDINATE_NAMES = {"lat", "latitude", "lon", "longitude"}  # where no attribute calls them coordinates
 
 
+class _Page(NamedTuple):
+    dims: tuple[Hashable, ...]
+    variables: dict[str, Series]  # by their paths
+
+    @property
+    def first(self) -> Series:
+        return next(iter(self.variables.values()))
+
+    @property
+    def plane_dims(self) -> frozenset[Hashable]:
+        return frozenset(dim for dim, axis in zip(self.dims, self.first.axes, strict=True) if axis in "yx")
+
+
 def series_of(file: OpenFile, pyramid_level: int) -> list[Series]:
     if file.start.startswith(b"CDF\x05"):
         raise InputError("it is NetCDF in the format CDF-5, which modeseek does not read. Run `nccopy -k nc4` on it.")
     groups = {"/": netcdf3.dataset_in(file.handle)} if file.start.startswith(b"CDF") else hdf5.netcdf_groups(file)
-    pages = [page for path in groups for page in _pages_in(groups, path)]
-    # Beside maps, a table such as (time, station) is no image.
-    pages = [page for page in pages if _is_on_a_grid(page)] or pages
+    pages = _without_tables([page for path in groups for page in _pages_in(groups, path)])
     if not pages:
         names = [name for group in groups.values() for name in group.variables]
         raise InputError(
             f"it is NetCDF, but none of its variables ({some(names, 20)}) has numbers over two dimensions. "
             "Take it out of the inputs."
         )
-    all_series = [_as_channels(page) for page in pages]
+    all_series = [_as_channels(page.variables) for page in pages]
     if len(pages) > 1:
-        all_series = [_named(series, ", ".join(page)) for series, page in zip(all_series, pages, strict=True)]
+        names = [", ".join(page.variables) for page in pages]
+        all_series = list(map(_named, all_series, names))
     return at_level([all_series], pyramid_level)
 
 
-def _pages_in(groups: Mapping[str, xr.Dataset], path: str) -> Iterator[dict[str, Series]]:
+def _pages_in(groups: Mapping[str, xr.Dataset], path: str) -> Iterator[_Page]:
     """Gather the images of a group that belong together, by name."""
     group = groups[path]
     above = [groups[other] for other in sorted(groups) if f"{path}/".startswith(f"{other.rstrip('/')}/")]
@@ -47,7 +58,7 @@ def _pages_in(groups: Mapping[str, xr.Dataset], path: str) -> Iterator[dict[str,
     describing = describing_names(attributes)
     ancillary = {name for each in attributes for name in names_in(each, ["ancillary_variables"])}
 
-    pages: dict[Any, dict[str, Series]] = defaultdict(dict)
+    pages: dict[Hashable, _Page] = {}
     for name, variable in group.variables.items():
         is_image = len(set(variable.dims)) == variable.ndim >= 2 and variable.dtype.kind in "biuf" and variable.size
         if not is_image or name in describing or str(name).lower() in _COORDINATE_NAMES:
@@ -56,12 +67,20 @@ def _pages_in(groups: Mapping[str, xr.Dataset], path: str) -> Iterator[dict[str,
         # Flags and uncertainties are about the measurements, and must not be segmented with them.
         is_about_others = name in ancillary or "flag_meanings" in variable.attrs
         stands_alone = is_about_others or "c" in series.axes or "?" in series.axes
-        pages[name if stands_alone else variable.dims][f"{path}/{name}".lstrip("/")] = series
+        page = pages.setdefault(name if stands_alone else variable.dims, _Page(variable.dims, {}))
+        page.variables[f"{path}/{name}".lstrip("/")] = series
     yield from pages.values()
 
 
-def _is_on_a_grid(page: Mapping[str, Series]) -> bool:
-    return any(series.facts.georeference or series.facts.pixel_size or len(series.axes) > 2 for series in page.values())
+def _without_tables(pages: Sequence[_Page]) -> Sequence[_Page]:
+    """Beside variables that are plainly images, one over other dims, such as (time, station), is none."""
+
+    def is_plainly_an_image(series: Series) -> bool:
+        is_stack = len(series.axes) > 2 and "?" not in series.axes
+        return bool(is_stack or series.facts.georeference or series.facts.pixel_size)
+
+    planes = {page.plane_dims for page in pages if is_plainly_an_image(page.first)}
+    return [page for page in pages if page.plane_dims in planes] or pages
 
 
 def _as_channels(page: Mapping[str, Series]) -> Series:
