@@ -12,6 +12,7 @@ import tifffile
 import xarray as xr
 from rasterio import Affine
 from rasterio.control import GroundControlPoint
+from rasterio.rpc import RPC
 
 import modeseek
 from helpers import mosaic
@@ -131,3 +132,40 @@ def test_a_plain_array_loads_no_library_of_maps():
     script = "import sys, modeseek; modeseek.segment([[0, 1]], {'levels': ['refined']}).labels; print(*sys.modules)"
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     assert not {"rasterio", "pyproj", "h5py", "h5netcdf", "scipy.io"} & set(loaded)
+
+
+def test_a_sensors_model_is_kept(run, tmp_path):
+    one, east, north = np.eye(20)[:3].tolist()
+    offsets = {"height_off": 0, "lat_off": 45, "long_off": 9, "line_off": 12, "samp_off": 15}
+    scales = {"height_scale": 100, "lat_scale": -0.01, "long_scale": 0.01, "line_scale": 12, "samp_scale": 15}
+    terms = {"line_num_coeff": north, "samp_num_coeff": east, "line_den_coeff": one, "samp_den_coeff": one}
+    scene(tmp_path / "a.tif", rpcs=RPC(**offsets, **scales, **terms))
+    result = run(tmp_path / "a.tif", **REFINED)[1]["a.tif"]
+    again = modeseek.segment(result.filtered, REFINED)
+    assert again.description.georeference == result.description.georeference
+    assert again.description.georeference.rpcs["lat_off"] == 45
+
+
+def test_netcdf_and_zarr_are_run_into_one_store(run, tmp_path):
+    source = scene(tmp_path / "a.tif", transform=TRANSFORM).load()
+    dataset = xr.concat([source[0], source[1]], pd.Index(TIMES, name="time"), coords="minimal", compat="override")
+    dataset = dataset.drop_vars("band").rio.write_nodata(0).to_dataset(name="v")
+    (tmp_path / "in").mkdir()
+    dataset.to_netcdf(tmp_path / "in/a.nc", engine="h5netcdf")
+    dataset.to_zarr(tmp_path / "in/a.zarr", consolidated=False)
+    _, collection = run(tmp_path / "in", **REFINED)
+    assert list(collection) == ["in/a.nc@t0", "in/a.nc@t1", "in/a.zarr/v@t0", "in/a.zarr/v@t1"]
+    assert list(collection.select(time="2024-06-11T10:30:00")) == ["in/a.nc@t1", "in/a.zarr/v@t1"]
+    np.testing.assert_array_equal(collection.labels[:2], collection.labels[2:])
+    assert_on_the_map_of(source, collection.labels[0], tmp_path)
+
+
+def test_the_coordinates_of_images_may_be_named_as_those_of_the_map(run):
+    coords = {"image": ["a", "b"], "day": ("image", TIMES), "dose": ("image", [1.5, np.nan])}
+    array = xr.DataArray([mosaic(0), mosaic(1)], coords, ("image", "lat", "lon", "c"))
+    array = array.assign_coords(lat=np.arange(24) / 2, lon=np.arange(30) / 2, x=("image", [7, 8]))
+    labels = run(array, **REFINED)[1].labels
+    assert labels.list_x.values.tolist() == [7, 8]
+    assert labels.day.values.tolist() == list(map(str, array.day.values))
+    np.testing.assert_array_equal(labels.dose, array.dose)
+    np.testing.assert_array_equal(labels.x, array.lon)

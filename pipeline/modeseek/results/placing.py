@@ -45,7 +45,7 @@ def placed(raster: xr.DataArray, coordinates: dict[str, xr.Variable], *, nodata:
 
 
 def _grid_mapping(georeference: Georeference) -> dict[str, str]:
-    attributes = {}
+    attributes: dict[str, str] = {}
     if georeference.wkt:
         attributes |= {"crs_wkt": georeference.wkt, "spatial_ref": georeference.wkt}
     if georeference.transform:

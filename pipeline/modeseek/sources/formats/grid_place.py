@@ -176,7 +176,7 @@ def _rotated_transform(array: Any, y_dim: Hashable, x_dim: Hashable, stated: lis
         if corner.shape[0] > 1:
             down = float(corner[1, 0] - corner[0, 0])
         transform += [across, down, float(corner[0, 0]) - (across + down) / 2]
-    return None if np.allclose(transform, stated, rtol=0, atol=1e-6 * np.hypot(*stated[:2])) else transform
+    return None if np.allclose(transform, stated, rtol=0, atol=1e-6 * np.hypot(stated[0], stated[1])) else transform
 
 
 def _control_points(mapping: dict[str, Any], y: Any, x: Any) -> list[list[float]] | None:

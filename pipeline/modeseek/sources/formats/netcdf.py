@@ -37,7 +37,7 @@ def series_of(file: OpenFile, pyramid_level: int) -> list[Series]:
     groups = {"/": netcdf3.dataset_in(file.handle)} if file.start.startswith(b"CDF") else hdf5.netcdf_groups(file)
     pages = _without_tables([page for path in groups for page in _pages_in(groups, path)])
     if not pages:
-        names = [name for group in groups.values() for name in group.variables]
+        names = [str(name) for group in groups.values() for name in group.variables]
         raise InputError(
             f"it is NetCDF, but none of its variables ({some(names, 20)}) has numbers over two dimensions. "
             "Take it out of the inputs."
