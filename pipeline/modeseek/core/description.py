@@ -27,7 +27,8 @@ class Georeference(Record):
     wkt: str | None = None  # the coordinate system, without heights
     control_points: list[list[float]] | None = None  # each is row, column, east, north and height
     rpcs: dict[str, Any] | None = None  # a sensor's rational polynomial coefficients, as rasterio names them
-    centres: tuple[list[float], list[float]] | None = None  # the north of each row and the east of each column
+    # The north of each row and the east of each column, of a grid whose own no transform gives exactly.
+    centres: tuple[list[float], list[float]] | None = None
     # Release 0.1.0 kept the GeoTIFF tags, by their numbers, in place of `wkt` and `control_points`.
     tags: dict[str, Any] | None = None
 

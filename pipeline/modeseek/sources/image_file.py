@@ -99,6 +99,7 @@ class ImageFile:
         location = self.location
         self.parts.append(location)
         if is_folder(location):
+            self.parts += zarr_images.coordinate_locations(location)
             return [zarr_images.series_of(location, settings.pyramid_level)]
         handle = self._open_files.enter_context(open_file(location))
         file = OpenFile(location, handle, handle.read(readers.N_TELLING_BYTES), self._open_files)

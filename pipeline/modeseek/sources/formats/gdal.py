@@ -3,12 +3,13 @@
 rasterio is slow to import, so it is imported only once there is a map to read.
 """
 
+import io
 import posixpath
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cache
-from typing import IO, Any
+from typing import IO, Any, cast
 
 from modeseek.core.locations import existing_files, filesystem, is_remote, open_file, parent, printable, split_root
 
@@ -90,7 +91,8 @@ def _container() -> type:
         def open(self, path: str, mode: str = "rb", **options: Any) -> IO[bytes]:
             if not mode.startswith("r") or not self.isfile(path):
                 raise FileNotFoundError(path)
-            return open_file(_location_of(path, self._location))
+            # rasterio keeps handles in a dict, and fsspec's on one file are equal, so one would be freed while in use.
+            return io.BufferedReader(cast(io.RawIOBase, open_file(_location_of(path, self._location))))
 
         def size(self, path: str) -> int:
             location = _location_of(path, self._location)
@@ -113,11 +115,22 @@ def _container() -> type:
 
 def side_car_names(location: str) -> list[str]:
     """List the places where GDAL looks for more about an image, in both letter cases."""
-    stem, extension = posixpath.splitext(location)
-    world_files = (f"{extension[:2]}{extension[-1:]}w", f"{extension}w", ".wld")
+    stem, _ = posixpath.splitext(location)
     after_name = [(location, ending) for ending in (".aux.xml", ".msk", ".ovr", ".hdr")]
-    after_stem = [(stem, ending) for ending in (*world_files, ".tab", ".rpb", "_rpc.txt", ".hdr", ".aux")]
-    return [start + case(ending) for start, ending in after_name + after_stem for case in (str.lower, str.upper)]
+    after_stem = [(stem, ending) for ending in (".tab", ".rpb", "_rpc.txt", ".hdr", ".aux")]
+    others = [start + case(ending) for start, ending in after_name + after_stem for case in (str.lower, str.upper)]
+    return _world_file_names(location) + others
+
+
+def _world_file_names(location: str) -> list[str]:
+    stem, extension = posixpath.splitext(location)
+    endings = (f"{extension[:2]}{extension[-1:]}w", f"{extension}w", ".wld")
+    return [stem + case(ending) for ending in endings for case in (str.lower, str.upper)]
+
+
+def missed_world_file(location: str) -> str | None:
+    """Find the world file of an image that GDAL does not open by itself. Through rasterio, it reads that as empty."""
+    return None if _is_native(location) else next(iter(existing_files(_world_file_names(location))), None)
 
 
 def _is_side_car_name(location: str) -> bool:

@@ -126,7 +126,7 @@ def _on_map(georeference: Georeference, rows: Array, columns: Array) -> tuple[Ar
     """Give the east and north of places, which are counted in pixels from the image's top left corner."""
     from rasterio.transform import xy
 
-    if georeference.centres:
+    if georeference.centres and not georeference.transform:
         north, east = georeference.centres
         return _between(east, columns), _between(north, rows)
     placement = placement_for_rasterio(georeference)

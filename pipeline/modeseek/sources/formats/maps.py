@@ -16,8 +16,8 @@ from modeseek.core.description import Calibration, Facts
 from modeseek.core.errors import InputError
 from modeseek.core.locations import IMAGE_EXTENSIONS, existing_files, filesystem, is_remote, locate
 from modeseek.sources.formats import photometric
-from modeseek.sources.formats.gdal import files_of, gdal, open_dataset, side_car_names
-from modeseek.sources.formats.georeference import georeference_of
+from modeseek.sources.formats.gdal import files_of, gdal, missed_world_file, open_dataset, side_car_names
+from modeseek.sources.formats.georeference import georeference_of, placed_in
 from modeseek.sources.formats.ground import map_facts
 from modeseek.sources.formats.open_file import OpenFile
 from modeseek.sources.formats.series import LARGE_SEGMENT, Conversion, Selection, Series, at_level, reduced
@@ -59,7 +59,7 @@ def series_of(file: OpenFile, driver: str, pyramid_level: int) -> list[Series]:
         if pyramid_level:
             overview = at_level(range(-1, len(finest.overviews(1))), pyramid_level)
             dataset = file.keep_open(open_dataset(file.location, driver, overview_level=overview))
-        facts = facts_of(finest, finest.shape)
+        facts = _facts_with_world_file(finest, file)
         # numpy has no complex integers. The type is only needed to refuse them.
         dtype = np.result_type(*(name.replace("complex_int16", "complex64") for name in finest.dtypes))
         colors = _colors_of(finest, is_picture=driver == _JPEG_2000 and facts.georeference is None)
@@ -88,14 +88,15 @@ def with_side_cars(all_series: list[Series], file: OpenFile, driver: str | None)
     dataset = file.keep_open(open_dataset(file.location, driver))
     with gdal():
         file.side_cars += _files_behind(dataset, file.location)
-        return [_with_facts_of(series, dataset) for series in all_series]
+        facts = _facts_with_world_file(dataset, file)
+        return [_with_facts(series, facts, dataset) for series in all_series]
 
 
-def _with_facts_of(series: Series, dataset: Any) -> Series:
+def _with_facts(series: Series, finest_facts: Facts, dataset: Any) -> Series:
     down, across = series.facts.downsample or (1, 1)
     if (round(series.size("y") * down), round(series.size("x") * across)) != dataset.shape:
         return series
-    added = reduced(facts_of(dataset, dataset.shape), down, across)
+    added = reduced(finest_facts, down, across)
     facts = series.facts.model_copy(update={name: value for name, value in added if value is not None})
     # A map places the pixels as they are stored.
     series = replace(series, facts=facts, orientation=1 if facts.georeference else series.orientation)
@@ -108,6 +109,19 @@ def facts_of(dataset: Any, shape: tuple[int, int]) -> Facts:
     calibration = Calibration.stated(dataset.scales, dataset.offsets, dataset.units)
     facts = map_facts(georeference_of(dataset), shape)
     return facts.model_copy(update={"channel_names": names, "calibration": calibration})
+
+
+def _facts_with_world_file(dataset: Any, file: OpenFile) -> Facts:
+    from affine import loadsw
+
+    facts = facts_of(dataset, dataset.shape)
+    world_file = missed_world_file(file.location) if dataset.transform.is_identity else None
+    if world_file is None:
+        return facts
+    file.side_cars = sorted([*file.side_cars, world_file])
+    transform = loadsw(filesystem(world_file).read_text(world_file))
+    placed = map_facts(placed_in(dataset.crs, list(transform[:6])), dataset.shape)
+    return facts.model_copy(update={name: value for name, value in placed if value is not None})
 
 
 def _files_behind(dataset: Any, location: str, above: Sequence[str] = ()) -> list[str]:
