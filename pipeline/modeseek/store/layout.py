@@ -98,20 +98,20 @@ def image_arrays(products: "Products") -> dict[str, NDArray[Any]]:
 
 
 def multiscales(dims: Sequence[str], paths: Sequence[str], facts: Facts, name: str) -> dict[str, Any]:
-    """OME-NGFF 0.5 attributes for arrays, each at half the resolution of the one before."""
+    """OME-NGFF 0.5 attributes for arrays, each of which has every second pixel of the one before."""
     unit = UNITS[facts.unit].ome_name if facts.unit in UNITS else None
-    size = facts.pixel_size if unit and facts.pixel_size else [1.0, 1.0]
+    # Without a unit, lengths are in pixels of the source's finest level.
+    size = facts.pixel_size if unit and facts.pixel_size else facts.downsample or [1.0, 1.0]
+    n_leading = len(dims) - 2
     axes = [{"name": dim, "type": "channel" if dim == "c" else dim} for dim in dims[:-2]]
     axes += [{"name": dim, "type": "space"} | ({"unit": unit} if unit else {}) for dim in dims[-2:]]
-    datasets = [
-        {
-            "path": path,
-            "coordinateTransformations": [
-                {"type": "scale", "scale": [1.0] * (len(dims) - 2) + [side * 2**step for side in size]}
-            ],
-        }
-        for step, path in enumerate(paths)
-    ]
+    datasets = []
+    for step, path in enumerate(paths):
+        transformations = [{"type": "scale", "scale": [1.0] * n_leading + [side * 2**step for side in size]}]
+        if facts.translation and (unit or not facts.unit):
+            # It places the centre of the first pixel, which is the same pixel in every array.
+            transformations.append({"type": "translation", "translation": [0.0] * n_leading + facts.translation})
+        datasets.append({"path": path, "coordinateTransformations": transformations})
     return {"version": "0.5", "multiscales": [{"name": name, "axes": axes, "datasets": datasets}]}
 
 

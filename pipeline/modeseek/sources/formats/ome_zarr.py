@@ -3,9 +3,11 @@
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from modeseek.core.description import Facts
-from modeseek.core.units import pixel_size_facts
+from modeseek.core.errors import InputError
+from modeseek.core.units import converted, pixel_size_facts
 from modeseek.sources.formats.axes import AXIS_OF_DIM
 from modeseek.sources.formats.series import Series, at_level
 
@@ -22,33 +24,71 @@ def series_of(group: Any, pyramid_level: int) -> Series:
     array = group[dataset["path"]]
     # Before 0.4, axes were bare names, or not given.
     axes = [axis if isinstance(axis, dict) else {"name": axis} for axis in multiscale.get("axes", "tczyx")]
-    steps = [*dataset.get("coordinateTransformations", []), *multiscale.get("coordinateTransformations", [])]
+    letters = _letters(axes)
     channels = ome.get("omero", {}).get("channels", [])
     colors = [str(channel.get("color")).upper() for channel in channels]
+    facts = _placement_facts(multiscale, dataset, axes, [letters.index("y"), letters.index("x")])
+    if channels and all(channel.get("label") for channel in channels):
+        facts = facts.model_copy(update={"channel_names": [str(channel["label"]) for channel in channels]})
     return Series(
-        axes="".join(_ome_letter(axis) for axis in axes[:-2]) + "yx",
+        axes=letters,
         shape=array.shape,
         dtype=array.dtype,
         read=array.__getitem__,
         is_rgb=array.dtype == np.uint8 and colors == ["FF0000", "00FF00", "0000FF"],
         has_windows=True,
-        facts=_ome_facts(steps, axes[-1].get("unit"), channels),
+        facts=facts,
     )
 
 
-def _ome_letter(axis: dict[str, Any]) -> str:
-    """Give an axis a letter by its type, or else by its name."""
-    by_name = AXIS_OF_DIM.get(axis["name"].lower(), "p")
-    return AXIS_OF_DIM.get(str(axis.get("type")), by_name)
+def _letters(axes: list[dict[str, Any]]) -> str:
+    """Give each axis a letter by its type, or else by its name."""
+    by_name = [AXIS_OF_DIM.get(axis["name"].lower(), "p") for axis in axes]
+    letters = [AXIS_OF_DIM.get(str(axis.get("type")), letter) for axis, letter in zip(axes, by_name, strict=True)]
+    if letters.count("y") == letters.count("x") == 1:
+        return "".join(letters)
+    # Under other names, rows and columns are the last two axes in space.
+    in_space = [i for i, axis in enumerate(axes) if axis.get("type", "space") == "space" and letters[i] not in "ct"]
+    if len(in_space) < 2:
+        raise InputError("its header names fewer than two axes in space. Mend the axes of its multiscales.")
+    letters = ["p" if letter in "yx" else letter for letter in letters]
+    letters[in_space[-2]] = "y"
+    letters[in_space[-1]] = "x"
+    return "".join(letters)
 
 
-def _ome_facts(steps: list[dict[str, Any]], unit: str | None, channels: list[dict[str, Any]]) -> Facts:
-    """Read the pixel size from the coordinate transformations, and the names from the channels' labels."""
-    facts = Facts()
-    if scales := [step["scale"][-2:] for step in steps if step["type"] == "scale"]:
-        height, width = np.prod(scales, axis=0)
-        facts = pixel_size_facts(height, width, unit)
-    if channels and all(channel.get("label") for channel in channels):
-        names = [str(channel["label"]) for channel in channels]
-        facts = facts.model_copy(update={"channel_names": names})
-    return facts
+def _placement_facts(
+    multiscale: dict[str, Any], dataset: dict[str, Any], axes: list[dict[str, Any]], positions: list[int]
+) -> Facts:
+    """Read the pixel size and the translation of one resolution. `positions` are those of y and x."""
+    size, shift = _transform(multiscale, dataset, positions)
+    finest_size, _ = _transform(multiscale, multiscale["datasets"][0], positions)
+    height_unit, width_unit = (axes[position].get("unit") for position in positions)
+    unit = width_unit or height_unit
+    facts = pixel_size_facts(size[0], size[1], unit, height_unit)
+    changes: dict[str, Any] = {}
+    if not finest_size.all():
+        return facts
+    if (size != finest_size).any():
+        changes["downsample"] = (size / finest_size).tolist()
+    if shift.any() and facts.unit:
+        changes["translation"] = [converted(float(shift[0]), height_unit or unit, unit), float(shift[1])]
+    elif shift.any():
+        changes["translation"] = (shift / finest_size).tolist()  # with no unit, in pixels of the finest level
+    return facts.model_copy(update=changes)
+
+
+def _transform(
+    multiscale: dict[str, Any], dataset: dict[str, Any], positions: list[int]
+) -> tuple[NDArray[Any], NDArray[Any]]:
+    """Compose a resolution's own steps, and then those of the whole image, into one scale and one translation."""
+    scale = np.ones(2)
+    shift = np.zeros(2)
+    for step in (*dataset.get("coordinateTransformations", []), *multiscale.get("coordinateTransformations", [])):
+        if "scale" in step:
+            factors = np.take(step["scale"], positions)
+            scale *= factors
+            shift *= factors
+        elif "translation" in step:
+            shift += np.take(step["translation"], positions)
+    return scale, shift

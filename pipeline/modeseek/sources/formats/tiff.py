@@ -6,22 +6,30 @@ A `key` is what tifffile calls a keyframe: the page whose tags hold for all the 
 import copy
 import logging
 import math
-import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
+from dataclasses import replace
 from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
-import tifffile
 from tifffile import PHOTOMETRIC
 
 from modeseek.core.description import Facts
 from modeseek.core.errors import InputError
-from modeseek.core.locations import child, is_remote, parent
-from modeseek.sources.formats import geotiff, maps, photometric, tiff_facts, tiff_pixels
+from modeseek.sources.formats import (
+    geotiff,
+    maps,
+    photometric,
+    tiff_facts,
+    tiff_instruments,
+    tiff_ome,
+    tiff_pixels,
+    tiff_sets,
+)
 from modeseek.sources.formats.axes import looks_channels_last
+from modeseek.sources.formats.frames import scene_coords
 from modeseek.sources.formats.open_file import OpenFile
 from modeseek.sources.formats.series import Conversion, Series, at_level, reduced
 
@@ -67,44 +75,71 @@ def strictly() -> Iterator[None]:
 
 def series_of(file: OpenFile, pyramid_level: int) -> list[Series]:
     """Describe the images of a TIFF, without its masks, overviews and a slide's extras."""
-    tiff = file.keep_open(tifffile.TiffFile(file.handle if is_remote(file.location) else file.location))
+    tiff = tiff_sets.open_tiff(file)
     if geotiff.is_one_map(tiff):
         return maps.series_of(file, "GTiff", pyramid_level)
-    folder = parent(file.location)  # tifffile resolves links, and the inputs are named as given
-    file.companions += [child(folder, os.path.basename(path)) for path in _companions(tiff)]
-    return maps.with_side_cars(_series_in(tiff, pyramid_level), file, "GTiff")
+    if all(series.kind in ("generic", "uniform") for series in _parsed_series(tiff)):
+        found = _plain_pages(tiff, pyramid_level)
+    else:
+        tiff_sets.note_other_files(tiff, file)
+        found = _declared_series(tiff, pyramid_level)
+    return maps.with_side_cars(found, file, "GTiff")
 
 
-def _series_in(tiff: Any, pyramid_level: int) -> list[Series]:
-    if all(series.kind in ("generic", "uniform") for series in tiff.series):
-        return _plain_pages(tiff, pyramid_level)
+def _parsed_series(tiff: Any) -> list[Any]:
+    try:
+        return tiff.series
+    except ValueError as error:
+        if "cannot handle" not in str(error):
+            raise
+        raise InputError(
+            f"its planes are laid out in a way that tifffile does not read ({error}). "
+            "Export each channel as a TIFF of its own, as with Fiji or bfconvert."
+        ) from None
+
+
+def _declared_series(tiff: Any, pyramid_level: int) -> list[Series]:
+    """Describe the arrays that a header, such as OME's or ImageJ's, makes of the pages."""
     found = []
-    ome = tiff_facts.ome_images(tiff) if tiff.series[0].kind == "ome" else []
+    header = tiff_ome.header_of(tiff)
     masks = [series.keyframe for series in tiff.series if series.keyframe.is_mask]
-    for number, base in enumerate(tiff.series):
-        if number and (base.keyframe.is_mask or base.keyframe.is_reduced):
-            continue
-        if number and base.name.lower().removesuffix(" image") in _SLIDE_EXTRAS:
-            continue
+    images = _without_extras(tiff)
+    for base, ome_image in zip(images, tiff_ome.images_of(tiff, header, images), strict=True):
         level = at_level(base.levels, pyramid_level)
-        facts = tiff_facts.page_facts(tiff, base.keyframe)
-        if len(ome) == len(tiff.series):
-            facts = tiff_facts.with_ome(facts, ome[number])
-        axes = "".join(_AXES.get(axis, "p") for axis in level.axes)
-        if level.kind == "shaped" and level.axes == "QYX" and looks_channels_last(level.shape):
-            axes = "yxc"  # tifffile writes such an array as one page a row
-        page_at = partial(_contiguous_page, level) if level.is_truncated else level.pages.__getitem__
-        pages = _Pages(level.keyframe, axes, level.shape, page_at)
-        found.append(_series(tiff, pages, base.keyframe, facts, masks))
+        facts = tiff_facts.series_facts(tiff, base, ome_image)
+        series = _series(tiff, _pages_of(level), base.keyframe, facts, masks)
+        if base.kind == "mmstack" and "R" in level.axes:
+            names = tiff_instruments.position_names(tiff) or tiff_ome.stage_labels(header)
+            series = replace(series, coords_of=partial(scene_coords, names, level.axes.index("R")))
+        elif ome_image is not None and len(images) > 1:
+            series = replace(series, coords_of=partial(scene_coords, [ome_image.get("Name")], None))
+        found.append(series)
     return found
 
 
-def _companions(tiff: Any) -> list[str]:
-    """List the other files that an OME-TIFF's planes lie in."""
-    if not tiff.is_ome:
-        return []
-    paths = {page.parent.filehandle.path for series in tiff.series for page in series.pages if page is not None}
-    return sorted(paths - {tiff.filehandle.path})
+def _without_extras(tiff: Any) -> list[Any]:
+    """Leave out of tifffile's series the masks, the previews, and a slide's label and overview."""
+    if tiff.series[0].kind == "scn":
+        overviews = tiff_instruments.scn_overviews(tiff)
+        return [series for series in tiff.series if series.keyframe.index not in overviews] or tiff.series
+    first, *others = tiff.series
+    others = [series for series in others if not (series.keyframe.is_mask or series.keyframe.is_reduced)]
+    others = [series for series in others if series.name.lower().removesuffix(" image") not in _SLIDE_EXTRAS]
+    return [first, *others]
+
+
+def _pages_of(series: Any) -> _Pages:
+    axes = "".join(_AXES.get(axis, "p") for axis in series.axes)
+    if series.kind == "shaped" and series.axes == "QYX" and looks_channels_last(series.shape):
+        axes = "yxc"  # tifffile writes such an array as one page a row
+    if not series.is_truncated:
+        return _Pages(series.keyframe, axes, series.shape, series.pages.__getitem__)
+    if not series.keyframe.is_contiguous:
+        raise InputError(
+            "it is a compressed stack with one directory for all its planes, which tifffile does not read. "
+            "Save it without compression, or as OME-TIFF."
+        )
+    return _Pages(series.keyframe, axes, series.shape, partial(_contiguous_page, series))
 
 
 def _plain_pages(tiff: Any, pyramid_level: int) -> list[Series]:
@@ -134,7 +169,7 @@ def _plain_pages(tiff: Any, pyramid_level: int) -> list[Series]:
 
 
 def _contiguous_page(series: Any, number: int) -> Any:
-    """Make up a page of an ImageJ stack over 4 GB, which has one directory and its planes back to back."""
+    """Make up a page of an STK, or of an ImageJ stack over 4 GB: those have one directory, and planes back to back."""
     page = copy.copy(series.keyframe)
     page.dataoffsets = tuple(offset + number * page.nbytes for offset in page.dataoffsets)
     return page
@@ -143,12 +178,12 @@ def _contiguous_page(series: Any, number: int) -> Any:
 def _series(tiff: Any, pages: _Pages, base: Any, facts: Facts, masks: list[Any]) -> Series:
     """Describe one level of a pyramid. `base` is the key of its finest level, which the `facts` are of."""
     key, axes, shape, page_at = pages
-    if key.dtype is None:
-        raise InputError(f"its {key.bitspersample}-bit samples are of a type that cannot be decoded. Convert it.")
+    tiff_pixels.require_decoder(key)
     alpha = _alpha_sample(key, axes)
     n_channels = math.prod(size for axis, size in zip(axes, shape, strict=True) if axis in "cs")
     conversion = _conversion(tiff, key, n_channels if alpha is None else n_channels - 1)
     is_color = key.photometric not in (PHOTOMETRIC.MINISBLACK, PHOTOMETRIC.MINISWHITE, PHOTOMETRIC.PALETTE)
+    is_color = is_color and not tiff.is_lsm  # which tags any two or three stains as RGB
     is_palette = key.photometric == PHOTOMETRIC.PALETTE and conversion is not None and conversion.n_channels == 3
     mask = next((mask for mask in masks if mask.shape == (key.imagelength, key.imagewidth)), None)
     bits = key.bitspersample
@@ -180,12 +215,16 @@ def _alpha_sample(key: Any, axes: str) -> int | None:
     return first_extra + alphas[0]
 
 
+def _has_display_table(tiff: Any) -> bool:
+    """Tell whether a palette only says how to show measured values, as it does in microscopy formats."""
+    return any(getattr(tiff, f"is_{kind}") for kind in ("imagej", "ome", "lsm", "stk", "metaseries", "fluoview"))
+
+
 def _conversion(tiff: Any, key: Any, n_channels: int) -> Conversion | None:
     """Choose how the samples become grey or RGB. None means that they already are."""
     match key.photometric:
-        case PHOTOMETRIC.PALETTE if not (tiff.is_imagej or tiff.is_ome) and n_channels == 1:
-            # In microscopy formats the palette is only a display table. Some writers store it in 8 bits.
-            colors = key.colormap
+        case PHOTOMETRIC.PALETTE if n_channels == 1 and not _has_display_table(tiff):
+            colors = key.colormap  # some writers store it in 8 bits
             return photometric.palette((colors >> 8 if colors.max() > 255 else colors).astype(np.uint8))
         case PHOTOMETRIC.MINISWHITE if not tiff.is_imagej:  # ImageJ means an inverting display table
             return photometric.grey_levels(key.bitspersample, n_channels, inverted=True)

@@ -1,55 +1,53 @@
-"""Pixel size, channel names and georeference, from the metadata of each kind of TIFF."""
+"""Pixel size, channel names and calibration of a TIFF: which of its headers counts, and the plain tags and ImageJ's."""
 
 import re
 from typing import Any
-from xml.etree import ElementTree
+from xml.etree.ElementTree import Element
 
 from tifffile import RESUNIT
 
-from modeseek.core.description import Facts
+from modeseek.core.description import Calibration, Facts
+from modeseek.core.locations import IMAGE_EXTENSIONS
 from modeseek.core.units import pixel_size_facts
-from modeseek.sources.formats import geotiff
+from modeseek.sources.formats import geotiff, tiff_instruments, tiff_ome
 
-_MICROMETRES = {RESUNIT.INCH: 25400, RESUNIT.CENTIMETER: 10000}
+_MICROMETRES = {RESUNIT.INCH: 25400, RESUNIT.CENTIMETER: 10000, RESUNIT.MILLIMETER: 1000, RESUNIT.MICROMETER: 1}
 # In micrometres. Anything as coarse as 600 dpi is a printing default, not a measurement.
 _COARSEST_MEASURED_PIXEL = 40
+_BIO_FORMATS_LABEL = re.compile(r"\b[czt]:\d+")  # as in "c:1/2 z:3/9 - cells.czi #1"
+_STRAIGHT_LINE = 0  # ImageJ's number for this calibration function
 
 
-def ome_images(tiff: Any) -> list[ElementTree.Element]:
-    """Find the Pixels element of each OME image that has data in TIFF files."""
-    found = ElementTree.fromstring(tiff.ome_metadata).iterfind("{*}Image/{*}Pixels")
-    return [pixels for pixels in found if pixels.find("{*}TiffData") is not None]
-
-
-def with_ome(facts: Facts, pixels: ElementTree.Element) -> Facts:
-    """Let the pixel size and channel names of an OME Pixels element override those of the page."""
-    unit = pixels.get("PhysicalSizeXUnit", "µm")
-    size = pixel_size_facts(pixels.get("PhysicalSizeY"), pixels.get("PhysicalSizeX"), unit)
-    facts = facts.model_copy(update=size.as_dict())
-    names = [channel.get("Name") for channel in pixels.iterfind("{*}Channel")]
-    return facts.model_copy(update={"channel_names": names}) if all(names) else facts
+def series_facts(tiff: Any, series: Any, ome_image: Element | None) -> Facts:
+    """Read the facts of one of tifffile's series. What an OME header says overrides the rest."""
+    facts = page_facts(tiff, series.keyframe)
+    if series.kind == "qpi":
+        facts = _overridden(facts, Facts(channel_names=tiff_instruments.qptiff_names(series)))
+    return facts if ome_image is None else _overridden(facts, tiff_ome.facts_of(ome_image))
 
 
 def page_facts(tiff: Any, page: Any) -> Facts:
-    """Read what a page's own tags say, as GDAL, Aperio, ImageJ or any other writer means them."""
+    """Read what a page's own tags say, as GDAL, ImageJ, an instrument or any other writer means them."""
     if geotiff.is_georeferenced(page):
         return geotiff.facts_of(page)
-    if aperio := re.search(r"\|MPP\s*=\s*([\d.]+)", page.description):
-        return pixel_size_facts(aperio[1], aperio[1], "µm")
-    imagej = tiff.imagej_metadata if tiff.is_imagej else {}
-    facts = _resolution_facts(page, imagej.get("unit"))
-    return facts.model_copy(update={"channel_names": _imagej_channel_names(imagej)})
+    # Micro-Manager's resolution is per centimetre, whatever unit its ImageJ header names.
+    is_imagej = tiff.is_imagej and not tiff.is_micromanager
+    facts = _imagej_facts(tiff.imagej_metadata, page) if is_imagej else _resolution_facts(page)
+    from_instrument = tiff_instruments.facts_of(tiff, page)
+    return facts if from_instrument is None else _overridden(facts, from_instrument)
 
 
-def _resolution_facts(page: Any, imagej_unit: str | None) -> Facts:
-    height = _pixel_side(page, "YResolution")
-    width = _pixel_side(page, "XResolution")
-    if imagej_unit is not None:
-        return pixel_size_facts(height, width, imagej_unit)
+def _overridden(facts: Facts, by: Facts) -> Facts:
+    return facts.model_copy(update={name: value for name, value in by if value is not None})
+
+
+def _resolution_facts(page: Any) -> Facts:
     micrometres = _MICROMETRES.get(page.resolutionunit, 0)
-    if max(height, width) * micrometres >= _COARSEST_MEASURED_PIXEL:
+    height = _pixel_side(page, "YResolution") * micrometres
+    width = _pixel_side(page, "XResolution") * micrometres
+    if max(height, width) >= _COARSEST_MEASURED_PIXEL:
         return Facts()
-    return pixel_size_facts(height * micrometres, width * micrometres, "µm")
+    return pixel_size_facts(height, width, "µm")
 
 
 def _pixel_side(page: Any, tag: str) -> float:
@@ -58,9 +56,40 @@ def _pixel_side(page: Any, tag: str) -> float:
     return length / n_pixels if n_pixels else 0
 
 
+def _imagej_facts(metadata: dict[str, Any], page: Any) -> Facts:
+    if "unit" in metadata:
+        unit = str(metadata["unit"])
+        height_unit = str(metadata.get("yunit", unit))
+        size = pixel_size_facts(_pixel_side(page, "YResolution"), _pixel_side(page, "XResolution"), unit, height_unit)
+    else:
+        size = _resolution_facts(page)
+    changes = {"channel_names": _imagej_channel_names(metadata), "calibration": _imagej_calibration(metadata, page)}
+    return size.model_copy(update=changes)
+
+
 def _imagej_channel_names(metadata: dict[str, Any]) -> list[str] | None:
+    """Take the slices' labels for names only if they tell the channel, and not the file, the slice or the time."""
     labels = metadata.get("Labels")
     n_channels = metadata.get("channels")
     if not isinstance(labels, list) or not n_channels:
         return None
-    return [label.partition("\n")[0] for label in labels[:n_channels]]
+    titles = [label.partition("\n")[0].strip() for label in labels]
+    names = titles[:n_channels]
+    are_distinct = all(names) and len(set(names)) == n_channels
+    are_constant = all(title in ("", names[i % n_channels]) for i, title in enumerate(titles))
+    tell_the_file = any(_BIO_FORMATS_LABEL.search(name) or name.lower().endswith(IMAGE_EXTENSIONS) for name in names)
+    return names if are_distinct and are_constant and not tell_the_file else None
+
+
+def _imagej_calibration(metadata: dict[str, Any], page: Any) -> Calibration | None:
+    """Read a straight line from stored numbers to values. ImageJ applies none to floats or to colour."""
+    if metadata.get("cf") != _STRAIGHT_LINE or page.dtype.kind == "f" or page.samplesperpixel > 1:
+        return None
+    scale = float(metadata.get("c1", 1))
+    offset = float(metadata.get("c0", 0))
+    if page.dtype.name == "int16":
+        offset += scale * 2**15  # the line is for the unsigned numbers that ImageJ turns these into
+    unit = str(metadata.get("vunit", ""))
+    n_channels = metadata.get("channels", 1)
+    units = [None if unit.lower() == "gray value" else unit] * n_channels
+    return Calibration.stated([scale] * n_channels, [offset] * n_channels, units)

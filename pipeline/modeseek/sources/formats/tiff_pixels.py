@@ -10,10 +10,21 @@ from itertools import product
 from typing import Any
 
 import numpy as np
+import tifffile
 from numpy.typing import NDArray
 
 from modeseek.core.errors import InputError
 from modeseek.sources.formats.series import LARGE_SEGMENT, Selection
+
+
+def require_decoder(key: Any) -> None:
+    """Refuse, by its name, a type of sample or a compression that cannot be decoded."""
+    remedy = "Save it again as a plain TIFF, in the program that wrote it or in Fiji."
+    if key.dtype is None:
+        raise InputError(f"its {key.bitspersample}-bit samples are of a type that cannot be decoded. {remedy}")
+    if key.compression != tifffile.COMPRESSION.NONE and key.compression not in tifffile.TIFF.DECOMPRESSORS:
+        name = getattr(key.compression, "name", f"number {key.compression}")
+        raise InputError(f"it is a TIFF with the compression {name}, for which there is no decoder here. {remedy}")
 
 
 def has_windows(key: Any) -> bool:
@@ -32,8 +43,11 @@ def read_pages(page_at: Callable[[int], Any], key: Any, shape: tuple[int, ...], 
 
 
 def _read_page(page: Any, key: Any, shape: tuple[int, ...], selection: Selection) -> NDArray[Any]:
-    if page is None:
-        raise InputError("a plane that its metadata lists is missing. Put all the files of the set in one folder.")
+    if page is None or (key.is_final and not page.dataoffsets[0]):
+        raise InputError(
+            "a plane that its metadata lists is missing. Put all the files of the set in one folder on a disk, under "
+            "their first names. If the acquisition stopped early, choose planes with input.t, input.z or input.page."
+        )
     handle = page.parent.filehandle
     ends = map(sum, zip(page.dataoffsets, page.databytecounts, strict=True))
     if max(ends, default=0) > handle.size:

@@ -1,0 +1,183 @@
+"""Pixel sizes and names in the headers that microscopes and slide scanners put into TIFF."""
+
+import os
+import re
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+from xml.etree.ElementTree import Element, ParseError, fromstring
+
+import tifffile
+
+from modeseek.core.description import Facts
+from modeseek.core.units import micrometre_facts, pixel_size_facts
+from modeseek.sources.formats.tiff_sets import NDTIFF_INDEX
+
+_ZEISS_SCREEN_WIDTH = 1024
+
+
+def facts_of(tiff: Any, page: Any) -> Facts | None:
+    """Read an instrument's header, if the file has one that can be understood."""
+    for flag, read in _READERS.items():
+        if getattr(tiff.pages.first, flag):
+            try:
+                return read(tiff, page)
+            except (LookupError, ValueError, ParseError):
+                return None  # headers vary with the instrument's software, and the pixels are sound without one
+    return None
+
+
+def _named(facts: Facts, names: Sequence[Any] | None) -> Facts:
+    return facts.model_copy(update={"channel_names": list(map(str, names))}) if names and all(names) else facts
+
+
+def _summary(tiff: Any) -> dict[str, Any]:
+    return (tiff.micromanager_metadata or {}).get("Summary", {})
+
+
+def _micro_manager(tiff: Any, page: Any) -> Facts:
+    summary = _summary(tiff)
+    of_plane = page.tags.valueof("MicroManagerMetadata")
+    side = (isinstance(of_plane, dict) and of_plane.get("PixelSizeUm")) or summary.get("PixelSize_um")
+    names = _ndtiff_channels(tiff) if tiff.is_ndtiff else summary.get("ChNames")
+    return _named(pixel_size_facts(side, side, "µm"), names)
+
+
+def _ndtiff_channels(tiff: Any) -> list[str]:
+    """List the names in the order in which they first appear, which is how tifffile numbers them."""
+    entries = tifffile.read_ndtiff_index(os.path.join(tiff.filehandle.dirname, NDTIFF_INDEX))
+    channels = dict.fromkeys(place.get("channel") for place, *_ in entries)
+    return [channel for channel in channels if isinstance(channel, str)]
+
+
+def position_names(tiff: Any) -> list[str | None]:
+    """Name the stage positions of a stack of Micro-Manager 2 or 1."""
+    summary = _summary(tiff)
+    positions = summary.get("StagePositions") or summary.get("InitialPositionList") or []
+    return [position.get("Label") for position in positions]
+
+
+def _metaseries(tiff: Any, page: Any) -> Facts:
+    plane = tiff.metaseries_metadata["PlaneInfo"]
+    if not plane.get("spatial-calibration-state"):
+        return Facts()
+    return pixel_size_facts(*(plane[f"spatial-calibration-{part}"] for part in ("y", "x", "units")))
+
+
+def _stk(tiff: Any, page: Any) -> Facts:
+    header = tiff.stk_metadata
+    if not header.get("SpatialCalibration"):
+        return Facts()
+    return pixel_size_facts(header["YCalibration"], header["XCalibration"], header["CalibrationUnits"])
+
+
+def _lsm(tiff: Any, page: Any) -> Facts:
+    header = tiff.lsm_metadata
+    size = micrometre_facts(header["VoxelSizeY"], header["VoxelSizeX"], "m")
+    return _named(size, (header.get("ChannelColors") or {}).get("ColorNames"))
+
+
+def _fluoview(tiff: Any, page: Any) -> Facts:
+    steps = {name.upper(): (step, unit) for name, _, _, step, unit in tiff.fluoview_metadata["Dimensions"]}
+    height, height_unit = steps["Y"]
+    width, unit = steps["X"]
+    return pixel_size_facts(height, width, unit, height_unit)
+
+
+def _fei(tiff: Any, page: Any) -> Facts:
+    scan = tiff.fei_metadata["Scan"]
+    return micrometre_facts(scan["PixelHeight"], scan["PixelWidth"], "m")
+
+
+def _zeiss_sem(tiff: Any, page: Any) -> Facts:
+    header = tiff.sem_metadata
+    if "ap_image_pixel_size" in header:
+        _, side, unit = header["ap_image_pixel_size"]
+        return micrometre_facts(side, side, unit)
+    # Older software has only the size of a pixel of its screen, as the fourth of the figures without a name.
+    metres = float(header[""][3]) * _ZEISS_SCREEN_WIDTH / page.imagewidth
+    return micrometre_facts(metres, metres, "m")
+
+
+def _tvips(tiff: Any, page: Any) -> Facts:
+    header = tiff.tvips_metadata
+    return micrometre_facts(header["PixelSizeY"], header["PixelSizeX"], "nm")
+
+
+def _olympus_sis(tiff: Any, page: Any) -> Facts:
+    header = tiff.sis_metadata or {}
+    if header["pixelsizex"] == 1:  # a metre, which stands for no calibration
+        return Facts()
+    return micrometre_facts(header["pixelsizey"], header["pixelsizex"], "m")
+
+
+def _aperio(tiff: Any, page: Any) -> Facts:
+    stated = re.search(r"\|\s*MPP\s*=\s*([\d.,]+)", page.description)
+    side = stated[1].replace(",", ".") if stated else None
+    return pixel_size_facts(side, side, "µm")
+
+
+def _ventana(tiff: Any, page: Any) -> Facts:
+    stated = re.search(r'ScanRes="([\d.]+)"', str(page.tags.valueof("XMP")))
+    side = stated[1] if stated else None
+    return pixel_size_facts(side, side, "µm")
+
+
+def _philips(tiff: Any, page: Any) -> Facts:
+    if not page.is_tiled:  # it is no level of the slide
+        return Facts()
+    path = ".//DataObject[@ObjectType='PixelDataRepresentation']/Attribute[@Name='DICOM_PIXEL_SPACING']"
+    height, width = fromstring(tiff.philips_metadata).findtext(path, "").replace('"', "").split()
+    return micrometre_facts(height, width, "mm")
+
+
+def _scn_images(tiff: Any) -> Iterator[tuple[int, Element, Element]]:
+    """List the first page of each image of a Leica slide, with its view and the whole slide's, both in nanometres."""
+    for slide in fromstring(tiff.pages.first.description).iterfind("{*}collection"):
+        for image in slide.iterfind("{*}image"):
+            view = image.find("{*}view")
+            finest = image.find("{*}pixels/{*}dimension[@r='0']")
+            if view is not None and finest is not None:
+                yield int(finest.attrib["ifd"]), view, slide
+
+
+def scn_overviews(tiff: Any) -> set[int]:
+    """Find the first pages of the photographs of a whole Leica slide."""
+    sides = ("sizeX", "sizeY")
+    return {page for page, view, slide in _scn_images(tiff) if all(view.get(side) == slide.get(side) for side in sides)}
+
+
+def _scn(tiff: Any, page: Any) -> Facts:
+    view = {first_page: view for first_page, view, _ in _scn_images(tiff)}[page.index]
+    height = float(view.attrib["sizeY"]) / page.imagelength
+    width = float(view.attrib["sizeX"]) / page.imagewidth
+    return micrometre_facts(height, width, "nm")
+
+
+def qptiff_names(series: Any) -> list[str] | None:
+    """Name each page by its filter, or by its marker where cycles of staining use a filter again."""
+    try:
+        headers = [fromstring(page.description) for page in series.pages]
+    except ParseError:
+        return None
+    filters = [header.findtext("Name", "") for header in headers]
+    markers = [header.findtext("Biomarker", "") for header in headers]
+    names = markers if len(set(filters)) < len(filters) and all(markers) else filters
+    return names if all(names) else None
+
+
+# By the flag that tifffile sets on the first page.
+_READERS: dict[str, Callable[[Any, Any], Facts]] = {
+    "is_micromanager": _micro_manager,
+    "is_metaseries": _metaseries,
+    "is_stk": _stk,
+    "is_lsm": _lsm,
+    "is_fluoview": _fluoview,
+    "is_fei": _fei,
+    "is_sem": _zeiss_sem,
+    "is_tvips": _tvips,
+    "is_sis": _olympus_sis,
+    "is_svs": _aperio,
+    "is_bif": _ventana,
+    "is_philips": _philips,
+    "is_scn": _scn,
+}

@@ -1,0 +1,85 @@
+"""TIFFs whose header or planes lie in other files: OME sets, Micro-Manager's stacks and NDTiff."""
+
+import os
+import posixpath
+from typing import Any
+from xml.etree import ElementTree
+
+import tifffile
+
+from modeseek.core.errors import InputError
+from modeseek.core.locations import child, existing_files, is_remote, locate_from, open_file, parent
+from modeseek.sources.formats import tiff_ome
+from modeseek.sources.formats.open_file import OpenFile
+
+NDTIFF_INDEX = "NDTiff.index"
+
+
+def open_tiff(file: OpenFile) -> Any:
+    """Open a TIFF, with the OME header that holds for it under the name that it has now."""
+    tiff = _open(file)
+    header = tiff_ome.header_of(tiff)
+    if header is None:
+        return tiff
+    pointer = header.find("{*}BinaryOnly")
+    mended = _for_any_name(header, file) if pointer is None else _header_elsewhere(pointer, header.get("UUID"), file)
+    return tiff if mended is None else _open(file, ElementTree.tostring(mended, encoding="unicode"))
+
+
+def _open(file: OpenFile, omexml: str | None = None) -> Any:
+    if not is_remote(file.location):
+        return file.keep_open(tifffile.TiffFile(file.location, omexml=omexml))
+    name = posixpath.basename(file.location)
+    return file.keep_open(tifffile.TiffFile(file.handle, name=name, offset=0, omexml=omexml))
+
+
+def _for_any_name(header: ElementTree.Element, file: OpenFile) -> ElementTree.Element | None:
+    """Take the old name out of the header of a single file that was renamed. None if it needs no change."""
+    references = header.findall(".//{*}TiffData/{*}UUID")
+    names = {reference.get("FileName", "") for reference in references}
+    own_id = header.get("UUID")
+    if len(names) != 1 or any(reference.text == own_id for reference in references):
+        return None
+    if own_id and existing_files([child(parent(file.location), names.pop())]):
+        return None  # by its id, the planes are indeed in that other file
+    for planes in header.iterfind(".//{*}TiffData"):
+        del planes[:]
+    return header
+
+
+def _header_elsewhere(pointer: ElementTree.Element, own_id: str | None, file: OpenFile) -> ElementTree.Element | None:
+    """Read the .companion.ome file, or the set's first TIFF. None if it is not there."""
+    name = posixpath.basename(pointer.get("MetadataFile", ""))
+    location = child(parent(file.location), name)
+    if not existing_files([location]):
+        return None
+    file.side_cars.append(location)
+    with open_file(location) as handle:
+        is_tiff = handle.read(2) in (b"II", b"MM")
+        handle.seek(0)
+        text = tifffile.tiffcomment(handle) if is_tiff else handle.read()
+    try:
+        header = ElementTree.fromstring(text or "")
+    except ElementTree.ParseError as error:
+        raise InputError(f"its header is in {name}, which is not valid XML ({error}). Copy that again.") from None
+    # tifffile takes the header's id for that of the file that it has open.
+    header.attrib.pop("UUID", None)
+    if own_id:
+        header.set("UUID", own_id)
+    return header
+
+
+def note_other_files(tiff: Any, file: OpenFile) -> None:
+    """Record the other files that the planes of a TIFF lie in."""
+    kind = tiff.series[0].kind
+    if kind not in ("ome", "mmstack", "ndtiff"):
+        return
+    own = tiff.filehandle
+    paths = {page.parent.filehandle.path for series in tiff.series for page in series.pages if page is not None}
+    folder = parent(file.location)  # tifffile resolves links, and the inputs are named as given
+    for path in sorted(paths - {own.path}):
+        is_below = path.startswith(own.dirname + os.sep)
+        name = os.path.relpath(path, own.dirname) if is_below else os.path.basename(path)
+        file.companions.append(locate_from(folder, f"./{name}"))
+    if kind == "ndtiff":
+        file.side_cars.append(child(folder, NDTIFF_INDEX))
