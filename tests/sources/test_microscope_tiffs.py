@@ -64,7 +64,8 @@ def fluoview():
 
 def philips():
     spacing = '<Attribute Name="DICOM_PIXEL_SPACING">"0.0003" "0.0002"</Attribute>'
-    xml = f'<DataObject><Array><DataObject ObjectType="PixelDataRepresentation">{spacing}</DataObject></Array></DataObject>'
+    level = f'<DataObject ObjectType="PixelDataRepresentation">{spacing}</DataObject>'
+    xml = f"<DataObject><Array>{level}</Array></DataObject>"
     return {"software": "Philips DP v1.0", "description": xml, "tile": (16, 16)}
 
 
@@ -99,11 +100,13 @@ def test_stk_has_its_planes_and_calibration(tif):
 
     def write(at):
         header = [3, 1, 4, at, 5, at + 8, 6, at + 16]
-        tags = [(33628, 5, 4, header, True), (33629, 5, 9, planes, True), (65000, "B", len(extras), extras, True)]
+        tags = [(33628, 4, 8, header, True), (33629, 5, 9, planes, True), (65000, "B", len(extras), extras, True)]
         return tif(PLANE, "a.stk", extratags=tags)
 
     path = write(write(0).read_bytes().index(extras))
-    content = path.read_bytes().replace(struct.pack("<HHI", 33629, 5, 9), struct.pack("<HHI", 33629, 5, 3))
+    # These two tags count entries and planes, where TIFF counts numbers.
+    content = path.read_bytes().replace(struct.pack("<HHI", 33628, 4, 8), struct.pack("<HHI", 33628, 4, 4))
+    content = content.replace(struct.pack("<HHI", 33629, 5, 9), struct.pack("<HHI", 33629, 5, 3))
     path.write_bytes(content + DATA[1:, 0].tobytes())
     with opened(path) as file:
         picture = file.read("@z2")
