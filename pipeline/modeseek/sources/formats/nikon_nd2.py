@@ -21,7 +21,8 @@ def series_of(file: OpenFile, pyramid_level: int) -> list[Series]:
     from nd2 import ND2File
 
     remote = is_remote(file.location)
-    reader = at_level([file.keep_open(ND2File(file.handle if remote else file.location))], pyramid_level)
+    source: Any = file.handle if remote else file.location
+    reader: Any = file.keep_open(ND2File(source))
     attributes = reader.attributes
     loops = {name: size for name, size in reader.sizes.items() if name not in "CYXS"}
     loop_shape = tuple(loops.values())
@@ -39,7 +40,7 @@ def series_of(file: OpenFile, pyramid_level: int) -> list[Series]:
         facts=_facts(reader),
         coords_of=partial(scene_coords, _position_names(reader), position_axis),
     )
-    return [series]
+    return [at_level([series], pyramid_level)]
 
 
 def _read_frame(
