@@ -55,7 +55,8 @@ class Facts(Record):
     channel_names: list[str] | None = None
     pixel_size: list[float] | None = None  # height and width, in `unit`
     unit: str | None = None
-    translation: list[float] | None = None  # y and x of the first pixel's centre, in `unit`, as OME-Zarr has it
+    # y and x of the first pixel's centre, as OME-Zarr has it: in `unit`, or else in pixels of the finest level.
+    translation: list[float] | None = None
     downsample: list[float] | None = None  # how many pixels of a pyramid's finest level one pixel is, down and across
     georeference: Georeference | None = None
     calibration: Calibration | None = None

@@ -40,6 +40,7 @@ def series_of(file: OpenFile, pyramid_level: int) -> list[Series]:
     assert kind is not None
     if find_spec(kind.package) is None:
         raise InputError(
-            f"it is a {kind.name} file, which needs the microscopy extra. Run `pip install {kind.package}`."
+            f"it is a {kind.name} file, which needs the microscopy extra. Run `pip install {kind.package}`, "
+            'or `pip install ".[microscopy]"` in the folder of modeseek.'
         )
     return kind.series_of(file, pyramid_level)

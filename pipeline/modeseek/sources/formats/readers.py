@@ -1,11 +1,12 @@
 """Choose the reader that a file's content calls for."""
 
 from modeseek.core.errors import InputError
-from modeseek.sources.formats import common_formats, grids, maps, microscopes, other_formats, tiff
+from modeseek.sources.formats import common_formats, maps, microscopes, other_formats, tiff
 from modeseek.sources.formats.open_file import OpenFile
 from modeseek.sources.formats.series import Series, at_level
 
 N_TELLING_BYTES = 512
+_NETCDF_MAGIC = (b"CDF\x01", b"CDF\x02", b"CDF\x05", b"\x89HDF\r\n\x1a\n")  # NetCDF 4 is HDF5
 
 
 def series_in(file: OpenFile, pyramid_level: int) -> list[Series]:
@@ -16,10 +17,13 @@ def series_in(file: OpenFile, pyramid_level: int) -> list[Series]:
         return maps.series_of(file, "ENVI", pyramid_level)
     if file.start.startswith(tiff.MAGIC):
         return tiff.series_of(file, pyramid_level)
-    if driver := maps.driver_for(file.start):
+    driver = maps.driver_for(file.start)
+    if driver and not file.location.lower().endswith(".nd2"):  # the oldest ND2 begins as JPEG 2000 does
         return maps.series_of(file, driver, pyramid_level)
-    if file.start.startswith(grids.NETCDF_MAGIC):
-        return grids.netcdf_series(file, pyramid_level)
+    if file.start.startswith(_NETCDF_MAGIC):
+        from modeseek.sources.formats import netcdf  # xarray is slow to import, and most collections have no NetCDF
+
+        return netcdf.series_of(file, pyramid_level)
     if microscopes.is_of_a_microscope(file.start):
         return microscopes.series_of(file, pyramid_level)
     if plain := common_formats.format_of(file.start):
