@@ -350,4 +350,4 @@ class _Stacks:
 
     def _read(self, image_id: str, key: tuple[Any, ...]) -> Array:
         _, contents = self._collection._open(image_id)
-        return contents.labels().variable[key].values
+        return contents.values("labels", key)

@@ -50,6 +50,9 @@ class Contents(Protocol):
     def convergence(self) -> xr.DataArray:
         """(y, x)."""
 
+    def values(self, raster: str, selection: tuple[int | slice, ...]) -> Array:
+        """Part of "labels", "filtered" or "convergence", without the cost of a DataArray."""
+
     def regions(self, rows: slice) -> RegionRows:
         """Rows of the one table in which each level's regions follow those of the level before."""
 

@@ -58,6 +58,9 @@ class InMemory:
     def convergence(self) -> xr.DataArray:
         return xr.DataArray(np.asarray(self._convergence, np.uint32), dims=("y", "x"), name="convergence")
 
+    def values(self, raster: str, selection: tuple[int | slice, ...]) -> Array:
+        return getattr(self, raster)().values[selection]
+
     def regions(self, rows: slice) -> RegionRows:
         return RegionRows._make(None if column is None else column[rows] for column in self._regions)
 

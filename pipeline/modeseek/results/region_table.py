@@ -31,8 +31,8 @@ def region_columns(level: str, n_channels: int, *, physical: bool, named: bool) 
     return columns
 
 
-def region_frame(level: str, rows: RegionRows, facts: Description, physical: dict[str, Array]) -> pd.DataFrame:
-    """Make the table of one level from all of its rows, and their `physical` columns, if any."""
+def region_values(level: str, rows: RegionRows, facts: Description, physical: dict[str, Array]) -> dict[str, Array]:
+    """Make the columns of one level from all of its rows, and their `physical` columns, if any."""
     n_channels = rows.mean.shape[1]
     centroid_y, centroid_x = rows.centroid.T
     values: dict[str, Array] = {
@@ -53,7 +53,12 @@ def region_frame(level: str, rows: RegionRows, facts: Description, physical: dic
         names = facts.class_names or {}
         values["class"] = np.array([names.get(label, label) for label in rows.label.tolist()], object)
     columns = region_columns(level, n_channels, physical=bool(physical), named=bool(facts.class_names))
-    return pd.DataFrame({name: values[name] for name in columns}).astype(columns)
+    return {name: np.asarray(values[name], object if dtype == "string" else dtype) for name, dtype in columns.items()}
+
+
+def as_frame(columns: dict[str, Array]) -> pd.DataFrame:
+    typed = {name: pd.array(values, "string") if values.dtype == object else values for name, values in columns.items()}
+    return pd.DataFrame(typed)
 
 
 def means_in(table: pd.DataFrame) -> Array:

@@ -19,7 +19,7 @@ from modeseek.core.metrics import level_metrics
 from modeseek.results.contents import Contents
 from modeseek.results.physical import ground_for, physical_columns
 from modeseek.results.placing import map_coordinates, placed
-from modeseek.results.region_table import means_in, painted, region_frame, row_numbers
+from modeseek.results.region_table import as_frame, means_in, painted, region_values, row_numbers
 from modeseek.results.windows import WHOLE, WindowReader, read_window
 from modeseek.sources.formats.ground import Ground
 
@@ -77,7 +77,7 @@ class Result:
         >>> result.labels.sel(level="refined").shape
         (32, 32)
         """
-        return placed(self._labels, self._map_coordinates, nodata=0)
+        return placed(self._contents.labels(), self._map_coordinates, nodata=0)
 
     @cached_property
     def convergence(self) -> xr.DataArray:
@@ -88,7 +88,8 @@ class Result:
         NotFoundError
             If no level needed the filter, or `output.convergence` was off.
         """
-        return placed(self._convergence, self._map_coordinates, nodata=0)
+        self._require("convergence")
+        return placed(self._contents.convergence(), self._map_coordinates, nodata=0)
 
     @cached_property
     def filtered(self) -> xr.DataArray:
@@ -99,7 +100,8 @@ class Result:
         NotFoundError
             If no level needed the filter, or `output.filtered` was off.
         """
-        filtered = placed(self._filtered, self._map_coordinates)
+        self._require("filtered")
+        filtered = placed(self._contents.filtered(), self._map_coordinates)
         names = self.description.channel_names
         return filtered if names is None else filtered.assign_coords(c=names)
 
@@ -167,8 +169,8 @@ class Result:
         >>> result.level("refined", np.s_[::16, ::16]).tolist()
         [[1, 2], [3, 4]]
         """
-        plane = self._labels.variable[self._index(name)]
-        return read_window(lambda part: plane[part].values, self.shape, window)
+        index = self._index(name)
+        return read_window(lambda part: self._contents.values("labels", (index, *part)), self.shape, window)
 
     def read(self, name: str, window: Window = WHOLE) -> Array:
         """Read F(s) or M(s) into memory.
@@ -198,8 +200,9 @@ class Result:
         >>> result.read("filtered", np.s_[:4, :8]).shape
         (1, 4, 8)
         """
-        raster = getattr(self, f"_{name}").variable
-        return read_window(lambda part: raster[..., *part].values, self.shape, window)
+        self._require(name)
+        channels = (slice(None),) if name == "filtered" else ()
+        return read_window(lambda part: self._contents.values(name, (*channels, *part)), self.shape, window)
 
     @contextmanager
     def pixels(self) -> Iterator[tuple[WindowReader | None, str]]:
@@ -256,13 +259,35 @@ class Result:
         >>> result.regions("refined").area.tolist()
         [256, 256, 256, 256]
         """
+        return as_frame(self.columns(level))
+
+    def columns(self, level: str) -> dict[str, Array]:
+        """Read the columns of `regions` as arrays, which is faster for many small images.
+
+        Parameters
+        ----------
+        level
+            As for `regions`.
+
+        Returns
+        -------
+        dict
+            Each column by its name, in order.
+
+        Examples
+        --------
+        >>> import numpy as np, modeseek
+        >>> squares = np.kron([[0, 80], [160, 240]], np.ones((16, 16)))
+        >>> modeseek.segment(squares).columns("refined")["area"].tolist()
+        [256, 256, 256, 256]
+        """
         sums = self.description.levels
         # All levels share one table, in the order of `levels`.
         first = sum(sums[earlier].regions for earlier in self.levels[: self._index(level)])
         self._require("regions")
         rows = self._contents.regions(slice(first, first + sums[level].regions))
         physical = physical_columns(rows, self._ground, self.shape, partial(self.level, level)) if self._ground else {}
-        return region_frame(level, rows, self.description, physical)
+        return region_values(level, rows, self.description, physical)
 
     def region_means(self, level: str) -> Array:
         """Read the mean values of one level's regions.
@@ -381,26 +406,11 @@ class Result:
         pre = self.level("pre")
         settings = self.config.refine
         on_edge = boundaries.edge_pixels(
-            self._convergence.values, pre > 0, window=settings.edge_window, count=settings.edge_count
+            self.read("convergence"), pre > 0, window=settings.edge_window, count=settings.edge_count
         )
         maps = boundaries.boundary_maps(pre, graph.find_contacts(pre), on_edge)
         rasters = {name: xr.DataArray(values, dims=("y", "x")) for name, values in maps._asdict().items()}
         return xr.Dataset({name: placed(raster, self._map_coordinates, nodata=0) for name, raster in rasters.items()})
-
-    # Windows are read from the bare rasters, which spares them the making of coordinates.
-    @cached_property
-    def _labels(self) -> xr.DataArray:
-        return self._contents.labels()
-
-    @cached_property
-    def _convergence(self) -> xr.DataArray:
-        self._require("convergence")
-        return self._contents.convergence()
-
-    @cached_property
-    def _filtered(self) -> xr.DataArray:
-        self._require("filtered")
-        return self._contents.filtered()
 
     @cached_property
     def _map_coordinates(self) -> dict[str, xr.Variable]:

@@ -6,6 +6,7 @@ import xarray as xr
 
 from modeseek.config import InputSettings
 from modeseek.config.levels import TREE_LEAVES
+from modeseek.core.arrays import Array
 from modeseek.results.contents import RegionRows, TreeArrays
 from modeseek.results.windows import WindowReader
 from modeseek.store import layout
@@ -36,13 +37,15 @@ class Stored:
     def convergence(self) -> xr.DataArray:
         return self._snapshot.open_group()["convergence"]
 
+    def values(self, raster: str, selection: tuple[int | slice, ...]) -> Array:
+        return self._snapshot.read(layout.LABELS if raster == "labels" else raster, selection)
+
     def regions(self, rows: slice) -> RegionRows:
-        table = self._snapshot.open_group("regions").isel(region=rows)
-        return RegionRows._make(table[column].values if column in table else None for column in RegionRows._fields)
+        paths = (f"regions/{column}" for column in RegionRows._fields)
+        return RegionRows._make(self._snapshot.read(path, (rows,)) if path in self._paths else None for path in paths)
 
     def tree(self, name: str) -> TreeArrays:
-        group = self._snapshot.open_group(f"trees/{name}")
-        return TreeArrays._make(group[field].values for field in TreeArrays._fields)
+        return TreeArrays._make(self._snapshot.read(f"trees/{name}/{field}") for field in TreeArrays._fields)
 
     def source(self) -> AbstractContextManager[WindowReader | None]:
         from modeseek.sources.originals import open_original  # here, since it loads every image library

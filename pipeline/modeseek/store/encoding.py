@@ -82,6 +82,13 @@ class Encoding(NamedTuple):
         return bytes(_ZSTD.encode(np.ascontiguousarray(values, self.dtype.newbyteorder("<"))))
 
 
+def decode_chunk(data: bytes, metadata: Mapping[str, Any]) -> NDArray[Any]:
+    """Decode one object of an array of numbers that has no shards."""
+    values = np.empty(metadata["chunk_grid"]["configuration"]["chunk_shape"], np.dtype(metadata["data_type"]))
+    _ZSTD.decode(data, values)
+    return values
+
+
 def encoding_for(variable: Variable, shape: Sequence[int], dtype: Any, tile_size: int | None = None) -> Encoding:
     """One object an array; for a raster that is written by tiles, one a tile."""
     block = chunk = tuple(max(1, size) for size in shape)

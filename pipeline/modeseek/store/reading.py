@@ -8,8 +8,10 @@ from xarray.backends import BackendArray
 from xarray.core import indexing
 from zarr.storage import WrapperStore
 
+from modeseek.core.arrays import Array
 from modeseek.core.errors import StoreError
 from modeseek.core.locations import zarr_store
+from modeseek.store.encoding import decode_chunk
 from modeseek.store.folder import Folder, parse_metadata
 from modeseek.store.marker import Marker
 
@@ -20,7 +22,33 @@ class Snapshot:
     def __init__(self, folder: Folder, metadata: bytes) -> None:
         self.folder = folder
         self.metadata = metadata
-        self.checksums = _checksums_in(metadata)
+        parsed = parse_metadata(metadata) or {}
+        self.checksums = _checksums_in(parsed)
+        self._members = parsed.get("consolidated_metadata", {}).get("metadata", {})
+        self._decoded: dict[str, Array] = {}
+        self._groups: dict[str, xr.Dataset] = {}
+
+    def read(self, path: str, selection: tuple[int | slice, ...] = ()) -> Array:
+        """Read part of an array of numbers. The caller owns what it gets.
+
+        An array of one chunk is decoded here and kept for the next read, since xarray and zarr take milliseconds
+        to open one.
+        """
+        metadata = self._members[path]
+        chunk = metadata["chunk_grid"]["configuration"]["chunk_shape"]
+        is_sharded = metadata["codecs"][0]["name"] == "sharding_indexed"
+        if is_sharded or chunk != metadata["shape"]:
+            group, _, name = path.rpartition("/")
+            if group not in self._groups:
+                self._groups[group] = self.open_group(group)
+            return self._groups[group][name].variable[selection].values
+        if path not in self._decoded:
+            key = f"{path}/c{'.0' * len(chunk)}"
+            data = self.folder.get(key)
+            if data is None or zlib.crc32(data) != self.checksums[key]:
+                raise self.fault(key, "missing" if data is None else "damaged")
+            self._decoded[path] = decode_chunk(data, metadata)
+        return self._decoded[path][selection].copy()
 
     def open_group(self, group: str = "") -> xr.Dataset:
         store: Any = _CheckedStore(zarr_store(self.folder.location), self)
@@ -37,7 +65,7 @@ class Snapshot:
 
     def require_current(self) -> None:
         now = self.folder.get("zarr.json")
-        if now != self.metadata and _checksums_in(now) != self.checksums:
+        if now != self.metadata and _checksums_in(parse_metadata(now) or {}) != self.checksums:
             raise StoreError(
                 f"{self.folder.location} was withdrawn or written anew after it was opened. Open the store again."
             )
@@ -50,9 +78,9 @@ class Snapshot:
         )
 
 
-def _checksums_in(metadata: bytes | None) -> dict[str, int]:
+def _checksums_in(metadata: dict[str, Any]) -> dict[str, int]:
     """Those of an image's marker, or of metrics/."""
-    attributes = (parse_metadata(metadata) or {}).get("attributes", {})
+    attributes = metadata.get("attributes", {})
     marker = Marker.among(attributes)
     return marker.checksums if marker else attributes.get("checksums", {})
 
