@@ -55,6 +55,7 @@ class Facts(Record):
     channel_names: list[str] | None = None
     pixel_size: list[float] | None = None  # height and width, in `unit`
     unit: str | None = None
+    z_step: float | None = None  # between the slices of a stack, in `unit`
     # y and x of the first pixel's centre, as OME-Zarr has it: in `unit`, or else in pixels of the finest level.
     translation: list[float] | None = None
     downsample: list[float] | None = None  # how many pixels of a pyramid's finest level one pixel is, down and across
