@@ -16,6 +16,7 @@ from modeseek.config import InputSettings
 from modeseek.core.description import Calibration
 from modeseek.sources.discovery import find_images
 from modeseek.sources.fingerprint import Fingerprint
+from modeseek.sources.formats.ground import ground_of
 from modeseek.sources.image_file import ImageFile
 
 UTM = Affine(10, 0, 500_000, 0, -10, 4_000_000)
@@ -277,3 +278,27 @@ def test_a_fourth_band_is_alpha_only_if_it_behaves_so(tmp_path, fourth, is_alpha
     picture = read(tmp_path / "a.tif", np.s_[:40, :48])
     np.testing.assert_array_equal(picture.values, bands[:3] if is_alpha else bands)
     np.testing.assert_array_equal(picture.valid, fourth > 0 if is_alpha else True)
+
+
+def mean_pixel_area(path):
+    """By the trapezoid rule, as the lattice is interpolated."""
+    picture = read(path)
+    areas = ground_of(picture.facts.georeference, picture.valid.shape).areas
+    return np.mean((areas[1:] + areas[:-1]) / 2)
+
+
+def test_a_global_grid_with_centres_on_the_poles_has_the_area_of_the_earth(tmp_path):
+    path = write(
+        tmp_path / "a.tif", np.ones((1, 181, 360), np.uint8), crs=4326, transform=Affine(1, 0, -0.5, 0, -1, 90.5)
+    )
+    assert mean_pixel_area(path) * 180 * 360 == pytest.approx(5.10066e14, rel=1e-3)
+
+
+def test_the_pixels_of_a_disc_grow_towards_its_limb(tmp_path):
+    crs = "+proj=ortho +R=6000000"
+    path = write(
+        tmp_path / "a.tif", np.ones((1, 129, 129), np.uint8), crs=crs, transform=Affine(1e5, 0, -645e4, 0, -1e5, 645e4)
+    )
+    areas = ground_of(read(path).facts.georeference, (129, 129)).areas
+    # At 0.8 of the radius, the ground is seen at an angle whose cosine is 0.6.
+    assert areas[32, [32, 32 + 24]] == pytest.approx([1e10, 1e10 / 0.6], rel=1e-3)

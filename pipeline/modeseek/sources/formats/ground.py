@@ -1,5 +1,6 @@
 """The true size of a map's pixels, on the ellipsoid of its coordinate system."""
 
+import json
 import math
 from collections.abc import Iterator
 from functools import lru_cache
@@ -17,6 +18,7 @@ from modeseek.sources.formats.georeference import placement_for_rasterio
 _TOLERANCE = 0.005
 # Between so many places along each side, the areas of a map of the whole world are interpolated to 0.03%.
 _LATTICE = 65
+_LEAST_AREA = 1e-12  # m². A pixel on a pole has no width, and areas are compared by their ratios
 
 
 class Ground(NamedTuple):
@@ -24,6 +26,7 @@ class Ground(NamedTuple):
     unit: str
     # Of the pixels at evenly spaced rows and columns, from the first to the last. One entry stands for all.
     areas: Array
+    is_all_on_planet: bool = True  # or else pixels beyond its limb have the area of the nearest on it
 
 
 def map_facts(georeference: Georeference | None, shape: tuple[int, int]) -> Facts:
@@ -38,33 +41,42 @@ def ground_of(georeference: Georeference, shape: tuple[int, int], lattice: int =
     """None if the georeference does not tell how large pixels are."""
     system = _system_of(georeference.wkt)
     nominal = _nominal(georeference, system)
-    if system.geocentric is None:
+    if system.to_space is None:
         return nominal
     true = _measured(georeference, system, shape, 3)  # a few places show that most maps need no more
-    if nominal and (true is None or np.abs(true.areas / nominal.areas - 1).max() < _TOLERANCE):
-        return nominal
-    return true if lattice == 3 else _measured(georeference, system, shape, lattice)
+    if lattice > 3 and not (true and true.is_all_on_planet and _agree(true, nominal)):
+        true = _measured(georeference, system, shape, lattice)
+    return nominal if true is None or _agree(true, nominal) else true
+
+
+def _agree(true: Ground, nominal: Ground | None) -> bool:
+    return nominal is not None and bool(np.abs(true.areas / nominal.areas - 1).max() < _TOLERANCE)
 
 
 class _System(NamedTuple):
     crs: Any
-    geocentric: Any  # metres from the centre of its ellipsoid. None for a local system
     metres: float | None  # in one of its units. None for angles, and where there is no system
+    to_space: Any = None  # a transformer to metres from the centre of its ellipsoid. None for a local system
+    pole: float | None = None  # its latitude, if the units are angles
 
 
 @lru_cache(maxsize=64)
 def _system_of(wkt: str | None) -> _System:
     if wkt is None:
-        return _System(None, None, None)
+        return _System(None, None)
     with gdal() as rasterio:
         crs = rasterio.CRS.from_wkt(wkt)
         metres = None if crs.is_geographic else crs.units_factor[1]
         ellipsoid = next(_ellipsoids_in(crs.to_dict(projjson=True)), None)
         if ellipsoid is None:
-            return _System(crs, None, metres)
+            return _System(crs, metres)
         body = {"type": "GeodeticReferenceFrame", "name": "unknown", "ellipsoid": ellipsoid}
         geocentric = rasterio.CRS.from_proj4("+proj=geocent +ellps=WGS84").to_dict(projjson=True) | {"datum": body}
-        return _System(crs, rasterio.CRS.from_user_input(geocentric), metres)
+        pole = math.pi / 2 / crs.units_factor[1] if crs.is_geographic else None
+    # For one place that is off the planet, rasterio fails them all. pyproj makes only that one infinite.
+    from pyproj import Transformer
+
+    return _System(crs, metres, Transformer.from_crs(wkt, json.dumps(geocentric), always_xy=True), pole)
 
 
 def _ellipsoids_in(description: dict[str, Any]) -> Iterator[dict[str, Any]]:
@@ -90,7 +102,6 @@ def _measured(georeference: Georeference, system: _System, shape: tuple[int, int
     """Measure some pixels by the steps in space between the middles of their sides."""
     from rasterio._err import CPLE_BaseError
     from rasterio.errors import RasterioError
-    from rasterio.warp import transform
 
     rows, columns = np.meshgrid(*(np.linspace(0.5, size - 0.5, lattice) for size in shape), indexing="ij")
     side_rows = np.stack([rows - 0.5, rows + 0.5, rows, rows]).ravel()
@@ -98,20 +109,25 @@ def _measured(georeference: Georeference, system: _System, shape: tuple[int, int
     try:
         with gdal():
             east, north = _on_map(georeference, side_rows, side_columns)
-            in_space = transform(system.crs, system.geocentric, east, north, np.zeros(len(east)))
-    except (CPLE_BaseError, RasterioError, ValueError):  # too few control points, or a place on no planet
+    except (CPLE_BaseError, RasterioError, ValueError):  # too few control points
         return None
-    above, below, left, right = np.transpose(in_space).reshape(4, lattice, lattice, 3)
+    east = np.reshape(east, (4, lattice, lattice))
+    north = np.reshape(north, (4, lattice, lattice))
+    if system.pole is not None:
+        # Global grids often have a row of centres on the pole. Those pixels end there.
+        north[:2] = north[:2].clip(-system.pole, system.pole)
+    above, below, left, right = np.stack(system.to_space.transform(east, north, np.zeros(east.shape)), axis=-1)
     with np.errstate(invalid="ignore"):  # a place beyond the planet's limb is infinite
         down = below - above
         across = right - left
         areas = np.linalg.norm(np.cross(down, across), axis=2)
-    is_known = np.isfinite(areas) & (areas > 0)
-    if not is_known.any():
+    is_known = np.isfinite(areas)
+    if not areas[is_known].any():
         return None
     nearest = _nearest_known(is_known)
     middle = tuple(along[lattice // 2, lattice // 2] for along in nearest)
-    return Ground([float(np.linalg.norm(step[middle])) for step in (down, across)], "m", areas[nearest])
+    pixel_size = [float(np.linalg.norm(step[middle])) for step in (down, across)]
+    return Ground(pixel_size, "m", np.maximum(areas[nearest], _LEAST_AREA), bool(is_known.all()))
 
 
 def _nearest_known(is_known: Array) -> tuple[Array, ...]:
