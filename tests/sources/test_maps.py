@@ -5,6 +5,7 @@ import os
 import numpy as np
 import pytest
 import rasterio
+import rasterio.shutil
 import tifffile
 from PIL import Image
 from rasterio import Affine
@@ -302,3 +303,24 @@ def test_the_pixels_of_a_disc_grow_towards_its_limb(tmp_path):
     areas = ground_of(read(path).facts.georeference, (129, 129)).areas
     # At 0.8 of the radius, the ground is seen at an angle whose cosine is 0.6.
     assert areas[32, [32, 32 + 24]] == pytest.approx([1e10, 1e10 / 0.6], rel=1e-3)
+
+
+def test_zarr_as_gdal_writes_it_is_on_the_map(tmp_path):
+    rasterio.shutil.copy(write(tmp_path / "a.tif", BANDS[:1]), tmp_path / "a.zarr", driver="Zarr")
+    georeference = read(tmp_path / "a.zarr/a").facts.georeference
+    assert (georeference.epsg, georeference.transform) == (32633, list(UTM[:6]))
+
+
+@pytest.mark.parametrize("driver", ["ENVI", "EHdr"])
+def test_bare_pixels_with_either_kind_of_header_and_with_none(tmp_path, driver):
+    path = tmp_path / "a.bil"
+    rasterio.shutil.copy(write(tmp_path / "a.tif", BANDS), path, driver=driver)
+    picture = read(path)
+    np.testing.assert_array_equal(picture.values, BANDS)
+    assert picture.facts.georeference.epsg == 32633
+    path.write_bytes(path.read_bytes()[:-99])
+    with pytest.raises(InputError, match="cut short"):
+        read(path)
+    (tmp_path / "a.hdr").unlink()
+    with pytest.raises(InputError, match="hdr file that describes them is missing"):
+        read(path)

@@ -36,7 +36,8 @@ def crs_of(array: Any) -> Any:
         parameters = {name: np.asarray(value).tolist() for name, value in mapping.items()}
         return _from_parameters(json.dumps(parameters, default=str))
     scalars = {name: coord.values for name, coord in array.coords.variables.items() if coord.ndim == 0}
-    text = _text_in(array.attrs) or _text_in(scalars)
+    of_gdal = array.attrs.get("_CRS")  # as its Zarr driver states it
+    text = _text_in(array.attrs) or _text_in(scalars) or (isinstance(of_gdal, dict) and of_gdal.get("wkt"))
     return _from_text(text) if text else None
 
 

@@ -43,10 +43,17 @@ def envi_header_names(location: str) -> list[str]:
     return [] if extension.lower() in IMAGE_EXTENSIONS else [f"{location}.hdr", f"{location}.HDR"]
 
 
-def is_envi(file: OpenFile) -> bool:
+def driver_by_header(file: OpenFile) -> str | None:
+    """Name GDAL's driver for bare pixels that a header beside them describes. ESRI names its files as ENVI does."""
     names = envi_header_names(file.location)
     headers = existing_files(names) if names else []
-    return any(filesystem(header).cat_file(header, start=0, end=4) == b"ENVI" for header in headers)
+    if any(filesystem(header).cat_file(header, start=0, end=4) == b"ENVI" for header in headers):
+        return "ENVI"
+    return "EHdr" if headers and is_named_like_bare_pixels(file.location) else None
+
+
+def is_named_like_bare_pixels(location: str) -> bool:
+    return location.lower().endswith((".bsq", ".bil", ".bip"))
 
 
 def series_of(file: OpenFile, driver: str, pyramid_level: int) -> list[Series]:

@@ -13,8 +13,8 @@ def series_in(file: OpenFile, pyramid_level: int) -> list[Series]:
     """Read the header of a file, and describe its arrays."""
     if not file.start:
         raise InputError("the file is empty. Copy it again, or take it out of the inputs.")
-    if maps.is_envi(file):  # first, since its bare pixels may begin like any format
-        return maps.series_of(file, "ENVI", pyramid_level)
+    if driver := maps.driver_by_header(file):  # first, since bare pixels may begin like any format
+        return maps.series_of(file, driver, pyramid_level)
     if file.start.startswith(tiff.MAGIC):
         return tiff.series_of(file, pyramid_level)
     driver = maps.driver_for(file.start)
@@ -29,4 +29,6 @@ def series_in(file: OpenFile, pyramid_level: int) -> list[Series]:
     if plain := common_formats.format_of(file.start):
         series = at_level([common_formats.series_of(file, plain)], pyramid_level)
         return maps.with_side_cars([series], file, plain.gdal_driver)
+    if maps.is_named_like_bare_pixels(file.location):
+        raise InputError("it holds bare pixels, but the .hdr file that describes them is missing. Put that beside it.")
     raise other_formats.refusal(file.start)
