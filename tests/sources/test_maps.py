@@ -261,6 +261,7 @@ def fourth_bands():
         pytest.param(BANDS[3] * (BANDS[3] > 99), False, id="infrared with water"),
         pytest.param(saturated, False, id="a stain that saturates"),
         pytest.param(np.uint8(90) * (BANDS[3] > 99), False, id="a flat stain"),
+        pytest.param(np.zeros_like(hard), False, id="an empty stain"),
         pytest.param(hard, True, id="a cut-out"),
         pytest.param(feathered, True, id="a soft edge"),
         pytest.param(np.full_like(hard, 128), True, id="a veil"),
@@ -324,3 +325,21 @@ def test_bare_pixels_with_either_kind_of_header_and_with_none(tmp_path, driver):
     (tmp_path / "a.hdr").unlink()
     with pytest.raises(InputError, match="hdr file that describes them is missing"):
         read(path)
+
+
+def test_a_blank_tile_is_no_data(tmp_path):
+    assert not read(write(tmp_path / "a.tif", np.zeros_like(BANDS[:4]))).valid.any()
+
+
+@pytest.mark.parametrize("kind", ["stain", "fade", "lines"])
+def test_a_stain_in_a_png_is_told_from_a_fade_by_its_noise(tmp_path, kind):
+    fourth = np.zeros((40, 48), np.uint8)
+    if kind == "stain":
+        fourth[:] = np.random.default_rng(0).poisson(12, fourth.shape)
+    elif kind == "fade":
+        fourth[:] = np.linspace(0, 255, 48)
+    else:
+        fourth[:, 9:12] = [70, 255, 30]
+    fourth[:3, -1] = 255
+    Image.fromarray(np.dstack([*BANDS[:3], fourth])).save(tmp_path / "a.png")
+    assert len(read(tmp_path / "a.png").values) == (4 if kind == "stain" else 3)

@@ -22,8 +22,9 @@ def with_true_alpha(series: Series) -> Series:
     stack = {position: series.shape[position] for position, axis in enumerate(series.axes) if axis in STACK_AXES}
     first_and_middle = [dict.fromkeys(stack, 0), {position: size // 2 for position, size in stack.items()}]
     places = product(first_and_middle if stack else [{}], _windows(series))
-    band = np.concatenate([series.samples(index, window)[series.alpha].ravel() for index, window in places])
-    return series if _is_like_alpha(band, series) else replace(series, alpha=None)
+    parts = [series.samples(index, window) for index, window in places]
+    samples = np.hstack([part.reshape(len(part), -1) for part in parts])
+    return series if _is_like_alpha(samples, series) else replace(series, alpha=None)
 
 
 def _windows(series: Series) -> list[Window]:
@@ -35,12 +36,25 @@ def _windows(series: Series) -> list[Window]:
     return [box.overlap(whole).window for box in boxes]
 
 
-def _is_like_alpha(band: Array, series: Series) -> bool:
-    """Alpha is the same everywhere, or reaches opaque. Where the tag proves nothing, most that shows is opaque."""
+def _is_like_alpha(samples: Array, series: Series) -> bool:
+    """Alpha is the same everywhere, or most that shows is opaque. `samples` is (band, pixel), in raster order."""
+    band = samples[series.alpha]
     highest = band.max()
+    if series.tags_alpha_by_default and not band.any():
+        # A blank tile of a map has nothing in any band. Beside a picture, this is a stain that found nothing.
+        return bool((samples == samples[:, :1]).all())
     if band.min() == highest:
         return True
     opaque_values = (1, 255, 65535, series.full_scale, np.iinfo(band.dtype).max if band.dtype.kind in "iu" else 1)
     if highest not in opaque_values:
         return False
-    return not series.tags_alpha_by_default or bool(np.mean(band[band != 0] == highest) >= 0.5)
+    if np.mean(band[band != 0] == highest) >= 0.5:
+        return True
+    # Formats whose fourth band is meant for alpha also hold fades and thin lines. Those are drawn, so have no noise.
+    return not series.tags_alpha_by_default and not _is_noisy(band / highest)
+
+
+def _is_noisy(shares: Array) -> bool:
+    """Tell whether most pixels depart from the line through their neighbours by more than rounding to 8 bits does."""
+    bends = np.abs(np.diff(shares, 2))
+    return np.count_nonzero(bends > 1.5 / 255) > bends.size / 2
