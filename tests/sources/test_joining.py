@@ -195,6 +195,8 @@ def test_the_classes_of_a_mask_are_its_numbers_and_not_their_colours(tmp_path):
         "URL_DNA,FileName_DNA,PathName_DNA,FileName_GFP,PathName_GFP,FileName_IllumDNA,PathName_IllumDNA,well\n"
         "file:{0}/A01_s1_w1.tif,A01_s1_w1.tif,{0},A01_s1_w2.tif,{0},B02_s1_w1.tif,{0},A",
         "Plate 1\n\nwell,DNA,GFP\nA,p1/A01_s1_w1.tif,p1\\A01_s1_w2.tif\n",
+        "FileName_DNA,FileName_GFP,ObjectsFileName_Nuclei,FileName_GT,well\n"
+        "p1/A01_s1_w1.tif,p1/A01_s1_w2.tif,p1/B02_s1_w1.tif,p1/B02_s1_w2.tif,A",
         "folder,DNA file,GFP file,well\np1,A01_s1_w1.tif,A01_s1_w2.tif,A",
     ],
 )
@@ -225,6 +227,9 @@ def test_a_row_that_lacks_a_channel_fails_alone(run, plate, tmp_path, row):
         (",path,drug,\n0,p1/A01_s1_w1.tif,x,blurred", {"drug": "x"}),
         ("path\tdrug\np1/A01_s1_w1.tif\tx\tblurred", {"drug": "x"}),
         ("path;a;b;c;d\np1/A01_s1_w1.tif;0,25;1.200;1.200,5;0.5", {"a": 0.25, "b": 1200, "c": 1200.5, "d": 0.5}),
+        ('path,a,b,c\np1/A01_s1_w1.tif,"0,25",1.200,0.5', {"a": "0,25", "b": "1.200", "c": 0.5}),
+        ("FileName_DNA,FileName_GFP\np1/A01_s1_w1.tif,p1/A01_s1_w1.tif", {}),
+        ("raw,cropped\ngone.tif,p1/A01_s1_w1.tif", {"raw": "gone.tif"}),
         ("path;a;b\np1/A01_s1_w1.tif;0.25;1.200", {"a": 0.25, "b": 1.2}),
     ],
 )
@@ -268,3 +273,16 @@ def test_our_exports_are_no_inputs_unless_there_is_nothing_else(run, images):
 def test_exclude(tmp_path, exclude, left, argument):
     folder = touch(tmp_path / "archive/old/in", "a.tif", "a_old.tif", "old/b.tif", "old/deep/c.tif")
     assert [file.id for file in find(folder / argument, exclude=exclude).files] == [f"in/{name}" for name in left]
+
+
+@pytest.mark.parametrize(
+    ("heading", "second", "channels"),
+    [
+        ("FileName_DNA,FileName_CellMask", "p1/A01_s1_w2.tif", ["DNA", "CellMask"]),
+        ("DAPI,GFP", "p1/gone.tif", ["DAPI", "GFP"]),
+        ("ch1,ch2", "p1/gone.tif", ["ch1", "ch2"]),
+    ],
+)
+def test_no_channel_of_a_list_is_dropped(plate, tmp_path, heading, second, channels):
+    (tmp_path / "list.csv").write_text(f"{heading}\np1/A01_s1_w1.tif,{second}")
+    assert list(find(tmp_path / "list.csv").files[0].channel_files) == channels

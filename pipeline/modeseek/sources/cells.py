@@ -34,6 +34,12 @@ def has_decimal_commas(cells: Sequence[str]) -> bool:
     return are_numbers and any("," in cell for cell in present) and not _all_match(_THOUSANDS_COMMA, present)
 
 
+def may_have_thousands_points(cells: Sequence[str]) -> bool:
+    """Tell whether there are points, and each could be one of thousands."""
+    with_points = [cell for cell in cells if "." in cell]
+    return bool(with_points) and _all_match(_THOUSANDS_POINTS, with_points)
+
+
 def _without_thousands(cell: str) -> str:
     return cell.replace(".", "") if re.fullmatch(_THOUSANDS_POINTS, cell) else cell
 

@@ -258,7 +258,9 @@ class _Finder:
         if not entries:
             self.passed_over[posixpath.splitext(location)[1].lower()] += 1
         for entry in entries:
-            files = self._listed(folder, *entry.paths.values()) if len(entry.paths) == 1 else self._row(folder, entry)
+            # Where one file holds all channels, CellProfiler names it in the column of each.
+            cells = set(entry.paths.values())
+            files = self._listed(folder, *cells) if len(cells) == 1 else self._row(folder, entry)
             yield from (file._replace(coords=overlaid(file.coords, entry.coords)) for file in files)
 
     def _listed(self, list_folder: str, cell: str) -> Iterator[InputFile]:

@@ -6,12 +6,18 @@ from enum import IntEnum
 from typing import NamedTuple
 
 from modeseek.core.errors import InputError, some
+from modeseek.sources.patterns import STAINS
 
 _PATH_HEADINGS = ("path", "file", "filename", "file_name", "filepath", "file_path", "image", "image_path", "source")
-_FILE_WORDS = "file_?name|file_?path|file|url|path|image"
+_FILE_WORDS = "(?:objects)?file_?name|file_?path|file|url|path|image"
 _FOLDER_WORDS = "path_?name|folder|directory|dir|path"
 # A column of these goes with the image, and is no channel of it.
-_NOT_A_CHANNEL = re.compile(r"mask|label|truth|seg|annot|objects|outline|overlay|illum|thumb|out(put)?\b|\bgt\b", re.I)
+# CellMask, in one word, is a stain.
+_NOT_A_CHANNEL = re.compile(
+    r"(?<!cell)mask|label|truth|seg|annot|objects|outline|overlay|illum|thumb|out(put)?\b|(?<![a-z])gt(?![a-z])",
+    re.IGNORECASE,
+)
+_PLAIN_CHANNEL = re.compile(rf"{STAINS}|(w|c|ch|channel|b|band)_?\d\d?", re.IGNORECASE)
 
 
 class Evidence(IntEnum):
@@ -52,7 +58,7 @@ def file_columns(location: str, heading: Sequence[str], rows: Sequence[list[str]
     # A cell may name a folder by chance, and a file that is not here may be one that the images were made from.
     is_told = all(_subject(names[column.column], _FILE_WORDS) for column in columns)
     surest = max(map(evidence_for, columns))
-    columns = [column for column in columns if is_told or evidence_for(column) == surest]
+    columns = [column for column in columns if is_told or _is_plain(column) or evidence_for(column) == surest]
     if len(columns) == 1:
         return columns
 
@@ -65,6 +71,11 @@ def file_columns(location: str, heading: Sequence[str], rows: Sequence[list[str]
             'Give the column of images, and no other, the heading "path", or head each with the name of its channel.'
         )
     return sorted(columns)
+
+
+def _is_plain(column: FileColumn) -> bool:
+    """Tell whether the heading is plainly that of a channel, so that the images fail if its files are missing."""
+    return bool(_PLAIN_CHANNEL.fullmatch(column.channel))
 
 
 def _with_folder(index: int, names: Sequence[str], evidence_for: Callable[[FileColumn], Evidence]) -> FileColumn:

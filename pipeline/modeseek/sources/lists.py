@@ -14,7 +14,7 @@ from modeseek.core.errors import InputError, some
 from modeseek.core.locations import filesystem
 from modeseek.core.metrics import coordinate_name
 from modeseek.core.text import decoded
-from modeseek.sources.cells import has_decimal_commas, typed
+from modeseek.sources.cells import has_decimal_commas, may_have_thousands_points, typed
 from modeseek.sources.file_columns import FileColumn, Judge, file_columns
 
 # The first occurs in no text, so it leaves each line whole: the names in a plain list may hold commas.
@@ -23,7 +23,7 @@ _TRIAL_ROWS = 30
 _COMMENT = re.compile(r"#\s|#$|sep=.?$")  # the last is Excel's note of the separator
 _TOTAL = re.compile(r"\b(sub)?totals?\b|^(sum|mean|average|median|count|summe|gesamt\w*)\b", re.IGNORECASE)
 # Of the cells that hold a file's folder or its address, CellProfiler writes several for each channel.
-_ABOUT_FILES = re.compile(r"(image_)?(pathname|filename|url)_", re.IGNORECASE)
+_ABOUT_FILES = re.compile(r"(image_)?(objects)?(pathname|filename|url)_", re.IGNORECASE)
 
 
 class Entry(NamedTuple):
@@ -56,9 +56,13 @@ def read_list(location: str, judge: Judge) -> list[Entry]:
     entries = [Entry({column.channel: column.path_in(row.cell) for column in columns}, {}) for row in body]
     named = _coordinate_columns(location, heading.cells, columns)
     cells = {name: [row.cell(column) for row in body] for name, column in named.items()}
-    commas_are_decimal = separator != "," and any(map(has_decimal_commas, cells.values()))
+    has_commas = any(map(has_decimal_commas, cells.values()))
     for name, texts in cells.items():
-        for entry, value in zip(entries, typed(texts, commas_are_decimal=commas_are_decimal), strict=True):
+        values = typed(texts, commas_are_decimal=has_commas and separator != ",")
+        # Among commas, a quoted "1,5" may be two numbers. So it stays text, and leaves 1.200 in doubt too.
+        if has_commas and separator == "," and may_have_thousands_points(texts):
+            values = [text or None for text in texts]
+        for entry, value in zip(entries, values, strict=True):
             entry.coords[name] = value
     return entries
 

@@ -15,15 +15,15 @@ from modeseek.sources.cells import typed
 from modeseek.sources.input_file import InputFile, overlaid
 
 _STACK_FIELDS = ("z", "t")
-_STAINS = "dapi|hoechst|dna|e?gfp|fitc|[rcy]fp|tritc|mcherry|txred|texas ?red|cy[357]|bf|brightfield|red|green|blue|nir"
+STAINS = "dapi|hoechst|dna|e?gfp|fitc|[rcy]fp|tritc|mcherry|txred|texas ?red|cy[357]|bf|brightfield|red|green|blue|nir"
 # How instruments name a channel: what introduces it, and its name. Cellomics writes A01f00d0.
 _CHANNEL_NAMES = (
     r"(_w)(\d)",
     r"([-_ ](?:ch|c|channel|band|b)_?)(\d{1,2}|8a)(?!\d)",
     r"(?<=f\d\d)(d)(\d)",
-    rf"([-_ ])({_STAINS})(?![a-z])",
+    rf"([-_ ])({STAINS})(?![a-z])",
 )
-_CHANNEL_NAME = re.compile(rf"\d\d?|8a|{_STAINS}", re.IGNORECASE)
+_CHANNEL_NAME = re.compile(rf"\d\d?|8a|{STAINS}", re.IGNORECASE)
 _MOST_TRIED = 2000
 _PLAIN_SHARE = 0.7  # of the files; the others may be masks, or of images that lack a channel
 
