@@ -12,7 +12,7 @@ from helpers import cli, mosaic
 from modeseek import InputError, SettingsError
 from modeseek.config import InputSettings
 from modeseek.sources.discovery import find_images
-from modeseek.sources.image_file import ImageFile
+from modeseek.sources.image_file import ImageFile, mask_location
 
 STAINS = np.moveaxis(mosaic(0, (24, 36)), 2, 0)
 PATTERN = "{plate}/{well}_s{site}_w{channel}.tif"
@@ -130,6 +130,7 @@ def test_a_pattern_that_does_not_fit(plate, pattern, error, message):
         ([f"A_w{c}{UNIQUE[c]}.tif" for c in (1, 2, 3)], "{name}_w{channel:1}*.tif"),
         ([f"r{r}c01f01p01-ch{c}sk1fk1fl1.tiff" for r in (1, 2) for c in (1, 2)], "{name}-ch{channel}sk1fk1fl1.tiff"),
         ([f"LC08_SR_B{band}.TIF" for band in (2, 3, 10)], "{name}_B{channel}.TIF"),
+        ([*(f"LC08_SR_B{band}.TIF" for band in range(1, 8)), "LC08_ST_B10.TIF"], "{name}_SR_B{channel}.TIF"),
         (["T_B02_10m.jp2", "T_B03_10m.jp2", "T_B11_20m.jp2"], "{name}_B{channel:2}*.jp2"),
         ([f"{well} {stain}.png" for well in "AB" for stain in ("DAPI", "GFP")], "{name} {channel}.png"),
         ([f"plate_{row}0{column}.tif" for row in "ABC" for column in (1, 2)], None),
@@ -286,3 +287,16 @@ def test_exclude(tmp_path, exclude, left, argument):
 def test_no_channel_of_a_list_is_dropped(plate, tmp_path, heading, second, channels):
     (tmp_path / "list.csv").write_text(f"{heading}\np1/A01_s1_w1.tif,{second}")
     assert list(find(tmp_path / "list.csv").files[0].channel_files) == channels
+
+
+def test_z_and_t_choose_among_the_numbers_in_names(tmp_path):
+    touch(tmp_path / "in", *(f"t{t}p0{z}-ch{c}.tif" for t in (1, 2) for z in (1, 2) for c in (1, 2)))
+    found = find(tmp_path / "in", pattern="t{t}p{z}-ch{channel}.tif", z=[2], t=[1])
+    assert [file.id for file in found.files] == ["in/t1p02.tif"]
+    assert found.passed_over == {"of another z or t": 3}
+
+
+@pytest.mark.parametrize("root", ["/", "s3://"])
+def test_a_mask_in_a_folder_beside_that_of_the_image(root):
+    settings = InputSettings(pattern="*/{scene}_B{channel}_*.jp2", mask="{folder}/../R20m/{scene}_SCL_20m.jp2")
+    assert mask_location(f"{root}s2/R10m/T_B02_10m.jp2", settings) == f"{root}s2/R20m/T_SCL_20m.jp2"

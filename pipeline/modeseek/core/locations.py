@@ -33,6 +33,7 @@ _OTHER_SCHEME_NAMES = {"gcs": "gs", "abfs": "az"}
 _ADDRESS = re.compile(r"([^/\\]{2,})://(.*)", re.DOTALL)  # a scheme of one letter would be a drive
 _FILE_URL = re.compile(r"file:(?://localhost)?(/.*)", re.DOTALL | re.IGNORECASE)
 _ROOT = re.compile("|".join([*_CLOUD_ROOTS, "[A-Z]:/", "//?"]))
+_UNDECODED_BYTE = re.compile(r"[\udc80-\udcff]")
 # What one request fetches beyond the bytes that were asked for. The clients' own 50 MB would make a header costly.
 _READ_AHEAD = 2**17
 
@@ -187,4 +188,4 @@ def _cloud(location: str, *, asynchronous: bool = False) -> Any:
 
 def printable(name: str) -> str:
     """A file name as valid Unicode: bytes that are not UTF-8 become %XX."""
-    return "".join(f"%{ord(c) - 0xDC00:02X}" if 0xDC80 <= ord(c) <= 0xDCFF else c for c in name)
+    return _UNDECODED_BYTE.sub(lambda byte: f"%{ord(byte[0]) - 0xDC00:02X}", name)

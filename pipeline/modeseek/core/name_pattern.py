@@ -15,13 +15,17 @@ _MOST_PARTS = 12  # a match that fails may try every way to divide a name among 
 
 class Match(NamedTuple):
     fields: dict[str, str]
-    # Where the channel and the stars are, with what introduces them, counted back from the path's end.
+    # Where the channel and the stars are, in order, with what introduces them, counted back from the path's end.
     varying: list[range]
 
     def without_varying(self, path: str) -> str:
         """Take those parts out of the path, or out of any end of it. All channels of an image then agree."""
-        kept = [letter for at, letter in enumerate(path, -len(path)) if not any(at in span for span in self.varying)]
-        return "".join(kept)
+        kept = ""
+        start = 0
+        for span in self.varying:
+            kept += path[start : max(len(path) + span.start, 0)]
+            start = max(len(path) + span.stop, 0)
+        return kept + path[start:]
 
 
 class NamePattern:

@@ -35,7 +35,8 @@ from modeseek.sources.formats import maps, zarr_images
 from modeseek.sources.image_file import mask_location
 from modeseek.sources.input_file import Found, InputFile, overlaid
 from modeseek.sources.lists import Entry, read_list
-from modeseek.sources.patterns import suggest_pattern, with_pattern
+from modeseek.sources.patterns import stack_place, suggest_pattern, with_pattern
+from modeseek.sources.planes import is_chosen
 
 _LIST_EXTENSIONS = (".txt", ".csv", ".tsv", ".lst")
 _DEFAULTS = InputSettings()
@@ -67,6 +68,9 @@ def find_images(inputs: Iterable[Place], settings: InputSettings = _DEFAULTS, *,
         if not files:
             raise InputError(f"No path ends like input.pattern, {pattern.text}. One is {example}. Check the pattern.")
         files = _told_apart(with_pattern(files, pattern))
+        chosen = [file for file in files if is_chosen(stack_place(file, pattern), settings)]
+        finder.passed_over["of another z or t"] += len(files) - len(chosen)
+        files = chosen
 
     passed_over = dict((+finder.passed_over).most_common())
     if not files:

@@ -1,9 +1,11 @@
 """One input, of any format, as its planes: a file, or the files of its channels, together with its mask."""
 
+import posixpath
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
+from functools import lru_cache
 from pathlib import PurePosixPath
 from typing import Self
 
@@ -12,7 +14,7 @@ import numpy as np
 from modeseek.config import InputSettings
 from modeseek.core.boxes import Window
 from modeseek.core.errors import InputError, some
-from modeseek.core.locations import is_folder, locate, open_file, printable
+from modeseek.core.locations import is_folder, locate, open_file, printable, split_root
 from modeseek.core.name_pattern import NamePattern
 from modeseek.core.picture import Picture, has_data
 from modeseek.sources.formats import readers, tiff, zarr_images
@@ -21,6 +23,8 @@ from modeseek.sources.formats.series import Series
 from modeseek.sources.joining import joined_planes
 from modeseek.sources.planes import Plane, planes_of
 from modeseek.sources.regridding import Regridded
+
+_pattern_of = lru_cache(NamePattern)
 
 
 @contextmanager
@@ -53,10 +57,14 @@ def mask_location(location: str, settings: InputSettings) -> str:
     """Fill in the template of input.mask for the image at a location."""
     assert settings.mask is not None
     path = PurePosixPath(location)
-    match = NamePattern(settings.pattern).match(location) if settings.pattern else None
+    match = _pattern_of(settings.pattern).match(location) if settings.pattern else None
     fields = {"stem": path.stem, "name": path.name, "folder": location.rpartition("/")[0]}
     fields |= match.fields if match else {}
-    return locate(re.sub(r"\{(\w+)\}", lambda field: fields.get(field[1], field[0]), settings.mask))
+    mask = locate(re.sub(r"\{(\w+)\}", lambda field: fields.get(field[1], field[0]), settings.mask))
+    if "/../" not in mask:
+        return mask
+    root, key = split_root(mask)  # object storage would take the dots for a folder's name
+    return root + posixpath.normpath(key)
 
 
 class ImageFile:

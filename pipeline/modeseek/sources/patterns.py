@@ -53,6 +53,12 @@ def with_pattern(files: Sequence[InputFile], pattern: NamePattern) -> list[Input
     return single + [_joined(by_channel, channels) for by_channel in members.values()]
 
 
+def stack_place(file: InputFile, pattern: NamePattern) -> dict[str, int]:
+    """Give the z and t that the pattern took from a file's name."""
+    numbers = {name: file.coords.get(name) for name in _STACK_FIELDS if name in pattern.names}
+    return {name: number for name, number in numbers.items() if isinstance(number, int)}
+
+
 def _coordinates(pattern: NamePattern, fields: Sequence[dict[str, str]]) -> dict[str, list[Any]]:
     columns: dict[str, list[Any]] = {}
     for name in pattern.names:
@@ -96,6 +102,8 @@ def _patterns_for(name: str) -> Iterator[str]:
             start = f"{{name}}{found[1]}"
             rest = stem[found.end() :]
             yield f"{start}{{channel}}{rest}{extension}"
+            if product := re.search(r"[-_][A-Za-z]+$", stem[: found.start()]):  # as Landsat's SR, beside its ST
+                yield f"{{name}}{product[0]}{found[1]}{{channel}}{rest}{extension}"
             if rest.startswith(("_", "-", " ", ".")):
                 yield f"{start}{{channel}}{rest[0]}{{rest}}{extension}"
             if rest:  # it differs between the channels, as a resolution or a unique id does
@@ -108,7 +116,10 @@ def _joins_plainly(pattern: NamePattern, locations: Sequence[str]) -> bool:
         if match := pattern.match(location):
             channels_of[match.without_varying(location)].append(match.fields[CHANNEL])
     counts = Counter(tuple(sorted(channels)) for channels in channels_of.values())
-    for channels, n_images in counts.most_common(1):
-        if len(set(channels)) == len(channels) > 1 and all(map(_CHANNEL_NAME.fullmatch, channels)):
-            return n_images * len(channels) >= _PLAIN_SHARE * len(locations)
-    return False
+    if not counts:
+        return False
+    channels, n_images = max(counts.items(), key=lambda entry: len(entry[0]) * entry[1])
+    are_channels = len(set(channels)) == len(channels) > 1 and all(map(_CHANNEL_NAME.fullmatch, channels))
+    # One file of a further channel would fail every image that lacks it.
+    are_all = all(set(others) <= set(channels) for others in counts if all(map(_CHANNEL_NAME.fullmatch, others)))
+    return are_channels and are_all and n_images * len(channels) >= _PLAIN_SHARE * len(locations)
