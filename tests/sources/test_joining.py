@@ -300,3 +300,8 @@ def test_z_and_t_choose_among_the_numbers_in_names(tmp_path):
 def test_a_mask_in_a_folder_beside_that_of_the_image(root):
     settings = InputSettings(pattern="*/{scene}_B{channel}_*.jp2", mask="{folder}/../R20m/{scene}_SCL_20m.jp2")
     assert mask_location(f"{root}s2/R10m/T_B02_10m.jp2", settings) == f"{root}s2/R20m/T_SCL_20m.jp2"
+
+
+def test_the_export_of_envi_data_is_no_input(tmp_path):
+    found = find(touch(tmp_path / "in", "a.dat", "a.hdr", "out/in/a.dat.refined.tif"))
+    assert [file.id for file in found.files] == ["in/a.dat"]

@@ -7,14 +7,16 @@ from collections.abc import Sequence
 from modeseek.config.levels import level_named
 from modeseek.core.locations import IMAGE_EXTENSIONS, child
 from modeseek.sources.formats import zarr_images
+from modeseek.sources.formats.maps import ENVI_EXTENSIONS
 
 _THUMBNAIL_TAG = re.compile(r"[-_ .]thumb(nail)?(?=$|[-_ .])|^thumb(nail)?[-_ ]")
 _THUMBNAIL_FOLDER = re.compile(r"[_.]?thumb(nail)?s?")
 # ImageXpress ends each name with an id of its own, which a thumbnail does not share with its image.
 _UNIQUE_ID = re.compile(r"[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$")
+_EXTENSIONS = (*IMAGE_EXTENSIONS, *filter(None, ENVI_EXTENSIONS))
 # An image's id, which has its extension and perhaps a plane, and then a level.
 _LABEL_EXPORT = re.compile(
-    rf"(?:{'|'.join(map(re.escape, IMAGE_EXTENSIONS))}|\.zarr(?:/.+?)?)(?:@[ptz\d]+)?\.(?P<level>\w+(?:\.\d+)?)\.tif$",
+    rf"(?:{'|'.join(map(re.escape, _EXTENSIONS))}|\.zarr(?:/.+?)?)(?:@[ptz\d]+)?\.(?P<level>\w+(?:\.\d+)?)\.tif$",
     re.IGNORECASE,
 )
 
