@@ -308,3 +308,26 @@ def test_modis(data):
     np.testing.assert_allclose(found.facts.pixel_size, 231.656, atol=1e-3)
     with xr.open_dataarray(path) as expected:
         np.testing.assert_array_equal(found.valid, expected.notnull())
+
+
+def planes_in(path):
+    with ImageFile(str(path), InputSettings()) as file:
+        return {suffix: file.read(suffix) for suffix in file.planes}
+
+
+@pytest.mark.parametrize("dim", ["bands", "wavelength", "variable"])
+def test_other_names_for_channels_and_for_time(tmp_path, dim):
+    times = ("valid_time", pd.date_range("2024", periods=2), {"standard_name": "time"})
+    cube = xr.DataArray(np.ones((2, 5, 6, 7)), {"valid_time": times}, ("valid_time", dim, "y", "x"), "a")
+    cube.to_netcdf(tmp_path / "a.nc", engine="h5netcdf")
+    shapes = {suffix: picture.values.shape for suffix, picture in planes_in(tmp_path / "a.nc").items()}
+    assert shapes == {"@t0": (5, 6, 7), "@t1": (5, 6, 7)}
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_what_netcdf_left_unwritten_is_no_data(tmp_path, dtype):
+    values = np.ones((6, 7), dtype)
+    values[:2] = 9.969209968386869e36
+    grid = xr.Dataset({"a": (("y", "x"), values)})
+    grid.to_netcdf(tmp_path / "a.nc", engine="h5netcdf", encoding={"a": {"_FillValue": None}})
+    np.testing.assert_array_equal(planes_in(tmp_path / "a.nc")[""].valid, values == 1)

@@ -15,8 +15,11 @@ _DIM_NAMES = {
     "p": ("page", "plane", "image"),
 }
 AXIS_OF_DIM = {name: axis for axis, names in _DIM_NAMES.items() for name in names}
+# In a file, one of these holds the channels, unless another dim does. "variable" is of xarray's to_dataarray.
+_OTHER_CHANNEL_DIMS = ("bands", "wavelength", "wavelengths", "variable")
 # CF's standard names of coordinates.
 _AXIS_OF_STANDARD_NAME = {
+    "time": "t",
     **dict.fromkeys(["latitude", "grid_latitude", "projection_y_coordinate"], "y"),
     **dict.fromkeys(["longitude", "grid_longitude", "projection_x_coordinate"], "x"),
 }
@@ -32,7 +35,10 @@ def stored_axes(dims: Sequence[Hashable], shape: Sequence[int], attributes: Mapp
 
     Beside y and x, axes of unknown names are pages.
     """
-    named = [AXIS_OF_DIM.get(str(dim).lower()) or _map_axis(attributes.get(dim, {})) for dim in dims]
+    named = [AXIS_OF_DIM.get(str(dim).lower()) or _cf_axis(attributes.get(dim, {})) for dim in dims]
+    spectral = [position for position, dim in enumerate(dims) if str(dim).lower() in _OTHER_CHANNEL_DIMS]
+    if spectral and "c" not in named:
+        named[spectral[-1]] = "c"
     axes = "".join(axis or "p" for axis in named)
     if axes.count("y") == axes.count("x") == 1:
         return axes
@@ -45,6 +51,6 @@ def stored_axes(dims: Sequence[Hashable], shape: Sequence[int], attributes: Mapp
     return "?" * max(len(shape), 1)
 
 
-def _map_axis(attributes: Mapping[str, Any]) -> str | None:
+def _cf_axis(attributes: Mapping[str, Any]) -> str | None:
     axis = str(attributes.get("axis")).lower()
-    return axis if axis in ("y", "x") else _AXIS_OF_STANDARD_NAME.get(str(attributes.get("standard_name")))
+    return axis if axis in ("y", "x", "t") else _AXIS_OF_STANDARD_NAME.get(str(attributes.get("standard_name")))

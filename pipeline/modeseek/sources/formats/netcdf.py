@@ -15,6 +15,8 @@ from modeseek.sources.formats.grid_variables import describing_names, names_in, 
 from modeseek.sources.formats.open_file import OpenFile
 from modeseek.sources.formats.series import Index, Selection, Series, at_level
 
+# What NetCDF puts where nothing was written, if a variable states no fill value. That of integers may be real data.
+_DEFAULT_FILL = 9.969209968386869e36
 _COORDINATE_NAMES = {"lat", "latitude", "lon", "longitude"}  # where no attribute calls them coordinates
 
 
@@ -63,7 +65,10 @@ def _pages_in(groups: Mapping[str, xr.Dataset], path: str) -> Iterator[_Page]:
         is_image = len(set(variable.dims)) == variable.ndim >= 2 and variable.dtype.kind in "biuf" and variable.size
         if not is_image or name in describing or str(name).lower() in _COORDINATE_NAMES:
             continue
-        series = data_arrays.series_of(with_coordinates(variable, in_scope))
+        array = with_coordinates(variable, in_scope)
+        if array.dtype.kind == "f":
+            array.attrs.setdefault("_FillValue", _DEFAULT_FILL)
+        series = data_arrays.series_of(array)
         # Flags and uncertainties are about the measurements, and must not be segmented with them.
         is_about_others = name in ancillary or "flag_meanings" in variable.attrs
         stands_alone = is_about_others or "c" in series.axes or "?" in series.axes
