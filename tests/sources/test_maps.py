@@ -343,3 +343,16 @@ def test_a_stain_in_a_png_is_told_from_a_fade_by_its_noise(tmp_path, kind):
     fourth[:3, -1] = 255
     Image.fromarray(np.dstack([*BANDS[:3], fourth])).save(tmp_path / "a.png")
     assert len(read(tmp_path / "a.png").values) == (4 if kind == "stain" else 3)
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.tif"])
+def test_the_prj_of_a_world_file(tmp_path, name):
+    Image.fromarray(BANDS[0]).save(tmp_path / name)
+    (tmp_path / "a.wld").write_text("0.001\n0\n0\n-0.001\n10\n60\n")
+    (tmp_path / "a.prj").write_text("Projection GEOGRAPHIC")
+    assert read(tmp_path / name).facts.unit == "map unit"
+    before = stamp(tmp_path / name)
+    (tmp_path / "a.prj").write_text(rasterio.CRS.from_epsg(4326).to_wkt(version="WKT1_ESRI"))
+    facts = read(tmp_path / name).facts
+    assert (facts.unit, facts.pixel_size) == ("m", pytest.approx([111.4, 55.8], abs=0.1))
+    assert stamp(tmp_path / name) != before

@@ -4,6 +4,7 @@ import math
 import os
 import posixpath
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -15,6 +16,7 @@ from modeseek.core.boxes import Window
 from modeseek.core.description import Calibration, Facts
 from modeseek.core.errors import InputError
 from modeseek.core.locations import IMAGE_EXTENSIONS, existing_files, filesystem, is_remote, locate
+from modeseek.core.text import decoded
 from modeseek.sources.formats import photometric
 from modeseek.sources.formats.gdal import files_of, gdal, missed_world_file, open_dataset, side_car_names
 from modeseek.sources.formats.georeference import georeference_of, placed_in
@@ -119,16 +121,31 @@ def facts_of(dataset: Any, shape: tuple[int, int]) -> Facts:
 
 
 def _facts_with_world_file(dataset: Any, file: OpenFile) -> Facts:
+    """Add what GDAL misses: a world file in object storage, and the .prj that goes with any world file."""
     from affine import loadsw
 
     facts = facts_of(dataset, dataset.shape)
-    world_file = missed_world_file(file.location) if dataset.transform.is_identity else None
-    if world_file is None:
+    transform = dataset.transform
+    if transform.is_identity and (world_file := missed_world_file(file.location)):
+        file.side_cars = sorted([*file.side_cars, world_file])
+        transform = loadsw(filesystem(world_file).read_text(world_file))
+    if transform.is_identity:
         return facts
-    file.side_cars = sorted([*file.side_cars, world_file])
-    transform = loadsw(filesystem(world_file).read_text(world_file))
-    placed = map_facts(placed_in(dataset.crs, list(transform[:6])), dataset.shape)
+    crs = dataset.crs or _crs_beside(file)
+    if (transform, crs) == (dataset.transform, dataset.crs or None):
+        return facts
+    placed = map_facts(placed_in(crs, list(transform[:6])), dataset.shape)
     return facts.model_copy(update={name: value for name, value in placed if value is not None})
+
+
+def _crs_beside(file: OpenFile) -> Any:
+    """Read a .prj, if there is one and it holds WKT."""
+    stem, _ = posixpath.splitext(file.location)
+    for location in existing_files([f"{stem}.prj", f"{stem}.PRJ"]):
+        file.side_cars = sorted({*file.side_cars, location})
+        with gdal() as rasterio, suppress(ValueError):
+            return rasterio.CRS.from_wkt(decoded(filesystem(location).cat_file(location)))
+    return None
 
 
 def _files_behind(dataset: Any, location: str, above: Sequence[str] = ()) -> list[str]:
