@@ -305,3 +305,9 @@ def test_a_mask_in_a_folder_beside_that_of_the_image(root):
 def test_the_export_of_envi_data_is_no_input(tmp_path):
     found = find(touch(tmp_path / "in", "a.dat", "a.hdr", "out/in/a.dat.refined.tif"))
     assert [file.id for file in found.files] == ["in/a.dat"]
+
+
+def test_a_channel_that_only_late_rows_have_is_a_channel(plate, tmp_path):
+    rows = ["DNA,GFP", *["p1/A01_s1_w1.tif,"] * 40, "p1/B02_s1_w1.tif,p1/B02_s1_w2.tif"]
+    (tmp_path / "list.csv").write_text("\n".join(rows))
+    assert [len(file.locations) for file in find(tmp_path / "list.csv").files] == [1, 2]

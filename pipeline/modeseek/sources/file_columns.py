@@ -44,7 +44,7 @@ class FileColumn(NamedTuple):
 
 
 def file_columns(location: str, heading: Sequence[str], rows: Sequence[list[str]], judge: Judge) -> list[FileColumn]:
-    """Find them by some first `rows`, which are all as wide as the heading or wider. Several are channels."""
+    """Find them by some `rows`, which are all as wide as the heading or wider. Several are channels."""
     names = [re.sub(r"\W", "_", name) for name in heading] + [""] * (len(rows[0]) - len(heading))
 
     def evidence_for(column: FileColumn) -> Evidence:

@@ -8,6 +8,7 @@ heading is above that row.
 import csv
 import io
 import re
+from itertools import islice
 from typing import Any, NamedTuple
 
 from modeseek.core.errors import InputError, some
@@ -48,8 +49,8 @@ def read_list(location: str, judge: Judge) -> list[Entry]:
         return []
     body = [row for row in body if not _is_total(row, judge)]
     width = max(len(row.cells) for row in (heading, *body))
-    first_rows = [list(map(row.cell, range(width))) for row in body[:_TRIAL_ROWS]]
-    columns = file_columns(location, heading.cells, first_rows, judge)
+    trial_rows = [list(map(row.cell, range(width))) for row in _trial_rows(body, width)]
+    columns = file_columns(location, heading.cells, trial_rows, judge)
     for row in body:
         _require_entry(location, row, heading, columns, separator)
 
@@ -65,6 +66,15 @@ def read_list(location: str, judge: Judge) -> list[Entry]:
         for entry, value in zip(entries, values, strict=True):
             entry.coords[name] = value
     return entries
+
+
+def _trial_rows(body: list[_Row], width: int) -> list[_Row]:
+    """Take the first rows, and for a column that is blank in those, the first row that fills it."""
+    rows = body[:_TRIAL_ROWS]
+    for column in range(width):
+        if not any(row.cell(column) for row in rows):
+            rows += islice((row for row in body if row.cell(column)), 1)
+    return rows
 
 
 def _is_total(row: _Row, judge: Judge) -> bool:
