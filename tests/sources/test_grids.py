@@ -18,7 +18,7 @@ from rasterio import Affine
 from modeseek import InputError
 from modeseek.config import InputSettings
 from modeseek.sources.arrays import from_array
-from modeseek.sources.formats import grids, zarr_images
+from modeseek.sources.formats import netcdf, zarr_images
 from modeseek.sources.formats.open_file import OpenFile
 from modeseek.sources.image_file import ImageFile
 from modeseek.sources.planes import planes_of

@@ -57,4 +57,4 @@ def _is_like_alpha(samples: Array, series: Series) -> bool:
 def _is_noisy(shares: Array) -> bool:
     """Tell whether most pixels depart from the line through their neighbours by more than rounding to 8 bits does."""
     bends = np.abs(np.diff(shares, 2))
-    return np.count_nonzero(bends > 1.5 / 255) > bends.size / 2
+    return bool(np.count_nonzero(bends > 1.5 / 255) > bends.size / 2)

@@ -37,7 +37,8 @@ def crs_of(array: Any) -> Any:
         return _from_parameters(json.dumps(parameters, default=str))
     scalars = {name: coord.values for name, coord in array.coords.variables.items() if coord.ndim == 0}
     of_gdal = array.attrs.get("_CRS")  # as its Zarr driver states it
-    text = _text_in(array.attrs) or _text_in(scalars) or (isinstance(of_gdal, dict) and of_gdal.get("wkt"))
+    text = of_gdal.get("wkt") if isinstance(of_gdal, dict) else None
+    text = _text_in(array.attrs) or _text_in(scalars) or text
     return _from_text(text) if text else None
 
 
