@@ -273,7 +273,7 @@ def test_a_window_of_netcdf_reads_little_of_a_handle(tmp_path, kind):
     content = saved(xr.Dataset({"v": (("time", "y", "x"), values)}), kind, tmp_path).read_bytes()
     handle = CountingFile(content)
     with ExitStack() as closing:
-        all_series = grids.netcdf_series(OpenFile("nowhere", handle, content[:512], closing), 0)
+        all_series = netcdf.series_of(OpenFile("nowhere", handle, content[:512], closing), 0)
         (plane,) = planes_of(all_series, InputSettings(t=[2]))
         np.testing.assert_array_equal(plane.read(np.s_[100:120, 30:50]).values[0], values[2, 100:120, 30:50])
     assert 0 < handle.n_read < len(content) / 10

@@ -63,7 +63,7 @@ def series_of(file: OpenFile, driver: str, pyramid_level: int) -> list[Series]:
     finest = dataset = file.keep_open(open_dataset(file.location, driver))
     with gdal():
         file.side_cars += _files_behind(finest, file.location)
-        if driver == "ENVI":
+        if driver in ("ENVI", "EHdr"):
             _require_whole(finest, file.location)
         if pyramid_level:
             overview = at_level(range(-1, len(finest.overviews(1))), pyramid_level)
@@ -168,9 +168,10 @@ def _files_behind(dataset: Any, location: str, above: Sequence[str] = ()) -> lis
 
 
 def _require_whole(dataset: Any, location: str) -> None:
-    """GDAL takes the end that a file of ENVI data lacks for zeros."""
+    """GDAL takes the end that a file of bare pixels lacks for zeros."""
     header = dataset.tags(ns="ENVI")
-    n_bytes = dataset.count * math.prod(dataset.shape) * np.dtype(dataset.dtypes[0]).itemsize
+    bits = int(dataset.tags(1, "IMAGE_STRUCTURE").get("NBITS", 8 * np.dtype(dataset.dtypes[0]).itemsize))
+    n_bytes = dataset.count * math.prod(dataset.shape) * bits // 8
     is_compressed = header.get("file_compression", "0") != "0"
     if not is_compressed and filesystem(location).size(location) < int(header.get("header_offset", 0)) + n_bytes:
         raise InputError("the file is cut short: it is smaller than its header says. Copy it again.")
