@@ -230,6 +230,8 @@ def test_a_row_that_lacks_a_channel_fails_alone(run, plate, tmp_path, row):
         ("path;a;b;c;d\np1/A01_s1_w1.tif;0,25;1.200;1.200,5;0.5", {"a": 0.25, "b": 1200, "c": 1200.5, "d": 0.5}),
         ('path,a,b,c\np1/A01_s1_w1.tif,"0,25",1.200,0.5', {"a": "0,25", "b": "1.200", "c": 0.5}),
         ("FileName_DNA,FileName_GFP\np1/A01_s1_w1.tif,p1/A01_s1_w1.tif", {}),
+        ("path,dose\n,mM\np1/A01_s1_w1.tif,2", {"dose": 2}),
+        ("Plate 1\n,dose\np1/A01_s1_w1.tif,2", {"dose": 2}),
         ("raw,cropped\ngone.tif,p1/A01_s1_w1.tif", {"raw": "gone.tif"}),
         ("path;a;b\np1/A01_s1_w1.tif;0.25;1.200", {"a": 0.25, "b": 1.2}),
     ],

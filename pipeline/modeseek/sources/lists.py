@@ -128,17 +128,26 @@ def _rows(text: str, separator: str) -> list[_Row]:
 
 def _heading_and_body(rows: list[_Row], judge: Judge) -> tuple[_Row, list[_Row]]:
     """Find the heading, if there is one, and the rows from the first path on."""
-    heading = _Row(0, [], 0)
+    above = heading = _Row(0, [], 0)
     for index, row in enumerate(rows):
         # Several plain words with rows below them are a heading, even if one, such as "images", is also a folder.
         is_words = len(row.cells) > 1 and not any(re.search(r"[./\\]", cell) for cell in row.cells)
         is_heading = is_words and row is not rows[-1]
         if not is_heading and any(map(judge, row.cells)):
+            if _holds_units(heading, above, [column for column, cell in enumerate(row.cells) if judge(cell)]):
+                heading = above
             # The heading comes again where files were joined.
             return heading, [entry for entry in rows[index:] if entry.cells != heading.cells]
         if len(row.cells) >= len(heading.cells):  # titles are narrower than the heading
+            above = heading
             heading = row
     return heading, []
+
+
+def _holds_units(row: _Row, above: _Row, path_columns: list[int]) -> bool:
+    """A row of units lies under a heading that is as wide, and unlike that has nothing to say of the paths."""
+    is_as_wide = len(above.cells) == len(row.cells)
+    return is_as_wide and all(above.cell(column) and not row.cell(column) for column in path_columns)
 
 
 def _coordinate_columns(location: str, heading: list[str], files: list[FileColumn]) -> dict[str, int]:
