@@ -18,7 +18,7 @@ from rasterio import Affine
 from modeseek import InputError
 from modeseek.config import InputSettings
 from modeseek.sources.arrays import from_array
-from modeseek.sources.formats import grids, zarr_images
+from modeseek.sources.formats import netcdf, zarr_images
 from modeseek.sources.formats.open_file import OpenFile
 from modeseek.sources.image_file import ImageFile
 from modeseek.sources.planes import planes_of
@@ -273,7 +273,7 @@ def test_a_window_of_netcdf_reads_little_of_a_handle(tmp_path, kind):
     content = saved(xr.Dataset({"v": (("time", "y", "x"), values)}), kind, tmp_path).read_bytes()
     handle = CountingFile(content)
     with ExitStack() as closing:
-        all_series = grids.netcdf_series(OpenFile("nowhere", handle, content[:512], closing), 0)
+        all_series = netcdf.series_of(OpenFile("nowhere", handle, content[:512], closing), 0)
         (plane,) = planes_of(all_series, InputSettings(t=[2]))
         np.testing.assert_array_equal(plane.read(np.s_[100:120, 30:50]).values[0], values[2, 100:120, 30:50])
     assert 0 < handle.n_read < len(content) / 10
@@ -308,3 +308,26 @@ def test_modis(data):
     np.testing.assert_allclose(found.facts.pixel_size, 231.656, atol=1e-3)
     with xr.open_dataarray(path) as expected:
         np.testing.assert_array_equal(found.valid, expected.notnull())
+
+
+def planes_in(path):
+    with ImageFile(str(path), InputSettings()) as file:
+        return {suffix: file.read(suffix) for suffix in file.planes}
+
+
+@pytest.mark.parametrize("dim", ["bands", "wavelength", "variable"])
+def test_other_names_for_channels_and_for_time(tmp_path, dim):
+    times = ("valid_time", pd.date_range("2024", periods=2), {"standard_name": "time"})
+    cube = xr.DataArray(np.ones((2, 5, 6, 7)), {"valid_time": times}, ("valid_time", dim, "y", "x"), "a")
+    cube.to_netcdf(tmp_path / "a.nc", engine="h5netcdf")
+    shapes = {suffix: picture.values.shape for suffix, picture in planes_in(tmp_path / "a.nc").items()}
+    assert shapes == {"@t0": (5, 6, 7), "@t1": (5, 6, 7)}
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_what_netcdf_left_unwritten_is_no_data(tmp_path, dtype):
+    values = np.ones((6, 7), dtype)
+    values[:2] = 9.969209968386869e36
+    grid = xr.Dataset({"a": (("y", "x"), values)})
+    grid.to_netcdf(tmp_path / "a.nc", engine="h5netcdf", encoding={"a": {"_FillValue": None}})
+    np.testing.assert_array_equal(planes_in(tmp_path / "a.nc")[""].valid, values == 1)

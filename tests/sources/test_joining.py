@@ -12,7 +12,7 @@ from helpers import cli, mosaic
 from modeseek import InputError, SettingsError
 from modeseek.config import InputSettings
 from modeseek.sources.discovery import find_images
-from modeseek.sources.image_file import ImageFile
+from modeseek.sources.image_file import ImageFile, mask_location
 
 STAINS = np.moveaxis(mosaic(0, (24, 36)), 2, 0)
 PATTERN = "{plate}/{well}_s{site}_w{channel}.tif"
@@ -130,6 +130,7 @@ def test_a_pattern_that_does_not_fit(plate, pattern, error, message):
         ([f"A_w{c}{UNIQUE[c]}.tif" for c in (1, 2, 3)], "{name}_w{channel:1}*.tif"),
         ([f"r{r}c01f01p01-ch{c}sk1fk1fl1.tiff" for r in (1, 2) for c in (1, 2)], "{name}-ch{channel}sk1fk1fl1.tiff"),
         ([f"LC08_SR_B{band}.TIF" for band in (2, 3, 10)], "{name}_B{channel}.TIF"),
+        ([*(f"LC08_SR_B{band}.TIF" for band in range(1, 8)), "LC08_ST_B10.TIF"], "{name}_SR_B{channel}.TIF"),
         (["T_B02_10m.jp2", "T_B03_10m.jp2", "T_B11_20m.jp2"], "{name}_B{channel:2}*.jp2"),
         ([f"{well} {stain}.png" for well in "AB" for stain in ("DAPI", "GFP")], "{name} {channel}.png"),
         ([f"plate_{row}0{column}.tif" for row in "ABC" for column in (1, 2)], None),
@@ -195,6 +196,8 @@ def test_the_classes_of_a_mask_are_its_numbers_and_not_their_colours(tmp_path):
         "URL_DNA,FileName_DNA,PathName_DNA,FileName_GFP,PathName_GFP,FileName_IllumDNA,PathName_IllumDNA,well\n"
         "file:{0}/A01_s1_w1.tif,A01_s1_w1.tif,{0},A01_s1_w2.tif,{0},B02_s1_w1.tif,{0},A",
         "Plate 1\n\nwell,DNA,GFP\nA,p1/A01_s1_w1.tif,p1\\A01_s1_w2.tif\n",
+        "FileName_DNA,FileName_GFP,ObjectsFileName_Nuclei,FileName_GT,well\n"
+        "p1/A01_s1_w1.tif,p1/A01_s1_w2.tif,p1/B02_s1_w1.tif,p1/B02_s1_w2.tif,A",
         "folder,DNA file,GFP file,well\np1,A01_s1_w1.tif,A01_s1_w2.tif,A",
     ],
 )
@@ -225,6 +228,11 @@ def test_a_row_that_lacks_a_channel_fails_alone(run, plate, tmp_path, row):
         (",path,drug,\n0,p1/A01_s1_w1.tif,x,blurred", {"drug": "x"}),
         ("path\tdrug\np1/A01_s1_w1.tif\tx\tblurred", {"drug": "x"}),
         ("path;a;b;c;d\np1/A01_s1_w1.tif;0,25;1.200;1.200,5;0.5", {"a": 0.25, "b": 1200, "c": 1200.5, "d": 0.5}),
+        ('path,a,b,c\np1/A01_s1_w1.tif,"0,25",1.200,0.5', {"a": "0,25", "b": "1.200", "c": 0.5}),
+        ("FileName_DNA,FileName_GFP\np1/A01_s1_w1.tif,p1/A01_s1_w1.tif", {}),
+        ("path,dose\n,mM\np1/A01_s1_w1.tif,2", {"dose": 2}),
+        ("Plate 1\n,dose\np1/A01_s1_w1.tif,2", {"dose": 2}),
+        ("raw,cropped\ngone.tif,p1/A01_s1_w1.tif", {"raw": "gone.tif"}),
         ("path;a;b\np1/A01_s1_w1.tif;0.25;1.200", {"a": 0.25, "b": 1.2}),
     ],
 )
@@ -268,3 +276,40 @@ def test_our_exports_are_no_inputs_unless_there_is_nothing_else(run, images):
 def test_exclude(tmp_path, exclude, left, argument):
     folder = touch(tmp_path / "archive/old/in", "a.tif", "a_old.tif", "old/b.tif", "old/deep/c.tif")
     assert [file.id for file in find(folder / argument, exclude=exclude).files] == [f"in/{name}" for name in left]
+
+
+@pytest.mark.parametrize(
+    ("heading", "second", "channels"),
+    [
+        ("FileName_DNA,FileName_CellMask", "p1/A01_s1_w2.tif", ["DNA", "CellMask"]),
+        ("DAPI,GFP", "p1/gone.tif", ["DAPI", "GFP"]),
+        ("ch1,ch2", "p1/gone.tif", ["ch1", "ch2"]),
+    ],
+)
+def test_no_channel_of_a_list_is_dropped(plate, tmp_path, heading, second, channels):
+    (tmp_path / "list.csv").write_text(f"{heading}\np1/A01_s1_w1.tif,{second}")
+    assert list(find(tmp_path / "list.csv").files[0].channel_files) == channels
+
+
+def test_z_and_t_choose_among_the_numbers_in_names(tmp_path):
+    touch(tmp_path / "in", *(f"t{t}p0{z}-ch{c}.tif" for t in (1, 2) for z in (1, 2) for c in (1, 2)))
+    found = find(tmp_path / "in", pattern="t{t}p{z}-ch{channel}.tif", z=[2], t=[1])
+    assert [file.id for file in found.files] == ["in/t1p02.tif"]
+    assert found.passed_over == {"of another z or t": 3}
+
+
+@pytest.mark.parametrize("root", ["/", "s3://"])
+def test_a_mask_in_a_folder_beside_that_of_the_image(root):
+    settings = InputSettings(pattern="*/{scene}_B{channel}_*.jp2", mask="{folder}/../R20m/{scene}_SCL_20m.jp2")
+    assert mask_location(f"{root}s2/R10m/T_B02_10m.jp2", settings) == f"{root}s2/R20m/T_SCL_20m.jp2"
+
+
+def test_the_export_of_envi_data_is_no_input(tmp_path):
+    found = find(touch(tmp_path / "in", "a.dat", "a.hdr", "out/in/a.dat.refined.tif"))
+    assert [file.id for file in found.files] == ["in/a.dat"]
+
+
+def test_a_channel_that_only_late_rows_have_is_a_channel(plate, tmp_path):
+    rows = ["DNA,GFP", *["p1/A01_s1_w1.tif,"] * 40, "p1/B02_s1_w1.tif,p1/B02_s1_w2.tif"]
+    (tmp_path / "list.csv").write_text("\n".join(rows))
+    assert [len(file.locations) for file in find(tmp_path / "list.csv").files] == [1, 2]

@@ -5,6 +5,7 @@ import os
 import numpy as np
 import pytest
 import rasterio
+import rasterio.shutil
 import tifffile
 from PIL import Image
 from rasterio import Affine
@@ -16,6 +17,7 @@ from modeseek.config import InputSettings
 from modeseek.core.description import Calibration
 from modeseek.sources.discovery import find_images
 from modeseek.sources.fingerprint import Fingerprint
+from modeseek.sources.formats.ground import ground_of
 from modeseek.sources.image_file import ImageFile
 
 UTM = Affine(10, 0, 500_000, 0, -10, 4_000_000)
@@ -259,6 +261,7 @@ def fourth_bands():
         pytest.param(BANDS[3] * (BANDS[3] > 99), False, id="infrared with water"),
         pytest.param(saturated, False, id="a stain that saturates"),
         pytest.param(np.uint8(90) * (BANDS[3] > 99), False, id="a flat stain"),
+        pytest.param(np.zeros_like(hard), False, id="an empty stain"),
         pytest.param(hard, True, id="a cut-out"),
         pytest.param(feathered, True, id="a soft edge"),
         pytest.param(np.full_like(hard, 128), True, id="a veil"),
@@ -277,3 +280,79 @@ def test_a_fourth_band_is_alpha_only_if_it_behaves_so(tmp_path, fourth, is_alpha
     picture = read(tmp_path / "a.tif", np.s_[:40, :48])
     np.testing.assert_array_equal(picture.values, bands[:3] if is_alpha else bands)
     np.testing.assert_array_equal(picture.valid, fourth > 0 if is_alpha else True)
+
+
+def mean_pixel_area(path):
+    """By the trapezoid rule, as the lattice is interpolated."""
+    picture = read(path)
+    areas = ground_of(picture.facts.georeference, picture.valid.shape).areas
+    return np.mean((areas[1:] + areas[:-1]) / 2)
+
+
+def test_a_global_grid_with_centres_on_the_poles_has_the_area_of_the_earth(tmp_path):
+    path = write(
+        tmp_path / "a.tif", np.ones((1, 181, 360), np.uint8), crs=4326, transform=Affine(1, 0, -0.5, 0, -1, 90.5)
+    )
+    assert mean_pixel_area(path) * 180 * 360 == pytest.approx(5.10066e14, rel=1e-3)
+
+
+def test_the_pixels_of_a_disc_grow_towards_its_limb(tmp_path):
+    crs = "+proj=ortho +R=6000000"
+    path = write(
+        tmp_path / "a.tif", np.ones((1, 129, 129), np.uint8), crs=crs, transform=Affine(1e5, 0, -645e4, 0, -1e5, 645e4)
+    )
+    areas = ground_of(read(path).facts.georeference, (129, 129)).areas
+    # At 0.8 of the radius, the ground is seen at an angle whose cosine is 0.6.
+    assert areas[32, [32, 32 + 24]] == pytest.approx([1e10, 1e10 / 0.6], rel=1e-3)
+
+
+def test_zarr_as_gdal_writes_it_is_on_the_map(tmp_path):
+    rasterio.shutil.copy(write(tmp_path / "a.tif", BANDS[:1]), tmp_path / "a.zarr", driver="Zarr")
+    georeference = read(tmp_path / "a.zarr/a").facts.georeference
+    assert (georeference.epsg, georeference.transform) == (32633, list(UTM[:6]))
+
+
+@pytest.mark.parametrize("driver", ["ENVI", "EHdr"])
+def test_bare_pixels_with_either_kind_of_header_and_with_none(tmp_path, driver):
+    path = tmp_path / "a.bil"
+    rasterio.shutil.copy(write(tmp_path / "a.tif", BANDS), path, driver=driver)
+    picture = read(path)
+    np.testing.assert_array_equal(picture.values, BANDS)
+    assert picture.facts.georeference.epsg == 32633
+    path.write_bytes(path.read_bytes()[:-99])
+    with pytest.raises(InputError, match="cut short"):
+        read(path)
+    (tmp_path / "a.hdr").unlink()
+    with pytest.raises(InputError, match="hdr file that describes them is missing"):
+        read(path)
+
+
+def test_a_blank_tile_is_no_data(tmp_path):
+    assert not read(write(tmp_path / "a.tif", np.zeros_like(BANDS[:4]))).valid.any()
+
+
+@pytest.mark.parametrize("kind", ["stain", "fade", "lines"])
+def test_a_stain_in_a_png_is_told_from_a_fade_by_its_noise(tmp_path, kind):
+    fourth = np.zeros((40, 48), np.uint8)
+    if kind == "stain":
+        fourth[:] = np.random.default_rng(0).poisson(12, fourth.shape)
+    elif kind == "fade":
+        fourth[:] = np.linspace(0, 255, 48)
+    else:
+        fourth[:, 9:12] = [70, 255, 30]
+    fourth[:3, -1] = 255
+    Image.fromarray(np.dstack([*BANDS[:3], fourth])).save(tmp_path / "a.png")
+    assert len(read(tmp_path / "a.png").values) == (4 if kind == "stain" else 3)
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.tif"])
+def test_the_prj_of_a_world_file(tmp_path, name):
+    Image.fromarray(BANDS[0]).save(tmp_path / name)
+    (tmp_path / "a.wld").write_text("0.001\n0\n0\n-0.001\n10\n60\n")
+    (tmp_path / "a.prj").write_text("Projection GEOGRAPHIC")
+    assert read(tmp_path / name).facts.unit == "map unit"
+    before = stamp(tmp_path / name)
+    (tmp_path / "a.prj").write_text(rasterio.CRS.from_epsg(4326).to_wkt(version="WKT1_ESRI"))
+    facts = read(tmp_path / name).facts
+    assert (facts.unit, facts.pixel_size) == ("m", pytest.approx([111.4, 55.8], abs=0.1))
+    assert stamp(tmp_path / name) != before

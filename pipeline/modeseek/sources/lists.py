@@ -8,13 +8,14 @@ heading is above that row.
 import csv
 import io
 import re
+from itertools import islice
 from typing import Any, NamedTuple
 
 from modeseek.core.errors import InputError, some
 from modeseek.core.locations import filesystem
 from modeseek.core.metrics import coordinate_name
 from modeseek.core.text import decoded
-from modeseek.sources.cells import has_decimal_commas, typed
+from modeseek.sources.cells import has_decimal_commas, may_have_thousands_points, typed
 from modeseek.sources.file_columns import FileColumn, Judge, file_columns
 
 # The first occurs in no text, so it leaves each line whole: the names in a plain list may hold commas.
@@ -23,7 +24,7 @@ _TRIAL_ROWS = 30
 _COMMENT = re.compile(r"#\s|#$|sep=.?$")  # the last is Excel's note of the separator
 _TOTAL = re.compile(r"\b(sub)?totals?\b|^(sum|mean|average|median|count|summe|gesamt\w*)\b", re.IGNORECASE)
 # Of the cells that hold a file's folder or its address, CellProfiler writes several for each channel.
-_ABOUT_FILES = re.compile(r"(image_)?(pathname|filename|url)_", re.IGNORECASE)
+_ABOUT_FILES = re.compile(r"(image_)?(objects)?(pathname|filename|url)_", re.IGNORECASE)
 
 
 class Entry(NamedTuple):
@@ -48,19 +49,32 @@ def read_list(location: str, judge: Judge) -> list[Entry]:
         return []
     body = [row for row in body if not _is_total(row, judge)]
     width = max(len(row.cells) for row in (heading, *body))
-    first_rows = [list(map(row.cell, range(width))) for row in body[:_TRIAL_ROWS]]
-    columns = file_columns(location, heading.cells, first_rows, judge)
+    trial_rows = [list(map(row.cell, range(width))) for row in _trial_rows(body, width)]
+    columns = file_columns(location, heading.cells, trial_rows, judge)
     for row in body:
         _require_entry(location, row, heading, columns, separator)
 
     entries = [Entry({column.channel: column.path_in(row.cell) for column in columns}, {}) for row in body]
     named = _coordinate_columns(location, heading.cells, columns)
     cells = {name: [row.cell(column) for row in body] for name, column in named.items()}
-    commas_are_decimal = separator != "," and any(map(has_decimal_commas, cells.values()))
+    has_commas = any(map(has_decimal_commas, cells.values()))
     for name, texts in cells.items():
-        for entry, value in zip(entries, typed(texts, commas_are_decimal=commas_are_decimal), strict=True):
+        values = typed(texts, commas_are_decimal=has_commas and separator != ",")
+        # Among commas, a quoted "1,5" may be two numbers. So it stays text, and leaves 1.200 in doubt too.
+        if has_commas and separator == "," and may_have_thousands_points(texts):
+            values = [text or None for text in texts]
+        for entry, value in zip(entries, values, strict=True):
             entry.coords[name] = value
     return entries
+
+
+def _trial_rows(body: list[_Row], width: int) -> list[_Row]:
+    """Take the first rows, and for a column that is blank in those, the first row that fills it."""
+    rows = body[:_TRIAL_ROWS]
+    for column in range(width):
+        if not any(row.cell(column) for row in rows):
+            rows += islice((row for row in body if row.cell(column)), 1)
+    return rows
 
 
 def _is_total(row: _Row, judge: Judge) -> bool:
@@ -114,17 +128,26 @@ def _rows(text: str, separator: str) -> list[_Row]:
 
 def _heading_and_body(rows: list[_Row], judge: Judge) -> tuple[_Row, list[_Row]]:
     """Find the heading, if there is one, and the rows from the first path on."""
-    heading = _Row(0, [], 0)
+    above = heading = _Row(0, [], 0)
     for index, row in enumerate(rows):
         # Several plain words with rows below them are a heading, even if one, such as "images", is also a folder.
         is_words = len(row.cells) > 1 and not any(re.search(r"[./\\]", cell) for cell in row.cells)
         is_heading = is_words and row is not rows[-1]
         if not is_heading and any(map(judge, row.cells)):
+            if _holds_units(heading, above, [column for column, cell in enumerate(row.cells) if judge(cell)]):
+                heading = above
             # The heading comes again where files were joined.
             return heading, [entry for entry in rows[index:] if entry.cells != heading.cells]
         if len(row.cells) >= len(heading.cells):  # titles are narrower than the heading
+            above = heading
             heading = row
     return heading, []
+
+
+def _holds_units(row: _Row, above: _Row, path_columns: list[int]) -> bool:
+    """A row of units lies under a heading that is as wide, and unlike that has nothing to say of the paths."""
+    is_as_wide = len(above.cells) == len(row.cells)
+    return is_as_wide and all(above.cell(column) and not row.cell(column) for column in path_columns)
 
 
 def _coordinate_columns(location: str, heading: list[str], files: list[FileColumn]) -> dict[str, int]:

@@ -4,6 +4,7 @@ import math
 import os
 import posixpath
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from typing import Any
@@ -15,6 +16,7 @@ from modeseek.core.boxes import Window
 from modeseek.core.description import Calibration, Facts
 from modeseek.core.errors import InputError
 from modeseek.core.locations import IMAGE_EXTENSIONS, existing_files, filesystem, is_remote, locate
+from modeseek.core.text import decoded
 from modeseek.sources.formats import photometric
 from modeseek.sources.formats.gdal import files_of, gdal, missed_world_file, open_dataset, side_car_names
 from modeseek.sources.formats.georeference import georeference_of, placed_in
@@ -43,10 +45,17 @@ def envi_header_names(location: str) -> list[str]:
     return [] if extension.lower() in IMAGE_EXTENSIONS else [f"{location}.hdr", f"{location}.HDR"]
 
 
-def is_envi(file: OpenFile) -> bool:
+def driver_by_header(file: OpenFile) -> str | None:
+    """Name GDAL's driver for bare pixels that a header beside them describes. ESRI names its files as ENVI does."""
     names = envi_header_names(file.location)
     headers = existing_files(names) if names else []
-    return any(filesystem(header).cat_file(header, start=0, end=4) == b"ENVI" for header in headers)
+    if any(filesystem(header).cat_file(header, start=0, end=4) == b"ENVI" for header in headers):
+        return "ENVI"
+    return "EHdr" if headers and is_named_like_bare_pixels(file.location) else None
+
+
+def is_named_like_bare_pixels(location: str) -> bool:
+    return location.lower().endswith((".bsq", ".bil", ".bip"))
 
 
 def series_of(file: OpenFile, driver: str, pyramid_level: int) -> list[Series]:
@@ -54,7 +63,7 @@ def series_of(file: OpenFile, driver: str, pyramid_level: int) -> list[Series]:
     finest = dataset = file.keep_open(open_dataset(file.location, driver))
     with gdal():
         file.side_cars += _files_behind(finest, file.location)
-        if driver == "ENVI":
+        if driver in ("ENVI", "EHdr"):
             _require_whole(finest, file.location)
         if pyramid_level:
             overview = at_level(range(-1, len(finest.overviews(1))), pyramid_level)
@@ -112,16 +121,31 @@ def facts_of(dataset: Any, shape: tuple[int, int]) -> Facts:
 
 
 def _facts_with_world_file(dataset: Any, file: OpenFile) -> Facts:
+    """Add what GDAL misses: a world file in object storage, and the .prj that goes with any world file."""
     from affine import loadsw
 
     facts = facts_of(dataset, dataset.shape)
-    world_file = missed_world_file(file.location) if dataset.transform.is_identity else None
-    if world_file is None:
+    transform = dataset.transform
+    if transform.is_identity and (world_file := missed_world_file(file.location)):
+        file.side_cars = sorted([*file.side_cars, world_file])
+        transform = loadsw(filesystem(world_file).read_text(world_file))
+    if transform.is_identity:
         return facts
-    file.side_cars = sorted([*file.side_cars, world_file])
-    transform = loadsw(filesystem(world_file).read_text(world_file))
-    placed = map_facts(placed_in(dataset.crs, list(transform[:6])), dataset.shape)
+    crs = dataset.crs or _crs_beside(file)
+    if (transform, crs) == (dataset.transform, dataset.crs or None):
+        return facts
+    placed = map_facts(placed_in(crs, list(transform[:6])), dataset.shape)
     return facts.model_copy(update={name: value for name, value in placed if value is not None})
+
+
+def _crs_beside(file: OpenFile) -> Any:
+    """Read a .prj, if there is one and it holds WKT."""
+    stem, _ = posixpath.splitext(file.location)
+    for location in existing_files([f"{stem}.prj", f"{stem}.PRJ"]):
+        file.side_cars = sorted({*file.side_cars, location})
+        with gdal() as rasterio, suppress(ValueError):
+            return rasterio.CRS.from_wkt(decoded(filesystem(location).cat_file(location)))
+    return None
 
 
 def _files_behind(dataset: Any, location: str, above: Sequence[str] = ()) -> list[str]:
@@ -144,9 +168,10 @@ def _files_behind(dataset: Any, location: str, above: Sequence[str] = ()) -> lis
 
 
 def _require_whole(dataset: Any, location: str) -> None:
-    """GDAL takes the end that a file of ENVI data lacks for zeros."""
+    """GDAL takes the end that a file of bare pixels lacks for zeros."""
     header = dataset.tags(ns="ENVI")
-    n_bytes = dataset.count * math.prod(dataset.shape) * np.dtype(dataset.dtypes[0]).itemsize
+    bits = int(dataset.tags(1, "IMAGE_STRUCTURE").get("NBITS", 8 * np.dtype(dataset.dtypes[0]).itemsize))
+    n_bytes = dataset.count * math.prod(dataset.shape) * bits // 8
     is_compressed = header.get("file_compression", "0") != "0"
     if not is_compressed and filesystem(location).size(location) < int(header.get("header_offset", 0)) + n_bytes:
         raise InputError("the file is cut short: it is smaller than its header says. Copy it again.")
