@@ -345,3 +345,20 @@ def test_a_sound_file_of_another_kind_is_not_called_damaged(tmp_path, content, k
     with pytest.raises(InputError, match=kind) as refusal:
         read(tmp_path / "a.tif")
     assert "damaged" not in str(refusal.value).removeprefix(str(tmp_path))
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"imagej": True, "resolution": (2, 2), "metadata": {"axes": "ZYX", "unit": "um", "spacing": 1.5}},
+        {
+            "imagej": True,
+            "resolution": (2, 2),
+            "metadata": {"axes": "ZYX", "unit": "um", "spacing": 1500, "zunit": "nm"},
+        },
+        {"ome": True, "metadata": {"axes": "ZYX", "PhysicalSizeX": 0.5, "PhysicalSizeY": 0.5, "PhysicalSizeZ": 1.5}},
+    ],
+)
+def test_the_step_between_slices(tif, options):
+    facts = read(tif(STACK[0, 0, :2], **options))["@z1"].facts
+    assert (facts.z_step, facts.unit) == (1.5, "µm")

@@ -70,3 +70,9 @@ def micrometre_facts(height: Figure, width: Figure, unit: str) -> Facts:
     """Record in micrometres a pixel's size that a microscope's header has in a fixed unit, such as metres."""
     height, width = (converted(float(side or 0), unit, "µm") for side in (height, width))
     return pixel_size_facts(height, width, "µm")
+
+
+def with_z_step(facts: Facts, step: Figure, unit: str | None) -> Facts:
+    """Add the distance between slices, if both it and the size of a pixel are known. Its sign is only a direction."""
+    length = converted(abs(float(step or 0)), unit, facts.unit) if facts.pixel_size else None
+    return facts.model_copy(update={"z_step": length}) if length and math.isfinite(length) else facts

@@ -9,8 +9,10 @@ from typing import NamedTuple
 from modeseek.core.errors import InputError, some
 from modeseek.core.locations import IMAGE_EXTENSIONS, filesystem, listed_location
 from modeseek.evaluation import features
+from modeseek.sources.formats.maps import ENVI_EXTENSIONS
 
 EXTENSIONS = (".png", ".tif", ".tiff", ".mat", *features.EXTENSIONS)
+_OTHER_EXTENSIONS = (".ome", ".zarr", *filter(None, ENVI_EXTENSIONS))
 # What people, other programs and `export` put between an image's name and the extension of its truth.
 _TAG = re.compile(r"[-_ .](?:(?:cp_)?masks?|labels?|truth|gt|seg|instances|classes)(?=(?:\.ome)?\.\w+$)", re.IGNORECASE)
 
@@ -30,7 +32,7 @@ def _name_parts(path: str) -> list[str]:
             stem = name
             at = suffix = ""
         base, extension = posixpath.splitext(stem)
-        if extension not in (*EXTENSIONS, *IMAGE_EXTENSIONS, ".ome", ".zarr"):
+        if extension not in (*EXTENSIONS, *IMAGE_EXTENSIONS, *_OTHER_EXTENSIONS):
             return [name, *reversed(folder.split("/"))]
         name = base + at + suffix
 

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from modeseek.core.description import Calibration, Facts
 from modeseek.core.errors import InputError
-from modeseek.core.units import micrometre_facts
+from modeseek.core.units import micrometre_facts, with_z_step
 from modeseek.sources.formats.frames import read_frames, scene_coords
 from modeseek.sources.formats.open_file import OpenFile
 from modeseek.sources.formats.series import Selection, Series, at_level
@@ -71,6 +71,8 @@ def _facts(image: Any, rows: str) -> Facts:
     described = image.xml_element.findall("Data/Image/ImageDescription/Channels/ChannelDescription")
     channels = sorted(described, key=lambda channel: int(channel.attrib["BytesInc"]))  # as liffile has them
     size = micrometre_facts(_metres_between(image, rows), _metres_between(image, "X"), "m")
+    if rows != "Z":
+        size = with_z_step(size, _metres_between(image, "Z"), "m")
     if not image.sizes.keys().isdisjoint("SλΛ"):
         return size  # our channels are not the ones that the header describes
     return size.model_copy(update={"channel_names": _names(image, channels), "calibration": _calibration(channels)})

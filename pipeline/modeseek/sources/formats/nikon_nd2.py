@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from modeseek.core.description import Facts
 from modeseek.core.errors import InputError
 from modeseek.core.locations import is_remote
-from modeseek.core.units import pixel_size_facts
+from modeseek.core.units import pixel_size_facts, with_z_step
 from modeseek.sources.formats.frames import read_frames, scene_coords
 from modeseek.sources.formats.open_file import OpenFile
 from modeseek.sources.formats.series import Selection, Series, at_level
@@ -59,9 +59,11 @@ def _read_frame(
 
 def _facts(reader: Any) -> Facts:
     channels = reader.metadata.channels or []
-    width, height, _ = reader.voxel_size()
+    width, height, depth = reader.voxel_size()
     is_measured = bool(channels) and all(channels[0].volume.axesCalibrated[:2])
     size = pixel_size_facts(height, width, "µm") if is_measured else Facts()
+    if reader.sizes.get("Z", 1) > 1:
+        size = with_z_step(size, depth, "µm")
     names = [channel.channel.name for channel in channels]
     return size.model_copy(update={"channel_names": names if names and all(names) else None})
 

@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from modeseek.core.description import Facts
 from modeseek.core.errors import InputError
-from modeseek.core.units import converted, pixel_size_facts
+from modeseek.core.units import converted, pixel_size_facts, with_z_step
 from modeseek.sources.formats.axes import AXIS_OF_DIM
 from modeseek.sources.formats.series import Series, at_level
 
@@ -28,6 +28,9 @@ def series_of(group: Any, pyramid_level: int) -> Series:
     channels = ome.get("omero", {}).get("channels", [])
     colors = [str(channel.get("color")).upper() for channel in channels]
     facts = _placement_facts(multiscale, dataset, axes, [letters.index("y"), letters.index("x")])
+    if "z" in letters:
+        (step,), _ = _transform(multiscale, dataset, [letters.index("z")])
+        facts = with_z_step(facts, float(step), axes[letters.index("z")].get("unit"))
     if channels and all(channel.get("label") for channel in channels):
         facts = facts.model_copy(update={"channel_names": [str(channel["label"]) for channel in channels]})
     return Series(
@@ -82,8 +85,8 @@ def _transform(
     multiscale: dict[str, Any], dataset: dict[str, Any], positions: list[int]
 ) -> tuple[NDArray[Any], NDArray[Any]]:
     """Compose a resolution's own steps, and then those of the whole image, into one scale and one translation."""
-    scale = np.ones(2)
-    shift = np.zeros(2)
+    scale = np.ones(len(positions))
+    shift = np.zeros(len(positions))
     for step in (*dataset.get("coordinateTransformations", []), *multiscale.get("coordinateTransformations", [])):
         if "scale" in step:
             factors = np.take(step["scale"], positions)

@@ -8,7 +8,7 @@ from tifffile import RESUNIT
 
 from modeseek.core.description import Calibration, Facts
 from modeseek.core.locations import IMAGE_EXTENSIONS
-from modeseek.core.units import pixel_size_facts
+from modeseek.core.units import pixel_size_facts, with_z_step
 from modeseek.sources.formats import geotiff, tiff_instruments, tiff_ome
 
 _MICROMETRES = {RESUNIT.INCH: 25400, RESUNIT.CENTIMETER: 10000, RESUNIT.MILLIMETER: 1000, RESUNIT.MICROMETER: 1}
@@ -61,6 +61,7 @@ def _imagej_facts(metadata: dict[str, Any], page: Any) -> Facts:
         unit = str(metadata["unit"])
         height_unit = str(metadata.get("yunit", unit))
         size = pixel_size_facts(_pixel_side(page, "YResolution"), _pixel_side(page, "XResolution"), unit, height_unit)
+        size = with_z_step(size, metadata.get("spacing"), str(metadata.get("zunit", unit)))
     else:
         size = _resolution_facts(page)
     changes = {"channel_names": _imagej_channel_names(metadata), "calibration": _imagej_calibration(metadata, page)}

@@ -9,7 +9,7 @@ from xml.etree.ElementTree import Element, ParseError, fromstring
 import tifffile
 
 from modeseek.core.description import Facts
-from modeseek.core.units import micrometre_facts, pixel_size_facts
+from modeseek.core.units import micrometre_facts, pixel_size_facts, with_z_step
 from modeseek.sources.formats.tiff_sets import NDTIFF_INDEX
 
 _ZEISS_SCREEN_WIDTH = 1024
@@ -73,6 +73,7 @@ def _stk(tiff: Any, page: Any) -> Facts:
 def _lsm(tiff: Any, page: Any) -> Facts:
     header = tiff.lsm_metadata
     size = micrometre_facts(header["VoxelSizeY"], header["VoxelSizeX"], "m")
+    size = with_z_step(size, header.get("VoxelSizeZ"), "m")
     return _named(size, (header.get("ChannelColors") or {}).get("ColorNames"))
 
 

@@ -6,7 +6,7 @@ from typing import Any
 from xml.etree.ElementTree import Element, ParseError, fromstring
 
 from modeseek.core.description import Facts
-from modeseek.core.units import pixel_size_facts
+from modeseek.core.units import pixel_size_facts, with_z_step
 
 
 def header_of(tiff: Any) -> Element | None:
@@ -45,6 +45,7 @@ def facts_of(image: Element) -> Facts:
         return Facts()
     height_unit, width_unit = (pixels.get(f"PhysicalSize{axis}Unit", "µm") for axis in "YX")
     size = pixel_size_facts(pixels.get("PhysicalSizeY"), pixels.get("PhysicalSizeX"), width_unit, height_unit)
+    size = with_z_step(size, pixels.get("PhysicalSizeZ"), pixels.get("PhysicalSizeZUnit", "µm"))
     names = [channel.get("Name") for channel in pixels.iterfind("{*}Channel")]
     return size.model_copy(update={"channel_names": names if names and all(names) else None})
 

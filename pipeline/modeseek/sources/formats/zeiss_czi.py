@@ -14,7 +14,7 @@ from modeseek.core.boxes import Window
 from modeseek.core.description import Facts
 from modeseek.core.errors import InputError
 from modeseek.core.locations import is_remote
-from modeseek.core.units import micrometre_facts
+from modeseek.core.units import micrometre_facts, with_z_step
 from modeseek.sources.formats.frames import read_frames, scene_coords
 from modeseek.sources.formats.open_file import OpenFile
 from modeseek.sources.formats.series import Selection, Series, at_level, reduced
@@ -106,11 +106,12 @@ def _series(reader: Any, header: ElementTree.Element, image: _Image, pyramid_lev
 
 
 def _facts(header: ElementTree.Element, channels: list[int]) -> Facts:
-    height, width = (header.findtext(f"Metadata/Scaling/Items/Distance[@Id='{axis}']/Value") for axis in "YX")
+    depth, height, width = (header.findtext(f"Metadata/Scaling/Items/Distance[@Id='{axis}']/Value") for axis in "ZYX")
+    size = with_z_step(micrometre_facts(height, width, "m"), depth, "m")
     elements = header.iterfind("Metadata/Information/Image/Dimensions/Channels/Channel")
     name_of = {number: element.get("Name") for number, element in enumerate(elements)}
     names = [name_of.get(channel) for channel in channels]
-    return micrometre_facts(height, width, "m").model_copy(update={"channel_names": names if all(names) else None})
+    return size.model_copy(update={"channel_names": names if all(names) else None})
 
 
 class _Scene:
