@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from modeseek.core.errors import StoreError
 from modeseek.core.metrics import SCORES, level_metrics
-from modeseek.core.text import caseless
+from modeseek.core.text import caseless, natural_order
 from modeseek.store import encoding, layout
 from modeseek.store.clearing import remove_own
 from modeseek.store.folder import parse_metadata
@@ -25,6 +25,8 @@ _BEHIND = {
     "behind": "This table is behind the images: a run is under way, or was interrupted. "
     "Finish the run, or use modeseek.open(store).metrics, which is always current."
 }
+# Release 0.1.0 sorted the ids by their characters, and its tables lack this attribute.
+_IN_NATURAL_ORDER = {"order": "natural"}
 
 
 def rows(store: Store, image_ids: Iterable[str]) -> Columns:
@@ -63,20 +65,29 @@ def _columns(found: Sequence[Mapping[str, Any]], n_levels: int) -> Columns:
 
 
 def assemble(store: Store, parts: Sequence[Columns], failures: Failures) -> Columns:
-    """Join rows, add the failures, sort by id, and give each coordinate a column."""
+    """Join rows, add the failures, put the ids in natural order, and give each coordinate a column."""
     levels = store.config.stored_levels
     blank: dict[str, Any] = dict.fromkeys(SCORES, [math.nan] * len(levels)) | {"n_regions": [0] * len(levels)}
     blank |= dict.fromkeys(("height", "width", "channels"), 0) | {"unit": "", "status": "failed"}
     blank |= dict.fromkeys(("pixel_height", "pixel_width", "seconds"), math.nan)
     failed = [blank | {"image": image_id} | failure.model_dump() for image_id, failure in failures.items()]
     parts = [_columns(failed, len(levels)), *parts]
-    _, order = np.unique(np.concatenate([part["image"] for part in parts]), return_index=True)
+    # Of two rows with one id the first is kept, so a failure stands over a result.
+    order = _sorted_rows(np.concatenate([part["image"] for part in parts]).tolist())
     columns = {name: np.concatenate([part[name] for part in parts])[order] for name in parts[0]}
     coords = columns.pop("coords")
     columns["level"] = np.array(levels, object)
     for name in sorted({name for row in coords for name in row}):
         columns[_free_name(name, columns)] = _coordinate([row.get(name) for row in coords])
     return columns
+
+
+def _sorted_rows(image_ids: list[str]) -> list[int]:
+    """The first row of each id, in natural order of the ids."""
+    first_row: dict[str, int] = {}
+    for row, image_id in enumerate(image_ids):
+        first_row.setdefault(image_id, row)
+    return [first_row[image_id] for image_id in sorted(first_row, key=natural_order)]
 
 
 def _free_name(name: str, taken: Iterable[str]) -> str:
@@ -103,7 +114,7 @@ def write(store: Store, columns: Columns, *, behind: bool) -> None:
     chunks, encodings = encoding.encode_arrays(columns, variables_of(columns))
     objects, members = encoding.hierarchy(encodings, {})
     objects |= chunks
-    attributes: dict[str, Any] = {"checksums": checksums(objects)}
+    attributes: dict[str, Any] = {"checksums": checksums(objects)} | _IN_NATURAL_ORDER
     if coordinates := [name for name in columns if name not in _VARIABLES]:
         attributes["coordinates"] = " ".join(coordinates)
     if behind:
@@ -132,7 +143,7 @@ def is_whole(store: Store) -> bool:
 
 
 def read(store: Store) -> "Dataset | None":
-    """metrics/ in memory; None if it is missing or damaged."""
+    """metrics/ in memory, in natural order; None if it is missing or damaged."""
     from modeseek.store.reading import Snapshot  # xarray is slow to import, and workers do not need it
 
     folder = store.folder / layout.METRICS
@@ -140,9 +151,12 @@ def read(store: Store) -> "Dataset | None":
     if metadata is None or parse_metadata(metadata) is None:
         return None
     try:
-        return Snapshot(folder, metadata).open_group().load()
+        metrics = Snapshot(folder, metadata).open_group().load()
     except StoreError:
         return None
+    if _IN_NATURAL_ORDER.items() <= metrics.attrs.items():
+        return metrics
+    return metrics.isel(image=_sorted_rows(metrics["image"].values.tolist()))
 
 
 def read_current(store: Store) -> "Dataset | None":
