@@ -45,6 +45,13 @@ class Cut:
 
 
 @dataclass(frozen=True)
+class CutToCount:
+    """Merge the leaves of a tree in order of height, until at most this many regions are left."""
+
+    n_regions: int
+
+
+@dataclass(frozen=True)
 class Simplified:
     """Take the nodes of a tree that one of Megret's simplifications leaves."""
 
@@ -56,11 +63,12 @@ class Grouped:
     """Join chains of modes that lie close together."""
 
 
-Rule = Itself | Refined | Cut | Simplified | Grouped
+Rule = Itself | Refined | Cut | CutToCount | Simplified | Grouped
 # The bases that come with what a rule works on. A rule that is not here suits any.
 _BASES_OF: dict[type, tuple[Base, ...]] = {
     Refined: (Base.PRE,),
     Cut: (Base.PATCHES, Base.MODES),
+    CutToCount: (Base.PATCHES, Base.MODES),
     Simplified: (Base.PATCHES, Base.MODES),
     Grouped: (Base.FIXED,),
 }
@@ -90,13 +98,21 @@ LEVELS = {
     "instances": Level(Base.INSTANCES, Itself()),
     "classes": Level(Base.CLASSES, Itself()),
 }
-_SCALE_LEVEL = re.compile(r"scale_(\d+\.?\d*|\.\d+)")
+_CUT_NAME = re.compile(r"(?P<tree>scale|merge)_((?P<height>\d+\.?\d*|\.\d+)|n(?P<count>0*[1-9]\d{0,17}))")
 
 
 def level_named(name: str) -> Level:
-    """One of LEVELS, or scale_<h>. Any other name is a ValueError."""
-    if match := _SCALE_LEVEL.fullmatch(name):
-        return Level(Base.MODES, Cut(float(match[1])))
+    """One of LEVELS, or a cut such as merge_0.03 or scale_n12. Any other name is a ValueError."""
+    if match := _CUT_NAME.fullmatch(name):
+        rule = Cut(float(match["height"])) if match["height"] else CutToCount(int(match["count"]))
+        return Level(Base(TREE_LEAVES[match["tree"]]), rule)
     if name not in LEVELS:
-        raise ValueError(f"there is no level {name!r}. {suggest(name, [*LEVELS, 'scale_0.1'])}")
+        cuts = ["scale_0.1", "scale_n50", "merge_0.1", "merge_n50"]
+        raise ValueError(f"there is no level {name!r}. {suggest(name, [*LEVELS, *cuts])}")
     return LEVELS[name]
+
+
+def tree_cut_by(name: str) -> str | None:
+    """The tree that a name such as merge_0.03 or scale_n12 cuts. None for any other name."""
+    match = _CUT_NAME.fullmatch(name)
+    return match["tree"] if match else None

@@ -116,6 +116,34 @@ class Result:
         """Each `Tree` by its name: "scale" and "merge", where the levels needed them."""
         return _Trees(self._contents.tree_names, self._load_tree)
 
+    def metrics_of(self, level: str) -> dict[str, float]:
+        """Give U, E and the number of regions of one level.
+
+        Parameters
+        ----------
+        level
+            One of `levels`, or a cut such as "merge_0.03" or "scale_n12".
+
+        Returns
+        -------
+        dict
+            U, E, U_literal, E_literal and n_regions. E_literal needs the source's pixels, so it is NaN for a cut that
+            the run did not store.
+
+        Raises
+        ------
+        NotFoundError
+            If there is no such level, or it is not stored and `output.regions` was off.
+
+        Examples
+        --------
+        >>> import numpy as np, modeseek
+        >>> squares = np.kron([[0, 80], [160, 240]], np.ones((16, 16)))
+        >>> modeseek.segment(squares).metrics_of("merge_n2")["n_regions"]
+        2
+        """
+        return level_metrics(self.description, level)
+
     def has(self, name: str) -> bool:
         """Tell whether a part of the result was computed and kept.
 

@@ -1,0 +1,28 @@
+"""Which names of levels a result answers to: those that it stores, and every cut of a tree that it stores."""
+
+from modeseek.config import Config
+from modeseek.config.levels import TREE_LEAVES, tree_cut_by
+from modeseek.core.errors import NotFoundError, suggest
+
+
+def checked_level(name: str, config: Config) -> str:
+    """Give the name back if that level is stored or can be cut from a stored tree. Otherwise raise a NotFoundError."""
+    stored = config.stored_levels
+    if isinstance(name, str) and name in stored:
+        return name
+    tree = tree_cut_by(name) if isinstance(name, str) else None
+    trees = stored_trees(config)
+    if tree in trees:
+        return name
+    if tree:
+        raise NotFoundError(
+            f"The level {name} is a cut of the {tree} tree, which this result lacks: output.trees was off, or none "
+            f"of its levels needed that tree. Segment again with {name} among the levels."
+        )
+    cuts = [f"{tree}_{place}" for tree in trees for place in ("0.1", "n50")]
+    raise NotFoundError(f"There is no level {name!r}. {suggest(str(name), [*stored, *cuts])}")
+
+
+def stored_trees(config: Config) -> list[str]:
+    """The trees that a result of these settings has."""
+    return [tree for tree, leaves in TREE_LEAVES.items() if config.output.trees and leaves in config.bases]
