@@ -1,10 +1,10 @@
 """A store, or a selection of its images, opened for reading."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from functools import cached_property, partial
 from html import escape
-from typing import Any, Self, TypeVar, cast
+from typing import Any, NamedTuple, Self, TypeVar, cast
 
 import numpy as np
 import pandas as pd
@@ -13,38 +13,44 @@ import xarray as xr
 from modeseek.config import Config
 from modeseek.config.levels import Base
 from modeseek.core.arrays import Array
-from modeseek.core.errors import NotFoundError, SettingsError, some
-from modeseek.results.placing import map_coordinates, placed
-from modeseek.results.region_table import MODEL_COLUMNS, region_columns
+from modeseek.core.errors import NotFoundError, SettingsError
+from modeseek.core.metrics import SCORES
+from modeseek.results import listing
+from modeseek.results.batches import Reader, computed, find_image
+from modeseek.results.lazy_labels import lazy_labels
+from modeseek.results.level_names import checked_level
+from modeseek.results.region_parts import RegionPart, RegionQuery, level_batches, parts_with_coordinates
 from modeseek.results.result import Result
 from modeseek.results.stored import Stored
+from modeseek.results.summary import summary
 from modeseek.store import layout, metrics_table
-from modeseek.store.folder import parse_metadata
 from modeseek.store.marker import Marker
 from modeseek.store.model_copy import settings_with_model
-from modeseek.store.reading import Snapshot
 from modeseek.store.root import Store
 from modeseek.store.runs import Failures, Runs
 
-_ROWS_A_PARTITION = 500_000
-_IMAGES_A_PARTITION = 200
-_LABEL_CHUNK_SIDE = 2048
-
-
 ResultT = TypeVar("ResultT", bound=Result)
+
+
+class _Table(NamedTuple):
+    """The metrics that a collection starts from. None if the stored ones may be behind the images."""
+
+    metrics: xr.Dataset | None
+    written_at: int | None  # see `listing.Vouched`
 
 
 class Collection(Mapping[str, ResultT]):
     """Reads the committed images of a store. `modeseek.Collection` adds `report` and `export` to this.
 
-    `chosen` is the metrics of a selection, which then has only those images.
+    `chosen` is the metrics of a selection, which then has only those images. `written_at` is the time of the stored
+    table that they are from.
     """
 
     _result_type: type[Result] = Result
 
-    def __init__(self, store: Store, chosen: xr.Dataset | None = None) -> None:
+    def __init__(self, store: Store, chosen: xr.Dataset | None = None, written_at: int | None = None) -> None:
         self.store = store
-        self._chosen = chosen
+        self._selection = None if chosen is None else _Table(chosen, written_at)
 
     @cached_property
     def config(self) -> Config:
@@ -57,14 +63,35 @@ class Collection(Mapping[str, ResultT]):
         return Runs(self.store.folder).failures()
 
     @cached_property
-    def _ids(self) -> dict[str, None]:
-        if self._chosen is None:
-            return dict.fromkeys(sorted(set(self.store.image_ids()) - set(self._failures)))
-        return dict.fromkeys(done_rows(self._chosen)["image"].values.tolist())
+    def _table(self) -> _Table:
+        if self._selection:
+            return self._selection
+        written_at = listing.metrics_written_at(self.store)
+        metrics = metrics_table.read_current(self.store)
+        return _Table(metrics, None if metrics is None else written_at)
+
+    @cached_property
+    def _vouched(self) -> listing.Vouched:
+        metrics, written_at = self._table
+        done = [] if metrics is None else done_rows(metrics)["image"].values.tolist()
+        return listing.Vouched(self.store, done, written_at)
+
+    @cached_property
+    def _ids(self) -> list[str]:
+        find = listing.still_committed if self._selection else listing.all_committed
+        return [image_id for image_id in find(self.store, self._vouched) if image_id not in self._failures]
+
+    @cached_property
+    def _done(self) -> xr.Dataset:
+        return done_rows(self.metrics)
+
+    @cached_property
+    def _reader(self) -> Reader:
+        return Reader.of(self.store, self._done)
 
     @cached_property
     def metrics(self) -> xr.Dataset:
-        """A Dataset over (image, level), failed images included.
+        """A Dataset over (image, level), failed images included, in natural order of the ids.
 
         It has U, E and n_regions, and each image's status, size and coordinates.
 
@@ -78,39 +105,66 @@ class Collection(Mapping[str, ResultT]):
         [4, 4]
         """
         store = self.store
-        if self._chosen is not None:
-            return self._chosen
-        if (stored := metrics_table.read_current(store)) is not None:
-            return stored
+        if self._table.metrics is not None:
+            return self._table.metrics
         # A run is under way or was interrupted, so the images themselves are the only truth.
         columns = metrics_table.assemble(store, [metrics_table.rows(store, self._ids)], self._failures)
         variables = metrics_table.variables_of(columns)
         dataset = xr.Dataset({name: (variables[name].dims, values) for name, values in columns.items()})
         return dataset.set_coords([name for name in columns if name not in layout.METRIC_VARIABLES])
 
-    def __getitem__(self, image_id: str) -> ResultT:
-        return cast(ResultT, self._result_type(image_id, self.config, *self._open(image_id)))
+    def metrics_of(self, level: str) -> xr.Dataset:
+        """Give the `metrics` of one level, which may be a cut that the run did not store.
 
-    def _open(self, image_id: str) -> tuple[Marker, Stored]:
+        Parameters
+        ----------
+        level
+            One of the store's levels, or a cut such as "merge_0.03" or "scale_n12". Such a cut is made for every
+            image now, on Dask.
+
+        Returns
+        -------
+        xarray.Dataset
+            Over image, failed ones included, as `metrics.sel(level=level)` is for a stored level.
+
+        Raises
+        ------
+        NotFoundError
+            If there is no such level.
+
+        Examples
+        --------
+        >>> import numpy as np, xarray as xr, modeseek
+        >>> squares = np.kron([[0, 80], [160, 240]], np.ones((16, 16)))
+        >>> images = xr.DataArray([squares, squares.T], {"image": ["a", "b"]}, ("image", "y", "x"))
+        >>> collection = modeseek.open(modeseek.run(images, "squares.zarr").store)
+        >>> collection.metrics_of("merge_n2").n_regions.values.tolist()
+        [2, 2]
+        """
+        metrics = self.metrics
+        if checked_level(level, self.config) in self.config.stored_levels:
+            return metrics.sel(level=level)
+        ids = self._done["image"].values
+        tasks = (partial(_cut_metrics, self._reader, level, ids[batch]) for batch in level_batches(self._done, level))
+        measured = pd.concat(computed(tasks)).reindex(metrics.indexes["image"])
+        measured["n_regions"] = measured["n_regions"].fillna(0).astype(np.int64)
+        by_image = {name: ("image", measured[name].to_numpy()) for name in measured}
+        return metrics.drop_dims("level").assign(by_image).assign_coords(level=level)
+
+    def __getitem__(self, image_id: str) -> ResultT:
         found = self._find(image_id)
         if found is None:
             if failure := self._failures.get(image_id):
                 raise NotFoundError(f"The image {image_id!r} failed: {failure.error}")
             raise NotFoundError("image", image_id, self._ids)
-        marker, metadata = found
-        snapshot = Snapshot(self.store.image_folder(image_id), metadata)
-        return marker, Stored(snapshot, marker, self.config.input)
+        return cast(ResultT, self._result_type(image_id, self.config, *found))
 
-    def _find(self, image_id: object) -> tuple[Marker, bytes] | None:
-        """An image's marker, and the zarr.json that it was read from."""
+    def _find(self, image_id: object) -> tuple[Marker, Stored] | None:
         if not isinstance(image_id, str) or image_id in self._failures:
             return None
-        if self._chosen is not None and image_id not in self._ids:
+        if self._selection and image_id not in self._vouched.done:
             return None
-        data = self.store.image_folder(image_id).get("zarr.json")
-        metadata = parse_metadata(data)
-        marker = self.store.own_marker(metadata["attributes"]) if metadata else None
-        return (marker, data) if marker and data else None
+        return find_image(self.store, image_id)
 
     def __contains__(self, image_id: object) -> bool:
         return self._find(image_id) is not None
@@ -155,25 +209,34 @@ class Collection(Mapping[str, ResultT]):
         """
         metrics = self.metrics
         keep = _chosen_by(which, metrics["image"])
-        by_image = [str(name) for name, variable in metrics.variables.items() if variable.dims == ("image",)]
         for name, values in coords.items():
-            if name not in by_image:
-                raise NotFoundError("coordinate", name, by_image)
+            self._require_coordinate(name)
             keep &= pd.Index(metrics[name].values.tolist()).isin(np.ravel(values).tolist())
-        return type(self)(self.store, metrics.isel(image=keep))
+        return type(self)(self.store, metrics.isel(image=keep), self._table.written_at)
 
-    def regions(self, level: str) -> Any:
+    def _require_coordinate(self, name: str) -> None:
+        by_image = [str(known) for known, variable in self.metrics.variables.items() if variable.dims == ("image",)]
+        if name not in by_image:
+            raise NotFoundError("coordinate", name, by_image)
+
+    def regions(self, level: str, *, parent: str | None = None, channel_names: bool = False) -> Any:
         """Join the region tables of all images, lazily.
 
         Parameters
         ----------
         level
-            One of the store's levels.
+            One of the store's levels, or a cut such as "merge_0.03" or "scale_n12".
+        parent
+            Another level. The table then says in which of its regions each one lies.
+        channel_names
+            Name the columns of channels by their names and not their numbers. To know all the names, this reads
+            the description of every image at once.
 
         Returns
         -------
         dask.dataframe.DataFrame
-            The columns of `Result.regions`, after each image's id and coordinates.
+            The columns of `Result.regions`, after each image's id and coordinates. A column is blank in the rows of
+            an image that lacks it. A coordinate with the name of a column becomes `list_<name>`.
 
         Raises
         ------
@@ -191,17 +254,19 @@ class Collection(Mapping[str, ResultT]):
         """
         import dask.dataframe
 
-        empty, parts = self._region_plan(level)
-        read = partial(_read_regions, Collection(self.store), level, empty)
-        return dask.dataframe.from_map(read, parts, meta=empty, label="regions")
+        parts = self._region_parts(level, parent=parent, channel_names=channel_names)
+        empty = parts[0].of_images(slice(0)).table()
+        return dask.dataframe.from_map(RegionPart.table, parts, meta=empty, label="regions")
 
-    def region_tables(self, level: str) -> Iterator[pd.DataFrame]:
+    def region_tables(
+        self, level: str, *, parent: str | None = None, channel_names: bool = False
+    ) -> Iterator[pd.DataFrame]:
         """Read the rows of `regions` without Dask, some images at a time.
 
         Parameters
         ----------
-        level
-            One of the store's levels.
+        level, parent, channel_names
+            As for `regions`.
 
         Returns
         -------
@@ -222,29 +287,73 @@ class Collection(Mapping[str, ResultT]):
         >>> [len(table) for table in collection.region_tables("refined")]
         [8]
         """
-        empty, parts = self._region_plan(level)
-        return (_read_regions(self, level, empty, part) for part in parts)
+        return map(RegionPart.table, self._region_parts(level, parent=parent, channel_names=channel_names))
 
-    def _region_plan(self, level: str) -> tuple[pd.DataFrame, list[pd.DataFrame]]:
-        """The table with no rows, and the ids and coordinates of the images of each part."""
-        if level not in self.config.stored_levels:
-            raise NotFoundError("level", level, self.config.stored_levels)
-        done = done_rows(self.metrics).sel(level=level, drop=True)
-        images = pd.DataFrame({name: np.asarray(done[name].values.tolist()) for name in ["image", *done.coords]})
-        images = images.astype(dict.fromkeys(["image", *images.select_dtypes(exclude="number")], "string"))
-        columns = region_columns(
-            level,
-            done["channels"].values.max(initial=0),
-            physical=bool(done["pixel_width"].notnull().any()),
-            named=level == Base.CLASSES and any(self[first].description.class_names for first in images["image"][:1]),
-        )
-        # A list may have a column with the name of the model's. The store's other levels rename it alike.
-        taken = [MODEL_COLUMNS[name] for name in self.config.stored_levels if name in MODEL_COLUMNS]
-        images = images.rename(columns={name: f"list_{name}" for name in taken})
-        empty = images[:0].assign(**{name: pd.Series(dtype=dtype) for name, dtype in columns.items()})
-        # A small image counts as more rows than it has, which bounds the images of a part too.
-        load = np.cumsum(np.maximum(done["n_regions"].values, _ROWS_A_PARTITION // _IMAGES_A_PARTITION))
-        return empty, [part for _, part in images.groupby(load // _ROWS_A_PARTITION)] or [images]
+    def _region_parts(self, level: str, *, parent: str | None, channel_names: bool) -> list[RegionPart]:
+        return parts_with_coordinates(self._reader, self._done, self._query(level, parent, channel_names))
+
+    def _query(self, level: str, parent: str | None, channel_names: bool) -> RegionQuery:
+        if parent is not None:
+            checked_level(parent, self.config)
+        return RegionQuery(checked_level(level, self.config), parent, channel_names)
+
+    def summary(
+        self, level: str, by: str | Sequence[str] = "image", *, parent: str | None = None, channel_names: bool = False
+    ) -> pd.DataFrame:
+        """Count and measure the regions of each well, day or other group of images.
+
+        It reads every region table now, on Dask, and keeps only sums.
+
+        Parameters
+        ----------
+        level
+            As for `regions`. `classes` gets a row for each class of each group.
+        by
+            One or more coordinates of the `metrics`. An empty list makes one group of all images.
+        parent
+            Another level. Each group then gets a row for each region of that. Unless it is `classes`, `by` must
+            include "image".
+        channel_names
+            As for `regions`. Use it if the images have their channels in different orders.
+
+        Returns
+        -------
+        pandas.DataFrame
+            Indexed by the groups, in natural order. Images whose coordinate is blank are the last group.
+            `n_images` were measured, and `n_failed` were not. `n_regions` and `area` are totals: 0 where nothing was
+            found, and blank where every image failed. `area_mean` is that of one region. `mean_<c>` is over all
+            pixels of the regions, and in `region_mean_<c>` every region counts once. A pixel size adds
+            `area_physical`, `area_physical_mean` and `unit`; `instances` adds `coverage`, and `classes` adds `share`.
+
+        Raises
+        ------
+        NotFoundError
+            If there is no such level or coordinate.
+        SettingsError
+            If `parent` needs "image" in `by`.
+
+        Examples
+        --------
+        >>> import numpy as np, xarray as xr, modeseek
+        >>> squares = np.kron([[0, 80], [160, 240]], np.ones((16, 16)))
+        >>> images = xr.DataArray([squares, squares.T], {"image": ["a", "b"]}, ("image", "y", "x"))
+        >>> collection = modeseek.open(modeseek.run(images, "squares.zarr").store)
+        >>> collection.summary("refined")[["n_regions", "area", "mean_0"]].values.tolist()
+        [[4, 1024, 120.0], [4, 1024, 120.0]]
+        """
+        query = self._query(level, parent, channel_names)
+        names = list(dict.fromkeys([by] if isinstance(by, str) else by))
+        for name in names:
+            self._require_coordinate(name)
+        n_parents = None
+        if parent is not None and parent != Base.CLASSES:
+            if "image" not in names:
+                raise SettingsError(
+                    f"Each image numbers the regions of {parent} anew, so they cannot be pooled. "
+                    f"Use by={[*names, 'image']}."
+                )
+            n_parents = self.metrics_of(parent)["n_regions"].values
+        return summary(self._reader, self.metrics, query, names, n_parents)
 
     @property
     def labels(self) -> xr.DataArray:
@@ -266,39 +375,45 @@ class Collection(Mapping[str, ResultT]):
         >>> collection.labels.sel(level="refined").shape
         (2, 32, 32)
         """
-        import dask.array
+        return lazy_labels(self._reader, self._done, None)
 
-        done = done_rows(self.metrics)
-        levels = self.config.stored_levels
-        sizes = sorted(set(zip(done["height"].values.tolist(), done["width"].values.tolist(), strict=True)))
-        if len(sizes) != 1:
-            raise SettingsError(
-                f"These images have {len(sizes)} sizes, not one: {some(sizes)}. Use select(height=..., width=...)."
-            )
-        shape = (done.sizes["image"], len(levels), *sizes[0])
-        chunks = dask.array.core.normalize_chunks((1, 1, _LABEL_CHUNK_SIDE, _LABEL_CHUNK_SIDE), shape)
-        stacks = _Stacks(Collection(self.store), done["image"].values.tolist(), shape)
-        lazy = dask.array.from_array(stacks, chunks, name=False, fancy=False, meta=np.empty((0,) * 4, np.uint32))
-        coordinates = self._shared_map_coordinates(done["image"].values.tolist())
-        # A list may have columns named x and y.
-        done = done.rename({name: f"list_{name}" for name in coordinates if name in done.coords})
-        labels = xr.DataArray(lazy, done.coords, ("image", "level", "y", "x"), name="label")
-        return placed(labels, coordinates, nodata=0)
+    def level(self, name: str) -> xr.DataArray:
+        """Give the labels of one level of all images, lazily.
 
-    def _shared_map_coordinates(self, ids: list[str]) -> dict[str, xr.Variable]:
-        """Those of images of one size, if they are all at one place. Markers are read only until one differs."""
-        markers = (self._open(image_id)[0] for image_id in ids)
-        first = next(markers)
-        if first.georeference is None or any(marker.georeference != first.georeference for marker in markers):
-            return {}
-        return map_coordinates(first)
+        Parameters
+        ----------
+        name
+            One of the store's levels, or a cut such as "merge_0.03" or "scale_n12".
+
+        Returns
+        -------
+        labels : (image, y, x) xarray.DataArray
+            Backed by Dask, with the coordinates that `labels` has.
+
+        Raises
+        ------
+        NotFoundError
+            If there is no such level.
+        SettingsError
+            If the images differ in size. Select those of one size first.
+
+        Examples
+        --------
+        >>> import numpy as np, xarray as xr, modeseek
+        >>> squares = np.kron([[0, 80], [160, 240]], np.ones((16, 16)))
+        >>> images = xr.DataArray([squares, squares.T], {"image": ["a", "b"]}, ("image", "y", "x"))
+        >>> collection = modeseek.open(modeseek.run(images, "squares.zarr").store)
+        >>> collection.level("merge_n2").max(["y", "x"]).values.tolist()
+        [2, 2]
+        """
+        return lazy_labels(self._reader, self._done, checked_level(name, self.config))
 
     def __repr__(self) -> str:
         levels = ", ".join(self.config.stored_levels)
         return f"<modeseek.Collection {self.store.location}: {len(self):,} images; levels {levels}>"
 
     def _repr_html_(self) -> str:
-        counts = done_rows(self.metrics)["n_regions"].isel(image=slice(10)).to_pandas().to_html()
+        counts = self._done["n_regions"].isel(image=slice(10)).to_pandas().to_html()
         return f"<p>{escape(self.store.location)}: {len(self):,} images. Regions in the first of them:</p>{counts}"
 
 
@@ -309,7 +424,9 @@ def _chosen_by(which: str | Iterable[str] | xr.DataArray | None, images: xr.Data
             raise SettingsError(f"A condition must be over image alone, not {which.dims}. Add .sel(level=...).")
         return which.reindex(image=images, fill_value=False).values.copy()
     ids = images.values.tolist()
-    if which is None or isinstance(which, str):
+    if which is None:
+        return np.ones(len(ids), bool)
+    if isinstance(which, str):
         return np.array([name == which or fnmatchcase(name, which or "*") for name in ids], bool)
     wanted = set(np.ravel(which).tolist() if isinstance(which, xr.DataArray) else which)
     if unknown := wanted - set(ids):
@@ -322,32 +439,7 @@ def done_rows(metrics: xr.Dataset) -> xr.Dataset:
     return metrics.isel(image=metrics["status"].values == "done")
 
 
-def _read_regions(collection: Collection, level: str, empty: pd.DataFrame, images: pd.DataFrame) -> pd.DataFrame:
-    tables = [collection[image["image"]].regions(level).assign(**image) for image in images.to_dict("records")]
-    return pd.concat(tables or [empty], ignore_index=True).reindex(columns=empty.columns).astype(empty.dtypes)
-
-
-class _Stacks:
-    """The array-like that Dask reads `Collection.labels` from.
-
-    Stacking one lazy array for each image would open every image to build the graph. With this, only the tasks
-    that are computed open theirs.
-    """
-
-    dtype = np.dtype(np.uint32)
-    ndim = 4
-
-    def __init__(self, collection: Collection[Result], ids: list[str], shape: tuple[int, ...]) -> None:
-        self.shape = shape
-        self._collection = collection
-        self._ids = ids
-
-    def __getitem__(self, key: tuple[Any, ...]) -> Any:
-        chosen = self._ids[key[0]]
-        if isinstance(chosen, str):
-            return self._read(chosen, key[1:])
-        return np.array([self._read(name, key[1:]) for name in chosen], np.uint32)
-
-    def _read(self, image_id: str, key: tuple[Any, ...]) -> Array:
-        _, contents = self._collection._open(image_id)
-        return contents.values("labels", key)
+def _cut_metrics(reader: Reader, level: str, ids: Array) -> pd.DataFrame:
+    with reader.turn():
+        rows = [reader.result(image_id).metrics_of(level) for image_id in ids]
+    return pd.DataFrame(rows, ids, [*SCORES, "n_regions"], float)

@@ -1,0 +1,96 @@
+"""The labels of many images of one size as one Dask array."""
+
+import math
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from modeseek.core.arrays import Array
+from modeseek.core.errors import SettingsError, some
+from modeseek.core.locations import is_remote
+from modeseek.results.batches import Reader
+from modeseek.results.placing import map_coordinates, placed
+
+_CHUNK_SIDE = 2048
+_CHUNK_PIXELS = _CHUNK_SIDE**2
+# The store keeps all levels of an image up to this size in one object, so one level costs as much as all.
+_ONE_OBJECT_PIXELS = 2**20
+# Dask reads a whole chunk for any part of it. This many small images on a disk take a few milliseconds.
+_IMAGES_A_CHUNK = 16
+_MOST_CHUNKS = 20_000
+
+
+def lazy_labels(reader: Reader, done: xr.Dataset, level: str | None) -> xr.DataArray:
+    """(image, y, x) of one level, or with None (image, level, y, x) of all that are stored."""
+    import dask.array
+
+    ids = done["image"].values.tolist()
+    sizes = sorted(set(zip(done["height"].values.tolist(), done["width"].values.tolist(), strict=True)))
+    if len(sizes) != 1:
+        raise SettingsError(
+            f"These images have {len(sizes)} sizes, not one: {some(sizes)}. Use select(height=..., width=...)."
+        )
+    shape = (len(ids), 1 if level else done.sizes["level"], *sizes[0])
+    chunks = _chunk_shape(shape, is_remote(reader.store.location))
+    labels = _Labels(reader, ids, shape, level)
+    lazy = dask.array.from_array(labels, chunks, name=False, fancy=False, meta=np.empty((0,) * 4, np.uint32))
+
+    on_map = _shared_map_coordinates(reader, ids)
+    # A list may have columns named x and y.
+    done = done.rename({name: f"list_{name}" for name in ("y", "x", *on_map) if name in done.coords})
+    if level:
+        array = xr.DataArray(lazy[:, 0], done.drop_dims("level").coords, ("image", "y", "x"), name="label")
+        array = array.assign_coords(level=level)
+    else:
+        array = xr.DataArray(lazy, done.coords, ("image", "level", "y", "x"), name="label")
+    return placed(array, on_map, nodata=0)
+
+
+def _chunk_shape(shape: tuple[int, ...], is_far: bool) -> tuple[int, ...]:
+    n_images, n_levels, height, width = shape
+    if height * width > _ONE_OBJECT_PIXELS:
+        return 1, 1, _CHUNK_SIDE, _CHUNK_SIDE
+    # In object storage every image costs requests, so images share a chunk only to keep the graph small.
+    wanted = max(1 if is_far else _IMAGES_A_CHUNK, math.ceil(n_images / _MOST_CHUNKS))
+    fitting = max(1, _CHUNK_PIXELS // (n_levels * height * width))
+    return min(wanted, fitting), n_levels, height, width
+
+
+def _shared_map_coordinates(reader: Reader, ids: list[str]) -> dict[str, xr.Variable]:
+    """Those of images of one size, if they are all at one place. Markers are read only until one differs."""
+    markers = (reader.open(image_id)[0] for image_id in ids)
+    first = next(markers)
+    if first.georeference is None or any(marker.georeference != first.georeference for marker in markers):
+        return {}
+    return map_coordinates(first)
+
+
+class _Labels:
+    """The array-like (image, level, y, x) that Dask reads from.
+
+    Stacking one lazy array for each image would open every image to build the graph. With this, only the tasks
+    that are computed open theirs.
+    """
+
+    dtype = np.dtype(np.uint32)
+    ndim = 4
+
+    def __init__(self, reader: Reader, ids: list[str], shape: tuple[int, ...], level: str | None) -> None:
+        self.shape = shape
+        self._reader = reader
+        self._ids = ids
+        self._level = level
+
+    def __getitem__(self, key: tuple[Any, ...]) -> Array:
+        chosen = self._ids[key[0]]
+        with self._reader.turn():
+            if isinstance(chosen, str):
+                return self._read(chosen, *key[1:])
+            return np.array([self._read(image_id, *key[1:]) for image_id in chosen], np.uint32)
+
+    def _read(self, image_id: str, levels: int | slice, rows: slice, columns: slice) -> Array:
+        if self._level:
+            return self._reader.result(image_id).level(self._level, (rows, columns))[np.newaxis][levels]
+        _, contents = self._reader.open(image_id)
+        return contents.values("labels", (levels, rows, columns))

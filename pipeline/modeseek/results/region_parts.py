@@ -1,0 +1,117 @@
+"""The region tables of many images as one table, in parts that tasks read."""
+
+import uuid
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from modeseek.config.levels import Base, level_named
+from modeseek.core.arrays import Array
+from modeseek.results.batches import Reader, batches
+from modeseek.results.region_table import MODEL_COLUMNS, as_frame, region_columns
+
+
+@dataclass(frozen=True)
+class RegionQuery:
+    """The arguments of `Result.columns`."""
+
+    level: str
+    parent: str | None = None
+    channel_names: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class RegionPart:
+    """The rows of some images. It can be sent to a worker, and reads nothing until it is asked."""
+
+    reader: Reader
+    query: RegionQuery
+    images: dict[str, Array]  # the id under "image", and the coordinates: one value an image
+    types: dict[str, str]  # of the regions' own columns. All parts of a table have the same
+    _token: str = field(default_factory=lambda: uuid.uuid4().hex, repr=False)
+
+    def columns(self) -> dict[str, Array]:
+        """Read the columns as arrays. What an image lacks is NaN, or None in a column of text."""
+        with self.reader.turn():
+            tables = [self._of_image(image_id) for image_id in self.images["image"]]
+        counts = np.array([table["label"].size for table in tables], np.intp)
+        columns = {name: values.repeat(counts) for name, values in self.images.items()}
+        return columns | {name: _joined(tables, name, dtype) for name, dtype in self.types.items()}
+
+    def table(self) -> pd.DataFrame:
+        """Read the same as a DataFrame."""
+        return as_frame(self.columns())
+
+    def of_images(self, chosen: slice) -> "RegionPart":
+        """A smaller part. That of no image has the columns and no rows."""
+        images = {name: values[chosen] for name, values in self.images.items()}
+        return RegionPart(self.reader, self.query, images, self.types)
+
+    def _of_image(self, image_id: str) -> dict[str, Array]:
+        query = self.query
+        return self.reader.result(image_id).columns(query.level)
+
+    def __dask_tokenize__(self) -> str:
+        # Not a hash of the ids: a run may replace their results while a cluster still holds the old rows.
+        return self._token
+
+
+def _joined(tables: list[dict[str, Array]], name: str, dtype: str) -> Array:
+    kind, blank = (object, None) if dtype == "string" else (dtype, np.nan)
+    pieces = [table[name] if name in table else np.full(table["label"].size, blank) for table in tables]
+    return np.concatenate(pieces, dtype=kind) if pieces else np.empty(0, kind)
+
+
+def parts_with_coordinates(reader: Reader, done: xr.Dataset, query: RegionQuery) -> list[RegionPart]:
+    """Plan the table that users get, whose rows start with their image's id and coordinates."""
+    types = column_types(reader, done, query)
+    coordinates = image_columns(done, ["image", *(str(name) for name in done.coords if name != "level")])
+    # The store's other levels rename a coordinate alike, so that their tables can be joined.
+    of_models = [MODEL_COLUMNS[name] for name in reader.store.config.stored_levels if name in MODEL_COLUMNS]
+    names = free_names(coordinates, {*types, *of_models})
+    whole = RegionPart(reader, query, dict(zip(names, coordinates.values(), strict=True)), types)
+    return [whole.of_images(batch) for batch in level_batches(done, query.level)]
+
+
+def level_batches(done: xr.Dataset, level: str) -> list[slice]:
+    """A cut that is not stored is made from the rows of its tree's leaves, so those count."""
+    read = level if level in done.indexes["level"] else level_named(level).base.value
+    return batches(done["n_regions"].sel(level=read).values)
+
+
+def column_types(reader: Reader, done: xr.Dataset, query: RegionQuery) -> dict[str, str]:
+    """Every column that any of the images has."""
+    return region_columns(
+        query.level,
+        int(done["channels"].values.max(initial=0)),
+        physical=bool(done["pixel_width"].notnull().any()),
+        named=query.level == Base.CLASSES and bool(class_names(reader, done)),
+    )
+
+
+def class_names(reader: Reader, done: xr.Dataset) -> dict[int, str]:
+    """By label. A store has one model, so any image tells."""
+    return (reader.open(done["image"].values[0])[0].class_names or {}) if done.sizes["image"] else {}
+
+
+def image_columns(metrics: xr.Dataset, names: Iterable[str]) -> dict[str, Array]:
+    """Take variables over image as plain arrays: numbers, or objects for text."""
+    columns = {name: metrics[name].values for name in names}
+    return {name: v if v.dtype.kind in "iuf" else v.astype(object) for name, v in columns.items()}
+
+
+def free_names(names: Iterable[str], taken: set[str]) -> list[str]:
+    """Put list_ before each name of a coordinate that a table has for a column of its own."""
+    wanted = list(names)
+    in_use = {*wanted, *taken}
+    free = []
+    for name in wanted:
+        if name in taken:
+            while name in in_use:
+                name = f"list_{name}"
+            in_use.add(name)
+        free.append(name)
+    return free
