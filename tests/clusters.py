@@ -41,7 +41,8 @@ def after_mounting(command):
 
 def markers(store):
     """When each committed image's marker was written."""
-    return {path: path.stat().st_mtime_ns for path in store.glob("images/*/*/zarr.json")}
+    paths = [*store.glob("images/*/*/zarr.json"), *store.glob("images/*/*.zip")]
+    return {path: path.stat().st_mtime_ns for path in paths}
 
 
 def is_gone(process):

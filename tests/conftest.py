@@ -33,10 +33,12 @@ def client():
 
 
 @pytest.fixture
-def run(client, tmp_path):
-    """Run into the test's own store, and return the summary and the collection."""
+def run(client, tmp_path, request):
+    """Run into the test's own store, and return the summary and the collection. See `on_both_layouts`."""
 
     def run(inputs, overwrite=False, **settings):
+        if getattr(request, "param", None) == "packed":
+            settings["output"] = {"packed": True} | settings.get("output", {})
         summary = modeseek.run(inputs, tmp_path / "out.zarr", settings, client, overwrite=overwrite)
         return summary, modeseek.open(summary.store)
 

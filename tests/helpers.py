@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
+import pytest
 import xarray as xr
 from PIL import Image
 from scipy import ndimage
@@ -18,6 +19,7 @@ ROOT = Path(__file__).parents[1]
 SAMPLES = ROOT / "pipeline/modeseek/samples"
 COMMAND = [sys.executable, "-m", "modeseek"]
 LEVELS_WITHOUT_A_MODEL = [name for name in LEVELS if name not in MODEL_LEVELS]
+on_both_layouts = pytest.mark.parametrize("run", ["folders", "packed"], indirect=True)
 
 
 def photo(name="coffee.png", reduce=8):

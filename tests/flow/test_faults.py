@@ -17,6 +17,8 @@ from modeseek.sources.discovery import find_images
 from modeseek.store.header import Header
 from modeseek.store.root import Store
 
+PACKED = ("--set", "output.packed=true")
+
 
 @pytest.fixture
 def store(tmp_path):
@@ -41,17 +43,19 @@ def assert_finishes(undisturbed, store, *options):
     assert "interrupted" not in cli("info", store).stdout
 
 
-@pytest.mark.parametrize(("sent", "code"), [(signal.SIGKILL, -9), (signal.SIGINT, 130)])
-def test_the_driver_is_stopped(processes, undisturbed, store, sent, code):
+@pytest.mark.parametrize(
+    ("sent", "code", "options"), [(signal.SIGKILL, -9, ()), (signal.SIGINT, 130, ()), (signal.SIGKILL, -9, PACKED)]
+)
+def test_the_driver_is_stopped(processes, undisturbed, store, sent, code, options):
     for seed in range(2):
-        driver = processes.run(undisturbed[0], "-o", store)
+        driver = processes.run(undisturbed[0], "-o", store, *options)
         wait_for_a_random_moment(store, seed)
         children = psutil.Process(driver.pid).children(recursive=True)
         driver.send_signal(sent)
         assert "Traceback" not in driver.communicate(timeout=60)[1] and driver.returncode == code
         assert children and until(lambda children=children: all(map(is_gone, children)), 30)
     assert "interrupted" in cli("info", store).stdout
-    assert_finishes(undisturbed, store)
+    assert_finishes(undisturbed, store, *options)
 
 
 def test_workers_are_killed_and_nothing_listens_beyond_loopback(processes, undisturbed, store):
@@ -113,10 +117,12 @@ def test_the_store_is_read_only(undisturbed, store, client):
     assert_finishes(undisturbed, store)
 
 
-def test_one_task_runs_twice_at_once(client, undisturbed, store):
-    planned = Store(str(store), Header.new(modeseek.Config(), {}))
+@pytest.mark.parametrize("packed", [False, True])
+def test_one_task_runs_twice_at_once(client, undisturbed, store, packed):
+    config = modeseek.Config(output={"packed": packed})
+    planned = Store(str(store), Header.new(config, {}))
     planned.write_header()
-    job = Job(modeseek.Config(), planned)
+    job = Job(config, planned)
     requests = [survey.Request(file, []) for file in find_images([undisturbed[0]]).files[:6]]
     for entry in survey.survey_files(requests, job):
         assert list(client.run(tasks.segment_image, entry.images[0], job).values()) == [None, None]

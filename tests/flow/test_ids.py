@@ -6,7 +6,7 @@ import xarray as xr
 from PIL import Image
 
 import modeseek
-from helpers import mosaic, write_images
+from helpers import mosaic, on_both_layouts, write_images
 from modeseek.flow import tasks
 
 
@@ -19,6 +19,7 @@ CLASHES = [("a", "a/b"), ("a/b/c", "a"), ("a", "A"), ("p/a", "P/b"), ("\u00e9", 
 
 
 @pytest.mark.parametrize("ids", CLASHES)
+@on_both_layouts
 def test_ids_that_would_share_a_folder_are_refused(run, tmp_path, ids):
     with pytest.raises(modeseek.InputError, match="Rename one"):
         run(array_of(*ids))
@@ -67,6 +68,7 @@ def test_an_image_that_cannot_be_stored_under_its_id_fails_alone(run, tmp_path, 
 
 
 @pytest.mark.parametrize("tile_size", [4096, 16])
+@on_both_layouts
 def test_any_error_in_a_commit_fails_its_image_alone(run, client, images, tile_size):
     def spoil_markers():
         def commit(image, products, *rest, original=tasks.commit):

@@ -9,7 +9,7 @@ import zarr
 from PIL import Image
 
 import modeseek
-from helpers import files_in, mosaic, write_images
+from helpers import files_in, mosaic, on_both_layouts, write_images
 
 
 @pytest.mark.parametrize(
@@ -38,6 +38,7 @@ def test_files_whose_pixels_are_all_cut_short_delete_nothing(run, images, tmp_pa
     assert len(modeseek.open(tmp_path / "out.zarr")) == 3
 
 
+@on_both_layouts
 def test_one_image_that_runs_is_enough(run, images):
     run(images)
     Image.fromarray(mosaic(0, (9, 9))[..., 0]).save(images / "grey.png")
@@ -91,6 +92,7 @@ def test_what_others_put_into_the_store_stays(run, images, tmp_path):
     assert set(files_in(store / "images/in")) <= set(theirs)
 
 
+@on_both_layouts
 def test_images_may_be_a_link_to_another_disk(run, images, tmp_path):
     run(images)
     (tmp_path / "out.zarr/images").rename(tmp_path / "big disk")
@@ -98,4 +100,7 @@ def test_images_may_be_a_link_to_another_disk(run, images, tmp_path):
     tifffile.imwrite(tmp_path / "a.tif", mosaic(0))
     _, collection = run(tmp_path / "a.tif", overwrite=True, levels=["pre"])
     assert list(collection) == ["a.tif"]
-    assert sorted(path.name for path in (tmp_path / "big disk").iterdir()) == ["a.tif", "zarr.json"]
+    assert sorted(path.name.removesuffix(".zip") for path in (tmp_path / "big disk").iterdir()) == [
+        "a.tif",
+        "zarr.json",
+    ]

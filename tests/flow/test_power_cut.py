@@ -11,7 +11,7 @@ from PIL import Image
 
 import modeseek
 from clusters import markers, until
-from helpers import ROOT, assert_same_results, assert_same_stores, cli, mosaic, photo, write_images
+from helpers import ROOT, assert_same_results, assert_same_stores, cli, mosaic, on_both_layouts, photo, write_images
 from modeseek.store import flushing
 from modeseek.store.folder import Folder
 from modeseek.store.runs import Record, Runs
@@ -46,6 +46,7 @@ def test_an_emptied_group_is_repaired(run, client, images, store, emptied, mende
         modeseek.open(store)["in/bad.png"]
 
 
+@on_both_layouts
 def test_verify_says_what_it_repaired(run, images, store):
     run(images)
     (store / "images/in/zarr.json").write_bytes(bytes(60))
@@ -120,6 +121,7 @@ def test_a_damaged_shard_is_a_clear_error(run, store, tmp_path, kept):
         result.level("objects")
 
 
+@on_both_layouts
 def test_a_run_flushes_after_its_last_write_and_before_its_record_goes(run, images, store, monkeypatch):
     seen = []
 
@@ -133,6 +135,7 @@ def test_a_run_flushes_after_its_last_write_and_before_its_record_goes(run, imag
     assert seen[-1] == (3, True, 1)
 
 
+@on_both_layouts
 def test_other_systems_flush_each_file(run, images, store, monkeypatch):
     _, collection = run(images)
     flushed = set()

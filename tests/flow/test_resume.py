@@ -11,9 +11,10 @@ from PIL import Image
 
 import modeseek
 from clusters import markers
-from helpers import assert_same_results, cli, mosaic, write_images
+from helpers import assert_same_results, cli, mosaic, on_both_layouts, write_images
 
 
+@on_both_layouts
 def test_other_settings_are_refused_unless_overwritten(run, images, tmp_path):
     run(images)
     before = markers(tmp_path / "out.zarr")
@@ -36,6 +37,7 @@ def test_overwrite_never_deletes_what_is_not_a_store(run, images, tmp_path, name
     assert sorted(os.listdir(tmp_path / "out.zarr")) == sorted(["images", name])
 
 
+@on_both_layouts
 def test_new_files_are_added_and_failures_are_retried(run, images, tmp_path):
     (images / "bad.png").touch()
     run(images)
@@ -47,6 +49,7 @@ def test_new_files_are_added_and_failures_are_retried(run, images, tmp_path):
     assert (summary.done, summary.skipped) == (1, 3) and collection.metrics.status.values.tolist() == ["done"] * 6
 
 
+@on_both_layouts
 def test_a_changed_file_is_redone_even_with_its_old_size_and_time(run, tmp_path):
     path = tmp_path / "a.bmp"
     Image.fromarray(mosaic(0)).save(path)
@@ -57,6 +60,7 @@ def test_a_changed_file_is_redone_even_with_its_old_size_and_time(run, tmp_path)
     assert_same_results(run(path)[1]["a.bmp"], modeseek.segment(mosaic(1)))
 
 
+@on_both_layouts
 def test_a_moved_collection_is_not_redone(run, images, tmp_path):
     run(images)
     moved = shutil.copytree(images, tmp_path / "elsewhere/in", copy_function=shutil.copy)

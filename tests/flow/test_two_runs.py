@@ -22,14 +22,14 @@ def outcomes(client, store, *orders):
     return results
 
 
-@pytest.mark.parametrize("attempt", range(4))
-def test_of_two_runs_with_other_files_under_the_same_ids_one_is_refused(client, tmp_path, attempt):
+@pytest.mark.parametrize(("attempt", "packed"), [*((attempt, False) for attempt in range(4)), (2, True)])
+def test_of_two_runs_with_other_files_under_the_same_ids_one_is_refused(client, tmp_path, attempt, packed):
     folders = [tmp_path / day / "in" for day in ("one", "two")]
     for day, folder in enumerate(folders):
         folder.mkdir(parents=True)
         for number in range(1 + 3 * attempt):
             Image.fromarray(mosaic(100 * day + number)).save(folder / f"{number}.png")
-    results = outcomes(client, tmp_path / "out.zarr", *((folder, {}) for folder in folders))
+    results = outcomes(client, tmp_path / "out.zarr", *((folder, {"output": {"packed": packed}}) for folder in folders))
     (refused,) = [day for day, result in enumerate(results) if isinstance(result, Exception)]
     assert isinstance(results[refused], modeseek.StoreError)
     assert "other files" in str(results[refused])

@@ -11,12 +11,13 @@ import zarr
 from PIL import Image
 
 import modeseek
-from helpers import ROOT, assert_same_results, mosaic, photo
+from helpers import ROOT, assert_same_results, mosaic, on_both_layouts, photo
 from modeseek.store import encoding, layout
 from modeseek.store.folder import Folder
 from reference import song
 
 
+@on_both_layouts
 def test_a_stored_result_is_what_segment_gives(run, images):
     _, collection = run(images)
     assert list(collection) == ["in/00.png", "in/01.png", "in/02.png"]
@@ -74,6 +75,7 @@ def test_a_missing_chunk_is_an_error_and_not_zeros(run, images, tmp_path):
         collection["in/00.png"].level("pre")
 
 
+@on_both_layouts
 def test_metrics_are_rebuilt_from_the_images(run, images, tmp_path):
     expected = run(images)[1].metrics
     (tmp_path / "out.zarr/metrics/U/c.0.0").unlink()

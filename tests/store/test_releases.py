@@ -11,11 +11,16 @@ from PIL import Image
 
 import modeseek
 from helpers import ROOT, assert_same_results, cli, editing, files_in, mosaic, write_images
+from modeseek.core.blocks import Blocks
 from modeseek.engine import methods
+from modeseek.flow.survey import Image as SurveyedImage
+from modeseek.flow.tiles.tasks import Outcome
+from modeseek.flow.tiles.workspace import InScratch, Tiling
 from modeseek.sources.fingerprint import Fingerprint
 from modeseek.sources.image_file import ImageFile
-from modeseek.store import header
-from modeseek.store.marker import Marker
+from modeseek.store import codecs, header
+from modeseek.store.marker import Marker, Source
+from modeseek.store.root import Store
 
 
 @pytest.fixture
@@ -142,3 +147,19 @@ def test_an_image_of_the_first_release_whose_source_is_gone_stays(run, store, tm
     summary, collection = run(tmp_path / "list.txt")
     assert (summary.done, summary.failed, list(collection)) == (1, {}, ["a.tif", "b.tif"])
     assert "a.tif keep the value scale of modeseek 0.1.0" in caplog.text
+
+
+def test_an_interrupted_tiled_image_keeps_no_shard_of_other_codecs(tmp_path, monkeypatch):
+    config = modeseek.Config()
+    store = Store(str(tmp_path), header.Header.new(config, {}))
+    image = SurveyedImage("a", "a.png", "", {}, (1, 40, 40), Source(path="a.png"))
+    tiling = Tiling(image, Blocks((40, 40), 16), [], {})
+    with monkeypatch.context() as earlier_release:
+        earlier_release.setattr(codecs, "VERSION", codecs.VERSION - 1)
+        interrupted = InScratch(tiling, store, config).scratch
+        interrupted.begin()
+        interrupted.finish("labels", Outcome())
+        assert interrupted.outcome("labels", Outcome)
+    resumed = InScratch(tiling, store, config).scratch
+    resumed.begin()
+    assert resumed.outcome("labels", Outcome) is None

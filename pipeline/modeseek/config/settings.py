@@ -258,7 +258,7 @@ class InstanceSettings(Section):
 
 
 class OutputSettings(Section):
-    """What a store keeps beside the labels and the metrics."""
+    """What a store keeps beside the labels and the metrics, and in what form."""
 
     filtered: bool = True
     """F(s), the filtered image."""
@@ -268,6 +268,8 @@ class OutputSettings(Section):
     """The region table."""
     trees: bool = True
     """The region trees."""
+    packed: bool = False
+    """Keep each untiled image as one zip file, in place of a folder of some 50 files. For many small images."""
 
 
 class ClusterSettings(Section):

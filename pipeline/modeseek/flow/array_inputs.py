@@ -17,7 +17,7 @@ from modeseek.core.metrics import coordinate_name
 from modeseek.core.picture import plain_numbers
 from modeseek.flow.cluster.checks import Job
 from modeseek.flow.failures import Failure
-from modeseek.flow.survey import Image, Surveyed, stored_under, survey_unreadable
+from modeseek.flow.survey import Image, Request, Surveyed, stored_under, survey_unreadable
 from modeseek.sources.arrays import array_layout, chosen_channels, stack_dims
 from modeseek.sources.formats.axes import STACK_AXES
 from modeseek.sources.formats.data_arrays import facts_of, is_label, plain_labels
@@ -134,9 +134,10 @@ def _columns(array: Any, dims: Sequence[Hashable]) -> dict[str, tuple[Sequence[H
     return columns
 
 
-def survey_array(file: InputFile, job: Job, array: Any) -> Surveyed:
+def survey_array(request: Request, job: Job, array: Any) -> Surveyed:
     job.require_fit_worker()
-    stored = stored_under(file.id, job.store)
+    file = request.file
+    stored = stored_under(file.id, job.store) if "" in request.stored_suffixes else None
     try:
         source, shape = _identify(array, job.config.input)
     except Exception as error:

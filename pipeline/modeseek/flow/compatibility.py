@@ -34,7 +34,7 @@ def must_start_again(store: Store, config: Config, *, is_in_use: bool) -> bool:
     lines += [
         f"  {name}: {value} in the store; modeseek {__version__} has no such setting" for name, value in unknown.items()
     ]
-    if lines and (is_in_use or store.image_folder("").subfolders()):
+    if lines and (is_in_use or store.names_in("")):
         raise StoreError(
             "\n".join(
                 [f"{store.location} was made with other settings:", *lines, f"Use its settings, or {_START_AGAIN}"]

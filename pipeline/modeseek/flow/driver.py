@@ -44,6 +44,8 @@ def drive(
         usable_predictor(config.model)  # or else every image would fail by itself
     # These refusals are made again when the run has its turn. Here they spare the user a wait.
     existing = find_store(location, config)
+    if existing:
+        existing.folder.require_writable()
     if existing and overwrite:
         overwriting.refuse_while_others_write(Runs(existing.folder).live().values(), location)
     elif existing:

@@ -9,14 +9,14 @@ from modeseek.core.errors import InputError, StoreError
 from modeseek.core.locations import filesystem
 from modeseek.core.text import caseless
 from modeseek.flow.survey import Image
-from modeseek.store.marker import COMMITTED, WITHDRAWN
+from modeseek.store import pack
 from modeseek.store.root import Store, parents_of
 
 _PLANE_SUFFIX = re.compile(r"@(?=.)(p\d+)?(t\d+)?(z\d+)?$")
 
 
 class StoredNames:
-    """The folders under images/ along some ids. Each group on the way is listed once."""
+    """The folders and packs under images/ along some ids. Each group on the way is listed once."""
 
     def __init__(self, store: Store | None, file_ids: Iterable[str]) -> None:
         self.paths: set[str] = set()
@@ -27,7 +27,7 @@ class StoredNames:
         for group in sorted({group for file_id in file_ids for group in parents_of(file_id)}):
             if group and group not in self.paths:
                 continue
-            for name in store.image_folder(group).subfolders():
+            for name in store.names_in(group):
                 path = f"{group}/{name}" if group else name
                 self.paths.add(path)
                 self._suffixes[path].append("")
@@ -35,7 +35,7 @@ class StoredNames:
                     self._suffixes[path[: suffix.start()]].append(suffix[0])
 
     def suffixes_of(self, file_id: str) -> list[str]:
-        """Of the planes of a file that have a folder."""
+        """Of the planes of a file that have a folder or a pack."""
         return self._suffixes.get(file_id, [])
 
 
@@ -59,10 +59,23 @@ def refuse_shared_folders(image_ids: Sequence[str], stored: StoredNames, store: 
             raise InputError(f"{path!r} cannot be in an id, as Zarr keeps that name for itself. Rename it.")
 
 
+def refuse_names_of_packs(image_ids: Sequence[str], stored: StoredNames) -> None:
+    """In a packed store, refuse a path that is the name of another id's pack: it may need a folder of that name."""
+    asked = {path for image_id in image_ids for path in (image_id, *parents_of(image_id))}
+    spellings = {caseless(path): path for path in stored.paths | asked}
+    for path in sorted(stored.paths | asked):
+        longer = spellings.get(caseless(path + pack.SUFFIX))
+        if longer and (path in asked or longer in asked):
+            raise InputError(
+                f"{path!r} and {longer!r} cannot both be in a packed store, which may keep the first under the name "
+                "of the second. Rename one."
+            )
+
+
 def _images_among(paths: Iterable[str], store: Store | None) -> set[str]:
     if store is None:
         return set()
-    return {path for path in paths if {COMMITTED, WITHDRAWN} & set(store.image_folder(path).attributes() or ())}
+    return {path for path in paths if store.look_up(path).is_image}
 
 
 def refuse_taken_ids(images: Sequence[Image], store: str) -> None:

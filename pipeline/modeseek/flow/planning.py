@@ -40,10 +40,8 @@ class Plan(NamedTuple):
 def make_plan(files: Sequence[InputFile], sample: int | None, job: Job, pool: Pool, array_of: ArrayOf) -> Plan:
     files = sampled(files, sample)
     names = ids.StoredNames(job.store, [file.id for file in files])
-    if array_of:
-        surveyed = _survey_arrays(files, job, pool, array_of)
-    else:
-        surveyed = _survey_files([Request(file, names.suffixes_of(file.id)) for file in files], job, pool)
+    requests = [Request(file, names.suffixes_of(file.id)) for file in files]
+    surveyed = _survey_arrays(requests, job, pool, array_of) if array_of else _survey_files(requests, job, pool)
     images = [image for entry in surveyed for image in entry.images]
     failures = _failures_of(surveyed, job)
 
@@ -52,6 +50,8 @@ def make_plan(files: Sequence[InputFile], sample: int | None, job: Job, pool: Po
     # A plane that is not asked for matters only if the store has it.
     images = [image for image in images if image.is_wanted or image.id in names.paths]
     ids.refuse_shared_folders([image.id for image in images], names, job.store)
+    if job.config.output.packed:
+        ids.refuse_names_of_packs([image.id for image in images], names)
     images, unreadable = _read_planes(images, job, pool)
     if job.store:
         ids.refuse_taken_ids(images, job.store.location)
@@ -89,10 +89,10 @@ def _survey_files(requests: Sequence[Request], job: Job, pool: Pool) -> list[Sur
     return survey.without_companions(surveyed)
 
 
-def _survey_arrays(files: Sequence[InputFile], job: Job, pool: Pool, array_of: ArrayOf) -> list[Surveyed]:
-    pool.progress.begin("reading the array", len(files))
+def _survey_arrays(requests: Sequence[Request], job: Job, pool: Pool, array_of: Callable[[Any], Any]) -> list[Surveyed]:
+    pool.progress.begin("reading the array", len(requests))
     surveyed = []
-    for file, entry in pool.map(survey_array, files, job, data=array_of):
+    for (file, _), entry in pool.map(survey_array, requests, job, data=lambda request: array_of(request.file)):
         pool.progress.completed += 1
         if isinstance(entry, KilledWorker):
             entry = Surveyed(file, [], [], as_failure(file, entry, job.config.cluster))

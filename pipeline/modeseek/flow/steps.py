@@ -10,7 +10,7 @@ from modeseek.core.errors import ModeseekError, RunStopped
 from modeseek.core.locations import filesystem, locate
 from modeseek.engine.compiler.jit import is_compiled
 from modeseek.engine.methods import methods_for
-from modeseek.flow import compatibility, overwriting, ranges, reduction, tasks
+from modeseek.flow import compatibility, forecast, overwriting, ranges, reduction, tasks
 from modeseek.flow.batching import on_batches
 from modeseek.flow.checking import Faults, check_images
 from modeseek.flow.cluster.checks import Job, check_workers
@@ -67,6 +67,7 @@ class Steps:
         self._pool.wait_for_worker()
         before = self._other_activity()
         plan = self._plan()
+        forecast.announce([image.shape for image in plan.work], self._order.config)
         with self._presence as presence:
             with presence.turn():
                 if presence.live_others() or self._other_activity() != before:
@@ -261,6 +262,8 @@ class Steps:
         is_alone = not any(record.is_writing for record in presence.others().values())
         if is_alone:
             scratch.tidy(store)
+        if is_alone and store.header.is_packed:
+            store.image_folder("").sweep()  # a commit sweeps its own folder, and a pack has none
         reduction.reduce(self._job, self._pool, done, behind=not is_alone)
         reduction.flush_everywhere(self._job, self._pool, [image.id for image in plan.images if image.state != "done"])
         presence.leave()

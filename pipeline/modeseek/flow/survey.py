@@ -45,6 +45,7 @@ class Image(NamedTuple):
     is_wanted: bool = True  # False if the run does not ask for it, and only checks what the store has of it
     channel_files: dict[str, str] | None = None  # as in `InputFile`
     is_read_otherwise: bool = False  # than when it was stored, as after a release has learned more of its format
+    is_in_store: bool = True  # False if the survey found nothing under its id, which spares later requests
 
     @property
     def needs_work(self) -> bool:
@@ -83,7 +84,7 @@ class Image(NamedTuple):
 
 class Request(NamedTuple):
     file: InputFile
-    stored_suffixes: Sequence[str]  # of the planes that have a folder in the store
+    stored_suffixes: Sequence[str]  # of the planes that have a folder or a pack in the store
 
 
 class Surveyed(NamedTuple):
@@ -96,12 +97,13 @@ class Surveyed(NamedTuple):
 def stored_under(image_id: str, store: Store | None) -> Stored | None:
     if store is None:
         return None
-    attributes = store.image_folder(image_id).attributes()
+    entry = store.look_up(image_id)
+    attributes = entry.attributes
     if marker := store.own_marker(attributes):
         return Stored(marker, is_withdrawn=False)
     if marker := store.own_marker(attributes, WITHDRAWN):
         return Stored(marker, is_withdrawn=True)
-    if attributes is not None and (inner := next(store.image_ids(prefix=f"{image_id}/"), None)):
+    if entry.metadata is not None and (inner := next(store.image_ids(prefix=f"{image_id}/"), None)):
         raise StoreError(
             f"{store.location} has the image {inner}, so {image_id} cannot be the id of an image too. "
             "Rename it, or use another store."
@@ -149,6 +151,7 @@ def _survey_readable(file: InputFile, stored: Mapping[str, Stored], settings: In
                 source=_source_of(file),
                 has_windows=opened.has_windows(suffix),
                 channel_files=file.channel_files,
+                is_in_store=suffix in stored,
                 is_read_otherwise=suffix in stored and _differs(plane, stored[suffix].marker),
             )
             for suffix, plane in opened.planes.items()

@@ -22,6 +22,7 @@ from modeseek.sources.arrays import from_array
 from modeseek.sources.fingerprint import plane_content
 from modeseek.sources.image_file import ImageFile
 from modeseek.store import layout
+from modeseek.store.clearing import remove_replaced_folder
 from modeseek.store.encoding import Encoding
 from modeseek.store.marker import Marker
 from modeseek.store.root import Store
@@ -73,7 +74,8 @@ def identify_plane(image: Image, job: Job) -> Image | Failure:
     except Exception as error:
         return Failure.of(image, error)
     source = image.source.model_copy(update={"content": content})
-    return image._replace(source=source).compared_with(stored_under(image.id, job.store))
+    stored = stored_under(image.id, job.store) if image.is_in_store else None
+    return image._replace(source=source).compared_with(stored)
 
 
 def try_image(image: Image, job: Job, array: Any = None) -> Failure | None:
@@ -97,6 +99,8 @@ def segment_image(image: Image, job: Job, array: Any = None) -> Failure | None:
     try:
         products = segment(picture_of(image, job.config, array), job.config, store.header.value_scales)
         commit(image, products, time.perf_counter() - started, job)
+        if image.stored_path is not None:
+            remove_replaced_folder(store, image.id)
     except Exception as error:
         if stops_the_run(error):
             raise
@@ -132,8 +136,10 @@ def is_committed(image: Image, store: Store) -> bool:
 
 def amend_markers(images: Sequence[Image], job: Job) -> None:
     store = job.reach_store()
+    # A pack is written anew with its arrays, so after a power cut it must be checked as this run's.
+    writer = {"run": job.run_id} if store.header.is_packed else {}
     for image in images:
-        store.amend(image.id, {"source": image.source.model_dump(), "coords": image.coords})
+        store.amend(image.id, {"source": image.source.model_dump(), "coords": image.coords} | writer)
 
 
 def withdraw_images(images: Sequence[Image], job: Job) -> None:

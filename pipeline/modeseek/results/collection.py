@@ -19,7 +19,6 @@ from modeseek.results.region_table import MODEL_COLUMNS, region_columns
 from modeseek.results.result import Result
 from modeseek.results.stored import Stored
 from modeseek.store import layout, metrics_table
-from modeseek.store.folder import parse_metadata
 from modeseek.store.marker import Marker
 from modeseek.store.model_copy import settings_with_model
 from modeseek.store.reading import Snapshot
@@ -97,20 +96,16 @@ class Collection(Mapping[str, ResultT]):
             if failure := self._failures.get(image_id):
                 raise NotFoundError(f"The image {image_id!r} failed: {failure.error}")
             raise NotFoundError("image", image_id, self._ids)
-        marker, metadata = found
-        snapshot = Snapshot(self.store.image_folder(image_id), metadata)
+        marker, snapshot = found
         return marker, Stored(snapshot, marker, self.config.input)
 
-    def _find(self, image_id: object) -> tuple[Marker, bytes] | None:
-        """An image's marker, and the zarr.json that it was read from."""
+    def _find(self, image_id: object) -> tuple[Marker, Snapshot] | None:
+        """An image's marker, and its arrays."""
         if not isinstance(image_id, str) or image_id in self._failures:
             return None
         if self._chosen is not None and image_id not in self._ids:
             return None
-        data = self.store.image_folder(image_id).get("zarr.json")
-        metadata = parse_metadata(data)
-        marker = self.store.own_marker(metadata["attributes"]) if metadata else None
-        return (marker, data) if marker and data else None
+        return self.store.open_image(image_id)
 
     def __contains__(self, image_id: object) -> bool:
         return self._find(image_id) is not None

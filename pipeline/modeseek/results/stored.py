@@ -21,8 +21,7 @@ class Stored:
         self._snapshot = snapshot
         self._marker = marker
         self._settings = settings
-        # The marker has a checksum of every object, so it tells which arrays were kept.
-        self._paths = {path for path in layout.IMAGE_VARIABLES if f"{path}/zarr.json" in marker.checksums}
+        self._paths = snapshot.members.keys() & layout.IMAGE_VARIABLES.keys()
         self.tree_names = [name for name in TREE_LEAVES if f"trees/{name}/parent" in self._paths]
 
     def has(self, part: str) -> bool:
@@ -41,11 +40,13 @@ class Stored:
         return self._snapshot.read(layout.LABELS if raster == "labels" else raster, selection)
 
     def regions(self, rows: slice) -> RegionRows:
-        paths = (f"regions/{column}" for column in RegionRows._fields)
-        return RegionRows._make(self._snapshot.read(path, (rows,)) if path in self._paths else None for path in paths)
+        paths = [f"regions/{column}" for column in RegionRows._fields]
+        kept = [path for path in paths if path in self._paths]
+        arrays = dict(zip(kept, self._snapshot.read_each(kept, (rows,)), strict=True))
+        return RegionRows._make(map(arrays.get, paths))
 
     def tree(self, name: str) -> TreeArrays:
-        return TreeArrays._make(self._snapshot.read(f"trees/{name}/{field}") for field in TreeArrays._fields)
+        return TreeArrays._make(self._snapshot.read_each([f"trees/{name}/{field}" for field in TreeArrays._fields]))
 
     def source(self) -> AbstractContextManager[WindowReader | None]:
         from modeseek.sources.originals import open_original  # here, since it loads every image library

@@ -2,9 +2,9 @@
 
 import re
 
-from modeseek.store import encoding, layout, scratch
+from modeseek.store import encoding, layout, pack, scratch
 from modeseek.store.folder import PARTIAL, Folder, parse_metadata
-from modeseek.store.root import Store
+from modeseek.store.root import Store, entry_of
 from modeseek.store.runs import Runs
 
 _CHUNK = re.compile(r"c(\.\d+)+")
@@ -18,7 +18,7 @@ def clear(store: Store, run_id: str) -> None:
     for image_id in list(store.image_ids()):
         store.retract(image_id)
     remove_own(metrics)
-    remove_own(store.image_folder(""))
+    remove_own(store.image_folder(""), packed=store.header.is_packed)
     remove_own(store.folder / layout.MODEL)
     scratch.discard_all(store)
     runs = Runs(store.folder)
@@ -28,8 +28,16 @@ def clear(store: Store, run_id: str) -> None:
             runs.remove_record(other)
 
 
-def remove_own(folder: Folder) -> bool:
-    """Delete our groups and arrays in and under a folder, and say whether there were any.
+def remove_replaced_folder(store: Store, image_id: str) -> None:
+    """Delete the folder that an image had while it was tiled, now that it is a pack."""
+    if store.header.is_packed and isinstance(store.look_up(image_id).container, pack.Pack):
+        folder = store.image_folder(image_id)
+        if entry_of(folder).is_image:
+            remove_own(folder)
+
+
+def remove_own(folder: Folder, *, packed: bool = False) -> bool:
+    """Delete our groups, arrays and perhaps packs in and under a folder, and say whether there were any.
 
     A folder goes only if that empties it. Links inside it are not followed.
     """
@@ -47,9 +55,10 @@ def remove_own(folder: Folder) -> bool:
     has_own_chunks = not is_foreign and (is_array or folder.location.endswith(_ARRAY_ENDINGS))
     found = False
     for name, is_folder in entries.items():
+        is_own_chunk = has_own_chunks and _CHUNK.fullmatch(name)
         if is_folder and not (folder / name).is_link():
-            found |= remove_own(folder / name)
-        elif PARTIAL.fullmatch(name) or (has_own_chunks and _CHUNK.fullmatch(name)):
+            found |= remove_own(folder / name, packed=packed)
+        elif PARTIAL.fullmatch(name) or is_own_chunk or (packed and _is_own_pack(folder, name)):
             folder.remove(name)
             found = True
     if data is not None and not is_foreign:
@@ -58,3 +67,10 @@ def remove_own(folder: Folder) -> bool:
     if found:
         folder.remove_if_empty()
     return found
+
+
+def _is_own_pack(folder: Folder, name: str) -> bool:
+    """Also one that a power cut has emptied."""
+    if not name.endswith(pack.SUFFIX):
+        return False
+    return entry_of(pack.Pack(folder, name)).is_image or folder.get_end(name, 1) == b""

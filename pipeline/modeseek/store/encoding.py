@@ -10,18 +10,15 @@ from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-from numcodecs import VLenUTF8, Zstd
 from numpy.typing import NDArray
 
+from modeseek.store import codecs
 from modeseek.store.layout import Variable
 
 # A raster of more pixels than this is sharded, so that a window or a level can be read alone.
 _ONE_CHUNK_PIXELS = 2**20
 CHUNK_SIDE = 512
 _TABLE_ROWS = 2**18
-_ZSTD = Zstd(level=1, checksum=True)
-_BYTES = {"name": "bytes", "configuration": {"endian": "little"}}
-_COMPRESS = {"name": "zstd", "configuration": {"level": 1, "checksum": True}}
 
 
 class Encoding(NamedTuple):
@@ -33,12 +30,12 @@ class Encoding(NamedTuple):
     block: tuple[int, ...]
     chunk: tuple[int, ...]
 
+    @property
+    def _codecs(self) -> list[codecs.Codec]:
+        return codecs.for_chunks(self.dtype, self.chunk) if self.chunk == self.block else codecs.for_shards(self.chunk)
+
     def metadata(self) -> dict[str, Any]:
         is_text = self.dtype == object
-        codecs = [{"name": "vlen-utf8", "configuration": {}} if is_text else _BYTES, _COMPRESS]
-        if self.chunk != self.block:
-            inner = {"chunk_shape": self.chunk, "codecs": codecs, "index_codecs": [_BYTES], "index_location": "end"}
-            codecs = [{"name": "sharding_indexed", "configuration": inner}]
         return {
             "zarr_format": 3,
             "node_type": "array",
@@ -47,7 +44,7 @@ class Encoding(NamedTuple):
             "chunk_grid": {"name": "regular", "configuration": {"chunk_shape": self.block}},
             "chunk_key_encoding": {"name": "default", "configuration": {"separator": "."}},
             "fill_value": "" if is_text else 0,
-            "codecs": codecs,
+            "codecs": self._codecs,
             "dimension_names": self.variable.dims,
             "attributes": {"long_name": self.variable.meaning},
         }
@@ -65,28 +62,17 @@ class Encoding(NamedTuple):
 
     def _block(self, values: NDArray[Any]) -> bytes:
         if self.chunk == self.block:
-            return self._chunk(values)
-        chunks = [self._chunk(piece) if piece.size else b"" for _, piece in _pieces(values, self.block, self.chunk)]
-        sizes = np.array([len(chunk) for chunk in chunks], "<u8")
-        index = np.stack([sizes.cumsum() - sizes, sizes], axis=1)
-        index[sizes == 0] = np.iinfo(np.uint64).max
-        return b"".join([*chunks, index.tobytes()])
+            return codecs.encode(self._padded(values), self._codecs)
+        inner = self._codecs[0]["configuration"]["codecs"]
+        pieces = [piece for _, piece in _pieces(values, self.block, self.chunk)]
+        return codecs.shard_of([codecs.encode(self._padded(piece), inner) if piece.size else b"" for piece in pieces])
 
-    def _chunk(self, values: NDArray[Any]) -> bytes:
+    def _padded(self, values: NDArray[Any]) -> NDArray[Any]:
         if values.shape != self.chunk:
             padded = np.full(self.chunk, "" if self.dtype == object else 0, self.dtype)
             padded[tuple(map(slice, values.shape))] = values
-            values = padded
-        if self.dtype == object:
-            return bytes(_ZSTD.encode(VLenUTF8().encode(values)))
-        return bytes(_ZSTD.encode(np.ascontiguousarray(values, self.dtype.newbyteorder("<"))))
-
-
-def decode_chunk(data: bytes, metadata: Mapping[str, Any]) -> NDArray[Any]:
-    """Decode one object of an array of numbers that has no shards."""
-    values = np.empty(metadata["chunk_grid"]["configuration"]["chunk_shape"], np.dtype(metadata["data_type"]))
-    _ZSTD.decode(data, values)
-    return values
+            return padded
+        return values.astype(self.dtype, copy=False)
 
 
 def encoding_for(variable: Variable, shape: Sequence[int], dtype: Any, tile_size: int | None = None) -> Encoding:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from modeseek.core.errors import StoreError
 from modeseek.core.locations import is_remote
-from modeseek.store import layout
+from modeseek.store import layout, pack
 from modeseek.store.root import Store, parents_of
 
 
@@ -46,6 +46,7 @@ def flush_files(store: Store, image_ids: Iterable[str]) -> None:
     paths.add(root / layout.MODEL / "zarr.json")
     for image_id in image_ids:
         paths.update((root / layout.IMAGES / image_id).rglob("*"))
+        paths.add(root / layout.IMAGES / f"{image_id}{pack.SUFFIX}")
         paths.update(root / layout.IMAGES / group / "zarr.json" for group in parents_of(image_id))
     for path in filter(Path.is_file, paths):
         # Windows flushes only a file that is open for writing. Another run may have renamed this one away.

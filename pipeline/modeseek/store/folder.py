@@ -7,37 +7,35 @@ import re
 import shutil
 import time
 import uuid
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any
+from typing import Any, Self, TypeVar
 
 from modeseek.core.errors import ModeseekError, StoreError
 from modeseek.core.locations import filesystem, is_remote, listed_location
+from modeseek.store.container import Span
+
+Item = TypeVar("Item")
+Outcome = TypeVar("Outcome")
 
 # The name of an object while it is being written.
 PARTIAL = re.compile(r".+\.[0-9a-f]{32}\.partial")
 _NOT_THERE = {errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.ENAMETOOLONG, errno.EINVAL, errno.EILSEQ}
 _ABOUT_ONE_PATH = _NOT_THERE - {errno.ENOENT} | {errno.EEXIST, errno.EACCES, errno.EPERM}
 _REFUSALS_ON_WINDOWS = 100
+_REQUESTS_AT_ONCE = 16
+# Spans that lie closer than this are fetched as one, since a request costs more than the bytes between them.
+_SHORT_GAP = 2**18
 
 
 class PathError(StoreError):
     """The storage works, but not at this path: its name does not suit the disk, or something is in the way."""
 
 
-@contextmanager
-def _if_there() -> Iterator[None]:
-    """Pass over the errors that only say that a path has no such object."""
-    try:
-        yield
-    except OSError as error:
-        if error.errno not in _NOT_THERE and not isinstance(error, FileNotFoundError):
-            raise
-
-
 class Folder:
-    """Any failure of the storage is a StoreError."""
+    """Any failure of the storage is a StoreError. `Container` describes the methods that a `Pack` has too."""
 
     def __init__(self, location: str) -> None:
         self.location = location
@@ -45,32 +43,71 @@ class Folder:
     def __truediv__(self, key: str) -> "Folder":
         return Folder(f"{self.location}/{key}" if key else self.location)
 
+    def afresh(self) -> Self:
+        return self
+
+    def require_writable(self) -> None:
+        """Refuse a kind of folder that can never be written."""
+
     @contextmanager
     def _doing(self, verb: str) -> Iterator[Any]:
+        """Give the client of the object storage, or None on a disk."""
+        if verb == "write to":
+            self.require_writable()
         try:
-            yield filesystem(self.location)
+            yield filesystem(self.location) if is_remote(self.location) else None
         except ModeseekError:
             raise
         except Exception as error:  # S3 clients raise many kinds
-            problem = f"{self.location}: cannot {verb} the store: {getattr(error, 'strerror', None) or error}."
-            if not is_remote(self.location) and getattr(error, "errno", None) in _ABOUT_ONE_PATH:
-                raise PathError(
-                    f"{problem} Check the permissions, that no file is in the way, and that the disk allows this name."
-                ) from error
-            raise StoreError(
-                f"{problem} Check the free space, the permissions and the connection, then run the same command again."
-            ) from error
+            raise self._failure(verb, error) from error
+
+    def _failure(self, verb: str, error: Exception) -> StoreError:
+        problem = f"{self.location}: cannot {verb} the store: {getattr(error, 'strerror', None) or error}."
+        if not is_remote(self.location) and _errno(error) in _ABOUT_ONE_PATH:
+            return PathError(
+                f"{problem} Check the permissions, that no file is in the way, and that the disk allows this name."
+            )
+        return StoreError(
+            f"{problem} Check the free space, the permissions and the connection, then run the same command again."
+        )
+
+    def _read(self, key: str, start: int = 0, stop: int | None = None) -> bytes | None:
+        """Bytes of an object, as a slice would give them."""
+        path = f"{self.location}/{key}"
+        try:
+            return _read_remote(path, start, stop) if is_remote(path) else _read_local(path, start, stop)
+        except ModeseekError:
+            raise
+        except Exception as error:
+            if isinstance(error, FileNotFoundError) or (not is_remote(path) and _errno(error) in _NOT_THERE):
+                return None
+            raise self._failure("read", error) from error
 
     def get(self, key: str) -> bytes | None:
-        path = f"{self.location}/{key}"
-        with self._doing("read") as fs:
-            if is_remote(path):
-                with suppress(FileNotFoundError):
-                    return fs.cat_file(path)
-            else:
-                with _if_there():
-                    return Path(path).read_bytes()
-        return None
+        return self._read(key)
+
+    def get_each(self, keys: Sequence[str]) -> Iterator[bytes | None]:
+        return side_by_side(self.get, keys, self.location)
+
+    def get_end(self, key: str, size: int) -> bytes | None:
+        return self._read(key, -size)
+
+    def get_spans(self, key: str, spans: Sequence[Span]) -> list[bytes] | None:
+        found = {}
+        groups = _close_together(spans)
+        covers = [(group[0][0], max(stop for _, stop in group)) for group in groups]
+        fetched = side_by_side(lambda cover: self._read(key, *cover), covers, self.location)
+        for group, (first, _), data in zip(groups, covers, fetched, strict=True):
+            if data is None:
+                return None
+            found |= {(start, stop): data[start - first : stop - first] for start, stop in group}
+        return [found[span] for span in spans]
+
+    def file_stamp(self) -> str | None:
+        """If the location is a file, and no folder: something that changes when it does."""
+        with self._doing("read"):
+            fs = filesystem(self.location)
+            return str(fs.ukey(self.location)) if fs.isfile(self.location) else None
 
     def metadata(self) -> dict[str, Any] | None:
         """The zarr.json here; None if there is none, or it is damaged."""
@@ -92,6 +129,17 @@ class Folder:
             unique = uuid.uuid4().hex
             for key, data in objects.items():
                 _write_whole(f"{self.location}/{key}", data, unique)
+
+    def put_group(self, objects: Mapping[str, bytes], metadata: bytes) -> None:
+        self.sweep()
+        self.put(objects)
+        self.put_metadata(metadata)
+
+    def put_metadata(self, metadata: bytes) -> None:
+        self.put({"zarr.json": metadata})
+
+    def remove_metadata(self) -> None:
+        self.remove("zarr.json")
 
     def sweep(self) -> None:
         """Delete the temporary files that killed writers left. Zarr would warn of them."""
@@ -147,6 +195,55 @@ class Folder:
                 os.rmdir(self.location)
 
 
+def side_by_side(function: Callable[[Item], Outcome], items: Sequence[Item], location: str) -> Iterator[Outcome]:
+    """Map in order. Object storage is slow to answer, so there some calls wait at the same time."""
+    if len(items) < 2 or not is_remote(location):
+        yield from map(function, items)
+        return
+    with ThreadPoolExecutor(_REQUESTS_AT_ONCE) as threads:
+        for first in range(0, len(items), _REQUESTS_AT_ONCE):  # so that outcomes do not pile up
+            yield from threads.map(function, items[first : first + _REQUESTS_AT_ONCE])
+
+
+def _close_together(spans: Sequence[Span]) -> list[list[Span]]:
+    groups: list[list[Span]] = []
+    for span in sorted(spans):
+        if groups and span[0] - groups[-1][-1][1] < _SHORT_GAP:
+            groups[-1].append(span)
+        else:
+            groups.append([span])
+    return groups
+
+
+def _read_local(path: str, start: int, stop: int | None) -> bytes:
+    with open(path, "rb") as file:
+        if not start and stop is None:
+            return file.read()
+        start, stop, _ = slice(start, stop).indices(file.seek(0, os.SEEK_END))
+        file.seek(start)
+        return file.read(stop - start)
+
+
+def _read_remote(path: str, start: int, stop: int | None) -> bytes:
+    fs = filesystem(path)
+    if not start and stop is None:
+        return fs.cat_file(path)
+    if start < 0 and path.startswith("az://"):  # Azure cannot count from the end
+        start = max(fs.size(path) + start, 0)
+    try:
+        return fs.cat_file(path, start=start, end=stop)
+    except FileNotFoundError:
+        raise
+    except Exception:
+        if fs.size(path) <= max(start, 0):  # a span beyond the end is refused, in each client's own words
+            return b""
+        raise
+
+
+def _errno(error: Exception) -> int | None:
+    return getattr(error, "errno", None)
+
+
 def parse_metadata(data: bytes | None) -> dict[str, Any] | None:
     """The content of a zarr.json, with a dict of attributes; None if it is not that."""
     try:
@@ -157,7 +254,8 @@ def parse_metadata(data: bytes | None) -> dict[str, Any] | None:
 
 
 def _write_whole(path: str, data: bytes, unique: str) -> None:
-    partial = Path(f"{path}.{unique}.partial")
+    folder, name = os.path.split(path)
+    partial = Path(folder, f"{name[:40]}.{unique}.partial")  # a long name leaves no room for more
     try:
         for attempts_left in (2, 1, 0):
             try:

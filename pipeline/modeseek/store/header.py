@@ -21,8 +21,11 @@ RENAMED_SETTINGS: dict[str, str] = {}
 # same as in the stores that were written before them.
 _LATER_SETTINGS = (
     *("model", "object_diameter", "instances.min_area", "instances.max_area", "instances.keep_at_edge"),
-    *("input.mask_values", "values.transform"),
+    *("input.mask_values", "values.transform", "output.packed"),
 )
+
+# A release that knows only folders would find no image in a packed store. This format makes it refuse one.
+_PACKED_FORMAT = 2
 
 # Release 0.1.0 did not write down the versions of its methods.
 _METHODS_OF_FIRST_RELEASE = {
@@ -59,18 +62,25 @@ class Header(BaseModel):
     def new(cls, config: Config, methods: Mapping[str, str]) -> Self:
         digest = _digest(config)
         settings = json.loads(config.model_dump_json(exclude={"cluster"}))
-        return cls(format=layout.FORMAT, version=__version__, config=settings, digest=digest, methods=dict(methods))
+        return cls(
+            format=_format_for(settings), version=__version__, config=settings, digest=digest, methods=dict(methods)
+        )
 
     @classmethod
     def read(cls, fields: Mapping[str, Any], location: str) -> Self:
         """The header as this or an earlier release wrote it."""
-        if fields["format"] > layout.FORMAT:
+        known = _format_for(fields.get("config", {}))
+        if fields["format"] > known:
             raise StoreError(
                 f"{location} has store format {fields['format']}, written by modeseek {fields.get('version')}, "
-                f"which is newer than format {layout.FORMAT} of this modeseek, {__version__}. Upgrade modeseek."
+                f"which is newer than format {known} of this modeseek, {__version__}. Upgrade modeseek."
             )
         implied = _METHODS_OF_FIRST_RELEASE if fields["version"] == "0.1.0" else {}
         return cls.model_validate({"methods": implied, **fields})
+
+    @property
+    def is_packed(self) -> bool:
+        return _is_packed(self.config)
 
     def settings(self) -> tuple[Config, dict[str, Any]]:
         """The settings under today's names, and apart from them those that this release does not know."""
@@ -86,6 +96,15 @@ class Header(BaseModel):
                 f"The store's settings, written by modeseek {self.version}, do not suit modeseek {__version__}:\n"
                 f"{error}\nUpgrade modeseek."
             ) from None
+
+
+def _is_packed(settings: Mapping[str, Any]) -> bool:
+    return bool(settings.get("output", {}).get("packed"))
+
+
+def _format_for(settings: Mapping[str, Any]) -> int:
+    """The format that this release writes under these settings."""
+    return max(layout.FORMAT, _PACKED_FORMAT) if _is_packed(settings) else layout.FORMAT
 
 
 def _digest(config: Config) -> str:

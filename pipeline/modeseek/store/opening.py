@@ -9,6 +9,7 @@ from modeseek.store.folder import PARTIAL, Folder, parse_metadata
 from modeseek.store.header import Header
 from modeseek.store.root import PLAIN_GROUP, Store, walk_markers
 from modeseek.store.runs import RUN_ID
+from modeseek.store.zipped import folder_at
 
 _LITTER = {".DS_Store", "Thumbs.db", "desktop.ini"}
 
@@ -24,16 +25,16 @@ def find_store(location: str, config: Config | None = None) -> Store | None:
 
     `config` is a guess at the store's settings, which helps only where the header is lost.
     """
-    folder = Folder(location)
+    folder = folder_at(location)
     names = {name for name in folder.names() if not PARTIAL.fullmatch(name)} - _LITTER
     metadata = parse_metadata(folder.get("zarr.json"))
     fields = metadata["attributes"].get("modeseek") if metadata else None
     if isinstance(fields, dict) and "format" in fields:
-        return Store(location, Header.read(fields, location))
+        return Store(folder, Header.read(fields, location))
 
     if metadata is None and _looks_like_a_store(folder, names):
         header = _header_from_markers(folder, [config, Config()] if config else [Config()])
-        return Store(location, header) if header else None
+        return Store(folder, header) if header else None
     # A run announces itself in runs/ before it makes the store.
     if names <= {layout.RUNS} and all(map(RUN_ID.fullmatch, (folder / layout.RUNS).names())):
         return None
@@ -64,7 +65,7 @@ def _is_emptied(data: bytes) -> bool:
 def _header_from_markers(folder: Folder, guesses: Iterable[Config]) -> Header | None:
     """None if there is no image, and so nothing to restore."""
     header = None
-    for _, marker in walk_markers(folder / layout.IMAGES):
+    for _, marker in walk_markers(folder / layout.IMAGES, packed=True):
         assert marker is not None
         if marker.header is None:
             header = header or _header_by_digest(folder.location, marker.digest, marker.version, guesses)

@@ -1,18 +1,21 @@
 """A store: its header, and the images that are committed in it."""
 
 import zlib
-from collections.abc import Container, Iterable, Iterator, Mapping
-from functools import cached_property
-from typing import Any
+from collections.abc import Collection, Iterable, Iterator, Mapping
+from functools import cached_property, lru_cache
+from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
 from modeseek.config import Config
 from modeseek.core.errors import StoreError
-from modeseek.store import encoding, layout
-from modeseek.store.folder import Folder
+from modeseek.store import encoding, layout, pack
+from modeseek.store.container import Container
+from modeseek.store.folder import Folder, parse_metadata
 from modeseek.store.header import Header
 from modeseek.store.marker import COMMITTED, WITHDRAWN, Marker
+from modeseek.store.pack import Pack
+from modeseek.store.reading import Snapshot
 from modeseek.version import __version__
 
 PLAIN_GROUP = encoding.to_json(encoding.group({}))
@@ -22,11 +25,10 @@ def checksums(objects: Mapping[str, bytes]) -> dict[str, int]:
     return {key: zlib.crc32(data) for key, data in objects.items()}
 
 
-def damage(folder: Folder, sums: Mapping[str, int]) -> list[str]:
-    """The objects of a folder that are missing, or are not as they were written."""
+def damage(container: Container, sums: Mapping[str, int]) -> list[str]:
+    """The objects that are missing, or are not as they were written."""
     faults = []
-    for key, checksum in sums.items():
-        data = folder.get(key)
+    for (key, checksum), data in zip(sums.items(), container.get_each(list(sums)), strict=True):
         if data is None or zlib.crc32(data) != checksum:
             faults.append(f"{key} is {'missing' if data is None else 'damaged'}")
     return faults
@@ -37,30 +39,67 @@ def parents_of(image_id: str) -> list[str]:
     return ["", *(image_id[:end] for end, letter in enumerate(image_id) if letter == "/")]
 
 
+class Entry(NamedTuple):
+    """What there is under an id."""
+
+    container: Container
+    metadata: dict[str, Any] | None  # its zarr.json, if it has a whole one
+
+    @property
+    def attributes(self) -> dict[str, Any]:
+        return self.metadata["attributes"] if self.metadata else {}
+
+    @property
+    def is_image(self) -> bool:
+        """Committed or withdrawn."""
+        return COMMITTED in self.attributes or WITHDRAWN in self.attributes
+
+
+def entry_of(container: Container) -> Entry:
+    return Entry(container, parse_metadata(container.get("zarr.json")))
+
+
+def children(group: Folder, *, packed: bool) -> tuple[set[str], set[str]]:
+    """The names in a group that have a folder, and those that have a pack."""
+    entries = group.entries()
+    folders = {name for name, is_folder in entries.items() if is_folder}
+    files = entries.keys() - folders - {pack.SUFFIX} if packed else ()
+    return folders, {name.removesuffix(pack.SUFFIX) for name in files if name.endswith(pack.SUFFIX)}
+
+
+def look_up(images: Folder, path: str, *, packed: bool) -> Entry:
+    """Read what is under an id. Where two runs have stored it both as a pack and as a folder, the pack counts."""
+    if packed and (entry := entry_of(Pack(images, path + pack.SUFFIX))).is_image:
+        return entry
+    return entry_of(images / path)
+
+
 def walk_markers(
-    images: Folder, presumed: Container[str] = (), prefix: str = ""
+    images: Folder, presumed: Collection[str] = (), prefix: str = "", *, packed: bool
 ) -> Iterator[tuple[str, Marker | None]]:
-    """The id and marker of each committed image. Folders in `presumed` are listed unread, with None.
+    """The id and marker of each committed image. Those in `presumed` are listed unread, with None.
 
     The groups on the way are not trusted, since one whose zarr.json was lost still holds its images.
     """
-    for name in (images / prefix.rstrip("/")).subfolders():
+    folders, packs = children(images / prefix.rstrip("/"), packed=packed)
+    for name in sorted(folders | packs):
         path = prefix + name
         if path in presumed:
             yield path, None
             continue
-        metadata = (images / path).metadata() or {"attributes": {}}
-        if marker := Marker.among(metadata["attributes"]):
+        entry = look_up(images, path, packed=name in packs)
+        is_array = entry.metadata is not None and entry.metadata.get("node_type") == "array"
+        if marker := Marker.among(entry.attributes):
             yield path, marker
-        elif metadata.get("node_type") != "array" and not {COMMITTED, WITHDRAWN} & set(metadata["attributes"]):
-            yield from walk_markers(images, presumed, f"{path}/")
+        elif name in folders and not is_array and not entry.is_image:
+            yield from walk_markers(images, presumed, f"{path}/", packed=packed)
 
 
 class Store:
     """`store.opening` finds one that exists."""
 
-    def __init__(self, location: str, header: Header) -> None:
-        self.folder = Folder(location)
+    def __init__(self, place: str | Folder, header: Header) -> None:
+        self.folder = Folder(place) if isinstance(place, str) else place
         self.header = header
 
     @property
@@ -77,17 +116,31 @@ class Store:
     def image_folder(self, image_id: str) -> Folder:
         return self.folder / layout.IMAGES / image_id
 
+    def names_in(self, group: str) -> list[str]:
+        """The names directly in a group under images/ that may be images or groups."""
+        folders, packs = children(self.image_folder(group), packed=self.header.is_packed)
+        return sorted(folders | packs)
+
+    def look_up(self, image_id: str) -> Entry:
+        return look_up(self.image_folder(""), image_id, packed=self.header.is_packed)
+
     def marker(self, image_id: str) -> Marker | None:
         """What is known of a committed image, or None."""
-        return self.own_marker(self.image_folder(image_id).attributes())
+        return self.own_marker(self.look_up(image_id).attributes)
+
+    def open_image(self, image_id: str) -> tuple[Marker, Snapshot] | None:
+        """The marker of a committed image and its arrays, from one reading of its zarr.json."""
+        entry = self.look_up(image_id)
+        marker = self.own_marker(entry.attributes)
+        return (marker, Snapshot(entry.container, entry.metadata)) if marker and entry.metadata else None
 
     def own_marker(self, attributes: Mapping[str, Any] | None, name: str = COMMITTED) -> Marker | None:
         marker = Marker.among(attributes, name)
         return marker if marker and marker.digest == self.header.digest else None
 
-    def image_ids(self, presumed: Container[str] = (), prefix: str = "") -> Iterator[str]:
-        """The committed images. Those in `presumed` are listed if their folder exists, without a read."""
-        for image_id, marker in walk_markers(self.image_folder(""), presumed, prefix):
+    def image_ids(self, presumed: Collection[str] = (), prefix: str = "") -> Iterator[str]:
+        """The committed images. Those in `presumed` are listed if their folder or pack exists, without a read."""
+        for image_id, marker in walk_markers(self.image_folder(""), presumed, prefix, packed=self.header.is_packed):
             if marker is None or marker.digest == self.header.digest:
                 yield image_id
 
@@ -117,19 +170,22 @@ class Store:
         }
         commit_marker = encoding.to_json(encoding.group(attributes[""] | {COMMITTED: sealed}, members))
 
-        if not self.make_way(image_id, marker.source.content):
+        is_packed = self.header.is_packed and not written and sum(map(len, objects.values())) < pack.MOST_BYTES
+        if not self.make_way(image_id, marker.source.content, for_pack=is_packed):
             return
-        folder = self.image_folder(image_id)
-        self.mend_groups(parents_of(image_id)[1:])
-        folder.sweep()
-        folder.put(objects)
-        folder.put({"zarr.json": commit_marker})
+        for group in parents_of(image_id)[1:]:
+            _mend_once(self.image_folder(group).location, marker.run)
+        container = self._pack(image_id) if is_packed else self.image_folder(image_id)
+        container.put_group(objects, commit_marker)
 
-    def make_way(self, image_id: str, content: str) -> bool:
+    def _pack(self, image_id: str) -> Pack:
+        return Pack(self.image_folder(""), image_id + pack.SUFFIX)
+
+    def make_way(self, image_id: str, content: str, *, for_pack: bool = False) -> bool:
         """Call this before writing an image's objects. False says that its result is there already."""
-        folder = self.image_folder(image_id)
-        attributes = folder.attributes()
-        earlier = self.own_marker(attributes)
+        # A pack goes before any folder of its id, so it can spare the request for that.
+        entry = entry_of(self._pack(image_id)) if for_pack else self.look_up(image_id)
+        earlier = self.own_marker(entry.attributes)
         if earlier and earlier.source.content != content:
             # A run withdraws outdated results before it segments, so another run wrote this one.
             raise StoreError(
@@ -137,34 +193,51 @@ class Store:
             )
         if earlier and not earlier.damaged:
             return False
-        if attributes is not None:
+        if entry.metadata is not None and not for_pack:
             self.retract(image_id)  # no marker may stand over a mix of old chunks and new
         return True
 
     def retract(self, image_id: str) -> None:
-        """Delete a marker."""
-        self.image_folder(image_id).remove("zarr.json")
+        """Delete a marker. A folder's goes first, since a pack may hide it."""
+        self.image_folder(image_id).remove_metadata()
+        if self.header.is_packed and entry_of(self._pack(image_id)).is_image:
+            self._pack(image_id).remove_metadata()
 
     def amend(self, image_id: str, changes: Mapping[str, Any], *, withdrawn: bool = False) -> None:
         """Change a marker, and none of its arrays.
 
         A withdrawn image is no result any more, but it is one again if its marker is amended without that flag.
         """
-        folder = self.image_folder(image_id)
-        metadata = folder.metadata() or {"attributes": {}}
+        container, metadata = self.look_up(image_id)
+        if metadata is None:
+            return
         attributes = metadata["attributes"]
         if fields := attributes.pop(COMMITTED, None) or attributes.pop(WITHDRAWN, None):
             attributes[WITHDRAWN if withdrawn else COMMITTED] = fields | changes
-            folder.put({"zarr.json": encoding.to_json(metadata)})
+            container.put_metadata(encoding.to_json(metadata))
 
     def mend_groups(self, groups: Iterable[str]) -> list[str]:
         """Write the zarr.json of those groups under images/ that have no whole one, and return them."""
-        lost = [group for group in groups if self.image_folder(group).attributes() is None]
-        for group in lost:
-            self.image_folder(group).put({"zarr.json": PLAIN_GROUP})
-        return lost
+        return [group for group in groups if _mend(self.image_folder(group))]
 
     def damage(self, image_id: str) -> list[str]:
         """The objects of a committed image that are missing, or are not as they were written."""
-        marker = self.marker(image_id)
-        return damage(self.image_folder(image_id), marker.checksums) if marker else []
+        container, _ = entry = self.look_up(image_id)
+        marker = self.own_marker(entry.attributes)
+        faults = damage(container, marker.checksums) if marker else []
+        if marker and not faults and isinstance(container, Pack) and not container.is_valid_zip():
+            return ["its zip is damaged"]
+        return faults
+
+
+def _mend(group: Folder) -> bool:
+    is_lost = group.attributes() is None
+    if is_lost:
+        group.put_metadata(PLAIN_GROUP)
+    return is_lost
+
+
+@lru_cache(maxsize=4096)
+def _mend_once(location: str, run: str | None) -> None:
+    """No group is deleted while a run writes, so each of its workers needs to look at one only once."""
+    _mend(Folder(location))

@@ -12,7 +12,7 @@ from modeseek.core.picture import Picture
 from modeseek.engine.staging.slots import CONVERGENCE, FILTERED, LABELS, Output, Raster, Typed, Value
 from modeseek.engine.staging.stage import Block, Derived, Workspace
 from modeseek.flow.survey import Image
-from modeseek.store import layout
+from modeseek.store import codecs, layout
 from modeseek.store.encoding import Encoding, encoding_for
 from modeseek.store.root import Store, checksums
 from modeseek.store.scratch import Scratch
@@ -48,6 +48,7 @@ class InScratch(Workspace):
             store.header.digest,
             store.header.methods,
             __version__,
+            codecs.VERSION,
         )
         self.scratch = Scratch(store, tiling.image.id, recipe)
         self.decoded: tuple[Picture, Box] | None = None  # the part of the source that the task has read
