@@ -14,9 +14,7 @@ from modeseek.core.errors import StoreError
 from modeseek.core.locations import is_remote
 from modeseek.results.result import Result
 from modeseek.results.stored import Stored
-from modeseek.store.folder import parse_metadata
 from modeseek.store.marker import Marker
-from modeseek.store.reading import Snapshot
 from modeseek.store.root import Store
 
 T = TypeVar("T")
@@ -30,13 +28,11 @@ _TURN = threading.Lock()
 
 def find_image(store: Store, image_id: str) -> tuple[Marker, Stored] | None:
     """The marker and the arrays of an image, if it is committed."""
-    folder = store.image_folder(image_id)
-    data = folder.get("zarr.json")
-    metadata = parse_metadata(data)
-    marker = store.own_marker(metadata["attributes"]) if metadata else None
-    if data is None or marker is None:
+    found = store.open_image(image_id)
+    if found is None:
         return None
-    return marker, Stored(Snapshot(folder, data), marker, store.config.input)
+    marker, snapshot = found
+    return marker, Stored(snapshot, marker, store.config.input)
 
 
 @dataclass(frozen=True)

@@ -165,6 +165,14 @@ def read_current(store: Store) -> "Dataset | None":
     return None if metrics is None or "behind" in metrics.attrs else metrics
 
 
+def is_still_current(store: Store, metrics: "Dataset | None") -> bool:
+    """Whether `read_current` would give these metrics again."""
+    if metrics is None or Runs(store.folder).records():
+        return False
+    now = (store.folder / layout.METRICS).attributes() or {}
+    return "behind" not in now and now.get("checksums") == metrics.attrs["checksums"]
+
+
 def failures_in(store: Store) -> Failures:
     """The failures as metrics/ has them, from which a lost ledger is restored."""
     metrics = read(store)
