@@ -30,18 +30,21 @@ def in_this_process():
         yield client
 
 
-def test_three_requests_store_an_image(s3, in_this_process, tmp_path):
-    files = write_images(tmp_path / "in", 12)
-    array = xr.DataArray([mosaic(seed) for seed in range(12)], dims=("image", "y", "x", "c"))
-    for inputs in (files, array):  # into a new store, and into one that exists
+def test_an_image_adds_three_requests_to_a_run(s3, in_this_process, tmp_path):
+    def n_requests(inputs, count):
         s3.requests.clear()
-        assert modeseek.run(inputs, "s3://lab/out.zarr", PACKED, in_this_process).done == 12
-        of_images = [request for request in s3.requests if "/images/" in request.path]
-        own = [request for request in of_images if ("/images/in/" in request.path) == (inputs is files)]
-        assert (
-            len([request for request in own if not request.path.endswith(("in/zarr.json", "images/zarr.json"))]) <= 37
-        )
-        assert len(own) <= 4 * 12
+        assert modeseek.run(inputs, "s3://lab/out.zarr", PACKED, in_this_process).done == count
+        # A run also rewrites its record every few seconds, however many images it has.
+        return sum("/runs/" not in request.path for request in s3.requests)
+
+    array = xr.DataArray([mosaic(seed) for seed in range(8)], dims=("image", "y", "x", "c"))
+    counts = []
+    for count in (2, 8):  # files into a new store, and then arrays into one that exists
+        s3.bucket.objects.delete()
+        files = write_images(tmp_path / "in", count)
+        counts.append([n_requests(files, count), n_requests(array[:count], count)])
+    # The second run also reads the marker of each earlier image twice, to list it and for its row of the metrics.
+    assert (np.subtract(counts[1], counts[0]) / 6).tolist() == [3, 3 + 2]
     assert modeseek.verify("s3://lab/out.zarr", in_this_process) == {}
     s3.bucket.put_object(Key="out.zarr/images/in/00.png.zip", Body=b"")
     assert modeseek.run(files, "s3://lab/out.zarr", PACKED, in_this_process).done == 1

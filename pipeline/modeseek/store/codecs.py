@@ -28,11 +28,11 @@ NO_CHUNK = np.iinfo(np.uint64).max
 blosc.use_threads = False
 
 
-def for_chunks(dtype: np.dtype[Any], shape: Sequence[int]) -> list[Codec]:
+def for_chunks(dtype: np.dtype[Any], shape: Sequence[int], *, is_raster: bool) -> list[Codec]:
     """Choose what made the results of photographs smallest, among the quick codecs. Each choice has a checksum."""
     if dtype.kind == "O":
         return [_TEXT, _COMPRESS]
-    if len(shape) == 3 and shape[0] > 1 and dtype in (np.uint8, np.uint32):
+    if is_raster and len(shape) == 3 and shape[0] > 1 and dtype in (np.uint8, np.uint32):
         # Levels, and colours, change at the same pixels. Side by side, they are one run of bytes and not several.
         return [{"name": "transpose", "configuration": {"order": [1, 2, 0]}}, _BYTES, _COMPRESS]
     if dtype.kind in "iu" and dtype.itemsize > 1 and np.prod(shape) * dtype.itemsize > _DISK_BLOCK:
