@@ -59,7 +59,9 @@ def test_planes_come_in_natural_order(copied, state):
         Runs(store.folder).write_record("0" * 32, Record())
     if state == "sorted by characters":  # as release 0.1.0 wrote it
         old = xr.open_zarr(copied / "metrics").load().sel(image=sorted(PLANES))
-        columns = {name: v.values.astype(object) if v.dtype.kind in "TU" else v.values for name, v in old.variables.items()}
+        columns = {
+            name: v.values.astype(object) if v.dtype.kind in "TU" else v.values for name, v in old.variables.items()
+        }
         metrics_table.write(store, columns, behind=False)
         with editing(copied / "metrics/zarr.json") as attributes:
             del attributes["order"]
