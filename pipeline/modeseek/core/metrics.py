@@ -3,30 +3,39 @@
 import math
 import re
 
-from modeseek.core.description import Description
+from modeseek.core.description import Description, LevelSums
 
 SCORES = ("U", "E", "U_literal", "E_literal")
 _TAKEN = re.compile(
     "|".join(SCORES) + r"|n_regions|image|level|source|status|error|height|width|channels|seconds|unit|pixel_\w+"
-    r"|z|t|page|label|area\w*|perimeter\w*|centroid_\w+|top|left|bottom|right|(mean|std)_\d+"
+    r"|z|t|page|label|area\w*|perimeter\w*|centroid_\w+|top|left|bottom|right|(mean|std|min|max|sum)_\d+"
+    r"|eccentricity|axis_(major|minor)_length(_physical)?|orientation|touches_edge|parent|parent_class"
 )
+
+
+def as_word(text: str) -> str:
+    """Keep the letters and digits, with an underscore in place of whatever lies between them."""
+    return re.sub(r"\W+", "_", text).strip("_")
 
 
 def coordinate_name(heading: str) -> str:
     """The name in metrics of a user's column. It is a word, and none that a table of ours has."""
-    name = re.sub(r"\W+", "_", heading).strip("_") or "column"
+    name = as_word(heading) or "column"
     return f"list_{name}" if _TAKEN.fullmatch(name) else name
 
 
 def level_metrics(description: Description, level: str) -> dict[str, float]:
-    """The SCORES and `n_regions` of one level of an image. With no valid pixel, the scores are NaN."""
-    sums = description.levels[level]
+    """The SCORES and `n_regions` of one stored level of an image."""
+    return metrics_from(description.levels[level], description.greatest_variance)
+
+
+def metrics_from(sums: LevelSums, greatest_variance: float) -> dict[str, float]:
+    """The SCORES and `n_regions`. With no valid pixel, the scores are NaN."""
     if not sums.regions:
         return dict.fromkeys(SCORES, math.nan) | {"n_regions": 0}
     mean_variance = sums.squares / sums.pixels
-    greatest = description.greatest_variance
     return {
-        "U": 1 - mean_variance / greatest if greatest else 1.0,
+        "U": 1 - mean_variance / greatest_variance if greatest_variance else 1.0,
         "E": math.sqrt(sums.regions) * sums.squares_by_root_area,
         # The variance of a flat region is rounding error, which must not become the yardstick.
         "U_literal": 1 - mean_variance / sums.largest_variance if sums.largest_variance > 1e-24 else 1.0,

@@ -1,13 +1,12 @@
 """From a base to its levels: apply the rules of `config.levels`. Each gives a table, and no pixel is touched."""
 
 from functools import partial
-from operator import attrgetter
 from typing import Any
 
 import numpy as np
 
 from modeseek.config import Config
-from modeseek.config.levels import Base, Cut, Grouped, Itself, Refined, Rule, Simplified, level_named
+from modeseek.config.levels import Base, Cut, CutToCount, Grouped, Itself, Refined, Rule, Simplified, level_named
 from modeseek.core.arrays import Array
 from modeseek.engine.predict.instances import SCORES
 from modeseek.engine.presegment.refine import refine
@@ -16,7 +15,7 @@ from modeseek.engine.scale_tree.scale_space import group_modes
 from modeseek.engine.scale_tree.stages import FIXED_MODES
 from modeseek.engine.staging.slots import CLASS_NUMBERS, LEVEL_COUNTS, LEVEL_TABLES, TABLE, TREES, Shared
 from modeseek.engine.staging.stage import Stage, Whole
-from modeseek.engine.structures.label_tables import label_table
+from modeseek.engine.structures.grouping import label_table
 
 # What comes with each base, for its rules to work on.
 _STRUCTURES: dict[Base, Shared[Any]] = {
@@ -35,8 +34,8 @@ def table_for(rule: Rule, structure: Any, n_regions: int, config: Config) -> Arr
             return np.arange(n_regions + 1, dtype=np.uint32)
         case Refined():
             return refine(structure, merge_distance=config.refine.merge_distance, min_size=config.refine.min_size)
-        case Cut(height):
-            return label_table(structure.at_height(attrgetter(height)(config) if isinstance(height, str) else height))
+        case Cut() | CutToCount():
+            return label_table(structure.cut_by(rule, config))
         case Simplified(simplification):
             return label_table(structure.simplified(simplification, config.scale_tree.lifetime))
         case Grouped():

@@ -1,7 +1,7 @@
 """The scores of one stored image against its truth."""
 
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -19,6 +19,7 @@ from modeseek.evaluation.objects import ObjectCounts, SharedPixels, mostly_known
 from modeseek.evaluation.partitions import score_cuts, score_labels
 from modeseek.evaluation.truth import Meaning, Task, Truth, Zero, check_choices, meaning_of, open_truth
 from modeseek.results.collection import Collection
+from modeseek.results.level_names import checked_level
 from modeseek.results.result import Result
 from modeseek.results.windows import BLOCK
 from modeseek.store.root import Store
@@ -33,6 +34,7 @@ class Request(NamedTuple):
 
     task: Task | None
     meaning: Meaning
+    levels: list[str]
 
     @property
     def scores_partitions(self) -> bool:
@@ -59,31 +61,41 @@ class ImageScores:
 Outcome = ImageScores | str
 
 
-def request_for(collection: Collection, truths: Iterable[str], task: Task | None, zero: Zero | None) -> Request:
-    """Settle the task, which is by default that of the store's model, and the numbers of the classes."""
+def request_for(
+    collection: Collection,
+    truths: Iterable[str],
+    task: Task | None,
+    zero: Zero | None,
+    levels: Sequence[str] | str | None = None,
+) -> Request:
+    """Settle the task, which is by default that of the model's level, the levels, and the numbers of the classes."""
     check_choices(task, zero)
-    levels = collection.config.stored_levels
+    stored = collection.config.stored_levels
+    named = [levels] if isinstance(levels, str) else levels or stored
+    levels = [checked_level(name, collection.config) for name in dict.fromkeys(named)]
     if task is None and "instances" in levels:
         task = "instances"
     if task is None and "classes" in levels:
         task = "classes"
     if task != "classes":
         read_as = task or ("partition" if zero == "unlabelled" else "instances")
-        return Request(task, meaning_of(truths, read_as, zero))
+        return Request(task, meaning_of(truths, read_as, zero), levels)
 
     model = collection.config.model
-    if "classes" not in levels or not isinstance(model, Model):
+    if "classes" not in stored or not isinstance(model, Model):
         raise SettingsError(
             f"{collection.store.location} has no level classes, since no model of classes made it. "
             "Run it with such a model, or score its regions with --task partition."
         )
+    if "classes" not in levels:
+        raise SettingsError(f"Only the level classes has classes. Score {some(levels)} with --task partition.")
     meaning = meaning_of(truths, task, zero, model.class_names)
     if meaning.class_names and not model.class_names:
         raise InputError(
             f"The truths name their classes ({some(meaning.class_names.values())}), but {model.name} knows its "
             "classes only by number. Give truths with the numbers that it was learned from."
         )
-    return Request(task, meaning)
+    return Request(task, meaning, ["classes"])
 
 
 def heights_of(tree: str, config: Config) -> Array:
@@ -103,9 +115,9 @@ def score_image(pair: tuple[str, str], store: Store, request: Request) -> Outcom
             if request.task == "classes":
                 _add_classes(scores, result, truth)
             if request.scores_partitions:
-                _add_partitions(scores, result, truth)
+                _add_partitions(scores, result, truth, request.levels)
             if request.scores_objects:
-                _add_objects(scores, result, truth)
+                _add_objects(scores, result, truth, request.levels)
     except InputError as error:
         return str(error)
     return scores
@@ -120,7 +132,7 @@ def _add_classes(scores: ImageScores, result: Result, truth: Truth) -> None:
         raise InputError(_NOTHING_TO_SCORE)
 
 
-def _add_partitions(scores: ImageScores, result: Result, truth: Truth) -> None:
+def _add_partitions(scores: ImageScores, result: Result, truth: Truth, levels: Sequence[str]) -> None:
     truths = truth.segments()
     labels, known = truth.read()
     scored = known & _has_data(result, Box.of(result.shape))
@@ -128,7 +140,7 @@ def _add_partitions(scores: ImageScores, result: Result, truth: Truth) -> None:
         scored &= labels > 0
     if not scored.any():
         raise InputError(_NOTHING_TO_SCORE)
-    for level in result.levels:
+    for level in levels:
         regions = result.level(level)
         if level in MODEL_LEVELS:  # the background is a region, and the numbers of classes may be far apart
             regions = np.unique(regions, return_inverse=True)[1] + 1
@@ -138,7 +150,7 @@ def _add_partitions(scores: ImageScores, result: Result, truth: Truth) -> None:
         scores.partitions_of_cuts[name] = score_cuts(tree.hierarchy, leaves, heights_of(name, result.config), truths)
 
 
-def _add_objects(scores: ImageScores, result: Result, truth: Truth) -> None:
+def _add_objects(scores: ImageScores, result: Result, truth: Truth, levels: Sequence[str]) -> None:
     box = truth.extent.grown(_BEYOND_A_FRAME, result.shape)
     labels, known = truth.read(box)
     scored = known & _has_data(result, box)
@@ -147,12 +159,13 @@ def _add_objects(scores: ImageScores, result: Result, truth: Truth) -> None:
     true = labels[scored]
     scores.has_background = not true.all()
     shared_with = {}
-    for level in result.levels:
+    for level in {*levels, *(TREE_LEAVES[name] for name in result.trees)}:
         found = result.level(level, box.window)
         if level == "instances":
             found = mostly_known(found, known)
         shared_with[level] = SharedPixels.of(found[scored], true)
-    for level, shared in shared_with.items():
+    for level in levels:
+        shared = shared_with[level]
         scores.objects[level] = (shared if level in MODEL_LEVELS else shared.without_largest()).counts()
     for name, tree in result.trees.items():
         of_leaves = shared_with[TREE_LEAVES[name]]

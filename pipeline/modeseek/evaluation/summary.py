@@ -193,7 +193,7 @@ def summarize(
         )
     images = list(scored.values())
     trees = images[0].partitions_of_cuts or images[0].objects_of_cuts
-    levels = ["classes"] if request.task == "classes" else collection.config.stored_levels
+    levels = request.levels
     tables = _Tables(images, levels, {tree: heights_of(tree, collection.config) for tree in trees})
     if request.task == "classes":
         tables.add_classes(request.meaning.class_names)

@@ -28,7 +28,7 @@ from modeseek.engine.predict.maps import (
 )
 from modeseek.engine.predict.network import CHUNK, Packed
 from modeseek.engine.structures.graph import RegionGraph, add_by, contract
-from modeseek.engine.structures.label_tables import number_by_first
+from modeseek.engine.structures.grouping import number_by_first
 from modeseek.learning.example import Example, Workers
 from modeseek.learning.networks import averaged, fit_network
 from modeseek.learning.variants import Variant, variant_of

@@ -34,7 +34,7 @@ from modeseek.engine.stages import stages_for
 from modeseek.engine.staging.in_memory import InMemory
 from modeseek.engine.staging.stage import Block, Whole
 from modeseek.engine.structures.graph import RegionGraph, add_by, contract
-from modeseek.engine.structures.label_tables import number_by_first
+from modeseek.engine.structures.grouping import number_by_first
 from modeseek.evaluation.rasters import read_segments
 from modeseek.sources.arrays import from_array
 

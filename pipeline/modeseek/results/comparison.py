@@ -1,7 +1,10 @@
 """Several stores of the same images, side by side."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
+
+import pandas as pd
+import xarray as xr
 
 from modeseek.core.description import Record
 from modeseek.core.errors import SettingsError
@@ -25,8 +28,11 @@ class Comparison(Record):
     levels: dict[str, dict[str, Medians]]  # by level and then by store
 
 
-def compare(collections: Mapping[str, Collection]) -> Comparison:
-    """The settings that differ, and median metrics over the images that all the stores have."""
+def compare(collections: Mapping[str, Collection], also: Sequence[str] = ()) -> Comparison:
+    """The settings that differ, and median metrics over the images that all the stores have.
+
+    The metrics are of the stored levels, and of those in `also`, which each store must have or be able to cut.
+    """
     if len(collections) < 2:
         raise SettingsError("Name two or more different stores to compare.")
     shared = sorted(set.intersection(*(set(collection) for collection in collections.values())))
@@ -44,11 +50,18 @@ def compare(collections: Mapping[str, Collection]) -> Comparison:
     levels: dict[str, dict[str, Medians]] = {}
     for name, collection in collections.items():
         metrics = collection.metrics.sel(image=shared)
-        for level in collection.config.stored_levels:
-            spreads = LevelSpreads.of(metrics, level)
+        stored = collection.config.stored_levels
+        for level in dict.fromkeys([*stored, *also]):
+            spreads = LevelSpreads.of(metrics if level in stored else _metrics_of_cut(collection, shared, level), level)
             medians = Medians(n_regions=spreads.n_regions.median, U=spreads.U.median, E=spreads.E.median)
             levels.setdefault(level, {})[name] = medians
     return Comparison(images=shared, settings=differing, levels=levels)
+
+
+def _metrics_of_cut(collection: Collection, images: Sequence[str], level: str) -> xr.Dataset:
+    """Work out the metrics, over (image, level), of one level that is not stored."""
+    table = pd.DataFrame([collection[image].metrics_of(level) for image in images], pd.Index(images, name="image"))
+    return table.to_xarray().expand_dims(level=[level], axis=1)
 
 
 def telling_level(comparison: Comparison) -> str:

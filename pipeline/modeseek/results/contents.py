@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from typing import NamedTuple, Protocol
 
+import numpy as np
 import xarray as xr
 
 from modeseek.core.arrays import Array
@@ -21,10 +22,30 @@ class RegionRows(NamedTuple):
     mean: Array  # (region, c)
     std: Array  # (region, c)
     score: Array | None = None  # only a result with the level instances has this
+    # Release 0.1.0 stored none of the next three.
+    extremes: Array | None = None  # (region, 2, c): the least and the greatest value
+    moments: Array | None = None  # (region, 4): sums of yy, xx and xy from the corner of bbox; diagonal steps out
+    missing: Array | None = None  # (region, c): values that are no number. Stored only if there is any
+
+    @property
+    def n_values(self) -> Array:
+        """How many values each mean is of, in a shape that broadcasts to (region, c)."""
+        return self.area[:, None] if self.missing is None else self.area[:, None] - self.missing
+
+    @property
+    def sums(self) -> Array:
+        """The sum of the values, (region, c)."""
+        n_values = self.n_values
+        with np.errstate(over="ignore"):
+            sums = self.mean * n_values
+        if self.missing is not None:
+            sums[n_values == 0] = 0
+        is_whole = self.extremes is not None and self.extremes.dtype.kind in "iu"
+        return np.rint(sums) if is_whole else sums
 
 
 class TreeArrays(NamedTuple):
-    """The fields of the engine's `Hierarchy`, which cannot be imported without numba."""
+    """The fields of the engine's `Hierarchy`."""
 
     parent: Array
     birth: Array

@@ -37,6 +37,9 @@ class InMemory:
             table.mean,
             table.std,
             products.region_scores,
+            table.extremes,
+            table.moments,
+            table.missing,
         )
 
     def has(self, part: str) -> bool:

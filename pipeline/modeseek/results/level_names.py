@@ -1,17 +1,22 @@
 """Which names of levels a result answers to: those that it stores, and every cut of a tree that it stores."""
 
+from collections.abc import Sequence
+
 from modeseek.config import Config
 from modeseek.config.levels import TREE_LEAVES, tree_cut_by
-from modeseek.core.errors import NotFoundError, suggest
+from modeseek.core.errors import NotFoundError
 
 
-def checked_level(name: str, config: Config) -> str:
-    """Give the name back if that level is stored or can be cut from a stored tree. Otherwise raise a NotFoundError."""
+def checked_level(name: str, config: Config, trees: Sequence[str] | None = None) -> str:
+    """Give the name back if that level is stored or can be cut from a tree. Otherwise raise a NotFoundError.
+
+    The `trees` are by default those that a store of these settings keeps.
+    """
     stored = config.stored_levels
-    if isinstance(name, str) and name in stored:
+    if name in stored:
         return name
-    tree = tree_cut_by(name) if isinstance(name, str) else None
-    trees = stored_trees(config)
+    tree = tree_cut_by(str(name))
+    trees = stored_trees(config) if trees is None else trees
     if tree in trees:
         return name
     if tree:
@@ -20,7 +25,7 @@ def checked_level(name: str, config: Config) -> str:
             f"of its levels needed that tree. Segment again with {name} among the levels."
         )
     cuts = [f"{tree}_{place}" for tree in trees for place in ("0.1", "n50")]
-    raise NotFoundError(f"There is no level {name!r}. {suggest(str(name), [*stored, *cuts])}")
+    raise NotFoundError("level", name, [*stored, *cuts])
 
 
 def stored_trees(config: Config) -> list[str]:

@@ -1,14 +1,30 @@
 """The region table as users get it: a DataFrame with one number in each cell."""
 
+from collections import Counter
+from collections.abc import Sequence
+
 import numpy as np
 import pandas as pd
 
 from modeseek.config.levels import Base
 from modeseek.core.arrays import Array
 from modeseek.core.description import Description
+from modeseek.core.metrics import as_word
 from modeseek.results.contents import RegionRows
+from modeseek.results.shape_columns import shape_columns
 
 _SIDES = ("top", "left", "bottom", "right")
+_STATISTICS = ("mean", "std", "min", "max", "sum")
+_SHAPES = ("eccentricity", "axis_major_length", "axis_minor_length", "orientation", "perimeter_crofton")
+_PHYSICAL = (
+    "area",
+    "perimeter",
+    "centroid_y",
+    "centroid_x",
+    "axis_major_length",
+    "axis_minor_length",
+    "perimeter_crofton",
+)
 # The last column of the levels that a model makes.
 MODEL_COLUMNS = {Base.INSTANCES.value: "score", Base.CLASSES.value: "class"}
 
@@ -20,9 +36,11 @@ def region_columns(level: str, n_channels: int, *, physical: bool, named: bool) 
     """
     columns = {"label": "uint32", "area": "int64", "centroid_y": "float64", "centroid_x": "float64"}
     columns |= dict.fromkeys((*_SIDES, "perimeter"), "int64")
-    columns |= {f"{name}_{channel}": "float64" for name in ("mean", "std") for channel in range(n_channels)}
+    columns |= {f"{name}_{channel}": "float64" for name in _STATISTICS for channel in range(n_channels)}
+    columns |= dict.fromkeys(_SHAPES, "float64")
+    columns["touches_edge"] = "bool"
     if physical:
-        columns |= {f"{name}_physical": "float64" for name in ("area", "perimeter", "centroid_y", "centroid_x")}
+        columns |= {f"{name}_physical": "float64" for name in _PHYSICAL}
         columns["unit"] = "string"
     if level == Base.INSTANCES:
         columns["score"] = "float64"
@@ -31,29 +49,51 @@ def region_columns(level: str, n_channels: int, *, physical: bool, named: bool) 
     return columns
 
 
-def region_values(level: str, rows: RegionRows, facts: Description, physical: dict[str, Array]) -> dict[str, Array]:
-    """Make the columns of one level from all of its rows, and their `physical` columns, if any."""
-    n_channels = rows.mean.shape[1]
-    centroid_y, centroid_x = rows.centroid.T
-    values: dict[str, Array] = {
-        "label": rows.label,
-        "area": rows.area,
-        "centroid_y": centroid_y,
-        "centroid_x": centroid_x,
-        "perimeter": rows.perimeter,
-    }
-    values.update(zip(_SIDES, rows.bbox.T, strict=True))
-    for channel in range(n_channels):
-        values[f"mean_{channel}"] = rows.mean[:, channel]
-        values[f"std_{channel}"] = rows.std[:, channel]
-    values |= physical
+def measured_columns(rows: RegionRows, shape: tuple[int, int]) -> dict[str, Array]:
+    """Make the columns that need only the rows, which may be of several levels. They may be views of the rows."""
+    columns = {"label": rows.label, "area": rows.area, "perimeter": rows.perimeter}
+    columns.update(zip(("centroid_y", "centroid_x"), rows.centroid.T, strict=True))
+    columns.update(zip(_SIDES, rows.bbox.T, strict=True))
+    n_regions, n_channels = rows.mean.shape
+    extremes = np.full((n_regions, 2, n_channels), np.nan) if rows.extremes is None else rows.extremes
+    statistics = (rows.mean, rows.std, extremes[:, 0], extremes[:, 1], rows.sums)
+    for name, values in zip(_STATISTICS, statistics, strict=True):
+        for channel in range(n_channels):
+            columns[f"{name}_{channel}"] = values[:, channel]
     if rows.score is not None:
-        values["score"] = rows.score
+        columns["score"] = rows.score
+    return columns | shape_columns(rows, shape)
+
+
+def region_values(level: str, columns: dict[str, Array], facts: Description) -> dict[str, Array]:
+    """Give one level's measured and physical columns their order and their types, and add its classes."""
     if level == Base.CLASSES:
-        names = facts.class_names or {}
-        values["class"] = np.array([names.get(label, label) for label in rows.label.tolist()], object)
-    columns = region_columns(level, n_channels, physical=bool(physical), named=bool(facts.class_names))
-    return {name: np.asarray(values[name], object if dtype == "string" else dtype) for name, dtype in columns.items()}
+        columns = columns | {"class": classes_of(columns["label"], facts)}
+    types = region_columns(level, facts.channels, physical="unit" in columns, named=bool(facts.class_names))
+    return {name: np.asarray(columns[name], object if dtype == "string" else dtype) for name, dtype in types.items()}
+
+
+def classes_of(labels: Array, facts: Description) -> Array:
+    """Give the names of classes, with None for 0; or their numbers, if the model has no names."""
+    if not facts.class_names:
+        return labels.astype(np.int64)
+    names = {0: None} | facts.class_names
+    return np.array([names.get(label, str(label)) for label in labels.tolist()], object)
+
+
+def channel_columns(channel_names: Sequence[str] | None) -> dict[str, str]:
+    """Map columns such as mean_0 to those with their channel's name, such as mean_DAPI.
+
+    A name becomes one word, or the channel's number if it has no letter or digit. Names that are the same, in any
+    case, get their channels' numbers after them, since databases ignore case.
+    """
+    words = [as_word(name) or str(channel) for channel, name in enumerate(channel_names or ())]
+    while True:
+        uses = Counter(word.casefold() for word in words)
+        if len(uses) == len(words):
+            break
+        words = [f"{word}_{channel}" if uses[word.casefold()] > 1 else word for channel, word in enumerate(words)]
+    return {f"{name}_{channel}": f"{name}_{word}" for name in _STATISTICS for channel, word in enumerate(words)}
 
 
 def as_frame(columns: dict[str, Array]) -> pd.DataFrame:
@@ -61,14 +101,8 @@ def as_frame(columns: dict[str, Array]) -> pd.DataFrame:
     return pd.DataFrame(typed)
 
 
-def means_in(table: pd.DataFrame) -> Array:
-    """Take the means (region, c) out of a table."""
-    return table.filter(regex=r"^mean_").to_numpy()
-
-
-def row_numbers(table: pd.DataFrame, labels: Array) -> Array:
-    """Turn labels into their rows in a table, counted from 1; 0 stays. That changes only classes, which have gaps."""
-    in_table = table["label"].to_numpy()
+def row_numbers(in_table: Array, labels: Array) -> Array:
+    """Turn labels into their places among those `in_table`, counted from 1; 0 stays. That closes any gaps."""
     if in_table.max(initial=0) == in_table.size:
         return labels
     return np.searchsorted(in_table, labels, side="right")

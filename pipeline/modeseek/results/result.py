@@ -4,27 +4,37 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from functools import cached_property, partial
 from html import escape
-from typing import TYPE_CHECKING, Any
+from typing import Any, cast
 
 import pandas as pd
 import xarray as xr
+from numpy.typing import ArrayLike
 
 from modeseek.config import Config
-from modeseek.config.levels import TREE_LEAVES
+from modeseek.config.levels import TREE_LEAVES, Base
 from modeseek.core.arrays import Array
 from modeseek.core.boxes import Window
 from modeseek.core.description import Description
-from modeseek.core.errors import NotFoundError
-from modeseek.core.metrics import level_metrics
+from modeseek.core.errors import NotFoundError, SettingsError
+from modeseek.core.metrics import metrics_from
 from modeseek.results.contents import Contents
+from modeseek.results.given_labels import checked_labels, rows_of_labels
+from modeseek.results.levels import Levels
+from modeseek.results.parents import find_parents
 from modeseek.results.physical import ground_for, physical_columns
 from modeseek.results.placing import map_coordinates, placed
-from modeseek.results.region_table import as_frame, means_in, painted, region_values, row_numbers
+from modeseek.results.region_table import (
+    as_frame,
+    channel_columns,
+    classes_of,
+    measured_columns,
+    painted,
+    region_values,
+    row_numbers,
+)
+from modeseek.results.tree import Leaves, Tree
 from modeseek.results.windows import WHOLE, WindowReader, read_window
 from modeseek.sources.formats.ground import Ground
-
-if TYPE_CHECKING:  # whatever needs the engine is imported on first use, since numba is slow to load
-    from modeseek.results.tree import Tree
 
 # Fields of a marker that concern only the store.
 _BOOKKEEPING = ("checksums", "header", "run")
@@ -38,6 +48,7 @@ class Result:
         self.config = config
         self.description = description
         self._contents = contents
+        self._levels = Levels(config, description, contents)
 
     @cached_property
     def attrs(self) -> dict[str, Any]:
@@ -52,7 +63,7 @@ class Result:
 
     @property
     def levels(self) -> list[str]:
-        """The names of the levels, in the order of `labels`."""
+        """The names of the stored levels, in the order of `labels`. Any cut of a tree can be asked for as well."""
         return self.config.stored_levels
 
     @property
@@ -88,7 +99,7 @@ class Result:
         NotFoundError
             If no level needed the filter, or `output.convergence` was off.
         """
-        self._require("convergence")
+        self._levels.require("convergence")
         return placed(self._contents.convergence(), self._map_coordinates, nodata=0)
 
     @cached_property
@@ -100,7 +111,7 @@ class Result:
         NotFoundError
             If no level needed the filter, or `output.filtered` was off.
         """
-        self._require("filtered")
+        self._levels.require("filtered")
         filtered = placed(self._contents.filtered(), self._map_coordinates)
         names = self.description.channel_names
         return filtered if names is None else filtered.assign_coords(c=names)
@@ -108,11 +119,11 @@ class Result:
     @cached_property
     def metrics(self) -> xr.Dataset:
         """U, E, U_literal, E_literal and n_regions, over level."""
-        rows = [level_metrics(self.description, level) for level in self.levels]
+        rows = [self.metrics_of(level) for level in self.levels]
         return xr.Dataset({name: ("level", [row[name] for row in rows]) for name in rows[0]}, {"level": self.levels})
 
     @cached_property
-    def trees(self) -> Mapping[str, "Tree"]:
+    def trees(self) -> Mapping[str, Tree]:
         """Each `Tree` by its name: "scale" and "merge", where the levels needed them."""
         return _Trees(self._contents.tree_names, self._load_tree)
 
@@ -142,7 +153,34 @@ class Result:
         >>> modeseek.segment(squares).metrics_of("merge_n2")["n_regions"]
         2
         """
-        return level_metrics(self.description, level)
+        return metrics_from(self._levels.sums(level), self.description.greatest_variance)
+
+    def n_regions(self, level: str) -> int:
+        """Count the regions of one level, without reading its labels or its table.
+
+        Parameters
+        ----------
+        level
+            One of `levels`, or a cut such as "merge_0.03" or "scale_n12".
+
+        Returns
+        -------
+        int
+            For `instances` the objects, and for `classes` those that the image has.
+
+        Raises
+        ------
+        NotFoundError
+            If there is no such level.
+
+        Examples
+        --------
+        >>> import numpy as np, modeseek
+        >>> squares = np.kron([[0, 80], [160, 240]], np.ones((16, 16)))
+        >>> modeseek.segment(squares).n_regions("merge_n3")
+        3
+        """
+        return self._levels.count(level)
 
     def has(self, name: str) -> bool:
         """Tell whether a part of the result was computed and kept.
@@ -173,7 +211,7 @@ class Result:
         Parameters
         ----------
         name
-            One of `levels`.
+            One of `levels`, or a cut such as "merge_0.03" or "scale_n12".
         window
             The rows and columns to read, as two slices. Steps, as in `np.s_[::8, ::8]`, give an overview.
 
@@ -197,8 +235,7 @@ class Result:
         >>> result.level("refined", np.s_[::16, ::16]).tolist()
         [[1, 2], [3, 4]]
         """
-        index = self._index(name)
-        return read_window(lambda part: self._contents.values("labels", (index, *part)), self.shape, window)
+        return self._levels.labels(name, window)
 
     def read(self, name: str, window: Window = WHOLE) -> Array:
         """Read F(s) or M(s) into memory.
@@ -228,7 +265,7 @@ class Result:
         >>> result.read("filtered", np.s_[:4, :8]).shape
         (1, 4, 8)
         """
-        self._require(name)
+        self._levels.require(name)
         channels = (slice(None),) if name == "filtered" else ()
         return read_window(lambda part: self._contents.values(name, (*channels, *part)), self.shape, window)
 
@@ -260,24 +297,36 @@ class Result:
             else:
                 yield None, "the source is gone"
 
-    def regions(self, level: str) -> pd.DataFrame:
+    def regions(
+        self, level: str | ArrayLike, *, parent: "Parent | None" = None, channel_names: bool = False
+    ) -> pd.DataFrame:
         """Read the region table of one level.
 
         Parameters
         ----------
         level
-            One of `levels`.
+            One of `levels`; a cut such as "merge_0.03" or "scale_n12"; or the labels (y, x) that `Tree.cut` or
+            `Tree.simplify` gave. Where `connected=True` has divided a leaf, the values are measured in the source,
+            and are NaN if that is gone.
+        parent
+            Add the column `parent`: the label, in other regions, that most of each region's pixels have. That is 0
+            if most lie in none. Give the name of a level, labels (y, x), or a pair of another result and the name
+            of its level. The level `classes` also adds `parent_class`.
+        channel_names
+            Name the columns as `mean_DAPI`, not `mean_0`, if the source names its channels.
 
         Returns
         -------
         pandas.DataFrame
-            One row a region, in order of label: its area, centroid, bounding box and perimeter, and the mean and
-            standard deviation of each channel in the source's units. A pixel size adds physical measures.
+            One row a region, in order of label: its size, place and shape, and the mean, standard deviation,
+            minimum, maximum and sum of each channel in the source's units. A pixel size adds physical measures.
 
         Raises
         ------
         NotFoundError
             If there is no such level, or `output.regions` was off.
+        SettingsError
+            If labels or a parent have another shape than the image, or the labels are no union of a tree's leaves.
 
         Examples
         --------
@@ -286,15 +335,21 @@ class Result:
         >>> result = modeseek.segment(squares)
         >>> result.regions("refined").area.tolist()
         [256, 256, 256, 256]
+        >>> result.regions("merge_n1").max_0.tolist()
+        [240.0]
+        >>> result.regions("refined", parent=squares > 100).parent.tolist()
+        [0, 0, 1, 1]
         """
-        return as_frame(self.columns(level))
+        return as_frame(self.columns(level, parent=parent, channel_names=channel_names))
 
-    def columns(self, level: str) -> dict[str, Array]:
+    def columns(
+        self, level: str | ArrayLike, *, parent: "Parent | None" = None, channel_names: bool = False
+    ) -> dict[str, Array]:
         """Read the columns of `regions` as arrays, which is faster for many small images.
 
         Parameters
         ----------
-        level
+        level, parent, channel_names
             As for `regions`.
 
         Returns
@@ -309,13 +364,23 @@ class Result:
         >>> modeseek.segment(squares).columns("refined")["area"].tolist()
         [256, 256, 256, 256]
         """
-        sums = self.description.levels
-        # All levels share one table, in the order of `levels`.
-        first = sum(sums[earlier].regions for earlier in self.levels[: self._index(level)])
-        self._require("regions")
-        rows = self._contents.regions(slice(first, first + sums[level].regions))
-        physical = physical_columns(rows, self._ground, self.shape, partial(self.level, level)) if self._ground else {}
-        return region_values(level, rows, self.description, physical)
+        labels: WindowReader
+        if isinstance(level, str):
+            labels = partial(self.level, level)
+            columns = self._levels.columns(level)
+        else:
+            given = checked_labels(level, self.shape, "level")
+            labels = given.__getitem__
+            columns = measured_columns(rows_of_labels(given, self._levels), self.shape)
+        if self._ground:
+            columns |= physical_columns(columns, self._ground, self.shape, labels)
+        columns = region_values(level if isinstance(level, str) else "", columns, self.description)
+        if parent is not None:
+            columns |= self._parent_columns(labels, parent)
+        if channel_names:
+            renamed = channel_columns(self.description.channel_names)
+            columns = {renamed.get(name, name): values for name, values in columns.items()}
+        return columns
 
     def region_means(self, level: str) -> Array:
         """Read the mean values of one level's regions.
@@ -323,7 +388,7 @@ class Result:
         Parameters
         ----------
         level
-            One of `levels`.
+            One of `levels`, or a cut such as "merge_0.03" or "scale_n12".
 
         Returns
         -------
@@ -343,7 +408,7 @@ class Result:
         >>> result.region_means("refined").tolist()
         [[0.0], [80.0], [160.0], [240.0]]
         """
-        return means_in(self.regions(level))
+        return self._levels.means(level)[1]
 
     def mean_color(self, level: str, window: Window = WHOLE) -> Array:
         """Paint each region in its mean value.
@@ -351,7 +416,7 @@ class Result:
         Parameters
         ----------
         level
-            One of `levels`.
+            One of `levels`, or a cut such as "merge_0.03" or "scale_n12".
         window
             The rows and columns to paint, as two slices, which may have steps.
 
@@ -373,8 +438,8 @@ class Result:
         >>> result.mean_color("refined")[0, -1].tolist()
         [80.0]
         """
-        table = self.regions(level)
-        return painted(means_in(table), row_numbers(table, self.level(level, window)))
+        in_table, means = self._levels.means(level)
+        return painted(means, row_numbers(in_table, self.level(level, window)))
 
     def adjacency(self, level: str) -> pd.DataFrame:
         """List the regions of one level that touch.
@@ -382,7 +447,7 @@ class Result:
         Parameters
         ----------
         level
-            One of `levels`.
+            One of `levels`, or a cut such as "merge_0.03" or "scale_n12".
 
         Returns
         -------
@@ -448,26 +513,26 @@ class Result:
     def _ground(self) -> Ground | None:
         return ground_for(self.description)
 
-    def _load_tree(self, name: str) -> "Tree":
-        from modeseek.engine.structures.hierarchy import Hierarchy
-        from modeseek.results.tree import Leaves, Tree
-
+    def _load_tree(self, name: str) -> Tree:
         level = TREE_LEAVES[name]
-        leaves = Leaves(self.shape, partial(self.level, level), partial(self.regions, level))
-        return Tree(name, Hierarchy(*self._contents.tree(name)), leaves, self.config.scale_tree.lifetime)
+        leaves = Leaves(self.shape, partial(self.level, level), partial(self._levels.stored_rows, level))
+        return Tree(name, self._levels.hierarchy(name), leaves, self.config.scale_tree.lifetime)
 
-    def _index(self, level: str) -> int:
-        levels = self.levels
-        if level not in levels:
-            raise NotFoundError("level", level, levels)
-        return levels.index(level)
-
-    def _require(self, part: str) -> None:
-        if not self.has(part):
-            raise NotFoundError(
-                f"This result has no {part}: output.{part} was off, or none of its levels needed that. "
-                "Segment the image again with other settings."
-            )
+    def _parent_columns(self, labels: WindowReader, parent: "Parent") -> dict[str, Array]:
+        match (self, parent) if isinstance(parent, str) else parent:
+            case (Result() as other, str() as level):
+                if other.shape != self.shape:
+                    raise SettingsError(
+                        f"The parent has the shape {other.shape}, not {self.shape}. Give a result of the same image."
+                    )
+                parents = find_parents(labels, partial(other.level, level), self.shape)
+                if level == Base.CLASSES:
+                    return {"parent": parents, "parent_class": classes_of(parents, other.description)}
+                return {"parent": parents}
+            case Result():
+                raise SettingsError('Say which level of that result is the parent, as in parent=(other, "classes").')
+        given = checked_labels(cast(ArrayLike, parent), self.shape, "parent")
+        return {"parent": find_parents(labels, given.__getitem__, self.shape)}
 
     def __repr__(self) -> str:
         counts = ", ".join(f"{level} {self.description.levels[level].regions:,}" for level in self.levels)
@@ -479,15 +544,19 @@ class Result:
         return f"<p>{title}</p>{self.metrics.to_dataframe().to_html()}"
 
 
-class _Trees(Mapping[str, "Tree"]):
+# The name of a level, labels (y, x), or another result and the name of its level.
+Parent = str | ArrayLike | tuple[Result, str]
+
+
+class _Trees(Mapping[str, Tree]):
     """Loads each tree when it is first asked for."""
 
-    def __init__(self, names: Sequence[str], load: Callable[[str], "Tree"]) -> None:
+    def __init__(self, names: Sequence[str], load: Callable[[str], Tree]) -> None:
         self._names = names
         self._load = load
         self._loaded: dict[str, Tree] = {}
 
-    def __getitem__(self, name: str) -> "Tree":
+    def __getitem__(self, name: str) -> Tree:
         if name not in self._names:
             raise NotFoundError("tree", name, self._names)
         if name not in self._loaded:

@@ -1,4 +1,4 @@
-"""A region tree together with its leaves' pixels."""
+"""A region tree together with its leaves' pixels. What loads numba is imported on first use, so a cut needs none."""
 
 from collections.abc import Callable
 from functools import cached_property
@@ -10,12 +10,10 @@ import pandas as pd
 from modeseek.core.arrays import Array
 from modeseek.core.boxes import Window
 from modeseek.core.errors import SettingsError
-from modeseek.engine.measure import agreement
+from modeseek.engine.structures.grouping import label_table
 from modeseek.engine.structures.hierarchy import Hierarchy
-from modeseek.engine.structures.label_tables import label_table
-from modeseek.engine.structures.labelling import connected_pieces
-from modeseek.results.adjacency import adjacency
-from modeseek.results.region_table import means_in, painted
+from modeseek.results.contents import RegionRows
+from modeseek.results.region_table import painted
 from modeseek.results.windows import WHOLE, WindowReader
 
 
@@ -24,7 +22,7 @@ class Leaves(NamedTuple):
 
     shape: tuple[int, int]
     labels: WindowReader
-    regions: Callable[[], pd.DataFrame]
+    regions: Callable[[], RegionRows]
 
 
 class Tree:
@@ -229,6 +227,8 @@ class Tree:
         >>> tree.boundary_strength(between_pixels=True).shape
         (65, 65)
         """
+        from modeseek.engine.measure import agreement
+
         top = self.death.max(initial=0)
         below, right = (
             np.minimum(side, top) for side in agreement.boundary_strength(self.hierarchy, self._leaf_labels)
@@ -337,14 +337,15 @@ class Tree:
     @cached_property
     def area(self) -> Array:
         """The number of pixels of each node, (node,) int64."""
-        leaves = self._leaves.regions()[["area"]].to_numpy()
+        leaves = self._leaves.regions().area[:, None]
         return self.hierarchy.accumulate(leaves)[:, 0].astype(np.int64)
 
     @cached_property
     def mean(self) -> Array:
         """The mean value of each node, (node, c), in the source's units."""
-        sums = means_in(self._leaves.regions()) * self.area[: self.n_leaves, None]
-        return self.hierarchy.accumulate(sums) / self.area[:, None]
+        leaves = self._leaves.regions()
+        with np.errstate(invalid="ignore"):
+            return self.hierarchy.accumulate(leaves.sums) / self.hierarchy.accumulate(leaves.n_values)
 
     def nodes(self, height: float | None = None, *, n_regions: int | None = None) -> Array:
         """List the nodes of a cut.
@@ -438,6 +439,8 @@ class Tree:
         >>> tree.adjacency(n_regions=4).length.tolist()
         [16, 16, 16, 16]
         """
+        from modeseek.results.adjacency import adjacency
+
         table = label_table(self._selection(height, n_regions))
         return adjacency(lambda window: table[self._leaves.labels(window)], self._leaves.shape)
 
@@ -514,7 +517,11 @@ class Tree:
 
     def _labels(self, selection: Array, connected: bool) -> Array:
         labels = label_table(selection)[self._leaf_labels]
-        return connected_pieces(labels, labels > 0) if connected else labels
+        if not connected:
+            return labels
+        from modeseek.engine.structures.labelling import connected_pieces
+
+        return connected_pieces(labels, labels > 0)
 
     def _checked(self, node: int) -> int:
         if not -len(self) <= node < len(self):

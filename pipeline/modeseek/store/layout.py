@@ -49,6 +49,9 @@ IMAGE_VARIABLES = {
     "regions/perimeter": Variable(("region",), "int64", "The pixel sides on its outline, holes included"),
     "regions/mean": Variable(("region", "c"), "float64", "Its mean, in the source's units"),
     "regions/std": Variable(("region", "c"), "float64", "Its standard deviation, in the source's units"),
+    "regions/extremes": Variable(("region", "end", "c"), None, "Its least and its greatest value"),
+    "regions/moments": Variable(("region", "moment"), "float64", "Sums of yy, xx, xy from its corner; diagonal exits"),
+    "regions/missing": Variable(("region", "c"), "int64", "How many of its values are NaN, infinite or fill"),
     "regions/score": Variable(("region",), "float64", "The chance that an instance is a true object; else NaN"),
 }
 _BY_LEVEL = ("image", "level")
@@ -92,6 +95,8 @@ def image_arrays(products: "Products") -> dict[str, NDArray[Any]]:
     for column, values in regions._asdict().items():
         if f"regions/{column}" in IMAGE_VARIABLES:
             arrays[f"regions/{column}"] = values
+    if not regions.missing.any():
+        del arrays["regions/missing"]
     if products.region_scores is not None:
         arrays["regions/score"] = products.region_scores
     return {path: typed(values, IMAGE_VARIABLES[path]) for path, values in arrays.items()}

@@ -67,7 +67,7 @@ def _show(axes: Any, title: str, pixels: Any, **options: Any) -> Any:
 
 
 def _level_title(result: Result, level: str) -> str:
-    count = result.description.levels[level].regions
+    count = result.n_regions(level)
     if level in MODEL_LEVELS:
         return f"{level}: {count:,}"
     noun = "region" if count == 1 else "regions"

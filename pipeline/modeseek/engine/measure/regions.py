@@ -5,17 +5,17 @@ The rows of one level follow those of the level before, and `counts` says how ma
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from modeseek.core.arrays import Array
 from modeseek.core.boxes import Box
-from modeseek.core.description import LevelSums, ValueScale
+from modeseek.core.description import ValueScale
 from modeseek.core.picture import is_number
 from modeseek.engine.compiler.jit import pixel_kernel, plain
-from modeseek.engine.measure.shapes import Shapes, by_level
-from modeseek.engine.values.scale import LONGEST, scaled_lengths
+from modeseek.engine.measure.shapes import Shapes
+from modeseek.engine.values.lengths import LONGEST
 
 # The square of a float64 can overflow or vanish. So, as in Blue's norm, the deviations that are
 # huge or tiny have sums of their own, in units that are powers of two and therefore exact.
@@ -32,9 +32,41 @@ class RegionTable(NamedTuple):
     centroid: Array  # (region, 2): y, x
     bbox: Array  # (region, 4): top, left, and one past bottom and right
     perimeter: Array  # pixel sides that face another label, no-data or the image's end
+    moments: Array  # (region, 4), as in `Shapes`
+    extremes: Array  # (region, 2, c): the least and the greatest value, in a type that holds the source's
+    missing: Array  # (region, c): how many values are left out as NaN, infinite or fill
     mean: Array  # (region, c)
     std: Array
     distance: Array  # the sum of the pixels' distances to the mean, in scaled values
+
+
+class ValueSums(NamedTuple):
+    """What one pass over the values gives. Those of blocks add up."""
+
+    sums: Array  # (region, c)
+    missing: Array  # (region, c)
+    extremes: Array  # (region, 2, c)
+
+    @classmethod
+    def blank(cls, n_regions: int, n_channels: int) -> Self:
+        extremes = np.empty((n_regions, 2, n_channels))
+        extremes[:, 0] = np.inf
+        extremes[:, 1] = -np.inf
+        return cls(np.zeros((n_regions, n_channels)), np.zeros((n_regions, n_channels)), extremes)
+
+    def add(self, rows: Array, part: "ValueSums") -> None:
+        """Add what a block found to these `rows`, which must all differ."""
+        self.sums[rows] += part.sums
+        self.missing[rows] += part.missing
+        self.extremes[rows, 0] = np.minimum(self.extremes[rows, 0], part.extremes[:, 0])
+        self.extremes[rows, 1] = np.maximum(self.extremes[rows, 1], part.extremes[:, 1])
+
+    def extremes_as(self, source_type: str) -> Array:
+        """Give the extremes in the source's type, and NaN where a region has no number in a channel."""
+        if np.dtype(source_type).kind == "f":
+            return np.where(np.isinf(self.extremes), np.nan, self.extremes).astype(source_type)
+        # A float64 rounds the largest 64-bit integers up, out of their type. So those stay floats.
+        return self.extremes if np.dtype(source_type).itemsize == 8 else self.extremes.astype(source_type)
 
 
 def divide_by_counts(sums: Array, area: Array, missing: Array) -> Array:
@@ -45,7 +77,7 @@ def divide_by_counts(sums: Array, area: Array, missing: Array) -> Array:
     return sums
 
 
-def finish_table(shapes: Shapes, missing: Array, means: Array, squares: Array) -> RegionTable:
+def finish_table(shapes: Shapes, extremes: Array, missing: Array, means: Array, squares: Array) -> RegionTable:
     """Make the table from the sums that `deviations` gives. `squares` becomes its columns, to spare memory."""
     n_channels = means.shape[1]
     n_sums = (squares.shape[1] - 1) // n_channels
@@ -55,20 +87,16 @@ def finish_table(shapes: Shapes, missing: Array, means: Array, squares: Array) -
         np.sqrt(part, out=part)
         if index != _ORDINARY_SUM:  # that part is `std` itself
             np.hypot(std, part * unit, out=std)
-    return RegionTable(*shapes, means, std, squares[:, -1])
+    return RegionTable(*shapes, extremes, missing, means, std, squares[:, -1])
 
 
-def value_sums(labels: Array, box: Box, values: Array, counts: Sequence[int]) -> tuple[Array, Array]:
-    """Each (region, c): the sum of the `values` of a box, and how many are left out as NaN, infinite or fill."""
+def value_sums(labels: Array, box: Box, values: Array, counts: Sequence[int]) -> ValueSums:
+    """Add up the `values` of a box for each region."""
     add_up = _value_kernel(len(values))
-    sums = np.zeros((sum(counts), len(values)))
-    missing = np.zeros(sums.shape)
+    found = ValueSums.blank(sum(counts), len(values))
     for band, pixels in _bands(labels, box, values):
-        if values.dtype.kind == "f" and (is_missing := ~is_number(pixels)).any():
-            add_up(band, _offsets(counts), is_missing.astype(float), missing)
-            pixels[is_missing] = 0
-        add_up(band, _offsets(counts), pixels, sums)
-    return sums, missing
+        add_up(band, _offsets(counts), pixels, *found)
+    return found
 
 
 def deviations(labels: Array, box: Box, values: Array, counts: Sequence[int], means: Array, scale: ValueScale) -> Array:
@@ -91,8 +119,6 @@ def deviations(labels: Array, box: Box, values: Array, counts: Sequence[int], me
         # No other type has a deviation over 1e39, so this floor keeps distances under LONGEST.
         scaling = (scale.weight / np.maximum(spans, 1e-100)) ** 2
     for band, pixels in _bands(labels, box, values):
-        if values.dtype.kind == "f":
-            pixels[~is_number(pixels)] = np.nan
         add_up(band, _offsets(counts), pixels, means, scaling, squares)
     return squares
 
@@ -103,11 +129,13 @@ def _offsets(counts: Sequence[int]) -> Array:
 
 
 def _bands(labels: Array, box: Box, values: Array) -> Iterator[tuple[Array, Array]]:
-    """For some pixels at a time, their labels (level, pixel) and their values (pixel, c)."""
+    """For some pixels at a time, their labels (level, pixel) and their values (pixel, c), with NaN for fill."""
     for band in box.bands(len(values) + len(labels) // 2):
         pixels = np.empty((*band.shape, len(values)))
         for channel, plane in enumerate(values[:, *band.within(box).window]):
             pixels[..., channel] = plane
+        if values.dtype.kind == "f":
+            pixels[~is_number(pixels)] = np.nan
         yield plain(labels[:, *band.window], np.uint32).reshape(len(labels), -1), pixels.reshape(-1, len(values))
 
 
@@ -116,14 +144,20 @@ def _value_kernel(n_channels: int) -> Callable[..., Any]:
     """In all three kernels the levels take turns at each pixel, so that no sum waits for the addition before it."""
 
     @pixel_kernel
-    def add_values(labels: Array, offsets: Array, pixels: Array, sums: Array) -> None:
+    def add_values(labels: Array, offsets: Array, pixels: Array, sums: Array, missing: Array, extremes: Array) -> None:
         for pixel in range(len(pixels)):
             for level in range(len(labels)):
                 if not labels[level, pixel]:
                     continue
                 row = np.uint64(offsets[level] + labels[level, pixel])
                 for c in range(n_channels):
-                    sums[row, c] += pixels[pixel, c]
+                    value = pixels[pixel, c]
+                    if np.isnan(value):
+                        missing[row, c] += 1
+                        continue
+                    sums[row, c] += value
+                    extremes[row, 0, c] = min(extremes[row, 0, c], value)
+                    extremes[row, 1, c] = max(extremes[row, 1, c], value)
 
     return add_values
 
@@ -178,22 +212,3 @@ def _wide_kernel(n_channels: int) -> Callable[..., Any]:
                 squares[row, len(_UNITS) * n_channels] += np.sqrt(distance)
 
     return add_wide_deviations
-
-
-def level_sums(regions: RegionTable, counts: Sequence[int], scale: ValueScale) -> Iterator[LevelSums]:
-    """For each level, the sums over its regions from which `core.metrics` takes U and E."""
-    columns = (by_level(column, counts) for column in (regions.area, regions.std, regions.distance))
-    for area, std, distance in zip(*columns, strict=True):
-        root = np.sqrt(area)
-        spread = scaled_lengths(std[:, list(scale.channels)], scale)
-        # A region gets at most the spread that one pixel at LONGEST gives it, which keeps U within 0..1.
-        np.minimum(spread, LONGEST / root[:, None], out=spread)
-        variance = np.einsum("rc,rc->r", spread, spread)
-        yield LevelSums(
-            regions=len(root),
-            pixels=int(area.sum()),
-            squares=float((variance * area).sum()),
-            squares_by_root_area=float((variance * root).sum()),
-            distances_by_root_area=float((distance / root).sum()),
-            largest_variance=float(variance.max(initial=0)),
-        )

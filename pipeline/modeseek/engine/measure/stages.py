@@ -14,8 +14,9 @@ from modeseek.config.levels import Base
 from modeseek.core.arrays import Array
 from modeseek.core.description import Description
 from modeseek.engine.measure import regions
-from modeseek.engine.measure.regions import RegionTable
-from modeseek.engine.measure.shapes import Shapes, add_outlines, blank_outlines, outlines, shapes_of
+from modeseek.engine.measure.regions import RegionTable, ValueSums
+from modeseek.engine.measure.shapes import Outlines, Shapes, by_level, outlines, shapes_of
+from modeseek.engine.measure.uniformity import level_sums
 from modeseek.engine.staging.slots import CLASS_NUMBERS, LABELS, LEVEL_COUNTS, LEVEL_TABLES, PIECES, PerBlock, Shared
 from modeseek.engine.staging.stage import Block, Derived, Stage, Whole
 from modeseek.engine.structures.label_tables import compact, relabel
@@ -37,9 +38,9 @@ class BlockSums(NamedTuple):
     """One row for each region that is present."""
 
     present: list[Array]
-    outlines: Array
-    sums: Array
-    missing: Array
+    outlines: Outlines
+    values: ValueSums
+    source_type: str
 
 
 class BlockSquares(NamedTuple):
@@ -51,6 +52,7 @@ class FirstPass(NamedTuple):
     """One row for each region of the image."""
 
     shapes: Shapes
+    extremes: Array
     missing: Array
     means: Array
 
@@ -103,8 +105,9 @@ def _add_up_block(stack_slot: Derived[LocalStack], block: Block) -> None:
     frame = block.frame
     stack = block.get(stack_slot)
     found = outlines(stack.labels, frame.inner, frame.ringed.corner, stack.counts)
-    sums, missing = regions.value_sums(stack.labels, frame.inner, block.read(VALUES, frame.box), stack.counts)
-    block.put(_SUMS, BlockSums(stack.present, found, sums, missing))
+    values = block.read(VALUES, frame.box)
+    sums = regions.value_sums(stack.labels, frame.inner, values, stack.counts)
+    block.put(_SUMS, BlockSums(stack.present, found, sums, values.dtype.name))
     # A whole image meets every region, so its numbering is the image's. Only classes have numbers of their own.
     if frame.is_whole and Base.CLASSES not in block.config.bases:
         block.output(LABELS, stack.labels)
@@ -132,8 +135,9 @@ def _table_rows(present: Sequence[Array], counts: Sequence[int]) -> Array:
 def _find_means(whole: Whole) -> None:
     total, rows_by_block = _added_sums(whole.each(_SUMS), _level_counts(whole), whole.is_one_block)
     shapes = shapes_of(total.outlines)
-    means = regions.divide_by_counts(total.sums, shapes.area, total.missing)
-    whole.put(_FIRST_PASS, FirstPass(shapes, total.missing, means))
+    values = total.values
+    means = regions.divide_by_counts(values.sums, shapes.area, values.missing)
+    whole.put(_FIRST_PASS, FirstPass(shapes, values.extremes_as(total.source_type), values.missing, means))
     whole.hand_out(_MEANS, (means[rows] for rows in rows_by_block))
 
 
@@ -147,12 +151,11 @@ def _added_sums(
     rows_by_block: list[Array | slice] = []
     for part in parts:
         if total is None:
-            shape = (sum(counts), part.sums.shape[1])
-            total = BlockSums([], blank_outlines(sum(counts)), np.zeros(shape), np.zeros(shape))
+            values = ValueSums.blank(sum(counts), part.values.sums.shape[1])
+            total = BlockSums([], Outlines.blank(sum(counts)), values, part.source_type)
         rows = _table_rows(part.present, counts)
-        add_outlines(total.outlines, rows, part.outlines)
-        total.sums[rows] += part.sums
-        total.missing[rows] += part.missing
+        total.outlines.add(rows, part.outlines)
+        total.values.add(rows, part.values)
         rows_by_block.append(rows)
     assert total is not None  # the first block is never left empty
     return total, rows_by_block
@@ -171,7 +174,8 @@ def _make_table(whole: Whole) -> None:
     squares = _added_squares(whole.each(_SQUARES), counts, whole.is_one_block)
     table = regions.finish_table(*whole.shared(_FIRST_PASS), squares)
     source = whole.shared(SOURCE)
-    sums = regions.level_sums(table, counts, source.value_scale)
+    columns = (by_level(column, counts) for column in (table.area, table.std, table.distance))
+    sums = [level_sums(area, std, distance, source.value_scale) for area, std, distance in zip(*columns, strict=True)]
     whole.put(REGIONS, table)
     whole.put(
         DESCRIPTION, source.model_copy(update={"levels": dict(zip(whole.config.stored_levels, sums, strict=True))})

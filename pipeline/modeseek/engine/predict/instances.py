@@ -16,7 +16,7 @@ from modeseek.engine.predict.maps import Source, halo_for, predict_maps, project
 from modeseek.engine.staging.slots import PIECES, TABLE, PerBlock, Shared
 from modeseek.engine.staging.stage import Block, Stage, Whole
 from modeseek.engine.structures.graph import add_by
-from modeseek.engine.structures.label_tables import number_by_first
+from modeseek.engine.structures.grouping import number_by_first
 from modeseek.engine.values.stages import PLANES, planes_of
 
 SCORES = Shared[Array]("instances/scores", Array)  # by object: the model's chance that it is a true one

@@ -28,8 +28,8 @@ from modeseek.engine.predict.patch_sums import (
     row_width,
 )
 from modeseek.engine.structures.graph import add_by
+from modeseek.engine.structures.grouping import number_by_first
 from modeseek.engine.structures.hierarchy import Hierarchy
-from modeseek.engine.structures.label_tables import number_by_first
 
 # The surroundings of a patch are the means after so many steps of mixing with the neighbours. 0 is the patch itself.
 MIXING_STEPS = (0, 2, 8, 32)

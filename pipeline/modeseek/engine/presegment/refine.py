@@ -18,8 +18,8 @@ from modeseek.engine.compiler.jit import helper, pixel_kernel
 from modeseek.engine.presegment.boundaries import LENGTH, SPURIOUS
 from modeseek.engine.structures.disjoint import find, roots_of
 from modeseek.engine.structures.graph import REGION_AREA, RegionGraph
+from modeseek.engine.structures.grouping import label_table
 from modeseek.engine.structures.heap import pop, push
-from modeseek.engine.structures.label_tables import label_table
 
 # The columns of an entry, which is one region's record of one of its borders.
 _NEIGHBOUR = 0

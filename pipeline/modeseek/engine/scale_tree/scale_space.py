@@ -14,8 +14,8 @@ from modeseek.core.arrays import Array
 from modeseek.engine.scale_tree.cells import Binning
 from modeseek.engine.scale_tree.close_points import link_close
 from modeseek.engine.scale_tree.density import Density
+from modeseek.engine.structures.grouping import number_by_first
 from modeseek.engine.structures.hierarchy import Hierarchy
-from modeseek.engine.structures.label_tables import number_by_first
 
 
 class Precision(NamedTuple):

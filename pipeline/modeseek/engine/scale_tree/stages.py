@@ -14,6 +14,7 @@ from modeseek.engine.scale_tree.scale_space import PRECISIONS, Modes, find_modes
 from modeseek.engine.staging.slots import PIECES, TABLE, TREES, PerBlock, Shared
 from modeseek.engine.staging.stage import Block, Stage, Verdict, Whole
 from modeseek.engine.structures.graph import add_by
+from modeseek.engine.structures.grouping import label_table
 from modeseek.engine.structures.joining import (
     first_pixels,
     identity_table,
@@ -21,7 +22,6 @@ from modeseek.engine.structures.joining import (
     offsets_of,
     tables_by_block,
 )
-from modeseek.engine.structures.label_tables import label_table
 from modeseek.engine.values.planes import smoothing_reach
 from modeseek.engine.values.stages import AXES, PLANES, SOURCE, planes_of
 

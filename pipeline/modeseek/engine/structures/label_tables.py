@@ -6,25 +6,6 @@ from modeseek.core.arrays import Array
 from modeseek.engine.compiler.jit import pixel_kernel, plain
 
 
-def number_by_first(groups: Array) -> Array:
-    """Rename the groups 0, 1, 2... in the order in which they first occur: [7, 2, 7, 4] becomes [0, 1, 0, 2]."""
-    places = np.arange(groups.size)
-    first_place = np.full(groups.max(initial=0) + 1, groups.size)
-    np.minimum.at(first_place, groups, places)
-    is_first = first_place[groups] == places
-    number_at_place = np.cumsum(is_first) - 1
-    return number_at_place[first_place[groups]]
-
-
-def label_table(groups: Array) -> Array:
-    """Make the table that merges labels, given that label k belongs to `groups[k - 1]`.
-
-    No-data stays 0, and labels in raster order stay in raster order. A selection of a `Hierarchy` is such a
-    grouping of its leaves, so this is the one way from a cut to labels.
-    """
-    return np.concatenate([[0], number_by_first(groups) + 1]).astype(np.uint32)
-
-
 def relabel(table: Array, labels: Array, out: Array | None = None) -> Array:
     """Compute `table[labels]` without numpy's 64-bit copy of the indices. `out` may be `labels` itself."""
     if labels.size and labels.max() >= table.size:

@@ -22,8 +22,6 @@ _BLACK = 1 / 1024
 _STEPS_IN_RANGE = 32
 # Scaled values stop here, so that no kernel meets an overflow.
 _FAR = 1e6
-# U and E count no length, in scaled units, as more than this. Sums of its square stay finite.
-LONGEST = 1e140
 # On a logarithmic scale, values of 0 and under map to this.
 _BELOW_ALL = -0.25
 
@@ -74,12 +72,6 @@ def _scale(values: Array, valid: Array, low: float, span: float, grid: float, we
         unit = min(max((values[pixel] - low) / span, -_FAR), _FAR)
         unit = np.rint(unit * grid) * (weight / grid) if grid else unit
         out[pixel] = unit if valid[pixel] else 0
-
-
-def scaled_lengths(lengths: Array, scale: ValueScale) -> Array:
-    """Turn lengths (..., segmented channel) in the source's units into scaled ones that can be squared."""
-    with np.errstate(over="ignore"):
-        return np.minimum(lengths / scale.spans * scale.weight, LONGEST)
 
 
 def choose_scale(

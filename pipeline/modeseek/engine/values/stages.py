@@ -16,9 +16,10 @@ from modeseek.engine.staging.slots import FILTERED, Output, PerBlock, Raster, Sh
 from modeseek.engine.staging.stage import Block, Stage, Whole
 from modeseek.engine.values.axes import Axes
 from modeseek.engine.values.channels import channels_for
+from modeseek.engine.values.lengths import scaled_lengths
 from modeseek.engine.values.planes import Planes
 from modeseek.engine.values.sample import ValueSample, sample_box, sample_spacing
-from modeseek.engine.values.scale import choose_scale, scaled_lengths
+from modeseek.engine.values.scale import choose_scale
 
 
 class BlockSample(NamedTuple):

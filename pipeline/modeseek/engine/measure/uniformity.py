@@ -1,0 +1,24 @@
+"""The sums from which `core.metrics` takes U and E. This needs no compiler, so a reader can find those of a cut."""
+
+import numpy as np
+
+from modeseek.core.arrays import Array
+from modeseek.core.description import LevelSums, ValueScale
+from modeseek.engine.values.lengths import LONGEST, scaled_lengths
+
+
+def level_sums(area: Array, std: Array, distance: Array, scale: ValueScale) -> LevelSums:
+    """Add up one level's rows of the region table."""
+    root = np.sqrt(area)
+    spread = scaled_lengths(std[:, list(scale.channels)], scale)
+    # A region gets at most the spread that one pixel at LONGEST gives it, which keeps U within 0..1.
+    np.minimum(spread, LONGEST / root[:, None], out=spread)
+    variance = np.einsum("rc,rc->r", spread, spread)
+    return LevelSums(
+        regions=len(root),
+        pixels=int(area.sum()),
+        squares=float((variance * area).sum()),
+        squares_by_root_area=float((variance * root).sum()),
+        distances_by_root_area=float((distance / root).sum()),
+        largest_variance=float(variance.max(initial=0)),
+    )

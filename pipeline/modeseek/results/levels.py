@@ -1,0 +1,153 @@
+"""The labels and the rows of any level of one image: a stored one, or a cut that is made on request."""
+
+from functools import cached_property, partial
+
+import numpy as np
+
+from modeseek.config import Config
+from modeseek.config.levels import TREE_LEAVES, Cut, CutToCount, level_named
+from modeseek.core.arrays import Array
+from modeseek.core.boxes import Box, Window
+from modeseek.core.description import Description, LevelSums
+from modeseek.core.errors import NotFoundError
+from modeseek.core.picture import is_number
+from modeseek.engine.measure.uniformity import level_sums
+from modeseek.engine.structures.grouping import label_table
+from modeseek.engine.structures.hierarchy import Hierarchy
+from modeseek.results.contents import Contents, RegionRows
+from modeseek.results.level_names import checked_level
+from modeseek.results.outlines import measure_outlines
+from modeseek.results.region_table import measured_columns, row_numbers
+from modeseek.results.unions import Unions
+from modeseek.results.windows import BLOCK, WindowReader, read_window
+
+# With so few rows, numpy's time goes into its calls. So the columns of all levels are then made together, once.
+_FEW_ROWS = 2048
+_TREE_OF_LEAVES = {leaves: tree for tree, leaves in TREE_LEAVES.items()}
+
+
+class Levels:
+    """Every method that takes a name raises a NotFoundError if there is no such level."""
+
+    def __init__(self, config: Config, description: Description, contents: Contents) -> None:
+        self.description = description
+        self.contents = contents
+        self.shape = (description.height, description.width)
+        self._config = config
+        self._stored = config.stored_levels
+        self._hierarchies: dict[str, Hierarchy] = {}
+        # Only the latest is kept: a reader goes over one level's blocks, and a slider over ever new heights.
+        self._latest_cut: dict[str, tuple[str, Array]] = {}
+
+    def require(self, part: str) -> None:
+        if not self.contents.has(part):
+            raise NotFoundError(
+                f"This result has no {part}: output.{part} was off, or none of its levels needed that. "
+                "Segment the image again with other settings."
+            )
+
+    def hierarchy(self, tree: str) -> Hierarchy:
+        if tree not in self._hierarchies:
+            self._hierarchies[tree] = Hierarchy(*self.contents.tree(tree))
+        return self._hierarchies[tree]
+
+    def labels(self, name: str, window: Window) -> Array:
+        if name not in self._stored:
+            leaves, table = self._cut(name)
+            return table[self.labels(leaves, window)]
+        index = self._stored.index(name)
+        return read_window(lambda part: self.contents.values("labels", (index, *part)), self.shape, window)
+
+    def count(self, name: str) -> int:
+        """The number of regions."""
+        return self.description.levels[name].regions if name in self._stored else int(self._cut(name)[1].max())
+
+    def sums(self, name: str) -> LevelSums:
+        if name in self._stored:
+            return self.description.levels[name]
+        unions = self._unions(name)
+        area = unions.area()
+        unknown_distances = np.full(area.size, np.nan)
+        return level_sums(area, unions.std(unions.mean()), unknown_distances, self.description.value_scale)
+
+    def means(self, name: str) -> tuple[Array, Array]:
+        """The regions' labels, and their means (region, c). This reads no outline."""
+        if name in self._stored:
+            rows = self._as_stored(name)
+            return rows.label.copy(), rows.mean.copy()
+        means = self._unions(name).mean()
+        return np.arange(1, len(means) + 1), means
+
+    def columns(self, name: str) -> dict[str, Array]:
+        """The `measured_columns` of a level. The caller owns them."""
+        if name not in self._stored:
+            return measured_columns(self._unions(name).rows(partial(self.labels, name), self.shape), self.shape)
+        if self._columns_of_all is not None:
+            place = self._place_of(name)
+            return {column: values[place].copy() for column, values in self._columns_of_all.items()}
+        rows = self.stored_rows(name)
+        if rows.moments is None:
+            _, moments = measure_outlines(self._row_reader(name, rows), self.shape, rows.bbox)
+            rows = rows._replace(moments=moments)
+        return {column: values.copy() for column, values in measured_columns(rows, self.shape).items()}
+
+    def stored_rows(self, name: str) -> RegionRows:
+        """The rows of a stored level, whose `n_values` and `sums` are right, or else NaN."""
+        rows = self._as_stored(name)
+        is_from_first_release = rows.extremes is None
+        return rows._replace(missing=self._count_missing(name, rows)) if is_from_first_release else rows
+
+    @cached_property
+    def _columns_of_all(self) -> dict[str, Array] | None:
+        self.require("regions")
+        n_rows = sum(sums.regions for sums in self.description.levels.values())
+        if n_rows > _FEW_ROWS:
+            return None
+        rows = self.contents.regions(slice(0, n_rows))
+        return None if rows.moments is None else measured_columns(rows, self.shape)
+
+    def _place_of(self, name: str) -> slice:
+        """All stored levels share one table, in their order."""
+        sums = self.description.levels
+        first = sum(sums[earlier].regions for earlier in self._stored[: self._stored.index(name)])
+        return slice(first, first + sums[name].regions)
+
+    def _as_stored(self, name: str) -> RegionRows:
+        self.require("regions")
+        return self.contents.regions(self._place_of(name))
+
+    def _row_reader(self, name: str, rows: RegionRows) -> WindowReader:
+        return lambda window: row_numbers(rows.label, self.labels(name, window))
+
+    def _count_missing(self, name: str, rows: RegionRows) -> Array | None:
+        """Count the values that are no number. Only channels that are not segmented have any, and F(s) keeps those."""
+        others = sorted(set(range(self.description.channels)) - set(self.description.value_scale.channels))
+        if not others:
+            return None
+        missing = np.zeros((len(rows.label) + 1, self.description.channels))
+        if not self.contents.has("filtered"):
+            missing[:, others] = np.nan
+            return missing[1:]
+        read_rows = self._row_reader(name, rows)
+        for box in Box.of(self.shape).squares(BLOCK):
+            for channel in others:
+                values = self.contents.values("filtered", (channel, *box.window))
+                if values.dtype.kind != "f":
+                    return None
+                np.add.at(missing[:, channel], read_rows(box.window)[~is_number(values)], 1)
+        return missing[1:]
+
+    def _cut(self, name: str) -> tuple[str, Array]:
+        """The level of the tree's leaves, and the table from its labels to those of the cut."""
+        if known := self._latest_cut.get(name):
+            return known
+        level = level_named(checked_level(name, self._config, self.contents.tree_names))
+        assert isinstance(level.rule, Cut | CutToCount)  # no other level passes that check unless it is stored
+        selection = self.hierarchy(_TREE_OF_LEAVES[level.base]).cut_by(level.rule, self._config)
+        cut = (level.base.value, label_table(selection))
+        self._latest_cut = {name: cut}
+        return cut
+
+    def _unions(self, name: str) -> Unions:
+        leaves, table = self._cut(name)
+        return Unions.of(self.stored_rows(leaves), table)
