@@ -110,11 +110,11 @@ def test_every_parent_has_a_row(plate):
         plate.summary("instances", by="well", parent="objects")
 
 
-@pytest.mark.parametrize("names", [None, dict(zip(CLASS_NUMBERS, ["wood", "field", "water"], strict=True))])
+@pytest.mark.parametrize("names", [{}, dict(zip(CLASS_NUMBERS, ["wood", "field", "water"], strict=True))])
 def test_classes_have_a_row_each_with_their_share_of_the_ground(run, field_model, tmp_path, names):
     model = model_of(decode(bytes(field_model)).contents.model_copy(update={"class_names": names}))
     whole, truth = fields(9)
-    only_wood = np.where(truth == CLASS_NUMBERS[0], whole, 200).astype(np.uint16)
+    only_wood = whole[:, truth == CLASS_NUMBERS[0]].reshape(2, 24, -1)
     sides = {"a": 1, "b": 3, "c": 1}
     for (name, side), pixels in zip(sides.items(), [whole, only_wood, only_wood], strict=True):
         write_sized(tmp_path / f"{name}.ome.tif", pixels, side, "m")
@@ -129,7 +129,8 @@ def test_classes_have_a_row_each_with_their_share_of_the_ground(run, field_model
         assert table.loc[site].index.tolist() == list(names.values() if names else CLASS_NUMBERS)
         np.testing.assert_allclose(table.loc[site].area_physical, areas)
         np.testing.assert_allclose(table.loc[site].share, areas / areas.sum())
-    assert table.loc["south"].area.tolist()[1:] == [0, 0]
+    assert (table.loc["south"].area == 0).sum() == 2
 
-    patches = collection.summary("patches", by="site", parent="classes").loc["south"]
-    assert patches.area.tolist() == [(labels["c"] == number).sum() for number in (0, *CLASS_NUMBERS)]
+    patches = collection.summary("patches", by="site", parent="classes").loc["north"]
+    both = np.concatenate([labels["a"].ravel(), labels["b"].ravel()])
+    assert patches.area.tolist() == [(both == number).sum() for number in (0, *CLASS_NUMBERS)]

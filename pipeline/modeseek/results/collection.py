@@ -423,7 +423,8 @@ def _chosen_by(which: str | Iterable[str] | xr.DataArray | None, images: xr.Data
 
 def done_rows(metrics: xr.Dataset) -> xr.Dataset:
     """Leave the failed images out."""
-    return metrics.isel(image=metrics["status"].values == "done")
+    is_done = metrics["status"].values == "done"
+    return metrics if is_done.all() else metrics.isel(image=is_done)  # a copy of a million rows takes a second
 
 
 def _cut_metrics(reader: Reader, level: str, ids: Array) -> pd.DataFrame:
