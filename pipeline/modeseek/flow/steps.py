@@ -1,6 +1,7 @@
 """The steps of a run, in order: plan, prepare the store, segment, finish."""
 
 import logging
+import uuid
 from collections.abc import Sequence
 from itertools import chain
 from typing import NamedTuple
@@ -101,7 +102,7 @@ class Steps:
             self._overwrites = compatibility.must_start_again(existing, order.config, is_in_use=is_in_use)
         if existing:
             mend_header(existing)
-        self._job = self._job._replace(store=existing)
+        self._job = self._job._replace(store=existing, plan_id=uuid.uuid4().hex)
         if not pool.is_local:
             probes = [file.location for file in order.files[:: len(order.files) // 16 + 1]]
             check_workers(pool.client, self._job, [probe for probe in probes if filesystem(probe).exists(probe)])

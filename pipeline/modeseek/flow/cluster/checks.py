@@ -24,10 +24,12 @@ class Job(NamedTuple):
     store: Store | None = None  # None until there is one
     run_id: str | None = None  # None until the run has written its record
     version: str = __version__
+    plan_id: str | None = None  # stands for the run until then, so that a worker checks once and not for each image
 
     def require_fit_worker(self) -> None:
         """Tasks call this first, which also checks the workers that join late."""
-        if self.run_id in _checked_runs:
+        stage = self.run_id or self.plan_id
+        if stage in _checked_runs:
             return
         if self.version != __version__:
             raise ClusterError(_wrong_version(worker_name(), __version__, self.version))
@@ -42,8 +44,8 @@ class Job(NamedTuple):
             raise ClusterError(cannot_see(worker_name(), f"the store {self.store.location}"))
         if found.header.digest != self.store.header.digest:
             raise StoreError(f"{found.location} was taken by a run with other settings. Use another store.")
-        if self.run_id:
-            _checked_runs.add(self.run_id)
+        if stage:
+            _checked_runs.add(stage)
 
     def reach_store(self) -> Store:
         """The same for a task that needs the store."""
