@@ -21,7 +21,7 @@ _MANY_FILES = 10_000
 # Measured on photographs with the default levels. Blank images take less; noise, and deeper samples, take more.
 _METADATA_BYTES_AN_ARRAY = 2200
 _BYTES_A_PIXEL = {"convergence": 0.2, "trees": 0.2, "labels": 0.07, "regions": 0.06}  # the last two for each level
-_BYTES_A_SAMPLE = {"filtered": 0.45, "regions": 0.04}  # the last for each level
+_BYTES_A_SAMPLE = {"filtered": 0.45, "regions": 0.035}  # the last for each level
 
 
 class Forecast(NamedTuple):
