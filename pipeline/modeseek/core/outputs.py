@@ -34,17 +34,35 @@ def require_writable(path: Path) -> None:
 @contextmanager
 def replacing(path: Path) -> Iterator[Path]:
     """Give a path to write a file or a folder to, which then takes the place of `path`."""
-    # Not tempfile's: on Windows, a file from its private folders stays closed to other users once it is moved.
-    scratch = path.parent / f".partial-{uuid.uuid4().hex[:8]}"
-    written = scratch / path.name
+    with writing_to(path), scratch_in(path.parent) as scratch:
+        written = scratch / path.name
+        yield written
+        put(written, path)
+
+
+@contextmanager
+def writing_to(path: Path) -> Iterator[None]:
+    """Turn the system's errors into one that names the place."""
     try:
-        scratch.mkdir(parents=True)
-        try:
-            yield written
-            if written.is_dir() and path.is_dir():
-                shutil.move(path, scratch / "old")
-            written.replace(path)
-        finally:
-            shutil.rmtree(scratch)
+        yield
     except OSError as error:
         raise SettingsError(f"{path} cannot be written: {error.strerror or error}. Choose another place.") from error
+
+
+@contextmanager
+def scratch_in(folder: Path) -> Iterator[Path]:
+    """Give a hidden folder for unfinished files, and remove it after."""
+    # Not tempfile's: on Windows, a file from its private folders stays closed to other users once it is moved.
+    scratch = folder / f".partial-{uuid.uuid4().hex[:8]}"
+    scratch.mkdir(parents=True)
+    try:
+        yield scratch
+    finally:
+        shutil.rmtree(scratch, ignore_errors=True)  # after a failure, a worker may still be writing there
+
+
+def put(written: Path, path: Path) -> None:
+    """Move a finished file or folder from its scratch folder to `path`. A folder that was there goes to scratch."""
+    if written.is_dir() and path.is_dir():
+        path.rename(written.with_name(f"old-{uuid.uuid4().hex}"))
+    written.replace(path)

@@ -1,0 +1,134 @@
+"""Regions as valid polygons along pixel sides, traced a block at a time, and perhaps simplified."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+import numpy as np
+import shapely
+
+from modeseek.core.arrays import Array
+from modeseek.core.boxes import Box
+from modeseek.core.description import Description, Georeference
+from modeseek.engine.measure.rings import trace_rings
+from modeseek.results.windows import BLOCK, WindowReader
+
+
+class Outlines(NamedTuple):
+    """A multipolygon for each of some regions. Each array of starts ends with the end of its last entry."""
+
+    labels: Array
+    vertices: Array  # (vertex, 2): x and y
+    ring_starts: Array  # among the vertices
+    polygon_starts: Array  # among the rings
+    region_starts: Array  # among the polygons
+
+    @classmethod
+    def of_shapes(cls, labels: Array, shapes: Any) -> "Outlines":
+        polygons, owners = shapely.get_parts(shapes, return_index=True)
+        _, vertices, (ring_starts, polygon_starts) = shapely.to_ragged_array(polygons)
+        return cls(labels, vertices, ring_starts, polygon_starts, np.searchsorted(owners, np.arange(labels.size + 1)))
+
+    def shapes(self) -> Any:
+        starts = (self.ring_starts, self.polygon_starts, self.region_starts)
+        return shapely.from_ragged_array(shapely.GeometryType.MULTIPOLYGON, self.vertices.astype(float), starts)
+
+    def without_zero(self) -> "Outlines":
+        """Leave out no-data and background, which come first."""
+        if self.labels[0] != 0:
+            return self
+        polygon = self.region_starts[1]
+        ring = self.polygon_starts[polygon]
+        vertex = self.ring_starts[ring]
+        starts = self.ring_starts[ring:] - vertex, self.polygon_starts[polygon:] - ring
+        return Outlines(self.labels[1:], self.vertices[vertex:], *starts, self.region_starts[1:] - polygon)
+
+
+class Placement(NamedTuple):
+    """Where an image's polygons go."""
+
+    transform: list[float]  # as in `Georeference`
+    georeference: Georeference | None  # None if they are in pixels
+
+    @classmethod
+    def of(cls, description: Description, *, pixels: bool) -> "Placement":
+        georeference = description.georeference
+        if georeference and georeference.transform and not pixels:
+            return cls(georeference.transform, georeference)
+        down, across = description.downsample or (1, 1)  # QuPath counts pixels of the finest level
+        return cls([across, 0, 0, 0, down, 0], None)
+
+    def wkt(self) -> str | None:
+        if self.georeference is None or not self.georeference.tags:
+            return self.georeference.wkt if self.georeference else None
+        from modeseek.sources.formats.geotiff import from_tags  # here, since it loads GDAL
+
+        return from_tags(self.georeference).wkt
+
+    def apply(self, outlines: Outlines) -> Outlines:
+        if self.transform == [1, 0, 0, 0, 1, 0]:
+            return outlines
+        a, b, c, d, e, f = self.transform
+        x, y = outlines.vertices.T.astype(float)
+        # No matrix product: its rounding may depend on the row, and neighbours must get the very same vertices.
+        return outlines._replace(vertices=np.column_stack([a * x + b * y + c, d * x + e * y + f]))
+
+
+def trace(read: WindowReader, shape: tuple[int, int], table: Mapping[str, Array], simplify: float) -> Iterator[Outlines]:
+    """Outline each region of `table` once, in pixels. Memory holds one block, and the regions that go on beyond it."""
+    boxes = Box.of(shape).squares(BLOCK)
+    if len(boxes) == 1:
+        outlines = _trace_block(read, boxes[0], shape, simplify)
+        yield from [outlines] if outlines.labels.size else []
+        return
+
+    labels = table["label"]
+    blocks_a_row = -(-shape[1] // BLOCK)  # rounded up
+    first_block = table["top"] // BLOCK * blocks_a_row + table["left"] // BLOCK
+    last_block = (table["bottom"] - 1) // BLOCK * blocks_a_row + (table["right"] - 1) // BLOCK
+    crossing = np.flatnonzero(first_block != last_block)
+    waiting: dict[int, list[Any]] = defaultdict(list)
+    for number, box in enumerate(boxes):
+        outlines = _trace_block(read, box, shape, simplify)
+        if outlines.labels.size:
+            shapes = outlines.shapes()
+            crosses = np.isin(outlines.labels, labels[crossing])
+            for label, part in zip(outlines.labels[crosses].tolist(), shapes[crosses], strict=True):
+                waiting[label].append(part)
+            if not crosses.all():
+                yield Outlines.of_shapes(outlines.labels[~crosses], shapes[~crosses])
+        ended = labels[crossing[last_block[crossing] == number]]
+        if ended.size:
+            # The parts meet only on the blocks' sides, at whole numbers, so nothing is rounded.
+            joined = [shapely.union_all(waiting.pop(label)) for label in ended.tolist()]
+            yield Outlines.of_shapes(ended, shapely.orient_polygons(joined, exterior_cw=True))  # y points down
+
+
+def _trace_block(read: WindowReader, box: Box, shape: tuple[int, int], simplify: float) -> Outlines:
+    grown = box.grown(1, shape)
+    frame = Box(box.top - 1, box.left - 1, box.bottom + 1, box.right + 1)
+    framed = np.zeros(frame.shape, np.uint32)
+    framed[grown.within(frame).window] = read(grown.window)
+    rings = trace_rings(framed)
+    polygon_starts = _starts(rings.pieces)
+    polygon_labels = rings.labels[polygon_starts[:-1]]
+    region_starts = _starts(polygon_labels)
+    vertices = rings.vertices + np.array([box.left, box.top], np.int32)
+    outlines = Outlines(polygon_labels[region_starts[:-1]], vertices, rings.starts, polygon_starts, region_starts)
+    return (_simplified(outlines, simplify) if simplify else outlines).without_zero()
+
+
+def _starts(values: Array) -> Array:
+    """Where each run of equal values begins, and where the last ends."""
+    return np.flatnonzero(np.concatenate([[True], values[1:] != values[:-1], [True]]))
+
+
+def _simplified(outlines: Outlines, tolerance: float) -> Outlines:
+    """Simplify the polygons that fill a block, those of 0 too. Its sides stay, so it still fits the next block."""
+    shapes = outlines.shapes()
+    while tolerance >= 0.5:  # a smaller one removes no corner of a pixel
+        simpler = shapely.coverage_simplify(shapes, tolerance, simplify_boundary=False)
+        if shapely.is_valid(simpler).all():  # GEOS may move a border across a small island
+            return Outlines.of_shapes(outlines.labels, simpler)
+        tolerance /= 2
+    return outlines
