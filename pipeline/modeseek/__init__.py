@@ -21,6 +21,7 @@ if TYPE_CHECKING:
     from modeseek.flow.handle import Run
     from modeseek.flow.progress import Progress, Summary
     from modeseek.public import Collection, Result
+    from modeseek.results.stacks import Linked, Stack
     from modeseek.results.tree import Tree
 
 # Names load on first use, so that the command line and the workers import only what they need.
@@ -35,10 +36,12 @@ _MODULES = {
     "Collection": "public",
     "Config": "config",
     "Evaluation": "evaluation.summary",
+    "Linked": "results.stacks",
     "Model": "config",
     "Progress": "flow.progress",
     "Result": "public",
     "Run": "flow.handle",
+    "Stack": "results.stacks",
     "Summary": "flow.progress",
     "Tree": "results.tree",
 }
@@ -48,6 +51,7 @@ __all__ = [
     "Config",
     "Evaluation",
     "InputError",
+    "Linked",
     "Model",
     "ModeseekError",
     "NotFoundError",
@@ -56,6 +60,7 @@ __all__ = [
     "Run",
     "RunStopped",
     "SettingsError",
+    "Stack",
     "StoreError",
     "Summary",
     "Tree",

@@ -3,15 +3,20 @@
 `view` and `export` are written against `results`, so `results` cannot call them. These subclasses lie above both.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from modeseek.config import ClusterSettings
 from modeseek.core.boxes import Window
 from modeseek.core.locations import Place
+from modeseek.flow.progress import Progress
 from modeseek.results import collection, result
+from modeseek.results.stacks import Stack, Stacks
 
 if TYPE_CHECKING:  # matplotlib and the exporters' libraries are imported when they are needed
+    from distributed import Client
     from matplotlib.figure import Figure
 
 
@@ -89,6 +94,20 @@ class Collection(collection.Collection[Result]):
 
     _result_type = Result
 
+    @cached_property
+    def stacks(self) -> Mapping[str, Stack]:
+        """Each `Stack` by its id: the planes of one file, or images that differ only in t or z.
+
+        Examples
+        --------
+        >>> import numpy as np, xarray as xr, modeseek
+        >>> squares = np.kron([[0, 80], [160, 240]], np.ones((16, 16)))
+        >>> movie = xr.DataArray([squares, np.roll(squares, 2, 1)], dims=("time", "y", "x"))
+        >>> modeseek.open(modeseek.run(movie, "movie.zarr").store).stacks["stack"].labels.dims
+        ('t', 'level', 'y', 'x')
+        """
+        return Stacks(self)
+
     def report(self, folder: Place, *, n_overlays: int = 48, overwrite: bool = False) -> Path:
         """Write an HTML report that opens from disk, with no network.
 
@@ -131,7 +150,15 @@ class Collection(collection.Collection[Result]):
         levels: Sequence[str] | str | None = None,
         *,
         pixels: bool = False,
+        simplify: float = 0.0,
+        stack: bool = False,
+        link: bool = False,
+        channel_names: bool = False,
+        parent: str | None = None,
         overwrite: bool = False,
+        client: "Client | None" = None,
+        cluster: ClusterSettings | None = None,
+        progress: Progress | None = None,
     ) -> list[Path]:
         """Write labels, polygons or tables for other programs.
 
@@ -140,13 +167,31 @@ class Collection(collection.Collection[Result]):
         folder
             The local folder to write into.
         format
-            "tiff", "geojson", "csv" or "ome-zarr".
+            "tiff", "ome-zarr", "geojson", "gpkg", "csv" or "parquet".
         levels
-            The levels to write. By default, all.
+            The levels to write, which may be cuts such as "merge_n50". By default, all that are stored.
         pixels
-            Write GeoJSON in pixel coordinates, even where the source has a georeference.
+            Write polygons in pixel coordinates, even where the source has a georeference.
+        simplify
+            Smooth away steps of about this many pixels from polygons. Neighbours still fit each other.
+        stack
+            Write one TIFF, OME-Zarr or GeoJSON for each of `stacks`, in place of one for each plane.
+        link
+            Give each object one number throughout its stack, as `Stack.link` does. CSV, Parquet and GeoPackage
+            also get the table `linked`, with one row for each.
+        channel_names
+            Name the columns of channels by their names, in place of their numbers.
+        parent
+            A level. Each row then says which of its regions the row's lies in.
         overwrite
             Replace files that are there already. Without it, nothing is written if one of them exists.
+        client
+            The Dask cluster to work on. Its workers must see `folder`.
+        cluster
+            The cluster to start if there is no `client`, as in `Config.cluster`. By default a small export is done
+            in this process, and a large one on this machine's cores.
+        progress
+            Is updated as images are written, for another thread to read.
 
         Returns
         -------
@@ -159,6 +204,8 @@ class Collection(collection.Collection[Result]):
             If there is no such level.
         SettingsError
             If there is no such format, or a file is in the way or cannot be written.
+        ClusterError
+            If the cluster cannot do the work.
 
         Examples
         --------
@@ -169,6 +216,19 @@ class Collection(collection.Collection[Result]):
         >>> [path.name for path in collection.export("labels", "tiff", "refined", overwrite=True)]
         ['a.refined.tif', 'b.refined.tif']
         """
-        from modeseek.export import export
+        from modeseek.export.request import Request
+        from modeseek.export.steps import Export
 
-        return export(self, folder, format, levels, pixels=pixels, overwrite=overwrite)
+        request = Request(
+            format,
+            [levels] if isinstance(levels, str) else list(levels or ()),
+            pixels=pixels,
+            simplify=simplify,
+            stack=stack,
+            link=link,
+            channel_names=channel_names,
+            parent=parent,
+        )
+        export = Export(self, folder, request)
+        export.run(overwrite=overwrite, client=client, cluster=cluster, progress=progress or Progress())
+        return list(export.paths())

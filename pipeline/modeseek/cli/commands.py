@@ -10,7 +10,7 @@ from typer import Argument, Option
 from modeseek.version import __version__
 
 if TYPE_CHECKING:
-    from modeseek.config import Config
+    from modeseek.config import ClusterSettings, Config
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 StoreArgument = Annotated[str, Argument(metavar="STORE", help="A store that `modeseek run` made.")]
@@ -24,7 +24,7 @@ WorkersOption = Annotated[int | None, Option(metavar="N", help="Worker processes
 SchedulerOption = Annotated[str | None, Option(metavar="ADDRESS", help="A running Dask scheduler, or its file.")]
 FolderOption = Annotated[str, Option("--output", "-o", metavar="DIR", help="The folder to write into.")]
 OverwriteOption = Annotated[bool, Option("--overwrite", help="Replace what is there already.")]
-LevelsOption = Annotated[list[str] | None, Option("--level", metavar="NAME", help="A level; give it again for more.")]
+LevelsOption = Annotated[list[str] | None, Option("--level", metavar="NAME", help="A level or cut; repeat for more.")]
 
 
 def _print_version(asked: bool) -> None:
@@ -131,6 +131,12 @@ def _settings(
     return settings.updated(overrides)
 
 
+def _cluster(workers: int | None, scheduler: str | None) -> "ClusterSettings":
+    from modeseek.config import Config
+
+    return Config(cluster={"workers": workers, "scheduler": scheduler}).cluster
+
+
 @app.command("config")
 def print_config() -> None:
     """Print the default settings, commented."""
@@ -159,10 +165,9 @@ def verify(store: StoreArgument, workers: WorkersOption = None, scheduler: Sched
     from modeseek import api
     from modeseek.cli.running import showing_progress
     from modeseek.cli.tables import inert
-    from modeseek.config import Config
     from modeseek.flow.verifying import MENDED
 
-    cluster = Config(cluster={"workers": workers, "scheduler": scheduler}).cluster
+    cluster = _cluster(workers, scheduler)
     with showing_progress() as progress:
         faults = api.verify(store, cluster=cluster, progress=progress)
     for name, found in faults.items():
@@ -190,9 +195,8 @@ def evaluate(
     from modeseek import api
     from modeseek.cli.running import showing_progress
     from modeseek.cli.tables import print_evaluation
-    from modeseek.config import Config
 
-    cluster = Config(cluster={"workers": workers, "scheduler": scheduler}).cluster
+    cluster = _cluster(workers, scheduler)
     with showing_progress() as progress:
         evaluation = api.evaluate(store, truth, task=task, zero=zero, cluster=cluster, progress=progress)
     scores = evaluation.to_dict()
@@ -275,18 +279,41 @@ def compare(
 def export(
     store: StoreArgument,
     output: FolderOption,
-    format: Annotated[str, Option(metavar="tiff|geojson|csv|ome-zarr", help="What to write.")],
+    format: Annotated[str, Option(metavar="tiff|ome-zarr|geojson|gpkg|csv|parquet", help="What to write.")],
     levels: LevelsOption = None,
     images: Annotated[str | None, Option(metavar="PATTERN", help="Only the images whose ids fit.")] = None,
-    pixels: Annotated[bool, Option("--pixels", help="GeoJSON in pixels, also for a georeferenced source.")] = False,
+    pixels: Annotated[bool, Option("--pixels", help="Polygons in pixels, also for a georeferenced source.")] = False,
+    simplify: Annotated[float, Option(metavar="PIXELS", help="Smooth polygons; neighbours still fit.")] = 0.0,
+    stack: Annotated[bool, Option("--stack", help="One file for each z-stack or time series.")] = False,
+    link: Annotated[bool, Option("--link", help="Follow objects along z and t, so each keeps one number.")] = False,
+    channel_names: Annotated[bool, Option("--channel-names", help="Name columns by channel, not by number.")] = False,
+    parent: Annotated[str | None, Option(metavar="LEVEL", help="Say which region of this level each lies in.")] = None,
+    workers: WorkersOption = None,
+    scheduler: SchedulerOption = None,
     overwrite: OverwriteOption = False,
 ) -> None:
-    """Write labels, polygons or tables for other programs. All levels by default."""
+    """Write labels, polygons or tables for other programs. All stored levels by default."""
     from modeseek import api
+    from modeseek.cli.running import showing_progress
     from modeseek.core.errors import SettingsError
+    from modeseek.export.request import Request
+    from modeseek.export.steps import Export
 
+    cluster = _cluster(workers, scheduler)
     collection = api.open(store).select(images)
     if images and not collection:
         raise SettingsError(f"No image's id fits {images!r}. A pattern is for the whole id, as in '*/A01.tif'.")
-    paths = collection.export(output, format, levels, pixels=pixels, overwrite=overwrite)
-    print(f"Wrote {len(paths):,} files to {output}.")
+    request = Request(
+        format,
+        levels or [],
+        pixels=pixels,
+        simplify=simplify,
+        stack=stack,
+        link=link,
+        channel_names=channel_names,
+        parent=parent,
+    )
+    with showing_progress(if_interrupted="The files that were written are whole.") as progress:
+        planned = Export(collection, output, request)
+        planned.run(overwrite=overwrite, client=None, cluster=cluster, progress=progress)
+    print(f"Wrote {sum(1 for _ in planned.paths()):,} files to {output}.")

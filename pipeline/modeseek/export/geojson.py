@@ -1,124 +1,95 @@
-"""Regions as polygons along pixel sides, traced by GDAL: in map coordinates, or else in pixels."""
+"""Regions as GeoJSON features: in map coordinates, or else in pixels with what QuPath needs."""
 
-import json
-import warnings
-from collections import defaultdict
+import math
 from collections.abc import Iterator
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import pandas as pd
-from numpy.typing import NDArray
+from pydantic import TypeAdapter
 
-from modeseek.core.boxes import Box
-from modeseek.core.description import Facts, Georeference
-from modeseek.export import tiff
-from modeseek.results.result import Result
-from modeseek.results.windows import BLOCK
-from modeseek.sources.formats import geotiff
+from modeseek.export.outlines import Outlines, Placement, trace
+from modeseek.export.planes import Planes
+from modeseek.results.linked_table import Columns
+from modeseek.results.stack_layout import DIMS, StackLayout, place_in_file
 
-Transform = list[float]  # as in `Georeference`
-Traced = Iterator[tuple[int, list[Any]]]  # each label, with the coordinates of its polygons
-_GDAL_CACHE_BYTES = 256 * 2**20
+_to_json = TypeAdapter(Any).serializer.to_json  # several times as fast as the json module, with so many floats
+# Features are built as Python objects, which take much memory, so only about this many at a time.
+_FEATURES_AT_ONCE = 1000
 
 
-def write(path: Path, result: Result, level: str, pixels: bool) -> None:
-    """Write a feature for each region of a level. `pixels` ignores any georeference."""
-    georeference = None if pixels else result.description.georeference
+def write_level(path: Path, planes: Planes, layout: StackLayout, level: str) -> None:
+    """Write a feature for each region of one level, in an image or in all planes of a stack."""
     header: dict[str, Any] = {"type": "FeatureCollection"}
-    if georeference and georeference.transform:
-        is_on_map = True
-        transform = georeference.transform
-        if name := _crs_name(georeference):
-            header["crs"] = {"type": "name", "properties": {"name": name}}
-    else:
-        is_on_map = False
-        down, across = result.description.downsample or (1, 1)  # QuPath counts pixels of the finest level
-        transform = [across, 0, 0, 0, down, 0]
-
-    table = result.regions(level)
-    columns = {name: table[name].to_numpy() for name in table}
-    row_of = {label: row for row, label in enumerate(table["label"].tolist())}
+    placement = Placement.of(planes.result(layout.first).description, pixels=planes.request.pixels)
+    if name := _crs_name(placement):
+        header["crs"] = {"type": "name", "properties": {"name": name}}
     # Features are written as they are traced, so the header's object is left open for them.
-    with path.open("w", encoding="utf-8") as file:
-        file.write(json.dumps(header).removesuffix("}") + ', "features": [')
-        separator = "\n"
-        for label, polygons in _trace(result, level, table, transform, path.with_name("scratch.tif")):
-            row = {name: np.asarray(values[row_of[label]]).item() for name, values in columns.items()}
-            properties = _properties(level, row, for_qupath=not is_on_map)
-            feature = {"type": "Feature", "geometry": _geometry(polygons), "properties": properties}
-            file.write(separator + json.dumps(feature))
-            separator = ",\n"
-        file.write("\n]}\n")
+    with path.open("wb") as file:
+        file.write(_to_json(header).removesuffix(b"}") + b',"features":[')
+        separator = b"\n"
+        for position, image_id in layout.planes.items():
+            for feature in _features(planes, image_id, level, layout.indices(position)):
+                file.write(separator + _to_json(feature))
+                separator = b",\n"
+        file.write(b"\n]}\n")
 
 
-def _crs_name(georeference: Georeference) -> str | None:
-    if georeference.epsg == 4326:
+def _crs_name(placement: Placement) -> str | None:
+    crs = placement.crs()
+    if crs == "EPSG:4326":
         return "urn:ogc:def:crs:OGC:1.3:CRS84"  # the same system, with longitude first
-    if georeference.epsg:
-        return f"urn:ogc:def:crs:EPSG::{georeference.epsg}"
-    return geotiff.from_tags(georeference).wkt
+    return crs.replace("EPSG:", "urn:ogc:def:crs:EPSG::") if crs and crs.startswith("EPSG:") else crs
 
 
-def _geometry(polygons: list[Any]) -> dict[str, Any]:
-    if len(polygons) == 1:
-        return {"type": "Polygon", "coordinates": polygons[0]}
-    return {"type": "MultiPolygon", "coordinates": polygons}
+def _features(planes: Planes, image_id: str, level: str, in_stack: dict[str, int]) -> Iterator[dict[str, Any]]:
+    """`in_stack` is the image's index along each dim, if the file is of a stack."""
+    result = planes.result(image_id)
+    placement = Placement.of(result.description, pixels=planes.request.pixels)
+    # QuPath counts planes as the source file does, also if only some of them were segmented.
+    place = in_stack | place_in_file(image_id, getattr(result.description, "coords", {}))
+    place = {dim: place[dim] for dim in DIMS if dim in place}
+    shared = {"level": level, **({"image": image_id} if in_stack else {}), **place}
+    table = planes.columns(image_id, level)
+
+    for outlines in trace(planes.labels(image_id, level), result.shape, table, planes.request.simplify):
+        rows = outlines.rows_in(table)
+        for geometry, (numbers, texts) in zip(_geometries(placement.apply(outlines)), _rows(table, rows), strict=True):
+            properties = shared | numbers | texts
+            if placement.georeference is None:
+                properties |= {"objectType": "detection", "measurements": numbers}
+                if "class" in properties:
+                    properties["classification"] = {"name": str(properties["class"])}
+                if place:
+                    geometry["plane"] = {"c": -1, "z": place.get("z", 0), "t": place.get("t", 0)}
+            yield {"type": "Feature", "geometry": geometry, "properties": properties}
 
 
-def _properties(level: str, row: dict[str, Any], *, for_qupath: bool) -> dict[str, Any]:
-    """Turn a row of the region table into properties. JSON has no NaN, so those are left out."""
-    texts = {name: value for name, value in row.items() if isinstance(value, str)}
-    numbers = {name: value for name, value in row.items() if name not in texts and np.isfinite(value)}
-    properties = {"level": level, **numbers, **texts}
-    if for_qupath:
-        properties["objectType"] = "detection"
-        properties["measurements"] = numbers
-        if "class" in row:
-            properties["classification"] = {"name": str(row["class"])}
-    return properties
+def _geometries(outlines: Outlines) -> Iterator[dict[str, Any]]:
+    ring_starts = outlines.ring_starts.tolist()
+    polygon_starts = outlines.polygon_starts.tolist()
+    for first, last in pairwise(outlines.region_starts.tolist()):
+        polygons = [
+            [outlines.vertices[start:end].tolist() for start, end in pairwise(ring_starts[outer : after + 1])]
+            for outer, after in pairwise(polygon_starts[first : last + 1])
+        ]
+        if len(polygons) == 1:
+            yield {"type": "Polygon", "coordinates": polygons[0]}
+        else:
+            yield {"type": "MultiPolygon", "coordinates": polygons}
 
 
-def _trace(result: Result, level: str, table: pd.DataFrame, transform: Transform, scratch: Path) -> Traced:
-    """Trace every region. Memory holds one block, and then the outlines of the regions that cross blocks."""
-    import rasterio
-
-    affine = rasterio.Affine(*transform)
-    crosses = _crosses_blocks(table)
-    with warnings.catch_warnings(action="ignore", category=rasterio.errors.NotGeoreferencedWarning):
-        for box in Box.of(result.shape).squares(BLOCK):
-            labels = result.level(level, box.window).astype(np.int32)
-            a, b, c, d, e, f = transform
-            east = c + a * box.left + b * box.top
-            north = f + d * box.left + e * box.top
-            yield from _polygons(labels, ~crosses[labels], rasterio.Affine(a, b, east, d, e, north))
-        if not crosses.any():
-            return
-        # GDAL traces a file row by row, so the other regions go into one.
-        kept = np.where(crosses, np.arange(crosses.size), 0)
-        facts = Facts(georeference=Georeference(epsg=None, transform=transform))
-        tiff.write(scratch, result.shape, lambda window: kept[result.level(level, window)], facts, np.int32)
-        with rasterio.Env(GDAL_CACHEMAX=_GDAL_CACHE_BYTES), rasterio.open(scratch) as dataset:
-            yield from _polygons(rasterio.band(dataset, 1), None, affine)
-
-
-def _crosses_blocks(table: pd.DataFrame) -> NDArray[np.bool_]:
-    """Tell for each label, from 0, whether its region lies in more than one block."""
-    crosses_rows = table.top // BLOCK != (table.bottom - 1) // BLOCK
-    crosses_columns = table.left // BLOCK != (table.right - 1) // BLOCK
-    labels = table["label"].to_numpy()
-    crosses = np.zeros(int(labels.max(initial=0)) + 1, bool)
-    crosses[labels] = crosses_rows | crosses_columns
-    return crosses
-
-
-def _polygons(labels: Any, mask: NDArray[np.bool_] | None, affine: Any) -> Traced:
-    """Trace an array or a file's band where `mask` allows, and group the polygons by label."""
-    from rasterio.features import shapes
-
-    by_label = defaultdict(list)
-    for geometry, label in shapes(labels, mask, connectivity=4, transform=affine):
-        if label != 0:
-            by_label[int(label)].append(geometry["coordinates"])
-    yield from sorted(by_label.items())
+def _rows(table: Columns, rows: Any) -> Iterator[tuple[dict[str, Any], dict[str, Any]]]:
+    """Give the numbers and the texts of some rows. JSON has no NaN, so those are left out."""
+    of_text = {name: values for name, values in table.items() if values.dtype == object}
+    # QuPath's measurements are numbers, so True is 1.
+    of_numbers = {name: v.view(np.uint8) if v.dtype == bool else v for name, v in table.items() if name not in of_text}
+    for start in range(0, len(rows), _FEATURES_AT_ONCE):
+        some = rows[start : start + _FEATURES_AT_ONCE]
+        cells = zip(*(values[some].tolist() for values in of_numbers.values()), strict=True)
+        for row, values in zip(some.tolist(), cells, strict=True):
+            numbers = dict(zip(of_numbers, values, strict=True))
+            if not all(map(math.isfinite, values)):
+                numbers = {name: value for name, value in numbers.items() if math.isfinite(value)}
+            yield numbers, {name: texts[row] for name, texts in of_text.items()}

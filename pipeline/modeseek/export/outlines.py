@@ -10,7 +10,6 @@ import shapely
 from modeseek.core.arrays import Array
 from modeseek.core.boxes import Box
 from modeseek.core.description import Description, Georeference
-from modeseek.engine.measure.rings import trace_rings
 from modeseek.results.windows import BLOCK, WindowReader
 
 
@@ -32,6 +31,11 @@ class Outlines(NamedTuple):
     def shapes(self) -> Any:
         starts = (self.ring_starts, self.polygon_starts, self.region_starts)
         return shapely.from_ragged_array(shapely.GeometryType.MULTIPOLYGON, self.vertices.astype(float), starts)
+
+    def rows_in(self, table: Mapping[str, Array]) -> Array:
+        """Find each region's row in a table, whose labels are in no order once they are linked."""
+        by_label = np.argsort(table["label"], kind="stable")
+        return by_label[np.searchsorted(table["label"], self.labels, sorter=by_label)]
 
     def without_zero(self) -> "Outlines":
         """Leave out no-data and background, which come first."""
@@ -58,9 +62,12 @@ class Placement(NamedTuple):
         down, across = description.downsample or (1, 1)  # QuPath counts pixels of the finest level
         return cls([across, 0, 0, 0, down, 0], None)
 
-    def wkt(self) -> str | None:
-        if self.georeference is None or not self.georeference.tags:
-            return self.georeference.wkt if self.georeference else None
+    def crs(self) -> str | None:
+        """The coordinate system, by its code if it has one, and else as WKT."""
+        if self.georeference is None:
+            return None
+        if self.georeference.epsg:
+            return f"EPSG:{self.georeference.epsg}"
         from modeseek.sources.formats.geotiff import from_tags  # here, since it loads GDAL
 
         return from_tags(self.georeference).wkt
@@ -74,7 +81,9 @@ class Placement(NamedTuple):
         return outlines._replace(vertices=np.column_stack([a * x + b * y + c, d * x + e * y + f]))
 
 
-def trace(read: WindowReader, shape: tuple[int, int], table: Mapping[str, Array], simplify: float) -> Iterator[Outlines]:
+def trace(
+    read: WindowReader, shape: tuple[int, int], table: Mapping[str, Array], simplify: float
+) -> Iterator[Outlines]:
     """Outline each region of `table` once, in pixels. Memory holds one block, and the regions that go on beyond it."""
     boxes = Box.of(shape).squares(BLOCK)
     if len(boxes) == 1:
@@ -105,6 +114,8 @@ def trace(read: WindowReader, shape: tuple[int, int], table: Mapping[str, Array]
 
 
 def _trace_block(read: WindowReader, box: Box, shape: tuple[int, int], simplify: float) -> Outlines:
+    from modeseek.engine.measure.rings import trace_rings  # here, since numba is slow to load
+
     grown = box.grown(1, shape)
     frame = Box(box.top - 1, box.left - 1, box.bottom + 1, box.right + 1)
     framed = np.zeros(frame.shape, np.uint32)

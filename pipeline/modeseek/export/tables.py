@@ -1,36 +1,114 @@
-"""Metrics and regions as CSV, in which text stays text when a spreadsheet opens it."""
+"""The formats that have tables of all images. Each task writes parts of them, which are then put together."""
 
-import csv
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator
+from itertools import groupby
 from pathlib import Path
-from typing import IO
+from typing import Any
 
-import pandas as pd
+import numpy as np
+import pyarrow as pa
+import shapely
 
-from modeseek.results.collection import Collection
-from modeseek.results.region_table import MODEL_COLUMNS
+from modeseek.core.errors import SettingsError
+from modeseek.export import csv, gpkg, parquet
+from modeseek.export.outlines import Placement, trace
+from modeseek.export.parts import GEOMETRY, Destination, Part, TableFormat
+from modeseek.export.planes import Planes
+from modeseek.export.request import Request
+from modeseek.export.schema import LINKED, REGIONS
+from modeseek.results.linked_table import BY_CHANNEL, Columns
 
-
-def write_metrics(collection: Collection, levels: Sequence[str], path: Path) -> None:
-    table = collection.metrics.sel(level=list(levels)).to_dataframe(["image", "level"]).reset_index()
-    # In a spreadsheet, the 0 that the store has for a failed image would pass for a count.
-    table["n_regions"] = table["n_regions"].astype("Int64").where(table["status"] == "done")
-    with path.open("w", encoding="utf-8", newline="") as file:
-        _append(table, file)
-
-
-def write_regions(collection: Collection, levels: Sequence[str], path: Path) -> None:
-    with path.open("w", encoding="utf-8", newline="") as file:
-        for level in levels:
-            # All levels share one heading, so the others leave the column of a model's level empty.
-            blanks = {MODEL_COLUMNS[other]: "" for other in levels if other in MODEL_COLUMNS and other != level}
-            for table in collection.region_tables(level):
-                table.insert(1, "level", level)
-                _append(table.assign(**blanks), file)
+FORMATS: dict[str, TableFormat] = {"csv": csv, "parquet": parquet, "gpkg": gpkg}
+_BYTES_A_PART = 64 * 2**20
 
 
-def _append(table: pd.DataFrame, file: IO[str]) -> None:
-    for name in table.select_dtypes(exclude="number"):
-        table[name] = table[name].astype(str).str.replace(r"^(?=\s*[=+\-@]|[\t\r])", "'", regex=True)
-    # Text is quoted, or a spreadsheet that splits at semicolons could start a formula in the middle of a name.
-    table.to_csv(file, header=file.tell() == 0, index=False, quoting=csv.QUOTE_NONNUMERIC, lineterminator="\n")
+class Gatherer:
+    """Collects the rows of one task's images, and writes them as parts whenever they are many."""
+
+    def __init__(self, request: Request, schemas: dict[str, pa.Schema], images: pa.Table, scratch: Path) -> None:
+        """`images` has the id and coordinates of each image that will be added. Parts go into `scratch`."""
+        self._request = request
+        self._format = FORMATS[request.format]
+        self._schemas = schemas
+        self._images = {row["image"]: row for row in images.to_pylist()}
+        self._scratch = scratch
+        # For each table of rows: the values that all its rows share, and their own.
+        self._waiting: dict[Destination, list[tuple[dict[str, Any], Columns]]] = defaultdict(list)
+        self._n_bytes = 0
+        self._parts: list[Part] = []
+
+    def add(self, planes: Planes) -> None:
+        stack = {"stack": planes.layout.id} if self._request.link else {}
+        for image_id in planes.layout.planes.values():
+            for level in self._request.levels:
+                shared = self._images[image_id] | stack | {"level": level}
+                columns = planes.columns(image_id, level)
+                if self._request.channel_names:
+                    self._require_known_channels(image_id, columns)
+                if self._format.HAS_POLYGONS:
+                    self._add_polygons(planes, image_id, level, shared, columns)
+                else:
+                    self._add(Destination(REGIONS, level), shared, columns)
+        if self._request.link:
+            first, *others = (self._images[image_id] for image_id in planes.layout.planes.values())
+            agreed = {name: value for name, value in first.items() if all(row[name] == value for row in others)}
+            for level in self._request.levels:
+                self._add(Destination(LINKED, level), agreed | stack | {"level": level}, planes.linked_columns(level))
+
+    def finish(self) -> list[Part]:
+        self._write()
+        return self._parts
+
+    def _require_known_channels(self, image_id: str, columns: Columns) -> None:
+        known = set(self._schemas[REGIONS].names)
+        if other := next((name for name in columns if name.startswith(BY_CHANNEL) and name not in known), None):
+            raise SettingsError(
+                f"{image_id} has the column {other}, since it names its channels unlike the other images. "
+                "Leave out --channel-names, or export each kind by itself with --images."
+            )
+
+    def _add_polygons(self, planes: Planes, image_id: str, level: str, shared: dict[str, Any], table: Columns) -> None:
+        result = planes.result(image_id)
+        placement = Placement.of(result.description, pixels=self._request.pixels)
+        destination = Destination(REGIONS, level, placement.crs())
+        for outlines in trace(planes.labels(image_id, level), result.shape, table, self._request.simplify):
+            rows = outlines.rows_in(table)
+            geometries = shapely.to_wkb(placement.apply(outlines).shapes())
+            self._n_bytes += 16 * len(outlines.vertices)
+            self._add(destination, shared, {name: v[rows] for name, v in table.items()} | {GEOMETRY: geometries})
+
+    def _add(self, destination: Destination, shared: dict[str, Any], columns: Columns) -> None:
+        if not self._format.IS_BY_LEVEL:
+            destination = destination._replace(level=None)
+        self._waiting[destination].append((shared, columns))
+        self._n_bytes += 8 * len(columns) * (columns["label"].size + 16)  # an empty array takes memory too
+        if self._n_bytes > _BYTES_A_PART:
+            self._write()
+
+    def _write(self) -> None:
+        for destination, entries in self._waiting.items():
+            schema = self._schemas[destination.table]
+            if GEOMETRY in entries[0][1]:
+                schema = schema.append(pa.field(GEOMETRY, pa.large_binary()))
+            path = self._scratch / str(len(self._parts))
+            self._format.write_part(pa.concat_tables(_as_tables(entries, schema)), path)
+            self._parts.append(Part(destination, path))
+        self._waiting.clear()
+        self._n_bytes = 0
+
+
+def _as_tables(entries: list[tuple[dict[str, Any], Columns]], schema: pa.Schema) -> Iterator[pa.Table]:
+    """Join each run of entries that have the same columns. What they lack of the schema is null, and so is NaN."""
+    for _, group in groupby(entries, lambda entry: entry[1].keys()):
+        shared, own = zip(*group, strict=True)
+        entry_of_row = np.arange(len(own)).repeat([columns["label"].size for columns in own])
+        arrays = []
+        for field in schema:
+            if field.name in own[0]:
+                values = np.concatenate([columns[field.name] for columns in own])
+                given_type = field.type if values.dtype == object else None
+                arrays.append(pa.array(values, given_type, from_pandas=True).cast(field.type))
+            else:
+                arrays.append(pa.array([each.get(field.name) for each in shared], field.type).take(entry_of_row))
+        yield pa.table(arrays, schema=schema)

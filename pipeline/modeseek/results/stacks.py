@@ -1,7 +1,7 @@
 """The planes of a z-stack or a time series as one array, and the objects that are followed through them."""
 
 import uuid
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from typing import Any
 
@@ -10,8 +10,8 @@ import pandas as pd
 import xarray as xr
 
 from modeseek.core.arrays import Array
-from modeseek.core.description import Description
-from modeseek.core.errors import SettingsError
+from modeseek.core.description import Description, Facts
+from modeseek.core.errors import NotFoundError, SettingsError, some
 from modeseek.results import linking
 from modeseek.results.collection import Collection
 from modeseek.results.level_names import checked_level
@@ -19,7 +19,7 @@ from modeseek.results.linked_table import linked_values, renumbered
 from modeseek.results.placing import map_coordinates, placed
 from modeseek.results.region_table import as_frame
 from modeseek.results.result import Result
-from modeseek.results.stack_layout import StackLayout
+from modeseek.results.stack_layout import StackLayout, stack_layouts
 from modeseek.results.windows import BLOCK
 
 
@@ -114,6 +114,28 @@ class Stack:
         return f"<modeseek.Stack {self.id!r}: {sizes}>"
 
 
+class Stacks(Mapping[str, Stack]):
+    """The stacks of a collection, by id."""
+
+    def __init__(self, collection: Collection[Any]) -> None:
+        self._collection = collection
+        self._layouts = {layout.id: layout for layout in stack_layouts(collection.metrics)}
+
+    def __getitem__(self, stack_id: str) -> Stack:
+        if stack_id not in self._layouts:
+            raise NotFoundError("stack", stack_id, self._layouts)
+        return Stack(self._collection, self._layouts[stack_id])
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._layouts)
+
+    def __len__(self) -> int:
+        return len(self._layouts)
+
+    def __repr__(self) -> str:
+        return f"<stacks: {some(list(self._layouts)) or 'none'}>"
+
+
 class Linked:
     """The objects of one level of a `Stack`, numbered from 1 in order of their first appearance.
 
@@ -189,7 +211,7 @@ def _grid(description: Description) -> Any:
     return georeference and (georeference.epsg, georeference.transform, georeference.centres)
 
 
-def z_step(layout: StackLayout, description: Description) -> float | None:
+def z_step(layout: StackLayout, description: Facts) -> float | None:
     """The distance between a stack's slices, which may be every n-th of their file's."""
     slices = layout.axes.get("z")
     if description.z_step is None or not isinstance(slices, range):

@@ -1,0 +1,59 @@
+"""Tables as CSV, in which text stays text when a spreadsheet opens it."""
+
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+from typing import IO
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.csv
+
+from modeseek.export.parts import Destination, Gathered
+from modeseek.export.schema import METRICS
+
+IS_BY_LEVEL = True
+HAS_POLYGONS = False
+_FORMULA = r"^([\s\v\pZ]*[=+\-@]|[\t\r])"
+
+
+def file_names(tables: Sequence[str]) -> list[str]:
+    return [f"{name}.csv" for name in (METRICS, *tables)]
+
+
+def write_part(table: pa.Table, path: Path) -> None:
+    with path.open("wb") as file:
+        _write(table, file, heading=False)
+
+
+def assemble(gathered: Gathered, folder: Path) -> None:
+    write(gathered.metrics, folder / f"{METRICS}.csv")
+    for name, schema in gathered.schemas.items():
+        with (folder / f"{name}.csv").open("wb") as file:
+            _write(schema.empty_table(), file, heading=True)
+            for level in gathered.levels:
+                for path in gathered.paths(Destination(name, level)):
+                    with path.open("rb") as part:
+                        shutil.copyfileobj(part, file)
+                    path.unlink()
+
+
+def write(table: pa.Table, path: Path) -> None:
+    """Write a whole table, with its heading."""
+    with path.open("wb") as file:
+        _write(table, file, heading=True)
+
+
+def _write(table: pa.Table, file: IO[bytes], *, heading: bool) -> None:
+    names = _for_spreadsheets(pa.array(table.column_names, pa.string())).to_pylist()
+    safe = pa.table([_for_spreadsheets(column) for column in table.columns], names)
+    # This quotes all text, or a spreadsheet that splits at semicolons could start a formula in the middle of a name.
+    pyarrow.csv.write_csv(safe, file, pyarrow.csv.WriteOptions(include_header=heading, quoting_style="needed"))
+
+
+def _for_spreadsheets(column: pa.Array) -> pa.Array:
+    if pa.types.is_boolean(column.type):
+        return column.cast(pa.int8())  # whatever is not in quotes is a number
+    if pa.types.is_string(column.type) or pa.types.is_large_string(column.type):
+        return pc.replace_substring_regex(column, _FORMULA, r"'\1", max_replacements=1)
+    return column

@@ -1,0 +1,86 @@
+"""One GeoPackage: a layer of polygons for each level and coordinate system, and the other tables beside them."""
+
+import warnings
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from modeseek.export.parts import GEOMETRY, Destination, Gathered
+from modeseek.export.schema import LINKED, METRICS, REGIONS
+
+IS_BY_LEVEL = True
+HAS_POLYGONS = True
+_FILE = "regions.gpkg"
+_GEOMETRY_COLUMN = "geom"
+_RESERVED = ("fid", _GEOMETRY_COLUMN)
+
+
+def file_names(tables: Sequence[str]) -> list[str]:
+    return [_FILE]
+
+
+def write_part(table: pa.Table, path: Path) -> None:
+    with path.open("wb") as file, pa.ipc.new_stream(file, table.schema) as stream:
+        stream.write_table(table)
+
+
+def assemble(gathered: Gathered, folder: Path) -> None:
+    path = folder / _FILE
+    schema = gathered.schemas[REGIONS].append(pa.field(GEOMETRY, pa.large_binary()))
+    systems = list(dict.fromkeys(part.destination.crs for part in gathered.parts if part.destination.table == REGIONS))
+    for level in gathered.levels:
+        for number, crs in enumerate(systems or [None], start=1):
+            layer = f"{level}_{_system_name(crs, number)}" if len(systems) > 1 else level
+            batches = _read(gathered.paths(Destination(REGIONS, level, crs)))
+            _add_layer(
+                path, layer, schema, batches, geometry_name=_GEOMETRY_COLUMN, geometry_type="MultiPolygon", crs=crs
+            )
+    if LINKED in gathered.schemas:
+        paths = [part for level in gathered.levels for part in gathered.paths(Destination(LINKED, level))]
+        _add_layer(path, LINKED, gathered.schemas[LINKED], _read(paths))
+    _add_layer(path, METRICS, gathered.metrics.schema, gathered.metrics.to_batches())
+
+
+def _system_name(crs: str | None, number: int) -> str:
+    if crs is None:
+        return "no_crs"
+    return crs.replace(":", "_").lower() if crs.startswith("EPSG:") else f"crs_{number}"
+
+
+def _read(paths: Iterable[Path]) -> Iterator[pa.RecordBatch]:
+    for path in paths:
+        with path.open("rb") as file:
+            yield from pa.ipc.open_stream(file)
+        path.unlink()
+
+
+def _add_layer(path: Path, layer: str, schema: pa.Schema, batches: Iterable[pa.RecordBatch], **geometry: Any) -> None:
+    import pyogrio  # here, since it loads a GDAL of its own, which no worker needs
+
+    names = _column_names(schema.names)
+    renamed = pa.schema([field.with_name(name) for field, name in zip(schema, names, strict=True)])
+    reader = pa.RecordBatchReader.from_batches(renamed, (batch.rename_columns(names) for batch in batches))
+    try:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "'crs' was not provided")
+            # QGIS with a GDAL before 3.7 warns of later versions.
+            pyogrio.write_arrow(reader, path, layer, "GPKG", dataset_options={"VERSION": "1.2"}, **geometry)
+    except RuntimeError as error:  # all of pyogrio's errors, such as that of a full disk
+        raise OSError(str(error)) from error
+
+
+def _column_names(wanted: Sequence[str]) -> list[str]:
+    """Number the names that SQLite would take for one, since it ignores letter case. Ours, in lower case, go first."""
+    taken = set(_RESERVED)
+    given = {GEOMETRY: _GEOMETRY_COLUMN}
+    for name in sorted((name for name in wanted if name != GEOMETRY), key=lambda name: name != name.lower()):
+        free = name
+        number = 1
+        while free.lower() in taken:
+            number += 1
+            free = f"{name}_{number}"
+        taken.add(free.lower())
+        given[name] = free
+    return [given[name] for name in wanted]

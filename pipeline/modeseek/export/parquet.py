@@ -1,0 +1,35 @@
+"""Tables as Parquet. The metrics are one file, and each other table is a folder of parts with one schema."""
+
+from collections.abc import Sequence
+from pathlib import Path
+
+import pyarrow as pa
+import pyarrow.parquet
+
+from modeseek.export.parts import Destination, Gathered
+from modeseek.export.schema import METRICS
+
+IS_BY_LEVEL = False
+HAS_POLYGONS = False
+
+
+def file_names(tables: Sequence[str]) -> list[str]:
+    return [f"{name}.parquet" for name in (METRICS, *tables)]
+
+
+def write_part(table: pa.Table, path: Path) -> None:
+    repeating = [field.name for field in table.schema if not pa.types.is_floating(field.type)]
+    with path.open("wb") as file:
+        pyarrow.parquet.write_table(table, file, compression="zstd", use_dictionary=repeating)
+
+
+def assemble(gathered: Gathered, folder: Path) -> None:
+    write_part(gathered.metrics, folder / f"{METRICS}.parquet")
+    for name, schema in gathered.schemas.items():
+        data_set = folder / f"{name}.parquet"
+        data_set.mkdir()
+        paths = gathered.paths(Destination(name, None))
+        for number, path in enumerate(paths):
+            path.rename(data_set / f"part-{number:06}.parquet")
+        if not paths:  # readers refuse an empty folder
+            write_part(schema.empty_table(), data_set / "part-000000.parquet")

@@ -1,0 +1,102 @@
+"""The columns of an export's tables, which are settled before any rows are read so that all parts share them."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import xarray as xr
+
+from modeseek.export.request import Request
+from modeseek.results.collection import Collection, done_rows
+from modeseek.results.linked_table import linked_columns
+from modeseek.results.region_table import MODEL_COLUMNS, region_columns
+from modeseek.results.stack_layout import DIMS, StackLayout
+
+REGIONS = "regions"
+LINKED = "linked"
+METRICS = "metrics"
+
+
+class Schemas(NamedTuple):
+    """Each table has the columns that tell whose a row is, and then the row's own."""
+
+    regions: pa.Schema
+    linked: pa.Schema
+    images: pa.Table  # the id and the coordinates of each finished image, under their names in the tables
+
+
+def schemas_for(collection: Collection[Any], request: Request, stacks: Sequence[StackLayout]) -> Schemas:
+    done = done_rows(collection.metrics)
+    own = _own_columns(collection, done, request)
+    if request.link:
+        own = {"label": own["label"], "plane_label": own["label"]} | own
+    linked = linked_columns(own, _types_along(stacks))
+    # A list may have a column with the name of ours. Those of a model are renamed for the store's other levels too.
+    taken = {"level", *own, *(MODEL_COLUMNS[name] for name in collection.config.stored_levels if name in MODEL_COLUMNS)}
+    taken |= {"stack", *linked} if request.link else set()
+    coordinates = {}
+    for name, coord in done.coords.items():
+        if name != "image" and coord.dims == ("image",):
+            while name in taken:
+                name = f"list_{name}"
+            taken.add(str(name))
+            coordinates[name] = _as_arrow(coord.values)
+    images = pa.table({"image": _as_arrow(done["image"].values), **coordinates})
+
+    image, *others = images.schema
+    level = pa.field("level", pa.string())
+    stack = [pa.field("stack", pa.string())] if request.link else []
+    shared = [field for field in others if field.name not in DIMS]
+    return Schemas(
+        regions=pa.schema([image, level, *others, *stack, *_fields(own)]),
+        linked=pa.schema([*stack, level, *shared, *_fields(linked)]),
+        images=images,
+    )
+
+
+def metrics_table(metrics: xr.Dataset, levels: Sequence[str], of_cuts: pd.DataFrame) -> pa.Table:
+    """Give a row for each image and level. `of_cuts` has those of the levels that are not stored, by both."""
+    table = metrics.reindex(level=list(levels)).to_dataframe(["image", "level"])
+    if len(of_cuts):
+        table.loc[of_cuts.index, of_cuts.columns] = of_cuts
+    table = table.reset_index()
+    # In a spreadsheet, the 0 that the store has for a failed image would pass for a count.
+    table["n_regions"] = table["n_regions"].where(table["status"] == "done")
+    arrays = {name: _as_arrow(table[name].to_numpy()) for name in table}
+    return pa.table(arrays | {"n_regions": arrays["n_regions"].cast(pa.int64())})
+
+
+def _own_columns(collection: Collection[Any], done: xr.Dataset, request: Request) -> dict[str, str]:
+    """Ask the smallest image of each kind for its columns. Those with the most channels set the order."""
+    if not (done.sizes["image"] and collection.config.output.regions):
+        return region_columns(request.levels[0], 0, physical=False, named=False)
+    kinds = pd.DataFrame({"channels": -done["channels"].values, "in_pixels": np.isnan(done["pixel_width"].values)})
+    smallest = pd.Series(done["height"].values * done["width"].values).groupby([kinds.channels, kinds.in_pixels])
+    columns: dict[str, str] = {}
+    for row in smallest.idxmin():
+        result = collection[done["image"].values[row]]
+        for level in request.levels:
+            found = result.columns(level, parent=request.parent, channel_names=request.channel_names)
+            columns |= {name: "string" if v.dtype == object else v.dtype.name for name, v in found.items()}
+    return columns
+
+
+def _types_along(stacks: Sequence[StackLayout]) -> dict[str, str]:
+    """Give for each dim that any stack has a type that holds all its values."""
+    types = {}
+    for dim in DIMS:
+        if found := {type(value) for stack in stacks for value in stack.axes.get(dim, ())}:
+            types[dim] = "string" if str in found else "float64" if float in found else "int64"
+    return types
+
+
+def _fields(columns: Mapping[str, str]) -> list[pa.Field]:
+    return [pa.field(name, pa.type_for_alias(dtype)) for name, dtype in columns.items()]
+
+
+def _as_arrow(values: Any) -> pa.Array:
+    if values.dtype.kind in "OTU":
+        return pa.array(values.tolist(), pa.string(), from_pandas=True)
+    return pa.array(values, from_pandas=True)
