@@ -19,7 +19,7 @@ _MANY_IMAGES = 200
 _MANY_BYTES = 10**9
 _MANY_FILES = 10_000
 # Measured on photographs with the default levels. Blank images take less; noise, and deeper samples, take more.
-_METADATA_BYTES_AN_ARRAY = 1500
+_METADATA_BYTES_AN_ARRAY = 2200
 _BYTES_A_PIXEL = {"convergence": 0.2, "trees": 0.2, "labels": 0.07, "regions": 0.06}  # the last two for each level
 _BYTES_A_SAMPLE = {"filtered": 0.45, "regions": 0.04}  # the last for each level
 
@@ -30,7 +30,7 @@ class Forecast(NamedTuple):
 
 
 def forecast(shapes: Iterable[Shape], config: Config) -> Forecast:
-    """Estimate what images of these shapes take under images/. The files are exact, except for very long tables."""
+    """Estimate what images of these shapes take under images/. The files are exact for most images."""
     paths = [path for path in layout.IMAGE_VARIABLES if _is_written(path, config)]
     n_files = n_bytes = 0
     for shape, count in Counter(shapes).items():
@@ -62,6 +62,8 @@ def _is_written(path: str, config: Config) -> bool:
         return TREE_LEAVES[rest.partition("/")[0]] in config.bases
     if part in ("filtered", "convergence"):
         return config.has_filtered
+    if path == "regions/missing":  # few images have it
+        return False
     return path != "regions/score" or "instances" in config.levels
 
 

@@ -32,7 +32,9 @@ class Encoding(NamedTuple):
 
     @property
     def _codecs(self) -> list[codecs.Codec]:
-        return codecs.for_chunks(self.dtype, self.chunk) if self.chunk == self.block else codecs.for_shards(self.chunk)
+        if self.chunk != self.block:
+            return codecs.for_shards(self.chunk)
+        return codecs.for_chunks(self.dtype, self.chunk, is_raster=self.variable.dims[-2:] == ("y", "x"))
 
     def metadata(self) -> dict[str, Any]:
         is_text = self.dtype == object
