@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Literal
 from modeseek.config import ClusterSettings, ConfigLike, Model, as_config
 
 if TYPE_CHECKING:
-    from collections.abc import Iterable
+    from collections.abc import Iterable, Sequence
 
     from distributed import Client
     from numpy.typing import ArrayLike
@@ -277,6 +277,7 @@ def evaluate(
     *,
     task: Task | None = None,
     zero: Zero | None = None,
+    levels: Sequence[str] | str | None = None,
     cluster: ClusterSettings | None = None,
     progress: Progress | None = None,
 ) -> Evaluation:
@@ -296,6 +297,8 @@ def evaluate(
     zero
         What 0 is in a truth, and a pixel that no shape covers: "background", or "unlabelled" to leave it out.
         Classes need this if there is such a pixel.
+    levels
+        The levels to score, which may be cuts such as "merge_n50". By default, all that are stored.
     cluster
         The cluster to start if there is no `client`, as in `Config.cluster`. By default, this machine's cores.
     progress
@@ -343,7 +346,7 @@ def evaluate(
     metrics = collection.metrics
     failed = set(metrics["image"].values[metrics["status"].values == "failed"].tolist())
     matches = match_truths([*collection, *sorted(failed)], locate(truth))
-    request = scoring.request_for(collection, matches.truth_of.values(), task, zero)
+    request = scoring.request_for(collection, matches.truth_of.values(), task, zero, levels)
     pairs = [pair for pair in matches.truth_of.items() if pair[0] not in failed]
     outcomes: dict[str, Outcome] = dict.fromkeys(failed & matches.truth_of.keys(), "it failed in the run")
     if pairs:

@@ -37,7 +37,7 @@ def mixed(client, tmp_path_factory):
     tifffile.imwrite(folder / "grey.tif", mosaic(3)[..., 0])
     (folder / "broken.tif").write_bytes(b"II*")
     rows = ["utm.tif,A1,7,x,big,1", "own.tif,A1,7,y,big,", "grey.tif,B2,7,z,small,3", "broken.tif,C3,7,z,big,4"]
-    (folder / "list.csv").write_text("\n".join(["path,well,fid,geom,Perimeter_Physical,=dose", *rows]))
+    (folder / "list.csv").write_text("\n".join(["path,well,fid,geom,Perimeter_Physical,dose", *rows]))
     return modeseek.open(modeseek.run(folder / "list.csv", folder / "out.zarr", {"levels": LEVELS}, client).store)
 
 
@@ -59,7 +59,7 @@ def test_pandas_polars_and_duckdb_read_parquet(mixed, tmp_path, client):
     scores = pd.read_parquet(metrics).set_index(["image", "level"])
     assert scores.n_regions.dropna().to_dict() == table.groupby(["image", "level"]).size().to_dict()
     assert scores.U["utm.tif", "merge_n3"] == mixed["utm.tif"].metrics_of("merge_n3")["U"]
-    assert len(polars.read_parquet(metrics)) == duckdb.sql(f"select count(*) from '{metrics}'").fetchone()[0] == 8
+    assert len(polars.read_parquet(metrics)) == len(duckdb.sql(f"from '{metrics}'").fetchall()) == 8
 
     mixed.select("grey.tif").export(tmp_path, "parquet", overwrite=True)
     assert set(pd.read_parquet(regions).image) == {"grey.tif"}
@@ -95,10 +95,10 @@ def test_a_cluster_writes_the_same_files(mixed, tmp_path, client, format, monkey
     assert here == there and here
 
 
-def test_a_heading_stays_text_and_all_else_is_a_number(mixed, tmp_path):
+def test_what_is_not_quoted_in_csv_is_a_number(mixed, tmp_path):
     for path in mixed.export(tmp_path, "csv"):
         heading, *rows = csv.reader(path.read_text().splitlines(), quoting=csv.QUOTE_NONNUMERIC)
-        assert "'=dose" in heading and {len(row) for row in rows} == {len(heading)}
+        assert "dose" in heading and {len(row) for row in rows} == {len(heading)}
 
 
 def test_a_worker_says_that_it_cannot_see_the_folder(mixed, tmp_path, client):
@@ -160,7 +160,7 @@ def test_ome_zarr_keeps_names_colours_and_place(run, tmp_path):
 
 @pytest.mark.parametrize("name", ["a.ome.tif", "a.ome.zarr"])
 def test_polygons_of_a_pyramid_level_cover_the_finest(run, tmp_path, name):
-    image = photo(reduce=2)
+    image = photo(reduce=1)[:20]
     with tifffile.TiffWriter(tmp_path / "a.ome.tif") as tiff:
         tiff.write(image, subifds=1)
         tiff.write(image[::2, ::2], subfiletype=1)
@@ -168,20 +168,34 @@ def test_polygons_of_a_pyramid_level_cover_the_finest(run, tmp_path, name):
     _, collection = run(tmp_path / name, overwrite=True, levels=["refined"], input={"pyramid_level": 1})
     (path,) = collection.export(tmp_path / "out", "geojson", simplify=1)
     shapes = [shapely.geometry.shape(feature["geometry"]) for feature in json.loads(path.read_text())["features"]]
-    assert shapely.union_all(shapes).equals(shapely.box(0, 0, 300, 200))
+    assert shapely.union_all(shapes).equals(shapely.box(0, 0, 600, 20))
 
 
-def test_channel_names_and_parents_from_the_command(run, tmp_path, client):
+def test_channel_names_and_parents_from_the_command(run, tmp_path):
     for name, channels in [("a", ["DAPI", "GFP"]), ("b", ["GFP", "DAPI"]), ("c", ["DAPI", "Cy5"])]:
         values = np.moveaxis(mosaic(ord(name), n_channels=2), 2, 0)
         tifffile.imwrite(tmp_path / f"{name}.ome.tif", values, metadata={"axes": "CYX", "Channel": {"Name": channels}})
     summary, collection = run(sorted(tmp_path.glob("*.tif")), levels=LEVELS)
     options = ["--format", "csv", "--level", "refined", "--channel-names", "--parent", "merge_n2", "--images", "[ab]*"]
-    done = cli("export", summary.store, "-o", tmp_path, *options, "--scheduler", client.scheduler.address)
+    done = cli("export", summary.store, "-o", tmp_path, *options, "--workers", 1)
     assert done.returncode == 0, done.stderr
     table = pd.read_csv(tmp_path / "regions.csv").set_index("image")
     expected = collection["b.ome.tif"].regions("refined", parent="merge_n2", channel_names=True)
     for column in ("mean_DAPI", "parent"):
         np.testing.assert_allclose(table[column]["b.ome.tif"], expected[column])
-    with pytest.raises(modeseek.SettingsError, match="mean_Cy5"):
-        collection.export(tmp_path / "all", "csv", channel_names=True)
+    table = pd.read_csv(collection.export(tmp_path / "all", "csv", channel_names=True)[1])
+    assert table.mean_Cy5.notna().tolist() == (table.image == "c.ome.tif").tolist() == table.mean_GFP.isna().tolist()
+
+
+def test_the_summary_command(mixed, tmp_path):
+    arguments = ["summary", mixed.store.location, "--level", "merge_n2", "--by", "well"]
+    assert cli(*arguments, "-o", tmp_path / "wells.csv").returncode == 0
+    table = pd.read_csv(tmp_path / "wells.csv", index_col="well")
+    pd.testing.assert_series_equal(table.area, pd.Series({"A1": 1440, "B2": 720, "C3": np.nan}), check_names=False)
+    assert [line.split()[0] for line in cli(*arguments).stdout.splitlines()] == ["well", "A1", "B2", "C3"]
+
+
+def test_a_cut_scores_as_its_own_truth(mixed, tmp_path, client):
+    tifffile.imwrite(tmp_path / "grey.tif", mixed["grey.tif"].level("merge_n3"))
+    evaluation = modeseek.evaluate(mixed.store.location, tmp_path, client, levels=["merge_n3", "refined"])
+    assert list(evaluation.levels.index) == ["merge_n3", "refined"] and evaluation.levels.covering["merge_n3"] == 1

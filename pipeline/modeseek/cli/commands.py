@@ -24,6 +24,7 @@ WorkersOption = Annotated[int | None, Option(metavar="N", help="Worker processes
 SchedulerOption = Annotated[str | None, Option(metavar="ADDRESS", help="A running Dask scheduler, or its file.")]
 FolderOption = Annotated[str, Option("--output", "-o", metavar="DIR", help="The folder to write into.")]
 OverwriteOption = Annotated[bool, Option("--overwrite", help="Replace what is there already.")]
+ChannelNamesOption = Annotated[bool, Option("--channel-names", help="Name columns by channel, not by number.")]
 LevelsOption = Annotated[list[str] | None, Option("--level", metavar="NAME", help="A level or cut; repeat for more.")]
 
 
@@ -160,6 +161,40 @@ def info(store: StoreArgument, as_json: JsonOption = False) -> None:
 
 
 @app.command()
+def summary(
+    store: StoreArgument,
+    level: Annotated[str, Option(metavar="NAME", help="A level or cut.")],
+    by: Annotated[
+        list[str] | None, Option(metavar="COORDINATE", help="Such as well; repeat for more. By default, image.")
+    ] = None,
+    parent: Annotated[str | None, Option(metavar="LEVEL", help="Give each region of this level its own row.")] = None,
+    channel_names: ChannelNamesOption = False,
+    output: Annotated[
+        str | None, Option("--output", "-o", metavar="CSV", help="Write this, and print no table.")
+    ] = None,
+    overwrite: OverwriteOption = False,
+) -> None:
+    """Count and measure the regions of each well, day or other group of images."""
+    from modeseek import api
+    from modeseek.cli.tables import print_table
+    from modeseek.core.outputs import local_path, replacing, require_free, require_writable
+    from modeseek.export import csv
+
+    collection = api.open(store)
+    path = local_path(output) if output else None
+    if path:
+        require_free([path], overwrite)
+        require_writable(path)
+    table = csv.as_table(collection.summary(level, by or "image", parent=parent, channel_names=channel_names))
+    if path:
+        with replacing(path) as written:
+            csv.write(table, written)
+        print(path)
+    else:
+        print_table(table.column_names, (list(row.values()) for row in table.to_pylist()))
+
+
+@app.command()
 def verify(store: StoreArgument, workers: WorkersOption = None, scheduler: SchedulerOption = None) -> None:
     """Find missing or damaged chunks, and mark their images for the next run. Exits 1 if there are any."""
     from modeseek import api
@@ -187,6 +222,7 @@ def evaluate(
         Literal["partition", "instances", "classes"] | None, Option(help="By default, the task of the store's model.")
     ] = None,
     zero: Annotated[Literal["background", "unlabelled"] | None, Option(help="What 0 is in the truth.")] = None,
+    levels: LevelsOption = None,
     as_json: JsonOption = False,
     workers: WorkersOption = None,
     scheduler: SchedulerOption = None,
@@ -198,7 +234,7 @@ def evaluate(
 
     cluster = _cluster(workers, scheduler)
     with showing_progress() as progress:
-        evaluation = api.evaluate(store, truth, task=task, zero=zero, cluster=cluster, progress=progress)
+        evaluation = api.evaluate(store, truth, task=task, zero=zero, levels=levels, cluster=cluster, progress=progress)
     scores = evaluation.to_dict()
     if as_json:
         print(json.dumps(scores, indent=2))
@@ -286,7 +322,7 @@ def export(
     simplify: Annotated[float, Option(metavar="PIXELS", help="Smooth polygons; neighbours still fit.")] = 0.0,
     stack: Annotated[bool, Option("--stack", help="One file for each z-stack or time series.")] = False,
     link: Annotated[bool, Option("--link", help="Follow objects along z and t, so each keeps one number.")] = False,
-    channel_names: Annotated[bool, Option("--channel-names", help="Name columns by channel, not by number.")] = False,
+    channel_names: ChannelNamesOption = False,
     parent: Annotated[str | None, Option(metavar="LEVEL", help="Say which region of this level each lies in.")] = None,
     workers: WorkersOption = None,
     scheduler: SchedulerOption = None,

@@ -19,7 +19,7 @@ def inert(text: str) -> str:
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]]) -> None:
     """The first column is flush left, and the others flush right."""
-    cells = [list(headings), *([_cell(value) for value in row] for row in rows)]
+    cells = [list(map(inert, headings)), *([_cell(value) for value in row] for row in rows)]
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     for first, *rest in cells:
         print(

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import IO
 
+import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
@@ -38,6 +39,11 @@ def assemble(gathered: Gathered, folder: Path) -> None:
                     path.unlink()
 
 
+def as_table(frame: pd.DataFrame) -> pa.Table:
+    """Make the index the first columns. NaN becomes a blank."""
+    return pa.Table.from_pandas(frame.reset_index(), preserve_index=False)
+
+
 def write(table: pa.Table, path: Path) -> None:
     """Write a whole table, with its heading."""
     with path.open("wb") as file:
@@ -52,6 +58,8 @@ def _write(table: pa.Table, file: IO[bytes], *, heading: bool) -> None:
 
 
 def _for_spreadsheets(column: pa.Array) -> pa.Array:
+    if pa.types.is_dictionary(column.type):
+        column = column.cast(column.type.value_type)
     if pa.types.is_boolean(column.type):
         return column.cast(pa.int8())  # whatever is not in quotes is a number
     if pa.types.is_string(column.type) or pa.types.is_large_string(column.type):

@@ -4,21 +4,21 @@ from functools import partial
 
 from modeseek.export.request import Request
 from modeseek.results import linking
-from modeseek.results.collection import Collection
 from modeseek.results.linked_table import Columns, linked_values, renumbered
 from modeseek.results.result import Result
 from modeseek.results.stack_layout import StackLayout
 from modeseek.results.stacks import PlaneOpener, z_step
 from modeseek.results.windows import WindowReader
+from modeseek.store.root import Store
 
 
 class Planes:
     """The images of one stack, or one image by itself."""
 
-    def __init__(self, collection: Collection[Result], layout: StackLayout, request: Request) -> None:
+    def __init__(self, store: Store, layout: StackLayout, request: Request) -> None:
         self.layout = layout
         self.request = request
-        self._open = PlaneOpener(collection, layout)
+        self._open = PlaneOpener(store, layout)
         self._latest: Result | None = None
         self._links: dict[str, linking.Links] = {}
 

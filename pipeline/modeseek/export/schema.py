@@ -3,15 +3,16 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
-import numpy as np
 import pandas as pd
 import pyarrow as pa
 import xarray as xr
 
 from modeseek.export.request import Request
+from modeseek.results.batches import Reader
 from modeseek.results.collection import Collection, done_rows
 from modeseek.results.linked_table import linked_columns
-from modeseek.results.region_table import MODEL_COLUMNS, region_columns
+from modeseek.results.region_parts import RegionQuery, column_types, free_names, image_columns
+from modeseek.results.region_table import MODEL_COLUMNS
 from modeseek.results.stack_layout import DIMS, StackLayout
 
 REGIONS = "regions"
@@ -29,21 +30,19 @@ class Schemas(NamedTuple):
 
 def schemas_for(collection: Collection[Any], request: Request, stacks: Sequence[StackLayout]) -> Schemas:
     done = done_rows(collection.metrics)
-    own = _own_columns(collection, done, request)
+    reader = Reader.of(collection.store, done)
+    own: dict[str, str] = {}
+    # Only a model's levels have columns of their own, so one of the others stands for them all.
+    for level in {MODEL_COLUMNS.get(level): level for level in request.levels}.values():
+        own |= column_types(reader, done, RegionQuery(level, request.parent, request.channel_names))
     if request.link:
         own = {"label": own["label"], "plane_label": own["label"]} | own
     linked = linked_columns(own, _types_along(stacks))
     # A list may have a column with the name of ours. Those of a model are renamed for the store's other levels too.
     taken = {"level", *own, *(MODEL_COLUMNS[name] for name in collection.config.stored_levels if name in MODEL_COLUMNS)}
     taken |= {"stack", *linked} if request.link else set()
-    coordinates = {}
-    for name, coord in done.coords.items():
-        if name != "image" and coord.dims == ("image",):
-            while name in taken:
-                name = f"list_{name}"
-            taken.add(str(name))
-            coordinates[name] = _as_arrow(coord.values)
-    images = pa.table({"image": _as_arrow(done["image"].values), **coordinates})
+    coordinates = image_columns(done, ["image", *(str(name) for name in done.coords if name not in done.dims)])
+    images = pa.table(list(map(_as_arrow, coordinates.values())), free_names(coordinates, taken))
 
     image, *others = images.schema
     level = pa.field("level", pa.string())
@@ -66,21 +65,6 @@ def metrics_table(metrics: xr.Dataset, levels: Sequence[str], of_cuts: pd.DataFr
     table["n_regions"] = table["n_regions"].where(table["status"] == "done")
     arrays = {name: _as_arrow(table[name].to_numpy()) for name in table}
     return pa.table(arrays | {"n_regions": arrays["n_regions"].cast(pa.int64())})
-
-
-def _own_columns(collection: Collection[Any], done: xr.Dataset, request: Request) -> dict[str, str]:
-    """Ask the smallest image of each kind for its columns. Those with the most channels set the order."""
-    if not (done.sizes["image"] and collection.config.output.regions):
-        return region_columns(request.levels[0], 0, physical=False, named=False)
-    kinds = pd.DataFrame({"channels": -done["channels"].values, "in_pixels": np.isnan(done["pixel_width"].values)})
-    smallest = pd.Series(done["height"].values * done["width"].values).groupby([kinds.channels, kinds.in_pixels])
-    columns: dict[str, str] = {}
-    for row in smallest.idxmin():
-        result = collection[done["image"].values[row]]
-        for level in request.levels:
-            found = result.columns(level, parent=request.parent, channel_names=request.channel_names)
-            columns |= {name: "string" if v.dtype == object else v.dtype.name for name, v in found.items()}
-    return columns
 
 
 def _types_along(stacks: Sequence[StackLayout]) -> dict[str, str]:

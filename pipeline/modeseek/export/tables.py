@@ -10,14 +10,13 @@ import numpy as np
 import pyarrow as pa
 import shapely
 
-from modeseek.core.errors import SettingsError
 from modeseek.export import csv, gpkg, parquet
 from modeseek.export.outlines import Placement, trace
 from modeseek.export.parts import GEOMETRY, Destination, Part, TableFormat
 from modeseek.export.planes import Planes
 from modeseek.export.request import Request
 from modeseek.export.schema import LINKED, REGIONS
-from modeseek.results.linked_table import BY_CHANNEL, Columns
+from modeseek.results.linked_table import Columns
 
 FORMATS: dict[str, TableFormat] = {"csv": csv, "parquet": parquet, "gpkg": gpkg}
 _BYTES_A_PART = 64 * 2**20
@@ -44,8 +43,6 @@ class Gatherer:
             for level in self._request.levels:
                 shared = self._images[image_id] | stack | {"level": level}
                 columns = planes.columns(image_id, level)
-                if self._request.channel_names:
-                    self._require_known_channels(image_id, columns)
                 if self._format.HAS_POLYGONS:
                     self._add_polygons(planes, image_id, level, shared, columns)
                 else:
@@ -59,14 +56,6 @@ class Gatherer:
     def finish(self) -> list[Part]:
         self._write()
         return self._parts
-
-    def _require_known_channels(self, image_id: str, columns: Columns) -> None:
-        known = set(self._schemas[REGIONS].names)
-        if other := next((name for name in columns if name.startswith(BY_CHANNEL) and name not in known), None):
-            raise SettingsError(
-                f"{image_id} has the column {other}, since it names its channels unlike the other images. "
-                "Leave out --channel-names, or export each kind by itself with --images."
-            )
 
     def _add_polygons(self, planes: Planes, image_id: str, level: str, shared: dict[str, Any], table: Columns) -> None:
         result = planes.result(image_id)

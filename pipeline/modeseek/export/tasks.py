@@ -12,8 +12,6 @@ from modeseek.export import files, tables
 from modeseek.export.parts import Part
 from modeseek.export.planes import Planes
 from modeseek.export.request import Request
-from modeseek.results.collection import Collection
-from modeseek.results.result import Result
 from modeseek.results.stack_layout import StackLayout
 from modeseek.store.root import Store
 
@@ -45,10 +43,9 @@ class Outcome(NamedTuple):
 
 def export_batch(batch: Batch, order: Order) -> Outcome:
     request = order.request
-    collection: Collection[Result] = Collection(order.store)
     # A task that runs twice has a folder each time, so the two never write to one file.
     scratch = order.scratch / uuid.uuid4().hex
-    all_planes = (Planes(collection, layout, request) for layout in batch.layouts)
+    all_planes = (Planes(order.store, layout, request) for layout in batch.layouts)
     with writing_to(order.folder):
         scratch.mkdir()
         if batch.images is None:
@@ -57,7 +54,7 @@ def export_batch(batch: Batch, order: Order) -> Outcome:
             return Outcome([], [])
 
         gatherer = tables.Gatherer(request, order.schemas, batch.images, scratch)
-        cuts = [level for level in request.levels if level not in collection.config.stored_levels]
+        cuts = [level for level in request.levels if level not in order.store.config.stored_levels]
         cut_metrics = []
         for planes in all_planes:
             if order.schemas:

@@ -10,7 +10,7 @@ from modeseek.results.linking import Links
 from modeseek.results.stack_layout import StackLayout
 
 Columns = dict[str, Array]
-BY_CHANNEL = ("mean_", "std_", "min_", "max_", "sum_")
+_BY_CHANNEL = ("mean_", "std_", "min_", "max_", "sum_")
 
 
 def renumbered(columns: Columns, numbers: Array) -> Columns:
@@ -30,7 +30,7 @@ def linked_columns(region_columns: Mapping[str, str], dims: Mapping[str, str]) -
         columns["centroid_z"] = "float64"
     columns |= {"centroid_y": "float64", "centroid_x": "float64"}
     columns |= dict.fromkeys(("top", "left", "bottom", "right"), "int64")
-    columns |= {name: "float64" for name in region_columns if name.startswith(BY_CHANNEL)}
+    columns |= {name: "float64" for name in region_columns if name.startswith(_BY_CHANNEL)}
     if "area_physical" in region_columns:
         columns |= {"volume_physical": "float64"} if "z" in dims else {}
         columns |= {"area_physical": "float64", "unit": "string"}
@@ -74,7 +74,7 @@ def linked_values(layout: StackLayout, links: Links, tables: Iterable[Columns], 
         elif kind == "std":  # the variance within the planes, and that between them
             means = rows[f"mean_{channel}"]
             values[name] = np.sqrt(mean(column**2 + (means - mean(means)[by_object.group_of]) ** 2))
-        elif f"{kind}_" in BY_CHANNEL:
+        elif f"{kind}_" in _BY_CHANNEL:
             values[name] = by_object.reduce({"min": np.minimum, "max": np.maximum, "sum": np.add}[kind], column)
 
     if "area_physical" in rows:

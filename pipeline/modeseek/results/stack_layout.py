@@ -70,7 +70,7 @@ def stack_layouts(metrics: xr.Dataset) -> list[StackLayout]:
     starts = {dim: _least_number(image.place.get(dim) for image in images) for dim in DIMS}
     groups = [part for group in _grouped(images, _family) for part in _told_apart(group) if _is_stack(part)]
     names = [_name(group) for group in groups]
-    uses = Counter([*names, *(image.id for image in images)])
+    uses = Counter([*names, *metrics["image"].values.tolist()])
     # No other stack or image is exported under the id of a stack's own plane.
     layouts = [
         _layout(name if uses[name] == 1 else min(image.id for image in group), group, starts)

@@ -1,7 +1,7 @@
 """The planes of a z-stack or a time series as one array, and the objects that are followed through them."""
 
 import uuid
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property, partial
 from typing import Any
 
@@ -13,6 +13,7 @@ from modeseek.core.arrays import Array
 from modeseek.core.description import Description, Facts
 from modeseek.core.errors import NotFoundError, SettingsError, some
 from modeseek.results import linking
+from modeseek.results.batches import Reader
 from modeseek.results.collection import Collection
 from modeseek.results.level_names import checked_level
 from modeseek.results.linked_table import linked_values, renumbered
@@ -21,6 +22,7 @@ from modeseek.results.region_table import as_frame
 from modeseek.results.result import Result
 from modeseek.results.stack_layout import StackLayout, stack_layouts
 from modeseek.results.windows import BLOCK
+from modeseek.store.root import Store
 
 
 class Stack:
@@ -43,10 +45,11 @@ class Stack:
     [2, 2, 2, 2]
     """
 
-    def __init__(self, collection: Collection[Any], layout: StackLayout) -> None:
+    def __init__(self, store: Store, layout: StackLayout) -> None:
         self.id = layout.id
-        self._collection = collection
+        self._store = store
         self._layout = layout
+        self._open = PlaneOpener(store, layout)
 
     @cached_property
     def images(self) -> xr.DataArray:
@@ -63,7 +66,7 @@ class Stack:
 
         Each plane has its own numbers; `link` gives shared ones. A plane that is missing or failed is 0.
         """
-        return _lazy_labels(self, self._collection.config.stored_levels, None)
+        return _lazy_labels(self, self._store.config.stored_levels, None)
 
     def link(self, level: str, min_overlap: float = linking.MIN_OVERLAP) -> "Linked":
         """Follow the regions of one level through the planes, so that one object keeps one number.
@@ -102,12 +105,8 @@ class Stack:
         """
         if not 0 <= min_overlap <= 1:
             raise SettingsError(f"min_overlap is a share between 0 and 1, not {min_overlap}.")
-        level = checked_level(level, self._collection.config)
+        level = checked_level(level, self._store.config)
         return Linked(self, level, linking.link(self._layout, self._open, level, min_overlap))
-
-    @cached_property
-    def _open(self) -> "PlaneOpener":
-        return PlaneOpener(self._collection, self._layout)
 
     def __repr__(self) -> str:
         sizes = ", ".join(f"{dim}: {len(values)}" for dim, values in self._layout.axes.items())
@@ -118,13 +117,13 @@ class Stacks(Mapping[str, Stack]):
     """The stacks of a collection, by id."""
 
     def __init__(self, collection: Collection[Any]) -> None:
-        self._collection = collection
+        self._store = collection.store
         self._layouts = {layout.id: layout for layout in stack_layouts(collection.metrics)}
 
     def __getitem__(self, stack_id: str) -> Stack:
         if stack_id not in self._layouts:
             raise NotFoundError("stack", stack_id, self._layouts)
-        return Stack(self._collection, self._layouts[stack_id])
+        return Stack(self._store, self._layouts[stack_id])
 
     def __iter__(self) -> Iterator[str]:
         return iter(self._layouts)
@@ -186,18 +185,18 @@ class Linked:
 class PlaneOpener:
     """Opens the planes of one stack, and refuses one whose pixels do not lie on those of the first."""
 
-    def __init__(self, collection: Collection[Any], layout: StackLayout) -> None:
-        self._collection = collection
+    def __init__(self, store: Store, layout: StackLayout) -> None:
+        self._reader = Reader(store, takes_turns=False)
         self._layout = layout
 
     @cached_property
     def first(self) -> Result:
-        return self._collection[self._layout.first]
+        return self._reader.result(self._layout.first)
 
     def __call__(self, image_id: str) -> Result:
         if image_id == self._layout.first:
             return self.first
-        result: Result = self._collection[image_id]
+        result = self._reader.result(image_id)
         if _grid(result.description) != _grid(self.first.description):
             raise SettingsError(
                 f"{image_id} and {self._layout.first} lie at different places of the map, so they cannot be stacked "
@@ -227,8 +226,7 @@ def _lazy_labels(stack: Stack, levels: Sequence[str], numbers: dict[str, Array] 
     shape = (*layout.counts, len(levels), *first.shape)
     levels_a_chunk = max(1, BLOCK**2 // (first.shape[0] * first.shape[1]))
     chunks = dask.array.core.normalize_chunks((*[1] * len(layout.axes), levels_a_chunk, BLOCK, BLOCK), shape)
-    # The graph holds only the store's address, and not a collection's metrics.
-    read = partial(_read_chunk, PlaneOpener(Collection(stack._collection.store), layout), layout, levels, numbers)
+    read = partial(_read_chunk, stack._store, layout, levels, numbers)
     meta = np.empty((0,) * len(shape), np.uint32)
     lazy = dask.array.map_blocks(read, chunks=chunks, dtype=np.uint32, meta=meta, name=f"stack-{uuid.uuid4().hex}")
     coords = {**stack.images.coords, "image": stack.images, "level": list(levels)}
@@ -237,17 +235,13 @@ def _lazy_labels(stack: Stack, levels: Sequence[str], numbers: dict[str, Array] 
 
 
 def _read_chunk(
-    open_plane: Callable[[str], Result],
-    layout: StackLayout,
-    levels: Sequence[str],
-    numbers: dict[str, Array] | None,
-    block_info: Any = None,
+    store: Store, layout: StackLayout, levels: Sequence[str], numbers: dict[str, Array] | None, block_info: Any = None
 ) -> Array:
     chunk = block_info[None]
     *along_stack, chosen, rows, columns = (slice(*ends) for ends in chunk["array-location"])
     image_id = layout.planes.get(tuple(part.start for part in along_stack))
     if image_id is None:
         return np.zeros(chunk["chunk-shape"], np.uint32)
-    result = open_plane(image_id)
+    result = PlaneOpener(store, layout)(image_id)
     labels = np.stack([result.level(level, (rows, columns)) for level in levels[chosen]])
     return (labels if numbers is None else numbers[image_id][labels]).reshape(chunk["chunk-shape"])
