@@ -10,7 +10,7 @@ from typer import Argument, Option
 from modeseek.version import __version__
 
 if TYPE_CHECKING:
-    from modeseek.config import Config
+    from modeseek.config import ClusterSettings, Config
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 StoreArgument = Annotated[str, Argument(metavar="STORE", help="A store that `modeseek run` made.")]
@@ -24,7 +24,8 @@ WorkersOption = Annotated[int | None, Option(metavar="N", help="Worker processes
 SchedulerOption = Annotated[str | None, Option(metavar="ADDRESS", help="A running Dask scheduler, or its file.")]
 FolderOption = Annotated[str, Option("--output", "-o", metavar="DIR", help="The folder to write into.")]
 OverwriteOption = Annotated[bool, Option("--overwrite", help="Replace what is there already.")]
-LevelsOption = Annotated[list[str] | None, Option("--level", metavar="NAME", help="A level; give it again for more.")]
+ChannelNamesOption = Annotated[bool, Option("--channel-names", help="Name columns by channel, not by number.")]
+LevelsOption = Annotated[list[str] | None, Option("--level", metavar="NAME", help="A level or cut; repeat for more.")]
 
 
 def _print_version(asked: bool) -> None:
@@ -131,6 +132,12 @@ def _settings(
     return settings.updated(overrides)
 
 
+def _cluster(workers: int | None, scheduler: str | None) -> "ClusterSettings":
+    from modeseek.config import Config
+
+    return Config(cluster={"workers": workers, "scheduler": scheduler}).cluster
+
+
 @app.command("config")
 def print_config() -> None:
     """Print the default settings, commented."""
@@ -154,15 +161,48 @@ def info(store: StoreArgument, as_json: JsonOption = False) -> None:
 
 
 @app.command()
+def summary(
+    store: StoreArgument,
+    level: Annotated[str, Option(metavar="NAME", help="A level or cut.")],
+    by: Annotated[
+        list[str] | None, Option(metavar="COORDINATE", help="Such as well; repeat for more. By default, image.")
+    ] = None,
+    parent: Annotated[str | None, Option(metavar="LEVEL", help="Give each region of this level its own row.")] = None,
+    channel_names: ChannelNamesOption = False,
+    output: Annotated[
+        str | None, Option("--output", "-o", metavar="CSV", help="Write this, and print no table.")
+    ] = None,
+    overwrite: OverwriteOption = False,
+) -> None:
+    """Count and measure the regions of each well, day or other group of images."""
+    from modeseek import api
+    from modeseek.cli.tables import print_table
+    from modeseek.core.outputs import local_path, replacing, require_free, require_writable
+    from modeseek.export import csv
+
+    collection = api.open(store)
+    path = local_path(output) if output else None
+    if path:
+        require_free([path], overwrite)
+        require_writable(path)
+    table = csv.as_table(collection.summary(level, by or "image", parent=parent, channel_names=channel_names))
+    if path:
+        with replacing(path) as written:
+            csv.write(table, written)
+        print(path)
+    else:
+        print_table(table.column_names, (list(row.values()) for row in table.to_pylist()))
+
+
+@app.command()
 def verify(store: StoreArgument, workers: WorkersOption = None, scheduler: SchedulerOption = None) -> None:
     """Find missing or damaged chunks, and mark their images for the next run. Exits 1 if there are any."""
     from modeseek import api
     from modeseek.cli.running import showing_progress
     from modeseek.cli.tables import inert
-    from modeseek.config import Config
     from modeseek.flow.verifying import MENDED
 
-    cluster = Config(cluster={"workers": workers, "scheduler": scheduler}).cluster
+    cluster = _cluster(workers, scheduler)
     with showing_progress() as progress:
         faults = api.verify(store, cluster=cluster, progress=progress)
     for name, found in faults.items():
@@ -182,6 +222,7 @@ def evaluate(
         Literal["partition", "instances", "classes"] | None, Option(help="By default, the task of the store's model.")
     ] = None,
     zero: Annotated[Literal["background", "unlabelled"] | None, Option(help="What 0 is in the truth.")] = None,
+    levels: LevelsOption = None,
     as_json: JsonOption = False,
     workers: WorkersOption = None,
     scheduler: SchedulerOption = None,
@@ -190,11 +231,10 @@ def evaluate(
     from modeseek import api
     from modeseek.cli.running import showing_progress
     from modeseek.cli.tables import print_evaluation
-    from modeseek.config import Config
 
-    cluster = Config(cluster={"workers": workers, "scheduler": scheduler}).cluster
+    cluster = _cluster(workers, scheduler)
     with showing_progress() as progress:
-        evaluation = api.evaluate(store, truth, task=task, zero=zero, cluster=cluster, progress=progress)
+        evaluation = api.evaluate(store, truth, task=task, zero=zero, levels=levels, cluster=cluster, progress=progress)
     scores = evaluation.to_dict()
     if as_json:
         print(json.dumps(scores, indent=2))
@@ -275,18 +315,41 @@ def compare(
 def export(
     store: StoreArgument,
     output: FolderOption,
-    format: Annotated[str, Option(metavar="tiff|geojson|csv|ome-zarr", help="What to write.")],
+    format: Annotated[str, Option(metavar="tiff|ome-zarr|geojson|gpkg|csv|parquet", help="What to write.")],
     levels: LevelsOption = None,
     images: Annotated[str | None, Option(metavar="PATTERN", help="Only the images whose ids fit.")] = None,
-    pixels: Annotated[bool, Option("--pixels", help="GeoJSON in pixels, also for a georeferenced source.")] = False,
+    pixels: Annotated[bool, Option("--pixels", help="Polygons in pixels, also for a georeferenced source.")] = False,
+    simplify: Annotated[float, Option(metavar="PIXELS", help="Smooth polygons; neighbours still fit.")] = 0.0,
+    stack: Annotated[bool, Option("--stack", help="One file for each z-stack or time series.")] = False,
+    link: Annotated[bool, Option("--link", help="Follow objects along z and t, so each keeps one number.")] = False,
+    channel_names: ChannelNamesOption = False,
+    parent: Annotated[str | None, Option(metavar="LEVEL", help="Say which region of this level each lies in.")] = None,
+    workers: WorkersOption = None,
+    scheduler: SchedulerOption = None,
     overwrite: OverwriteOption = False,
 ) -> None:
-    """Write labels, polygons or tables for other programs. All levels by default."""
+    """Write labels, polygons or tables for other programs. All stored levels by default."""
     from modeseek import api
+    from modeseek.cli.running import showing_progress
     from modeseek.core.errors import SettingsError
+    from modeseek.export.request import Request
+    from modeseek.export.steps import Export
 
+    cluster = _cluster(workers, scheduler)
     collection = api.open(store).select(images)
     if images and not collection:
         raise SettingsError(f"No image's id fits {images!r}. A pattern is for the whole id, as in '*/A01.tif'.")
-    paths = collection.export(output, format, levels, pixels=pixels, overwrite=overwrite)
-    print(f"Wrote {len(paths):,} files to {output}.")
+    request = Request(
+        format,
+        levels or [],
+        pixels=pixels,
+        simplify=simplify,
+        stack=stack,
+        link=link,
+        channel_names=channel_names,
+        parent=parent,
+    )
+    with showing_progress(if_interrupted="The files that were written are whole.") as progress:
+        planned = Export(collection, output, request)
+        planned.run(overwrite=overwrite, client=None, cluster=cluster, progress=progress)
+    print(f"Wrote {sum(1 for _ in planned.paths()):,} files to {output}.")
