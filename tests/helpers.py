@@ -89,7 +89,7 @@ def assert_same_results(a, b):
         for field in ("parent", "birth", "death"):
             np.testing.assert_array_equal(getattr(tree, field), getattr(b.trees[name], field))
     for level in a.levels:  # float sums depend on the order of addition
-        np.testing.assert_allclose(a.regions(level), b.regions(level), rtol=1e-9, atol=1e-9)
+        np.testing.assert_allclose(a.regions(level).astype(float), b.regions(level).astype(float), rtol=1e-9, atol=1e-9)
 
 
 def assert_same_stores(a, b, rtol=0):

@@ -156,7 +156,7 @@ def test_labels_are_in_raster_order_and_regions_agree_with_scikit_image():
              *r.intensity_mean, *r.intensity_std]
             for r in measure.regionprops(labels, image.astype(float))
         ]  # fmt: skip
-        np.testing.assert_allclose(table, expected, atol=1e-9)
+        np.testing.assert_allclose(table.loc[:, :"std_2"], expected, atol=1e-9)
 
 
 def test_some_channels_are_segmented_and_all_are_measured():
