@@ -163,7 +163,9 @@ def test_an_undeclared_fill_is_no_data(of_file, fill):
     expected = modeseek.segment(np.where(image == fill, np.nan, image), settings)
     assert not result.level("refined")[:20, :45].any()
     assert_same_labels(result, expected)
-    np.testing.assert_allclose(result.regions("refined"), expected.regions("refined"), rtol=1e-9)
+    np.testing.assert_allclose(
+        result.regions("refined").astype(float), expected.regions("refined").astype(float), rtol=1e-9
+    )
 
 
 @pytest.mark.filterwarnings("error::RuntimeWarning")
