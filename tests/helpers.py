@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
+import pytest
 import xarray as xr
 from PIL import Image
 from scipy import ndimage
@@ -18,6 +19,7 @@ ROOT = Path(__file__).parents[1]
 SAMPLES = ROOT / "pipeline/modeseek/samples"
 COMMAND = [sys.executable, "-m", "modeseek"]
 LEVELS_WITHOUT_A_MODEL = [name for name in LEVELS if name not in MODEL_LEVELS]
+on_both_layouts = pytest.mark.parametrize("run", ["folders", "packed"], indirect=True)
 
 
 def photo(name="coffee.png", reduce=8):
@@ -87,7 +89,7 @@ def assert_same_results(a, b):
         for field in ("parent", "birth", "death"):
             np.testing.assert_array_equal(getattr(tree, field), getattr(b.trees[name], field))
     for level in a.levels:  # float sums depend on the order of addition
-        np.testing.assert_allclose(a.regions(level), b.regions(level), rtol=1e-9, atol=1e-9)
+        np.testing.assert_allclose(a.regions(level).astype(float), b.regions(level).astype(float), rtol=1e-9, atol=1e-9)
 
 
 def assert_same_stores(a, b, rtol=0):
