@@ -93,7 +93,7 @@ class Folder:
         return self._read(key, -size)
 
     def get_spans(self, key: str, spans: Sequence[Span]) -> list[bytes] | None:
-        found = {}
+        found: dict[Span, bytes] = {}
         groups = _close_together(spans)
         covers = [(group[0][0], max(stop for _, stop in group)) for group in groups]
         fetched = side_by_side(lambda cover: self._read(key, *cover), covers, self.location)

@@ -1,7 +1,8 @@
 """A store: its header, and the images that are committed in it."""
 
 import zlib
-from collections.abc import Collection, Iterable, Iterator, Mapping
+from collections import abc
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
@@ -75,7 +76,7 @@ def look_up(images: Folder, path: str, *, packed: bool) -> Entry:
 
 
 def walk_markers(
-    images: Folder, presumed: Collection[str] = (), prefix: str = "", *, packed: bool
+    images: Folder, presumed: abc.Container[str] = (), prefix: str = "", *, packed: bool
 ) -> Iterator[tuple[str, Marker | None]]:
     """The id and marker of each committed image. Those in `presumed` are listed unread, with None.
 
@@ -138,7 +139,7 @@ class Store:
         marker = Marker.among(attributes, name)
         return marker if marker and marker.digest == self.header.digest else None
 
-    def image_ids(self, presumed: Collection[str] = (), prefix: str = "") -> Iterator[str]:
+    def image_ids(self, presumed: abc.Container[str] = (), prefix: str = "") -> Iterator[str]:
         """The committed images. Those in `presumed` are listed if their folder or pack exists, without a read."""
         for image_id, marker in walk_markers(self.image_folder(""), presumed, prefix, packed=self.header.is_packed):
             if marker is None or marker.digest == self.header.digest:
