@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from functools import cached_property, partial
 from html import escape
-from typing import Any, NamedTuple, Self, TypeVar, cast
+from typing import Any, Self, TypeVar, cast
 
 import numpy as np
 import pandas as pd
@@ -32,13 +32,6 @@ from modeseek.store.runs import Failures, Runs
 ResultT = TypeVar("ResultT", bound=Result)
 
 
-class _Table(NamedTuple):
-    """The metrics that a collection starts from. None if the stored ones may be behind the images."""
-
-    metrics: xr.Dataset | None
-    written_at: int | None  # see `listing.Vouched`
-
-
 class Collection(Mapping[str, ResultT]):
     """Reads the committed images of a store. `modeseek.Collection` adds `report` and `export` to this.
 
@@ -50,7 +43,7 @@ class Collection(Mapping[str, ResultT]):
 
     def __init__(self, store: Store, chosen: xr.Dataset | None = None, written_at: int | None = None) -> None:
         self.store = store
-        self._selection = None if chosen is None else _Table(chosen, written_at)
+        self._selection = None if chosen is None else listing.Table(chosen, written_at)
 
     @cached_property
     def config(self) -> Config:
@@ -63,23 +56,17 @@ class Collection(Mapping[str, ResultT]):
         return Runs(self.store.folder).failures()
 
     @cached_property
-    def _table(self) -> _Table:
-        if self._selection:
-            return self._selection
-        written_at = listing.metrics_written_at(self.store)
-        metrics = metrics_table.read_current(self.store)
-        return _Table(metrics, None if metrics is None else written_at)
+    def _table(self) -> listing.Table:
+        return self._selection or listing.Table.read(self.store)
 
     @cached_property
-    def _vouched(self) -> listing.Vouched:
-        metrics, written_at = self._table
-        done = [] if metrics is None else done_rows(metrics)["image"].values.tolist()
-        return listing.Vouched(self.store, done, written_at)
+    def _selected_ids(self) -> set[str]:
+        return set(self._table.done_ids())
 
     @cached_property
     def _ids(self) -> list[str]:
         find = listing.still_committed if self._selection else listing.all_committed
-        return [image_id for image_id in find(self.store, self._vouched) if image_id not in self._failures]
+        return [image_id for image_id in find(self.store, self._table) if image_id not in self._failures]
 
     @cached_property
     def _done(self) -> xr.Dataset:
@@ -162,7 +149,7 @@ class Collection(Mapping[str, ResultT]):
     def _find(self, image_id: object) -> tuple[Marker, Stored] | None:
         if not isinstance(image_id, str) or image_id in self._failures:
             return None
-        if self._selection and image_id not in self._vouched.done:
+        if self._selection and image_id not in self._selected_ids:
             return None
         return find_image(self.store, image_id)
 
@@ -436,7 +423,8 @@ def _chosen_by(which: str | Iterable[str] | xr.DataArray | None, images: xr.Data
 
 def done_rows(metrics: xr.Dataset) -> xr.Dataset:
     """Leave the failed images out."""
-    return metrics.isel(image=metrics["status"].values == "done")
+    is_done = metrics["status"].values == "done"
+    return metrics if is_done.all() else metrics.isel(image=is_done)  # a copy of a million rows takes a second
 
 
 def _cut_metrics(reader: Reader, level: str, ids: Array) -> pd.DataFrame:

@@ -11,7 +11,7 @@ import xarray as xr
 from modeseek.config.levels import Base, level_named
 from modeseek.core.arrays import Array
 from modeseek.results.batches import Reader, batches
-from modeseek.results.region_table import MODEL_COLUMNS, as_frame, region_columns
+from modeseek.results.region_table import MODEL_COLUMNS, as_frame, channel_columns, region_columns
 
 
 @dataclass(frozen=True)
@@ -52,7 +52,7 @@ class RegionPart:
 
     def _of_image(self, image_id: str) -> dict[str, Array]:
         query = self.query
-        return self.reader.result(image_id).columns(query.level)
+        return self.reader.result(image_id).columns(query.level, parent=query.parent, channel_names=query.channel_names)
 
     def __dask_tokenize__(self) -> str:
         # Not a hash of the ids: a run may replace their results while a cluster still holds the old rows.
@@ -84,12 +84,29 @@ def level_batches(done: xr.Dataset, level: str) -> list[slice]:
 
 def column_types(reader: Reader, done: xr.Dataset, query: RegionQuery) -> dict[str, str]:
     """Every column that any of the images has."""
-    return region_columns(
-        query.level,
-        int(done["channels"].values.max(initial=0)),
-        physical=bool(done["pixel_width"].notnull().any()),
-        named=query.level == Base.CLASSES and bool(class_names(reader, done)),
-    )
+    physical = bool(done["pixel_width"].notnull().any())
+    named = Base.CLASSES in (query.level, query.parent) and bool(class_names(reader, done))
+    n_channels = int(done["channels"].values.max(initial=0))
+    types = region_columns(query.level, n_channels, physical=physical, named=named)
+    if query.channel_names:
+        # Each numbered column gives way to all that it is called in some image.
+        namings = [channel_columns(names) for names in _distinct_channels(reader, done)]
+        renamed: dict[str, str] = {}
+        for name, dtype in types.items():
+            new_names = [naming[name] for naming in namings if name in naming]
+            renamed |= dict.fromkeys(new_names or [name], dtype)
+        types = renamed
+    if query.parent:
+        types["parent"] = "uint32"
+    if query.parent == Base.CLASSES:
+        types["parent_class"] = "string" if named else "int64"
+    return types
+
+
+def _distinct_channels(reader: Reader, done: xr.Dataset) -> list[tuple[str, ...]]:
+    """The different lists of channels' names. An image that names none has its channels' numbers."""
+    markers = (reader.open(image_id)[0] for image_id in done["image"].values)
+    return list(dict.fromkeys(tuple(m.channel_names or map(str, range(m.channels))) for m in markers))
 
 
 def class_names(reader: Reader, done: xr.Dataset) -> dict[int, str]:
