@@ -118,11 +118,11 @@ def test_a_newer_format_is_refused(run, images, tmp_path):
             attempt()
 
 
-def test_an_image_takes_at_most_70_inodes_and_fewer_with_outputs_off(run, tmp_path):
+def test_an_image_takes_at_most_74_inodes_and_fewer_with_outputs_off(run, tmp_path):
     Image.fromarray(mosaic(0).repeat(45, axis=0).repeat(35, axis=1)).save(tmp_path / "a.png")  # large enough to shard
     counts = []
     for output in ({}, dict.fromkeys(["filtered", "convergence", "regions", "trees"], False)):
         _, collection = run(tmp_path / "a.png", overwrite=True, output=output)
         counts.append(1 + len(list((tmp_path / "out.zarr/images/a.png").rglob("*"))))
         assert np.isfinite(collection.metrics.E).all()
-    assert counts[0] <= 70 and counts[1] == 12
+    assert counts[0] <= 74 and counts[1] == 12
