@@ -31,7 +31,9 @@ def write_level(path: Path, planes: Planes, layout: StackLayout, level: str) -> 
         separator = b"\n"
         for position, image_id in layout.planes.items():
             for feature in _features(planes, image_id, level, layout.indices(position)):
-                file.write(separator + _to_json(feature))
+                file.write(separator)
+                # Rings become lists one at a time: as Python objects, a slide's background would take gigabytes.
+                file.write(_to_json(feature, fallback=np.ndarray.tolist))
                 separator = b",\n"
         file.write(b"\n]}\n")
 
@@ -71,7 +73,7 @@ def _geometries(outlines: Outlines) -> Iterator[dict[str, Any]]:
     polygon_starts = outlines.polygon_starts.tolist()
     for first, last in pairwise(outlines.region_starts.tolist()):
         polygons = [
-            [outlines.vertices[start:end].tolist() for start, end in pairwise(ring_starts[outer : after + 1])]
+            [outlines.vertices[start:end] for start, end in pairwise(ring_starts[outer : after + 1])]
             for outer, after in pairwise(polygon_starts[first : last + 1])
         ]
         if len(polygons) == 1:

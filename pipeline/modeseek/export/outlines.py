@@ -96,21 +96,50 @@ def trace(
     first_block = table["top"] // BLOCK * blocks_a_row + table["left"] // BLOCK
     last_block = (table["bottom"] - 1) // BLOCK * blocks_a_row + (table["right"] - 1) // BLOCK
     crossing = np.flatnonzero(first_block != last_block)
-    waiting: dict[int, list[Any]] = defaultdict(list)
+    waiting: dict[int, _Crossing] = defaultdict(_Crossing)
     for number, box in enumerate(boxes):
         outlines = _trace_block(read, box, shape, simplify)
         if outlines.labels.size:
             shapes = outlines.shapes()
             crosses = np.isin(outlines.labels, labels[crossing])
             for label, part in zip(outlines.labels[crosses].tolist(), shapes[crosses], strict=True):
-                waiting[label].append(part)
+                waiting[label].add(part, box)
             if not crosses.all():
                 yield Outlines.of_shapes(outlines.labels[~crosses], shapes[~crosses])
         ended = labels[crossing[last_block[crossing] == number]]
         if ended.size:
-            # The parts meet only on the blocks' sides, at whole numbers, so nothing is rounded.
-            joined = [shapely.union_all(waiting.pop(label)) for label in ended.tolist()]
-            yield Outlines.of_shapes(ended, shapely.orient_polygons(joined, exterior_cw=True))  # y points down
+            yield Outlines.of_shapes(ended, [waiting.pop(label).joined() for label in ended.tolist()])
+
+
+class _Crossing:
+    """The parts of a region that lies in several blocks.
+
+    A union takes much time and memory, so it gets only the outer rings of the polygons that reach their block's side.
+    Nothing within such a ring can meet another block. The holes are put back afterwards.
+    """
+
+    def __init__(self) -> None:
+        self._inner: list[Any] = []
+        self._shells: list[Any] = []
+        self._holes: list[Any] = []  # for each shell, an array of rings
+
+    def add(self, part: Any, box: Box) -> None:
+        polygons = shapely.get_parts(part)
+        reaches_side = (shapely.bounds(polygons) == [box.left, box.top, box.right, box.bottom]).any(axis=1)
+        self._inner.extend(polygons[~reaches_side])
+        for polygon in polygons[reaches_side]:
+            rings = shapely.get_rings(polygon)
+            self._shells.append(shapely.Polygon(rings[0]))
+            self._holes.append(rings[1:])
+
+    def joined(self) -> Any:
+        # The shells meet only on the blocks' sides, at whole numbers, so nothing is rounded. y points down.
+        outer = shapely.get_parts(shapely.orient_polygons(shapely.union_all(self._shells), exterior_cw=True))
+        rings = [list(shapely.get_rings(polygon)) for polygon in outer]
+        points = shapely.STRtree(shapely.point_on_surface(self._shells))
+        for polygon, shell in points.query(outer, predicate="contains").T.tolist():
+            rings[polygon].extend(self._holes[shell])
+        return shapely.multipolygons([*(shapely.polygons(each[0], each[1:] or None) for each in rings), *self._inner])
 
 
 def _trace_block(read: WindowReader, box: Box, shape: tuple[int, int], simplify: float) -> Outlines:
