@@ -262,3 +262,18 @@ def test_scenes_at_different_places_are_not_linked(run, tmp_path):
     _, collection = run(sorted(tmp_path.glob("*.tif")), levels=["refined"], input={"pattern": "t{t}.tif"})
     with pytest.raises(modeseek.SettingsError, match="different places"):
         collection.stacks["stack.tif"].link("refined")
+
+
+def test_a_cut_is_linked_along_z_and_written_in_tiles(run, tmp_path, monkeypatch):
+    monkeypatch.setattr("modeseek.export.tiff._TILE", 16)
+    slices = np.array([mosaic(seed, n_channels=1)[..., 0] for seed in (0, 0, 0, 1)], np.float32)
+    slices[2, :, 1:] = np.nan
+    _, collection = run(xr.DataArray(slices, dims=("z", "y", "x")), levels=["refined", "objects"])
+    (stack,) = collection.stacks.values()
+    linked = stack.link("merge_n3").labels.values
+    cut = np.array([collection[image].level("merge_n3") for image in stack.images.values])
+    np.testing.assert_array_equal(linked, reference.link(cut[np.newaxis])[0])
+    (path,) = collection.export(tmp_path, "tiff", "merge_n3", stack=True, link=True)
+    np.testing.assert_array_equal(tifffile.imread(path), linked)
+    table = pd.read_csv(collection.export(tmp_path, "csv", "merge_n3", link=True, parent="merge_n3")[1])
+    assert table.parent.tolist() == table.label.tolist() != table.plane_label.tolist()

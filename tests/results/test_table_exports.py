@@ -20,6 +20,7 @@ from ome_zarr_models.v05.image import Image as OmeImage
 import modeseek
 from helpers import cli, files_in, mosaic, photo
 from modeseek.export import steps, tables, tasks
+from modeseek.export.csv import write_part
 from modeseek.export.request import Request
 
 LEVELS = ["refined", "objects"]
@@ -199,3 +200,10 @@ def test_a_cut_scores_as_its_own_truth(mixed, tmp_path, client):
     tifffile.imwrite(tmp_path / "grey.tif", mixed["grey.tif"].level("merge_n3"))
     evaluation = modeseek.evaluate(mixed.store.location, tmp_path, client, levels=["merge_n3", "refined"])
     assert list(evaluation.levels.index) == ["merge_n3", "refined"] and evaluation.levels.covering["merge_n3"] == 1
+
+
+def test_an_image_without_regions_adds_nothing_to_a_csv(tmp_path):
+    rows = pyarrow.table({"image": ["a"], "area": [3]})
+    none = rows.schema.empty_table()
+    write_part(pyarrow.concat_tables([none, rows, none, rows, none]), tmp_path / "part")
+    assert (tmp_path / "part").read_bytes() == b'"a",3\n"a",3\n'

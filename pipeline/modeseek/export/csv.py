@@ -54,7 +54,11 @@ def _write(table: pa.Table, file: IO[bytes], *, heading: bool) -> None:
     names = _for_spreadsheets(pa.array(table.column_names, pa.string())).to_pylist()
     safe = pa.table([_for_spreadsheets(column) for column in table.columns], names)
     # This quotes all text, or a spreadsheet that splits at semicolons could start a formula in the middle of a name.
-    pyarrow.csv.write_csv(safe, file, pyarrow.csv.WriteOptions(include_header=heading, quoting_style="needed"))
+    options = pyarrow.csv.WriteOptions(include_header=heading, quoting_style="needed")
+    with pyarrow.csv.CSVWriter(file, safe.schema, write_options=options) as writer:
+        for batch in safe.to_batches():
+            if batch.num_rows:  # for an empty batch, pyarrow writes whatever its buffer holds
+                writer.write_batch(batch)
 
 
 def _for_spreadsheets(column: pa.Array) -> pa.Array:
