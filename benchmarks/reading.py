@@ -5,6 +5,7 @@ The cluster is one worker thread in this process, so that this process's CPU tim
 
 import argparse
 import itertools
+import logging
 import shutil
 import sys
 import tempfile
@@ -136,6 +137,7 @@ def main():
     parser.add_argument("--on-s3", type=int, default=200, help="how many of the small images go to S3; 0 is none")
     options = parser.parse_args()
 
+    logging.getLogger("werkzeug").setLevel(logging.ERROR)  # moto's server would print every request
     dask.config.set({"distributed.worker.profile.enabled": False})  # as on modeseek's own workers
     loopback = {"host": "127.0.0.1", "protocol": "tcp://", "dashboard_address": "127.0.0.1:0"}
     one_thread = {"processes": False, "n_workers": 1, "threads_per_worker": 1}

@@ -11,6 +11,7 @@ import tifffile
 import xarray as xr
 
 import modeseek
+from buckets import storage
 from helpers import editing, mosaic
 from modeseek.results import batches
 from modeseek.store import metrics_table
@@ -92,6 +93,22 @@ def test_a_lost_or_withdrawn_result_is_not_listed(copied):
 
     (copied / "metrics/zarr.json").touch()  # a later table does not vouch for one that was read before
     assert (list(earlier), list(selection)) == (PLANES[3:], [PLANES[3]])
+
+
+@pytest.mark.parametrize("movie", [True], indirect=True, ids=["packed"])
+def test_packs_in_object_storage_are_listed_unread(movie):
+    with storage("lab") as s3:
+        s3.upload(movie, "out.zarr")
+        s3.bucket.Object(f"out.zarr/images/{PLANES[0]}.zip").delete()
+        s3.requests.clear()
+        assert list(modeseek.open("s3://lab/out.zarr")) == PLANES[1:]
+        assert not [request for request in s3.requests if request.path.endswith(".zip")]
+
+        earlier = modeseek.open("s3://lab/out.zarr")
+        assert earlier.metrics.sizes["image"] == 20
+        metrics_table.mark_behind(earlier.store)
+        earlier.store.amend(PLANES[1], {}, withdrawn=True)
+        assert list(earlier) == PLANES[2:]
 
 
 @pytest.mark.parametrize("level", ["patches", "merge_n4", "merge_0.05"])
