@@ -299,7 +299,7 @@ def compare(
     from modeseek.results import comparison
 
     collections = {store: api.open(store) for store in stores}
-    facts = comparison.compare(collections)
+    facts = comparison.compare(collections, [level] if level else [])
     if output:
         from modeseek.view.figures import save, side_by_side
 

@@ -383,7 +383,7 @@ class Config(Section):
     """The usual diameter of the objects in pixels, where it is far from that of the model's examples."""
     levels: list[str] = Field(default_factory=_default_levels, min_length=1, max_length=MAX_LEVELS)
     """The planes of the label stack; only the work that they need is done. Also on offer:
-    scale_<h> for any h, top_level, longest_lifetime, fixed and grouped."""
+    any cut (merge_<h>, merge_n<count>, scale_<h>, scale_n<count>), top_level, longest_lifetime, fixed and grouped."""
     tile_size: int = Field(4096, ge=8, le=16_384)
     """An image with a longer side is cut into tiles, which workers share. That changes no result."""
     input: InputSettings = InputSettings()

@@ -24,7 +24,7 @@ _CLASSES_BYTES_A_PIXEL = 2000 * 0.010
 _JOINING_BYTES_A_PIXEL = 400 * 0.014
 # Small nuclei that are packed closely have about this many leaves. Each has two nodes, with their features.
 _INSTANCES_BYTES_A_PIXEL = 2500 * 0.005
-_REGION_ROW_BYTES = 250
+_REGION_ROW_BYTES = 380
 # The levels that hold nearly all rows of the region table.
 _ROWS_A_PIXEL = {"pre": 0.014, "refined": 0.004, "patches": 0.010, "instances": 0.003}
 
