@@ -111,9 +111,32 @@ def test_one_plane_of_a_stack_can_be_chosen(of_array):
         (("a", "b", "d"), {}, 'input.axes to "cyx"'),
     ],
 )
-def test_three_slices_are_not_a_colour_image(of_array, dims, settings, message):
+def test_three_slices_are_not_a_colour_image(dims, settings, message):
     with pytest.raises(modeseek.InputError, match=message):
-        of_array(xr.DataArray(photo().transpose(2, 0, 1), dims=dims), input=settings)
+        modeseek.segment(xr.DataArray(photo().transpose(2, 0, 1), dims=dims), {"input": settings})
+
+
+@pytest.mark.parametrize(
+    ("dims", "settings", "n_images"),
+    [
+        (("z", "y", "x"), {}, 3),
+        (("time", "row", "column"), {}, 3),
+        (("a", "b", "d"), {"axes": "zyx"}, 3),
+        (("z", "y", "x"), {"z": [0, 1]}, 2),
+    ],
+)
+def test_a_run_takes_three_slices_for_three_grey_images(run, dims, settings, n_images):
+    array = xr.DataArray(photo().transpose(2, 0, 1), dims=dims).expand_dims(image=["a"])
+    collection = run(array, input=settings, levels=["pre"])[1]
+    assert collection.metrics.channels.values.tolist() == [1] * n_images
+
+
+@pytest.mark.parametrize(
+    ("dims", "settings"), [(("z", "y", "x"), {"z": [3]}), (("c", "y", "x"), {"axes": "yx"}), (("a", "b", "d"), {})]
+)
+def test_a_run_refuses_axes_that_do_not_fit(run, dims, settings):
+    with pytest.raises(modeseek.InputError, match="input"):
+        run(xr.DataArray(photo().transpose(2, 0, 1), dims=dims).expand_dims(image=["a"]), input=settings)
 
 
 def test_masks_turn_with_their_array():
