@@ -26,6 +26,7 @@ sys.path.append(str(Path(__file__).parents[1] / "tests"))
 import buckets
 
 SIDE = 64
+MOST_AS_OME_ZARR = 200
 LAYOUTS = {"plain": {}, "packed": {"output": {"packed": True}}}
 FORMATS = {"tiff": 40, "csv": 40, "parquet": 40, "geojson": 100, "gpkg": 100, "ome-zarr": None}  # at most, in percent
 
@@ -89,8 +90,11 @@ def on_disk(images, settings, client, scratch):
     for name, (read, _) in READINGS.items():
         cells[name] = f"{cpu_seconds(lambda read=read: read(modeseek.open(store))) / run:.2%}"
     for format in FORMATS:
-        export = partial(modeseek.open(store).export, scratch / "export", format, client=client)
-        cells[f"Export as {format}"] = f"{cpu_seconds(export) / run:.0%}"
+        collection = modeseek.open(store)
+        if format == "ome-zarr":  # a folder of many files for each image
+            collection = collection.select(list(collection)[:MOST_AS_OME_ZARR])
+        seconds = cpu_seconds(partial(collection.export, scratch / "export", format, client=client))
+        cells[f"Export as {format}"] = f"{seconds / len(collection) / (run / len(images)):.0%}"
         shutil.rmtree(scratch / "export")
 
     entries = list(store.rglob("*"))

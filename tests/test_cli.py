@@ -24,9 +24,9 @@ def test_one_worker_and_two_give_identical_arrays(images, tmp_path):
 
 def test_a_bad_file_gives_exit_1_and_the_rest_are_stored(images, tmp_path):
     (images / "bad.tif").write_text("not an image")
-    (images / "scan.CZI").touch()
+    (images / "scan.OIR").touch()
     done = cli("run", images, "-o", tmp_path / "out.zarr", "--set", "levels=refined")
-    assert done.returncode == 1 and "bad.tif: its content is not" in done.stdout and "1 .czi" in done.stdout
+    assert done.returncode == 1 and "bad.tif: its content is not" in done.stdout and "1 .oir" in done.stdout
     assert len(modeseek.open(tmp_path / "out.zarr")) == 3
     assert "bad.tif" in cli("info", tmp_path / "out.zarr").stdout
 

@@ -1,6 +1,7 @@
 """A result is served only while it is of what its source holds."""
 
 import shutil
+from contextlib import suppress
 
 import numpy as np
 import pytest
@@ -158,7 +159,8 @@ def test_a_held_result_is_one_version_or_an_error(run, tmp_path, tile_size):
     labels = held.labels
     (tmp_path / "a.png").touch()
     run(tmp_path / "a.png", tile_size=tile_size)
-    np.testing.assert_array_equal(held.level("pre"), modeseek.segment(image).level("pre"))
+    first = modeseek.segment(image)
+    np.testing.assert_array_equal(held.read("convergence"), first.convergence)
 
     Image.fromarray(image[::-1]).save(tmp_path / "a.png")
     run(tmp_path / "a.png", tile_size=tile_size)
@@ -172,6 +174,8 @@ def test_a_held_result_is_one_version_or_an_error(run, tmp_path, tile_size):
     for read in reads:
         with pytest.raises(modeseek.StoreError, match="written anew after it was opened"):
             read()
+    with suppress(modeseek.StoreError):  # what was read before may be given again, but only as it was
+        np.testing.assert_array_equal(held.read("convergence"), first.convergence)
 
 
 @pytest.mark.parametrize("blank", ["", "NA"])

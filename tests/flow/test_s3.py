@@ -25,14 +25,14 @@ def test_inputs_and_store_on_s3(s3, run, images, tmp_path):
     zarr.create_array(images / "array.zarr", data=mosaic(8))
     for path in filter(os.path.isfile, images.rglob("*")):
         s3.upload_file(str(path), f"data/{path.relative_to(tmp_path)}")
-    arguments = ["run", "s3://lab/data/in/", "-o", "s3://lab/out.zarr"]
+    arguments = ["run", "s3://lab/data/in/", "-o", "s3://lab/out.zarr", "--set", "levels=refined,objects"]
     done = cli(*arguments)
     assert "6 done" in done.stdout
     s3.Object("out.zarr/images/in/é [1] #5%.tif@p1/convergence/c.0.0").delete()
     assert cli("verify", "s3://lab/out.zarr").returncode == 1
     assert "1 done, 5 skipped" in cli(*arguments).stdout
 
-    local = run(images)[0].store
+    local = run(images, levels=["refined", "objects"])[0].store
     script = f"import helpers; helpers.assert_same_stores('s3://lab/out.zarr', {local!r})"
     subprocess.run([sys.executable, "-c", script], cwd=os.path.dirname(os.path.dirname(__file__)), check=True)
     for stored in s3.objects.filter(Prefix="out.zarr/"):
