@@ -18,7 +18,7 @@ from modeseek.core.boxes import Box
 from modeseek.core.metrics import coordinate_name
 from modeseek.engine.measure import pixels, shapes
 from modeseek.evaluation import scoring
-from modeseek.results import comparison, given_labels, levels, outlines, parents
+from modeseek.results import comparison, given_labels, levels, outlines, overlaps
 from modeseek.results.contents import RegionRows
 from modeseek.results.region_table import channel_columns, region_columns
 from modeseek.results.shape_columns import shape_columns
@@ -55,7 +55,7 @@ def result(image):
 
 @pytest.fixture
 def small_blocks(monkeypatch):
-    for module in (given_labels, levels, outlines, parents):
+    for module in (given_labels, levels, outlines, overlaps):
         monkeypatch.setattr(module, "BLOCK", 32)
     monkeypatch.setattr(pixels, "_BLOCK", 32)
 

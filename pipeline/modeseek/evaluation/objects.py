@@ -9,6 +9,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from modeseek.core.arrays import Array
+from modeseek.results.overlaps import Overlaps
 
 # Two objects match if their intersection over union (IoU) is above a threshold. From 0.5 up, matches are unique.
 IOU_THRESHOLDS = np.arange(50, 95, 5) / 100
@@ -50,11 +51,7 @@ class SharedPixels(NamedTuple):
     @classmethod
     def of(cls, found: Array, true: Array, weights: Array | None = None) -> Self:
         """Count the pairs in two equally shaped arrays of labels below 2**32."""
-        packed = (found.ravel().astype(np.uint64) << np.uint64(32)) | true.ravel().astype(np.uint64)
-        pairs, pair_of_pixel = np.unique(packed, return_inverse=True)
-        found_labels, true_labels = np.divmod(pairs, np.uint64(2**32))
-        pixels = np.bincount(pair_of_pixel, weights).astype(np.int64)
-        return cls(found_labels.astype(np.int64), true_labels.astype(np.int64), pixels)
+        return cls(*Overlaps.of(found, true, weights))
 
     def relabelled(self, table: Array) -> Self:
         """Replace found label k by `table[k]`, as a cut of a tree does."""

@@ -10,7 +10,7 @@ import shapely
 from modeseek.core.arrays import Array
 from modeseek.core.boxes import Box
 from modeseek.core.description import Description, Georeference
-from modeseek.results.windows import BLOCK, WindowReader
+from modeseek.results.windows import BLOCK, WindowReader, read_with_ring
 
 
 class Outlines(NamedTuple):
@@ -145,11 +145,7 @@ class _Crossing:
 def _trace_block(read: WindowReader, box: Box, shape: tuple[int, int], simplify: float) -> Outlines:
     from modeseek.engine.measure.rings import trace_rings  # here, since numba is slow to load
 
-    grown = box.grown(1, shape)
-    frame = Box(box.top - 1, box.left - 1, box.bottom + 1, box.right + 1)
-    framed = np.zeros(frame.shape, np.uint32)
-    framed[grown.within(frame).window] = read(grown.window)
-    rings = trace_rings(framed)
+    rings = trace_rings(read_with_ring(read, box, shape))
     polygon_starts = _starts(rings.pieces)
     polygon_labels = rings.labels[polygon_starts[:-1]]
     region_starts = _starts(polygon_labels)

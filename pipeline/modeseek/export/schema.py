@@ -11,7 +11,7 @@ from modeseek.export.request import Request
 from modeseek.results.batches import Reader
 from modeseek.results.collection import Collection, done_rows
 from modeseek.results.linked_table import linked_columns
-from modeseek.results.region_parts import RegionQuery, column_types, free_names, image_columns
+from modeseek.results.region_parts import RegionQuery, column_types, coordinate_columns
 from modeseek.results.region_table import MODEL_COLUMNS
 from modeseek.results.stack_layout import DIMS, StackLayout
 
@@ -38,11 +38,8 @@ def schemas_for(collection: Collection[Any], request: Request, stacks: Sequence[
     if request.link:
         own = {"label": own["label"], "plane_label": own["label"]} | own
     linked = linked_columns(own, _types_along(stacks))
-    # A list may have a column with the name of ours. Those of a model are renamed for the store's other levels too.
-    taken = {"level", *own, *(MODEL_COLUMNS[name] for name in collection.config.stored_levels if name in MODEL_COLUMNS)}
-    taken |= {"stack", *linked} if request.link else set()
-    coordinates = image_columns(done, ["image", *(str(name) for name in done.coords if name not in done.dims)])
-    images = pa.table(list(map(_as_arrow, coordinates.values())), free_names(coordinates, taken))
+    ours = ["level", *own, *(["stack", *linked] if request.link else [])]
+    images = pa.table({name: _as_arrow(values) for name, values in coordinate_columns(reader, done, ours).items()})
 
     image, *others = images.schema
     level = pa.field("level", pa.string())

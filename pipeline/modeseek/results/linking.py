@@ -14,6 +14,7 @@ import numpy as np
 from modeseek.config.levels import Base
 from modeseek.core.arrays import Array
 from modeseek.core.boxes import Box, Window
+from modeseek.results.overlaps import Overlaps
 from modeseek.results.result import Result
 from modeseek.results.stack_layout import StackLayout
 from modeseek.results.windows import BLOCK, WindowReader
@@ -27,14 +28,6 @@ class Links(NamedTuple):
     numbers: dict[str, Array]  # for each image, the object of each label; 0 stays 0
     split_from: dict[int, int]  # for an object that began mostly within another, that one
     merged_into: dict[int, int]  # for an object that ended mostly within another, that one
-
-
-class Overlaps(NamedTuple):
-    """How many pixels have `before` in one plane and `after` in the next. Pairs with 0 are listed too."""
-
-    before: Array
-    after: Array
-    pixels: Array
 
 
 class Pairing(NamedTuple):
@@ -64,7 +57,7 @@ def link(layout: StackLayout, open_image: Callable[[str], Result], level: str, m
             later = open_image(slices[z])
             before = partial(numbered, earlier, level, numbers[latest[z]])
             after = partial(numbered, later, level, volumes.numbers[slices[z]])
-            compared.append(_overlaps(before, after, later.shape))
+            compared.append(Overlaps.read(before, after, later.shape))
         track_of = tracks.extend(n_volumes, _pair(compared, min_overlap))
         numbers |= {image: track_of[volume_of] for image, volume_of in volumes.numbers.items()}
         latest |= slices
@@ -87,7 +80,7 @@ def _link_slices(
     below: WindowReader | None = None
     for image in images:
         result = open_image(image)
-        compared = [_overlaps(below, partial(result.level, level), result.shape)] if below else []
+        compared = [Overlaps.read(below, partial(result.level, level), result.shape)] if below else []
         numbers[image] = volumes.extend(_n_labels(result, level), _pair(compared, min_overlap))
         below = partial(numbered, result, level, numbers[image])
     return Links(numbers, volumes.split_from, volumes.merged_into), volumes.count
@@ -97,7 +90,7 @@ def _n_labels(result: Result, level: str) -> int:
     """The highest label. Only classes have gaps between theirs."""
     if level == Base.CLASSES:
         return max(int(result.level(level, box.window).max()) for box in Box.of(result.shape).squares(BLOCK))
-    return int(result.metrics_of(level)["n_regions"])
+    return result.n_regions(level)
 
 
 class _Numbering:
@@ -120,29 +113,6 @@ class _Numbering:
         return numbers
 
 
-def _overlaps(before: WindowReader, after: WindowReader, shape: tuple[int, int]) -> Overlaps:
-    parts = []
-    for box in Box.of(shape).squares(BLOCK):
-        keys, pixels = np.unique(_keys(before(box.window), after(box.window)), return_counts=True)
-        parts.append(Overlaps(*_from_keys(keys), pixels))
-    return _summed(parts)
-
-
-def _keys(before: Array, after: Array) -> Array:
-    """Pack two 32-bit numbers into one, which sorts as the pair does."""
-    return before.astype(np.uint64) << 32 | after.astype(np.uint64)
-
-
-def _from_keys(keys: Array) -> tuple[Array, Array]:
-    return (keys >> 32).astype(np.int64), (keys & 0xFFFFFFFF).astype(np.int64)
-
-
-def _summed(parts: list[Overlaps]) -> Overlaps:
-    before, after, pixels = (np.concatenate(column) for column in zip(*parts, strict=True))
-    keys, rows = np.unique(_keys(before, after), return_inverse=True)
-    return Overlaps(*_from_keys(keys), np.bincount(rows, pixels))
-
-
 def _sizes(objects: Array, pixels: Array) -> Array:
     """For each row of the overlaps, all the pixels of its object."""
     _, rows = np.unique(objects, return_inverse=True)
@@ -153,7 +123,7 @@ def _pair(compared: list[Overlaps], min_overlap: float) -> Pairing:
     """Pair objects in order of their intersection over union, if they share `min_overlap` of the smaller."""
     if not compared:
         return Pairing({}, {}, {})
-    before, after, pixels = _summed(compared)
+    before, after, pixels = Overlaps.summed(compared)
     size_before = _sizes(before, pixels)
     size_after = _sizes(after, pixels)
     are_objects = (before > 0) & (after > 0)

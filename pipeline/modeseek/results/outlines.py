@@ -4,7 +4,7 @@ import numpy as np
 
 from modeseek.core.arrays import Array
 from modeseek.core.boxes import Box
-from modeseek.results.windows import BLOCK, WindowReader
+from modeseek.results.windows import BLOCK, WindowReader, read_with_ring
 
 
 def measure_outlines(labels: WindowReader, shape: tuple[int, int], bbox: Array) -> tuple[Array, Array]:
@@ -14,7 +14,7 @@ def measure_outlines(labels: WindowReader, shape: tuple[int, int], bbox: Array) 
     diagonals = np.zeros(len(corners), np.int64)
     products = np.zeros((3, len(corners)))
     for box in Box.of(shape).squares(BLOCK):
-        ringed = _with_ring(labels, box, shape)
+        ringed = read_with_ring(labels, box, shape)
         own = ringed[1:-1, 1:-1]
         # A line of pixels leaves a region as often as it enters it, so each entry counts twice.
         for total, neighbours in (
@@ -26,15 +26,6 @@ def measure_outlines(labels: WindowReader, shape: tuple[int, int], bbox: Array) 
             np.add.at(total, own[own != neighbours], 2)
         _add_products(products, own, box, corners)
     return sides[1:], np.column_stack([*products, diagonals])[1:]
-
-
-def _with_ring(labels: WindowReader, box: Box, shape: tuple[int, int]) -> Array:
-    """Read a box and one pixel around it, which is 0 beyond the image."""
-    covered = box.grown(1, shape)
-    ring = Box(box.top - 1, box.left - 1, box.bottom + 1, box.right + 1)
-    ringed = np.zeros(ring.shape, np.uint32)
-    ringed[covered.within(ring).window] = labels(covered.window)
-    return ringed
 
 
 def _add_products(products: Array, labels: Array, box: Box, corners: Array) -> None:

@@ -68,12 +68,17 @@ def _joined(tables: list[dict[str, Array]], name: str, dtype: str) -> Array:
 def parts_with_coordinates(reader: Reader, done: xr.Dataset, query: RegionQuery) -> list[RegionPart]:
     """Plan the table that users get, whose rows start with their image's id and coordinates."""
     types = column_types(reader, done, query)
-    coordinates = image_columns(done, ["image", *(str(name) for name in done.coords if name != "level")])
+    whole = RegionPart(reader, query, coordinate_columns(reader, done, types), types)
+    return [whole.of_images(batch) for batch in level_batches(done, query.level)]
+
+
+def coordinate_columns(reader: Reader, done: xr.Dataset, beside: Iterable[str]) -> dict[str, Array]:
+    """Each image's id and coordinates, under names that they can have in a table `beside` these columns."""
+    coordinates = image_columns(done, ["image", *(str(name) for name in done.coords if name not in done.dims)])
     # The store's other levels rename a coordinate alike, so that their tables can be joined.
     of_models = [MODEL_COLUMNS[name] for name in reader.store.config.stored_levels if name in MODEL_COLUMNS]
-    names = free_names(coordinates, {*types, *of_models})
-    whole = RegionPart(reader, query, dict(zip(names, coordinates.values(), strict=True)), types)
-    return [whole.of_images(batch) for batch in level_batches(done, query.level)]
+    names = free_names(coordinates, {*beside, *of_models})
+    return dict(zip(names, coordinates.values(), strict=True))
 
 
 def level_batches(done: xr.Dataset, level: str) -> list[slice]:

@@ -9,7 +9,7 @@ from collections.abc import Callable
 import numpy as np
 
 from modeseek.core.arrays import Array
-from modeseek.core.boxes import Window
+from modeseek.core.boxes import Box, Window
 from modeseek.core.errors import SettingsError
 
 WHOLE: Window = (slice(None), slice(None))
@@ -38,6 +38,15 @@ def read_window(read: WindowReader, shape: tuple[int, int], window: Window) -> A
         return block[..., :: rows.step, :: columns.step].copy()  # a view would keep the whole block alive
 
     return np.block([[thinned(ys, xs) for xs in _by_block(columns)] for ys in _by_block(rows)])
+
+
+def read_with_ring(labels: WindowReader, box: Box, shape: tuple[int, int]) -> Array:
+    """Read the labels of a box and of one pixel around it, which is 0 beyond the image."""
+    covered = box.grown(1, shape)
+    ring = Box(box.top - 1, box.left - 1, box.bottom + 1, box.right + 1)
+    ringed = np.zeros(ring.shape, np.uint32)
+    ringed[covered.within(ring).window] = labels(covered.window)
+    return ringed
 
 
 def _by_block(positions: range) -> list[Array]:
