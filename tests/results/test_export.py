@@ -98,6 +98,25 @@ def test_ome_zarr_and_pixel_size(run, tmp_path):
     assert len(nodes) == 10
 
 
+@pytest.mark.parametrize("dtype", ["uint8", ">u2", "float32", "bool"])
+def test_every_resolution_of_an_ome_zarr_stack_has_every_second_pixel(run, tmp_path, monkeypatch, dtype):
+    monkeypatch.setattr("modeseek.export.pyramids._CHUNK", 4)
+    monkeypatch.setattr("modeseek.export.pyramids._BLOCK", 8)
+    values = np.array([np.moveaxis(mosaic(seed, (21, 37), 2), 2, 0) for seed in range(4)]).astype(dtype)
+    values[:, :, :9, :17] = 0
+    values = values.reshape(2, 2, 2, 21, 37)
+    tifffile.imwrite(tmp_path / "a.tif", values, photometric="minisblack", metadata={"axes": "TZCYX"})
+    _, collection = run(tmp_path / "a.tif", levels=["refined"])
+    labels = collection.stacks["a.tif"].labels.values[:, :, 0]
+    (path,) = collection.export(tmp_path / "out", "ome-zarr", stack=True)
+    root = zarr.open_group(path, mode="r")
+    assert sorted(root.array_keys()) == list("01234")
+    for resolution in range(5):
+        thinned = np.s_[..., :: 2**resolution, :: 2**resolution]
+        np.testing.assert_array_equal(root[str(resolution)], values.swapaxes(1, 2)[thinned])
+        np.testing.assert_array_equal(root[f"labels/refined/{resolution}"], labels[thinned])
+
+
 def test_csv_keeps_text_as_text(run, images, tmp_path):
     (images / "00.png").rename(images / "=1+1.png")
     (images / "list.csv").write_text("path,note,shift\n=1+1.png,@SUM(A1),-2\n01.png,a;=2,3\n")

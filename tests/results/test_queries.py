@@ -54,6 +54,8 @@ def test_select(collection):
         (lambda c: c.regions("Refined"), "'refined'"),
         (lambda c: c["00.png"].trees["merged"], "'merge'"),
         (lambda c: c.select(dosis=1), "'dose'"),
+        (lambda c: c["00.png"].adjacency(np.ones((24, 30), int)), "Only Result.regions"),
+        (lambda c: c.regions(np.ones((24, 30), int)), "Only Result.regions"),
     ],
 )
 def test_a_wrong_name_lists_near_ones(collection, ask, message):
@@ -76,6 +78,8 @@ def test_one_lazy_table_of_all_regions(collection, client):
 def test_one_lazy_array_of_labels(collection):
     with pytest.raises(modeseek.SettingsError, match="2 sizes"):
         _ = collection.labels
+    with pytest.raises(modeseek.SettingsError, match="None of these images has a result"):
+        _ = collection.select("none").labels
     with dask.config.set(scheduler=never):
         labels = collection.select(height=24).labels
     assert labels.dims == ("image", "level", "y", "x") and labels.dose.values.tolist() == [1, 2, 2]

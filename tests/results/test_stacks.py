@@ -15,10 +15,9 @@ from ome_zarr_models.v05.image_label import ImageLabel
 from rasterio.features import rasterize
 
 import modeseek
-from helpers import cli, mosaic
+from helpers import cli, editing, mosaic
 from modeseek.results import linking, overlaps
-from modeseek.results.stack_layout import StackLayout, stack_layouts
-from modeseek.results.stacks import z_step
+from modeseek.results.stack_layout import StackLayout, stack_layouts, z_step
 from reference import linking as reference
 
 
@@ -184,12 +183,9 @@ def test_a_linked_object_has_one_row(movie):
     assert linked.regions.groupby("label").area.sum().tolist() == linked.objects.voxels.tolist()
 
 
-def test_the_step_between_slices_gives_volumes(movie, tmp_path, monkeypatch):
+def test_the_step_between_slices_gives_volumes(movie, tmp_path):
     _, collection = movie
-    facts = collection["m.ome.tif@t0z0"].description.model_copy(update={"z_step": 2.0})
-    assert z_step(StackLayout("every third", {"z": range(0, 9, 3)}, {}), facts) == 6
-    for module in ("results.stacks", "export.tiff", "export.ome_zarr"):
-        monkeypatch.setattr(f"modeseek.{module}.z_step", lambda layout, _: z_step(layout, facts))
+    assert z_step(StackLayout("every third", {"z": range(0, 9, 3)}, {}), collection["m.ome.tif@t0z0"].description) == 6
     objects = collection.stacks["m.ome.tif"].link("refined").objects
     np.testing.assert_allclose(objects.volume_physical, objects.voxels / 3 * 0.5 * 0.25 * 2)
     with tifffile.TiffFile(collection.export(tmp_path, "tiff", stack=True)[1]) as tiff:
@@ -278,3 +274,60 @@ def test_a_cut_is_linked_along_z_and_written_in_tiles(run, tmp_path, monkeypatch
     np.testing.assert_array_equal(tifffile.imread(path), linked)
     table = pd.read_csv(collection.export(tmp_path, "csv", "merge_n3", link=True, parent="merge_n3")[1])
     assert table.parent.tolist() == table.label.tolist() != table.plane_label.tolist()
+
+
+@pytest.mark.parametrize("level", ["refined", "merge_n2"])
+def test_values_that_are_no_number_are_left_out_of_pooled_ones(run, tmp_path, level):
+    values = np.zeros((3, 2, 24, 30), np.float32)
+    values[:, 0, :, 15:] = 100
+    values[:, 1] = np.random.default_rng(0).random((3, 24, 30)) + 10 * np.arange(3)[:, None, None]
+    values[0, 1, :, :15] = values[1, 1, :20] = np.nan
+    movie = xr.DataArray(values, dims=("t", "c", "y", "x"))
+    _, collection = run(movie, levels=["refined", "objects"], input={"channels": [0]})
+    assert collection.summary(level, by=[]).mean_1.item() == pytest.approx(np.nanmean(values[:, 1]))
+
+    (stack,) = collection.stacks.values()
+    linked = stack.link(level)
+    inside = pd.Series(values[:, 1].ravel(), dtype=float).groupby(linked.labels.values.ravel())
+    expected = np.transpose([inside.mean(), inside.std(ddof=0), inside.min(), inside.max(), inside.sum()])
+    exported = pd.read_parquet(collection.export(tmp_path, "parquet", level, link=True)[-1])
+    for objects in (linked.objects, exported):
+        np.testing.assert_allclose(objects[["mean_1", "std_1", "min_1", "max_1", "sum_1"]], expected)
+
+
+def test_links_are_not_applied_to_a_plane_that_was_redone(run, tmp_path, client):
+    paths = [tmp_path / f"t{t}.tif" for t in range(2)]
+    for path in paths:
+        tifffile.imwrite(path, mosaic(0))
+    settings = {"levels": ["refined"], "input": {"pattern": "t{t}.tif"}}
+    linked = run(paths, **settings)[1].stacks["stack.tif"].link("refined")
+    np.testing.assert_array_equal(linked.labels.compute(scheduler=client), linked.labels.values)
+    tifffile.imwrite(paths[1], mosaic(0)[::-1])
+    assert run(paths, **settings)[0].done == 1
+    for read in (lambda: linked.labels.compute(scheduler=client), lambda: linked.objects, lambda: linked.regions):
+        with pytest.raises(modeseek.StoreError, match="t1.tif was written anew"):
+            read()
+
+
+def test_a_run_adds_the_step_between_slices_to_results_that_lack_it(run, tmp_path):
+    sizes = {"PhysicalSizeX": 0.5, "PhysicalSizeY": 0.5, "PhysicalSizeZ": 2.0}
+    tifffile.imwrite(tmp_path / "z.ome.tif", np.ones((2, 16, 16), np.uint8), metadata={"axes": "ZYX", **sizes})
+    run(tmp_path / "z.ome.tif", levels=["refined"])
+    for z in range(2):  # as release 0.1.0 left them
+        with editing(tmp_path / f"out.zarr/images/z.ome.tif@z{z}/zarr.json") as attributes:
+            del attributes["modeseek"]["z_step"]
+    summary, collection = run(tmp_path / "z.ome.tif", levels=["refined"])
+    assert summary.skipped == 2
+    assert collection.stacks["z.ome.tif"].link("refined").objects.volume_physical.tolist() == [256]
+
+
+def test_a_cut_is_linked_without_region_tables(run):
+    movie = xr.DataArray([mosaic(0)] * 2, dims=("t", "y", "x", "c"))
+    (stack,) = run(movie, levels=["objects"], output={"regions": False})[1].stacks.values()
+    assert stack.link("merge_n3").labels.max(["y", "x"]).values.tolist() == [3, 3]
+
+
+def test_an_export_says_that_it_found_no_stack(run, images, tmp_path, caplog):
+    caplog.set_level("WARNING", "modeseek")
+    run(images, levels=["refined"])[1].export(tmp_path / "out", "tiff", link=True)
+    assert "No images form a stack" in caplog.text

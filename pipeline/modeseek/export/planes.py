@@ -5,9 +5,10 @@ from functools import partial
 from modeseek.export.request import Request
 from modeseek.results import linking
 from modeseek.results.linked_table import Columns, linked_values, renumbered
+from modeseek.results.plane_opener import PlaneOpener
+from modeseek.results.region_table import with_counts
 from modeseek.results.result import Result
-from modeseek.results.stack_layout import StackLayout
-from modeseek.results.stacks import PlaneOpener, z_step
+from modeseek.results.stack_layout import StackLayout, z_step
 from modeseek.results.windows import WindowReader
 from modeseek.store.root import Store
 
@@ -45,7 +46,10 @@ class Planes:
 
     def linked_columns(self, level: str) -> Columns:
         """One row for each object of the whole stack."""
-        tables = (self.columns(image_id, level) for image_id in self.layout.planes.values())
+        tables = (
+            with_counts(self.columns(image_id, level), self.result(image_id).n_missing(level))
+            for image_id in self.layout.planes.values()
+        )
         step = z_step(self.layout, self._open.first.description)
         return linked_values(self.layout, self._linked(level), tables, step)
 

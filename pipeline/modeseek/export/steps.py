@@ -1,5 +1,6 @@
 """The steps of an export: plan, refuse what is in the way, write batches here or on Dask, and join tables."""
 
+import logging
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -23,6 +24,8 @@ from modeseek.results.stack_layout import StackLayout, stack_layouts
 if TYPE_CHECKING:
     from distributed import Client
 
+log = logging.getLogger("modeseek")
+
 # Work is counted in pixels. Opening an image and writing its file cost about as much as this many.
 _LOAD_OF_AN_IMAGE = 10_000
 _LOAD_OF_A_BATCH = 3_000_000
@@ -42,6 +45,11 @@ class Export:
         self._tables = [REGIONS, *([LINKED] if request.link else [])] if collection.config.output.regions else []
         is_stacked = request.link or (request.stack and not self._table_format)
         self._stacks = stack_layouts(collection.metrics) if is_stacked else []
+        if is_stacked and not self._stacks:
+            log.warning(
+                "No images form a stack, so each is exported by itself. The planes of a stack differ only in the "
+                "coordinates t or z: give those by input.pattern or a list, and run again."
+            )
         done = done_rows(collection.metrics)
         self._ids: list[str] = done["image"].values.tolist()
         self._loads = (done["height"].values * done["width"].values + _LOAD_OF_AN_IMAGE).tolist()

@@ -13,8 +13,7 @@ from modeseek.core.boxes import Box
 from modeseek.core.description import Facts
 from modeseek.core.units import UNITS, converted
 from modeseek.export.planes import Planes
-from modeseek.results.stack_layout import StackLayout
-from modeseek.results.stacks import z_step
+from modeseek.results.stack_layout import StackLayout, z_step
 from modeseek.results.windows import WHOLE, WindowReader
 from modeseek.sources.formats import geotiff
 

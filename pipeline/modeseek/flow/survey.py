@@ -19,7 +19,7 @@ from modeseek.store.marker import WITHDRAWN, Marker, Source
 from modeseek.store.root import Store
 
 # "new": the store has nothing under its id. "done": it has its result.
-# "amend": the arrays hold, but the path or coordinates are new, or the result was withdrawn.
+# "amend": the arrays hold, but the path, coordinates or some facts are new, or the result was withdrawn.
 # "stale": the result is damaged, or is of what the file held before.
 # "taken": the result is of a different file. "unread": only the plane's pixels can tell.
 State = Literal["new", "done", "amend", "stale", "taken", "unread"]
@@ -46,6 +46,7 @@ class Image(NamedTuple):
     channel_files: dict[str, str] | None = None  # as in `InputFile`
     is_read_otherwise: bool = False  # than when it was stored, as after a release has learned more of its format
     is_in_store: bool = True  # False if the survey found nothing under its id, which spares later requests
+    new_facts: dict[str, Any] | None = None  # that its marker lacks, and on which no array depends
 
     @property
     def needs_work(self) -> bool:
@@ -75,7 +76,7 @@ class Image(NamedTuple):
             state = "stale" if marker.source.shares_a_file_with(self.source) else "taken"
         elif marker.damaged:
             state = "stale"
-        elif marker.source != self.source or marker.coords != coords or stored.is_withdrawn:
+        elif marker.source != self.source or marker.coords != coords or self.new_facts or stored.is_withdrawn:
             state = "amend"
         else:
             state = "done"
@@ -153,6 +154,7 @@ def _survey_readable(file: InputFile, stored: Mapping[str, Stored], settings: In
                 channel_files=file.channel_files,
                 is_in_store=suffix in stored,
                 is_read_otherwise=suffix in stored and _differs(plane, stored[suffix].marker),
+                new_facts=_new_facts(plane, stored[suffix].marker) if suffix in stored else None,
             )
             for suffix, plane in opened.planes.items()
         }
@@ -198,6 +200,12 @@ def _differs(plane: Plane, marker: Marker) -> bool:
         return n_channels, facts.channel_names, size, facts.unit, facts.translation, facts.calibration, is_placed
 
     return summary(plane.n_channels, plane.facts) != summary(marker.channels, marker)
+
+
+def _new_facts(plane: Plane, marker: Marker) -> dict[str, Any]:
+    """Volumes and polygons are scaled by these when they are read, so a stored result needs no new work for them."""
+    stated = {"z_step": plane.facts.z_step, "downsample": plane.facts.downsample}
+    return {name: value for name, value in stated.items() if value and value != getattr(marker, name)}
 
 
 def survey_unreadable(file: InputFile, stored: Mapping[str, Stored], failure: Failure) -> Surveyed:

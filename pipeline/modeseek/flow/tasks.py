@@ -139,7 +139,8 @@ def amend_markers(images: Sequence[Image], job: Job) -> None:
     # A pack is written anew with its arrays, so after a power cut it must be checked as this run's.
     writer = {"run": job.run_id} if store.header.is_packed else {}
     for image in images:
-        store.amend(image.id, {"source": image.source.model_dump(), "coords": image.coords} | writer)
+        changes = {"source": image.source.model_dump(), "coords": image.coords, **(image.new_facts or {})}
+        store.amend(image.id, changes | writer)
 
 
 def withdraw_images(images: Sequence[Image], job: Job) -> None:

@@ -27,7 +27,9 @@ def lazy_labels(reader: Reader, done: xr.Dataset, level: str | None) -> xr.DataA
 
     ids = done["image"].values.tolist()
     sizes = sorted(set(zip(done["height"].values.tolist(), done["width"].values.tolist(), strict=True)))
-    if len(sizes) != 1:
+    if not ids:
+        raise SettingsError("None of these images has a result, so there are no labels. See their metrics.error.")
+    if len(sizes) > 1:
         raise SettingsError(
             f"These images have {len(sizes)} sizes, not one: {some(sizes)}. Use select(height=..., width=...)."
         )

@@ -13,9 +13,9 @@ def checked_level(name: str, config: Config, trees: Sequence[str] | None = None)
     The `trees` are by default those that a store of these settings keeps.
     """
     stored = config.stored_levels
-    if name in stored:
+    if is_among(name, stored):
         return name
-    tree = tree_cut_by(str(name))
+    tree = tree_cut_by(name)
     trees = stored_trees(config) if trees is None else trees
     if tree in trees:
         return name
@@ -25,7 +25,17 @@ def checked_level(name: str, config: Config, trees: Sequence[str] | None = None)
             f"of its levels needed that tree. Segment again with {name} among the levels."
         )
     cuts = [f"{tree}_{place}" for tree in trees for place in ("0.1", "n50")]
-    raise NotFoundError("level", name, [*stored, *cuts])
+    raise NotFoundError("level", name, dict.fromkeys([*stored, *cuts]))
+
+
+def is_among(name: str, levels: Sequence[str]) -> bool:
+    """Tell whether a level is one of these. Refuse what is no name at all, such as the labels of `Tree.cut`."""
+    if not isinstance(name, str):
+        raise NotFoundError(
+            f'A level is given by its name here, such as "merge_n50", and not as {type(name).__name__}. '
+            "Only Result.regions and Result.columns take labels."
+        )
+    return name in levels
 
 
 def stored_trees(config: Config) -> list[str]:

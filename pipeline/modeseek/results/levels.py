@@ -15,7 +15,7 @@ from modeseek.engine.measure.uniformity import level_sums
 from modeseek.engine.structures.grouping import label_table
 from modeseek.engine.structures.hierarchy import Hierarchy
 from modeseek.results.contents import Contents, RegionRows
-from modeseek.results.level_names import checked_level
+from modeseek.results.level_names import checked_level, is_among
 from modeseek.results.outlines import measure_outlines
 from modeseek.results.region_table import measured_columns, row_numbers
 from modeseek.results.unions import Unions
@@ -52,7 +52,7 @@ class Levels:
         return self._hierarchies[tree]
 
     def labels(self, name: str, window: Window) -> Array:
-        if name not in self._stored:
+        if not self._is_stored(name):
             leaves, table = self._cut(name)
             return table[self.labels(leaves, window)]
         index = self._stored.index(name)
@@ -60,10 +60,10 @@ class Levels:
 
     def count(self, name: str) -> int:
         """The number of regions."""
-        return self.description.levels[name].regions if name in self._stored else int(self._cut(name)[1].max())
+        return self.description.levels[name].regions if self._is_stored(name) else int(self._cut(name)[1].max())
 
     def sums(self, name: str) -> LevelSums:
-        if name in self._stored:
+        if self._is_stored(name):
             return self.description.levels[name]
         unions = self._unions(name)
         area = unions.area()
@@ -72,15 +72,22 @@ class Levels:
 
     def means(self, name: str) -> tuple[Array, Array]:
         """The regions' labels, and their means (region, c). This reads no outline."""
-        if name in self._stored:
+        if self._is_stored(name):
             rows = self._as_stored(name)
             return rows.label.copy(), rows.mean.copy()
         means = self._unions(name).mean()
         return np.arange(1, len(means) + 1), means
 
+    def missing(self, name: str) -> Array:
+        """How many of each region's values are no number, (region, c). It is NaN where that cannot be told."""
+        missing = None
+        if self._unsegmented_channels():
+            missing = self.stored_rows(name).missing if self._is_stored(name) else self._unions(name).missing()
+        return np.zeros((self.count(name), self.description.channels)) if missing is None else missing.astype(float)
+
     def columns(self, name: str) -> dict[str, Array]:
         """The `measured_columns` of a level. The caller owns them."""
-        if name not in self._stored:
+        if not self._is_stored(name):
             return measured_columns(self._unions(name).rows(partial(self.labels, name), self.shape), self.shape)
         if self._columns_of_all is not None:
             place = self._place_of(name)
@@ -106,6 +113,9 @@ class Levels:
         rows = self.contents.regions(slice(0, n_rows))
         return None if rows.moments is None else measured_columns(rows, self.shape)
 
+    def _is_stored(self, name: str) -> bool:
+        return is_among(name, self._stored)
+
     def _place_of(self, name: str) -> slice:
         """All stored levels share one table, in their order."""
         sums = self.description.levels
@@ -119,9 +129,13 @@ class Levels:
     def _row_reader(self, name: str, rows: RegionRows) -> WindowReader:
         return lambda window: row_numbers(rows.label, self.labels(name, window))
 
+    def _unsegmented_channels(self) -> list[int]:
+        """Only these can have values that are no number in a region. In the others, those make a pixel no-data."""
+        return sorted(set(range(self.description.channels)) - set(self.description.value_scale.channels))
+
     def _count_missing(self, name: str, rows: RegionRows) -> Array | None:
-        """Count the values that are no number. Only channels that are not segmented have any, and F(s) keeps those."""
-        others = sorted(set(range(self.description.channels)) - set(self.description.value_scale.channels))
+        """Count the values that are no number in F(s), which keeps the channels that are not segmented."""
+        others = self._unsegmented_channels()
         if not others:
             return None
         missing = np.zeros((len(rows.label) + 1, self.description.channels))

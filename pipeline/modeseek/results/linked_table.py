@@ -7,10 +7,10 @@ import numpy as np
 
 from modeseek.core.arrays import Array
 from modeseek.results.linking import Links
+from modeseek.results.region_table import STATISTICS, channels_of
 from modeseek.results.stack_layout import StackLayout
 
 Columns = dict[str, Array]
-_BY_CHANNEL = ("mean_", "std_", "min_", "max_", "sum_")
 
 
 def renumbered(columns: Columns, numbers: Array) -> Columns:
@@ -30,7 +30,7 @@ def linked_columns(region_columns: Mapping[str, str], dims: Mapping[str, str]) -
         columns["centroid_z"] = "float64"
     columns |= {"centroid_y": "float64", "centroid_x": "float64"}
     columns |= dict.fromkeys(("top", "left", "bottom", "right"), "int64")
-    columns |= {name: "float64" for name in region_columns if name.startswith(_BY_CHANNEL)}
+    columns |= {name: "float64" for name in region_columns if name.partition("_")[0] in STATISTICS}
     if "area_physical" in region_columns:
         columns |= {"volume_physical": "float64"} if "z" in dims else {}
         columns |= {"area_physical": "float64", "unit": "string"}
@@ -39,7 +39,7 @@ def linked_columns(region_columns: Mapping[str, str], dims: Mapping[str, str]) -
 
 
 def linked_values(layout: StackLayout, links: Links, tables: Iterable[Columns], z_step: float | None) -> Columns:
-    """Pool the `renumbered` tables of a stack's planes, given in their order. `z_step` is between its slices."""
+    """Pool the tables of a stack's planes, `renumbered` and `with_counts`, in order. `z_step` is between slices."""
     rows, indices = _joined(layout, list(tables))
     by_object = _Groups(rows["label"])
     labels = by_object.first(rows["label"])
@@ -67,15 +67,8 @@ def linked_values(layout: StackLayout, links: Links, tables: Iterable[Columns], 
     values |= {name: by_object.reduce(np.minimum, rows[name]) for name in ("top", "left")}
     values |= {name: by_object.reduce(np.maximum, rows[name]) for name in ("bottom", "right")}
 
-    for name, column in rows.items():
-        kind, _, channel = name.partition("_")
-        if kind == "mean":
-            values[name] = mean(column)
-        elif kind == "std":  # the variance within the planes, and that between them
-            means = rows[f"mean_{channel}"]
-            values[name] = np.sqrt(mean(column**2 + (means - mean(means)[by_object.group_of]) ** 2))
-        elif f"{kind}_" in _BY_CHANNEL:
-            values[name] = by_object.reduce({"min": np.minimum, "max": np.maximum, "sum": np.add}[kind], column)
+    of_channels = {channel: _pooled(rows, channel, by_object) for channel in channels_of(rows)}
+    values |= {f"{name}_{channel}": each[name] for name in STATISTICS for channel, each in of_channels.items()}
 
     if "area_physical" in rows:
         all_planes = by_object.reduce(np.add, rows["area_physical"])
@@ -89,6 +82,29 @@ def linked_values(layout: StackLayout, links: Links, tables: Iterable[Columns], 
     for name, others in (("split_from", links.split_from), ("merged_into", links.merged_into)):
         values[name] = np.array([others.get(label, 0) for label in labels.tolist()], np.uint32)
     return values
+
+
+def _pooled(rows: Columns, channel: str, by_object: "_Groups") -> Columns:
+    """Pool the statistics of one channel. A row that has no value in it counts for nothing."""
+    mean, std, least, greatest, total = (rows[f"{name}_{channel}"] for name in STATISTICS)
+    count = rows[f"count_{channel}"]
+    n_values = by_object.reduce(np.add, count)
+
+    def over_values(function: np.ufunc, column: Array, neutral: float) -> Array:
+        # NaN is not simply skipped: in a row that has values it means unknown, as for min_<c> in older stores.
+        reduced = by_object.reduce(function, np.where(count > 0, column, neutral))
+        return np.where(n_values > 0, reduced, np.nan)
+
+    pooled_mean = over_values(np.add, mean * count, 0) / n_values
+    # The variance within the planes, and that between them.
+    variance = std**2 + (mean - pooled_mean[by_object.group_of]) ** 2
+    return {
+        "mean": pooled_mean,
+        "std": np.sqrt(over_values(np.add, variance * count, 0) / n_values),
+        "min": over_values(np.minimum, least, np.inf),
+        "max": over_values(np.maximum, greatest, -np.inf),
+        "sum": by_object.reduce(np.add, total),
+    }
 
 
 def _joined(layout: StackLayout, tables: list[Columns]) -> tuple[Columns, Columns]:

@@ -11,7 +11,14 @@ import xarray as xr
 from modeseek.config.levels import Base, level_named
 from modeseek.core.arrays import Array
 from modeseek.results.batches import Reader, batches
-from modeseek.results.region_table import MODEL_COLUMNS, as_frame, channel_columns, region_columns
+from modeseek.results.region_table import (
+    MODEL_COLUMNS,
+    as_frame,
+    channel_columns,
+    channels_of,
+    region_columns,
+    with_counts,
+)
 
 
 @dataclass(frozen=True)
@@ -21,6 +28,7 @@ class RegionQuery:
     level: str
     parent: str | None = None
     channel_names: bool = False
+    has_counts: bool = False  # adds those of `with_counts`
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +60,9 @@ class RegionPart:
 
     def _of_image(self, image_id: str) -> dict[str, Array]:
         query = self.query
-        return self.reader.result(image_id).columns(query.level, parent=query.parent, channel_names=query.channel_names)
+        result = self.reader.result(image_id)
+        columns = result.columns(query.level, parent=query.parent, channel_names=query.channel_names)
+        return with_counts(columns, result.n_missing(query.level)) if query.has_counts else columns
 
     def __dask_tokenize__(self) -> str:
         # Not a hash of the ids: a run may replace their results while a cluster still holds the old rows.
@@ -101,6 +111,8 @@ def column_types(reader: Reader, done: xr.Dataset, query: RegionQuery) -> dict[s
             new_names = [naming[name] for naming in namings if name in naming]
             renamed |= dict.fromkeys(new_names or [name], dtype)
         types = renamed
+    if query.has_counts:
+        types |= {f"count_{channel}": "float64" for channel in channels_of(types)}
     if query.parent:
         types["parent"] = "uint32"
     if query.parent == Base.CLASSES:

@@ -1,7 +1,7 @@
 """The region table as users get it: a DataFrame with one number in each cell."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 import pandas as pd
@@ -14,7 +14,7 @@ from modeseek.results.contents import RegionRows
 from modeseek.results.shape_columns import shape_columns
 
 _SIDES = ("top", "left", "bottom", "right")
-_STATISTICS = ("mean", "std", "min", "max", "sum")
+STATISTICS = ("mean", "std", "min", "max", "sum")
 _SHAPES = ("eccentricity", "axis_major_length", "axis_minor_length", "orientation", "perimeter_crofton")
 _PHYSICAL = (
     "area",
@@ -36,7 +36,7 @@ def region_columns(level: str, n_channels: int, *, physical: bool, named: bool) 
     """
     columns = {"label": "uint32", "area": "int64", "centroid_y": "float64", "centroid_x": "float64"}
     columns |= dict.fromkeys((*_SIDES, "perimeter"), "int64")
-    columns |= {f"{name}_{channel}": "float64" for name in _STATISTICS for channel in range(n_channels)}
+    columns |= {f"{name}_{channel}": "float64" for name in STATISTICS for channel in range(n_channels)}
     columns |= dict.fromkeys(_SHAPES, "float64")
     columns["touches_edge"] = "bool"
     if physical:
@@ -57,7 +57,7 @@ def measured_columns(rows: RegionRows, shape: tuple[int, int]) -> dict[str, Arra
     n_regions, n_channels = rows.mean.shape
     extremes = np.full((n_regions, 2, n_channels), np.nan) if rows.extremes is None else rows.extremes
     statistics = (rows.mean, rows.std, extremes[:, 0], extremes[:, 1], rows.sums)
-    for name, values in zip(_STATISTICS, statistics, strict=True):
+    for name, values in zip(STATISTICS, statistics, strict=True):
         for channel in range(n_channels):
             columns[f"{name}_{channel}"] = values[:, channel]
     if rows.score is not None:
@@ -93,7 +93,18 @@ def channel_columns(channel_names: Sequence[str] | None) -> dict[str, str]:
         if len(uses) == len(words):
             break
         words = [f"{word}_{channel}" if uses[word.casefold()] > 1 else word for channel, word in enumerate(words)]
-    return {f"{name}_{channel}": f"{name}_{word}" for name in _STATISTICS for channel, word in enumerate(words)}
+    return {f"{name}_{channel}": f"{name}_{word}" for name in STATISTICS for channel, word in enumerate(words)}
+
+
+def channels_of(columns: Iterable[str]) -> list[str]:
+    """The channels' numbers or names, as a table's columns have them."""
+    return [name.removeprefix("mean_") for name in columns if name.startswith("mean_")]
+
+
+def with_counts(columns: dict[str, Array], n_missing: Array) -> dict[str, Array]:
+    """Add count_<c> to one image's table: how many values each mean is of, and so its weight when it is pooled."""
+    counts = columns["area"] - np.nan_to_num(n_missing).T  # where it is unknown, none is the best guess
+    return columns | {f"count_{channel}": count for channel, count in zip(channels_of(columns), counts, strict=True)}
 
 
 def as_frame(columns: dict[str, Array]) -> pd.DataFrame:

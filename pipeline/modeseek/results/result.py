@@ -410,6 +410,34 @@ class Result:
         """
         return self._levels.means(level)[1]
 
+    def n_missing(self, level: str) -> Array:
+        """Count the values that the region table leaves out, since they are NaN, infinite or fill.
+
+        Parameters
+        ----------
+        level
+            One of `levels`, or a cut such as "merge_0.03" or "scale_n12".
+
+        Returns
+        -------
+        counts : (region, c) float64
+            Only a channel that is not segmented can have any. NaN if a store of release 0.1.0 cannot tell.
+
+        Raises
+        ------
+        NotFoundError
+            As for `regions`.
+
+        Examples
+        --------
+        >>> import numpy as np, modeseek
+        >>> image = np.ones((16, 16, 2))
+        >>> image[0, :3, 1] = np.nan
+        >>> modeseek.segment(image, {"input": {"channels": [0]}}).n_missing("refined").tolist()
+        [[0.0, 3.0]]
+        """
+        return self._levels.missing(level)
+
     def mean_color(self, level: str, window: Window = WHOLE) -> Array:
         """Paint each region in its mean value.
 

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import xarray as xr
 
+from modeseek.core.description import Facts
 from modeseek.core.text import natural_order
 
 log = logging.getLogger("modeseek")
@@ -53,6 +54,14 @@ class _Image(NamedTuple):
     others: tuple[Any, ...]  # the coordinates in which the planes of one stack agree
     size: tuple[int, int, int] | None  # None if it failed
     is_array: bool
+
+
+def z_step(layout: StackLayout, description: Facts) -> float | None:
+    """The distance between a stack's slices, which may be every n-th of their file's."""
+    slices = layout.axes.get("z")
+    if description.z_step is None or not isinstance(slices, range):
+        return None
+    return description.z_step * slices.step
 
 
 def place_in_file(image_id: str, coords: dict[str, Any]) -> dict[str, int]:

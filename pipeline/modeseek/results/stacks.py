@@ -10,17 +10,16 @@ import pandas as pd
 import xarray as xr
 
 from modeseek.core.arrays import Array
-from modeseek.core.description import Description, Facts
 from modeseek.core.errors import NotFoundError, SettingsError, some
 from modeseek.results import linking
-from modeseek.results.batches import Reader
 from modeseek.results.collection import Collection
 from modeseek.results.level_names import checked_level
 from modeseek.results.linked_table import linked_values, renumbered
 from modeseek.results.placing import map_coordinates, placed
-from modeseek.results.region_table import as_frame
+from modeseek.results.plane_opener import PlaneOpener
+from modeseek.results.region_table import as_frame, with_counts
 from modeseek.results.result import Result
-from modeseek.results.stack_layout import StackLayout, stack_layouts
+from modeseek.results.stack_layout import StackLayout, stack_layouts, z_step
 from modeseek.results.windows import BLOCK
 from modeseek.store.root import Store
 
@@ -161,7 +160,9 @@ class Linked:
         """One row an object: its voxels, its first and last t and z, its centroid and box, and its pooled values."""
         layout = self._stack._layout
         step = z_step(layout, self._stack._open.first.description)
-        return as_frame(linked_values(layout, self._links, map(self._columns, layout.planes.values()), step))
+        results = map(self._stack._open, layout.planes.values())
+        tables = (with_counts(self._columns(result), result.n_missing(self.level)) for result in results)
+        return as_frame(linked_values(layout, self._links, tables, step))
 
     @property
     def regions(self) -> pd.DataFrame:
@@ -169,53 +170,17 @@ class Linked:
         layout = self._stack._layout
         tables = []
         for position, image_id in layout.planes.items():
-            table = as_frame(self._columns(image_id))
+            table = as_frame(self._columns(self._stack._open(image_id)))
             place = {dim: layout.axes[dim][index] for dim, index in layout.indices(position).items()}
             tables.append(table.assign(image=image_id, **place)[["image", *place, *table]])
         return pd.concat(tables, ignore_index=True)
 
-    def _columns(self, image_id: str) -> dict[str, Array]:
-        return renumbered(self._stack._open(image_id).columns(self.level), self._links.numbers[image_id])
+    def _columns(self, result: Result) -> dict[str, Array]:
+        return renumbered(result.columns(self.level), self._links.numbers[str(result.id)])
 
     def __repr__(self) -> str:
         count = max(int(numbers.max()) for numbers in self._links.numbers.values())
         return f"<modeseek.Linked {self._stack.id!r}: {self.level}, numbered up to {count:,}>"
-
-
-class PlaneOpener:
-    """Opens the planes of one stack, and refuses one whose pixels do not lie on those of the first."""
-
-    def __init__(self, store: Store, layout: StackLayout) -> None:
-        self._reader = Reader(store, takes_turns=False)
-        self._layout = layout
-
-    @cached_property
-    def first(self) -> Result:
-        return self._reader.result(self._layout.first)
-
-    def __call__(self, image_id: str) -> Result:
-        if image_id == self._layout.first:
-            return self.first
-        result = self._reader.result(image_id)
-        if _grid(result.description) != _grid(self.first.description):
-            raise SettingsError(
-                f"{image_id} and {self._layout.first} lie at different places of the map, so they cannot be stacked "
-                "or linked. Give each place a coordinate of its own, or warp the sources to one grid."
-            )
-        return result
-
-
-def _grid(description: Description) -> Any:
-    georeference = description.georeference
-    return georeference and (georeference.epsg, georeference.transform, georeference.centres)
-
-
-def z_step(layout: StackLayout, description: Facts) -> float | None:
-    """The distance between a stack's slices, which may be every n-th of their file's."""
-    slices = layout.axes.get("z")
-    if description.z_step is None or not isinstance(slices, range):
-        return None
-    return description.z_step * slices.step
 
 
 def _lazy_labels(stack: Stack, levels: Sequence[str], numbers: dict[str, Array] | None) -> xr.DataArray:
@@ -226,7 +191,7 @@ def _lazy_labels(stack: Stack, levels: Sequence[str], numbers: dict[str, Array] 
     shape = (*layout.counts, len(levels), *first.shape)
     levels_a_chunk = max(1, BLOCK**2 // (first.shape[0] * first.shape[1]))
     chunks = dask.array.core.normalize_chunks((*[1] * len(layout.axes), levels_a_chunk, BLOCK, BLOCK), shape)
-    read = partial(_read_chunk, stack._store, layout, levels, numbers)
+    read = partial(_read_chunk, stack._open, layout, levels, numbers)
     meta = np.empty((0,) * len(shape), np.uint32)
     lazy = dask.array.map_blocks(read, chunks=chunks, dtype=np.uint32, meta=meta, name=f"stack-{uuid.uuid4().hex}")
     coords = {**stack.images.coords, "image": stack.images, "level": list(levels)}
@@ -235,13 +200,17 @@ def _lazy_labels(stack: Stack, levels: Sequence[str], numbers: dict[str, Array] 
 
 
 def _read_chunk(
-    store: Store, layout: StackLayout, levels: Sequence[str], numbers: dict[str, Array] | None, block_info: Any = None
+    open_plane: PlaneOpener,
+    layout: StackLayout,
+    levels: Sequence[str],
+    numbers: dict[str, Array] | None,
+    block_info: Any = None,
 ) -> Array:
     chunk = block_info[None]
     *along_stack, chosen, rows, columns = (slice(*ends) for ends in chunk["array-location"])
     image_id = layout.planes.get(tuple(part.start for part in along_stack))
     if image_id is None:
         return np.zeros(chunk["chunk-shape"], np.uint32)
-    result = PlaneOpener(store, layout)(image_id)
+    result = open_plane(image_id)
     labels = np.stack([result.level(level, (rows, columns)) for level in levels[chosen]])
     return (labels if numbers is None else numbers[image_id][labels]).reshape(chunk["chunk-shape"])

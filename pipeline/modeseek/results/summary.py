@@ -4,6 +4,7 @@ Each part of the region table is reduced to sums at once, and only sums are kept
 """
 
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 import numpy as np
@@ -24,6 +25,7 @@ from modeseek.results.region_parts import (
     image_columns,
     level_batches,
 )
+from modeseek.results.region_table import channels_of
 
 _COUNTS = ["n_regions", "area"]
 
@@ -36,6 +38,7 @@ def summary(
     done = metrics.isel(image=is_done)
     group_of_image, keys = _groups(image_columns(metrics, by), metrics.sizes["image"])
     images = image_columns(done, ["image"]) | {"group": group_of_image[is_done]}
+    query = replace(query, has_counts=True)
     whole = RegionPart(reader, query, images, column_types(reader, done, query))
     parts = map(whole.of_images, level_batches(done, query.level))
 
@@ -56,7 +59,7 @@ def summary(
         table["coverage"] = sums["area"] / per_row(metrics["height"].values * metrics["width"].values)
     if query.level == Base.CLASSES:
         table["share"] = _shares(table, rows["group"])
-    table = table.join(_means(sums, _channels(whole)))
+    table = table.join(_means(sums, channels_of(whole.types)))
     # Where every image failed nothing was measured, and a 0 would pass for an empty well.
     table.loc[table["n_images"] == 0, table.columns.intersection([*_COUNTS, "area_physical"])] = np.nan
     return _indexed(table, keys.iloc[rows["group"]].reset_index(drop=True), _split_keys(rows, query, names))
@@ -86,10 +89,6 @@ def _splits(query: RegionQuery) -> list[str]:
     return ["parent"] * bool(query.parent) + ["label"] * (query.level == Base.CLASSES)
 
 
-def _channels(part: RegionPart) -> list[str]:
-    return [name.removeprefix("mean_") for name in part.types if name.startswith("mean_")]
-
-
 def _sums(part: RegionPart) -> pd.DataFrame:
     """Add up the regions of each group, split and unit."""
     regions = part.columns()
@@ -98,12 +97,13 @@ def _sums(part: RegionPart) -> pd.DataFrame:
     keys = {name: regions[name].astype(np.int64) for name in ("group", *_splits(part.query))}
     keys["unit"] = regions.get("unit", np.full(area.size, None))
     terms = {"n_regions": np.ones_like(area), "area": area, "area_physical": physical, "n_unsized": np.isnan(physical)}
-    for channel in _channels(part):
+    for channel in channels_of(part.types):
         mean = regions[f"mean_{channel}"]
+        count = regions[f"count_{channel}"]
         # A region whose image lacks the channel must not count in a divisor. The sums skip its NaN.
         is_known = ~np.isnan(mean)
-        terms[f"values of {channel}"] = mean * area
-        terms[f"pixels of {channel}"] = is_known * area
+        terms[f"values of {channel}"] = mean * count
+        terms[f"pixels of {channel}"] = is_known * count
         terms[f"means of {channel}"] = mean
         terms[f"regions of {channel}"] = is_known
     return pd.DataFrame(keys | terms).groupby(list(keys), dropna=False).sum().reset_index()

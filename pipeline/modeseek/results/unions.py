@@ -41,6 +41,9 @@ class Unions(NamedTuple):
             parts = np.where(share == 0, 0, np.sqrt(share) * np.hypot(self.leaves.std[self.order], offset))
             return np.hypot.reduceat(parts, self.starts)
 
+    def missing(self) -> Array | None:
+        return None if self.leaves.missing is None else self._reduced(np.add, self.leaves.missing)
+
     def rows(self, labels: WindowReader, shape: tuple[int, int]) -> RegionRows:
         """Make the whole table. Outlines do not add up, so they come from the regions' `labels`."""
         leaves = self.leaves
@@ -64,7 +67,7 @@ class Unions(NamedTuple):
             std=self.std(mean),
             extremes=extremes,
             moments=moments,
-            missing=None if leaves.missing is None else self._reduced(np.add, leaves.missing),
+            missing=self.missing(),
         )
 
     def _reduced(self, operation: np.ufunc, of_leaves: Array) -> Array:

@@ -16,6 +16,7 @@ _BYTES = {"name": "bytes", "configuration": {"endian": "little"}}
 _TEXT = {"name": "vlen-utf8", "configuration": {}}
 _CHECKSUM = {"name": "crc32c"}
 _COMPRESS = {"name": "zstd", "configuration": {"level": 3, "checksum": True}}
+PLAIN: Sequence[Codec] = (_BYTES, _COMPRESS)  # what every reader of Zarr v3 decodes
 _ZSTD = Zstd(level=3, checksum=True)
 _SHUFFLE = {"cname": "zstd", "clevel": 2, "blocksize": 2**22}
 _BLOSC = Blosc(shuffle=Blosc.SHUFFLE, **_SHUFFLE)

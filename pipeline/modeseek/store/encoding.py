@@ -29,9 +29,12 @@ class Encoding(NamedTuple):
     dtype: np.dtype[Any]
     block: tuple[int, ...]
     chunk: tuple[int, ...]
+    is_plain: bool = False  # for viewers, which may lack the codecs that make a store smallest
 
     @property
-    def _codecs(self) -> list[codecs.Codec]:
+    def _codecs(self) -> Sequence[codecs.Codec]:
+        if self.is_plain:
+            return codecs.PLAIN
         if self.chunk != self.block:
             return codecs.for_shards(self.chunk)
         return codecs.for_chunks(self.dtype, self.chunk, is_raster=self.variable.dims[-2:] == ("y", "x"))
