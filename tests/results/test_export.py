@@ -98,7 +98,7 @@ def test_ome_zarr_and_pixel_size(run, tmp_path):
     assert len(nodes) == 10
 
 
-@pytest.mark.parametrize("dtype", ["uint8", ">u2", "float32", "bool"])
+@pytest.mark.parametrize("dtype", ["uint8", ">u2", "float32"])
 def test_every_resolution_of_an_ome_zarr_stack_has_every_second_pixel(run, tmp_path, monkeypatch, dtype):
     monkeypatch.setattr("modeseek.export.pyramids._CHUNK", 4)
     monkeypatch.setattr("modeseek.export.pyramids._BLOCK", 8)

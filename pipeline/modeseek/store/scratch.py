@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 from modeseek.store import layout
 from modeseek.store.folder import Folder
-from modeseek.store.packing import Damaged, pack, unpack
+from modeseek.store.records import Damaged, pack, unpack
 from modeseek.store.root import PLAIN_GROUP, Store
 
 Value = TypeVar("Value")

@@ -3,7 +3,7 @@ import pytest
 
 from modeseek.core.description import Facts
 from modeseek.core.picture import Picture
-from modeseek.store.packing import Damaged, pack, unpack
+from modeseek.store.records import Damaged, pack, unpack
 
 
 def test_nested_records_come_back_with_their_types():
