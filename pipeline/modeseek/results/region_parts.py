@@ -11,7 +11,14 @@ import xarray as xr
 from modeseek.config.levels import Base, level_named
 from modeseek.core.arrays import Array
 from modeseek.results.batches import Reader, batches
-from modeseek.results.region_table import MODEL_COLUMNS, as_frame, channel_columns, region_columns
+from modeseek.results.region_table import (
+    MODEL_COLUMNS,
+    as_frame,
+    channel_columns,
+    channels_of,
+    region_columns,
+    with_counts,
+)
 
 
 @dataclass(frozen=True)
@@ -21,6 +28,7 @@ class RegionQuery:
     level: str
     parent: str | None = None
     channel_names: bool = False
+    has_counts: bool = False  # adds those of `with_counts`
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +60,9 @@ class RegionPart:
 
     def _of_image(self, image_id: str) -> dict[str, Array]:
         query = self.query
-        return self.reader.result(image_id).columns(query.level, parent=query.parent, channel_names=query.channel_names)
+        result = self.reader.result(image_id)
+        columns = result.columns(query.level, parent=query.parent, channel_names=query.channel_names)
+        return with_counts(columns, result.n_missing(query.level)) if query.has_counts else columns
 
     def __dask_tokenize__(self) -> str:
         # Not a hash of the ids: a run may replace their results while a cluster still holds the old rows.
@@ -68,12 +78,17 @@ def _joined(tables: list[dict[str, Array]], name: str, dtype: str) -> Array:
 def parts_with_coordinates(reader: Reader, done: xr.Dataset, query: RegionQuery) -> list[RegionPart]:
     """Plan the table that users get, whose rows start with their image's id and coordinates."""
     types = column_types(reader, done, query)
-    coordinates = image_columns(done, ["image", *(str(name) for name in done.coords if name != "level")])
+    whole = RegionPart(reader, query, coordinate_columns(reader, done, types), types)
+    return [whole.of_images(batch) for batch in level_batches(done, query.level)]
+
+
+def coordinate_columns(reader: Reader, done: xr.Dataset, beside: Iterable[str]) -> dict[str, Array]:
+    """Each image's id and coordinates, under names that they can have in a table `beside` these columns."""
+    coordinates = image_columns(done, ["image", *(str(name) for name in done.coords if name not in done.dims)])
     # The store's other levels rename a coordinate alike, so that their tables can be joined.
     of_models = [MODEL_COLUMNS[name] for name in reader.store.config.stored_levels if name in MODEL_COLUMNS]
-    names = free_names(coordinates, {*types, *of_models})
-    whole = RegionPart(reader, query, dict(zip(names, coordinates.values(), strict=True)), types)
-    return [whole.of_images(batch) for batch in level_batches(done, query.level)]
+    names = free_names(coordinates, {*beside, *of_models})
+    return dict(zip(names, coordinates.values(), strict=True))
 
 
 def level_batches(done: xr.Dataset, level: str) -> list[slice]:
@@ -96,6 +111,8 @@ def column_types(reader: Reader, done: xr.Dataset, query: RegionQuery) -> dict[s
             new_names = [naming[name] for naming in namings if name in naming]
             renamed |= dict.fromkeys(new_names or [name], dtype)
         types = renamed
+    if query.has_counts:
+        types |= {f"count_{channel}": "float64" for channel in channels_of(types)}
     if query.parent:
         types["parent"] = "uint32"
     if query.parent == Base.CLASSES:
