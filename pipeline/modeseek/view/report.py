@@ -1,125 +1,131 @@
-"""A static HTML report on a store: one file that opens from disk, with no network."""
+"""A static HTML report on a store: one file that opens from disk, with no network.
+
+The other `report_` modules each make one part of its data. `report_page` has the page, which draws that data.
+"""
 
 import base64
-import io
+import gzip
+import json
+from collections import Counter
 from importlib.resources import files
 from pathlib import Path
-from typing import Any, Literal, TypedDict
+from typing import Any
 
 import jinja2
 import numpy as np
 import xarray as xr
-from PIL import Image
 
 from modeseek.config import Config, flatten
+from modeseek.config.levels import MODEL_LEVELS, Base
+from modeseek.core.arrays import Array
 from modeseek.core.locations import Place
 from modeseek.core.outputs import local_path, replacing, require_free
-from modeseek.results.collection import Collection, done_rows
+from modeseek.results.collection import Collection
 from modeseek.results.overview import overview
-from modeseek.results.result import Result
-from modeseek.results.windows import overview_window
-from modeseek.view import drawing
+from modeseek.view.report_classes import class_areas
+from modeseek.view.report_pictures import draw_all
+from modeseek.view.report_wells import find_wells
+from modeseek.view.report_words import level_meaning, run_notices, source_notices
+from modeseek.view.report_worst import images_to_draw, rankings
 
-MEASURES = ("n_regions", "U", "E")
-_OVERLAY_PIXELS = 520
-_OUTLIERS_A_LEVEL = 8
-# In robust standard deviations from the median (Iglewicz and Hoaglin's rule).
-_OUTLIER_SCORE = 3.5
-
-
-class Outlier(TypedDict):
-    """As the page's script reads it."""
-
-    image: int  # its place among the ids
-    measure: str
-    side: Literal["high", "low"]
-    score: float
-
-
-class Overlay(TypedDict):
-    """As the page's script reads it. The pictures are data URLs."""
-
-    image: int
-    picture: str
-    outlines: dict[str, str]  # by level
+# In the order in which they are joined into one script. Only the last one does anything when it is loaded.
+_SCRIPTS = ["text", "address", "table", "lines", "layers", "camera", "viewer"]
+_SCRIPTS += ["gallery", "scores", "images", "groups", "plates", "main"]
+_FIRST_LEVELS = (*MODEL_LEVELS, "objects", "refined")
+# Mail encodes a file in a third more bytes, and commonly allows 25 million.
+_PAGE_BYTES = 17_000_000
+_LEAST_PICTURE_BYTES = 8_000_000
+_MOST_UNPACKED_BYTES = 1_000_000
 
 
 def report(collection: Collection, folder: Place, *, n_overlays: int = 48, overwrite: bool = False) -> Path:
-    """Write `folder`/index.html, and return its path. Outliers get overlays first, then an even sample."""
+    """Write `folder`/index.html, and return its path. The worst images are drawn first, then an even sample."""
     path = local_path(folder) / "index.html"
     require_free([path], overwrite)
-    done = done_rows(collection.metrics)
+    metrics = collection.metrics
     levels = collection.config.stored_levels
-    ids = done["image"].values.tolist()
-    outliers = {level: find_outliers(done.sel(level=level)) for level in levels}
-    worst_first = sorted((entry for found in outliers.values() for entry in found), key=lambda entry: -entry["score"])
-    unusual = list(dict.fromkeys(entry["image"] for entry in worst_first))[: n_overlays // 2]
-    spread = np.linspace(0, len(ids) - 1, min(len(ids), n_overlays)).round().astype(int).tolist()
-    shown = list(dict.fromkeys(unusual + spread))[:n_overlays]
-    facts = overview(collection)
+    first_level = next(level for level in (*_FIRST_LEVELS, *levels) if level in levels)
+    worst = {level: rankings(metrics, level) for level in levels}
+    table = _packed(_table(collection))
+
+    rows = images_to_draw(metrics, worst, first_level, n_overlays)
+    results = (collection[image_id] for image_id in metrics["image"].values[rows].tolist())
+    pictures = draw_all(rows, results, max(_PAGE_BYTES - len(_as_json(table)), _LEAST_PICTURE_BYTES))
+
     data = {
-        "ids": ids,
         "levels": levels,
-        "coords": {name: _plain(done[name].values) for name in done.coords if name not in ("image", "level")},
-        "metrics": {level: {name: _plain(done[name].sel(level=level).values) for name in MEASURES} for level in levels},
-        "outliers": outliers,
-        "failures": list(facts.failures.items()),
-        "overlays": [_overlay(index, collection[ids[index]]) for index in shown],
+        "meanings": {level: level_meaning(level) for level in levels},
+        "firstLevel": first_level,
+        "worst": worst,
+        "table": table,
+        "pictures": pictures,
     }
-    page = files(__package__) / "report_page"
-    template = jinja2.Environment(autoescape=True).from_string((page / "page.html").read_text("utf-8"))
-    with replacing(path) as written:
-        template.stream(
-            facts=facts,
-            settings=flatten(facts.config),
-            defaults=flatten(Config().model_dump(mode="json")),
-            data=data,
-            style=(page / "style.css").read_text("utf-8"),
-            script=(page / "script.js").read_text("utf-8"),
-        ).dump(str(written), encoding="utf-8")
+    notices = run_notices(collection.store) + source_notices(Counter(picture["shows"] for picture in pictures))
+    _write_page(path, collection, data, notices)
     return path
 
 
-def find_outliers(level: xr.Dataset) -> list[Outlier]:
-    """The images furthest from the rest, on a logarithmic scale of regions, of 1 - U or of E."""
-    found: dict[int, Outlier] = {}
-    for name in MEASURES:
-        values = level[name].values
-        if name == "U":
-            values = 1 - values
-        logs = np.log(np.maximum(values, 0.5 if name == "n_regions" else 1e-6))
-        if np.isfinite(logs).sum() < 5:
-            continue
-        deviations = np.nan_to_num(logs - np.nanmedian(logs))
-        # The median deviation, times 1.4826, estimates the standard one. The floor spares near-equal images.
-        scores = np.abs(deviations) / max(1.4826 * np.median(np.abs(deviations)), 0.2)
-        for index in np.argsort(-scores)[:_OUTLIERS_A_LEVEL].tolist():
-            score = float(scores[index])
-            to_beat = found[index]["score"] if index in found else _OUTLIER_SCORE
-            if score > to_beat:
-                is_high = deviations[index] < 0 if name == "U" else deviations[index] > 0
-                found[index] = Outlier(image=index, measure=name, side="high" if is_high else "low", score=score)
-    return sorted(found.values(), key=lambda entry: -entry["score"])[:_OUTLIERS_A_LEVEL]
+def _table(collection: Collection) -> dict[str, Any]:
+    """All that has a value for each image, failed ones included. Elsewhere an image is named by its row here."""
+    metrics = collection.metrics
+    levels = collection.config.stored_levels
+    is_done = metrics["status"].values == "done"
+    coords = {str(name): metrics[name].values for name in metrics.coords if name not in ("image", "level")}
+    ids = metrics["image"].values.tolist()
+    has_model = any(level in MODEL_LEVELS for level in levels)
+    return {
+        "ids": ids,
+        "errors": np.where(is_done, None, metrics["error"].values.astype(object)).tolist(),
+        "coords": {name: _plain(values) for name, values in coords.items()},
+        "scores": {level: _scores(metrics.sel(level=level), is_done) for level in levels},
+        "classes": class_areas(collection) if Base.CLASSES in levels else None,
+        "wells": find_wells(ids, coords) if has_model else None,
+    }
 
 
-def _plain(values: Any) -> list[Any]:
-    if values.dtype.kind != "f":
-        return list(values.tolist())
-    return [float(f"{value:.5g}") if np.isfinite(value) else None for value in values.tolist()]
+def _scores(level: xr.Dataset, is_done: Array) -> dict[str, list[Any]]:
+    """Rounded to the digits that the page shows, since the rest would be most of a large page."""
+    return {
+        "n_regions": np.where(is_done, level["n_regions"].values.astype(object), None).tolist(),
+        "U": _plain(level["U"].values.round(5)),
+        "E": _plain(np.array([float(f"{value:.4g}") for value in level["E"].values.tolist()])),
+    }
 
 
-def _overlay(index: int, result: Result) -> Overlay:
-    window = overview_window(result.shape, _OVERLAY_PIXELS)
-    outlines = {}
-    for level in result.levels:
-        image = Image.fromarray(drawing.outline(result.level(level, window)).astype(np.uint8))
-        image.putpalette([0, 0, 0, *drawing.OUTLINE])
-        outlines[level] = _data_url(image, "png", transparency=0)
-    rgb, _ = drawing.background(result, window)
-    return Overlay(image=index, picture=_data_url(Image.fromarray(rgb), "jpeg", quality=82), outlines=outlines)
+def _plain(values: Array) -> list[Any]:
+    """JSON has no NaN, so a blank is None."""
+    is_blank = ~np.isfinite(values) if values.dtype.kind == "f" else values.astype(object) == ""
+    return list(np.where(is_blank, None, values.astype(object)).tolist())
 
 
-def _data_url(image: Image.Image, kind: str, **options: Any) -> str:
-    buffer = io.BytesIO()
-    image.save(buffer, kind, **options)
-    return f"data:image/{kind};base64,{base64.b64encode(buffer.getvalue()).decode()}"
+def _as_json(value: Any) -> str:
+    return json.dumps(value, separators=(",", ":"), allow_nan=False)
+
+
+def _packed(table: dict[str, Any]) -> dict[str, Any] | str:
+    """A large table becomes gzip in base64. A small one stays as it is, so that the page shows it at once."""
+    text = _as_json(table)
+    if len(text) <= _MOST_UNPACKED_BYTES:
+        return table
+    return base64.b64encode(gzip.compress(text.encode(), compresslevel=6, mtime=0)).decode()
+
+
+def _write_page(path: Path, collection: Collection, data: dict[str, Any], notices: list[str]) -> None:
+    def read(name: str) -> str:
+        return (files(__package__) / "report_page" / name).read_text("utf-8")
+
+    environment = jinja2.Environment(autoescape=True)
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    facts = overview(collection)
+    page = environment.from_string(read("page.html")).stream(
+        facts=facts,
+        name=facts.store.rpartition("/")[2],
+        notices=notices,
+        settings=flatten(facts.config),
+        defaults=flatten(Config().model_dump(mode="json")),
+        data=data,
+        style=read("style.css"),
+        script="\n".join(read(f"{name}.js") for name in _SCRIPTS),
+    )
+    with replacing(path) as written:
+        page.dump(str(written), encoding="utf-8", errors="replace")

@@ -1,0 +1,49 @@
+"""The area of each class in each image of a report. The page adds them up by the user's coordinates."""
+
+from typing import TypedDict
+
+from matplotlib import colormaps
+from matplotlib.colors import to_hex
+
+from modeseek.config.levels import Base
+from modeseek.results.collection import Collection
+
+
+class ClassArea(TypedDict):
+    name: str
+    color: str
+    areas: list[float]  # by image; 0 for one that failed
+
+
+class ClassAreas(TypedDict):
+    unit: str  # of area
+    classes: list[ClassArea]
+
+
+def class_color(number: int) -> str:
+    """As in a figure: the palette pairs a strong and a pale colour, and the first ten classes get the strong ones."""
+    return to_hex(colormaps["tab20"](2 * ((number - 1) % 10) + (number - 1) // 10 % 2))
+
+
+def class_areas(collection: Collection) -> ClassAreas | None:
+    """Physical if every image has a pixel size, and else in pixels. None if the store has no areas."""
+    ids = collection.metrics["image"].values
+    done = ids[collection.metrics["status"].values == "done"]
+    if not done.size or not collection.config.output.regions:
+        return None
+    summary = collection.summary(Base.CLASSES.value, by="image")
+    measured = summary[summary["n_images"] > 0]
+    column, unit = "area", "pixels"
+    if "area_physical" in measured and measured[["area_physical", "unit"]].notna().all(axis=None):
+        column, unit = "area_physical", f"{measured['unit'].iloc[0]}²"
+    areas = measured[column].astype(float).unstack("class").reindex(ids).fillna(0)
+
+    # The summary has a class's name where the model has names, and else its number. 0 is no class.
+    names = collection[done[0]].description.class_names
+    keys = names or {int(number): number for number in areas if number}
+    classes = [
+        ClassArea(name=key if names else f"Class {key}", color=class_color(number), areas=areas[key].tolist())
+        for number, key in sorted(keys.items())
+        if key in areas
+    ]
+    return ClassAreas(unit=unit, classes=classes)

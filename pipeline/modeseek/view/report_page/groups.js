@@ -1,0 +1,131 @@
+// What a model found, added up over groups of images as Collection.summary does.
+//
+// A grouping has a `title` and `keys`: columns, by image, whose values tell the groups apart.
+// A quantity has a `title`, a `format`, and `of(group)`, which is its value.
+
+// The series that are added up: the count of objects, or the area of each class.
+function amounts() {
+  const { scores, classes } = report.table;
+  if (scores.instances) return [scores.instances.n_regions];
+  return classes.classes.map(({ areas }) => areas);
+}
+
+function sumOf(values) {
+  return values.reduce((sum, value) => sum + value, 0);
+}
+
+function groupOf(rows) {
+  const done = rows.filter((row) => report.table.errors[row] === null);
+  const sums = amounts().map((series) => sumOf(done.map((row) => series[row])));
+  return { rows, nDone: done.length, nFailed: rows.length - done.length, sums, total: sumOf(sums) };
+}
+
+function groupsBy(keys) {
+  const rowsByKey = new Map();
+  for (const row of report.table.ids.keys()) {
+    const key = JSON.stringify(keys.map(({ values }) => values[row]));
+    if (!rowsByKey.has(key)) rowsByKey.set(key, []);
+    rowsByKey.get(key).push(row);
+  }
+  return [...rowsByKey.values()].map(groupOf);
+}
+
+// Where every image failed nothing was measured, and a 0 would pass for an empty well.
+function valueOf(quantity, group) {
+  return group.nDone ? quantity.of(group) : null;
+}
+
+function countQuantities() {
+  const formatMean = (value) => formatNumber(value === null ? null : Number(value.toFixed(1)));
+  return [
+    { title: "Objects", format: formatNumber, of: (group) => group.total },
+    { title: "Objects per image", format: formatMean, of: (group) => group.total / group.nDone },
+  ];
+}
+
+function classQuantities({ classes, unit }) {
+  const shares = classes.map(({ name }, index) => ({
+    title: `${name}, share`,
+    format: formatShare,
+    of: (group) => (group.total ? group.sums[index] / group.total : null),
+  }));
+  const areas = classes.map(({ name }, index) => ({
+    title: `${name}, ${unit}`,
+    format: formatNumber,
+    of: (group) => group.sums[index],
+  }));
+  return [...shares, ...areas];
+}
+
+function groupings() {
+  const { coords, ids, wells } = report.table;
+  const byOne = (title, values) => ({ title, keys: [{ title, values }] });
+  const names = Object.keys(coords).filter((name) => !wells?.coords.includes(name));
+  return [
+    ...(wells ? [{ title: "well", keys: wellKeys(wells) }] : []),
+    ...names.map((name) => byOne(name, coords[name])),
+    byOne("image", ids),
+  ];
+}
+
+function groupColumns(keys, groups, quantities) {
+  const ofGroups = (read) => groups.map(read);
+  return [
+    ...keys.map(({ title, values }) => givenColumn(title, ofGroups((group) => values[group.rows[0]]))),
+    numberColumn("Images", ofGroups((group) => group.nDone)),
+    numberColumn("Failed", ofGroups((group) => group.nFailed)),
+    ...quantities.map((each) => numberColumn(each.title, ofGroups((group) => valueOf(each, group)), each.format)),
+  ];
+}
+
+function showGroupTable(holder, quantities) {
+  const choices = groupings();
+  let keyColumns = [];
+  const searchText = (row) => keyColumns.map(({ values }) => values[row] ?? "").join(" ");
+  const table = new PagedTable(holder, "Filter the groups", searchText);
+
+  function choose(index) {
+    const { keys } = choices[index];
+    const columns = groupColumns(keys, groupsBy(keys), quantities);
+    keyColumns = columns.slice(0, keys.length);
+    table.filter.value = "";
+    table.show(columns);
+  }
+
+  const titles = choices.map(({ title }) => title);
+  table.filter.before(menu("By", titles, choose));
+  choose(0);
+}
+
+function classKey({ name, color }, detail = "") {
+  return element("span", {}, swatch(color), name, detail);
+}
+
+function totalLine() {
+  const { ids, classes } = report.table;
+  const all = groupOf([...ids.keys()]);
+  const images = counted(all.nDone, "image");
+  if (!classes) return [element("b", {}, counted(all.total, "object")), ` in ${images}.`];
+  if (!all.total) return [`No pixel of ${images} has a class.`];
+  const keys = classes.classes.map((each, index) => classKey(each, `: ${formatShare(all.sums[index] / all.total)}`));
+  return [element("span", { className: "legend" }, `Of all classified area in ${images}:`, ...keys)];
+}
+
+// `onWell` gets the title and the rows of a well that is clicked.
+function showFindings(onWell) {
+  const { scores, classes, wells } = report.table;
+  if (!scores.instances && !classes) return;
+  byId("findings").hidden = false;
+  byId("findings-title").textContent = classes ? "Class areas" : "Counts";
+  byId("total").append(...totalLine());
+  const quantities = classes ? classQuantities(classes) : countQuantities();
+  if (wells && quantities.length) new PlateMaps(byId("plates"), wells, quantities, onWell).draw();
+  showGroupTable(byId("groups"), quantities);
+}
+
+function showClassLegends(level) {
+  const classes = level === "classes" ? (report.table.classes?.classes ?? []) : [];
+  for (const legend of document.querySelectorAll(".class-legend")) {
+    legend.replaceChildren(...classes.map((each) => classKey(each)));
+  }
+}

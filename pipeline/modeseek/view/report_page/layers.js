@@ -1,0 +1,68 @@
+// One part of an image in a frame: its picture, the tint of its classes, and its boundaries.
+// A placement has the part's corner `x` and `y` in the frame, and its `scale`, in CSS pixels.
+
+function pictureOf(row) {
+  return report.pictures.find((picture) => picture.row === row);
+}
+
+function fittedPlacement(part, frame) {
+  const scale = Math.min(frame.clientWidth / part.width, frame.clientHeight / part.height);
+  const x = (frame.clientWidth - scale * part.width) / 2;
+  const y = (frame.clientHeight - scale * part.height) / 2;
+  return { x, y, scale };
+}
+
+class Layers {
+  constructor(frame, part) {
+    this.frame = frame;
+    this.part = part;
+    this.sides = null;
+    this.sheet = element("div", { className: "sheet" }, element("img", { src: part.picture, alt: "" }));
+    this.canvas = element("canvas", { className: "lines" });
+    if (part.tint) {
+      this.tint = element("img", { src: part.tint, alt: "", className: "tint" });
+      this.sheet.append(this.tint);
+    }
+    frame.replaceChildren(this.sheet, this.canvas);
+  }
+
+  async showLevel(level) {
+    if (level === this.level) return;
+    this.level = level;
+    const url = this.part.sides[level];
+    const sides = url && (await loadSides(url));
+    if (level !== this.level) return; // another was chosen meanwhile
+    this.sides = sides;
+    if (this.tint) this.tint.hidden = level !== "classes";
+    this.draw();
+    this.canvas.dataset.level = level;
+  }
+
+  place(placement) {
+    this.placement = placement;
+    const { x, y, scale } = placement;
+    Object.assign(this.sheet.style, {
+      left: `${x}px`,
+      top: `${y}px`,
+      width: `${scale * this.part.width}px`,
+      height: `${scale * this.part.height}px`,
+      imageRendering: scale >= 4 ? "pixelated" : "auto",
+    });
+    // A drag moves the picture more often than the screen is drawn.
+    cancelAnimationFrame(this.request);
+    this.request = requestAnimationFrame(() => this.draw());
+  }
+
+  draw() {
+    const { canvas, frame } = this;
+    canvas.width = Math.round(frame.clientWidth * devicePixelRatio); // this clears it too
+    canvas.height = Math.round(frame.clientHeight * devicePixelRatio);
+    if (!this.sides || !this.placement || !canvas.width || !canvas.height) return;
+    const x = this.placement.x * devicePixelRatio;
+    const y = this.placement.y * devicePixelRatio;
+    const scale = this.placement.scale * devicePixelRatio;
+    // The smaller the picture, the more of it the lines cover, so they let more of it through.
+    canvas.style.opacity = Math.min(0.5 + 0.25 * scale, 1);
+    drawLines(canvas, this.sides, { x, y, scale });
+  }
+}

@@ -1,0 +1,153 @@
+// The large view of the image that the address names.
+
+const PAN_PIXELS = 80;
+const STAND_INS = {
+  filtered: "F(s), the filtered image, stands in for the source.",
+  nothing: "The source is missing, so only boundaries are drawn.",
+};
+
+class Viewer {
+  constructor() {
+    this.dialog = byId("viewer");
+    this.stage = byId("stage");
+    this.camera = new Camera(this.stage, (placement) => this.onMove(placement));
+    this.dialog.onkeydown = (event) => this.onKey(event);
+    this.dialog.oncancel = (event) => this.onCancel(event);
+    byId("close").onclick = () => go({ image: null });
+    byId("previous").onclick = () => this.step(-1);
+    byId("next").onclick = () => this.step(1);
+    byId("zoom-in").onclick = () => this.camera.zoom(ZOOM_STEP);
+    byId("zoom-out").onclick = () => this.camera.zoom(1 / ZOOM_STEP);
+    byId("fit").onclick = () => this.camera.fit();
+  }
+
+  show({ level, image, crop }) {
+    if (image === null) {
+      this.showPart(null);
+      this.dialog.close();
+      return;
+    }
+    const row = report.table.ids.indexOf(image);
+    this.picture = pictureOf(row);
+    const parts = this.picture?.parts ?? [];
+    const part = parts[crop] ?? parts[0] ?? null;
+    byId("viewer-name").replaceChildren(nameElement(image));
+    byId("viewer-scores").textContent = row < 0 ? "" : scoresLine(row, level);
+    byId("viewer-note").textContent = part ? pictureNote(this.picture, part, level) : whyNoPicture(row);
+    byId("parts").replaceChildren(...partButtons(parts, part));
+    if (!this.dialog.open) this.dialog.showModal();
+    if (!this.dialog.contains(document.activeElement)) this.stage.focus();
+    // At another level the same part stays where it is, so that levels can be compared.
+    if (part !== this.camera.part) this.showPart(part);
+    this.layers?.showLevel(level);
+  }
+
+  showPart(part) {
+    this.stage.replaceChildren();
+    this.layers = part && new Layers(this.stage, part);
+    if (part && part === this.picture.parts[0]) this.layers.sheet.append(...cropFrames(this.picture.parts));
+    byId("zoom").textContent = "";
+    this.camera.lookAt(part);
+  }
+
+  onMove(placement) {
+    this.layers.place(placement);
+    const scale = placement.scale * resolutionOf(this.layers.part);
+    byId("zoom").textContent = `${formatNumber(Number((100 * scale).toPrecision(3)))}%`;
+  }
+
+  step(by) {
+    const { pictures, table } = report;
+    if (!pictures.length) return;
+    const picture = pictures.at((pictures.indexOf(this.picture) + by) % pictures.length);
+    go({ image: table.ids[picture.row], crop: 0 });
+  }
+
+  onCancel(event) {
+    event.preventDefault();
+    go({ image: null });
+  }
+
+  onKey(event) {
+    if (event.ctrlKey || event.metaKey || event.altKey) return;
+    const isForMenu = event.target.matches("select") && event.key.startsWith("Arrow");
+    const action = this.actionOf(event.key.toLowerCase());
+    if (isForMenu || !action) return;
+    event.preventDefault();
+    action();
+  }
+
+  actionOf(key) {
+    const { camera } = this;
+    const actions = {
+      "+": () => camera.zoom(ZOOM_STEP),
+      "=": () => camera.zoom(ZOOM_STEP),
+      "-": () => camera.zoom(1 / ZOOM_STEP),
+      0: () => camera.fit(),
+      arrowleft: () => camera.pan(PAN_PIXELS, 0),
+      arrowright: () => camera.pan(-PAN_PIXELS, 0),
+      arrowup: () => camera.pan(0, PAN_PIXELS),
+      arrowdown: () => camera.pan(0, -PAN_PIXELS),
+      b: () => byId("viewer-outlines").click(),
+      l: goToNextLevel,
+      n: () => this.step(1),
+      p: () => this.step(-1),
+    };
+    return actions[key];
+  }
+}
+
+function goToNextLevel() {
+  const { levels } = report;
+  const place = levels.indexOf(readAddress().level);
+  go({ level: levels[(place + 1) % levels.length] });
+}
+
+// How many pixels a part has for each of the image's.
+function resolutionOf(part) {
+  const [top, left, bottom, right] = part.box;
+  return Math.max(part.width, part.height) / Math.max(right - left, bottom - top);
+}
+
+function pictureNote(picture, part, level) {
+  const notes = [];
+  if (picture.shows !== "source") notes.push(STAND_INS[picture.shows]);
+  if (resolutionOf(part) < 1) notes.push("This overview is reduced. The crops are at full resolution.");
+  if (!part.sides[level]) notes.push("Only they show the small regions of this level.");
+  return notes.join(" ");
+}
+
+function whyNoPicture(row) {
+  if (row < 0) return "This report has no image of that name.";
+  if (report.table.errors[row] !== null) return `This image failed: ${report.table.errors[row]}`;
+  return "This report has no picture of this image. The command modeseek show draws it.";
+}
+
+function partButtons(parts, current) {
+  if (parts.length < 2) return [];
+  return parts.map((part, crop) => {
+    const properties = { onclick: () => go({ crop }), ariaPressed: part === current, title: placeOf(part) };
+    return element("button", properties, crop ? `Crop ${crop}` : "Whole");
+  });
+}
+
+function placeOf(part) {
+  const [top, left, bottom, right] = part.box;
+  return `Rows ${top} to ${bottom}, columns ${left} to ${right}`;
+}
+
+// Frames that show on the whole image where its crops lie. Their numbers open them.
+function cropFrames([whole, ...crops]) {
+  const [, , height, width] = whole.box;
+  return crops.map(({ box: [top, left, bottom, right] }, index) => {
+    const number = element("a", { onclick: () => go({ crop: index + 1 }) }, index + 1);
+    const frame = element("div", { className: "crop-frame" }, number);
+    Object.assign(frame.style, {
+      left: `${(100 * left) / width}%`,
+      top: `${(100 * top) / height}%`,
+      width: `${(100 * (right - left)) / width}%`,
+      height: `${(100 * (bottom - top)) / height}%`,
+    });
+    return frame;
+  });
+}

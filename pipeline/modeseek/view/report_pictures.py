@@ -1,0 +1,169 @@
+"""The pictures of a report, as data URLs, with as many pixels as its size allows.
+
+Boundaries are not painted in. Each level comes as a map of the pixel sides that they run along, and the page draws
+them one screen pixel wide at any zoom.
+"""
+
+import base64
+import io
+import json
+from collections.abc import Iterable, Sequence
+from typing import Any, Literal, NamedTuple, TypedDict
+
+import numpy as np
+from PIL import Image, ImageColor
+
+from modeseek.config.levels import Base
+from modeseek.core.arrays import Array
+from modeseek.core.boxes import Box, Window
+from modeseek.results.result import Result
+from modeseek.results.windows import overview_window
+from modeseek.view.drawing import background
+from modeseek.view.report_classes import class_color
+from modeseek.view.report_crops import crop_boxes, texture_of
+
+Shown = Literal["source", "filtered", "nothing"]
+
+
+class Part(TypedDict):
+    """The whole of an image, or a crop."""
+
+    box: Box  # in the image's pixels
+    width: int  # of the picture, which is less than that of the box if it is reduced
+    height: int
+    picture: str
+    sides: dict[str, str | None]  # by level; None where the regions are too small for a reduced picture
+    tint: str | None  # the colours of the level `classes`
+
+
+class Picture(TypedDict):
+    row: int
+    shows: Shown
+    parts: list[Part]  # the whole comes first
+
+
+class _Size(NamedTuple):
+    """How large to draw an image. One that would take no more pixels at full resolution is drawn so, with no crops."""
+
+    longest_side: int
+    n_crops: int
+    crop_side: int
+
+    def reduced(self, shape: Sequence[int]) -> tuple[int, int]:
+        factor = min(self.longest_side / max(shape), 1)
+        return max(round(shape[0] * factor), 1), max(round(shape[1] * factor), 1)
+
+    def pixels(self, shape: Sequence[int]) -> int:
+        height, width = self.reduced(shape)
+        return min(height * width + self.n_crops * self.crop_side**2, shape[0] * shape[1])
+
+
+_SIZES = [
+    _Size(640, 1, 320),
+    _Size(800, 1, 384),
+    _Size(1024, 2, 384),
+    _Size(1280, 3, 512),
+    _Size(1600, 4, 512),
+    _Size(2048, 6, 768),
+]
+# With boundaries at more than this share of its pixels, a reduced picture would show nothing but lines.
+_MOST_BOUNDARY = 0.4
+# Red marks a boundary on a pixel's right side, and green one on its lower side.
+_SIDE_COLORS = [0, 0, 0, 255, 0, 0, 0, 255, 0, 255, 255, 0]
+
+
+class _View(NamedTuple):
+    """The pixels of a window."""
+
+    rgb: Array
+    labels: dict[str, Array]  # by level
+    shows: Shown
+
+    @classmethod
+    def read(cls, result: Result, window: Window) -> "_View":
+        rgb, name = background(result, window)
+        stand_in: Shown = "filtered" if result.has("filtered") else "nothing"
+        labels = {level: result.level(level, window) for level in result.levels}
+        return cls(rgb, labels, "source" if name == "source" else stand_in)
+
+    def resized(self, height: int, width: int) -> "_View":
+        rgb = np.asarray(Image.fromarray(self.rgb).resize((width, height), Image.Resampling.LANCZOS))
+        rows = ((np.arange(height) + 0.5) * self.rgb.shape[0] / height).astype(int)
+        columns = ((np.arange(width) + 0.5) * self.rgb.shape[1] / width).astype(int)
+        labels = {level: plane[np.ix_(rows, columns)] for level, plane in self.labels.items()}
+        return _View(rgb, labels, self.shows)
+
+
+def draw_all(rows: Sequence[int], results: Iterable[Result], n_bytes: int) -> list[Picture]:
+    """Each image has an equal share of the bytes that those before it have left."""
+    pictures: list[Picture] = []
+    for row, result in zip(rows, results, strict=True):
+        picture = _draw(row, result, n_bytes // (len(rows) - len(pictures)))
+        n_bytes -= len(json.dumps(picture))
+        pictures.append(picture)
+    return pictures
+
+
+def _draw(row: int, result: Result, n_bytes: int) -> Picture:
+    """Draw at the least size, to learn what a pixel costs, and then at the greatest that fits."""
+    window = overview_window(result.shape, _SIZES[-1].longest_side)
+    whole = _View.read(result, window)
+    parts = _parts(result, whole, window[0].step, _SIZES[0])
+    least_pixels = _SIZES[0].pixels(result.shape)
+    affordable_pixels = least_pixels * n_bytes / len(json.dumps(parts))
+    larger = [size for size in _SIZES if least_pixels < size.pixels(result.shape) <= affordable_pixels]
+    if larger:
+        parts = _parts(result, whole, window[0].step, larger[-1])
+    return Picture(row=row, shows=whole.shows, parts=parts)
+
+
+def _parts(result: Result, whole: _View, step: int, size: _Size) -> list[Part]:
+    """`whole` has every `step`-th pixel of the image."""
+    everything = Box.of(result.shape)
+    if step == 1 and size.pixels(result.shape) == result.shape[0] * result.shape[1]:
+        return [_part(whole, everything)]
+    overview = whole.resized(*size.reduced(whole.rgb.shape[:2]))
+    boxes = crop_boxes(texture_of(whole.rgb), step, result.shape, size.crop_side, size.n_crops)
+    crops = [_part(_View.read(result, box.window), box) for box in boxes]
+    return [_part(overview, everything), *crops]
+
+
+def _part(view: _View, box: Box) -> Part:
+    height, width = view.rgb.shape[:2]
+    is_reduced = (height, width) != box.shape
+    sides: dict[str, str | None] = {}
+    for level, labels in view.labels.items():
+        marks = boundary_sides(labels)
+        is_too_fine = is_reduced and np.mean(marks > 0) > _MOST_BOUNDARY
+        sides[level] = None if is_too_fine else _sides_url(marks)
+    picture = _data_url(Image.fromarray(view.rgb), "webp", quality=75 if is_reduced else 85, method=2)
+    tint = _tint_url(view.labels[Base.CLASSES]) if Base.CLASSES in view.labels else None
+    return Part(box=box, width=width, height=height, picture=picture, sides=sides, tint=tint)
+
+
+def boundary_sides(labels: Array) -> Array:
+    """1 where the pixel to the right has another label, plus 2 where the one below has."""
+    marks = np.zeros(labels.shape, np.uint8)
+    marks[:, :-1] |= labels[:, :-1] != labels[:, 1:]
+    marks[:-1] |= (labels[:-1] != labels[1:]) * np.uint8(2)
+    return marks
+
+
+def _sides_url(marks: Array) -> str:
+    image = Image.fromarray(marks)
+    image.putpalette(_SIDE_COLORS)
+    return _data_url(image, "png", bits=2)
+
+
+def _tint_url(classes: Array) -> str:
+    """Each class in its colour. The label 0 is transparent."""
+    colors = np.zeros((int(classes.max()) + 1, 4), np.uint8)
+    for number in np.unique(classes[classes > 0]).tolist():
+        colors[number] = ImageColor.getcolor(class_color(number), "RGBA")
+    return _data_url(Image.fromarray(colors[classes]), "webp", lossless=True, method=1)
+
+
+def _data_url(image: Image.Image, kind: str, **options: Any) -> str:
+    buffer = io.BytesIO()
+    image.save(buffer, kind, **options)
+    return f"data:image/{kind};base64,{base64.b64encode(buffer.getvalue()).decode()}"

@@ -1,0 +1,77 @@
+"""The sentences of a report that depend on its store: what a level is, and what the reader must be warned of."""
+
+from collections import Counter
+
+from modeseek.config.levels import Cut, CutToCount, level_named, tree_cut_by
+from modeseek.results.collection import Collection
+from modeseek.store.root import Store
+from modeseek.store.runs import Record, Runs
+from modeseek.view.report_pictures import Shown
+
+_MEANINGS = {
+    "pre": "the first, fine regions of similar colour, which “refined” merges",
+    "refined": "areas of one colour, with small details kept",
+    "modes": "the finest groups by place and colour, which are the leaves of the scale tree",
+    "stable": "the groups by place and colour that last longest as the scale grows",
+    "top_level": "stable groups by place and colour, chosen from the top of the scale tree down",
+    "longest_lifetime": "the groups that live longest on their branch of the scale tree",
+    "fixed": "groups by place and colour at one fixed scale",
+    "grouped": "the groups of “fixed”, with close ones joined",
+    "patches": "superpixels, which are the leaves of the merge tree",
+    "objects": "whole things and their large parts, much as a person would outline them",
+    "instances": "the separate objects that the model found",
+    "classes": "the class that the model gave each pixel",
+}
+
+
+def level_meaning(level: str) -> str:
+    match tree_cut_by(level), level_named(level).rule:
+        case str(tree), Cut(height):
+            return f"the {tree} tree, cut at the height {height}"
+        case str(tree), CutToCount(n_regions):
+            return f"the {tree} tree, cut to about {_counted(n_regions, 'region')}"
+    return _MEANINGS[level]
+
+
+def source_notices(shown: Counter[Shown]) -> list[str]:
+    """`shown` counts the pictures by what lies under their boundaries."""
+    cause = "The source is missing, has changed or is too large to read for"
+    notices = []
+    if count := shown["filtered"]:
+        notices.append(
+            f"{cause} {_counted(count, 'picture')}. F(s), the filtered image, stands in for it. "
+            "F(s) is smoother than the source, so boundaries look better on it than they are."
+        )
+    if count := shown["nothing"]:
+        notices.append(f"{cause} {_counted(count, 'picture')}, and the store has no F(s). Only boundaries are drawn.")
+    return notices
+
+
+def run_notices(store: Store) -> list[str]:
+    """One for each run that has not finished."""
+    runs = Runs(store.folder)
+    unfinished = {run_id: record for run_id, record in runs.records().items() if record.is_writing}
+    if not unfinished:
+        return []
+    # Of the whole store, since the report may be of a selection.
+    settled = set(Collection(store).metrics["image"].values.tolist())
+    notices = []
+    for run_id, record in unfinished.items():
+        # A record's count is some seconds old when a run is killed. Its claims name the images, so they are exact.
+        if claims := runs.claims(run_id):
+            n_left = len(claims.contents.keys() - settled)
+        else:
+            n_left = max(record.total - record.done - len(record.failures), 0)
+        notices.append(_run_notice(record, n_left))
+    return notices
+
+
+def _run_notice(record: Record, n_left: int) -> str:
+    left = f"{n_left:,} of its {_counted(record.total, 'image')} left" if record.total else "an unknown number left"
+    if record.is_live():
+        return f"A run is under way, with {left}. This report lacks them."
+    return f"A run was interrupted, with {left}. This report lacks them. Start the same run again to finish it."
+
+
+def _counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" + ("" if count == 1 else "s")
