@@ -1,16 +1,12 @@
 import json
-import shutil
 
 import numpy as np
 import pytest
 from PIL import Image
-from playwright.sync_api import sync_playwright
 
 import modeseek
 from helpers import cli, mosaic, write_images
 from modeseek.view.drawing import OUTLINE, outline
-
-NAME = "<img src=x onerror=alert(1)><script>$\\x$.png"
 
 
 def panels(figure):
@@ -59,47 +55,3 @@ def test_samples_of_two_settings_are_compared(tmp_path):
         Image.open(tmp_path / "both.png").width > 1000
         and "refine.min_size" in cli("compare", "a", "b", cwd=tmp_path).stdout
     )
-
-
-@pytest.fixture
-def browse():
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("chromium is not on PATH")
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=chromium).new_page(offline=True)
-        surprises = []
-        page.on("pageerror", lambda error: surprises.append(error))
-        page.on("dialog", lambda dialog: surprises.append(dialog.dismiss()))
-        page.on("request", lambda request: request.url.endswith("index.html") or surprises.append(request.url))
-        yield lambda path: page.goto(path.as_uri()) and page
-    assert surprises == []
-
-
-def test_the_report_in_a_browser(run, tmp_path, browse):
-    images = write_images(tmp_path / "in", 8)
-    Image.fromarray(np.full((24, 30, 3), 9, np.uint8)).save(images / NAME)
-    (images / "<script>.png").touch()
-    _, collection = run(images)
-    page = browse(collection.report(tmp_path / "report"))
-    assert "<script>.png: the file is empty" in page.inner_text("#failures")
-    assert page.locator("script").count() == 2 and page.locator("#images img").count() == 0
-
-    before = page.locator("#overlays img").nth(3).get_attribute("src")
-    page.select_option("#level", "pre")
-    assert page.locator("#overlays img").nth(3).get_attribute("src") != before
-    assert page.evaluate("[...document.images].every(image => image.naturalWidth === 30)")
-    assert NAME.replace("\\", "%5C") in page.inner_text("#outliers") and page.locator("#histograms figure").count() == 3
-    for _ in range(2):
-        page.click("#images th button:has-text('Regions')")
-    counts = sorted(collection.metrics.n_regions.sel(level="pre").values.tolist(), reverse=True)[:-1]
-    assert list(map(int, page.locator("#images td:nth-child(2)").all_inner_texts())) == counts
-
-
-def test_the_report_of_100_000_images_draws_one_page_of_rows(run, images, tmp_path, browse):
-    _, small = run(images, levels=["refined"])
-    names = np.array([f"well{number}.png" for number in range(100_000)], object)
-    many = small.metrics.isel(image=np.arange(100_000) % 3).assign_coords(image=names)
-    page = browse(modeseek.Collection(small.store, chosen=many).report(tmp_path / "report", n_overlays=0))
-    assert "1 to 15 of 100,000" in page.inner_text("#images") and page.locator("*").count() < 1000
-    page.fill("#images input", "well99999")
-    assert page.locator("#images td:first-child").all_inner_texts() == ["well99999.png"]

@@ -61,6 +61,8 @@ def report(collection: Collection, folder: Place, *, n_overlays: int = 48, overw
         "pictures": pictures,
     }
     notices = run_notices(collection.store) + source_notices(Counter(picture["shows"] for picture in pictures))
+    if Base.CLASSES in levels and not collection.config.output.regions:
+        notices.append("The store has no class areas, since output.regions was off.")
     _write_page(path, collection, data, notices)
     return path
 

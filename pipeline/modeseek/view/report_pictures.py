@@ -64,7 +64,7 @@ _SIZES = [
     _Size(1024, 2, 384),
     _Size(1280, 3, 512),
     _Size(1600, 4, 512),
-    _Size(2048, 6, 768),
+    _Size(2048, 8, 640),
 ]
 # With boundaries at more than this share of its pixels, a reduced picture would show nothing but lines.
 _MOST_BOUNDARY = 0.4
@@ -136,7 +136,7 @@ def _part(view: _View, box: Box) -> Part:
         marks = boundary_sides(labels)
         is_too_fine = is_reduced and np.mean(marks > 0) > _MOST_BOUNDARY
         sides[level] = None if is_too_fine else _sides_url(marks)
-    picture = _data_url(Image.fromarray(view.rgb), "webp", quality=75 if is_reduced else 85, method=2)
+    picture = _data_url(Image.fromarray(view.rgb), "webp", quality=75 if is_reduced else 90, method=2)
     tint = _tint_url(view.labels[Base.CLASSES]) if Base.CLASSES in view.labels else None
     return Part(box=box, width=width, height=height, picture=picture, sides=sides, tint=tint)
 

@@ -17,6 +17,8 @@ _RANKS_A_TURN = 5
 # In robust standard deviations from the median (Iglewicz and Hoaglin's rule).
 _OUTLIER_SCORE = 3.5
 _FEWEST_FOR_OUTLIERS = 5
+# Where most images have this many, one with none is an outlier however widely the counts vary.
+_PLENTY_OF_OBJECTS = 5
 
 
 class Ranking(TypedDict):
@@ -44,7 +46,7 @@ def _ranking(measure: str, side: Side, values: Array) -> Ranking:
     known = np.flatnonzero(np.isfinite(values))
     badness = values[known] if side == "high" else -values[known]
     # In a small collection the ten worst would include the best, so only the worse half is ranked.
-    length = min(_LONGEST_RANKING, (known.size + 1) // 2)
+    length = min(_LONGEST_RANKING, known.size // 2)
     worst = np.argsort(-badness, kind="stable")[:length]
     is_outlier = _is_outlier(measure, side, values[known])
     return Ranking(
@@ -63,7 +65,10 @@ def _is_outlier(measure: str, side: Side, values: Array) -> Array:
     deviations = logs - np.median(logs)
     # The median deviation, times 1.4826, estimates the standard one. The floor spares near-equal images.
     scores = deviations / max(1.4826 * float(np.median(np.abs(deviations))), 0.2)
-    return np.asarray(scores > _OUTLIER_SCORE if side == "high" else scores < -_OUTLIER_SCORE)
+    is_far = scores > _OUTLIER_SCORE if side == "high" else scores < -_OUTLIER_SCORE
+    if (measure, side) == ("n_regions", "low") and np.median(values) >= _PLENTY_OF_OBJECTS:
+        is_far |= values == 0
+    return np.asarray(is_far)
 
 
 def images_to_draw(metrics: xr.Dataset, worst: Mapping[str, list[Ranking]], first_level: str, count: int) -> list[int]:

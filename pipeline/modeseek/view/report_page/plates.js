@@ -34,6 +34,11 @@ function wellColor(share) {
   return `hsl(212 65% ${PALEST + share * (DARKEST - PALEST)}%)`;
 }
 
+function legendEntry(kind, sign, meaning) {
+  const sample = element("span", { className: `well ${kind}` }, sign);
+  return element("span", {}, sample, meaning);
+}
+
 class PlateMaps {
   constructor(holder, wells, quantities, onWell) {
     this.wells = wells;
@@ -117,13 +122,12 @@ class PlateMaps {
     const { format } = this.quantity;
     const ramp = swatch(`linear-gradient(to right, ${wellColor(0)}, ${wellColor(0.5)}, ${wellColor(1)})`);
     ramp.classList.add("ramp");
-    const key = (kind, sign, meaning) => element("span", {}, element("span", { className: `well ${kind}` }, sign), meaning);
     const items = [
       element("span", {}, format(0), ramp, format(this.greatest)),
-      key("empty", "0", "nothing found"),
-      key("failed", "×", "failed"),
-      key("partly-failed", "", "some images failed"),
-      key("absent", "", "no image"),
+      legendEntry("empty", "0", "nothing found"),
+      legendEntry("failed", "×", "failed"),
+      legendEntry("partly-failed", "", "some images failed"),
+      legendEntry("absent", "", "no image"),
     ];
     const nOff = this.wells.rows.filter((row) => row === null).length;
     if (nOff) items.push(element("mark", {}, `Not on the map, for want of a well: ${counted(nOff, "image")}`));

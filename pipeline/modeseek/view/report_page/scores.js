@@ -8,7 +8,7 @@ const WIDEST_LINEAR_RATIO = 50;
 
 function showScores(level) {
   const rankings = report.worst[level];
-  byId("meaning").replaceChildren("The level ", element("b", {}, level), ` is ${report.meanings[level]}.`);
+  byId("meaning").replaceChildren("Level ", element("b", {}, level), `: ${report.meanings[level]}.`);
   byId("worst").replaceChildren(...rankings.map((ranking) => rankingList(ranking, level)));
   const outliers = rankings.flatMap((ranking) => outlierItems(ranking, level));
   if (!outliers.length) outliers.push(element("li", {}, "No image is far worse than the rest at this level."));

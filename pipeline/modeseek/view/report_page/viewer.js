@@ -12,7 +12,7 @@ class Viewer {
     this.stage = byId("stage");
     this.camera = new Camera(this.stage, (placement) => this.onMove(placement));
     this.dialog.onkeydown = (event) => this.onKey(event);
-    this.dialog.oncancel = (event) => this.onCancel(event);
+    this.dialog.onclose = () => this.onClose();
     byId("close").onclick = () => go({ image: null });
     byId("previous").onclick = () => this.step(-1);
     byId("next").onclick = () => this.step(1);
@@ -63,9 +63,9 @@ class Viewer {
     go({ image: table.ids[picture.row], crop: 0 });
   }
 
-  onCancel(event) {
-    event.preventDefault();
-    go({ image: null });
+  // The browser has ways of its own to close a dialog, and the address must then follow.
+  onClose() {
+    if (!this.dialog.open && readAddress().image !== null) go({ image: null });
   }
 
   onKey(event) {
@@ -88,6 +88,7 @@ class Viewer {
       arrowright: () => camera.pan(-PAN_PIXELS, 0),
       arrowup: () => camera.pan(0, PAN_PIXELS),
       arrowdown: () => camera.pan(0, -PAN_PIXELS),
+      escape: () => go({ image: null }),
       b: () => byId("viewer-outlines").click(),
       l: goToNextLevel,
       n: () => this.step(1),

@@ -1,0 +1,381 @@
+"""The report, as a reader meets it in a browser."""
+
+import base64
+import io
+import shutil
+from urllib.parse import parse_qs, quote, urlsplit
+
+import numpy as np
+import pytest
+from PIL import Image
+from playwright.sync_api import expect, sync_playwright
+
+import modeseek
+from clusters import until
+from helpers import ROOT, mosaic, write_images
+from modeseek.store.runs import Runs
+from modeseek.view import report_pictures
+from modeseek.view.report_wells import find_wells
+from teaching import discs, fields, write
+
+NAME = "<img src=x onerror=alert(1)><script>$ #&image=1+%41.png"
+OFFLINE = ["--disable-gpu", "--disable-quic", "--no-first-run", "--disable-background-networking"]
+OFFLINE += ["--disable-component-update", "--disable-sync"]
+INSTANCES = ROOT / "tests/learning/format-1-instances.model"
+CLASSES = ROOT / "tests/learning/format-1-classes.model"
+
+
+@pytest.fixture(scope="module")
+def browser():
+    if not (chromium := shutil.which("chromium")):
+        pytest.skip("chromium is not on PATH")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=chromium, args=OFFLINE)
+
+
+@pytest.fixture
+def browse(browser):
+    """Open a report. No test may meet an error, an alert or a request for anything but the page."""
+    page = browser.new_page(offline=True, viewport={"width": 1000, "height": 700})
+    page.set_default_timeout(20_000)
+    surprises = []
+    page.on("pageerror", lambda error: surprises.append(error))
+    page.on("dialog", lambda dialog: surprises.append(dialog.dismiss()))
+    page.on("request", lambda request: "index.html" in request.url or surprises.append(request.url))
+
+    def browse(path, address=""):
+        page.goto(path.as_uri() + address)
+        return page
+
+    yield browse
+    page.close()
+    assert surprises == []
+
+
+@pytest.fixture(scope="module")
+def photos(client, tmp_path_factory):
+    """Thirty ordinary images, one flat, one all noise, one half black and half white, and one that fails."""
+    folder = tmp_path_factory.mktemp("photos") / "in"
+    folder.mkdir()
+    for number in range(30):
+        Image.fromarray(mosaic(number)).save(folder / f"t{number}.png")
+    Image.fromarray(np.full((24, 30, 3), 9, np.uint8)).save(folder / NAME)
+    Image.fromarray(mosaic(0, noise=70)).save(folder / "noise_in-every-pixel_of_the_picture.png")
+    Image.fromarray(np.kron([[0, 255]], np.ones((24, 15))).astype(np.uint8)).convert("RGB").save(folder / "halves.png")
+    (folder / "<script>.png").touch()
+    settings = {"levels": ["pre", "refined", "objects", "merge_n3"]}
+    return modeseek.open(modeseek.run(folder, folder.with_name("out.zarr"), settings, client).store)
+
+
+@pytest.fixture(scope="module")
+def photo_report(photos, tmp_path_factory):
+    return photos.report(tmp_path_factory.mktemp("report"))
+
+
+def column(page, holder, number):
+    return page.locator(f"{holder} tbody td:nth-child({number})").all_inner_texts()
+
+
+def drawn(page):
+    return page.locator("#overlays .name").all_text_contents()
+
+
+def address(page):
+    return {name: value for name, (value,) in parse_qs(urlsplit(page.url).fragment).items()}
+
+
+def picture_box(page):
+    return page.locator("#stage .sheet").bounding_box()
+
+
+def screenshot(page, level):
+    expect(page.locator("#stage canvas")).to_have_attribute("data-level", level)
+    page.evaluate("new Promise(requestAnimationFrame)")
+    return np.asarray(Image.open(io.BytesIO(page.screenshot())).convert("RGB")).astype(int)
+
+
+def test_a_picture_opens_large_and_zooms_and_pans_by_mouse_and_keyboard(photo_report, browse):
+    page = browse(photo_report)
+    page.locator("#overlays .frame").first.click()
+    fitted = picture_box(page)
+    assert fitted["height"] > 500
+    page.mouse.move(300, 200)
+    page.mouse.wheel(0, -120)
+    page.wait_for_function("() => !page.viewer.camera.isFitted")
+    zoomed = picture_box(page)
+    assert zoomed["width"] == pytest.approx(1.5 * fitted["width"], abs=1)
+    assert 300 - zoomed["x"] == pytest.approx(1.5 * (300 - fitted["x"]), abs=1)  # what was under the mouse stays there
+    page.mouse.down()
+    page.mouse.move(340, 230)
+    page.mouse.up()
+    page.keyboard.press("ArrowRight")
+    moved = picture_box(page)
+    assert (moved["x"] - zoomed["x"], moved["y"] - zoomed["y"]) == pytest.approx((40 - 80, 30), abs=1)
+    page.keyboard.press("l")
+    assert picture_box(page) == moved and address(page)["level"] == "merge_n3"
+    page.keyboard.press("0")
+    assert picture_box(page) == fitted
+    page.keyboard.press("+")
+    assert picture_box(page)["width"] == zoomed["width"]
+    page.keyboard.press("n")
+    assert address(page)["image"] == drawn(page)[1]
+    page.keyboard.press("Escape")
+    expect(page.locator("#viewer")).to_be_hidden()
+    expect(page.locator("#overlays .frame").first).to_be_focused()
+
+
+def test_lines_are_thin_and_show_on_light_and_on_dark(photo_report, browse):
+    page = browse(photo_report, "#level=refined&image=in/halves.png")
+    with_lines = screenshot(page, "refined")[350]
+    page.uncheck("#viewer-outlines")
+    without = screenshot(page, "refined")[350]
+    line, shadow = np.flatnonzero((with_lines != without).any(axis=1))
+    assert (line, shadow) == (499, 500) and not page.is_checked("#outlines")
+    assert without[line].mean() < 20 and with_lines[line].tolist() == [255, 235, 0]
+    assert without[shadow].mean() > 235 and with_lines[shadow].mean() < 128
+
+
+def test_lines_lie_between_the_regions_of_the_chosen_level(photos, photo_report, browse):
+    page = browse(photo_report, "#image=in/t3.png")
+    for level in ("pre", "merge_n3"):
+        page.select_option("#viewer-level", level)
+        is_line = (screenshot(page, level) == (255, 235, 0)).all(axis=2)
+        box = picture_box(page)
+        scale = box["width"] / 30
+        labels = photos["in/t3.png"].level(level)
+
+        def has_line(y, x, box=box, scale=scale, is_line=is_line):
+            row, column = round(box["y"] + scale * y), round(box["x"] + scale * x)
+            return is_line[row - 2 : row + 2, column - 2 : column + 2].any()
+
+        upright = [[has_line(y + 0.5, x + 1) for x in range(29)] for y in range(24)]
+        flat = [[has_line(y + 1, x + 0.5) for x in range(30)] for y in range(23)]
+        np.testing.assert_array_equal(upright, labels[:, 1:] != labels[:, :-1])
+        np.testing.assert_array_equal(flat, labels[1:] != labels[:-1])
+
+
+def test_a_slide_gets_crops_of_its_tissue_at_full_resolution(run, tmp_path, browse):
+    slide = discs(0, (400, 2200))[0]
+    slide[:, :1300] = 200  # bare glass
+    _, collection = run(write(tmp_path / "slide.tif", slide), model=INSTANCES)
+    page = browse(collection.report(tmp_path / "report"))
+    whole, *crops = page.evaluate("report.pictures[0].parts")
+    assert whole["width"] >= 1024 and crops and page.locator("#overlays figure").count() == 1 + len(crops)
+    for crop in crops:
+        top, left, bottom, right = crop["box"]
+        pixels = np.asarray(Image.open(io.BytesIO(base64.b64decode(crop["picture"].partition(",")[2]))).convert("L"))
+        assert pixels.shape == (bottom - top, right - left) and (left + right) / 2 > 1400
+        assert np.corrcoef(pixels.ravel(), slide[top:bottom, left:right].ravel())[0, 1] > 0.98
+    page.locator("#overlays .frame").first.click()
+    expect(page.locator("#viewer-note")).to_contain_text("reduced")
+    page.locator(".crop-frame a").first.click()
+    page.reload()
+    expect(page.locator("#parts [aria-pressed=true]")).to_have_text("Crop 1")
+    assert page.locator("#stage img").get_attribute("src") == crops[0]["picture"]
+
+
+def test_pictures_have_as_many_pixels_as_their_bytes_allow():
+    result = modeseek.segment(discs(0, (700, 1100))[0], {"model": INSTANCES})
+    (roomy,) = report_pictures.draw_all([0], [result], 10_000_000)
+    assert [(part["height"], part["width"]) for part in roomy["parts"]] == [(700, 1100)]
+    n_bytes = len(str(roomy)) * 3 // 4
+    (tight,) = report_pictures.draw_all([0], [result], n_bytes)
+    assert len(str(tight)) <= n_bytes and len(tight["parts"]) > 1
+
+
+def test_the_switches_stay_in_reach_and_names_stay_whole_in_a_narrow_window(photo_report, browse):
+    page = browse(photo_report)
+    page.set_viewport_size({"width": 340, "height": 600})
+    page.locator("#failures").scroll_into_view_if_needed()
+    for switch in ("#level", "#outlines"):
+        expect(page.locator(switch)).to_be_in_viewport(ratio=1)
+    assert page.evaluate("document.documentElement.scrollWidth") <= 340
+    pieces = page.locator("#images .name > span, #overlays .name > span")
+    lines = "pieces => pieces.map(piece => new Set([...piece.getClientRects()].map(box => box.top)).size)"
+    assert set(pieces.evaluate_all(lines)) == {1} and "in-every-pixel_" in pieces.all_text_contents()
+    page.locator("#overlays .frame").last.click()
+    for switch in ("#viewer-level", "#viewer-outlines", "#close"):
+        expect(page.locator(switch)).to_be_in_viewport(ratio=1)
+
+
+def test_the_worst_are_drawn(photos, tmp_path, browse):
+    def worst(level, count):
+        scores = photos.metrics.sel(level=level).to_dataframe()
+        return {*scores.U.nsmallest(count).index, *scores.E.nlargest(count).index}
+
+    worst_of_each = set().union(*(worst(level, 1) for level in photos.config.stored_levels))
+    page = browse(photos.report(tmp_path / "few", n_overlays=len(worst_of_each)))
+    assert set(drawn(page)) == worst_of_each
+    page = browse(photos.report(tmp_path / "more", n_overlays=24))
+    assert worst("objects", 10) <= set(drawn(page)) and len(set(drawn(page))) == 24
+    assert set(page.locator("#worst a").all_text_contents()) == worst("objects", 10)
+
+
+def test_outliers_are_the_worst_and_never_the_best(photo_report, browse):
+    page = browse(photo_report, "#level=refined")
+    assert "noise_in-every-pixel" in page.inner_text("#outliers")
+    for level in page.locator("#level option").all_inner_texts():
+        page.select_option("#level", level)
+        listed = page.inner_text("#outliers") + page.inner_text("#worst")
+        assert "onerror" not in listed and "halves" not in listed
+
+
+def test_a_line_says_what_the_scores_and_the_level_are(photo_report, browse):
+    page = browse(photo_report)
+    said = page.inner_text("#meanings")
+    assert "higher is better" in said and "lower is better" in said and "objects: whole things" in said
+    page.select_option("#level", "merge_n3")
+    assert "the merge tree, cut to about 3 regions" in page.inner_text("#meanings")
+    assert page.locator("#histograms figure").count() == 3 and page.inner_text("#notices") == ""
+
+
+def test_the_address_keeps_the_level_and_the_image(photo_report, browse):
+    page = browse(photo_report)
+    page.select_option("#level", "pre")
+    page.locator("#images a", has_text="onerror").click()
+    page.reload()
+    assert address(page) == {"level": "pre", "image": f"in/{NAME}"}
+    assert page.text_content("#viewer-name") == f"in/{NAME}" and page.input_value("#viewer-level") == "pre"
+    page.click("#close")
+    page.go_back()
+    expect(page.locator("#stage img")).to_be_visible()
+    page.go_back()
+    expect(page.locator("#viewer")).to_be_hidden()
+    assert page.input_value("#level") == "pre"
+    page.go_back()
+    expect(page.locator("#level")).to_have_value("objects")
+
+
+def test_users_text_stays_text_also_in_the_address(photo_report, browse):
+    markup = "<img src=x onerror=alert(1)>"
+    page = browse(photo_report, f"#level=__proto__&crop=-1.5&x=%E0%A4%A&image={quote(markup)}")
+    assert page.text_content("#viewer-name") == markup and "no image of that name" in page.inner_text("#viewer-note")
+    assert page.input_value("#level") == "objects" and "<script>.png: the file is empty" in page.inner_text("#failures")
+    assert page.locator("script").count() == 2 and page.locator("img:not([src^='data:'])").count() == 0
+    assert [path.name for path in photo_report.parent.iterdir()] == ["index.html"]
+
+
+def test_the_filter_ignores_spaces_at_its_ends_and_finds_failures(photo_report, browse):
+    page = browse(photo_report)
+    for typed, found in [("  T17.png ", "in/t17.png"), ("/<script>", "in/<script>.png"), ("empty ", "in/<script>.png")]:
+        page.fill("#images input", typed)
+        assert column(page, "#images", 1) == [found]
+    assert "the file is empty" in page.inner_text("#images tbody")
+
+
+def test_names_sort_naturally_and_sorting_by_keyboard_keeps_the_focus(photos, photo_report, browse):
+    page = browse(photo_report, "#level=pre")
+    page.fill("#images input", "in/t")
+    assert column(page, "#images", 1) == [f"in/t{number}.png" for number in range(15)]
+    heading = page.locator("#images th button", has_text="Regions")
+    heading.focus()
+    for _ in range(2):
+        page.keyboard.press("Enter")
+        expect(heading).to_be_focused()
+    counts = photos.select("in/t*").metrics.n_regions.sel(level="pre").values.tolist()
+    assert list(map(int, column(page, "#images", 2))) == sorted(counts, reverse=True)[:15]
+
+
+def test_it_says_when_the_filtered_image_stands_in_for_the_source(run, images, tmp_path, browse):
+    _, collection = run(images, levels=["refined"])
+    (images / "01.png").unlink()
+    page = browse(collection.report(tmp_path / "report"), "#image=in/01.png")
+    assert "for 1 picture. F(s), the filtered image, stands in" in page.inner_text("#notices")
+    assert "F(s)" in page.inner_text("#viewer-note")
+    assert page.locator("#overlays figure", has_text="F(s)").locator(".name").all_text_contents() == ["in/01.png"]
+
+
+def test_it_says_how_many_images_an_interrupted_run_has_left(run, images, client, tmp_path, browse):
+    summary, _ = run(images, levels=["refined"])  # these three are no part of the next run
+    more = write_images(tmp_path / "more", 40, (150, 200))
+    running = modeseek.submit(more, summary.store, {"levels": ["refined"]}, client)
+    until(lambda: running.progress.stage == "segmenting" and running.progress.done)
+    running.cancel()
+    collection = modeseek.open(summary.store)
+    runs = Runs(collection.store.folder)
+    ((run_id, record),) = runs.records().items()
+    runs.write_record(run_id, record.model_copy(update={"done": 0}))  # as if killed before its next heartbeat
+    page = browse(collection.select("in/*").report(tmp_path / "report", n_overlays=0))
+    n_left = 40 - len(modeseek.open(summary.store).select("more/*"))
+    assert 0 < n_left < 40 and f"interrupted, with {n_left} of its 40 images left" in page.inner_text("#notices")
+
+
+def test_counts_lead_as_plate_maps(run, tmp_path, browse):
+    for number, name in enumerate(["p2/A1_s1", "p2/a01_s2", "p2/B3_s1", "p10/A1_s1"]):
+        write(tmp_path / f"in/{name}.tif", discs(number, (72, 96 + 24 * number))[0])
+    write(tmp_path / "in/p2/A2_s1.tif", np.full((40, 40), 200, np.uint16))
+    for name in ("p2/B3_s2", "p2/C4_s1"):
+        (tmp_path / f"in/{name}.tif").touch()
+    _, collection = run(tmp_path / "in", model=INSTANCES, input={"pattern": "{plate}/{Metadata_Well}_s{site}.tif"})
+    page = browse(collection.report(tmp_path / "report", n_overlays=2))
+    assert page.locator("h2").first.inner_text() == "Counts"
+    assert drawn(page) == ["in/p2/A2_s1.tif", "in/p10/A1_s1.tif"]  # the fewest and the most
+    assert page.locator(".plate caption").all_inner_texts() == ["Plate p2", "Plate p10"]
+    first = page.locator(".plate").first
+    assert first.locator(".well").all_inner_texts() == ["27", "0", "", "", "", "", "18", "", "", "", "", "×"]
+    for kind, well in [("empty", "A02"), ("partly-failed", "B03"), ("failed", "C04")]:
+        assert first.locator(f".{kind}").get_attribute("title").startswith(well)
+    first.locator("button").first.click()
+    assert set(column(page, "#images", 1)) == {"in/p2/A1_s1.tif", "in/p2/a01_s2.tif"}
+    page.select_option("#groups select", "site")
+    expected = collection.summary("instances", by="site")
+    for number, name in enumerate(["n_images", "n_failed", "n_regions"], start=2):
+        assert list(map(int, column(page, "#groups", number))) == expected[name].tolist()
+
+
+@pytest.mark.parametrize(
+    ("coords", "places"),
+    [
+        ({"WELL": ["B3", "b03", "r02c03", "blank"]}, [(1, 2), (1, 2), (1, 2), (None, None)]),
+        ({"Row": ["a", "AF", "", "C"], "COL": [1.0, 48.0, 2.0, np.nan]}, [(0, 0), (31, 47), *[(None, None)] * 2]),
+        ({"Metadata_Row": [1, 2, 3, 4], "Metadata_Column": ["01", "2", "3", "4"]}, [(0, 0), (1, 1), (2, 2), (3, 3)]),
+        ({"well": ["north", "south", "", "A0"]}, None),
+        ({"row": [1, 2, 3, 4]}, None),
+    ],
+)
+def test_wells_are_found_however_they_are_written(coords, places):
+    wells = find_wells(list("abcd"), {name: np.array(values) for name, values in coords.items()})
+    assert (wells and list(zip(wells["rows"], wells["columns"], strict=True))) == places
+
+
+def test_plates_with_no_coordinate_are_told_by_their_folders():
+    coords = {"well": np.array(["A1", "A2", "A1"])}
+    assert find_wells(["x.zarr/A/1/0", "x.zarr/A/2/0", "y.zarr/A/1/0"], coords)["plates"] == ["x", "x", "y"]
+    assert find_wells(["A1/s1.tif", "A2/s1.tif", "A1/s2.tif"], coords)["plates"] == ["", "", ""]
+
+
+def test_class_areas_lead_by_the_users_coordinates(run, tmp_path, browse):
+    for number, name in enumerate(["day2_a", "day2_b", "day10_a"]):
+        write(tmp_path / f"in/{name}.tif", fields(number, (48, 60 + 12 * number))[0])
+    (tmp_path / "in/day11_a.tif").touch()
+    _, collection = run(tmp_path / "in", model=CLASSES, input={"pattern": "day{day}_{side}.tif"})
+    page = browse(collection.report(tmp_path / "report"))
+    assert page.locator("h2").first.inner_text() == "Class areas" and column(page, "#groups", 1) == ["2", "10", "11"]
+    expected = collection.summary("classes", by="day").xs(700, level="class").iloc[:2]
+    headings = page.locator("#groups th").all_inner_texts()
+    shares, areas = (column(page, "#groups", headings.index(f"Class 700, {kind}") + 1) for kind in ("share", "pixels"))
+    assert shares == [*(f"{share:.1%}" for share in expected["share"]), ""]
+    assert areas == [*(f"{area:,}" for area in expected["area"]), ""]
+    assert "Class 65535" in page.inner_text("main .class-legend") and page.locator("#overlays .tint").count() == 3
+
+
+def test_a_report_of_failures_alone(photos, tmp_path, browse):
+    page = browse(photos.select(status="failed").report(tmp_path / "report"))
+    assert column(page, "#images", 1) == ["in/<script>.png"] and drawn(page) == []
+
+
+def test_100_000_images_are_one_page_of_rows_in_a_file_that_can_be_mailed(photos, tmp_path, browse):
+    rng = np.random.default_rng(0)
+    names = np.array([f"well{number}.png" for number in range(100_000)], object)
+    many = photos.select("in/t*").metrics.isel(image=np.arange(100_000) % 30).assign_coords(image=names)
+    for name, values in [("U", rng.uniform(0.9, 1, many.U.shape)), ("E", rng.lognormal(5, 1, many.U.shape))]:
+        many[name] = many[name].copy(data=values)
+    path = modeseek.Collection(photos.store, chosen=many).report(tmp_path / "report", n_overlays=0)
+    assert path.stat().st_size < 8_000_000
+    page = browse(path)
+    page.wait_for_selector("#images :text('1 to 15 of 100,000')")
+    assert page.locator("*").count() < 1500
+    page.click("#images th button:text-is('U')")
+    assert column(page, "#images", 3)[0] == f"{float(many.U.sel(level='objects').min()):.5f}"
+    page.fill("#images input", "well99999")
+    assert column(page, "#images", 1) == ["well99999.png"]
