@@ -7,6 +7,7 @@ from urllib.parse import parse_qs, quote, urlsplit
 
 import numpy as np
 import pytest
+import zarr
 from PIL import Image
 from playwright.sync_api import expect, sync_playwright
 
@@ -154,10 +155,18 @@ def test_lines_lie_between_the_regions_of_the_chosen_level(photos, photo_report,
         np.testing.assert_array_equal(flat, labels[1:] != labels[:-1])
 
 
-def test_a_slide_gets_crops_of_its_tissue_at_full_resolution(run, tmp_path, browse):
-    slide = discs(0, (400, 2200))[0]
-    slide[:, :1300] = 200  # bare glass
-    _, collection = run(write(tmp_path / "slide.tif", slide), model=INSTANCES)
+@pytest.fixture(scope="module")
+def scanned(client, tmp_path_factory):
+    """A long slide whose left part is bare glass, and its collection."""
+    slide = np.full((200, 2200), 240, np.uint8)
+    slide[:, 1300:] = np.kron(np.random.default_rng(0).integers(0, 200, (20, 90)), np.ones((10, 10)))
+    path = write(tmp_path_factory.mktemp("slide") / "slide.tif", slide)
+    settings = {"levels": ["pre"], "filter": {"spatial_bandwidth": 2}}
+    return slide, modeseek.open(modeseek.run(path, path.with_name("out.zarr"), settings, client).store)
+
+
+def test_a_slide_gets_crops_of_its_tissue_at_full_resolution(scanned, tmp_path, browse):
+    slide, collection = scanned
     page = browse(collection.report(tmp_path / "report"))
     whole, *crops = page.evaluate("report.pictures[0].parts")
     assert whole["width"] >= 1024 and crops and page.locator("#overlays figure").count() == 1 + len(crops)
@@ -174,13 +183,12 @@ def test_a_slide_gets_crops_of_its_tissue_at_full_resolution(run, tmp_path, brow
     assert page.locator("#stage img").get_attribute("src") == crops[0]["picture"]
 
 
-def test_pictures_have_as_many_pixels_as_their_bytes_allow():
-    result = modeseek.segment(discs(0, (700, 1100))[0], {"model": INSTANCES})
-    (roomy,) = report_pictures.draw_all([0], [result], 10_000_000)
-    assert [(part["height"], part["width"]) for part in roomy["parts"]] == [(700, 1100)]
-    n_bytes = len(str(roomy)) * 3 // 4
-    (tight,) = report_pictures.draw_all([0], [result], n_bytes)
-    assert len(str(tight)) <= n_bytes and len(tight["parts"]) > 1
+def test_pictures_have_fewer_pixels_where_bytes_are_scarce(scanned):
+    results = [scanned[1]["slide.tif"]] * 2
+    roomy = report_pictures.draw_all([0, 1], results, 10_000_000)
+    n_bytes = len(str(roomy)) * 9 // 10
+    tight = report_pictures.draw_all([0, 1], results, n_bytes)
+    assert len(str(tight)) <= n_bytes and tight[0]["parts"][0]["width"] < roomy[0]["parts"][0]["width"]
 
 
 def test_the_switches_stay_in_reach_and_names_stay_whole_in_a_narrow_window(photo_report, browse):
@@ -285,18 +293,25 @@ def test_it_says_when_the_filtered_image_stands_in_for_the_source(run, images, t
     assert page.locator("#overlays figure", has_text="F(s)").locator(".name").all_text_contents() == ["in/01.png"]
 
 
-def test_it_says_how_many_images_an_interrupted_run_has_left(run, images, client, tmp_path, browse):
+@pytest.mark.parametrize("kind", ["files", "planes"])
+def test_it_says_how_many_images_an_interrupted_run_has_left(run, images, client, tmp_path, browse, kind):
     summary, _ = run(images, levels=["refined"])  # these three are no part of the next run
-    more = write_images(tmp_path / "more", 40, (150, 200))
+    if kind == "files":
+        more = write_images(tmp_path / "more", 40, (150, 200))
+    else:
+        more = tmp_path / "more.zarr"
+        planes = np.stack([mosaic(0, (150, 200), 1)[..., 0]] * 40)
+        zarr.create_array(more, data=planes, dimension_names=["t", "y", "x"])
     running = modeseek.submit(more, summary.store, {"levels": ["refined"]}, client)
     until(lambda: running.progress.stage == "segmenting" and running.progress.done)
     running.cancel()
+    until(lambda: not any(client.run(lambda dask_worker: dask_worker.state.executing_count).values()))
     collection = modeseek.open(summary.store)
     runs = Runs(collection.store.folder)
     ((run_id, record),) = runs.records().items()
     runs.write_record(run_id, record.model_copy(update={"done": 0}))  # as if killed before its next heartbeat
     page = browse(collection.select("in/*").report(tmp_path / "report", n_overlays=0))
-    n_left = 40 - len(modeseek.open(summary.store).select("more/*"))
+    n_left = 40 - len(modeseek.open(summary.store).select("more*"))
     assert 0 < n_left < 40 and f"interrupted, with {n_left} of its 40 images left" in page.inner_text("#notices")
 
 

@@ -55,15 +55,23 @@ def run_notices(store: Store) -> list[str]:
         return []
     # Of the whole store, since the report may be of a selection.
     settled = set(Collection(store).metrics["image"].values.tolist())
-    notices = []
-    for run_id, record in unfinished.items():
-        # A record's count is some seconds old when a run is killed. Its claims name the images, so they are exact.
-        if claims := runs.claims(run_id):
-            n_left = len(claims.contents.keys() - settled)
-        else:
-            n_left = max(record.total - record.done - len(record.failures), 0)
-        notices.append(_run_notice(record, n_left))
-    return notices
+    return [_run_notice(record, _n_left(store, run_id, record, settled)) for run_id, record in unfinished.items()]
+
+
+def _n_left(store: Store, run_id: str, record: Record, settled: set[str]) -> int:
+    """Counted from the images, since the record's own count is some seconds old when a run is killed."""
+
+    def is_from_this_run(image_id: str) -> bool:
+        marker = store.marker(image_id)
+        return image_id in record.failures or (marker is not None and marker.run == run_id)
+
+    # A run's claims name its images, except those whose content is known only once they are decoded.
+    claims = Runs(store.folder).claims(run_id)
+    named = set(claims.contents if claims else ())
+    n_unnamed = record.total - len(named)
+    if n_unnamed > 0:
+        n_unnamed -= sum(map(is_from_this_run, settled - named))
+    return len(named - settled) + max(n_unnamed, 0)
 
 
 def _run_notice(record: Record, n_left: int) -> str:
