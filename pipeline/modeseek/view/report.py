@@ -77,7 +77,7 @@ def _table(collection: Collection) -> dict[str, Any]:
     has_model = any(level in MODEL_LEVELS for level in levels)
     return {
         "ids": ids,
-        "errors": np.where(is_done, None, metrics["error"].values.astype(object)).tolist(),
+        "errors": _with_blanks(metrics["error"].values, is_done),
         "coords": {name: _plain(values) for name, values in coords.items()},
         "scores": {level: _scores(metrics.sel(level=level), is_done) for level in levels},
         "classes": class_areas(collection) if Base.CLASSES in levels else None,
@@ -88,7 +88,7 @@ def _table(collection: Collection) -> dict[str, Any]:
 def _scores(level: xr.Dataset, is_done: Array) -> dict[str, list[Any]]:
     """Rounded to the digits that the page shows, since the rest would be most of a large page."""
     return {
-        "n_regions": np.where(is_done, level["n_regions"].values.astype(object), None).tolist(),
+        "n_regions": _with_blanks(level["n_regions"].values, ~is_done),
         "U": _plain(level["U"].values.round(5)),
         "E": _plain(np.array([float(f"{value:.4g}") for value in level["E"].values.tolist()])),
     }
@@ -97,7 +97,13 @@ def _scores(level: xr.Dataset, is_done: Array) -> dict[str, list[Any]]:
 def _plain(values: Array) -> list[Any]:
     """JSON has no NaN, so a blank is None."""
     is_blank = ~np.isfinite(values) if values.dtype.kind == "f" else values.astype(object) == ""
-    return list(np.where(is_blank, None, values.astype(object)).tolist())
+    return _with_blanks(values, is_blank)
+
+
+def _with_blanks(values: Array, is_blank: Array) -> list[Any]:
+    objects = values.astype(object)
+    objects[is_blank] = None
+    return list(objects)
 
 
 def _as_json(value: Any) -> str:

@@ -59,6 +59,7 @@ class _Size(NamedTuple):
 
 
 _SIZES = [
+    _Size(512, 1, 256),
     _Size(640, 1, 320),
     _Size(800, 1, 384),
     _Size(1024, 2, 384),
@@ -66,8 +67,10 @@ _SIZES = [
     _Size(1600, 4, 512),
     _Size(2048, 8, 640),
 ]
+# An image may take this many times an equal share of the bytes, so the worst, which come first, get most pixels.
+_HEAD_START = 1.3
 # With boundaries at more than this share of its pixels, a reduced picture would show nothing but lines.
-_MOST_BOUNDARY = 0.4
+_MOST_BOUNDARY = 0.3
 # Red marks a boundary on a pixel's right side, and green one on its lower side.
 _SIDE_COLORS = [0, 0, 0, 255, 0, 0, 0, 255, 0, 255, 255, 0]
 
@@ -95,10 +98,11 @@ class _View(NamedTuple):
 
 
 def draw_all(rows: Sequence[int], results: Iterable[Result], n_bytes: int) -> list[Picture]:
-    """Each image has an equal share of the bytes that those before it have left."""
+    """Each image has a share of the bytes that those before it have left."""
     pictures: list[Picture] = []
     for row, result in zip(rows, results, strict=True):
-        picture = _draw(row, result, n_bytes // (len(rows) - len(pictures)))
+        share = min(_HEAD_START / (len(rows) - len(pictures)), 1)
+        picture = _draw(row, result, int(share * n_bytes))
         n_bytes -= len(json.dumps(picture))
         pictures.append(picture)
     return pictures
@@ -112,8 +116,12 @@ def _draw(row: int, result: Result, n_bytes: int) -> Picture:
     least_pixels = _SIZES[0].pixels(result.shape)
     affordable_pixels = least_pixels * n_bytes / len(json.dumps(parts))
     larger = [size for size in _SIZES if least_pixels < size.pixels(result.shape) <= affordable_pixels]
-    if larger:
-        parts = _parts(result, whole, window[0].step, larger[-1])
+    for size in reversed(larger):
+        # This may cost more than foreseen, since a larger overview has room for the lines of more levels.
+        finer = _parts(result, whole, window[0].step, size)
+        if len(json.dumps(finer)) <= n_bytes:
+            parts = finer
+            break
     return Picture(row=row, shows=whole.shows, parts=parts)
 
 
