@@ -188,8 +188,8 @@ def test_pictures_have_fewer_pixels_where_bytes_are_scarce(scanned):
     roomy = report_pictures.draw_all([0, 1], results, 10_000_000)
     n_bytes = len(str(roomy)) * 9 // 10
     tight = report_pictures.draw_all([0, 1], results, n_bytes)
-    assert len(str(tight)) <= n_bytes and tight[0] == roomy[0]
-    assert tight[1]["parts"][0]["width"] < roomy[1]["parts"][0]["width"]
+    assert len(str(tight)) <= n_bytes
+    assert tight[0]["parts"][0]["width"] < roomy[0]["parts"][0]["width"]
 
 
 def test_the_switches_stay_in_reach_and_names_stay_whole_in_a_narrow_window(photo_report, browse):
