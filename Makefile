@@ -50,5 +50,5 @@ $(VENV)/.installed: pyproject.toml constraints.txt | $(BIN)/python
 	touch $@
 
 $(VENV)/.installed-test: pyproject.toml constraints.txt | $(BIN)/python
-	$(INSTALL) --editable ".[test,s3,jobqueue,microscopy]"
+	$(INSTALL) --editable ".[test,s3,jobqueue,microscopy,napari]"
 	touch $@ $(VENV)/.installed

@@ -18,6 +18,7 @@ PACKAGE = ROOT / "pipeline/modeseek"
 LAYERS = [
     ["__main__"],
     ["cli"],
+    ["view/plugin"],
     ["__init__"],
     ["api"],
     ["public"],
@@ -47,6 +48,7 @@ ENGINE_LAYERS = [
     ["structures"],
     ["compiler"],
 ]
+OF_THE_PLUGIN = {"napari", "qtpy"}
 NOT_IN_THE_ENGINE = {"dask", "distributed", "zarr", "xarray", "fsspec", "tifffile", "imagecodecs", "PIL"}
 
 
@@ -91,7 +93,15 @@ def imports_against(layers, graph, part_of):
 
 
 def test_packages_import_downwards(graph):
-    assert imports_against(LAYERS, graph, lambda file: file.parts[0].removesuffix(".py")) == []
+    def part_of(file):
+        return "view/plugin" if file.is_relative_to("view/plugin") else file.parts[0].removesuffix(".py")
+
+    assert imports_against(LAYERS, graph, part_of) == []
+
+
+def test_only_the_plugin_imports_napari_or_qt():
+    users = {path.parent for path in PACKAGE.rglob("*.py") for name in imports_of(path) if name[0] in OF_THE_PLUGIN}
+    assert users == {PACKAGE / "view/plugin"}
 
 
 def test_the_engines_packages_import_downwards(graph):
@@ -133,4 +143,5 @@ def test_every_package_that_is_imported_is_declared():
     imported = {name[0] for path in PACKAGE.rglob("*.py") for name in imports_of(path)}
     providers = packages_distributions()
     for module in imported - sys.stdlib_module_names - {"modeseek"}:
-        assert declared & {provider.lower().replace("_", "-") for provider in providers[module]}, module
+        names = providers.get(module, [module])  # an extra may not be installed
+        assert declared & {name.lower().replace("_", "-") for name in names}, module

@@ -11,6 +11,7 @@ from modeseek.version import __version__
 
 if TYPE_CHECKING:
     from modeseek.config import ClusterSettings, Config
+    from modeseek.public import Collection
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 StoreArgument = Annotated[str, Argument(metavar="STORE", help="A store that `modeseek run` made.")]
@@ -258,16 +259,33 @@ def show(
     from modeseek.view.figures import save
 
     collection = api.open(store)
-    if image not in collection:
-        with_that_ending = [name for name in collection if name.endswith(f"/{image}")]
-        if len(with_that_ending) == 1:
-            image = with_that_ending[0]
     part = None
     if window:
         top, left, bottom, right = window
         part = (slice(top, bottom), slice(left, right))
-    figure = collection[image].plot(levels, part)
+    figure = collection[_whole_id(image, collection)].plot(levels, part)
     print(save(figure, output, overwrite))
+
+
+def _whole_id(image: str, collection: "Collection") -> str:
+    """An ending that only one id has stands for that id."""
+    if image in collection:
+        return image
+    with_that_ending = [name for name in collection if name.endswith(f"/{image}")]
+    return with_that_ending[0] if len(with_that_ending) == 1 else image
+
+
+@app.command()
+def view(
+    store: StoreArgument,
+    image: Annotated[str | None, Argument(metavar="[IMAGE]", help="The image to show first, as for `show`.")] = None,
+) -> None:
+    """Look at a store in napari, cut its trees, and teach a model by painting."""
+    from modeseek import api
+    from modeseek.view.plugin import launch
+
+    collection = api.open(store)
+    launch.view(collection, _whole_id(image, collection) if image else None)
 
 
 @app.command()

@@ -124,11 +124,19 @@ def _neighbourhood(objects: Array, *, with_gaps: bool) -> Array:
     if not objects.any():
         return np.zeros(objects.shape, bool)
     areas = np.unique(objects[objects > 0], return_counts=True)[1]
-    diameter = 2 * np.sqrt(np.median(areas) / np.pi)
-    reach = min(round(_GAP * diameter), max(objects.shape)) if with_gaps else 0
+    reach = min(round(_GAP * _usual_diameter(areas)), max(objects.shape)) if with_gaps else 0
     # The padding keeps the crop's edge from closing a gap, as an object would.
     distance = ndimage.distance_transform_edt(np.pad(objects == 0, reach + 1, constant_values=True))
-    is_near = distance <= max(_RIM * diameter, _LEAST_RIM)
+    is_near = distance <= rim_width(areas)
     if with_gaps:
         is_near |= ndimage.distance_transform_edt(distance <= reach) > reach
     return is_near[reach + 1 : -reach - 1, reach + 1 : -reach - 1]
+
+
+def rim_width(areas: Array) -> float:
+    """How far around outlined objects of these areas there is surely background, in pixels."""
+    return max(_RIM * _usual_diameter(areas), _LEAST_RIM)
+
+
+def _usual_diameter(areas: Array) -> float:
+    return float(2 * np.sqrt(np.median(areas) / np.pi))

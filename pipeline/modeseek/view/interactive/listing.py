@@ -1,0 +1,75 @@
+"""The images of a collection as a table to sort, and the stack that each is in."""
+
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from modeseek.core.arrays import Array
+from modeseek.core.text import natural_order
+from modeseek.results.collection import Collection
+from modeseek.results.stack_layout import Position, StackLayout, stack_layouts
+
+_FIRST_COLUMNS = ("image", "n_regions", "U", "E")
+
+
+class Listing:
+    """`columns` are the metrics of one level. `order` has the place in them of each row that is shown."""
+
+    def __init__(self, collection: Collection[Any], level: str) -> None:
+        self._metrics = collection.metrics
+        self.order = np.arange(self._metrics.sizes["image"])
+        self._sorted_by = ("image", False)
+        self.choose_level(level)
+
+    def choose_level(self, level: str) -> None:
+        variables = self._metrics.sel(level=level, drop=True).variables
+        names = dict.fromkeys([*_FIRST_COLUMNS, *self._metrics.coords, *variables])
+        self.columns = {str(name): variables[name].values for name in names if name in variables}
+        # A failed image has no count, where the metrics have 0.
+        self.columns["n_regions"] = np.where(self.columns["status"] == "done", self.columns["n_regions"], np.nan)
+        self.sort(self._sorted_by[0], descending=self._sorted_by[1])
+
+    def sort(self, column: str, *, descending: bool) -> None:
+        """Blanks come last, and ties stay in the order of the ids."""
+        self._sorted_by = (column, descending)
+        values = self.columns[column]
+        keys = np.arange(values.size) if column == "image" else _sort_keys(values)  # the ids are in natural order
+        self.order = pd.Series(keys).sort_values(ascending=not descending, kind="stable").index.to_numpy()
+
+    def text(self, row: int, column: str) -> str:
+        value = self.columns[column][self.order[row]]
+        if not isinstance(value, float | np.floating):
+            return str(value)
+        if np.isnan(value):
+            return ""
+        return f"{value:.0f}" if value.is_integer() else f"{value:.5g}"
+
+    def row_of(self, image_id: str) -> int:
+        return int(np.flatnonzero(self.order == self._metrics.indexes["image"].get_loc(image_id))[0])
+
+    def finished_after(self, row: int, step: int = 1) -> str | None:
+        """The id of the next image that did not fail, or with a step of -1 of the one before."""
+        places = self.order[row + 1 :] if step > 0 else self.order[:row][::-1]
+        ids = (self.columns["image"][place] for place in places if self.columns["status"][place] == "done")
+        return next(map(str, ids), None)
+
+    def stack_of(self, image_id: str) -> tuple[StackLayout, Position]:
+        return self._places_in_stacks.get(image_id) or (StackLayout.lone(image_id), ())
+
+    @cached_property
+    def _places_in_stacks(self) -> dict[str, tuple[StackLayout, Position]]:
+        return {
+            image_id: (layout, position)
+            for layout in stack_layouts(self._metrics)
+            for position, image_id in layout.planes.items()
+        }
+
+
+def _sort_keys(values: Array) -> Array:
+    if values.dtype.kind in "biufmM":
+        return values
+    codes, texts = pd.factorize(values.astype(object))
+    ranks = np.argsort(sorted(range(len(texts)), key=lambda code: natural_order(str(texts[code]))))
+    return np.where((codes < 0) | (values == ""), np.nan, np.append(ranks, 0)[codes])

@@ -1,0 +1,214 @@
+"""The layers that show one image of a store."""
+
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from napari.layers import Image, Labels, Layer
+
+from modeseek import Collection
+from modeseek.config.levels import MODEL_LEVELS
+from modeseek.core.arrays import Array
+from modeseek.core.boxes import Box
+from modeseek.results.result import Result
+from modeseek.results.stack_layout import Position, StackLayout
+from modeseek.view.interactive.colours import Look, looks_of, pixel_scale
+from modeseek.view.interactive.pyramids import LazyArray, Resolution, as_arrays, result_pyramid
+from modeseek.view.interactive.source import Source, StackSources
+from modeseek.view.plugin.widgets import as_text
+
+CONVERGENCE = "M(s)"
+_CONVERGENCE_LIMITS = (0, 10)
+_MOST_FEATURE_ROWS = 200_000  # a longer table would stall the window
+_LEVELS_TO_SHOW = (*MODEL_LEVELS, "objects", "refined", "stable")
+
+
+def first_level(levels: Sequence[str]) -> str:
+    return next((level for level in _LEVELS_TO_SHOW if level in levels), levels[0])
+
+
+class Scene:
+    """Layers are slow to make, so those of the last image are given the next one's data wherever they fit it."""
+
+    def __init__(self, viewer: Any, collection: Collection) -> None:
+        self.viewer = viewer
+        self.collection = collection
+        self.source: Source | None = None  # None where a stack has no plane
+        self.stack: StackSources | None = None
+        self.layers: dict[str, Layer] = {}  # by our own keys: users and napari rename layers
+        self._tables: dict[str, Callable[[], pd.DataFrame]] = {}  # that wait for their layer to be shown
+        self._is_visible = {first_level(collection.config.stored_levels): True}
+        self._form: object = None
+        self._scale = (1.0, 1.0)
+        self._unit = "pixel"
+
+    @property
+    def result(self) -> Result | None:
+        return self.source.result if self.source else None
+
+    @property
+    def position(self) -> Position:
+        """Where the sliders of the stack are."""
+        n_axes = len(self.stack.layout.axes) if self.stack else 0
+        return tuple(self.viewer.dims.current_step[-2 - n_axes : -2])
+
+    def set_sliders(self, position: Position) -> None:
+        for axis, index in enumerate(position, start=self.viewer.dims.ndim - 2 - len(position)):
+            self.viewer.dims.set_current_step(axis, index)
+
+    def show(self, layout: StackLayout, position: Position) -> None:
+        if self.stack is None or self.stack.layout.id != layout.id:
+            self._show_stack(StackSources(self.collection, layout), position)
+        assert self.stack is not None
+        self.set_sliders(position)
+        self.source = self.stack.at(position)
+        if self.source:
+            self._show_result(self.source.result)
+        else:
+            self.remove(CONVERGENCE, *self.collection.config.stored_levels)
+
+    def _show_stack(self, stack: StackSources, position: Position) -> None:
+        source = stack.at(position)
+        assert source is not None
+        description = source.result.description
+        looks = looks_of(description, source.overview, source.name, is_rgb=source.is_rgb) if source.has_pixels else []
+        pyramids = [stack.arrays(look, source) for look in looks]
+        self._scale, self._unit = pixel_scale(description)
+        kinds = [(look.name, look.is_rgb, each[0].dtype, len(each)) for look, each in zip(looks, pyramids, strict=True)]
+        form = (source.result.shape, stack.layout.axes, self._scale, self._unit, kinds)
+        is_alike = form == self._form
+        if not is_alike:
+            self.remove(*self.layers)
+        if self.stack:
+            self.stack.close()
+        self.stack = stack
+        self._form = form
+        for number, (look, pyramid) in enumerate(zip(looks, pyramids, strict=True)):
+            self._put_source(number, look, pyramid, len(stack.layout.axes))
+        if not looks and stack.layout.axes:  # the sliders need a layer with their axes
+            shape = (*stack.layout.counts, 1, 1)
+            self._put_source(0, Look(source.name, (0,), "gray", (0, 1)), [np.zeros(shape, np.uint8)], len(shape) - 2)
+        if not is_alike:
+            self._show_result(source.result)
+            names = (*stack.layout.axes, "y", "x")
+            self.viewer.dims.axis_labels = (*self.viewer.dims.axis_labels[: -len(names)], *names)
+            self.viewer.canvas.overlays.scale_bar.visible = self._unit != "pixel"
+            self.viewer.reset_view()
+
+    def _put_source(self, number: int, look: Look, pyramid: Sequence[LazyArray | Array], n_stack_axes: int) -> None:
+        key = f"source {number}"
+        limits = (0, 255) if look.is_rgb else look.limits
+        if layer := self.get(key):
+            layer.data = _as_data(pyramid)
+        else:
+            layer = Image(
+                _as_data(pyramid),
+                name=as_text(look.name),
+                rgb=look.is_rgb,
+                multiscale=len(pyramid) > 1,
+                colormap=look.colour,
+                contrast_limits=limits,
+                blending="additive" if number else "translucent_no_depth",
+                visible=look.is_shown,
+                scale=(1,) * n_stack_axes + self._scale,
+                units=("pixel",) * n_stack_axes + (self._unit,) * 2,
+            )
+            self.layers[key] = layer
+            self.viewer.layers.insert(number, layer)
+        if not look.is_rgb:
+            low, high = limits
+            layer.contrast_limits_range = (min(low, 0), high + (high - low))
+            layer.contrast_limits = limits
+
+    def _show_result(self, result: Result) -> None:
+        if result.has("convergence"):
+            pyramid = result_pyramid(partial(result.read, "convergence"), result.shape)
+            self.put(Image, CONVERGENCE, as_arrays(pyramid), colormap="magma", contrast_limits=_CONVERGENCE_LIMITS)
+        for level in result.levels:
+            self.put(Labels, level, as_arrays(self.pyramid_of(result, level)), opacity=0.4)
+            self.describe(level, result, level)
+
+    @staticmethod
+    def pyramid_of(result: Result, level: str) -> list[Resolution]:
+        return result_pyramid(partial(result.level, level), result.shape)
+
+    def get(self, key: str) -> Any:
+        """The layer, unless there is none or the user has deleted it."""
+        layer = self.layers.get(key)
+        return layer if layer is not None and layer in self.viewer.layers else None
+
+    def put(self, kind: type[Layer], key: str, pyramid: Sequence[Any], box: Box | None = None, **options: Any) -> Any:
+        """Show data (y, x) that covers the image or a box of it. The `options` count only for a new layer."""
+        corner = np.multiply(box.corner if box else (0, 0), self._scale)
+        if layer := self.get(key):
+            layer.data = _as_data(pyramid)
+            if box:
+                layer.translate = corner
+            return layer
+        options.setdefault("visible", self._is_visible.get(key, False))
+        layer = kind(
+            _as_data(pyramid),
+            name=key,
+            multiscale=len(pyramid) > 1,
+            scale=self._scale,
+            units=(self._unit,) * 2,
+            translate=corner,
+            **options,
+        )
+        if isinstance(layer, Labels) and not isinstance(pyramid[0], np.ndarray):
+            layer.editable = False
+            layer.events.editable.connect(lambda: setattr(layer, "editable", False))  # new data turns it on
+        layer.events.visible.connect(lambda: self._load_table(key))
+        self.layers[key] = layer
+        self.viewer.add_layer(layer)
+        return layer
+
+    def describe(self, key: str, result: Result, level: str, numbers: Callable[[], Array] | None = None) -> None:
+        """Give a layer the region table of a level, once it is shown. `numbers` are its values, if not the labels."""
+
+        def table() -> pd.DataFrame:
+            if not result.has("regions") or result.n_regions(level) > _MOST_FEATURE_ROWS:
+                return pd.DataFrame()
+            regions = result.regions(level)
+            for name in regions.select_dtypes(exclude=["number", "bool"]):
+                regions[name] = regions[name].map(lambda value: as_text(str(value)))
+            return regions.assign(index=numbers() if numbers else regions["label"])
+
+        self._tables[key] = table
+        if not self.get(key).features.empty:
+            self.get(key).features = pd.DataFrame()
+        self._load_table(key)
+
+    def _load_table(self, key: str) -> None:
+        layer = self.get(key)
+        if layer and layer.visible and key in self._tables:
+            layer.features = self._tables.pop(key)()
+
+    def hide(self, *keys: str) -> None:
+        for layer in filter(None, map(self.get, keys)):
+            layer.visible = False
+
+    def remove(self, *keys: str) -> None:
+        for key in keys:
+            if layer := self.get(key):
+                self._is_visible[key] = layer.visible
+                self.viewer.layers.remove(layer)
+            self.layers.pop(key, None)
+            self._tables.pop(key, None)
+
+    def pixel_at(self, world: Sequence[float]) -> tuple[int, int]:
+        return round(world[-2] / self._scale[0]), round(world[-1] / self._scale[1])
+
+    def close(self) -> None:
+        self.remove(*self.layers)
+        if self.stack:
+            self.stack.close()
+        self.stack = None
+        self.source = None
+        self._form = None
+
+
+def _as_data(pyramid: Sequence[Any]) -> Any:
+    return list(pyramid) if len(pyramid) > 1 else pyramid[0]
