@@ -1,5 +1,6 @@
 """In which colours, ranges and scale an image is shown."""
 
+import colorsys
 import re
 from typing import NamedTuple
 
@@ -20,6 +21,7 @@ _COLOURS_BY_NAME = {
 }
 _SPARE_COLOURS = ("magenta", "green", "blue", "yellow", "cyan", "red")
 _RGB = ("red", "green", "blue")
+_N_LABEL_COLOURS = 89
 _MOST_LOOKS = 24  # a layer for each of hundreds of bands would take a minute to make
 
 
@@ -95,6 +97,13 @@ def _limits(description: Description, channel: int, values: Array) -> tuple[floa
     numbers = values[np.isfinite(values)]
     low, high = np.percentile(numbers.astype(float), [0.1, 99.9]).tolist() if numbers.size else (0, 0)
     return low, high if high > low else low + 1
+
+
+def label_colours() -> Array:
+    """RGBA by label, to be repeated. 0 is clear; the others are bright, and far in hue from the one before."""
+    hues = (0.14 + 0.382 * np.arange(_N_LABEL_COLOURS)) % 1
+    bright = [(*colorsys.hsv_to_rgb(hue, 0.85 - 0.35 * (place % 2), 1), 1) for place, hue in enumerate(hues)]
+    return np.array([(0, 0, 0, 0), *bright])
 
 
 def pixel_scale(facts: Facts) -> tuple[tuple[float, float], str]:

@@ -55,7 +55,8 @@ class Canvas(QObject):
         if layer := self._scene.get(name):
             return layer
         self._take_labels()
-        layer = self._scene.put(Labels, name, [self.sheets[kind].labels], self.box, opacity=0.7, visible=True)
+        labels = self.sheets[kind].labels
+        layer = self._scene.put(Labels, name, [labels], self.box, is_painted=True, opacity=0.6, visible=True)
         if kind == "background":
             layer.colormap = CyclicLabelColormap(colors=_BACKGROUND_COLOURS)
         layer.brush_size = self._brush_size

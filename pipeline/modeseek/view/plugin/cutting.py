@@ -1,6 +1,7 @@
 """The slider that cuts a tree."""
 
 from functools import partial
+from typing import Any
 
 from napari.layers import Labels
 from qtpy.QtCore import Qt, QTimer
@@ -13,6 +14,7 @@ from modeseek.view.plugin.scene import Scene
 from modeseek.view.plugin.widgets import Note, row
 
 CUT = "cut"
+_FILLED: dict[str, Any] = {"contour": 0, "opacity": 0.4}
 _FIRST_COUNT = 50
 _REST_MILLISECONDS = 400  # the region table is made only once the slider rests
 
@@ -24,6 +26,7 @@ class Cutting(QGroupBox):
         super().__init__("Cut a tree")
         self._scene = scene
         self._opened: tuple[Slider, list[Resolution]] | None = None
+        self._style = _FILLED
         self.tree = QComboBox()
         self.tree.addItems(sorted(stored_trees(scene.collection.config)))
         self.measure = QComboBox()
@@ -83,11 +86,18 @@ class Cutting(QGroupBox):
         layer = self._scene.get(CUT)
         if not (layer and layer.visible):
             self._scene.hide(*self._scene.collection.config.stored_levels)
-        layer = self._scene.put(Labels, CUT, as_arrays(leaves, slider.table(self.level)), opacity=0.4, visible=True)
+        layer = self._scene.put(Labels, CUT, as_arrays(leaves, slider.table(self.level)), visible=True, **self._style)
         if not layer.visible:
             layer.visible = True
         self.note.say(f"{self._n_regions():,} regions. To export them: --level {self.level}")
         self._rest.start()
+
+    def set_outlined(self, is_outlined: bool) -> None:
+        """Outlines are slower to draw, but let the painted labels show."""
+        self._style = {"contour": 1, "opacity": 1} if is_outlined else _FILLED
+        if layer := self._scene.get(CUT):
+            layer.contour = self._style["contour"]
+            layer.opacity = self._style["opacity"]
 
     def _n_regions(self) -> int:
         assert self._scene.result is not None

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from qtpy.QtCore import QEvent, QObject
+from qtpy.QtCore import QEvent, QEventLoop, QObject
 from qtpy.QtWidgets import QApplication, QMessageBox, QVBoxLayout, QWidget
 
 from modeseek import Collection, StoreError
@@ -37,6 +37,8 @@ def attach(viewer: Any, collection: Collection, image_id: str | None = None) -> 
     panel = Panel(viewer, collection)
     viewer.window.add_dock_widget(panel, name=_NAME, area="right", add_vertical_stretch=False)
     panel.window().installEventFilter(panel)
+    # The canvas must have its new width before the image is fitted to it.
+    QApplication.processEvents(QEventLoop.ProcessEventsFlag.ExcludeUserInputEvents)
     panel.show_image(image_id)
     return panel
 

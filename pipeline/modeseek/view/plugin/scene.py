@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from napari.layers import Image, Labels, Layer
+from napari.utils import CyclicLabelColormap
 
 from modeseek import Collection
 from modeseek.config.levels import MODEL_LEVELS
@@ -14,7 +15,7 @@ from modeseek.core.arrays import Array
 from modeseek.core.boxes import Box
 from modeseek.results.result import Result
 from modeseek.results.stack_layout import Position, StackLayout
-from modeseek.view.interactive.colours import Look, looks_of, pixel_scale
+from modeseek.view.interactive.colours import Look, label_colours, looks_of, pixel_scale
 from modeseek.view.interactive.pyramids import LazyArray, Resolution, as_arrays, result_pyramid
 from modeseek.view.interactive.source import Source, StackSources
 from modeseek.view.plugin.widgets import as_text
@@ -27,6 +28,11 @@ _LEVELS_TO_SHOW = (*MODEL_LEVELS, "objects", "refined", "stable")
 
 def first_level(levels: Sequence[str]) -> str:
     return next((level for level in _LEVELS_TO_SHOW if level in levels), levels[0])
+
+
+def style_of(level: str) -> dict[str, Any]:
+    """Outlines leave the image its colours. Classes are areas, which outlines would not tell apart."""
+    return {"opacity": 0.4} if level == "classes" else {"opacity": 1, "contour": 1}
 
 
 class Scene:
@@ -127,7 +133,7 @@ class Scene:
             pyramid = result_pyramid(partial(result.read, "convergence"), result.shape)
             self.put(Image, CONVERGENCE, as_arrays(pyramid), colormap="magma", contrast_limits=_CONVERGENCE_LIMITS)
         for level in result.levels:
-            self.put(Labels, level, as_arrays(self.pyramid_of(result, level)), opacity=0.4)
+            self.put(Labels, level, as_arrays(self.pyramid_of(result, level)), **style_of(level))
             self.describe(level, result, level)
 
     @staticmethod
@@ -139,7 +145,17 @@ class Scene:
         layer = self.layers.get(key)
         return layer if layer is not None and layer in self.viewer.layers else None
 
-    def put(self, kind: type[Layer], key: str, pyramid: Sequence[Any], box: Box | None = None, **options: Any) -> Any:
+    def put(
+        self,
+        kind: type[Layer],
+        key: str,
+        pyramid: Sequence[Any],
+        box: Box | None = None,
+        *,
+        is_painted: bool = False,
+        contour: int = 0,
+        **options: Any,
+    ) -> Any:
         """Show data (y, x) that covers the image or a box of it. The `options` count only for a new layer."""
         corner = np.multiply(box.corner if box else (0, 0), self._scale)
         if layer := self.get(key):
@@ -148,6 +164,8 @@ class Scene:
                 layer.translate = corner
             return layer
         options.setdefault("visible", self._is_visible.get(key, False))
+        if kind is Labels:
+            options.setdefault("colormap", CyclicLabelColormap(colors=label_colours()))
         layer = kind(
             _as_data(pyramid),
             name=key,
@@ -157,7 +175,9 @@ class Scene:
             translate=corner,
             **options,
         )
-        if isinstance(layer, Labels) and not isinstance(pyramid[0], np.ndarray):
+        if isinstance(layer, Labels):
+            layer.contour = contour
+        if isinstance(layer, Labels) and not is_painted:  # strokes here would not be kept
             layer.editable = False
             layer.events.editable.connect(lambda: setattr(layer, "editable", False))  # new data turns it on
         layer.events.visible.connect(lambda: self._load_table(key))

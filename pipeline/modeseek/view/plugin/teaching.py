@@ -20,7 +20,7 @@ from modeseek.view.interactive.teaching import found_by, learn_painted
 from modeseek.view.plugin.background import Job
 from modeseek.view.plugin.canvas import Canvas
 from modeseek.view.plugin.cutting import CUT, Cutting
-from modeseek.view.plugin.scene import Scene
+from modeseek.view.plugin.scene import Scene, style_of
 from modeseek.view.plugin.widgets import Note, as_text, button, row
 
 FOUND = "found"
@@ -55,6 +55,7 @@ class Teaching(QGroupBox):
         self.paint_background = button("Background", "Scribble where no object is", lambda: self._paint("background"))
         self.pick = button("Pick", "Click a region of the cut to take it as an example", self._start_picking)
         self.pick.setCheckable(True)
+        self.pick.toggled.connect(cutting.set_outlined)
         self.complete = QCheckBox("Every object here is painted")
         self.complete.setToolTip("Then all the rest is learned as background")
         self.complete.clicked.connect(self._mark_complete)
@@ -251,9 +252,7 @@ class Teaching(QGroupBox):
         self._scene.hide(CUT, *self._scene.collection.config.stored_levels)
         active = self._scene.viewer.layers.selection.active
         is_objects = self.task == "instances"
-        layer = self._scene.put(Labels, FOUND, [self.found], box, opacity=1 if is_objects else 0.4, visible=True)
-        layer.editable = False  # strokes here would not be kept
-        layer.contour = int(is_objects)
+        layer = self._scene.put(Labels, FOUND, [self.found], box, visible=True, **style_of(self.task))
         self._scene.viewer.layers.selection.active = active or layer  # the user may be in the middle of a stroke
         count = f"{self.found.max():,} objects" if is_objects else f"{np.unique(self.found).astype(bool).sum()} classes"
         score = f" {model.score.name} on held-out labels: {model.score.value:.2f}." if model.score else ""

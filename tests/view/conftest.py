@@ -1,0 +1,49 @@
+from contextlib import nullcontext
+
+import numpy as np
+import pytest
+import tifffile
+
+import modeseek
+from modeseek.learning.example import in_this_process
+from modeseek.view.interactive import teaching
+from teaching import EFFORTS, discs, write
+
+AWKWARD = "<b>it's $(x) & co"
+
+
+@pytest.fixture(autouse=True)
+def painted(tmp_path, monkeypatch):
+    """Where strokes are kept, in place of the user's own folder."""
+    monkeypatch.setenv("MODESEEK_PAINTED", str(tmp_path / "painted"))
+    return tmp_path / "painted"
+
+
+@pytest.fixture
+def quick_learning(monkeypatch):
+    usual = teaching.lesson_for
+    monkeypatch.setattr(teaching, "lesson_for", lambda task: usual(task)._replace(effort=EFFORTS[task]))
+    monkeypatch.setattr(teaching, "local_workers", lambda progress: nullcontext(in_this_process))
+
+
+@pytest.fixture(scope="session")
+def wells(tmp_path_factory, client):
+    """Three images of discs, one of them with an awkward name, and a file that fails."""
+    folder = tmp_path_factory.mktemp("wells")
+    for seed, name in enumerate(["a2", "a10", f"b {AWKWARD}"]):
+        write(folder / f"in/{name}.tif", discs(seed)[0])
+    (folder / "in/a3.tif").write_bytes(b"II*\0 cut short")
+    return modeseek.open(
+        modeseek.run(folder / "in", folder / "wells.zarr", {"levels": ["objects", "stable"]}, client).store
+    )
+
+
+@pytest.fixture(scope="session")
+def movie(tmp_path_factory, client):
+    """A packed store of a stack (t, z, c, y, x) with named channels and a pixel size, and its values."""
+    folder = tmp_path_factory.mktemp("movie")
+    values = np.array([discs(seed, (48, 50))[0] for seed in range(12)]).reshape(2, 3, 2, 48, 50)
+    metadata = {"axes": "TZCYX", "Channel": {"Name": ["<i>GFP", "DAPI"]}, "PhysicalSizeX": 0.5, "PhysicalSizeY": 0.25}
+    tifffile.imwrite(folder / "movie.ome.tif", values, metadata=metadata)
+    settings = {"levels": ["objects"], "output": {"packed": True}}
+    return modeseek.open(modeseek.run(folder / "movie.ome.tif", folder / "movie.zarr", settings, client).store), values

@@ -1,0 +1,224 @@
+"""The plug-in in a napari window. `make test-napari` gives it a screen, and a process of its own."""
+
+import os
+import shlex
+import shutil
+import sys
+import threading
+import time
+from importlib.util import find_spec
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import modeseek
+from helpers import files_in
+from modeseek.cli.commands import app
+from modeseek.core.boxes import Box
+from modeseek.view.interactive.painting import Paintings
+from teaching import discs
+
+pytestmark = pytest.mark.window
+
+
+@pytest.fixture
+def viewer(tmp_path, monkeypatch):
+    has_screen = sys.platform != "linux" or os.environ.get("DISPLAY")
+    if not (find_spec("napari") and has_screen):
+        end = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
+        end("This needs the napari extra and a screen, and CI must not skip. Run `make test-napari`.")
+    monkeypatch.setenv("NAPARI_CONFIG", str(tmp_path / "napari.yaml"))
+    import napari
+
+    viewer = napari.Viewer(show=False)
+    errors = []
+    monkeypatch.setattr(sys, "excepthook", lambda kind, error, trace: errors.append(error))  # of Qt's slots
+    yield viewer
+    napari.Viewer.close_all()
+    assert errors == []
+
+
+def opened(viewer, collection):
+    viewer.open(collection.store.location, plugin="modeseek")
+    return viewer.window.dock_widgets["modeseek"]
+
+
+def wait(until):
+    from qtpy.QtWidgets import QApplication
+
+    end = time.monotonic() + 600  # the engine may have to be compiled
+    while not until():
+        assert time.monotonic() < end
+        QApplication.processEvents()
+        time.sleep(0.01)
+
+
+def on_disk(collection, image_id, kind="instances"):
+    result = collection[image_id]
+    return Paintings(collection).of(result).read(kind, Box.of(result.shape))
+
+
+def test_the_layers_and_the_cut_follow_the_list(viewer, wells):
+    from qtpy.QtCore import Qt
+
+    panel = opened(viewer, wells)
+    panel.cutting.value.setValue(5)
+    panel.images.next.click()
+    result = wells["in/a10.tif"]
+    np.testing.assert_array_equal(viewer.layers["source"].data, discs(1)[0])
+    np.testing.assert_array_equal(viewer.layers["M(s)"].data, result.read("convergence"))
+    stable = viewer.layers["stable"]
+    stable.visible = True
+    np.testing.assert_array_equal(stable.data, result.level("stable"))
+    assert stable.features.area.tolist() == result.regions("stable").area.tolist()
+    assert not stable.editable
+    assert panel.cutting.note.text().endswith("--level merge_n5")
+
+    panel.cutting.measure.setCurrentText("by height")
+    panel.cutting.tree.setCurrentText("scale")
+    panel.cutting.slider.setValue(300)
+    cut = viewer.layers["cut"]
+    wait(lambda: len(cut.features))
+    label_of = dict(zip(cut.features["index"], cut.features["label"], strict=True))
+    named = result.level(panel.cutting.note.text().split()[-1])
+    np.testing.assert_array_equal(np.vectorize(label_of.get)(np.asarray(cut.data)), named)
+
+    panel.images.table.selectRow(1)
+    assert "a3.tif' failed" in panel.note.text()
+    panel.images.table.horizontalHeader().setSortIndicator(0, Qt.SortOrder.DescendingOrder)
+    panel.images.table.selectRow(0)
+    assert "<b>" in panel.note.text()
+    assert panel.note.textFormat() == Qt.TextFormat.PlainText
+    assert "<b>" not in panel.images.table.model().index(0, 0).data(Qt.ItemDataRole.ToolTipRole)
+
+
+def test_a_stacks_sliders_choose_the_plane(viewer, wells, movie, tmp_path):
+    collection, values = movie
+    opened(viewer, wells)
+    panel = opened(viewer, modeseek.open(shutil.make_archive(tmp_path / "movie", "zip", collection.store.location)))
+    assert [layer.name.replace("\N{WORD JOINER}", "|") for layer in viewer.layers] == [
+        "<|i>GFP",
+        "DAPI",
+        "M(s)",
+        "objects",
+        "patches",
+    ]
+    assert viewer.dims.axis_labels == ("t", "z", "y", "x")
+    assert viewer.layers["objects"].scale.tolist() == [0.25, 0.5]
+    panel.teaching.paint.click()
+    viewer.layers["painted objects"].paint((20, 20), 1)
+
+    viewer.dims.set_current_step(1, 2)
+    assert panel.images.table.currentIndex().row() == 2
+    np.testing.assert_array_equal(viewer.layers["objects"].data, collection["movie.ome.tif@t0z2"].level("objects"))
+    assert "painted objects" not in viewer.layers
+    panel.images.next.click()
+    assert viewer.dims.current_step[:2] == (1, 0)
+    assert viewer.layers["DAPI"].get_value((1, 0, 2.5, 5), world=True) == values[1, 0, 1, 10, 10]
+    panel.images.table.selectRow(0)
+    assert viewer.layers["painted objects"].data[20, 20] == 1
+
+
+@pytest.mark.parametrize("event", ["nothing", "step", "other task", "layer deleted", "panel closed", "window closed"])
+def test_a_stroke_is_kept(viewer, wells, event):
+    panel = opened(viewer, wells)
+    panel.teaching.paint.click()
+    layer = viewer.layers["painted objects"]
+    layer.paint((20, 30), 4)
+    layer.paint((50, 50), 5)
+    layer.undo()
+    expected = layer.data.copy()
+    actions = {
+        "nothing": lambda: wait(lambda: on_disk(wells, "in/a2.tif").any()),  # so a crash loses nothing
+        "step": panel.images.next.click,
+        "other task": lambda: panel.teaching.kind.setCurrentText("Classes"),
+        "layer deleted": viewer.layers.clear,
+        "panel closed": lambda: viewer.window.remove_dock_widget(panel),
+        "window closed": viewer.close,
+    }
+    actions[event]()
+    assert expected.max() == 4
+    np.testing.assert_array_equal(on_disk(wells, "in/a2.tif"), expected)
+    if event == "panel closed":
+        assert not viewer.layers
+    if event == "layer deleted":
+        panel.teaching.paint.click()
+        np.testing.assert_array_equal(viewer.layers["painted objects"].data, expected)
+        panel.images.next.click()
+        assert "source" in viewer.layers
+
+
+def test_an_image_stays_open_until_its_strokes_can_be_kept(viewer, wells, painted):
+    panel = opened(viewer, wells)
+    panel.teaching.paint.click()
+    painted.write_text("a file where the folder should be")
+    viewer.layers["painted objects"].paint((20, 30), 4)
+    panel.images.table.selectRow(2)
+    assert "not saved" in panel.teaching.note.text()
+    assert (panel.scene.result.id, panel.images.table.currentIndex().row()) == ("in/a2.tif", 0)
+    painted.unlink()
+    panel.images.table.selectRow(2)
+    assert on_disk(wells, "in/a2.tif")[20, 30] == 4
+
+
+def test_learning_can_be_cancelled_while_the_window_goes_on(viewer, wells, monkeypatch):
+    def endless(paintings, task, progress):
+        assert threading.current_thread() is not threading.main_thread()
+        progress.begin("fitting", 3)
+        progress.cancelled.wait(60)
+        progress.check_cancelled()
+
+    monkeypatch.setattr("modeseek.view.plugin.teaching.learn_painted", endless)
+    teaching = opened(viewer, wells).teaching
+    teaching.learn.click()
+    wait(lambda: "fitting" in teaching.note.text())
+    teaching.learn.click()
+    wait(lambda: not teaching.learning.is_busy)
+    assert teaching.note.text().startswith("Cancelled")
+
+
+def test_the_loop_from_a_click_to_the_command(viewer, wells, quick_learning, tmp_path, client):
+    before = files_in(Path(wells.store.location))
+    panel = opened(viewer, wells)
+    teaching = panel.teaching
+    teaching.kind.setCurrentText("Classes")
+    teaching.pick.click()
+    panel.cutting.value.setValue(13)  # the discs and the ground
+    objects = discs(0)[1]
+    for label in (1, 6, 11):
+        teaching.take_region(*np.argwhere(objects == label).mean(axis=0).astype(int).tolist())
+    teaching.learn.click()
+    wait(lambda: not teaching.learning.is_busy)
+    assert "in/a2.tif: fewer than two classes" in teaching.note.text()
+    assert (on_disk(wells, "in/a2.tif", "classes")[objects == 6] == 1).mean() > 0.9
+
+    viewer.layers["painted classes"].selected_label = 2
+    teaching.take_region(0, 0)
+    teaching.learn.click()
+    wait(lambda: not teaching.learning.is_busy)
+    panel.images.next.click()  # the model is still at work on the first image
+    wait(lambda: not teaching.finding.is_busy)
+    found = viewer.layers["found"].data
+    assert ((found == 1) == (discs(1)[1] > 0)).mean() > 0.95
+    teaching.accept.click()
+    np.testing.assert_array_equal(on_disk(wells, "in/a10.tif", "classes"), found)
+    viewer.layers["painted classes"].undo()
+
+    teaching.save_in(tmp_path / "it's mine")
+    assert not on_disk(wells, "in/a10.tif", "classes").any()
+    _, *words = shlex.split(teaching.command.toPlainText())
+    app([*words, "--scheduler", client.scheduler.address], standalone_mode=False)
+    again = modeseek.open(tmp_path / "it's mine/classes-1/classes.zarr")
+    assert len(again) == 3
+    (same,) = (result for image_id, result in again.items() if image_id.endswith("a10.tif"))
+    np.testing.assert_array_equal(same.level("classes"), found)
+    assert files_in(Path(wells.store.location)) == before
+
+
+def test_the_command_opens_the_image_that_it_names(viewer, wells, monkeypatch):
+    monkeypatch.setattr("napari.run", lambda: None)
+    with monkeypatch.context() as patch:
+        patch.setattr("napari.Viewer", lambda title: viewer)
+        app(["view", wells.store.location, "a10.tif"], standalone_mode=False)
+    assert viewer.window.dock_widgets["modeseek"].scene.result.id == "in/a10.tif"
