@@ -10,14 +10,19 @@ ENGINE_TESTS := $(BIN)/python -m pytest --quiet -p no:cacheprovider tests/engine
 AVX2 := NUMBA_CPU_NAME=haswell NUMBA_CPU_FEATURES=+avx,+avx2,+fma,+bmi,+bmi2,+sse4.2,+popcnt,+lzcnt
 HAS_AVX2 := $(BIN)/python -c "import llvmlite.binding as llvm; exit(not llvm.get_host_cpu_features().get('avx2'))"
 
-.PHONY: demo test test-bounds test-avx2 lint benchmark constraints
+.PHONY: demo test test-bounds test-avx2 test-napari lint benchmark constraints
 
 demo: $(VENV)/.installed
 	$(BIN)/modeseek demo
 
 test: lint
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile
-	$(MAKE) --jobs 2 test-bounds test-avx2
+	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile -m "not window"
+	$(MAKE) --jobs 2 test-bounds test-avx2 test-napari
+
+# Qt gets a process of its own, and a virtual screen where there is one.
+test-napari: $(VENV)/.installed-test
+	$(if $(shell command -v xvfb-run),xvfb-run --auto-servernum) $(BIN)/python -m pytest --quiet -p no:cacheprovider \
+		tests/view -m window
 
 # Compiled code does not check its indices unless it is told to.
 test-bounds: $(VENV)/.installed-test

@@ -96,6 +96,7 @@ def main(folder):
     viewer.window.set_geometry(0, 0, *QApplication.primaryScreen().size().toTuple())
     user = User(viewer, folder)
     user.wait()
+    viewer.window.activate()  # Xvfb has no window manager to do that
     viewer.open(store, plugin="modeseek")  # as a drop does
     panel = viewer.window.dock_widgets["modeseek"]
     teaching = panel.teaching
@@ -124,7 +125,7 @@ def main(folder):
     assert viewer.layers["painted objects"].data.max() == 5
 
     user.click(teaching.learn)
-    user.wait(lambda: "fitting" in teaching.note.text() or teaching.learning.progress.total, least=3)
+    user.wait(lambda: teaching.learning.progress.total, least=3)
     user.click(teaching.learn)
     user.wait(lambda: not teaching.learning.is_busy)
     assert teaching.note.text().startswith("Cancelled"), teaching.note.text()
@@ -145,10 +146,17 @@ def main(folder):
     user.click(teaching.accept)
     user.click(teaching.complete, QPoint(8, teaching.complete.height() // 2))
     user.look("8-accepted")
+    layer = viewer.layers["painted objects"]
+    layer.mode = "erase"
+    y, x = map(int, field(1)[1][0])
+    user.drag([user.on_screen(y, x)])
+    assert layer.data[y, x] == 0
+    user.do("key", "ctrl+z")
+    user.wait(lambda: layer.data[y, x], most=10)
 
     def choose_folder():
-        QApplication.activeModalWidget().activateWindow()  # Xvfb has no window manager to do that
-        subprocess.Popen(["xdotool", "sleep", "1", "type", f"{folder}\n"])
+        QApplication.activeModalWidget().activateWindow()
+        subprocess.Popen(["xdotool", "sleep", "1", "type", "--args", "1", str(folder), "sleep", "1", "key", "Return"])
 
     QApplication.setAttribute(Qt.ApplicationAttribute.AA_DontUseNativeDialogs)
     QTimer.singleShot(3000, choose_folder)

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import modeseek
-from helpers import files_in
+from helpers import cli, files_in
 from modeseek.cli.commands import app
 from modeseek.core.boxes import Box
 from modeseek.view.interactive.painting import Paintings
@@ -169,7 +169,7 @@ def test_learning_can_be_cancelled_while_the_window_goes_on(viewer, wells, monke
         progress.cancelled.wait(60)
         progress.check_cancelled()
 
-    monkeypatch.setattr("modeseek.view.plugin.teaching.learn_painted", endless)
+    monkeypatch.setattr("modeseek.view.interactive.teaching.learn_painted", endless)
     teaching = opened(viewer, wells).teaching
     teaching.learn.click()
     wait(lambda: "fitting" in teaching.note.text())
@@ -178,7 +178,7 @@ def test_learning_can_be_cancelled_while_the_window_goes_on(viewer, wells, monke
     assert teaching.note.text().startswith("Cancelled")
 
 
-def test_the_loop_from_a_click_to_the_command(viewer, wells, quick_learning, tmp_path, client):
+def test_the_loop_from_a_click_to_the_command(viewer, wells, quick_learning, tmp_path):
     before = files_in(Path(wells.store.location))
     panel = opened(viewer, wells)
     teaching = panel.teaching
@@ -208,7 +208,7 @@ def test_the_loop_from_a_click_to_the_command(viewer, wells, quick_learning, tmp
     teaching.save_in(tmp_path / "it's mine")
     assert not on_disk(wells, "in/a10.tif", "classes").any()
     _, *words = shlex.split(teaching.command.toPlainText())
-    app([*words, "--scheduler", client.scheduler.address], standalone_mode=False)
+    assert cli(*words, "--workers", 1).returncode == 0
     again = modeseek.open(tmp_path / "it's mine/classes-1/classes.zarr")
     assert len(again) == 3
     (same,) = (result for image_id, result in again.items() if image_id.endswith("a10.tif"))

@@ -15,6 +15,8 @@ from modeseek.view.plugin.widgets import Note, row
 
 CUT = "cut"
 _FILLED: dict[str, Any] = {"contour": 0, "opacity": 0.4}
+_HINT = "Fine on the left, coarse on the right."
+_NO_TREE = "This store has no tree. Run with the level objects or stable to get one."
 _FIRST_COUNT = 50
 _REST_MILLISECONDS = 400  # the region table is made only once the slider rests
 
@@ -39,7 +41,7 @@ class Cutting(QGroupBox):
         self.slider.setRange(0, N_STOPS)
         self.slider.setValue(N_STOPS // 2)
         self.slider.setPageStep(N_STOPS // 20)
-        self.note = Note("Move the slider: fine on the left, coarse on the right.")
+        self.note = Note()
         self._rest = QTimer(self, singleShot=True, interval=_REST_MILLISECONDS)
 
         self._rest.timeout.connect(self._describe)
@@ -51,8 +53,6 @@ class Cutting(QGroupBox):
         layout.addLayout(row(self.tree, self.measure, self.value))
         layout.addWidget(self.slider)
         layout.addWidget(self.note)
-        if not self.tree.count():
-            self.note.say("This store has no tree. Run with the level objects or stable to get one.")
 
     @property
     def level(self) -> str:
@@ -80,6 +80,7 @@ class Cutting(QGroupBox):
             self._follow_value()
         else:
             self._scene.remove(CUT)
+            self.note.say(_HINT if self.tree.count() else _NO_TREE)
 
     def draw(self) -> None:
         slider, leaves = self.open_tree()

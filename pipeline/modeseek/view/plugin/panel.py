@@ -63,6 +63,7 @@ class Panel(QWidget):
         viewer.dims.events.current_step.connect(self._follow_sliders)
         viewer.layers.events.removing.connect(self._save)
         QApplication.instance().aboutToQuit.connect(self._save)
+        QApplication.instance().aboutToQuit.connect(self.teaching.close_down)
 
     def show_image(self, image_id: str) -> None:
         with self.note.showing_errors():

@@ -65,7 +65,8 @@ class Scene:
             self.viewer.dims.set_current_step(axis, index)
 
     def show(self, layout: StackLayout, position: Position) -> None:
-        if self.stack is None or self.stack.layout.id != layout.id:
+        has_lost_sliders = layout.axes and self.viewer.dims.ndim < 2 + len(layout.axes)  # with a deleted layer
+        if self.stack is None or self.stack.layout.id != layout.id or has_lost_sliders:
             self._show_stack(StackSources(self.collection, layout), position)
         assert self.stack is not None
         self.set_sliders(position)
@@ -102,6 +103,7 @@ class Scene:
             self.viewer.dims.axis_labels = (*self.viewer.dims.axis_labels[: -len(names)], *names)
             self.viewer.canvas.overlays.scale_bar.visible = self._unit != "pixel"
             self.viewer.reset_view()
+            self.viewer.layers.selection.active = self.get(first_level(source.result.levels))
 
     def _put_source(self, number: int, look: Look, pyramid: Sequence[LazyArray | Array], n_stack_axes: int) -> None:
         key = f"source {number}"

@@ -1,4 +1,7 @@
-"""Paint, learn, look, correct and save."""
+"""Paint, learn, look, correct and save.
+
+What learns and saves is imported when it is first used: its libraries would add a second to opening a store.
+"""
 
 from collections.abc import Iterator
 from concurrent.futures import Future
@@ -13,10 +16,8 @@ from qtpy.QtWidgets import QCheckBox, QComboBox, QFileDialog, QGroupBox, QPlainT
 from modeseek import Model, ModeseekError, Progress, RunStopped
 from modeseek.core.arrays import Array
 from modeseek.core.boxes import Box
-from modeseek.view.interactive import saving
 from modeseek.view.interactive.painting import Kind, Paintings, Task, canvas_around, with_accepted
 from modeseek.view.interactive.source import Source
-from modeseek.view.interactive.teaching import found_by, learn_painted
 from modeseek.view.plugin.background import Job
 from modeseek.view.plugin.canvas import Canvas
 from modeseek.view.plugin.cutting import CUT, Cutting
@@ -140,6 +141,7 @@ class Teaching(QGroupBox):
     def _paint(self, kind: Kind) -> None:
         self.pick.setChecked(False)
         self._bring_canvas()
+        self.note.say(_HINTS[self.task])
         self._scene.hide(CUT, *self._scene.collection.config.stored_levels)
         layer = self.canvas.layer(kind)
         layer.visible = True
@@ -165,7 +167,8 @@ class Teaching(QGroupBox):
             yield
         is_click = event.button == 1 and np.abs(event.pos - start).max() <= _CLICK_PIXELS
         is_painting = getattr(viewer.layers.selection.active, "mode", "pan_zoom") != "pan_zoom"
-        if is_click and self.pick.isChecked() and self.pick.isEnabled() and not is_painting:
+        cut = self._scene.get(CUT)
+        if is_click and self.pick.isChecked() and cut and cut.visible and not is_painting:
             self.take_region(*self._scene.pixel_at(event.position))
 
     def take_region(self, y: int, x: int) -> None:
@@ -194,6 +197,7 @@ class Teaching(QGroupBox):
             painted = self.canvas.layer(self.task).data
             self.note.say("Erase what is wrong, and paint what is missing. Then learn again.")
             self.canvas.change(self.task, with_accepted(painted, found, self.task))
+            self.pick.setChecked(False)
             self._scene.hide(FOUND, CUT, *self._scene.result.levels)
             self._scene.viewer.layers.selection.active = self.canvas.layer(self.task)
 
@@ -203,10 +207,8 @@ class Teaching(QGroupBox):
         if self.learning.is_busy:
             self.learning.cancel()
         elif self.canvas.save():
-            task = self.task
-            self.learning.start(
-                lambda progress: learn_painted(self.paintings.with_labels(task), task, progress), self._learned
-            )
+            self.pick.setChecked(False)
+            self.learning.start(partial(_learn, self.paintings, self.task), self._learned)
             self._enable()
 
     def _show_progress(self, progress: Progress) -> None:
@@ -233,6 +235,8 @@ class Teaching(QGroupBox):
         self._scene.remove(FOUND)
         self._enable()
         if (wanted := self._wanted()) and not self.finding.is_busy:
+            from modeseek.view.interactive.teaching import found_by
+
             self.note.say("Applying the model…")
             self.finding.start(lambda _: found_by(*wanted), partial(self._show_found, wanted))
 
@@ -249,7 +253,8 @@ class Teaching(QGroupBox):
             return
         model, _, box = asked
         self.found = outcome.result()
-        self._scene.hide(CUT, *self._scene.collection.config.stored_levels)
+        if not self.pick.isChecked():
+            self._scene.hide(CUT, *self._scene.collection.config.stored_levels)
         active = self._scene.viewer.layers.selection.active
         is_objects = self.task == "instances"
         layer = self._scene.put(Labels, FOUND, [self.found], box, visible=True, **style_of(self.task))
@@ -266,6 +271,8 @@ class Teaching(QGroupBox):
             self.save_in(Path(folder))
 
     def save_in(self, parent: Path) -> None:
+        from modeseek.view.interactive import saving
+
         if not self.canvas.save():
             return
         with self.note.showing_errors():
@@ -275,6 +282,12 @@ class Teaching(QGroupBox):
             self.note.say(f"Saved in {saved.folder}. This {purpose}:")
             self.command.setPlainText(saving.quoted(saved.run or saved.learn))
             self.command.show()
+
+
+def _learn(paintings: Paintings, task: Task, progress: Progress) -> Model:
+    from modeseek.view.interactive.teaching import learn_painted
+
+    return learn_painted(paintings.with_labels(task), task, progress)
 
 
 def _in_words(error: BaseException) -> str:
