@@ -6,7 +6,7 @@ import tifffile
 
 import modeseek
 from modeseek.learning.example import in_this_process
-from modeseek.view.interactive import teaching
+from modeseek.view.interactive import painting, pyramids, teaching
 from teaching import EFFORTS, discs, write
 
 AWKWARD = "<b>it's $(x) & co"
@@ -24,6 +24,15 @@ def quick_learning(monkeypatch):
     usual = teaching.lesson_for
     monkeypatch.setattr(teaching, "lesson_for", lambda task: usual(task)._replace(effort=EFFORTS[task]))
     monkeypatch.setattr(teaching, "local_workers", lambda progress: nullcontext(in_this_process))
+
+
+@pytest.fixture
+def small_slides(monkeypatch):
+    """An image of some hundred pixels is then treated as a slide is."""
+    for name, value in {"_MOST_PLAIN_SIDE": 32, "_OVERVIEW_SIDE": 16, "_MOST_OVERVIEW_PIXELS": 1000}.items():
+        monkeypatch.setattr(pyramids, name, value)
+    for name, value in {"_SQUARE": 20, "_MOST_WHOLE_SIDE": 50, "_CANVAS_SIDE": 30}.items():
+        monkeypatch.setattr(painting, name, value)
 
 
 @pytest.fixture(scope="session")

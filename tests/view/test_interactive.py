@@ -18,7 +18,7 @@ from modeseek.evaluation.truth import meaning_of, open_truth
 from modeseek.learning.example import in_this_process
 from modeseek.learning.pairs import input_files, pair_with_truths
 from modeseek.sources.discovery import find_images
-from modeseek.view.interactive import painting, pyramids, saving
+from modeseek.view.interactive import pyramids, saving
 from modeseek.view.interactive.colours import looks_of, pixel_scale
 from modeseek.view.interactive.cuts import N_STOPS, Slider, cut_name
 from modeseek.view.interactive.listing import Listing
@@ -43,15 +43,6 @@ def truth_of(kept, task, folder, zero=None):
     result = kept.result
     with open_truth(location, meaning_of([location], task, zero), result.id, result.shape, result.description) as truth:
         return truth.read()
-
-
-@pytest.fixture
-def small_slides(monkeypatch):
-    """An image of some hundred pixels is then treated as a slide is."""
-    for name, value in {"_MOST_PLAIN_SIDE": 32, "_OVERVIEW_SIDE": 16, "_MOST_OVERVIEW_PIXELS": 1000}.items():
-        monkeypatch.setattr(pyramids, name, value)
-    for name, value in {"_SQUARE": 20, "_MOST_WHOLE_SIDE": 50, "_CANVAS_SIDE": 30}.items():
-        monkeypatch.setattr(painting, name, value)
 
 
 def test_a_slide_is_shown_from_its_own_levels(run, tmp_path, small_slides):

@@ -17,7 +17,7 @@ from helpers import cli, files_in
 from modeseek.cli.commands import app
 from modeseek.core.boxes import Box
 from modeseek.view.interactive.painting import Paintings
-from teaching import discs
+from teaching import discs, write
 
 pytestmark = pytest.mark.window
 
@@ -147,6 +147,37 @@ def test_a_stroke_is_kept(viewer, wells, event):
         np.testing.assert_array_equal(viewer.layers["painted objects"].data, expected)
         panel.images.next.click()
         assert "source" in viewer.layers
+
+
+def test_on_a_slide_the_canvas_goes_where_the_user_looks(viewer, wells, small_slides):
+    teaching = opened(viewer, wells).teaching
+    assert viewer.layers["source"].multiscale
+    for y, x in [(20, 20), (55, 80)]:
+        viewer.scene.camera.center = (0, y, x)
+        teaching.paint.click()
+        layer = viewer.layers["painted objects"]
+        layer.brush_size = 1
+        layer.paint(layer.world_to_data((y, x)), 1)
+    teaching.canvas.save()
+    assert np.argwhere(on_disk(wells, "in/a2.tif")).tolist() == [[20, 20], [55, 80]]
+
+
+def test_a_models_stack_with_a_gap_and_a_lost_source(viewer, run, tmp_path):
+    files = [write(tmp_path / f"in/well_{time}.tif", discs(time)[0]) for time in (0, 1, 3)]
+    _, collection = run(files, model="nuclei-fluorescent", input={"pattern": "well_{t}.tif"})
+    files[2].unlink()
+    panel = opened(viewer, collection)
+    assert not panel.cutting.isEnabled()
+    panel.teaching.accept.click()
+    first = collection["well_0.tif"].level("instances")
+    assert first.any()
+    np.testing.assert_array_equal(on_disk(collection, "well_0.tif"), first)
+    viewer.dims.set_current_step(0, 2)
+    assert "missing" in panel.note.text()
+    assert [layer.name for layer in viewer.layers] == ["source"]
+    viewer.dims.set_current_step(0, 3)
+    assert "source is gone" in panel.note.text()
+    np.testing.assert_array_equal(viewer.layers["instances"].data, collection["well_3.tif"].level("instances"))
 
 
 def test_an_image_stays_open_until_its_strokes_can_be_kept(viewer, wells, painted):

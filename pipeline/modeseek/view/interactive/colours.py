@@ -102,8 +102,13 @@ def _limits(description: Description, channel: int, values: Array) -> tuple[floa
 def label_colours() -> Array:
     """RGBA by label, to be repeated. 0 is clear; the others are bright, and far in hue from the one before."""
     hues = (0.14 + 0.382 * np.arange(_N_LABEL_COLOURS)) % 1
-    bright = [(*colorsys.hsv_to_rgb(hue, 0.85 - 0.35 * (place % 2), 1), 1) for place, hue in enumerate(hues)]
+    bright = [(*colorsys.hls_to_rgb(hue, _lightness(hue), 1), 1) for hue in hues]
     return np.array([(0, 0, 0, 0), *bright])
+
+
+def _lightness(hue: float) -> float:
+    """Blues are made pale, or they would not show on black or on DAPI."""
+    return 0.85 if 0.55 < hue < 0.8 else 0.6
 
 
 def pixel_scale(facts: Facts) -> tuple[tuple[float, float], str]:

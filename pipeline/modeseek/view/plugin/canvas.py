@@ -45,7 +45,7 @@ class Canvas(QObject):
         self.sheets = {kind: Sheet(painting, kind, box) for kind in KINDS[task]}
         self.box = box
         self._is_part = box.shape != painting.result.shape
-        for kind, sheet in self.sheets.items():
+        for kind, sheet in reversed(self.sheets.items()):  # so that the objects are on top, and selected
             if kind in LAYER_NAMES and sheet.labels.any():
                 self.layer(kind)
 
