@@ -1,5 +1,6 @@
 """The plug-in in a napari window. `make test-napari` gives it a screen, and a process of its own."""
 
+import gc
 import os
 import shlex
 import shutil
@@ -22,20 +23,32 @@ from teaching import discs, write
 pytestmark = pytest.mark.window
 
 
-@pytest.fixture
-def viewer(tmp_path, monkeypatch):
+@pytest.fixture(scope="module")
+def napari(tmp_path_factory):
     has_screen = sys.platform != "linux" or os.environ.get("DISPLAY")
     if not (find_spec("napari") and has_screen):
         end = pytest.fail if os.environ.get("CI") == "true" else pytest.skip
         end("This needs the napari extra and a screen, and CI must not skip. Run `make test-napari`.")
-    monkeypatch.setenv("NAPARI_CONFIG", str(tmp_path / "napari.yaml"))
-    import napari
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("NAPARI_CONFIG", str(tmp_path_factory.mktemp("napari") / "settings.yaml"))
+        import napari
 
-    viewer = napari.Viewer(show=False)
+        napari.Viewer(show=False).close()
+        gc.freeze()  # napari collects garbage whenever a layer goes, and need not walk through all that is imported
+        yield napari
+        gc.unfreeze()
+        napari.Viewer.close_all()
+
+
+@pytest.fixture
+def viewer(napari, monkeypatch):
+    """Tests share it for as long as none closes it."""
+    viewer = napari.current_viewer() or napari.Viewer(show=False)
     errors = []
     monkeypatch.setattr(sys, "excepthook", lambda kind, error, trace: errors.append(error))  # of Qt's slots
     yield viewer
-    napari.Viewer.close_all()
+    if napari.current_viewer() and (panel := viewer.window.dock_widgets.get("modeseek")):
+        viewer.window.remove_dock_widget(panel)
     assert errors == []
 
 
@@ -91,6 +104,19 @@ def test_the_layers_and_the_cut_follow_the_list(viewer, wells):
     assert "<b>" in panel.note.text()
     assert panel.note.textFormat() == Qt.TextFormat.PlainText
     assert "<b>" not in panel.images.table.model().index(0, 0).data(Qt.ItemDataRole.ToolTipRole)
+
+
+def test_the_view_fits_an_image_of_another_size(viewer, run, tmp_path):
+    for seed, shape in enumerate([(96, 120), (24, 48)]):
+        write(tmp_path / f"in/{seed}.tif", discs(seed, shape)[0])
+    _, collection = run(tmp_path / "in", levels=["objects"])
+    panel = opened(viewer, collection)
+    viewer.layers["patches"].visible = True
+    viewer.layers["patches"].visible = False
+    panel.images.next.click()
+    assert viewer.scene.camera.center[-2:] == (11.5, 23.5)
+    viewer.layers["patches"].visible = True
+    assert viewer.layers["patches"].get_value((23, 47)) == collection["in/1.tif"].level("patches")[23, 47]
 
 
 def test_a_stacks_sliders_choose_the_plane(viewer, wells, movie, tmp_path):

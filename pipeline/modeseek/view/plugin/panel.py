@@ -84,6 +84,7 @@ class Panel(QWidget):
         finally:
             self.cutting.follow_image()
             self.teaching.follow_image()
+        self.scene.fit_view()
         self._position = position
         self.note.say(self._caption())
         if self.scene.result:

@@ -16,7 +16,7 @@ from modeseek.core.boxes import Box
 from modeseek.results.result import Result
 from modeseek.results.stack_layout import Position, StackLayout
 from modeseek.view.interactive.colours import Look, label_colours, looks_of, pixel_scale
-from modeseek.view.interactive.pyramids import LazyArray, Resolution, as_arrays, result_pyramid
+from modeseek.view.interactive.pyramids import LazyArray, Resolution, as_arrays, result_pyramid, steps_for
 from modeseek.view.interactive.source import Source, StackSources
 from modeseek.view.plugin.widgets import as_text
 
@@ -47,6 +47,8 @@ class Scene:
         self._tables: dict[str, Callable[[], pd.DataFrame]] = {}  # that wait for their layer to be shown
         self._is_visible = {first_level(collection.config.stored_levels): True}
         self._form: object = None
+        self._shape = (0, 0)
+        self._needs_fitting = False
         self._scale = (1.0, 1.0)
         self._unit = "pixel"
 
@@ -76,6 +78,12 @@ class Scene:
         else:
             self.remove(CONVERGENCE, *self.collection.config.stored_levels)
 
+    def fit_view(self) -> None:
+        """Images of one size keep the zoom. Call this once all layers are of the new image."""
+        if self._needs_fitting:
+            self.viewer.reset_view()
+        self._needs_fitting = False
+
     def _show_stack(self, stack: StackSources, position: Position) -> None:
         source = stack.at(position)
         assert source is not None
@@ -84,7 +92,8 @@ class Scene:
         pyramids = [stack.arrays(look, source) for look in looks]
         self._scale, self._unit = pixel_scale(description)
         kinds = [(look.name, look.is_rgb, each[0].dtype, len(each)) for look, each in zip(looks, pyramids, strict=True)]
-        form = (source.result.shape, stack.layout.axes, self._scale, self._unit, kinds)
+        shape = source.result.shape
+        form = (shape if len(steps_for(shape)) > 1 else "no pyramid", stack.layout.axes, self._scale, self._unit, kinds)
         is_alike = form == self._form
         if not is_alike:
             self.remove(*self.layers)
@@ -95,21 +104,22 @@ class Scene:
         for number, (look, pyramid) in enumerate(zip(looks, pyramids, strict=True)):
             self._put_source(number, look, pyramid, len(stack.layout.axes))
         if not looks and stack.layout.axes:  # the sliders need a layer with their axes
-            shape = (*stack.layout.counts, 1, 1)
-            self._put_source(0, Look(source.name, (0,), "gray", (0, 1)), [np.zeros(shape, np.uint8)], len(shape) - 2)
+            blank = np.zeros((*stack.layout.counts, 1, 1), np.uint8)
+            self._put_source(0, Look(source.name, (0,), "gray", (0, 1)), [blank], blank.ndim - 2)
+        self._needs_fitting = not is_alike or shape != self._shape
+        self._shape = shape
         if not is_alike:
             self._show_result(source.result)
             names = (*stack.layout.axes, "y", "x")
             self.viewer.dims.axis_labels = (*self.viewer.dims.axis_labels[: -len(names)], *names)
             self.viewer.canvas.overlays.scale_bar.visible = self._unit != "pixel"
-            self.viewer.reset_view()
             self.viewer.layers.selection.active = self.get(first_level(source.result.levels))
 
     def _put_source(self, number: int, look: Look, pyramid: Sequence[LazyArray | Array], n_stack_axes: int) -> None:
         key = f"source {number}"
         limits = (0, 255) if look.is_rgb else look.limits
         if layer := self.get(key):
-            layer.data = _as_data(pyramid)
+            _replace_data(layer, pyramid)
         else:
             layer = Image(
                 _as_data(pyramid),
@@ -161,7 +171,7 @@ class Scene:
         """Show data (y, x) that covers the image or a box of it. The `options` count only for a new layer."""
         corner = np.multiply(box.corner if box else (0, 0), self._scale)
         if layer := self.get(key):
-            layer.data = _as_data(pyramid)
+            _replace_data(layer, pyramid)
             if box:
                 layer.translate = corner
             return layer
@@ -213,10 +223,12 @@ class Scene:
             layer.visible = False
 
     def remove(self, *keys: str) -> None:
+        if shown := {key: layer for key in keys if (layer := self.get(key))}:
+            with self.viewer.layers.batched_update():  # or napari collects all garbage after each
+                for key, layer in shown.items():
+                    self._is_visible[key] = layer.visible
+                    self.viewer.layers.remove(layer)
         for key in keys:
-            if layer := self.get(key):
-                self._is_visible[key] = layer.visible
-                self.viewer.layers.remove(layer)
             self.layers.pop(key, None)
             self._tables.pop(key, None)
 
@@ -230,6 +242,12 @@ class Scene:
         self.stack = None
         self.source = None
         self._form = None
+
+
+def _replace_data(layer: Layer, pyramid: Sequence[Any]) -> None:
+    layer.data = _as_data(pyramid)
+    if not layer.visible:
+        layer.translate = layer.translate  # only this tells napari that a hidden layer has a new size
 
 
 def _as_data(pyramid: Sequence[Any]) -> Any:
