@@ -116,7 +116,7 @@ class Collection(collection.Collection[Result]):
         folder
             The local folder to write index.html into.
         n_overlays
-            How many images to draw: outliers first, then an even sample.
+            How many images to draw: the worst first, then an even sample. The fewer, the more pixels each has.
         overwrite
             Replace a report that is there already.
 

@@ -370,4 +370,5 @@ def export(
     with showing_progress(if_interrupted="The files that were written are whole.") as progress:
         planned = Export(collection, output, request)
         planned.run(overwrite=overwrite, client=None, cluster=cluster, progress=progress)
-    print(f"Wrote {sum(1 for _ in planned.paths()):,} files to {output}.")
+    n_files = sum(1 for _ in planned.paths())
+    print(f"Wrote {n_files:,} {'file' if n_files == 1 else 'files'} to {output}.")
