@@ -10,14 +10,20 @@ ENGINE_TESTS := $(BIN)/python -m pytest --quiet -p no:cacheprovider tests/engine
 AVX2 := NUMBA_CPU_NAME=haswell NUMBA_CPU_FEATURES=+avx,+avx2,+fma,+bmi,+bmi2,+sse4.2,+popcnt,+lzcnt
 HAS_AVX2 := $(BIN)/python -c "import llvmlite.binding as llvm; exit(not llvm.get_host_cpu_features().get('avx2'))"
 
-.PHONY: demo test test-bounds test-avx2 test-napari lint benchmark constraints
+.PHONY: demo test test-bounds test-avx2 test-napari compile lint benchmark constraints
 
 demo: $(VENV)/.installed
 	$(BIN)/modeseek demo
 
-test: lint
+test: $(VENV)/.installed-test
+	$(MAKE) --jobs 2 lint compile
 	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile -m "not window"
 	$(MAKE) --jobs 2 test-bounds test-avx2 test-napari
+
+# Or else each of the tests' processes would compile the engine for itself, all at once.
+compile: $(VENV)/.installed-test
+	$(BIN)/python -c "import modeseek, imagecodecs; \
+		modeseek.segment(imagecodecs.imread('pipeline/modeseek/samples/coffee.png'))"
 
 # Qt gets a process of its own, and a virtual screen where there is one.
 test-napari: $(VENV)/.installed-test
