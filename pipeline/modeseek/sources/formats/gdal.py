@@ -27,12 +27,15 @@ _OPTIONS = {
 
 
 @contextmanager
-def gdal(**options: str) -> Iterator[Any]:
+def gdal() -> Iterator[Any]:
     """Give the module rasterio, with our options set, and without its warning that an image is on no map."""
     import rasterio
 
+    if rasterio.env.hasenv() and _OPTIONS.items() <= rasterio.env.getenv().items():
+        yield rasterio  # a caller has set them, and doing so again is a good part of the time of a small file
+        return
     with (
-        rasterio.Env(rasterio.session.DummySession(), **_OPTIONS, **options),
+        rasterio.Env(rasterio.session.DummySession(), **_OPTIONS),
         warnings.catch_warnings(action="ignore", category=rasterio.errors.NotGeoreferencedWarning),
     ):
         yield rasterio

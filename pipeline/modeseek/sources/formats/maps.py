@@ -60,8 +60,8 @@ def is_named_like_bare_pixels(location: str) -> bool:
 
 def series_of(file: OpenFile, driver: str, pyramid_level: int) -> list[Series]:
     """Describe the one image of a file, at one of its resolutions."""
-    finest = dataset = file.keep_open(open_dataset(file.location, driver))
     with gdal():
+        finest = dataset = file.keep_open(open_dataset(file.location, driver))
         file.side_cars += _files_behind(finest, file.location)
         if driver in ("ENVI", "EHdr"):
             _require_whole(finest, file.location)
