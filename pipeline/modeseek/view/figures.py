@@ -8,7 +8,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from matplotlib import colormaps
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
@@ -22,6 +21,7 @@ from modeseek.core.outputs import local_path, replacing, require_free
 from modeseek.results.result import Result
 from modeseek.results.tree import Tree
 from modeseek.results.windows import overview_window
+from modeseek.view.class_colours import N_CLASS_COLOURS, class_colour
 from modeseek.view.drawing import background, with_outline
 
 _PANEL_INCHES = 4.6
@@ -29,7 +29,6 @@ _DPI = 130
 # About as many pixels as a panel has, or thin boundaries would be lost when it is drawn.
 _PANEL_PIXELS = 640
 _BRANCHES = 40
-_CLASS_COLORS = colormaps["tab20"]
 _CLASS_OPACITY = 0.5
 
 
@@ -80,13 +79,12 @@ def _show_classes(axes: Any, result: Result, rgb: Array, labels: Array) -> None:
     names = result.description.class_names or {}
     legend = []
     for number in np.unique(labels[labels > 0]).tolist():
-        # The palette comes in pairs of a strong and a pale colour. The first ten classes get the strong ones.
-        color = _CLASS_COLORS(2 * ((number - 1) % 10) + (number - 1) // 10 % 2)[:3]
+        color = class_colour(number)
         inside = labels == number
         tinted[inside] += _CLASS_OPACITY * (color - tinted[inside])
         legend.append(Patch(color=color, label=f"{number} {names.get(number, '')}"))
     _show(axes, _level_title(result, Base.CLASSES), tinted)
-    if 0 < len(legend) <= _CLASS_COLORS.N:
+    if 0 < len(legend) <= N_CLASS_COLOURS:
         for text in axes.legend(handles=legend, fontsize=7, loc="upper right").get_texts():
             text.set_parse_math(False)
 

@@ -2,11 +2,11 @@
 
 from typing import TypedDict
 
-from matplotlib import colormaps
 from matplotlib.colors import to_hex
 
 from modeseek.config.levels import Base
 from modeseek.results.collection import Collection
+from modeseek.view.class_colours import class_colour
 
 
 class ClassArea(TypedDict):
@@ -18,11 +18,6 @@ class ClassArea(TypedDict):
 class ClassAreas(TypedDict):
     unit: str  # of area
     classes: list[ClassArea]
-
-
-def class_color(number: int) -> str:
-    """As in a figure: the palette pairs a strong and a pale colour, and the first ten classes get the strong ones."""
-    return to_hex(colormaps["tab20"](2 * ((number - 1) % 10) + (number - 1) // 10 % 2))
 
 
 def class_areas(collection: Collection) -> ClassAreas | None:
@@ -42,7 +37,7 @@ def class_areas(collection: Collection) -> ClassAreas | None:
     names = collection[done[0]].description.class_names
     keys = names or {int(number): number for number in areas if number}
     classes = [
-        ClassArea(name=key if names else f"Class {key}", color=class_color(number), areas=areas[key].tolist())
+        ClassArea(name=key if names else f"Class {key}", color=to_hex(class_colour(number)), areas=areas[key].tolist())
         for number, key in sorted(keys.items())
         if key in areas
     ]

@@ -11,15 +11,15 @@ from collections.abc import Iterable, Sequence
 from typing import Any, Literal, NamedTuple, TypedDict
 
 import numpy as np
-from PIL import Image, ImageColor
+from PIL import Image
 
 from modeseek.config.levels import Base
 from modeseek.core.arrays import Array
 from modeseek.core.boxes import Box, Window
 from modeseek.results.result import Result
 from modeseek.results.windows import overview_window
+from modeseek.view.class_colours import class_colour
 from modeseek.view.drawing import background
-from modeseek.view.report_classes import class_color
 from modeseek.view.report_crops import crop_boxes, texture_of
 
 Shown = Literal["source", "filtered", "nothing"]
@@ -167,7 +167,7 @@ def _tint_url(classes: Array) -> str:
     """Each class in its colour. The label 0 is transparent."""
     colors = np.zeros((int(classes.max()) + 1, 4), np.uint8)
     for number in np.unique(classes[classes > 0]).tolist():
-        colors[number] = ImageColor.getcolor(class_color(number), "RGBA")
+        colors[number] = np.rint(np.multiply((*class_colour(number), 1), 255))
     return _data_url(Image.fromarray(colors[classes]), "webp", lossless=True, method=1)
 
 

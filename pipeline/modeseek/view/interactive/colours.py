@@ -9,6 +9,7 @@ import numpy as np
 from modeseek.core.arrays import Array
 from modeseek.core.description import Description, Facts
 from modeseek.core.units import UNITS
+from modeseek.view.class_colours import N_CLASS_COLOURS, class_colour
 
 _COLOURS_BY_NAME = {
     "magenta": r"cy ?5|far.?red|6[34]\d|draq|magenta",
@@ -104,6 +105,11 @@ def label_colours() -> Array:
     hues = (0.14 + 0.382 * np.arange(_N_LABEL_COLOURS)) % 1
     bright = [(*colorsys.hls_to_rgb(hue, _lightness(hue), 1), 1) for hue in hues]
     return np.array([(0, 0, 0, 0), *bright])
+
+
+def class_colours() -> Array:
+    """RGBA by class, to be repeated. 0 is clear."""
+    return np.array([(0, 0, 0, 0), *((*class_colour(number), 1) for number in range(1, N_CLASS_COLOURS + 1))])
 
 
 def _lightness(hue: float) -> float:

@@ -10,6 +10,7 @@ from qtpy.QtCore import QObject, QTimer
 from modeseek import ModeseekError
 from modeseek.core.arrays import Array
 from modeseek.core.boxes import Box
+from modeseek.view.interactive.colours import class_colours
 from modeseek.view.interactive.painting import KINDS, Kind, Painting, Sheet, Task
 from modeseek.view.plugin.scene import Scene
 from modeseek.view.plugin.widgets import Note
@@ -59,6 +60,8 @@ class Canvas(QObject):
         layer = self._scene.put(Labels, name, [labels], self.box, is_painted=True, opacity=0.6, visible=True)
         if kind == "background":
             layer.colormap = CyclicLabelColormap(colors=_BACKGROUND_COLOURS)
+        if kind == "classes":
+            layer.colormap = CyclicLabelColormap(colors=class_colours())
         layer.brush_size = self._brush_size
         layer.bounding_box.visible = self._is_part
         layer.events.paint.connect(lambda: self._soon.start())

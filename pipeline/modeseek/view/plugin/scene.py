@@ -15,7 +15,7 @@ from modeseek.core.arrays import Array
 from modeseek.core.boxes import Box
 from modeseek.results.result import Result
 from modeseek.results.stack_layout import Position, StackLayout
-from modeseek.view.interactive.colours import Look, label_colours, looks_of, pixel_scale
+from modeseek.view.interactive.colours import Look, class_colours, label_colours, looks_of, pixel_scale
 from modeseek.view.interactive.pyramids import LazyArray, Resolution, as_arrays, result_pyramid, steps_for
 from modeseek.view.interactive.source import Source, StackSources
 from modeseek.view.plugin.widgets import as_text
@@ -32,7 +32,9 @@ def first_level(levels: Sequence[str]) -> str:
 
 def style_of(level: str) -> dict[str, Any]:
     """Outlines leave the image its colours. Classes are areas, which outlines would not tell apart."""
-    return {"opacity": 0.4} if level == "classes" else {"opacity": 1, "contour": 1}
+    if level == "classes":
+        return {"opacity": 0.4, "colormap": CyclicLabelColormap(colors=class_colours())}
+    return {"opacity": 1, "contour": 1}
 
 
 class Scene:
