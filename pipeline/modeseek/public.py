@@ -13,6 +13,7 @@ from modeseek.core.boxes import Window
 from modeseek.core.locations import Place
 from modeseek.flow.progress import Progress
 from modeseek.results import collection, result
+from modeseek.results.stack_layout import StackLayout, stack_layouts
 from modeseek.results.stacks import Stack, Stacks
 
 if TYPE_CHECKING:  # matplotlib and the exporters' libraries are imported when they are needed
@@ -107,6 +108,35 @@ class Collection(collection.Collection[Result]):
         ('t', 'level', 'y', 'x')
         """
         return Stacks(self)
+
+    def stack_of(self, image_id: str) -> Stack | None:
+        """Find the stack that an image is a plane of.
+
+        Parameters
+        ----------
+        image_id
+            The whole id of a finished image.
+
+        Returns
+        -------
+        Stack or None
+            None if no stack has that image.
+
+        Examples
+        --------
+        >>> import numpy as np, xarray as xr, modeseek
+        >>> squares = np.kron([[0, 80], [160, 240]], np.ones((16, 16)))
+        >>> movie = xr.DataArray([squares, np.roll(squares, 2, 1)], dims=("time", "y", "x"))
+        >>> collection = modeseek.open(modeseek.run(movie, "movie.zarr").store)
+        >>> collection.stack_of(next(iter(collection)))
+        <modeseek.Stack 'stack': t: 2>
+        """
+        layout = self._layout_by_plane.get(image_id)
+        return Stack(self.store, layout) if layout else None
+
+    @cached_property
+    def _layout_by_plane(self) -> dict[str, StackLayout]:
+        return {image_id: layout for layout in stack_layouts(self.metrics) for image_id in layout.planes.values()}
 
     def report(self, folder: Place, *, n_overlays: int = 48, overwrite: bool = False) -> Path:
         """Write an HTML report that opens from disk, with no network.

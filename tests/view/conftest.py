@@ -1,12 +1,13 @@
-from contextlib import nullcontext
+from functools import partial
 
 import numpy as np
 import pytest
 import tifffile
 
 import modeseek
+from modeseek.learning import steps
 from modeseek.learning.example import in_this_process
-from modeseek.view.interactive import painting, pyramids, teaching
+from modeseek.view.interactive import painting, pyramids
 from teaching import EFFORTS, discs, write
 
 AWKWARD = "<b>it's $(x) & co"
@@ -20,10 +21,15 @@ def painted(tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def quick_learning(monkeypatch):
-    usual = teaching.lesson_for
-    monkeypatch.setattr(teaching, "lesson_for", lambda task: usual(task)._replace(effort=EFFORTS[task]))
-    monkeypatch.setattr(teaching, "local_workers", lambda progress: nullcontext(in_this_process))
+def quick_learning(monkeypatch, client):
+    """With a small effort, and no cluster to start."""
+    learn_from = steps.learn_from
+
+    def quickly(pairs, lesson, config, workers):
+        return learn_from(pairs, lesson._replace(effort=EFFORTS[lesson.task]), config, in_this_process)
+
+    monkeypatch.setattr(steps, "learn_from", quickly)
+    monkeypatch.setattr(modeseek, "learn", partial(modeseek.learn, client=client))
 
 
 @pytest.fixture

@@ -23,7 +23,7 @@ from modeseek.view.interactive.colours import looks_of, pixel_scale
 from modeseek.view.interactive.cuts import N_STOPS, Slider, cut_name
 from modeseek.view.interactive.listing import Listing
 from modeseek.view.interactive.painting import Paintings, Sheet, canvas_around, with_accepted
-from modeseek.view.interactive.source import Source, StackSources
+from modeseek.view.interactive.source import Source, StackSources, planes_around
 from modeseek.view.interactive.teaching import found_by, learn_painted
 from modeseek.view.interactive.truths import write_truth
 from modeseek.view.plugin.reader import reader_for
@@ -51,7 +51,7 @@ def test_a_slide_is_shown_from_its_own_levels(run, tmp_path, small_slides):
         for level, values in enumerate(own):
             file.write(values, tile=(16, 16), photometric="rgb", **{"subfiletype": 1} if level else {"subifds": 2})
     _, slides = run(tmp_path / "slide.tif", levels=["pre"], input={"pyramid_level": 1})
-    stack = StackSources(slides, Listing(slides, "pre").stack_of("slide.tif")[0])
+    stack = StackSources(slides, planes_around(slides, "slide.tif")[0])
     source = stack.at(())
     (look,) = looks_of(source.result.description, source.overview, source.name)
     expected = [own[1], own[2], own[2][::2, ::2], own[2][::4, ::4]]
@@ -84,8 +84,8 @@ def test_a_plane_without_the_stacks_levels_gives_its_nearest_pixels():
 
 def test_named_channels_have_their_colours_and_scale(movie):
     collection, values = movie
-    layout, position = Listing(collection, "objects").stack_of("movie.ome.tif@t1z2")
-    stack = StackSources(collection, layout)
+    planes, position = planes_around(collection, "movie.ome.tif@t1z2")
+    stack = StackSources(collection, planes)
     source = stack.at(position)
     looks = looks_of(source.result.description, source.overview, source.name)
     assert [look.colour for look in looks] == ["green", "blue"]
@@ -105,7 +105,7 @@ def test_a_photograph_keeps_its_colours_when_one_channel_is_segmented(run, image
     assert not Source(photos["in/00.png"]).is_original
     kept = paint(photos, "in/00.png", "classes", np.ones((24, 30)))
     with pytest.raises(modeseek.InputError, match="00.png is gone"):
-        learn_painted([kept], "classes", modeseek.Progress())
+        learn_painted(photos, [kept], "classes", modeseek.Progress())
 
 
 @pytest.mark.parametrize("tree", ["merge", "scale"])
@@ -181,7 +181,7 @@ def test_a_truth_of_objects_says_where_the_background_is_known(wells, tmp_path, 
 def test_a_few_painted_objects_teach_the_others(wells, quick_learning):
     _, objects = discs(0)
     kept = paint(wells, "in/a2.tif", "instances", objects * np.isin(objects, [1, 6, 8, 11]))
-    model = learn_painted([kept], "instances", modeseek.Progress())
+    model = learn_painted(wells, [kept], "instances", modeseek.Progress())
     source = Source(wells["in/a10.tif"])
     found = found_by(model, source, Box.of(objects.shape))
     source.close()

@@ -220,7 +220,7 @@ def test_an_image_stays_open_until_its_strokes_can_be_kept(viewer, wells, painte
 
 
 def test_learning_can_be_cancelled_while_the_window_goes_on(viewer, wells, monkeypatch):
-    def endless(paintings, task, progress):
+    def endless(collection, paintings, task, progress):
         assert threading.current_thread() is not threading.main_thread()
         progress.begin("fitting", 3)
         progress.cancelled.wait(60)

@@ -1,6 +1,5 @@
-"""The images of a collection as a table to sort, and the stack that each is in."""
+"""The images of a collection as a table to sort."""
 
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -9,7 +8,6 @@ import pandas as pd
 from modeseek.core.arrays import Array
 from modeseek.core.text import natural_order
 from modeseek.results.collection import Collection
-from modeseek.results.stack_layout import Position, StackLayout, stack_layouts
 
 _FIRST_COLUMNS = ("image", "n_regions", "U", "E")
 
@@ -54,17 +52,6 @@ class Listing:
         places = self.order[row + 1 :] if step > 0 else self.order[:row][::-1]
         ids = (self.columns["image"][place] for place in places if self.columns["status"][place] == "done")
         return next(map(str, ids), None)
-
-    def stack_of(self, image_id: str) -> tuple[StackLayout, Position]:
-        return self._places_in_stacks.get(image_id) or (StackLayout.lone(image_id), ())
-
-    @cached_property
-    def _places_in_stacks(self) -> dict[str, tuple[StackLayout, Position]]:
-        return {
-            image_id: (layout, position)
-            for layout in stack_layouts(self._metrics)
-            for position, image_id in layout.planes.items()
-        }
 
 
 def _sort_keys(values: Array) -> Array:

@@ -6,7 +6,7 @@ import shlex
 from collections.abc import Iterable, Sequence
 from itertools import count
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import pandas as pd
 
@@ -17,9 +17,10 @@ from modeseek.core.outputs import writing_to
 from modeseek.results.collection import Collection, done_rows
 from modeseek.view.interactive.painting import Painting, Task
 from modeseek.view.interactive.source import marker_of
-from modeseek.view.interactive.teaching import lesson_for
 from modeseek.view.interactive.truths import write_truth
 
+# What `learn` is told of unpainted pixels. The truths of objects have frames, which say where they are background.
+ZERO: dict[Task, Literal["unlabelled"] | None] = {"instances": None, "classes": "unlabelled"}
 _PLACES_IN_A_FILE = ["page", "t", "z"]
 # What `learn` takes from these, the model then brings to a run.
 _LEARNED_WITH = ("values.", "filter.", "merge_tree.link_distance", "merge_tree.min_size")
@@ -43,15 +44,13 @@ def save(
         raise SettingsError(f"{parent} lies in the store, which only a run writes to. Choose another folder.")
     with writing_to(parent):
         folder = _new_folder(parent.absolute(), task)
-        for painting in paintings:
-            write_truth(painting, task, folder / "labels")
-        _write_list(collection.select([str(painting.result.id) for painting in paintings]), folder / "examples.csv")
+        examples, truths = write_examples(collection, paintings, task, folder)
         _write_list(collection, folder / "images.csv")
         if model:
             model.save(folder / f"{task}.model")
 
-        zero = lesson_for(task).zero
-        learn = ["modeseek", "learn", str(folder / "examples.csv"), "--truth", str(folder / "labels"), "--task", task]
+        zero = ZERO[task]
+        learn = ["modeseek", "learn", str(examples), "--truth", str(truths), "--task", task]
         learn += ["--zero", zero] if zero else []
         learn += ["-o", str(folder / "again.model"), *_changes(collection.config, ("input.", *_LEARNED_WITH))]
         run = ["modeseek", "run", str(folder / "images.csv"), "-o", str(folder / f"{task}.zarr")]
@@ -60,6 +59,18 @@ def save(
         lines = [f"{quoted(words)}\n" for words in (saved.run, saved.learn) if words]
         (folder / "commands.txt").write_text("".join(lines), "utf-8", "surrogateescape")
     return saved
+
+
+def write_examples(
+    collection: Collection[Any], paintings: Sequence[Painting], task: Task, folder: Path
+) -> tuple[Path, Path]:
+    """Write what `learn` takes: the list of the painted files, and the folder of their truths."""
+    images = folder / "examples.csv"
+    truths = folder / "labels"
+    for painting in paintings:
+        write_truth(painting, task, truths)
+    _write_list(collection.select([str(painting.result.id) for painting in paintings]), images)
+    return images, truths
 
 
 def quoted(words: Iterable[str], *, for_powershell: bool = os.name == "nt") -> str:

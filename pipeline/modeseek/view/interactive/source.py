@@ -4,23 +4,32 @@ import math
 from contextlib import ExitStack
 from functools import cached_property, partial
 from itertools import count
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
+import xarray as xr
 
+from modeseek import Collection
 from modeseek.config import every_plane
 from modeseek.core.arrays import Array
 from modeseek.core.boxes import Box, Window
 from modeseek.core.errors import InputError
 from modeseek.core.locations import printable
 from modeseek.core.picture import Picture
-from modeseek.results.collection import Collection
 from modeseek.results.result import Result
-from modeseek.results.stack_layout import Position, StackLayout
 from modeseek.sources.image_file import ImageFile
 from modeseek.store.marker import Marker
 from modeseek.view.interactive.colours import Look
-from modeseek.view.interactive.pyramids import LazyArray, Resolution, Shape, completed, held_whole, nearest, steps_for
+from modeseek.view.interactive.pyramids import (
+    LazyArray,
+    Position,
+    Resolution,
+    Shape,
+    completed,
+    held_whole,
+    nearest,
+    steps_for,
+)
 
 
 def marker_of(result: Result) -> Marker:
@@ -101,23 +110,35 @@ class Source:
         return level if file.has_windows(suffix) else held_whole(level)
 
 
+def planes_around(collection: Collection, image_id: str) -> tuple[xr.DataArray, Position]:
+    """The ids of an image's stack, and its place among them. An image that is in none is a stack with no axes."""
+    stack = collection.stack_of(image_id)
+    if stack is None:
+        return xr.DataArray(np.array(image_id, object)), ()
+    return stack.images, tuple(np.argwhere(stack.images.values == image_id)[0].tolist())
+
+
 class StackSources:
     """The sources of the planes of one stack. Only the latest stays open."""
 
-    def __init__(self, collection: Collection[Any], layout: StackLayout) -> None:
-        self.layout = layout
+    def __init__(self, collection: Collection, planes: xr.DataArray) -> None:
+        self.planes = planes
         self._collection = collection
         self._latest: Source | None = None
 
     def at(self, position: Position) -> Source | None:
         """None where a plane is missing or failed."""
-        image_id = self.layout.planes.get(position)
-        if image_id is None:
+        image_id = self.planes.values[position] if self._holds(position) else ""
+        if not image_id:
             return None
         if self._latest is None or self._latest.result.id != image_id:
             self.close()
             self._latest = Source(self._collection[image_id])
         return self._latest
+
+    def _holds(self, position: Position) -> bool:
+        """A layer of the user's own can give napari's sliders a wider range than the stack has."""
+        return all(0 <= index < size for index, size in zip(position, self.planes.shape, strict=True))
 
     def arrays(self, look: Look, like: Source) -> list[LazyArray]:
         """The pyramid of all planes in one look. Every plane is given the levels of `like`."""
@@ -131,7 +152,7 @@ class StackSources:
                 return np.zeros((*(part.stop - part.start for part in window), *colours), dtype)
             return look.of(nearest(source.levels, shape).read(window))
 
-        counts = self.layout.counts
+        counts = self.planes.shape
         return [
             LazyArray(partial(read, shape), list(map(range, (*counts, *shape, *colours))), dtype, len(counts))
             for shape in shapes

@@ -1,70 +1,74 @@
 """Learn a model from paintings, and try it on an image."""
 
 import tempfile
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from pathlib import Path
 
-from modeseek.config import ClusterSettings, Config, Model
+import numpy as np
+import xarray as xr
+
+import modeseek
+from modeseek import Collection, Config, InputError, Model, Progress
 from modeseek.core.arrays import Array
 from modeseek.core.boxes import Box
-from modeseek.core.errors import InputError
 from modeseek.core.locations import locate
-from modeseek.engine.segment import segment
-from modeseek.flow.cluster.pool import connect
-from modeseek.flow.progress import Progress
-from modeseek.flow.steps import for_workers
-from modeseek.learning.example import Workers
-from modeseek.learning.on_dask import OnDask
-from modeseek.learning.pairs import Pair
-from modeseek.learning.steps import Lesson, learn_from
+from modeseek.results.result import Result
 from modeseek.view.interactive.painting import Painting, Task
-from modeseek.view.interactive.source import Source, marker_of
-from modeseek.view.interactive.truths import write_truth
-
-_N_WORKERS = 2
+from modeseek.view.interactive.saving import ZERO, write_examples
+from modeseek.view.interactive.source import Source
 
 
-def lesson_for(task: Task) -> Lesson:
-    """The truths of objects have frames, which say where 0 is background."""
-    return Lesson(task, "unlabelled" if task == "classes" else None)
-
-
-def learn_painted(paintings: Sequence[Painting], task: Task, progress: Progress) -> Model:
-    """Learn as `modeseek learn` would from the saved labels. Each truth's image is known, so no names are matched."""
+def learn_painted(collection: Collection, paintings: Sequence[Painting], task: Task, progress: Progress) -> Model:
+    """Learn from the files that Save would write, so that its `modeseek learn` gives the same model."""
     if not any(next(painting.squares(task), None) for painting in paintings):
         raise InputError("Nothing is painted yet. Paint some objects, or scribble on two or more classes.")
     progress.begin("reading the labels")
+    for painting in paintings:
+        source = Source(painting.result)
+        source.close()
+        source.require_original()
     with tempfile.TemporaryDirectory(prefix="modeseek-labels-") as folder:
-        pairs = [_pair_of(painting, task, Path(folder)) for painting in paintings]
-        config = for_workers(paintings[0].result.config.updated({"model": None, "object_diameter": None}))
-        progress.begin("starting workers")
-        with local_workers(progress) as workers:
-            try:
-                return learn_from(pairs, lesson_for(task), config, workers)
-            except InputError as error:  # to the user, a truth is an image's labels and no file
-                raise InputError(str(error).replace(f"{locate(folder)}/", "").replace(".geojson", "")) from None
-
-
-@contextmanager
-def local_workers(progress: Progress) -> Iterator[Workers]:
-    """Processes leave a window its share of Python's time, and can be stopped in the middle of a fit."""
-    with connect(ClusterSettings(), None, progress, _N_WORKERS) as pool:
-        pool.wait_for_worker()
-        yield OnDask(pool)
-
-
-def _pair_of(painting: Painting, task: Task, folder: Path) -> Pair:
-    source = Source(painting.result)
-    source.close()
-    source.require_original()
-    marker = marker_of(painting.result)
-    truth = locate(write_truth(painting, task, folder))
-    return Pair(str(painting.result.id), marker.source.path, marker.plane, truth, marker.source.channels)
+        images, truths = write_examples(collection, paintings, task, Path(folder))
+        try:
+            return modeseek.learn(images, truths, task, collection.config, zero=ZERO[task], progress=progress)
+        except InputError as error:  # to the user, a truth is an image's labels and no file
+            raise InputError(str(error).replace(f"{locate(truths)}/", "").replace(".geojson", "")) from None
 
 
 def found_by(model: Model, source: Source, box: Box) -> Array:
     """The labels that a model gives a box of an image."""
-    labels = segment(source.picture(box), Config(model=model, input=source.result.config.input)).labels
-    assert labels is not None
-    return labels[0]
+    picture = source.picture(box)
+    names = picture.facts.channel_names
+    image = xr.DataArray(picture.values, {"c": names} if names else None, ("c", "y", "x"))
+    ranges = _ranges_of_a_run(model, source.result)
+    if ranges is None and picture.full_scale and model.settings["values.kind"] == "color":
+        ranges = [(0, picture.full_scale)] * 3  # an array does not say what white is, as its file does
+    config = Config(model=model, input={"channels": picture.channels}, values={"range": ranges or "image"})
+    return modeseek.segment(image, config, picture.valid).level(model.task)
+
+
+def summary_of(found: Array, model: Model, result: Result, box: Box) -> str:
+    """Say what was found in a box, and how far to trust it."""
+    count = np.count_nonzero(np.unique(found))
+    one, several = ("object", "objects") if model.task == "instances" else ("class", "classes")
+    is_part = box.shape != result.shape
+    where = " in the framed square" if is_part else ""
+    sentences = [f"Found {count:,} {one if count == 1 else several}{where}."]
+    if is_part and _ranges_of_a_run(model, result) is None:
+        sentences.append("Its values were scaled apart from the rest of the image, so a run may find others.")
+    if model.score:
+        sentences.append(f"{model.score.name} on held-out labels: {model.score.value:.2f}.")
+    return " ".join(sentences)
+
+
+def _ranges_of_a_run(model: Model, result: Result) -> list[tuple[float, float]] | None:
+    """The range of each channel that a run of the model would take for an image, if that is known."""
+    needed = model.settings
+    if needed["values.range"] != "image":
+        return list(needed["values.range"])
+    scale = result.description.value_scale
+    is_of_this_image = result.config.values.range == "image"
+    is_same_kind = scale.kind == needed["values.kind"] and scale.is_log == (needed.get("values.transform") == "log")
+    if is_of_this_image and is_same_kind and len(scale.channels) == model.n_channels:
+        return list(zip(scale.low, scale.high, strict=True))
+    return None

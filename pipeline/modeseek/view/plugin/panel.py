@@ -2,12 +2,13 @@
 
 from typing import Any
 
+import xarray as xr
 from qtpy.QtCore import QEvent, QEventLoop, QObject
 from qtpy.QtWidgets import QApplication, QMessageBox, QVBoxLayout, QWidget
 
 from modeseek import Collection, StoreError
-from modeseek.results.stack_layout import Position, StackLayout
-from modeseek.view.interactive.pyramids import has_overview
+from modeseek.view.interactive.pyramids import Position, has_overview
+from modeseek.view.interactive.source import planes_around
 from modeseek.view.plugin.cutting import Cutting
 from modeseek.view.plugin.image_list import ImageList
 from modeseek.view.plugin.scene import Scene
@@ -68,16 +69,16 @@ class Panel(QWidget):
     def show_image(self, image_id: str) -> None:
         with self.note.showing_errors():
             self.scene.collection[image_id]  # a failed image says why, and the one that is shown stays
-            self._show(*self.images.listing.stack_of(image_id))
+            self._show(*planes_around(self.scene.collection, image_id))
 
-    def _show(self, layout: StackLayout, position: Position) -> None:
+    def _show(self, planes: xr.DataArray, position: Position) -> None:
         if not self.teaching.canvas.save():
             self._stay()
             return
         self._position = None
         self.teaching.canvas.close()
         try:
-            self.scene.show(layout, position)
+            self.scene.show(planes, position)
         except BaseException:  # half of an image must not be painted on, or pass for the next
             self.scene.close()
             raise
@@ -117,7 +118,7 @@ class Panel(QWidget):
         position = self.scene.position
         if len(position) == len(self._position) and position != self._position:
             with self.note.showing_errors():
-                self._show(stack.layout, position)
+                self._show(stack.planes, position)
 
     def _save(self, *_: object) -> None:
         self.teaching.canvas.save()

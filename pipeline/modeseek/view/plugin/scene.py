@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 from napari.layers import Image, Labels, Layer
 from napari.utils import CyclicLabelColormap
 
@@ -14,9 +15,8 @@ from modeseek.config.levels import MODEL_LEVELS
 from modeseek.core.arrays import Array
 from modeseek.core.boxes import Box
 from modeseek.results.result import Result
-from modeseek.results.stack_layout import Position, StackLayout
 from modeseek.view.interactive.colours import Look, class_colours, label_colours, looks_of, pixel_scale
-from modeseek.view.interactive.pyramids import LazyArray, Resolution, as_arrays, result_pyramid, steps_for
+from modeseek.view.interactive.pyramids import LazyArray, Position, Resolution, as_arrays, result_pyramid, steps_for
 from modeseek.view.interactive.source import Source, StackSources
 from modeseek.view.plugin.widgets import as_text
 
@@ -61,17 +61,17 @@ class Scene:
     @property
     def position(self) -> Position:
         """Where the sliders of the stack are."""
-        n_axes = len(self.stack.layout.axes) if self.stack else 0
+        n_axes = self.stack.planes.ndim if self.stack else 0
         return tuple(self.viewer.dims.current_step[-2 - n_axes : -2])
 
     def set_sliders(self, position: Position) -> None:
         for axis, index in enumerate(position, start=self.viewer.dims.ndim - 2 - len(position)):
             self.viewer.dims.set_current_step(axis, index)
 
-    def show(self, layout: StackLayout, position: Position) -> None:
-        has_lost_sliders = layout.axes and self.viewer.dims.ndim < 2 + len(layout.axes)  # with a deleted layer
-        if self.stack is None or self.stack.layout.id != layout.id or has_lost_sliders:
-            self._show_stack(StackSources(self.collection, layout), position)
+    def show(self, planes: xr.DataArray, position: Position) -> None:
+        has_lost_sliders = planes.ndim and self.viewer.dims.ndim < 2 + planes.ndim  # with a deleted layer
+        if self.stack is None or not self.stack.planes.equals(planes) or has_lost_sliders:
+            self._show_stack(StackSources(self.collection, planes), position)
         assert self.stack is not None
         self.set_sliders(position)
         self.source = self.stack.at(position)
@@ -95,7 +95,8 @@ class Scene:
         self._scale, self._unit = pixel_scale(description)
         kinds = [(look.name, look.is_rgb, each[0].dtype, len(each)) for look, each in zip(looks, pyramids, strict=True)]
         shape = source.result.shape
-        form = (shape if len(steps_for(shape)) > 1 else "no pyramid", stack.layout.axes, self._scale, self._unit, kinds)
+        axes = dict(stack.planes.sizes)
+        form = (shape if len(steps_for(shape)) > 1 else "no pyramid", axes, self._scale, self._unit, kinds)
         is_alike = form == self._form
         if not is_alike:
             self.remove(*self.layers)
@@ -104,15 +105,15 @@ class Scene:
         self.stack = stack
         self._form = form
         for number, (look, pyramid) in enumerate(zip(looks, pyramids, strict=True)):
-            self._put_source(number, look, pyramid, len(stack.layout.axes))
-        if not looks and stack.layout.axes:  # the sliders need a layer with their axes
-            blank = np.zeros((*stack.layout.counts, 1, 1), np.uint8)
+            self._put_source(number, look, pyramid, len(axes))
+        if not looks and axes:  # the sliders need a layer with their axes
+            blank = np.zeros((*stack.planes.shape, 1, 1), np.uint8)
             self._put_source(0, Look(source.name, (0,), "gray", (0, 1)), [blank], blank.ndim - 2)
         self._needs_fitting = not is_alike or shape != self._shape
         self._shape = shape
         if not is_alike:
             self._show_result(source.result)
-            names = (*stack.layout.axes, "y", "x")
+            names = (*axes, "y", "x")
             self.viewer.dims.axis_labels = (*self.viewer.dims.axis_labels[: -len(names)], *names)
             self.viewer.canvas.overlays.scale_bar.visible = self._unit != "pixel"
             self.viewer.layers.selection.active = self.get(first_level(source.result.levels))

@@ -13,7 +13,7 @@ import numpy as np
 from napari.layers import Labels
 from qtpy.QtWidgets import QCheckBox, QComboBox, QFileDialog, QGroupBox, QPlainTextEdit, QProgressBar, QVBoxLayout
 
-from modeseek import Model, ModeseekError, Progress, RunStopped
+from modeseek import Collection, Model, ModeseekError, Progress, RunStopped
 from modeseek.core.arrays import Array
 from modeseek.core.boxes import Box
 from modeseek.view.interactive.painting import Kind, Paintings, Task, canvas_around, with_accepted
@@ -208,7 +208,7 @@ class Teaching(QGroupBox):
             self.learning.cancel()
         elif self.canvas.save():
             self.pick.setChecked(False)
-            self.learning.start(partial(_learn, self.paintings, self.task), self._learned)
+            self.learning.start(partial(_learn, self._scene.collection, self.paintings, self.task), self._learned)
             self._enable()
 
     def _show_progress(self, progress: Progress) -> None:
@@ -245,23 +245,22 @@ class Teaching(QGroupBox):
         return (model, source, box) if model and source and box else None
 
     def _show_found(self, asked: tuple[Model, Source, Box], outcome: Future[Array]) -> None:
+        from modeseek.view.interactive.teaching import summary_of
+
         if not all(then is now for then, now in zip(asked, self._wanted() or [None] * 3, strict=True)):
             self._find()
             return
         if error := outcome.exception():
             self.note.say(_in_words(error))
             return
-        model, _, box = asked
+        model, source, box = asked
         self.found = outcome.result()
         if not self.pick.isChecked():
             self._scene.hide(CUT, *self._scene.collection.config.stored_levels)
         active = self._scene.viewer.layers.selection.active
-        is_objects = self.task == "instances"
         layer = self._scene.put(Labels, FOUND, [self.found], box, visible=True, **style_of(self.task))
         self._scene.viewer.layers.selection.active = active or layer  # the user may be in the middle of a stroke
-        count = f"{self.found.max():,} objects" if is_objects else f"{np.unique(self.found).astype(bool).sum()} classes"
-        score = f" {model.score.name} on held-out labels: {model.score.value:.2f}." if model.score else ""
-        self.note.say(f"Found {count}.{score} Save gives the command for all images.")
+        self.note.say(f"{summary_of(self.found, model, source.result, box)} Save gives the command for all images.")
         self._enable()
 
     # Saving
@@ -284,10 +283,10 @@ class Teaching(QGroupBox):
             self.command.show()
 
 
-def _learn(paintings: Paintings, task: Task, progress: Progress) -> Model:
+def _learn(collection: Collection, paintings: Paintings, task: Task, progress: Progress) -> Model:
     from modeseek.view.interactive.teaching import learn_painted
 
-    return learn_painted(paintings.with_labels(task), task, progress)
+    return learn_painted(collection, paintings.with_labels(task), task, progress)
 
 
 def _in_words(error: BaseException) -> str:
