@@ -4,7 +4,7 @@ from typing import Any
 
 import xarray as xr
 from qtpy.QtCore import QEvent, QEventLoop, QObject
-from qtpy.QtWidgets import QApplication, QMessageBox, QVBoxLayout, QWidget
+from qtpy.QtWidgets import QApplication, QMessageBox, QOpenGLWidget, QVBoxLayout, QWidget
 
 from modeseek import Collection, StoreError
 from modeseek.view.interactive.pyramids import Position, has_overview
@@ -38,10 +38,22 @@ def attach(viewer: Any, collection: Collection, image_id: str | None = None) -> 
     panel = Panel(viewer, collection)
     viewer.window.add_dock_widget(panel, name=_NAME, area="right", add_vertical_stretch=False)
     panel.window().installEventFilter(panel)
+    _free_layers_in_own_context(viewer, panel.window())
     # The canvas must have its new width before the image is fitted to it.
     QApplication.processEvents(QEventLoop.ProcessEventsFlag.ExcludeUserInputEvents)
     panel.show_image(image_id)
     return panel
+
+
+def _free_layers_in_own_context(viewer: Any, window: QWidget) -> None:
+    """napari frees a removed layer in whichever OpenGL context is current, and between frames that is Qt's own.
+
+    The driver can then crash at a later frame. This outlasts the panel, whose layers go after it has left the window.
+    """
+    canvas = window.findChild(QOpenGLWidget)
+    if canvas is not None and not canvas.property(_NAME):  # once for each window
+        canvas.setProperty(_NAME, True)
+        viewer.layers.events.removing.connect(lambda: canvas.makeCurrent())
 
 
 class Panel(QWidget):
