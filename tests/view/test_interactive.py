@@ -4,6 +4,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -24,7 +25,7 @@ from modeseek.view.interactive.cuts import N_STOPS, Slider, cut_name
 from modeseek.view.interactive.listing import Listing
 from modeseek.view.interactive.painting import Paintings, Sheet, canvas_around, with_accepted
 from modeseek.view.interactive.source import Source, StackSources, planes_around
-from modeseek.view.interactive.teaching import found_by, learn_painted
+from modeseek.view.interactive.teaching import found_by, learn_painted, summary_of
 from modeseek.view.interactive.truths import write_truth
 from modeseek.view.plugin.reader import reader_for
 from teaching import discs, write
@@ -91,6 +92,8 @@ def test_named_channels_have_their_colours_and_scale(movie):
     assert [look.colour for look in looks] == ["green", "blue"]
     assert pixel_scale(source.result.description) == ((0.25, 0.5), "micrometer")
     np.testing.assert_array_equal(stack.arrays(looks[1], source)[0], values[:, :, 1])
+    assert position == (1, 2)
+    assert stack.at((2, 0)) is None
     stack.close()
 
 
@@ -189,6 +192,45 @@ def test_a_few_painted_objects_teach_the_others(wells, quick_learning):
     assert all(found[others == label].astype(bool).mean() > 0.7 for label in range(1, 13))
 
 
+def test_a_square_is_scaled_as_its_whole_image_is(run, tmp_path):
+    values = discs(0)[0].astype(np.float32)
+    values[:, 48:] = values.min() + 0.02 * (values[:, 48:] - values.min())  # a run sees nothing in this half
+    write(tmp_path / "in/dim.tif", values)
+    model = modeseek.Model.load("nuclei-fluorescent")
+    result = run(tmp_path / "in", model=model)[1]["in/dim.tif"]
+    source = Source(result)
+    box = Box(0, 56, 72, 96)
+    found = found_by(model, source, box)
+    np.testing.assert_array_equal(found_by(model, source, Box.of(result.shape)), result.level("instances"))
+    with pytest.raises(modeseek.InputError, match="here: the model needs 3 channel"):
+        found_by(modeseek.Model.load("nuclei-stained"), source, box)
+    source.close()
+    assert modeseek.segment(values[box.window], {"model": model}).n_regions("instances") > 0
+    assert not result.level("instances", box.window).any()
+    assert summary_of(found, model, result, box).startswith("Found 0 objects in the framed square. On held-out")
+    assert "a run may find others" in summary_of(found, modeseek.Model.load("nuclei-stained"), result, box)
+
+
+def test_every_painted_image_is_learned_from_whatever_its_name(run, tmp_path):
+    names = ["one/x", "two/x", "two/x_mask", "[1] <b>'a, b\"; #", "y@t1"]
+    for name in names:
+        write(tmp_path / f"in/{name}.tif", discs(0, (24, 24))[0])
+    _, collection = run([tmp_path / "in"], levels=["pre"])
+    paintings = [paint(collection, image_id, "classes", np.eye(24)) for image_id in collection]
+    assert paired_files(collection, paintings, tmp_path) == {
+        Path(str(path)): f"{image_id}.geojson" for image_id, path in collection.metrics.source.to_series().items()
+    }
+
+
+def paired_files(collection, paintings, folder):
+    """The truth that `learn` takes for each file."""
+    images, truths = saving.write_examples(collection, paintings, "classes", folder)
+    settings = collection.config.input
+    files = input_files(images, truths.as_posix(), settings)
+    pairs = pair_with_truths(files, truths.as_posix(), settings, in_this_process)
+    return {Path(pair.location): Path(pair.truth).relative_to(truths).as_posix() for pair in pairs}
+
+
 def test_accepting_a_result_changes_nothing_that_was_painted():
     painted = np.array([[5, 5, 0, 0, 0, 0]])
     found = np.array([[0, 1, 1, 0, 2, 2]])
@@ -231,6 +273,9 @@ def test_the_command_finds_the_same_images_channels_and_coordinates(run, tmp_pat
     assert settings_in(saved.run).input == collection.config.input
     before, after = (find_images([place], collection.config.input).files for place in (inputs, saved.run[2]))
     assert [file[1:] for file in after] == [file[1:] for file in before]
+    last = list(collection)[-1]
+    kept = paint(collection, last, "classes", np.eye(24))
+    assert list(paired_files(collection, [kept], tmp_path).values()) == [f"{last}.geojson"]
 
 
 def test_a_command_is_quoted():

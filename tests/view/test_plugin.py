@@ -17,6 +17,7 @@ import modeseek
 from helpers import cli, files_in
 from modeseek.cli.commands import app
 from modeseek.core.boxes import Box
+from modeseek.view.class_colours import class_colour
 from modeseek.view.interactive.painting import Paintings
 from teaching import discs, write
 
@@ -175,6 +176,32 @@ def test_a_stroke_is_kept(viewer, wells, event):
         assert "source" in viewer.layers
 
 
+def test_a_class_has_the_reports_colour_and_stays_chosen_on_the_next_image(viewer, wells):
+    panel = opened(viewer, wells)
+    panel.teaching.kind.setCurrentText("Classes")
+    panel.teaching.paint.click()
+    viewer.layers["painted classes"].selected_label = 3
+    panel.images.next.click()
+    panel.teaching.paint.click()
+    layer = viewer.layers["painted classes"]
+    assert layer.selected_label == 3
+    for number in (1, 2, 11, 20, 21, 45):
+        np.testing.assert_allclose(layer.get_color(number), (*class_colour(number), 1), rtol=1e-6)  # float32
+
+
+def test_a_layer_is_freed_in_the_context_that_drew_it(viewer, wells):
+    from qtpy.QtGui import QOpenGLContext
+    from qtpy.QtWidgets import QOpenGLWidget
+
+    panel = opened(viewer, wells)
+    canvas = panel.window().findChild(QOpenGLWidget)
+    canvas.grabFramebuffer()  # a hidden window has no context until then
+    canvas.doneCurrent()
+    viewer.layers.remove("stable")
+    assert canvas.context() is not None
+    assert QOpenGLContext.currentContext() is canvas.context()
+
+
 def test_on_a_slide_the_canvas_goes_where_the_user_looks(viewer, wells, small_slides):
     teaching = opened(viewer, wells).teaching
     assert viewer.layers["source"].multiscale
@@ -258,6 +285,7 @@ def test_the_loop_from_a_click_to_the_command(viewer, wells, quick_learning, tmp
     wait(lambda: not teaching.finding.is_busy)
     found = viewer.layers["found"].data
     assert ((found == 1) == (discs(1)[1] > 0)).mean() > 0.95
+    assert viewer.layers["found"].get_color(2).tolist() == pytest.approx([*class_colour(2), 1])
     teaching.accept.click()
     np.testing.assert_array_equal(on_disk(wells, "in/a10.tif", "classes"), found)
     viewer.layers["painted classes"].undo()

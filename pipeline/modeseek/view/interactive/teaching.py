@@ -44,7 +44,10 @@ def found_by(model: Model, source: Source, box: Box) -> Array:
     if ranges is None and picture.full_scale and model.settings["values.kind"] == "color":
         ranges = [(0, picture.full_scale)] * 3  # an array does not say what white is, as its file does
     config = Config(model=model, input={"channels": picture.channels}, values={"range": ranges or "image"})
-    return modeseek.segment(image, config, picture.valid).level(model.task)
+    try:
+        return modeseek.segment(image, config, picture.valid).level(model.task)
+    except InputError as error:  # a model has no name until it is saved
+        raise InputError(f"Nothing is found here: {error}".replace(f"model {model.name}", "model")) from None
 
 
 def summary_of(found: Array, model: Model, result: Result, box: Box) -> str:
@@ -57,7 +60,7 @@ def summary_of(found: Array, model: Model, result: Result, box: Box) -> str:
     if is_part and _ranges_of_a_run(model, result) is None:
         sentences.append("Its values were scaled apart from the rest of the image, so a run may find others.")
     if model.score:
-        sentences.append(f"{model.score.name} on held-out labels: {model.score.value:.2f}.")
+        sentences.append(f"On held-out labels, {model.score.name} is {model.score.value:.2f}; 1 is best.")
     return " ".join(sentences)
 
 

@@ -33,6 +33,7 @@ class Canvas(QObject):
         self._note = note
         self._layers: dict[Kind, Any] = {}  # also those that the user has deleted
         self._brush_size = 10
+        self._class = 1  # like the brush's size, it stays from image to image
         self._is_part = False
         self._soon = QTimer(self, singleShot=True, interval=0)  # the event of painting may come before the change
         self._soon.timeout.connect(self.save)
@@ -62,6 +63,8 @@ class Canvas(QObject):
             layer.colormap = CyclicLabelColormap(colors=_BACKGROUND_COLOURS)
         if kind == "classes":
             layer.colormap = CyclicLabelColormap(colors=class_colours())
+            layer.selected_label = self._class
+            layer.events.selected_label.connect(lambda: setattr(self, "_class", layer.selected_label))
         layer.brush_size = self._brush_size
         layer.bounding_box.visible = self._is_part
         layer.events.paint.connect(lambda: self._soon.start())
