@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import tifffile
+import xarray as xr
 import zarr
 
 import modeseek
@@ -276,6 +277,16 @@ def test_the_command_finds_the_same_images_channels_and_coordinates(run, tmp_pat
     last = list(collection)[-1]
     kept = paint(collection, last, "classes", np.eye(24))
     assert list(paired_files(collection, [kept], tmp_path).values()) == [f"{last}.geojson"]
+
+
+def test_no_command_is_given_that_has_no_files_to_read(run, wells, tmp_path):
+    _, arrays = run(xr.DataArray([discs(0, (24, 24))[0]], {"image": ["a"]}, ("image", "y", "x")), levels=["pre"])
+    saved = saving.save(arrays, [paint(arrays, "a", "classes", np.eye(24))], "classes", None, tmp_path)
+    assert (saved.folder / "labels/a.geojson").exists()
+    assert saved.learn == saved.run == []
+    all_erased = saving.save(wells, [], "instances", modeseek.Model.load("nuclei-fluorescent"), tmp_path)
+    assert all_erased.run
+    assert not all_erased.learn
 
 
 def test_a_command_is_quoted():

@@ -8,10 +8,12 @@ from itertools import count
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from modeseek.config import Config, InputSettings, Model
 from modeseek.core.errors import SettingsError
+from modeseek.core.locations import is_remote
 from modeseek.core.name_pattern import NamePattern
 from modeseek.core.outputs import writing_to
 from modeseek.results.collection import Collection, done_rows
@@ -27,7 +29,7 @@ _LEARNED_WITH = ("values.", "filter.", "merge_tree.link_distance", "merge_tree.m
 
 
 class Saved(NamedTuple):
-    """`learn` and `run` are the words of two commands. `run` is empty if there is no model."""
+    """`learn` and `run` are the words of two commands. Each is empty if it would have no files or model to work on."""
 
     folder: Path
     learn: list[str]
@@ -55,7 +57,7 @@ def save(
         learn += ["-o", str(folder / "again.model"), *_changes(collection.config, ("input.", *_LEARNED_WITH))]
         run = ["modeseek", "run", str(folder / "images.csv"), "-o", str(folder / f"{task}.zarr")]
         run += ["--model", str(folder / f"{task}.model"), *_changes(collection.config, ("input.",))]
-        saved = Saved(folder, learn, run if model else [])
+        saved = Saved(folder, learn if examples.exists() else [], run if model else [])
         lines = [f"{quoted(words)}\n" for words in (saved.run, saved.learn) if words]
         (folder / "commands.txt").write_text("".join(lines), "utf-8", "surrogateescape")
     return saved
@@ -103,6 +105,8 @@ def _changes(config: Config, prefixes: tuple[str, ...]) -> list[str]:
 def _write_list(collection: Collection[Any], path: Path) -> None:
     """List the files of a collection, with the coordinates that a run would not find by itself."""
     done = done_rows(collection.metrics)
+    is_file = [os.path.isabs(source) or is_remote(source) for source in done["source"].values.tolist()]  # or an array
+    done = done.isel(image=np.flatnonzero(is_file))
     if not done.sizes["image"]:
         return
     coords = {str(name): coord.values for name, coord in done.coords.items() if coord.dims == ("image",)}

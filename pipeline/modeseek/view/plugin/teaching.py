@@ -277,6 +277,9 @@ class Teaching(QGroupBox):
         with self.note.showing_errors():
             paintings = self.paintings.with_labels(self.task)
             saved = saving.save(self._scene.collection, paintings, self.task, self.models.get(self.task), parent)
+            if not (saved.run or saved.learn):
+                self.note.say(f"Saved in {saved.folder}. To learn from the labels, the images must be files.")
+                return
             purpose = "runs the model on the collection" if saved.run else "learns from the labels"
             self.note.say(f"Saved in {saved.folder}. This {purpose}:")
             self.command.setPlainText(saving.quoted(saved.run or saved.learn))
