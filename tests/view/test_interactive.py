@@ -26,8 +26,8 @@ from modeseek.view.interactive.cuts import N_STOPS, Slider, cut_name
 from modeseek.view.interactive.listing import Listing
 from modeseek.view.interactive.painting import Paintings, Sheet, canvas_around, with_accepted
 from modeseek.view.interactive.source import Source, StackSources, planes_around
-from modeseek.view.interactive.teaching import found_by, learn_painted, summary_of
 from modeseek.view.interactive.truths import write_truth
+from modeseek.view.plugin.learning import found_by, learn_painted, summary_of
 from modeseek.view.plugin.reader import reader_for
 from teaching import discs, write
 
@@ -53,7 +53,7 @@ def test_a_slide_is_shown_from_its_own_levels(run, tmp_path, small_slides):
         for level, values in enumerate(own):
             file.write(values, tile=(16, 16), photometric="rgb", **{"subfiletype": 1} if level else {"subifds": 2})
     _, slides = run(tmp_path / "slide.tif", levels=["pre"], input={"pyramid_level": 1})
-    stack = StackSources(slides, planes_around(slides, "slide.tif")[0])
+    stack = StackSources(slides, planes_around("slide.tif", slides.stack_of("slide.tif"))[0])
     source = stack.at(())
     (look,) = looks_of(source.result.description, source.overview, source.name)
     expected = [own[1], own[2], own[2][::2, ::2], own[2][::4, ::4]]
@@ -86,7 +86,7 @@ def test_a_plane_without_the_stacks_levels_gives_its_nearest_pixels():
 
 def test_named_channels_have_their_colours_and_scale(movie):
     collection, values = movie
-    planes, position = planes_around(collection, "movie.ome.tif@t1z2")
+    planes, position = planes_around("movie.ome.tif@t1z2", collection.stack_of("movie.ome.tif@t1z2"))
     stack = StackSources(collection, planes)
     source = stack.at(position)
     looks = looks_of(source.result.description, source.overview, source.name)

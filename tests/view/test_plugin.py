@@ -253,7 +253,7 @@ def test_learning_can_be_cancelled_while_the_window_goes_on(viewer, wells, monke
         progress.cancelled.wait(60)
         progress.check_cancelled()
 
-    monkeypatch.setattr("modeseek.view.interactive.teaching.learn_painted", endless)
+    monkeypatch.setattr("modeseek.view.plugin.learning.learn_painted", endless)
     teaching = opened(viewer, wells).teaching
     teaching.learn.click()
     wait(lambda: "fitting" in teaching.note.text())

@@ -4,19 +4,20 @@ import math
 from contextlib import ExitStack
 from functools import cached_property, partial
 from itertools import count
-from typing import cast
+from typing import Any, cast
 
 import numpy as np
 import xarray as xr
 
-from modeseek import Collection
 from modeseek.config import every_plane
 from modeseek.core.arrays import Array
 from modeseek.core.boxes import Box, Window
 from modeseek.core.errors import InputError
 from modeseek.core.locations import printable
 from modeseek.core.picture import Picture
+from modeseek.results.collection import Collection
 from modeseek.results.result import Result
+from modeseek.results.stacks import Stack
 from modeseek.sources.image_file import ImageFile
 from modeseek.store.marker import Marker
 from modeseek.view.interactive.colours import Look
@@ -110,9 +111,8 @@ class Source:
         return level if file.has_windows(suffix) else held_whole(level)
 
 
-def planes_around(collection: Collection, image_id: str) -> tuple[xr.DataArray, Position]:
+def planes_around(image_id: str, stack: Stack | None) -> tuple[xr.DataArray, Position]:
     """The ids of an image's stack, and its place among them. An image that is in none is a stack with no axes."""
-    stack = collection.stack_of(image_id)
     if stack is None:
         return xr.DataArray(np.array(image_id, object)), ()
     return stack.images, tuple(np.argwhere(stack.images.values == image_id)[0].tolist())
@@ -121,7 +121,7 @@ def planes_around(collection: Collection, image_id: str) -> tuple[xr.DataArray, 
 class StackSources:
     """The sources of the planes of one stack. Only the latest stays open."""
 
-    def __init__(self, collection: Collection, planes: xr.DataArray) -> None:
+    def __init__(self, collection: Collection[Any], planes: xr.DataArray) -> None:
         self.planes = planes
         self._collection = collection
         self._latest: Source | None = None

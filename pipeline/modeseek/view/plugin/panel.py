@@ -81,7 +81,7 @@ class Panel(QWidget):
     def show_image(self, image_id: str) -> None:
         with self.note.showing_errors():
             self.scene.collection[image_id]  # a failed image says why, and the one that is shown stays
-            self._show(*planes_around(self.scene.collection, image_id))
+            self._show(*planes_around(image_id, self.scene.collection.stack_of(image_id)))
 
     def _show(self, planes: xr.DataArray, position: Position) -> None:
         if not self.teaching.canvas.save():

@@ -235,7 +235,7 @@ class Teaching(QGroupBox):
         self._scene.remove(FOUND)
         self._enable()
         if (wanted := self._wanted()) and not self.finding.is_busy:
-            from modeseek.view.interactive.teaching import found_by
+            from modeseek.view.plugin.learning import found_by
 
             self.note.say("Applying the model…")
             self.finding.start(lambda _: found_by(*wanted), partial(self._show_found, wanted))
@@ -245,7 +245,7 @@ class Teaching(QGroupBox):
         return (model, source, box) if model and source and box else None
 
     def _show_found(self, asked: tuple[Model, Source, Box], outcome: Future[Array]) -> None:
-        from modeseek.view.interactive.teaching import summary_of
+        from modeseek.view.plugin.learning import summary_of
 
         if not all(then is now for then, now in zip(asked, self._wanted() or [None] * 3, strict=True)):
             self._find()
@@ -287,7 +287,7 @@ class Teaching(QGroupBox):
 
 
 def _learn(collection: Collection, paintings: Paintings, task: Task, progress: Progress) -> Model:
-    from modeseek.view.interactive.teaching import learn_painted
+    from modeseek.view.plugin.learning import learn_painted
 
     return learn_painted(collection, paintings.with_labels(task), task, progress)
 

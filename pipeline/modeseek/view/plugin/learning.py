@@ -1,4 +1,4 @@
-"""Learn a model from paintings, and try it on an image."""
+"""Learn a model from paintings, and try it on an image. This uses no Qt, so it can run on any thread."""
 
 import tempfile
 from collections.abc import Sequence
