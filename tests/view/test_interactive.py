@@ -4,10 +4,12 @@ import shlex
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import numpy as np
 import pytest
 import tifffile
+import xarray as xr
 import zarr
 
 import modeseek
@@ -23,9 +25,9 @@ from modeseek.view.interactive.colours import looks_of, pixel_scale
 from modeseek.view.interactive.cuts import N_STOPS, Slider, cut_name
 from modeseek.view.interactive.listing import Listing
 from modeseek.view.interactive.painting import Paintings, Sheet, canvas_around, with_accepted
-from modeseek.view.interactive.source import Source, StackSources
-from modeseek.view.interactive.teaching import found_by, learn_painted
+from modeseek.view.interactive.source import Source, StackSources, planes_around
 from modeseek.view.interactive.truths import write_truth
+from modeseek.view.plugin.learning import found_by, learn_painted, summary_of
 from modeseek.view.plugin.reader import reader_for
 from teaching import discs, write
 
@@ -51,7 +53,7 @@ def test_a_slide_is_shown_from_its_own_levels(run, tmp_path, small_slides):
         for level, values in enumerate(own):
             file.write(values, tile=(16, 16), photometric="rgb", **{"subfiletype": 1} if level else {"subifds": 2})
     _, slides = run(tmp_path / "slide.tif", levels=["pre"], input={"pyramid_level": 1})
-    stack = StackSources(slides, Listing(slides, "pre").stack_of("slide.tif")[0])
+    stack = StackSources(slides, planes_around("slide.tif", slides.stack_of("slide.tif"))[0])
     source = stack.at(())
     (look,) = looks_of(source.result.description, source.overview, source.name)
     expected = [own[1], own[2], own[2][::2, ::2], own[2][::4, ::4]]
@@ -84,13 +86,15 @@ def test_a_plane_without_the_stacks_levels_gives_its_nearest_pixels():
 
 def test_named_channels_have_their_colours_and_scale(movie):
     collection, values = movie
-    layout, position = Listing(collection, "objects").stack_of("movie.ome.tif@t1z2")
-    stack = StackSources(collection, layout)
+    planes, position = planes_around("movie.ome.tif@t1z2", collection.stack_of("movie.ome.tif@t1z2"))
+    stack = StackSources(collection, planes)
     source = stack.at(position)
     looks = looks_of(source.result.description, source.overview, source.name)
     assert [look.colour for look in looks] == ["green", "blue"]
     assert pixel_scale(source.result.description) == ((0.25, 0.5), "micrometer")
     np.testing.assert_array_equal(stack.arrays(looks[1], source)[0], values[:, :, 1])
+    assert position == (1, 2)
+    assert stack.at((2, 0)) is None
     stack.close()
 
 
@@ -105,7 +109,7 @@ def test_a_photograph_keeps_its_colours_when_one_channel_is_segmented(run, image
     assert not Source(photos["in/00.png"]).is_original
     kept = paint(photos, "in/00.png", "classes", np.ones((24, 30)))
     with pytest.raises(modeseek.InputError, match="00.png is gone"):
-        learn_painted([kept], "classes", modeseek.Progress())
+        learn_painted(photos, [kept], "classes", modeseek.Progress())
 
 
 @pytest.mark.parametrize("tree", ["merge", "scale"])
@@ -181,12 +185,51 @@ def test_a_truth_of_objects_says_where_the_background_is_known(wells, tmp_path, 
 def test_a_few_painted_objects_teach_the_others(wells, quick_learning):
     _, objects = discs(0)
     kept = paint(wells, "in/a2.tif", "instances", objects * np.isin(objects, [1, 6, 8, 11]))
-    model = learn_painted([kept], "instances", modeseek.Progress())
+    model = learn_painted(wells, [kept], "instances", modeseek.Progress())
     source = Source(wells["in/a10.tif"])
     found = found_by(model, source, Box.of(objects.shape))
     source.close()
     _, others = discs(1)
     assert all(found[others == label].astype(bool).mean() > 0.7 for label in range(1, 13))
+
+
+def test_a_square_is_scaled_as_its_whole_image_is(run, tmp_path):
+    values = discs(0)[0].astype(np.float32)
+    values[:, 48:] = values.min() + 0.02 * (values[:, 48:] - values.min())  # a run sees nothing in this half
+    write(tmp_path / "in/dim.tif", values)
+    model = modeseek.Model.load("nuclei-fluorescent")
+    result = run(tmp_path / "in", model=model)[1]["in/dim.tif"]
+    source = Source(result)
+    box = Box(0, 56, 72, 96)
+    found = found_by(model, source, box)
+    np.testing.assert_array_equal(found_by(model, source, Box.of(result.shape)), result.level("instances"))
+    with pytest.raises(modeseek.InputError, match="here: the model needs 3 channel"):
+        found_by(modeseek.Model.load("nuclei-stained"), source, box)
+    source.close()
+    assert modeseek.segment(values[box.window], {"model": model}).n_regions("instances") > 0
+    assert not result.level("instances", box.window).any()
+    assert summary_of(found, model, result, box).startswith("Found 0 objects in the framed square. On held-out")
+    assert "a run may find others" in summary_of(found, modeseek.Model.load("nuclei-stained"), result, box)
+
+
+def test_every_painted_image_is_learned_from_whatever_its_name(run, tmp_path):
+    names = ["one/x", "two/x", "two/x_mask", "[1] <b>'a, b\"; #", "y@t1"]
+    for name in names:
+        write(tmp_path / f"in/{name}.tif", discs(0, (24, 24))[0])
+    _, collection = run([tmp_path / "in"], levels=["pre"])
+    paintings = [paint(collection, image_id, "classes", np.eye(24)) for image_id in collection]
+    assert paired_files(collection, paintings, tmp_path) == {
+        Path(str(path)): f"{image_id}.geojson" for image_id, path in collection.metrics.source.to_series().items()
+    }
+
+
+def paired_files(collection, paintings, folder):
+    """The truth that `learn` takes for each file."""
+    images, truths = saving.write_examples(collection, paintings, "classes", folder)
+    settings = collection.config.input
+    files = input_files(images, truths.as_posix(), settings)
+    pairs = pair_with_truths(files, truths.as_posix(), settings, in_this_process)
+    return {Path(pair.location): Path(pair.truth).relative_to(truths).as_posix() for pair in pairs}
 
 
 def test_accepting_a_result_changes_nothing_that_was_painted():
@@ -231,6 +274,19 @@ def test_the_command_finds_the_same_images_channels_and_coordinates(run, tmp_pat
     assert settings_in(saved.run).input == collection.config.input
     before, after = (find_images([place], collection.config.input).files for place in (inputs, saved.run[2]))
     assert [file[1:] for file in after] == [file[1:] for file in before]
+    last = list(collection)[-1]
+    kept = paint(collection, last, "classes", np.eye(24))
+    assert list(paired_files(collection, [kept], tmp_path).values()) == [f"{last}.geojson"]
+
+
+def test_no_command_is_given_that_has_no_files_to_read(run, wells, tmp_path):
+    _, arrays = run(xr.DataArray([discs(0, (24, 24))[0]], {"image": ["a"]}, ("image", "y", "x")), levels=["pre"])
+    saved = saving.save(arrays, [paint(arrays, "a", "classes", np.eye(24))], "classes", None, tmp_path)
+    assert (saved.folder / "labels/a.geojson").exists()
+    assert saved.learn == saved.run == []
+    all_erased = saving.save(wells, [], "instances", modeseek.Model.load("nuclei-fluorescent"), tmp_path)
+    assert all_erased.run
+    assert not all_erased.learn
 
 
 def test_a_command_is_quoted():

@@ -6,27 +6,30 @@ import shlex
 from collections.abc import Iterable, Sequence
 from itertools import count
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, Literal, NamedTuple
 
+import numpy as np
 import pandas as pd
 
 from modeseek.config import Config, InputSettings, Model
 from modeseek.core.errors import SettingsError
+from modeseek.core.locations import is_remote
 from modeseek.core.name_pattern import NamePattern
 from modeseek.core.outputs import writing_to
 from modeseek.results.collection import Collection, done_rows
 from modeseek.view.interactive.painting import Painting, Task
 from modeseek.view.interactive.source import marker_of
-from modeseek.view.interactive.teaching import lesson_for
 from modeseek.view.interactive.truths import write_truth
 
+# What `learn` is told of unpainted pixels. The truths of objects have frames, which say where they are background.
+ZERO: dict[Task, Literal["unlabelled"] | None] = {"instances": None, "classes": "unlabelled"}
 _PLACES_IN_A_FILE = ["page", "t", "z"]
 # What `learn` takes from these, the model then brings to a run.
 _LEARNED_WITH = ("values.", "filter.", "merge_tree.link_distance", "merge_tree.min_size")
 
 
 class Saved(NamedTuple):
-    """`learn` and `run` are the words of two commands. `run` is empty if there is no model."""
+    """`learn` and `run` are the words of two commands. Each is empty if it would have no files or model to work on."""
 
     folder: Path
     learn: list[str]
@@ -43,23 +46,33 @@ def save(
         raise SettingsError(f"{parent} lies in the store, which only a run writes to. Choose another folder.")
     with writing_to(parent):
         folder = _new_folder(parent.absolute(), task)
-        for painting in paintings:
-            write_truth(painting, task, folder / "labels")
-        _write_list(collection.select([str(painting.result.id) for painting in paintings]), folder / "examples.csv")
+        examples, truths = write_examples(collection, paintings, task, folder)
         _write_list(collection, folder / "images.csv")
         if model:
             model.save(folder / f"{task}.model")
 
-        zero = lesson_for(task).zero
-        learn = ["modeseek", "learn", str(folder / "examples.csv"), "--truth", str(folder / "labels"), "--task", task]
+        zero = ZERO[task]
+        learn = ["modeseek", "learn", str(examples), "--truth", str(truths), "--task", task]
         learn += ["--zero", zero] if zero else []
         learn += ["-o", str(folder / "again.model"), *_changes(collection.config, ("input.", *_LEARNED_WITH))]
         run = ["modeseek", "run", str(folder / "images.csv"), "-o", str(folder / f"{task}.zarr")]
         run += ["--model", str(folder / f"{task}.model"), *_changes(collection.config, ("input.",))]
-        saved = Saved(folder, learn, run if model else [])
+        saved = Saved(folder, learn if examples.exists() else [], run if model else [])
         lines = [f"{quoted(words)}\n" for words in (saved.run, saved.learn) if words]
         (folder / "commands.txt").write_text("".join(lines), "utf-8", "surrogateescape")
     return saved
+
+
+def write_examples(
+    collection: Collection[Any], paintings: Sequence[Painting], task: Task, folder: Path
+) -> tuple[Path, Path]:
+    """Write what `learn` takes: the list of the painted files, and the folder of their truths."""
+    images = folder / "examples.csv"
+    truths = folder / "labels"
+    for painting in paintings:
+        write_truth(painting, task, truths)
+    _write_list(collection.select([str(painting.result.id) for painting in paintings]), images)
+    return images, truths
 
 
 def quoted(words: Iterable[str], *, for_powershell: bool = os.name == "nt") -> str:
@@ -92,6 +105,8 @@ def _changes(config: Config, prefixes: tuple[str, ...]) -> list[str]:
 def _write_list(collection: Collection[Any], path: Path) -> None:
     """List the files of a collection, with the coordinates that a run would not find by itself."""
     done = done_rows(collection.metrics)
+    is_file = [os.path.isabs(source) or is_remote(source) for source in done["source"].values.tolist()]  # or an array
+    done = done.isel(image=np.flatnonzero(is_file))
     if not done.sizes["image"]:
         return
     coords = {str(name): coord.values for name, coord in done.coords.items() if coord.dims == ("image",)}

@@ -10,6 +10,7 @@ from qtpy.QtCore import QObject, QTimer
 from modeseek import ModeseekError
 from modeseek.core.arrays import Array
 from modeseek.core.boxes import Box
+from modeseek.view.interactive.colours import class_colours
 from modeseek.view.interactive.painting import KINDS, Kind, Painting, Sheet, Task
 from modeseek.view.plugin.scene import Scene
 from modeseek.view.plugin.widgets import Note
@@ -32,6 +33,7 @@ class Canvas(QObject):
         self._note = note
         self._layers: dict[Kind, Any] = {}  # also those that the user has deleted
         self._brush_size = 10
+        self._class = 1  # like the brush's size, it stays from image to image
         self._is_part = False
         self._soon = QTimer(self, singleShot=True, interval=0)  # the event of painting may come before the change
         self._soon.timeout.connect(self.save)
@@ -59,6 +61,10 @@ class Canvas(QObject):
         layer = self._scene.put(Labels, name, [labels], self.box, is_painted=True, opacity=0.6, visible=True)
         if kind == "background":
             layer.colormap = CyclicLabelColormap(colors=_BACKGROUND_COLOURS)
+        if kind == "classes":
+            layer.colormap = CyclicLabelColormap(colors=class_colours())
+            layer.selected_label = self._class
+            layer.events.selected_label.connect(lambda: setattr(self, "_class", layer.selected_label))
         layer.brush_size = self._brush_size
         layer.bounding_box.visible = self._is_part
         layer.events.paint.connect(lambda: self._soon.start())

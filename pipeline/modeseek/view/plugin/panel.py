@@ -2,12 +2,13 @@
 
 from typing import Any
 
+import xarray as xr
 from qtpy.QtCore import QEvent, QEventLoop, QObject
-from qtpy.QtWidgets import QApplication, QMessageBox, QVBoxLayout, QWidget
+from qtpy.QtWidgets import QApplication, QMessageBox, QOpenGLWidget, QVBoxLayout, QWidget
 
 from modeseek import Collection, StoreError
-from modeseek.results.stack_layout import Position, StackLayout
-from modeseek.view.interactive.pyramids import has_overview
+from modeseek.view.interactive.pyramids import Position, has_overview
+from modeseek.view.interactive.source import planes_around
 from modeseek.view.plugin.cutting import Cutting
 from modeseek.view.plugin.image_list import ImageList
 from modeseek.view.plugin.scene import Scene
@@ -37,10 +38,22 @@ def attach(viewer: Any, collection: Collection, image_id: str | None = None) -> 
     panel = Panel(viewer, collection)
     viewer.window.add_dock_widget(panel, name=_NAME, area="right", add_vertical_stretch=False)
     panel.window().installEventFilter(panel)
+    _free_layers_in_own_context(viewer, panel.window())
     # The canvas must have its new width before the image is fitted to it.
     QApplication.processEvents(QEventLoop.ProcessEventsFlag.ExcludeUserInputEvents)
     panel.show_image(image_id)
     return panel
+
+
+def _free_layers_in_own_context(viewer: Any, window: QWidget) -> None:
+    """napari frees a removed layer in whichever OpenGL context is current, and between frames that is Qt's own.
+
+    The driver can then crash at a later frame. This outlasts the panel, whose layers go after it has left the window.
+    """
+    canvas = window.findChild(QOpenGLWidget)
+    if canvas is not None and not canvas.property(_NAME):  # once for each window
+        canvas.setProperty(_NAME, True)
+        viewer.layers.events.removing.connect(lambda: canvas.makeCurrent())
 
 
 class Panel(QWidget):
@@ -68,16 +81,16 @@ class Panel(QWidget):
     def show_image(self, image_id: str) -> None:
         with self.note.showing_errors():
             self.scene.collection[image_id]  # a failed image says why, and the one that is shown stays
-            self._show(*self.images.listing.stack_of(image_id))
+            self._show(*planes_around(image_id, self.scene.collection.stack_of(image_id)))
 
-    def _show(self, layout: StackLayout, position: Position) -> None:
+    def _show(self, planes: xr.DataArray, position: Position) -> None:
         if not self.teaching.canvas.save():
             self._stay()
             return
         self._position = None
         self.teaching.canvas.close()
         try:
-            self.scene.show(layout, position)
+            self.scene.show(planes, position)
         except BaseException:  # half of an image must not be painted on, or pass for the next
             self.scene.close()
             raise
@@ -117,7 +130,7 @@ class Panel(QWidget):
         position = self.scene.position
         if len(position) == len(self._position) and position != self._position:
             with self.note.showing_errors():
-                self._show(stack.layout, position)
+                self._show(stack.planes, position)
 
     def _save(self, *_: object) -> None:
         self.teaching.canvas.save()
