@@ -247,3 +247,11 @@ def test_a_truths_name_may_have_a_tag(tmp_path):
     matches = match_truths([*names, "d.tif"], tmp_path.as_posix())
     assert matches.truth_of == {image_id: (tmp_path / name).as_posix() for image_id, name in names.items()}
     assert list(matches.ambiguous) == ["d.tif"]
+
+
+def test_truths_may_be_told_apart_by_the_extensions_of_their_images(tmp_path):
+    for name in ("a.tif.geojson", "a.png.geojson", "b.png"):
+        (tmp_path / name).touch()
+    matches = match_truths(["in/a.tif", "in/a.png", "in/b.tif", "in/b.jpg"], tmp_path.as_posix())
+    assert matches.truth_of == {f"in/{name}": f"{tmp_path}/{name}.geojson" for name in ("a.tif", "a.png")}
+    assert set(matches.ambiguous) == {"in/b.tif", "in/b.jpg"}

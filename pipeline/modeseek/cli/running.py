@@ -5,8 +5,10 @@ import shlex
 import signal
 import threading
 import time
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from itertools import islice
 
 import rich.progress
 import typer
@@ -42,7 +44,8 @@ def summarize(summary: Summary, store: str) -> str:
     if summary.suggested_pattern:
         setting = shlex.quote(f"input.pattern={summary.suggested_pattern}")
         lines.append(f"The files seem to be one for each channel. To join them, use a new store and --set {setting}")
-    lines += [f"Failed: {error}" for error in list(summary.failed.values())[:10]]
+    causes = Counter(summary.failed.values())  # the planes of one file often share theirs
+    lines += [f"Failed: {error}" + (f" ({n:,} images)" if n > 1 else "") for error, n in islice(causes.items(), 10)]
     if len(summary.failed) > 10:
         lines.append(f"`modeseek info {store} --json` lists all the failures.")
     return "\n".join(map(inert, lines))

@@ -45,7 +45,7 @@ def match_truths(image_ids: Iterable[str], folder: str, images: Container[str] =
     shapes on. `images` are the locations of files that are no truths, even if they lie in the folder.
     """
     image_ids = list(image_ids)
-    equal = _pair_names(image_ids, _truth_files(folder, images))
+    equal = _pair_equal_names(image_ids, _truth_files(folder, images))
     waiting = [image_id for image_id in image_ids if image_id not in equal.truth_of and image_id not in equal.ambiguous]
     tagged = _pair_names(waiting, equal.unused, lambda path: _name_parts(_TAG.sub("", path)))
     by_name = Matches(equal.truth_of | tagged.truth_of, equal.ambiguous | tagged.ambiguous, tagged.unused)
@@ -63,6 +63,21 @@ def match_truths(image_ids: Iterable[str], folder: str, images: Container[str] =
     for file_id, why in by_stack.ambiguous.items():
         ambiguous |= dict.fromkeys(planes_of[file_id], why)
     return Matches(truth_of, ambiguous, sorted(set(by_name.unused) - set(truth_of.values())))
+
+
+def _pair_equal_names(image_ids: Sequence[str], found: Sequence[str]) -> Matches:
+    """Extensions do not count, unless they alone tell images apart, as for a.tif.geojson and a.png.geojson."""
+    loose = _pair_names(image_ids, found)
+    free = sorted(set(found) - set(loose.truth_of.values()))
+    exact = _pair_names(
+        list(loose.ambiguous), free, lambda path: _whole_parts(posixpath.splitext(path)[0]), _whole_parts
+    )
+    ambiguous = {image_id: why for image_id, why in loose.ambiguous.items() if image_id not in exact.truth_of}
+    return Matches(loose.truth_of | exact.truth_of, ambiguous, loose.unused)
+
+
+def _whole_parts(path: str) -> list[str]:
+    return path.lower().split("/")[::-1]
 
 
 def _drawn_on(plane_ids: list[str], location: str) -> list[str]:
@@ -88,12 +103,15 @@ def _truth_files(folder: str, images: Container[str]) -> list[str]:
 
 
 def _pair_names(
-    image_ids: Sequence[str], found: Sequence[str], parts_of_truth: Callable[[str], list[str]] = _name_parts
+    image_ids: Sequence[str],
+    found: Sequence[str],
+    parts_of_truth: Callable[[str], list[str]] = _name_parts,
+    parts_of_image: Callable[[str], list[str]] = _name_parts,
 ) -> Matches:
     # Each path is filed under all its endings; the longest ending that a truth shares is the match.
     truths: dict[tuple[str, ...], list[str]] = defaultdict(list)
     images: dict[tuple[str, ...], list[str]] = defaultdict(list)
-    for index, paths, parts_of in ((truths, found, parts_of_truth), (images, image_ids, _name_parts)):
+    for index, paths, parts_of in ((truths, found, parts_of_truth), (images, image_ids, parts_of_image)):
         for path in paths:
             parts = parts_of(path)
             for depth in range(1, len(parts) + 1):
