@@ -35,6 +35,8 @@ from modeseek.sources.formats.series import Conversion, Series, at_level, reduce
 
 MAGIC = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _AXES = {"Y": "y", "X": "x", "Z": "z", "T": "t", "C": "c", "E": "c", "S": "s"}
+# The series that tifffile makes of pages that merely look alike. Each such page has tags of its own.
+_UNDECLARED_KINDS = ("generic", "uniform", "geotiff")
 _SLIDE_EXTRAS = ("thumbnail", "label", "macro", "overview", "map")
 _JPEG = (6, 7, 33003, 33004, 33005, 33007, 34712, 34892)  # their decoders return RGB for YCbCr
 _complaints: ContextVar[list[str] | None] = ContextVar("complaints", default=None)
@@ -78,7 +80,7 @@ def series_of(file: OpenFile, pyramid_level: int) -> list[Series]:
     tiff = tiff_sets.open_tiff(file)
     if geotiff.is_one_map(tiff):
         return maps.series_of(file, "GTiff", pyramid_level)
-    if all(series.kind in ("generic", "uniform") for series in _parsed_series(tiff)):
+    if all(series.kind in _UNDECLARED_KINDS for series in _parsed_series(tiff)):
         found = _plain_pages(tiff, pyramid_level)
     else:
         tiff_sets.note_other_files(tiff, file)
