@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import pandas as pd
 import xarray as xr
 
 from modeseek.core.description import Record
@@ -60,8 +59,7 @@ def compare(collections: Mapping[str, Collection], also: Sequence[str] = ()) -> 
 
 def _metrics_of_cut(collection: Collection, images: Sequence[str], level: str) -> xr.Dataset:
     """Work out the metrics, over (image, level), of one level that is not stored."""
-    table = pd.DataFrame([collection[image].metrics_of(level) for image in images], pd.Index(images, name="image"))
-    return table.to_xarray().expand_dims(level=[level], axis=1)
+    return collection.select(images).metrics_of(level).expand_dims("level", axis=1)
 
 
 def telling_level(comparison: Comparison) -> str:
