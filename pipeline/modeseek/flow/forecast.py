@@ -72,7 +72,7 @@ def _files_of(shape: Shape, paths: list[str], config: Config) -> int:
         return 1
     groups = {path[:end] for path in paths for end, letter in enumerate(path) if letter == "/"}
     n_metadata = 1 + len(groups) + len(paths)
-    n_rasters = sum(layout.IMAGE_VARIABLES[path].dims[-2:] == ("y", "x") for path in paths)
+    n_rasters = sum(layout.IMAGE_VARIABLES[path].is_raster for path in paths)
     return n_metadata + len(paths) - n_rasters + n_rasters * blocks_of(shape, config).n_blocks
 
 

@@ -37,7 +37,7 @@ class Encoding(NamedTuple):
             return codecs.PLAIN
         if self.chunk != self.block:
             return codecs.for_shards(self.chunk)
-        return codecs.for_chunks(self.dtype, self.chunk, is_raster=self.variable.dims[-2:] == ("y", "x"))
+        return codecs.for_chunks(self.dtype, self.chunk, is_raster=self.variable.is_raster)
 
     def metadata(self) -> dict[str, Any]:
         is_text = self.dtype == object
@@ -83,7 +83,7 @@ class Encoding(NamedTuple):
 def encoding_for(variable: Variable, shape: Sequence[int], dtype: Any, tile_size: int | None = None) -> Encoding:
     """One object an array; for a raster that is written by tiles, one a tile."""
     block = chunk = tuple(max(1, size) for size in shape)
-    if variable.dims[-2:] != ("y", "x"):
+    if not variable.is_raster:
         block = chunk = (math.ceil(block[0] / math.ceil(block[0] / _TABLE_ROWS)), *block[1:])
     elif tile_size:
         sides = [side for side in range(CHUNK_SIDE // 4, CHUNK_SIDE + 1) if tile_size % side == 0]

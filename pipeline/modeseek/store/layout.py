@@ -29,6 +29,10 @@ class Variable(NamedTuple):
     dtype: str | None  # None is the source's own
     meaning: str
 
+    @property
+    def is_raster(self) -> bool:
+        return self.dims[-2:] == ("y", "x")
+
 
 _TREE = {
     "parent": Variable(("node",), "int64", "The node that this one merges into; a root names itself"),
