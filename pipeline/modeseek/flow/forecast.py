@@ -10,6 +10,7 @@ from modeseek.config import Config
 from modeseek.config.levels import TREE_LEAVES
 from modeseek.flow.tiles.sizing import blocks_of, tile_side
 from modeseek.store import layout
+from modeseek.store.root import parents_of
 
 log = logging.getLogger("modeseek")
 Shape = tuple[int, int, int]  # c, y, x
@@ -70,8 +71,8 @@ def _is_written(path: str, config: Config) -> bool:
 def _files_of(shape: Shape, paths: list[str], config: Config) -> int:
     if config.output.packed and tile_side(shape, config) is None:
         return 1
-    groups = {path[:end] for path in paths for end, letter in enumerate(path) if letter == "/"}
-    n_metadata = 1 + len(groups) + len(paths)
+    groups = {group for path in paths for group in parents_of(path)}
+    n_metadata = len(groups) + len(paths)
     n_rasters = sum(layout.IMAGE_VARIABLES[path].is_raster for path in paths)
     return n_metadata + len(paths) - n_rasters + n_rasters * blocks_of(shape, config).n_blocks
 
