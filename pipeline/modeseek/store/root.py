@@ -223,10 +223,12 @@ class Store:
 
     def damage(self, image_id: str) -> list[str]:
         """The objects of a committed image that are missing, or are not as they were written."""
-        container, _ = entry = self.look_up(image_id)
+        entry = self.look_up(image_id)
         marker = self.own_marker(entry.attributes)
-        faults = damage(container, marker.checksums) if marker else []
-        if marker and not faults and isinstance(container, Pack) and not container.is_valid_zip():
+        if marker is None:
+            return []
+        faults = damage(entry.container, marker.checksums)
+        if not faults and isinstance(entry.container, Pack) and not entry.container.is_valid_zip():
             return ["its zip is damaged"]
         return faults
 
