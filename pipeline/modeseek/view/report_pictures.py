@@ -8,6 +8,8 @@ import base64
 import io
 import json
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Literal, NamedTuple, TypedDict
 
 import numpy as np
@@ -75,7 +77,8 @@ _MOST_BOUNDARY = 0.3
 _SIDE_COLORS = [0, 0, 0, 255, 0, 0, 0, 255, 0, 255, 255, 0]
 
 
-class _View(NamedTuple):
+@dataclass(frozen=True)
+class _View:
     """The pixels of a window."""
 
     rgb: Array
@@ -88,6 +91,10 @@ class _View(NamedTuple):
         stand_in: Shown = "filtered" if result.has("filtered") else "nothing"
         labels = {level: result.level(level, window) for level in result.levels}
         return cls(rgb, labels, "source" if name == "source" else stand_in)
+
+    @cached_property
+    def texture(self) -> Array:
+        return texture_of(self.rgb)
 
     def resized(self, height: int, width: int) -> "_View":
         rgb = np.asarray(Image.fromarray(self.rgb).resize((width, height), Image.Resampling.LANCZOS))
@@ -131,7 +138,7 @@ def _parts(result: Result, whole: _View, step: int, size: _Size) -> list[Part]:
     if step == 1 and size.pixels(result.shape) == result.shape[0] * result.shape[1]:
         return [_part(whole, everything)]
     overview = whole.resized(*size.reduced(whole.rgb.shape[:2]))
-    boxes = crop_boxes(texture_of(whole.rgb), step, result.shape, size.crop_side, size.n_crops)
+    boxes = crop_boxes(whole.texture, step, result.shape, size.crop_side, size.n_crops)
     crops = [_part(_View.read(result, box.window), box) for box in boxes]
     return [_part(overview, everything), *crops]
 
