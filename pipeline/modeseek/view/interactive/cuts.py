@@ -22,12 +22,12 @@ class Slider:
         self._result = result
         self._tree = result.trees[tree_name]
         self.leaf_level = TREE_LEAVES[tree_name]
+        self._most = max(self._tree.n_leaves, 1)
+        self._fewest = max(self._tree.roots.size, 1)
 
     def count_at(self, stop: int) -> int:
         """From all leaves at the stop 0 to the roots at N_STOPS, by equal ratios: most merges are of small regions."""
-        most = max(self._tree.n_leaves, 1)
-        fewest = max(self._tree.roots.size, 1)
-        return round(most * (fewest / most) ** (stop / N_STOPS))
+        return round(self._most * (self._fewest / self._most) ** (stop / N_STOPS))
 
     def height_at(self, stop: int) -> float:
         """The height at which about `count_at(stop)` regions are left. Rounding down would undo the last merge."""
@@ -35,11 +35,10 @@ class Slider:
         return math.ceil(height * 10**HEIGHT_DECIMALS) / 10**HEIGHT_DECIMALS
 
     def stop_of(self, n_regions: int) -> int:
-        most = max(self._tree.n_leaves, 1)
-        fewest = max(self._tree.roots.size, 1)
-        if most == fewest:
+        if self._most == self._fewest:
             return 0
-        return round(N_STOPS * np.log(np.clip(n_regions, fewest, most) / most) / np.log(fewest / most))
+        count = np.clip(n_regions, self._fewest, self._most)
+        return round(N_STOPS * np.log(count / self._most) / np.log(self._fewest / self._most))
 
     def table(self, level: str) -> Array:
         """The table from the labels of the leaves to the lasting numbers of a cut such as "merge_n50"."""
