@@ -8,13 +8,12 @@ import numpy as np
 
 from modeseek.core.arrays import Array
 from modeseek.core.description import Facts
-from modeseek.core.units import UNITS, pixel_size_facts
+from modeseek.core.units import UNITS, pixel_size_facts, symbol_of
 from modeseek.sources.formats.georeference import LONGITUDE_LATITUDE, placed_in
 from modeseek.sources.formats.grid_crs import crs_of, grid_mapping_of
 from modeseek.sources.formats.ground import map_facts
 
 _NO_TRANSFORM = [1, 0, 0, 0, 1, 0]
-_KILOMETRES = ("km", "kilometer", "kilometre")
 # Coordinates within this share of a pixel from even steps are even ones, written with few digits.
 _UNEVENNESS = 0.01
 
@@ -98,9 +97,7 @@ def _is_angle(coord: Any, names: Sequence[str], direction: str, most: float) -> 
 def _metres_in(coord: Any) -> float | None:
     """The length of a coordinate's unit, if it is one."""
     spelling = str(coord.attrs.get("units", "")).lower().removesuffix("s")
-    if spelling in _KILOMETRES:
-        return 1000
-    unit = UNITS.get(pixel_size_facts(1, 1, spelling).unit or "")
+    unit = UNITS.get(symbol_of(spelling) or "")
     return unit.centimetres / 100 if unit else None
 
 
