@@ -12,7 +12,7 @@ from modeseek.core.locations import is_remote
 from modeseek.core.units import pixel_size_facts, with_z_step
 from modeseek.sources.formats.frames import read_frames, scene_coords
 from modeseek.sources.formats.open_file import OpenFile
-from modeseek.sources.formats.series import Selection, Series, at_level
+from modeseek.sources.formats.series import Selection, Series, at_level, with_channel_names
 
 _AXES = {"T": "t", "Z": "z"}  # positions and other loops are pages
 
@@ -65,7 +65,7 @@ def _facts(reader: Any) -> Facts:
     if reader.sizes.get("Z", 1) > 1:
         size = with_z_step(size, depth, "µm")
     names = [channel.channel.name for channel in channels]
-    return size.model_copy(update={"channel_names": names if names and all(names) else None})
+    return with_channel_names(size, names)
 
 
 def _position_names(reader: Any) -> list[str | None]:

@@ -9,7 +9,7 @@ from modeseek.core.description import Facts
 from modeseek.core.errors import InputError
 from modeseek.core.units import converted, pixel_size_facts, with_z_step
 from modeseek.sources.formats.axes import AXIS_OF_DIM
-from modeseek.sources.formats.series import Series, at_level
+from modeseek.sources.formats.series import Series, at_level, with_channel_names
 
 
 def attributes_of(node: Any) -> dict[str, Any]:
@@ -31,8 +31,7 @@ def series_of(group: Any, pyramid_level: int) -> Series:
     if "z" in letters:
         (step,), _ = _transform(multiscale, dataset, [letters.index("z")])
         facts = with_z_step(facts, float(step), axes[letters.index("z")].get("unit"))
-    if channels and all(channel.get("label") for channel in channels):
-        facts = facts.model_copy(update={"channel_names": [str(channel["label"]) for channel in channels]})
+    facts = with_channel_names(facts, [channel.get("label") for channel in channels])
     return Series(
         axes=letters,
         shape=array.shape,

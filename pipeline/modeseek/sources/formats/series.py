@@ -74,6 +74,11 @@ def at_level(levels: Sequence[_Resolution], wanted: int) -> _Resolution:
     return levels[wanted]
 
 
+def with_channel_names(facts: Facts, names: Sequence[Any] | None) -> Facts:
+    """Add the names that a header gives, if it gives every channel one."""
+    return facts.model_copy(update={"channel_names": list(map(str, names))}) if names and all(names) else facts
+
+
 def reduced(facts: Facts, down: float, across: float) -> Facts:
     """Adapt facts to a pyramid level whose pixels are that many times larger."""
     if down == across == 1:

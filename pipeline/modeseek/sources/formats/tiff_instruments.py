@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from typing import Any
 from xml.etree.ElementTree import Element, ParseError, fromstring
 
@@ -10,6 +10,7 @@ import tifffile
 
 from modeseek.core.description import Facts
 from modeseek.core.units import micrometre_facts, pixel_size_facts, with_z_step
+from modeseek.sources.formats.series import with_channel_names
 from modeseek.sources.formats.tiff_sets import NDTIFF_INDEX
 
 _ZEISS_SCREEN_WIDTH = 1024
@@ -26,10 +27,6 @@ def facts_of(tiff: Any, page: Any) -> Facts | None:
     return None
 
 
-def _named(facts: Facts, names: Sequence[Any] | None) -> Facts:
-    return facts.model_copy(update={"channel_names": list(map(str, names))}) if names and all(names) else facts
-
-
 def _summary(tiff: Any) -> dict[str, Any]:
     return (tiff.micromanager_metadata or {}).get("Summary", {})
 
@@ -39,7 +36,7 @@ def _micro_manager(tiff: Any, page: Any) -> Facts:
     of_plane = page.tags.valueof("MicroManagerMetadata")
     side = (isinstance(of_plane, dict) and of_plane.get("PixelSizeUm")) or summary.get("PixelSize_um")
     names = _ndtiff_channels(tiff) if tiff.is_ndtiff else summary.get("ChNames")
-    return _named(pixel_size_facts(side, side, "µm"), names)
+    return with_channel_names(pixel_size_facts(side, side, "µm"), names)
 
 
 def _ndtiff_channels(tiff: Any) -> list[str]:
@@ -74,7 +71,7 @@ def _lsm(tiff: Any, page: Any) -> Facts:
     header = tiff.lsm_metadata
     size = micrometre_facts(header["VoxelSizeY"], header["VoxelSizeX"], "m")
     size = with_z_step(size, header.get("VoxelSizeZ"), "m")
-    return _named(size, (header.get("ChannelColors") or {}).get("ColorNames"))
+    return with_channel_names(size, (header.get("ChannelColors") or {}).get("ColorNames"))
 
 
 def _fluoview(tiff: Any, page: Any) -> Facts:

@@ -7,6 +7,7 @@ from xml.etree.ElementTree import Element, ParseError, fromstring
 
 from modeseek.core.description import Facts
 from modeseek.core.units import pixel_size_facts, with_z_step
+from modeseek.sources.formats.series import with_channel_names
 
 
 def header_of(tiff: Any) -> Element | None:
@@ -47,7 +48,7 @@ def facts_of(image: Element) -> Facts:
     size = pixel_size_facts(pixels.get("PhysicalSizeY"), pixels.get("PhysicalSizeX"), width_unit, height_unit)
     size = with_z_step(size, pixels.get("PhysicalSizeZ"), pixels.get("PhysicalSizeZUnit", "µm"))
     names = [channel.get("Name") for channel in pixels.iterfind("{*}Channel")]
-    return size.model_copy(update={"channel_names": names if names and all(names) else None})
+    return with_channel_names(size, names)
 
 
 def stage_labels(header: Element | None) -> list[str | None]:

@@ -17,7 +17,7 @@ from modeseek.core.locations import is_remote
 from modeseek.core.units import micrometre_facts, with_z_step
 from modeseek.sources.formats.frames import read_frames, scene_coords
 from modeseek.sources.formats.open_file import OpenFile
-from modeseek.sources.formats.series import Selection, Series, at_level, reduced
+from modeseek.sources.formats.series import Selection, Series, at_level, reduced, with_channel_names
 
 # Blocks, views, illuminations, rotations and phases are pages.
 _AXES = {"B": "p", "V": "p", "I": "p", "R": "p", "H": "p", "T": "t", "Z": "z", "C": "c"}
@@ -111,7 +111,7 @@ def _facts(header: ElementTree.Element, channels: list[int]) -> Facts:
     elements = header.iterfind("Metadata/Information/Image/Dimensions/Channels/Channel")
     name_of = {number: element.get("Name") for number, element in enumerate(elements)}
     names = [name_of.get(channel) for channel in channels]
-    return size.model_copy(update={"channel_names": names if all(names) else None})
+    return with_channel_names(size, names)
 
 
 class _Scene:
