@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cache, cached_property, partial
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -141,9 +141,9 @@ class SeriesPlane(Plane):
         named = self._series.coords_of(self._index) if self._series.coords_of else {}
         return named | self.place
 
-    @cached_property
+    @property
     def facts(self) -> Facts:
-        facts = _facts_by_channel(self._series)
+        facts = self._series.facts
         if facts.pixel_size and self._turn.transpose:
             facts = facts.model_copy(update={"pixel_size": facts.pixel_size[::-1]})
         return facts
@@ -233,9 +233,11 @@ def _place(series: Series, index: Index) -> dict[str, int]:
 
 
 def _checked(series: Series) -> Series:
+    """Settle what all planes of a series share: that it is within the limits, its alpha, and its channels' facts."""
     most_pixels = MAX_WINDOWED_PIXELS if series.has_windows else MAX_DECODED_PIXELS
     check_size(series.size("y"), series.size("x"), _count_channels(series), series.dtype, most_pixels)
-    return with_true_alpha(series)
+    series = with_true_alpha(series)
+    return replace(series, facts=_facts_by_channel(series))
 
 
 def is_chosen(place: dict[str, int], settings: InputSettings) -> bool:
