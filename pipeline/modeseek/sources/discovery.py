@@ -165,15 +165,14 @@ class _Finder:
             ) from error
 
     def _argument(self, location: str) -> Iterator[InputFile]:
-        fs = filesystem(location)
         name = posixpath.basename(location)
         if is_folder(location):
             yield from self._folder(location, name)
-        elif not fs.exists(location) and glob.has_magic(location):
+        elif not filesystem(location).exists(location):
+            if not glob.has_magic(location):
+                suspects = "the path, and the credentials" if is_remote(location) else "the path"
+                raise InputError(f"{printable(location)} does not exist. Check {suspects}.")
             yield from self._pattern(location)
-        elif not fs.exists(location):
-            suspects = "the path, and the credentials" if is_remote(location) else "the path"
-            raise InputError(f"{printable(location)} does not exist. Check {suspects}.")
         elif name.lower().endswith(_LIST_EXTENSIONS):
             yield from self._list(location)
         else:
