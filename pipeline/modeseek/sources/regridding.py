@@ -58,7 +58,7 @@ class Regridded(NamedTuple):
 
 
 def _by_map(target: Plane, source: Plane) -> tuple[_Axis, _Axis] | None:
-    """None unless both have a transform, and those differ."""
+    """None unless both have a transform."""
     ours, theirs = target.facts.georeference, source.facts.georeference
     if not (ours and theirs and ours.transform and theirs.transform):
         return None

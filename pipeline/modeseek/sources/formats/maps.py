@@ -105,8 +105,7 @@ def _with_facts(series: Series, finest_facts: Facts, dataset: Any) -> Series:
     down, across = series.facts.downsample or (1, 1)
     if (round(series.size("y") * down), round(series.size("x") * across)) != dataset.shape:
         return series
-    added = reduced(finest_facts, down, across)
-    facts = series.facts.model_copy(update={name: value for name, value in added if value is not None})
+    facts = _overlaid(series.facts, reduced(finest_facts, down, across))
     # A map places the pixels as they are stored.
     series = replace(series, facts=facts, orientation=1 if facts.georeference else series.orientation)
     return _with_no_data(series, dataset, dataset)
@@ -135,7 +134,12 @@ def _facts_with_world_file(dataset: Any, file: OpenFile) -> Facts:
     if (transform, crs) == (dataset.transform, dataset.crs or None):
         return facts
     placed = map_facts(placed_in(crs, list(transform[:6])), dataset.shape)
-    return facts.model_copy(update={name: value for name, value in placed if value is not None})
+    return _overlaid(facts, placed)
+
+
+def _overlaid(below: Facts, above: Facts) -> Facts:
+    """What `above` says wins, and what it does not say hides nothing."""
+    return below.model_copy(update={name: value for name, value in above if value is not None})
 
 
 def _crs_beside(file: OpenFile) -> Any:
