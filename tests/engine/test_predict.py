@@ -1,5 +1,6 @@
 """The steps that apply a model of instances, against slow and obvious references."""
 
+from functools import partial
 from itertools import combinations
 
 import numpy as np
@@ -7,14 +8,17 @@ import pytest
 from scipy import ndimage
 
 from helpers import holes, same_partition
+from modeseek.config.settings import InstanceSettings
 from modeseek.core.blocks import Blocks
 from modeseek.core.boxes import Box
-from modeseek.core.predictors import Network
+from modeseek.core.predictors import InstancePredictor, Network
 from modeseek.engine.predict import leaves, maps, objects, pyramid
 from modeseek.engine.predict.holes import with_holes_filled
 from modeseek.engine.predict.network import evaluate_rows
 from modeseek.engine.predict.pixel_features import n_features
 from modeseek.engine.predict.resampling import Taps, resample, spanned
+from modeseek.engine.predict.seams import SettledBlock, settle_seams
+from modeseek.engine.predict.settling import settle
 from modeseek.engine.structures.hierarchy import Hierarchy
 from modeseek.engine.values.blur import Blur
 from modeseek.learning.instances import are_solid
@@ -100,18 +104,29 @@ def test_the_maps_of_a_box_need_only_its_halo(zoom, box):
     np.testing.assert_array_equal(own[:, valid[box.window]], expected[:, valid[box.window]])
 
 
-def leaves_by_blocks(made_up, valid, side):
+def pieces_of_blocks(made_up, valid, side):
+    """The frames of the blocks that have a valid pixel, their labels, and their leaves."""
     blocks = Blocks(valid.shape, side)
-    frames = [blocks.frame(index) for index in range(blocks.n_blocks)]
     found = []
-    for frame in frames:
+    for frame in map(blocks.frame, range(blocks.n_blocks)):
         covered = frame.box.grown(leaves.margin_for(1), valid.shape)
-        found.append(leaves.find_leaves(frame, made_up[:, *covered.window], valid[covered.window], covered, 1))
-    tables, graph = leaves.join_leaves([part for _, part in found], is_one_block=len(frames) == 1)
-    labels = np.zeros(valid.shape, np.uint32)
-    for frame, (pieces, _), table in zip(frames, found, tables, strict=True):
-        labels[frame.box.window] = table[pieces[frame.inner.window]]
-    return labels, graph
+        if valid[frame.box.window].any():
+            own = made_up[:, *covered.window]
+            found.append((frame, *leaves.find_leaves(frame, own, valid[covered.window], covered, 1)))
+    return zip(*found, strict=True)
+
+
+def painted(frames, pieces, tables):
+    labels = np.zeros(frames[0].image_shape, np.uint32)
+    for frame, own, table in zip(frames, pieces, tables, strict=True):
+        labels[frame.box.window] = table[own[frame.inner.window]]
+    return labels
+
+
+def leaves_by_blocks(made_up, valid, side):
+    frames, pieces, parts = pieces_of_blocks(made_up, valid, side)
+    tables, joined = leaves.join_leaves(parts)
+    return painted(frames, pieces, tables), joined.graph
 
 
 @pytest.mark.parametrize("seed", range(5))
@@ -149,7 +164,7 @@ def test_holes_are_the_parts_of_the_rest_that_touch_one_object_alone(seed):
     made_up[maps.FOREGROUND] += 0.2
     valid[20:24, 30:50] = False
     labels, pieces = leaves_by_blocks(made_up, valid, 32)
-    is_leaf, _ = leaves.without_gaps(pieces)
+    is_leaf = leaves.are_leaves(pieces)
     is_right = pieces.regions[:, leaves.SUM_X] > 35 * pieces.regions[:, leaves.AREA]
     # A leaf that hangs together only by corners would join parts that the reference below takes for separate.
     is_plain = np.array([ndimage.label(labels == piece + 1)[1] == 1 for piece in range(is_leaf.size)])
@@ -167,6 +182,76 @@ def test_holes_are_the_parts_of_the_rest_that_touch_one_object_alone(seed):
     np.testing.assert_array_equal(np.append(-1, with_holes_filled(pieces, owner))[labels], expected[1:-1, 1:-1])
 
 
+def eager_predictor(seed, is_solid=True):
+    """Random networks of regions. The choice likes large nodes, so that objects have holes."""
+    choice = random_network(seed, objects.N_NODE_FEATURES, len(objects.MATCH_IOUS))
+    choice.layers[0][:, 0] = 1  # the logarithm of the area
+    choice.layers[0][:, -1] = -2.5
+    merging = random_network(seed, objects.N_PAIR_FEATURES, 6, 1)
+    return InstancePredictor(
+        projection=[[1, 0]],
+        diameter=9,
+        seen_diameter=9,
+        pixels=(merging, merging),
+        merging=merging,
+        choice=choice,
+        is_solid=is_solid,
+    )
+
+
+def objects_by_blocks(made_up, valid, side, predictor, **settings):
+    """The labels, the scores, and the most pieces that were settled at once after the blocks."""
+    settle_part = partial(settle, predictor, 1, InstanceSettings(**settings))
+    frames, pieces, parts = pieces_of_blocks(made_up, valid, side)
+    to_settled, settled = zip(*map(settle_part, parts), strict=True)
+    sizes = [0]
+
+    def settle_joined(joined):
+        sizes.append(joined.first_pixel.size)
+        return settle_part(joined)
+
+    blocks = [SettledBlock(frame.ringed.top, each) for frame, each in zip(frames, settled, strict=True)]
+    tables, scores = settle_seams(blocks, valid.shape, settle_joined)
+    return painted(frames, pieces, map(np.take, tables, to_settled)), scores, max(sizes)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_blocks_settle_the_objects_of_the_whole_image(seed):
+    made_up, valid = blobs(seed, (70, 80), maps.N_MAPS, sigma=1), np.ones((70, 80), bool)
+    # From islands to one group that spans the image, with pinholes.
+    made_up[maps.FOREGROUND] = blobs(seed, (70, 80), sigma=2.5)[0] + 0.1 * (seed % 4 - 1)
+    made_up[maps.FOREGROUND, np.random.default_rng(seed).random((70, 80)) < 0.04] = 0
+    if seed % 3 == 0:
+        valid[18:38] = valid[60:] = valid[:, 50:53] = False  # whole rows of blocks too
+    if seed % 3 == 1:
+        made_up[maps.DEPTH :] = 0.5  # many ties
+    settings = {"min_area": 30, "keep_at_edge": False} if seed == 5 else {}
+    labels, scores, _ = objects_by_blocks(made_up, valid, 80, eager_predictor(seed), **settings)
+    unfilled, *_ = objects_by_blocks(made_up, valid, 80, eager_predictor(seed, is_solid=False), **settings)
+    assert (labels != unfilled).any()
+    assert (np.diff(np.unique(labels, return_index=True)[1][1:]) > 0).all()  # raster order
+
+    for side in (9, 25 + seed):
+        tiled_labels, tiled_scores, _ = objects_by_blocks(made_up, valid, side, eager_predictor(seed), **settings)
+        np.testing.assert_array_equal(tiled_labels, labels)
+        np.testing.assert_array_equal(tiled_scores, scores)
+
+
+def test_the_ground_around_an_object_that_nearly_fills_its_block_is_no_hole():
+    made_up, valid = np.zeros((maps.N_MAPS, 90, 90), np.float32), np.ones((90, 90), bool)
+    made_up[maps.FOREGROUND, 32:58, 32:58] = 1
+    labels, *_ = objects_by_blocks(made_up, valid, 30, eager_predictor(0))
+    np.testing.assert_array_equal(labels, made_up[maps.FOREGROUND])
+
+
+def test_what_waits_at_the_seams_does_not_grow_with_the_height():
+    band = blobs(0, (64, 64), maps.N_MAPS, sigma=1)
+    band[maps.FOREGROUND] -= 0.2
+    tall = [np.tile(band, (1, n_bands, 1)) for n_bands in (3, 9)]
+    most = [objects_by_blocks(each, np.ones(each.shape[1:], bool), 32, eager_predictor(0))[2] for each in tall]
+    assert 0 < most[0] == most[1]
+
+
 def test_objects_are_solid_unless_the_examples_have_holes():
     squares = np.kron(np.arange(1, 21).reshape(4, 5), np.pad(np.ones((5, 5), int), 1))
     rings = squares.copy()
@@ -178,7 +263,7 @@ def test_objects_are_solid_unless_the_examples_have_holes():
 
 def test_the_tree_first_joins_the_pair_that_the_network_prices_lowest():
     _, pieces = leaves_by_blocks(blobs(0, (40, 40), maps.N_MAPS, sigma=1.5), np.ones((40, 40), bool), 40)
-    _, graph = leaves.without_gaps(pieces)
+    graph = leaves.graph_among(pieces, leaves.are_leaves(pieces))
     merging = random_network(0, objects.N_PAIR_FEATURES, 6, 5, 1)
     costs = naive_outputs(merging, objects.pair_features(*graph, zoom=1))[:, 0]
     tree = objects.build_tree(graph, merging, 1)

@@ -8,6 +8,7 @@ import pandas as pd
 import pytest
 import tifffile
 import xarray as xr
+from distributed import Client
 
 import modeseek
 from modeseek import SettingsError, StoreError
@@ -88,6 +89,18 @@ def test_tiles_give_the_whole_images_result(run, tmp_path, disc_model, field_mod
     parts = ["filtered", "convergence", "trees"]
     assert list(map(tiled.has, parts)) == list(map(whole.has, parts))
     assert tiled.has("filtered") == ("levels" in settings)
+
+
+def test_seams_that_cannot_fit_in_memory_fail_the_image_with_advice(tmp_path, disc_model, monkeypatch):
+    monkeypatch.setattr("modeseek.engine.predict.instances._BYTES_A_LEAF", 10**15)
+    path, store = write(tmp_path / "a.tif", discs(9)[0]), tmp_path / "out.zarr"
+    settings = {"model": disc_model, "tile_size": 40}
+    # The worker is a thread of this process, so that it sees the patch.
+    options = {"host": "127.0.0.1", "protocol": "tcp://", "dashboard_address": "127.0.0.1:0", "set_as_default": False}
+    with Client(processes=False, n_workers=1, threads_per_worker=1, **options) as client:
+        modeseek.run(path, store, settings, client)
+        assert "objects touch each other across its tiles" in modeseek.open(store).metrics.error.item()
+        assert not modeseek.run(path, store, settings | {"cluster": {"check_memory": False}}, client).failed
 
 
 @pytest.fixture

@@ -15,7 +15,7 @@ from modeseek.core.blocks import Blocks
 from modeseek.core.boxes import Box
 from modeseek.core.predictors import InstancePredictor, Network
 from modeseek.engine.predict import objects
-from modeseek.engine.predict.leaves import AREA, find_leaves, without_gaps
+from modeseek.engine.predict.leaves import AREA, are_leaves, find_leaves, graph_among
 from modeseek.engine.predict.maps import (
     CONTACT,
     DEPTH,
@@ -298,7 +298,8 @@ def _scenes(order: _Order, recipe: _Recipe, pixels: Sequence[Network]) -> list[_
         pixel_counts = np.bincount(labels.ravel().astype(np.int64) * shape[1] + truth, minlength=shape[0] * shape[1])
         overlaps = pixel_counts.reshape(shape).astype(np.float32)
         unknown = np.bincount(labels[~variant.known], minlength=shape[0])
-        is_leaf, leaves = without_gaps(found.graph)
+        is_leaf = are_leaves(found.graph)
+        leaves = graph_among(found.graph, is_leaf)
         scenes.append(_Scene(leaves, overlaps[1:][is_leaf], overlaps.sum(axis=0), unknown[1:][is_leaf]))
     return scenes
 
@@ -360,4 +361,5 @@ def _node_rows(scene: _Scene, merging: Network) -> tuple[Array, Array]:
     best_iou = (shared / (area[:, None] + scene.true_areas[1:] - shared)).max(axis=1, initial=0)
     is_known = tree.accumulate(scene.unknown[:, None])[:, 0] < 0.5 * area
     targets = best_iou[:, None] > np.array(objects.MATCH_IOUS)
-    return objects.node_features(tree, nodes, merging, 1)[is_known], targets[is_known]
+    features = np.concatenate(list(objects.node_features(tree, nodes, merging, 1)))
+    return features[is_known], targets[is_known]

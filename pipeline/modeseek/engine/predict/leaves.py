@@ -19,7 +19,6 @@ from modeseek.engine.structures.disjoint import components
 from modeseek.engine.structures.graph import QUANTUM, RegionGraph, add_by, contract, find_contacts
 from modeseek.engine.structures.joining import (
     first_pixels,
-    identity_table,
     in_raster_order,
     numbered_through,
     offsets_of,
@@ -50,12 +49,12 @@ BORDER_WIDTH = 1 + N_MAPS
 
 
 class Leaves(NamedTuple):
-    """The leaves and gaps that a block found. Pixels are flat indices in the image."""
+    """The leaves and gaps of a part of the image, in raster order. Pixels are flat indices in the image."""
 
     graph: RegionGraph
     first_pixel: Array
-    shared_pixel: Array
-    shared_leaf: Array
+    shared_pixel: Array  # those that another part has too
+    shared_leaf: Array  # the leaf or gap at each of them
 
 
 def margin_for(zoom: float) -> int:
@@ -92,29 +91,35 @@ def find_leaves(frame: Frame, maps: Array, valid: Array, covered: Box, zoom: flo
     )
 
 
-def join_leaves(blocks: Sequence[Leaves], *, is_one_block: bool) -> tuple[Sequence[Array], RegionGraph]:
-    """Give each block's table from its pieces to the image's leaves and gaps, and the graph of those."""
-    if is_one_block:
-        return [identity_table(len(blocks[0].graph.regions))], blocks[0].graph
-    offsets = offsets_of(block.first_pixel.size for block in blocks)
-    at_shared_pixel = numbered_through((block.shared_leaf for block in blocks), offsets)
-    overlapping = pairs_with_equal_keys(at_shared_pixel, np.concatenate([block.shared_pixel for block in blocks]))
-    first_pixel = np.concatenate([block.first_pixel for block in blocks])
+def join_leaves(parts: Sequence[Leaves]) -> tuple[Sequence[Array], Leaves]:
+    """Join the pieces that share a pixel. Give each part's table to the new labels, and the new pieces."""
+    offsets = offsets_of(part.first_pixel.size for part in parts)
+    shared_pixel = np.concatenate([part.shared_pixel for part in parts])
+    at_shared_pixel = numbered_through((part.shared_leaf for part in parts), offsets)
+    overlapping = pairs_with_equal_keys(at_shared_pixel, shared_pixel)
+    first_pixel = np.concatenate([part.first_pixel for part in parts])
     leaf_of = in_raster_order(components(offsets[-1], *overlapping), first_pixel)
+    n_leaves = leaf_of.max(initial=-1) + 1
 
-    regions = add_by(leaf_of, np.concatenate([block.graph.regions for block in blocks]), leaf_of.max(initial=-1) + 1)
-    ends = numbered_through((block.graph.ends for block in blocks), offsets)
-    ends, borders = contract(ends, np.concatenate([block.graph.borders for block in blocks]), leaf_of)
-    return tables_by_block(leaf_of, offsets), RegionGraph(regions, ends, borders)
+    regions = add_by(leaf_of, np.concatenate([part.graph.regions for part in parts]), n_leaves)
+    ends = numbered_through((part.graph.ends for part in parts), offsets)
+    ends, borders = contract(ends, np.concatenate([part.graph.borders for part in parts]), leaf_of)
+    earliest = np.full(n_leaves, np.iinfo(np.int64).max)
+    np.minimum.at(earliest, leaf_of, first_pixel)
+    joined = Leaves(RegionGraph(regions, ends, borders), earliest, shared_pixel, leaf_of[at_shared_pixel])
+    return tables_by_block(leaf_of, offsets), joined
 
 
-def without_gaps(pieces: RegionGraph) -> tuple[Array, RegionGraph]:
-    """Tell which pieces are leaves, and give the graph of those alone."""
-    is_leaf = pieces.regions[:, FOREGROUND_AREA] > 0
-    leaf_of = np.cumsum(is_leaf) - 1
-    between_leaves = is_leaf[pieces.ends].all(axis=1)
-    ends = leaf_of[pieces.ends[between_leaves]]
-    return is_leaf, RegionGraph(pieces.regions[is_leaf], ends, pieces.borders[between_leaves])
+def are_leaves(pieces: RegionGraph) -> Array:
+    """Tell the leaves from the gaps. A piece that lies wholly in the ring has no area yet, and counts as a leaf."""
+    return pieces.regions[:, FOREGROUND_AREA] == pieces.regions[:, AREA]
+
+
+def graph_among(pieces: RegionGraph, is_kept: Array) -> RegionGraph:
+    """Give the graph of some pieces alone, in their order."""
+    new_number = np.cumsum(is_kept) - 1
+    between_kept = is_kept[pieces.ends].all(axis=1)
+    return RegionGraph(pieces.regions[is_kept], new_number[pieces.ends[between_kept]], pieces.borders[between_kept])
 
 
 @pixel_kernel

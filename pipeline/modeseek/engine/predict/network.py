@@ -97,12 +97,25 @@ def evaluate_one(network: Packed, values: Array) -> np.float32:
     position = 0
     for layer in range(len(network.sizes)):
         n_inputs = network.sizes[layer, 0]
-        for output in range(_GROUP * network.sizes[layer, 1]):
-            weights = network.weights[position + output // _GROUP * (1 + n_inputs) * _GROUP + output % _GROUP :]
-            total = weights[0]
-            for index in range(n_inputs):
-                total += weights[np.uint64((1 + index) * _GROUP)] * source[index]
-            target[output] = total if layer == len(network.sizes) - 1 else max(total, np.float32(0))
-        position += (1 + n_inputs) * _GROUP * network.sizes[layer, 1]
+        floor = np.float32(-np.inf) if layer == len(network.sizes) - 1 else np.float32(0)
+        for group in range(network.sizes[layer, 1]):
+            sums = _sums_of_group(network.weights[position:], n_inputs, source)
+            for output in range(_GROUP):
+                target[group * _GROUP + output] = max(sums[output], floor)
+            position += (1 + n_inputs) * _GROUP
         source, target = target, source
     return source[0]
+
+
+@helper
+def _sums_of_group(weights: Array, n_inputs: int, source: Array) -> tuple[float, float, float, float]:
+    """Each addition to a sum must wait for the one before, so the _GROUP sums are made side by side."""
+    first, second, third, fourth = weights[0], weights[1], weights[2], weights[3]
+    for index in range(n_inputs):
+        value = source[index]
+        row = weights[np.uint64((1 + index) * _GROUP) :]
+        first += row[0] * value
+        second += row[1] * value
+        third += row[2] * value
+        fourth += row[3] * value
+    return first, second, third, fourth

@@ -1,5 +1,6 @@
 """From leaves to objects: merge them into a tree by a learned cost, then choose the nodes that are objects."""
 
+from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -39,8 +40,8 @@ _NO_REGION = -1
 MATCH_IOUS = (0.4, 0.5, 0.6, 0.7)
 # A node is worth choosing from this chance of being an object. For the best F1, that is about half of the F1.
 _WORTH_CHOOSING = 0.47
-# Nodes are described this many at a time, which bounds the memory of a slide.
-_BATCH = 2**16
+# Nodes are described this many at a time, so that their features stay in the processor's cache.
+_BATCH = 2**10
 
 
 class Nodes(NamedTuple):
@@ -91,33 +92,39 @@ def pair_features(regions: Array, ends: Array, borders: Array, zoom: float) -> A
     return features
 
 
-def node_features(tree: Hierarchy, nodes: Nodes, merging: Network, zoom: float) -> Array:
-    """Describe each node: itself, its outline towards others, its larger child and its parent."""
+def node_features(tree: Hierarchy, nodes: Nodes, merging: Network, zoom: float) -> Iterator[Array]:
+    """Describe each node, in batches: itself, its outline towards others, its larger child and its parent."""
     n_nodes = tree.parent.size
     own = np.empty((n_nodes, N_REGION_FEATURES + _N_BORDER_FEATURES), np.float32)
     _describe_nodes(nodes.regions, nodes.outlines, float(zoom), own)
 
-    merged = np.flatnonzero(nodes.children[:, 0] != _NO_REGION)
+    has_children = nodes.children[:, 0] != _NO_REGION
     apart = np.zeros(n_nodes, np.float32)
-    for start in range(0, merged.size, _BATCH):
-        batch = merged[start : start + _BATCH]
+    for batch in _batches(np.flatnonzero(has_children)):
         pairs = pair_features(nodes.regions, nodes.children[batch], nodes.between[batch], zoom)
         apart[batch] = evaluate_rows(merging, pairs)[:, 0].clip(-8, 8)
 
     area = nodes.regions[:, AREA]
     first, second = nodes.children.T
     larger_child = np.where(area[first] >= area[second], first, second)
-    has_children = first != _NO_REGION
+    has_parent = ~tree.is_root
     shapes = own[:, :_N_SHAPE_FEATURES]
-    below = np.column_stack([has_children, apart, shapes[larger_child] - shapes]) * has_children[:, None]
-    above = np.column_stack([~tree.is_root, apart[tree.parent], shapes[tree.parent] - shapes]) * ~tree.is_root[:, None]
-    return np.hstack([own, below, above], dtype=np.float32)
+    for batch in _batches(np.arange(n_nodes)):
+        parent = tree.parent[batch]
+        below = np.column_stack([has_children[batch], apart[batch], shapes[larger_child[batch]] - shapes[batch]])
+        above = np.column_stack([has_parent[batch], apart[parent], shapes[parent] - shapes[batch]])
+        yield np.hstack([own[batch], below * has_children[batch, None], above * has_parent[batch, None]])
+
+
+def _batches(nodes: Array) -> list[Array]:
+    """Cut a list of nodes into batches. An empty one gives one empty batch."""
+    return np.split(nodes, range(_BATCH, nodes.size, _BATCH))
 
 
 def object_chances(tree: Hierarchy, nodes: Nodes, merging: Network, choice: Network, zoom: float) -> Array:
     """Give each node's chance to match a true object, as the mean over the MATCH_IOUS."""
-    features = node_features(tree, nodes, merging, zoom)
-    return expit(evaluate_rows(choice, features).astype(np.float64)).mean(axis=1)
+    log_odds = np.concatenate([evaluate_rows(choice, batch) for batch in node_features(tree, nodes, merging, zoom)])
+    return expit(log_odds.astype(np.float64)).mean(axis=1)
 
 
 def choose_nodes(tree: Hierarchy, chances: Array) -> Array:
