@@ -51,6 +51,15 @@ def images(tmp_path):
 
 
 @pytest.fixture
+def s3():
+    """The `buckets.Storage` of an empty bucket, s3://lab."""
+    from buckets import storage  # moto is slow to import
+
+    with storage("lab") as started:
+        yield started
+
+
+@pytest.fixture
 def processes(tmp_path):
     started = Processes(tmp_path)
     yield started

@@ -48,6 +48,17 @@ def write_images(folder, count, shape=(24, 30)):
     return folder
 
 
+def write_map(path, bands, driver="GTiff", **options):
+    """Write values (y, x) or (band, y, x) with GDAL. The `options` are rasterio's, such as `crs` and `transform`."""
+    import rasterio  # slow to import, and most tests write no map
+
+    bands = np.reshape(bands, (-1, *bands.shape[-2:]))
+    count, height, width = bands.shape
+    with rasterio.open(path, "w", driver, width, height, count, dtype=bands.dtype, **options) as file:
+        file.write(bands)
+    return path
+
+
 def files_in(folder):
     """The bytes of every file under a folder."""
     return {path: path.read_bytes() for path in folder.rglob("*") if path.is_file()}

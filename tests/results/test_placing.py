@@ -15,7 +15,7 @@ from rasterio.control import GroundControlPoint
 from rasterio.rpc import RPC
 
 import modeseek
-from helpers import mosaic
+from helpers import mosaic, write_map
 from modeseek.config import InputSettings
 from modeseek.core.description import Georeference
 from modeseek.flow.array_inputs import ArrayInput
@@ -30,8 +30,7 @@ TIMES = pd.to_datetime(["2024-06-01 00:00", "2024-06-11 10:30"])
 
 
 def scene(path, **placement):
-    with rasterio.open(path, "w", "GTiff", 30, 24, 3, dtype="uint8", crs="EPSG:32633", **placement) as file:
-        file.write(mosaic(0).transpose(2, 0, 1))
+    write_map(path, mosaic(0).transpose(2, 0, 1), crs="EPSG:32633", **placement)
     return rioxarray.open_rasterio(path)
 
 

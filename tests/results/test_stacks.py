@@ -15,7 +15,7 @@ from ome_zarr_models.v05.image_label import ImageLabel
 from rasterio.features import rasterize
 
 import modeseek
-from helpers import cli, editing, mosaic
+from helpers import cli, editing, mosaic, write_map
 from modeseek.results import linking, overlaps
 from modeseek.results.stack_layout import StackLayout, stack_layouts, z_step
 from reference import linking as reference
@@ -254,8 +254,7 @@ def test_a_stack_is_one_file_in_which_no_plane_shifts(run, tmp_path):
 def test_scenes_at_different_places_are_not_linked(run, tmp_path):
     for t in (0, 1):
         transform = rasterio.Affine(30, 0, 500_000 + 300 * t, 0, -30, 4_000_000)
-        with rasterio.open(tmp_path / f"t{t}.tif", "w", "GTiff", 30, 24, 3, "EPSG:32633", transform, "uint8") as file:
-            file.write(np.moveaxis(mosaic(0), 2, 0))
+        write_map(tmp_path / f"t{t}.tif", np.moveaxis(mosaic(0), 2, 0), crs="EPSG:32633", transform=transform)
     _, collection = run(sorted(tmp_path.glob("*.tif")), levels=["refined"], input={"pattern": "t{t}.tif"})
     with pytest.raises(modeseek.SettingsError, match="different places"):
         collection.stacks["stack.tif"].link("refined")

@@ -11,7 +11,7 @@ from rasterio import Affine
 from rasterio.control import GroundControlPoint
 from rasterio.rpc import RPC
 
-from helpers import mosaic
+from helpers import mosaic, write_map
 from modeseek.config import InputSettings
 from modeseek.core.description import Facts
 from modeseek.export import tiff
@@ -32,12 +32,6 @@ FORMAT_1 = {
         "34735": [1, 1, 0, 3, 1024, 0, 1, 1, 1025, 0, 1, 2, 3072, 0, 1, 32633],
     },
 }
-
-
-def write_source(path, **placement):
-    with rasterio.open(path, "w", "GTiff", 30, 24, 1, dtype="uint8", **placement) as source:
-        source.write(GREY, 1)
-    return path
 
 
 def facts_of(path, **settings):
@@ -65,7 +59,7 @@ def exported(facts, folder):
 @pytest.mark.parametrize("change", [Affine.identity(), Affine.rotation(90), Affine.scale(1, -1)])
 def test_a_system_and_a_transform_are_read_and_written(tmp_path, crs, epsg, metres, unit, change):
     transform = Affine.translation(500_000, 200_000) @ change @ Affine.scale(30, -20)
-    path = write_source(tmp_path / "a.tif", crs=crs, transform=transform)
+    path = write_map(tmp_path / "a.tif", GREY, crs=crs, transform=transform)
     facts = facts_of(path)
     assert facts.georeference.epsg == epsg
     assert facts.georeference.transform == list(transform[:6])
@@ -77,13 +71,15 @@ def test_a_system_and_a_transform_are_read_and_written(tmp_path, crs, epsg, metr
 
 
 def test_a_system_with_heights_has_the_code_of_its_map(tmp_path):
-    path = write_source(tmp_path / "a.tif", crs="EPSG:32633+5773", transform=UTM)
+    path = write_map(tmp_path / "a.tif", GREY, crs="EPSG:32633+5773", transform=UTM)
     assert facts_of(path).georeference.epsg == 32633
 
 
 @pytest.mark.parametrize(("crs", "epsg"), [("EPSG:4326", 4326), (rasterio.CRS(), None)])
 def test_ground_control_points(tmp_path, crs, epsg):
-    facts = facts_of(write_source(tmp_path / "a.tif", crs=crs, gcps=[GroundControlPoint(*point) for point in POINTS]))
+    facts = facts_of(
+        write_map(tmp_path / "a.tif", GREY, crs=crs, gcps=[GroundControlPoint(*point) for point in POINTS])
+    )
     assert facts.georeference.epsg == epsg
     assert facts.georeference.transform is None
     assert facts.unit == ("m" if epsg else None)
@@ -111,7 +107,7 @@ def test_a_sensors_model(tmp_path):
         samp_num_coeff=along_east,
         samp_den_coeff=one,
     )
-    facts = facts_of(write_source(tmp_path / "a.tif", rpcs=rpcs))
+    facts = facts_of(write_map(tmp_path / "a.tif", GREY, rpcs=rpcs))
     assert facts.pixel_size == pytest.approx([111_412 * 0.001 / 12, 55_800 * 0.002 / 15], rel=0.01)  # a degree at 60°
     with exported(facts, tmp_path) as found:
         assert (found.rpcs.lat_off, found.rpcs.samp_num_coeff) == (60, along_east)
@@ -137,7 +133,7 @@ def test_a_record_of_format_1_is_exported(tmp_path):
 
 
 def test_an_overview_covers_the_same_ground(tmp_path):
-    path = write_source(tmp_path / "a.tif", crs="EPSG:32633", transform=UTM)
+    path = write_map(tmp_path / "a.tif", GREY, crs="EPSG:32633", transform=UTM)
     with rasterio.open(path, "r+") as source:
         source.build_overviews([2])
     facts = facts_of(path, pyramid_level=1)

@@ -15,6 +15,7 @@ import xarray as xr
 import zarr
 from rasterio import Affine
 
+from helpers import write_map
 from modeseek import InputError
 from modeseek.config import InputSettings
 from modeseek.sources.arrays import from_array
@@ -235,9 +236,8 @@ def test_a_coordinate_names_the_bands(through):
 
 @pytest.mark.parametrize("kind", ["NC", "NC4"])
 def test_netcdf_as_gdal_writes_it(tmp_path, kind):
-    profile = {"count": 2, "dtype": "uint8", "nodata": 255, "crs": "EPSG:32633", "transform": Affine(*TRANSFORM)}
-    with rasterio.open(tmp_path / "a.tif", "w", "GTiff", 8, 6, **profile) as file:
-        file.write(np.stack([np.where(IS_VALID, VALUES + 150, 255)] * 2))
+    bands = np.stack([np.where(IS_VALID, VALUES + 150, 255)] * 2).astype(np.uint8)
+    write_map(tmp_path / "a.tif", bands, nodata=255, crs="EPSG:32633", transform=Affine(*TRANSFORM))
     rasterio.shutil.copy(tmp_path / "a.tif", tmp_path / "a.nc", driver="netCDF", FORMAT=kind)
     found, _ = read(tmp_path / "a.nc")[""]
     assert (found.facts.channel_names, found.facts.georeference.epsg) == (["Band1", "Band2"], 32633)

@@ -2,13 +2,12 @@
 
 import numpy as np
 import pytest
-import rasterio
 import tifffile
 from PIL import Image
 from rasterio import Affine
 
 import modeseek
-from helpers import cli, mosaic
+from helpers import cli, mosaic, write_map
 from modeseek import InputError, SettingsError
 from modeseek.config import InputSettings
 from modeseek.sources.discovery import find_images
@@ -38,9 +37,7 @@ def read_only_image(*inputs, window=None, **settings):
 
 def write_band(path, values, side, corner=(500_000, 4_000_000), **options):
     transform = Affine(side, 0, corner[0], 0, -side, corner[1])
-    height, width = values.shape
-    with rasterio.open(path, "w", "GTiff", width, height, 1, "EPSG:32633", transform, values.dtype, **options) as out:
-        out.write(values, 1)
+    write_map(path, values, crs="EPSG:32633", transform=transform, **options)
 
 
 @pytest.fixture

@@ -11,7 +11,7 @@ from PIL import Image
 from rasterio import Affine
 
 import modeseek
-from helpers import editing, mosaic
+from helpers import editing, mosaic, write_map
 from modeseek import InputError
 from modeseek.config import InputSettings
 from modeseek.core.description import Calibration
@@ -32,11 +32,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::rasterio.errors.NotGeoreference
 def write(path, bands, **options):
     driver = DRIVERS.get(path.name, "GTiff")
     options = {"crs": "EPSG:32633", "transform": UTM} | LOSSLESS.get(driver, {}) | options
-    with rasterio.open(
-        path, "w", driver, bands.shape[2], bands.shape[1], len(bands), dtype=bands.dtype, **options
-    ) as out:
-        out.write(bands)
-    return path
+    return write_map(path, bands, driver, **options)
 
 
 def read(path, window=None, **settings):

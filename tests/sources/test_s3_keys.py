@@ -9,7 +9,7 @@ import tifffile
 import zarr
 
 from buckets import storage
-from helpers import mosaic
+from helpers import mosaic, write_map
 from modeseek.config import InputSettings
 from modeseek.core.locations import zarr_store
 from modeseek.sources.discovery import find_images
@@ -60,7 +60,7 @@ def test_an_image_under_a_key_is_read(bucket, name, file):
 
 def test_a_georeference_is_read(bucket, tmp_path):
     transform = rasterio.Affine(30, 0, 500_000, 0, -20, 4_000_000)
-    rasterio.open(tmp_path / "map.tif", "w", "GTiff", 30, 24, 1, "EPSG:32633", transform, "uint8").close()
+    write_map(tmp_path / "map.tif", mosaic(0)[..., 0], crs="EPSG:32633", transform=transform)
     bucket.upload_file(str(tmp_path / "map.tif"), "map.tif")
     with ImageFile("s3://keys/map.tif", InputSettings()) as opened:
         georeference = opened.read().facts.georeference
