@@ -6,8 +6,7 @@ import rasterio
 import tifffile
 from PIL import Image
 
-import buckets
-from helpers import mosaic
+from helpers import mosaic, write_map
 from modeseek import InputError
 from modeseek.config import InputSettings
 from modeseek.sources.discovery import find_images
@@ -18,17 +17,6 @@ GREY = mosaic(0)[..., 0]
 PLACE = {"crs": "EPSG:32633", "transform": rasterio.Affine(10, 0, 500_000, 0, -10, 4_000_000)}
 
 
-@pytest.fixture
-def s3():
-    with buckets.storage("lab") as started:
-        yield started
-
-
-def write_map(path, values, driver="GTiff", **options):
-    with rasterio.open(path, "w", driver, *values.shape[::-1], 1, dtype=values.dtype, **PLACE, **options) as out:
-        out.write(values, 1)
-
-
 def read(address, window=None):
     (found,) = find_images([address]).files
     with ImageFile(found.location, InputSettings()) as file:
@@ -37,8 +25,8 @@ def read(address, window=None):
 
 @pytest.mark.parametrize("allows_listing", [True, False])
 def test_named_keys_and_their_side_cars_need_no_listing(s3, tmp_path, allows_listing):
-    write_map(tmp_path / "map.tif", GREY)
-    write_map(tmp_path / "cube.img", GREY, "ENVI")
+    write_map(tmp_path / "map.tif", GREY, **PLACE)
+    write_map(tmp_path / "cube.img", GREY, "ENVI", **PLACE)
     Image.fromarray(GREY).save(tmp_path / "photo.png")
     (tmp_path / "photo.pgw").write_text("10\n0\n0\n-10\n500005\n3999995\n")
     source = '<SimpleSource><SourceFilename relativeToVRT="1">map.tif</SourceFilename></SimpleSource>'
@@ -54,11 +42,23 @@ def test_named_keys_and_their_side_cars_need_no_listing(s3, tmp_path, allows_lis
         assert content == read(tmp_path / name)[1]
 
 
+@pytest.mark.parametrize("name", ["photo.png", "cube.img"])
+def test_side_cars_are_listed_once(s3, tmp_path, name):
+    write_map(tmp_path / "cube.img", GREY, "ENVI", **PLACE)
+    Image.fromarray(GREY).save(tmp_path / "photo.png")
+    (tmp_path / "photo.pgw").write_text("10\n0\n0\n-10\n500005\n3999995\n")
+    (tmp_path / "photo.prj").write_text(rasterio.CRS.from_epsg(32633).to_wkt())
+    s3.upload(tmp_path, "in")
+    with ImageFile(f"s3://lab/in/{name}", InputSettings()) as file:
+        assert file.planes[""].facts.georeference.epsg == 32633
+    assert sum(request.is_listing for request in s3.requests) == 1
+
+
 @pytest.mark.parametrize("is_map", [False, True])
 def test_a_window_of_a_large_tiff_fetches_little(s3, tmp_path, is_map):
     values = np.random.default_rng(0).integers(0, 255, (4500, 4500), np.uint8)
     if is_map:
-        write_map(tmp_path / "a.tif", values, tiled=True)
+        write_map(tmp_path / "a.tif", values, tiled=True, **PLACE)
     else:
         tifffile.imwrite(tmp_path / "a.tif", values, tile=(256, 256))
     s3.upload(tmp_path, "in")

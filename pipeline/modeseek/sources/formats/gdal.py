@@ -11,7 +11,8 @@ from contextlib import contextmanager
 from functools import cache
 from typing import IO, Any, cast
 
-from modeseek.core.locations import existing_files, filesystem, is_remote, open_file, parent, printable, split_root
+from modeseek.core.locations import filesystem, is_remote, open_file, parent, printable, split_root
+from modeseek.sources.formats.side_cars import SideCars, is_side_car_name
 
 _OPTIONS = {
     # Take the file at its word, where GDAL would flip a south-up image or replace a code with its successor.
@@ -41,11 +42,13 @@ def gdal() -> Iterator[Any]:
         yield rasterio
 
 
-def open_dataset(location: str, driver: str, **options: Any) -> Any:
+def open_dataset(beside: SideCars, driver: str, **options: Any) -> Any:
+    """Open the image that these are the side-cars of."""
+    location = beside.location
     with gdal() as rasterio:
         if _is_native(location):
             return rasterio.open(location, driver=driver, **options)
-        return rasterio.open(_name_in_container(location), driver=driver, opener=_container()(location), **options)
+        return rasterio.open(_name_in_container(location), driver=driver, opener=_container()(beside), **options)
 
 
 def files_of(dataset: Any, location: str) -> list[str]:
@@ -80,14 +83,14 @@ def _container() -> type:
     class Container(FileContainer):
         """The files around one location, as GDAL asks for them."""
 
-        def __init__(self, location: str) -> None:
-            self._location = location
-            self._known = existing_files(side_car_names(location))
+        def __init__(self, beside: SideCars) -> None:
+            self._location = beside.location
+            self._known = beside.for_gdal()
 
         def isfile(self, path: str) -> bool:
             location = _location_of(path, self._location)
             # GDAL tries dozens of names for side-cars, and each try would be a request.
-            if parent(location) == parent(self._location) and _is_side_car_name(location):
+            if parent(location) == parent(self._location) and is_side_car_name(location):
                 return location in self._known
             return location == self._location or bool(filesystem(location).isfile(location))
 
@@ -116,27 +119,6 @@ def _container() -> type:
     return Container
 
 
-def side_car_names(location: str) -> list[str]:
-    """List the places where GDAL looks for more about an image, in both letter cases."""
-    stem, _ = posixpath.splitext(location)
-    after_name = [(location, ending) for ending in (".aux.xml", ".msk", ".ovr", ".hdr")]
-    after_stem = [(stem, ending) for ending in (".tab", ".rpb", "_rpc.txt", ".hdr", ".aux")]
-    others = [start + case(ending) for start, ending in after_name + after_stem for case in (str.lower, str.upper)]
-    return _world_file_names(location) + others
-
-
-def _world_file_names(location: str) -> list[str]:
-    stem, extension = posixpath.splitext(location)
-    endings = (f"{extension[:2]}{extension[-1:]}w", f"{extension}w", ".wld")
-    return [stem + case(ending) for ending in endings for case in (str.lower, str.upper)]
-
-
-def missed_world_file(location: str) -> str | None:
+def missed_world_file(beside: SideCars) -> str | None:
     """Find the world file of an image that GDAL does not open by itself. Through rasterio, it reads that as empty."""
-    return None if _is_native(location) else next(iter(existing_files(_world_file_names(location))), None)
-
-
-def _is_side_car_name(location: str) -> bool:
-    """Tell whether this is the name of a note about an image, which no VRT has for a source."""
-    endings = (".xml", ".msk", ".ovr", ".aux", ".hdr", ".sta", ".tab", ".wld", "w", ".rpb", ".rpc", ".txt", ".imd")
-    return location.lower().endswith(endings) and not location.lower().endswith(".raw")
+    return None if _is_native(beside.location) else next(iter(beside.world_files()), None)

@@ -15,14 +15,15 @@ from numpy.typing import NDArray
 from modeseek.core.boxes import Window
 from modeseek.core.description import Calibration, Facts
 from modeseek.core.errors import InputError
-from modeseek.core.locations import IMAGE_EXTENSIONS, existing_files, filesystem, is_remote, locate
+from modeseek.core.locations import IMAGE_EXTENSIONS, filesystem, is_remote, locate
 from modeseek.core.text import decoded
 from modeseek.sources.formats import photometric
-from modeseek.sources.formats.gdal import files_of, gdal, missed_world_file, open_dataset, side_car_names
+from modeseek.sources.formats.gdal import files_of, gdal, missed_world_file, open_dataset
 from modeseek.sources.formats.georeference import georeference_of, placed_in
 from modeseek.sources.formats.ground import map_facts
 from modeseek.sources.formats.open_file import OpenFile
 from modeseek.sources.formats.series import LARGE_SEGMENT, Conversion, Selection, Series, at_level, reduced
+from modeseek.sources.formats.side_cars import SideCars
 
 # The data of ENVI are bare pixels, in a file of any name beside a header. These are the usual names.
 ENVI_EXTENSIONS = ("", ".bsq", ".bil", ".bip", ".img", ".dat", ".raw", ".bin", ".envi")
@@ -47,8 +48,7 @@ def envi_header_names(location: str) -> list[str]:
 
 def driver_by_header(file: OpenFile) -> str | None:
     """Name GDAL's driver for bare pixels that a header beside them describes. ESRI names its files as ENVI does."""
-    names = envi_header_names(file.location)
-    headers = existing_files(names) if names else []
+    headers = file.beside.among(envi_header_names(file.location))
     if any(filesystem(header).cat_file(header, start=0, end=4) == b"ENVI" for header in headers):
         return "ENVI"
     return "EHdr" if headers and is_named_like_bare_pixels(file.location) else None
@@ -61,13 +61,13 @@ def is_named_like_bare_pixels(location: str) -> bool:
 def series_of(file: OpenFile, driver: str, pyramid_level: int) -> list[Series]:
     """Describe the one image of a file, at one of its resolutions."""
     with gdal():
-        finest = dataset = file.keep_open(open_dataset(file.location, driver))
+        finest = dataset = file.keep_open(open_dataset(file.beside, driver))
         file.side_cars += _files_behind(finest, file.location)
         if driver in ("ENVI", "EHdr"):
             _require_whole(finest, file.location)
         if pyramid_level:
             overview = at_level(range(-1, len(finest.overviews(1))), pyramid_level)
-            dataset = file.keep_open(open_dataset(file.location, driver, overview_level=overview))
+            dataset = file.keep_open(open_dataset(file.beside, driver, overview_level=overview))
         facts = _facts_with_world_file(finest, file)
         # numpy has no complex integers. The type is only needed to refuse them.
         dtype = np.result_type(*(name.replace("complex_int16", "complex64") for name in finest.dtypes))
@@ -92,9 +92,9 @@ def series_of(file: OpenFile, driver: str, pyramid_level: int) -> list[Series]:
 
 def with_side_cars(all_series: list[Series], file: OpenFile, driver: str | None) -> list[Series]:
     """Add what side-car files say to the series of another reader. It holds for those of the first page's size."""
-    if driver is None or not existing_files(side_car_names(file.location)):
+    if driver is None or not file.beside.for_gdal():
         return all_series
-    dataset = file.keep_open(open_dataset(file.location, driver))
+    dataset = file.keep_open(open_dataset(file.beside, driver))
     with gdal():
         file.side_cars += _files_behind(dataset, file.location)
         facts = _facts_with_world_file(dataset, file)
@@ -125,7 +125,7 @@ def _facts_with_world_file(dataset: Any, file: OpenFile) -> Facts:
 
     facts = facts_of(dataset, dataset.shape)
     transform = dataset.transform
-    if transform.is_identity and (world_file := missed_world_file(file.location)):
+    if transform.is_identity and (world_file := missed_world_file(file.beside)):
         file.side_cars = sorted([*file.side_cars, world_file])
         transform = loadsw(filesystem(world_file).read_text(world_file))
     if transform.is_identity:
@@ -144,8 +144,7 @@ def _overlaid(below: Facts, above: Facts) -> Facts:
 
 def _crs_beside(file: OpenFile) -> Any:
     """Read a .prj, if there is one and it holds WKT."""
-    stem, _ = posixpath.splitext(file.location)
-    for location in existing_files([f"{stem}.prj", f"{stem}.PRJ"]):
+    for location in file.beside.prj_files():
         file.side_cars = sorted({*file.side_cars, location})
         with gdal() as rasterio, suppress(ValueError):
             return rasterio.CRS.from_wkt(decoded(filesystem(location).cat_file(location)))
@@ -164,10 +163,10 @@ def _files_behind(dataset: Any, location: str, above: Sequence[str] = ()) -> lis
         source = locate(name)
         found.append(source)
         if dataset.driver == "VRT" and source.lower().endswith(".vrt"):
-            with open_dataset(source, "VRT") as inner:
+            with open_dataset(SideCars(source), "VRT") as inner:
                 found += _files_behind(inner, source, [*above, location])
         elif dataset.driver == "VRT":
-            found += existing_files(side_car_names(source))
+            found += SideCars(source).for_gdal()
     return sorted(set(found))
 
 

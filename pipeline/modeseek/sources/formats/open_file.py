@@ -2,7 +2,10 @@
 
 from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, field
+from functools import cached_property
 from typing import IO, TypeVar
+
+from modeseek.sources.formats.side_cars import SideCars
 
 _Resource = TypeVar("_Resource")
 
@@ -17,6 +20,11 @@ class OpenFile:
     # their own. Side-cars may be, as the sources of a VRT are.
     companions: list[str] = field(default_factory=list)
     side_cars: list[str] = field(default_factory=list)
+
+    @cached_property
+    def beside(self) -> SideCars:
+        """The side-cars that there are. `side_cars` has those that were read."""
+        return SideCars(self.location)
 
     def keep_open(self, resource: AbstractContextManager[_Resource]) -> _Resource:
         """Close something when the file is closed."""
