@@ -262,9 +262,12 @@ def test_ome_header_in_another_file_is_followed(tif, tmp_path, holder):
     assert (picture.facts.channel_names, picture.facts.pixel_size) == (["DAPI", "GFP"], [0.5, 0.5])
 
 
-def test_without_its_companion_a_file_is_read_alone(tif):
+def test_without_its_companion_a_file_is_read_alone_with_one_warning(tif, caplog):
+    caplog.set_level("WARNING")  # an earlier test's cluster may have silenced the handler
     path = tif(PLANE, description=OME.format("", '<BinaryOnly MetadataFile="gone.companion.ome"/>'))
-    np.testing.assert_array_equal(first_picture(path).values[0], PLANE)
+    for _ in range(2):
+        np.testing.assert_array_equal(first_picture(path).values[0], PLANE)
+    assert caplog.text.count("gone.companion.ome is missing") == 1
 
 
 @pytest.mark.parametrize("own_id", ["", 'UUID="urn:old.tif"', 'UUID="urn:other"'])

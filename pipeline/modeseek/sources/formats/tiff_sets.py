@@ -1,16 +1,20 @@
 """TIFFs whose header or planes lie in other files: OME sets, Micro-Manager's stacks and NDTiff."""
 
+import logging
 import os
 import posixpath
+from functools import lru_cache
 from typing import Any
 from xml.etree import ElementTree
 
 import tifffile
 
 from modeseek.core.errors import InputError
-from modeseek.core.locations import child, existing_files, is_remote, locate_from, open_file, parent
+from modeseek.core.locations import child, existing_files, is_remote, locate_from, open_file, parent, printable
 from modeseek.sources.formats import tiff_ome
 from modeseek.sources.formats.open_file import OpenFile
+
+log = logging.getLogger("modeseek")
 
 NDTIFF_INDEX = "NDTiff.index"
 
@@ -52,6 +56,7 @@ def _header_elsewhere(pointer: ElementTree.Element, own_id: str | None, file: Op
     name = posixpath.basename(pointer.get("MetadataFile", ""))
     location = child(parent(file.location), name)
     if not existing_files([location]):
+        _warn_of_missing_header(location)
         return None
     file.side_cars.append(location)
     with open_file(location) as handle:
@@ -67,6 +72,15 @@ def _header_elsewhere(pointer: ElementTree.Element, own_id: str | None, file: Op
     if own_id:
         header.set("UUID", own_id)
     return header
+
+
+@lru_cache(maxsize=64)  # once for a set, however many files it has
+def _warn_of_missing_header(location: str) -> None:
+    log.warning(
+        "%s is missing, so the TIFFs whose OME header it holds are read as plain pages, without their axes, "
+        "channel names and pixel size. Put it beside them.",
+        printable(location),
+    )
 
 
 def note_other_files(tiff: Any, file: OpenFile) -> None:
