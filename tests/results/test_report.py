@@ -255,6 +255,13 @@ def test_the_address_keeps_the_level_and_the_image(photo_report, browse):
     expect(page.locator("#level")).to_have_value("objects")
 
 
+@pytest.mark.parametrize(("button", "place"), [("#previous", -1), ("#next", 0)])
+def test_an_image_with_no_picture_lies_between_the_last_and_the_first(photo_report, browse, button, place):
+    page = browse(photo_report, "#image=nowhere.png")
+    page.click(button)
+    assert address(page)["image"] == drawn(page)[place]
+
+
 def test_users_text_stays_text_also_in_the_address(photo_report, browse):
     markup = "<img src=x onerror=alert(1)>"
     page = browse(photo_report, f"#level=__proto__&crop=-1.5&x=%E0%A4%A&image={quote(markup)}")

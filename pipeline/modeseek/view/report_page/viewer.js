@@ -59,7 +59,9 @@ class Viewer {
   step(by) {
     const { pictures, table } = report;
     if (!pictures.length) return;
-    const picture = pictures.at((pictures.indexOf(this.picture) + by) % pictures.length);
+    // An image that has no picture lies between the last and the first.
+    const place = this.picture ? pictures.indexOf(this.picture) + by : Math.min(by, 0);
+    const picture = pictures.at(place % pictures.length);
     go({ image: table.ids[picture.row], crop: 0 });
   }
 
