@@ -1,13 +1,16 @@
 """The source of a stored result, for pictures."""
 
+import os
+import posixpath
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from math import prod
 
 from modeseek.config import InputSettings, every_plane
 from modeseek.core.arrays import Array
 from modeseek.core.boxes import Window
 from modeseek.core.errors import ModeseekError
+from modeseek.core.locations import child, is_remote, printable
 from modeseek.sources.fingerprint import Fingerprint
 from modeseek.sources.image_file import ImageFile
 
@@ -31,7 +34,7 @@ def open_original(
     """
     with ExitStack() as stack:
         try:
-            file = stack.enter_context(ImageFile(path, every_plane(settings), channel_files))
+            file = stack.enter_context(open_as_stored(path, channel_files, every_plane(settings)))
             found = Fingerprint(file)
             is_same = suffix in file.planes and (found.has_stamp(stamp) or found.has_content(content, suffix))
         except (ModeseekError, OSError):
@@ -43,3 +46,20 @@ def open_original(
             yield lambda window: values[:, *window]
         else:
             yield None
+
+
+def open_as_stored(path: str, channel_files: Mapping[str, str] | None, settings: InputSettings) -> ImageFile:
+    """Open an image by the paths that a store has for it."""
+    on_disk = channel_files and {name: _on_disk(location) for name, location in channel_files.items()}
+    return ImageFile(_on_disk(path), settings, on_disk)
+
+
+def _on_disk(path: str) -> str:
+    """Undo `printable`. A name may also hold a real %E9, so only its folder can tell which file is meant."""
+    if "%" not in path or is_remote(path) or os.path.lexists(path):
+        return path
+    folder, name = posixpath.split(path)
+    folder = _on_disk(folder)
+    with suppress(OSError):
+        name = next((entry for entry in os.listdir(folder) if printable(entry) == name), name)
+    return child(folder, name)

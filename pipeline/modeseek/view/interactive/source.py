@@ -13,24 +13,16 @@ from modeseek.config import every_plane
 from modeseek.core.arrays import Array
 from modeseek.core.boxes import Box, Window
 from modeseek.core.errors import InputError
-from modeseek.core.locations import printable
 from modeseek.core.picture import Picture
 from modeseek.results.collection import Collection
 from modeseek.results.result import Result
+from modeseek.results.stack_layout import Position
 from modeseek.results.stacks import Stack
 from modeseek.sources.image_file import ImageFile
+from modeseek.sources.originals import open_as_stored
 from modeseek.store.marker import Marker
 from modeseek.view.interactive.colours import Look
-from modeseek.view.interactive.pyramids import (
-    LazyArray,
-    Position,
-    Resolution,
-    Shape,
-    completed,
-    held_whole,
-    nearest,
-    steps_for,
-)
+from modeseek.view.interactive.pyramids import LazyArray, Resolution, Shape, completed, held_whole, nearest, steps_for
 
 
 def marker_of(result: Result) -> Marker:
@@ -43,7 +35,7 @@ def open_file_of(result: Result, coarser_by: int = 0) -> ImageFile:
     settings = every_plane(result.config.input)
     if coarser_by:
         settings = settings.model_copy(update={"pyramid_level": settings.pyramid_level + coarser_by, "mask": None})
-    return ImageFile(source.path, settings, source.channels)
+    return open_as_stored(source.path, source.channels, settings)
 
 
 class Source:
@@ -92,7 +84,7 @@ class Source:
     def require_original(self) -> None:
         if not self.is_original:
             raise InputError(
-                f"{printable(marker_of(self.result).source.path)} is gone, has changed or is no file that can be read "
+                f"{marker_of(self.result).source.path} is gone, has changed or is no file that can be read "
                 f"in parts, and a model needs the pixels of {self.result.id}. Run the images again from their files."
             )
 
