@@ -18,7 +18,7 @@ import zarr
 from ome_zarr_models.v05.image import Image as OmeImage
 
 import modeseek
-from helpers import cli, files_in, mosaic, photo
+from helpers import cli, files_in, mosaic, photo, write_map
 from modeseek.export import steps, tables, tasks
 from modeseek.export.csv import write_part
 from modeseek.export.request import Request
@@ -33,8 +33,7 @@ def mixed(client, tmp_path_factory):
     """Images that differ in channels and coordinate system, one that fails, and a list with awkward columns."""
     folder = tmp_path_factory.mktemp("mixed")
     for seed, (name, crs) in enumerate(SYSTEMS.items()):
-        with rasterio.open(folder / f"{name}.tif", "w", "GTiff", 30, 24, 3, crs, TRANSFORM, "uint8") as file:
-            file.write(np.moveaxis(mosaic(seed), 2, 0))
+        write_map(folder / f"{name}.tif", np.moveaxis(mosaic(seed), 2, 0), crs=crs, transform=TRANSFORM)
     tifffile.imwrite(folder / "grey.tif", mosaic(3)[..., 0])
     (folder / "broken.tif").write_bytes(b"II*")
     rows = ["utm.tif,A1,7,x,big,1", "own.tif,A1,7,y,big,", "grey.tif,B2,7,z,small,3", "broken.tif,C3,7,z,big,4"]
@@ -207,3 +206,15 @@ def test_an_image_without_regions_adds_nothing_to_a_csv(tmp_path):
     none = rows.schema.empty_table()
     write_part(pyarrow.concat_tables([none, rows, none, rows, none]), tmp_path / "part")
     assert (tmp_path / "part").read_bytes() == b'"a",3\n"a",3\n'
+
+
+@pytest.mark.parametrize("format", ["csv", "parquet"])
+def test_overwriting_leaves_no_table_of_the_earlier_export(mixed, tmp_path, format):
+    linked = mixed.export(tmp_path, format, link=True)[-1]
+    assert linked.name == f"linked.{format}" and linked.exists()
+    written = mixed.export(tmp_path, format, overwrite=True)
+    assert sorted(tmp_path.iterdir()) == written
+
+    linked.write_text("a table of the user's own")
+    mixed.export(tmp_path, format, overwrite=True)
+    assert linked.exists()

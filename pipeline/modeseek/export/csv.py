@@ -22,6 +22,13 @@ def file_names(tables: Sequence[str]) -> list[str]:
     return [f"{name}.csv" for name in (METRICS, *tables)]
 
 
+def is_own_table(path: Path) -> bool:
+    if not path.is_file():
+        return False
+    with path.open("rb") as file:
+        return file.readline().startswith((b'"image","level",', b'"stack","level",'))
+
+
 def write_part(table: pa.Table, path: Path) -> None:
     with path.open("wb") as file:
         _write(table, file, heading=False)

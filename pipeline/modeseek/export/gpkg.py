@@ -21,6 +21,10 @@ def file_names(tables: Sequence[str]) -> list[str]:
     return [_FILE]
 
 
+def is_own_table(path: Path) -> bool:
+    return False  # no table has a file to itself
+
+
 def write_part(table: pa.Table, path: Path) -> None:
     with path.open("wb") as file, pa.ipc.new_stream(file, table.schema) as stream:
         stream.write_table(table)

@@ -17,6 +17,10 @@ def file_names(tables: Sequence[str]) -> list[str]:
     return [f"{name}.parquet" for name in (METRICS, *tables)]
 
 
+def is_own_table(path: Path) -> bool:
+    return _part_in(path, 0).is_file()
+
+
 def write_part(table: pa.Table, path: Path) -> None:
     repeating = [field.name for field in table.schema if not pa.types.is_floating(field.type)]
     with path.open("wb") as file:
@@ -30,6 +34,10 @@ def assemble(gathered: Gathered, folder: Path) -> None:
         data_set.mkdir()
         paths = gathered.paths(Destination(name, None))
         for number, path in enumerate(paths):
-            path.rename(data_set / f"part-{number:06}.parquet")
+            path.rename(_part_in(data_set, number))
         if not paths:  # readers refuse an empty folder
-            write_part(schema.empty_table(), data_set / "part-000000.parquet")
+            write_part(schema.empty_table(), _part_in(data_set, 0))
+
+
+def _part_in(data_set: Path, number: int) -> Path:
+    return data_set / f"part-{number:06}.parquet"

@@ -43,6 +43,9 @@ class TableFormat(Protocol):
     def file_names(self, tables: Sequence[str]) -> list[str]:
         """What `assemble` makes, if there are these tables beside the metrics."""
 
+    def is_own_table(self, path: Path) -> bool:
+        """Whether an export wrote this table of regions or of linked objects."""
+
     def write_part(self, table: pa.Table, path: Path) -> None:
         """Write some rows, on a worker."""
 

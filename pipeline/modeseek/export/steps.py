@@ -18,8 +18,9 @@ from modeseek.export.request import Request
 from modeseek.export.schema import LINKED, REGIONS, metrics_table, schemas_for
 from modeseek.export.tasks import Batch, Order, Outcome, export_batch, export_on_worker
 from modeseek.flow.progress import Progress
-from modeseek.results.collection import Collection, done_rows
+from modeseek.results.collection import Collection
 from modeseek.results.stack_layout import StackLayout, stack_layouts
+from modeseek.results.status import done_rows
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -87,6 +88,8 @@ class Export:
                 ended = _here(self._batches(_LOAD_OF_A_BATCH, images), order, progress, len(self._ids))
             if self._table_format:
                 self._assemble([ended[number] for number in sorted(ended)], order, progress)
+                if overwrite:
+                    self._drop_earlier_tables(scratch)
 
     def _layouts(self) -> Iterator[StackLayout]:
         """Each stack, at the place of its first plane, and each image that is in none."""
@@ -126,6 +129,14 @@ class Export:
         for path in self.paths():
             with writing_to(path):
                 put(order.scratch / path.name, path)
+
+    def _drop_earlier_tables(self, scratch: Path) -> None:
+        """Take away those of an earlier export that this one lacks, since their rows do not fit the new tables."""
+        assert self._table_format is not None
+        for name in self._table_format.file_names([REGIONS, LINKED]):
+            path = self._folder / name
+            if path not in self.paths() and self._table_format.is_own_table(path):
+                path.rename(scratch / name)
 
 
 def _here(batches: Iterable[Batch], order: Order, progress: Progress, n_images: int) -> dict[int, Outcome]:
