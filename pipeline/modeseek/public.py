@@ -3,7 +3,7 @@
 `view` and `export` are written against `results`, so `results` cannot call them. These subclasses lie above both.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -13,7 +13,6 @@ from modeseek.core.boxes import Window
 from modeseek.core.locations import Place
 from modeseek.flow.progress import Progress
 from modeseek.results import collection, result
-from modeseek.results.stack_layout import StackLayout, stack_layouts
 from modeseek.results.stacks import Stack, Stacks
 
 if TYPE_CHECKING:  # matplotlib and the exporters' libraries are imported when they are needed
@@ -96,7 +95,7 @@ class Collection(collection.Collection[Result]):
     _result_type = Result
 
     @cached_property
-    def stacks(self) -> Mapping[str, Stack]:
+    def stacks(self) -> Stacks:
         """Each `Stack` by its id: the planes of one file, or images that differ only in t or z.
 
         Examples
@@ -131,12 +130,7 @@ class Collection(collection.Collection[Result]):
         >>> collection.stack_of(next(iter(collection)))
         <modeseek.Stack 'stack': t: 2>
         """
-        layout = self._layout_by_plane.get(image_id)
-        return Stack(self.store, layout) if layout else None
-
-    @cached_property
-    def _layout_by_plane(self) -> dict[str, StackLayout]:
-        return {image_id: layout for layout in stack_layouts(self.metrics) for image_id in layout.planes.values()}
+        return self.stacks.with_plane(image_id)
 
     def report(self, folder: Place, *, n_overlays: int = 48, overwrite: bool = False) -> Path:
         """Write an HTML report that opens from disk, with no network.

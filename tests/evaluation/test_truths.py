@@ -9,7 +9,7 @@ import tifffile
 from PIL import Image
 from rasterio.warp import transform_geom
 
-from helpers import same_partition
+from helpers import same_partition, write_map
 from modeseek import InputError, SettingsError
 from modeseek.config import InputSettings
 from modeseek.core.boxes import Box
@@ -132,9 +132,8 @@ def test_polygons_cover_the_pixels_whose_centres_they_hold(tmp_path, form):
     ("system", "is_named"), [(32633, True), (32633, False), (3857, True), (4326, True), (4326, False)]
 )
 def test_map_coordinates_follow_the_images_georeference(tmp_path, system, is_named):
-    layout = {"height": 40, "width": 50, "count": 1, "dtype": "uint8"}
     transform = rasterio.Affine(10, 2, 500_000, 2, -10, 5_000_000)
-    rasterio.open(tmp_path / "a.tif", "w", crs="EPSG:32633", transform=transform, **layout).close()
+    write_map(tmp_path / "a.tif", np.zeros(SHAPE, np.uint8), crs="EPSG:32633", transform=transform)
     with ImageFile(str(tmp_path / "a.tif"), InputSettings()) as file:
         facts = file.planes[""].facts
     on_map = shapely.transform(RING, lambda xy: xy @ [[10, 2], [2, -10]] + [500_000, 5_000_000])
@@ -143,6 +142,11 @@ def test_map_coordinates_follow_the_images_georeference(tmp_path, system, is_nam
     members = {"crs": {"type": "name", "properties": {"name": name}}} if is_named else {}
     path = write(tmp_path / "a.geojson", [feature(drawn)], **members)
     np.testing.assert_array_equal(read(path, facts=facts).labels, covered(RING))
+
+    with tifffile.TiffFile(tmp_path / "a.tif") as file:
+        tags = {str(tag.code): tag.value for tag in file.pages.first.tags if 33550 <= tag.code <= 34737}
+    of_first_release = Facts(georeference={"epsg": 32633, "transform": transform[:6], "tags": tags})
+    np.testing.assert_array_equal(read(path, facts=of_first_release).labels, covered(RING))
 
     elsewhere = shapely.transform(drawn, lambda xy: xy * 1.01)
     with pytest.raises(InputError, match="none of its shapes lies on the image"):

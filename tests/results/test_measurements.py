@@ -286,13 +286,14 @@ def test_a_store_of_the_first_release_gives_shapes_and_cuts(tmp_path):
             assert_shapes(table, result.level(level))
             assert table.filter(regex="^(min|max)_").isna().all(axis=None)
             np.testing.assert_allclose(table["sum_0"], table["mean_0"] * table["area"])
+            assert result.columns(level, rows=slice(1, 3))["orientation"].tolist() == table.orientation[1:3].tolist()
         stored = result.metrics_of("scale_0.1")
         assert result.metrics_of("scale_0.10") == pytest.approx(stored | {"E_literal": np.nan}, nan_ok=True)
 
 
 def test_missing_values_are_counted_in_the_filtered_image_if_they_were_not_stored(small_blocks):
-    result = modeseek.segment(blobs("float32"), SETTINGS)
-    expected = result.regions("merge_n7").filter(regex="^(mean|std|sum)_")
+    expected = modeseek.segment(blobs("float32"), SETTINGS).regions("merge_n7").filter(regex="^(mean|std|sum)_")
+    result = modeseek.segment(blobs("float32"), SETTINGS)  # another, since a result remembers its latest cut
     contents = result._contents
     contents._regions = contents._regions._replace(extremes=None, moments=None, missing=None)
     pd.testing.assert_frame_equal(result.regions("merge_n7")[expected.columns], expected)

@@ -1,4 +1,6 @@
 import json
+import os
+import sys
 
 import numpy as np
 import pytest
@@ -6,6 +8,7 @@ from PIL import Image
 
 import modeseek
 from helpers import cli, mosaic, write_images
+from modeseek.config.levels import first_level
 from modeseek.view.drawing import OUTLINE, outline
 
 
@@ -35,6 +38,23 @@ def test_a_plot_shows_the_source_while_it_is_the_same(run, images):
     assert [title.split()[0] for title in shown] == ["source", "M(s):", "pre:", "lifetime", "scale", "merge"]
     Image.fromarray(mosaic(9)).save(images / "01.png")
     assert "F(s), in place of the source" in panels(result.plot())
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="other systems refuse such names")
+def test_a_source_whose_name_is_not_utf_8_is_shown(run, tmp_path):
+    path = tmp_path / os.fsdecode(b"caf\xe9/5%E9 \xe9.png")
+    path.parent.mkdir()
+    Image.fromarray(mosaic(0)).save(path)
+    (result,) = run(path.parent, levels=["refined"])[1].values()
+    np.testing.assert_array_equal(panels(result.plot())["source"].images[0].get_array(), mosaic(0))
+
+
+@pytest.mark.parametrize(
+    ("levels", "expected"),
+    [(["pre", "stable"], "stable"), (["refined", "objects", "classes"], "classes"), (["fixed", "pre"], "fixed")],
+)
+def test_the_level_that_is_shown_first(levels, expected):
+    assert first_level(levels) == expected
 
 
 @pytest.mark.parametrize(

@@ -107,6 +107,14 @@ def test_the_layers_and_the_cut_follow_the_list(viewer, wells):
     assert "<b>" not in panel.images.table.model().index(0, 0).data(Qt.ItemDataRole.ToolTipRole)
 
 
+def test_the_first_image_loads_one_table_once(viewer, wells, monkeypatch):
+    loaded = []
+    regions = modeseek.Result.regions
+    monkeypatch.setattr(modeseek.Result, "regions", lambda self, level: loaded.append(level) or regions(self, level))
+    opened(viewer, wells)
+    assert loaded == ["objects"] and viewer.layers.selection.active.name == "objects"
+
+
 def test_the_view_fits_an_image_of_another_size(viewer, run, tmp_path):
     for seed, shape in enumerate([(96, 120), (24, 48)]):
         write(tmp_path / f"in/{seed}.tif", discs(seed, shape)[0])

@@ -4,6 +4,7 @@ This is plain data, so that settings can be checked without the engine. `engine.
 """
 
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -98,6 +99,8 @@ LEVELS = {
     "instances": Level(Base.INSTANCES, Itself()),
     "classes": Level(Base.CLASSES, Itself()),
 }
+# What a reader most likely wants to see, in that order.
+_SHOWN_FIRST = (*MODEL_LEVELS, "objects", "refined", "stable")
 _CUT_NAME = re.compile(r"(?P<tree>scale|merge)_((?P<height>\d+\.?\d*|\.\d+)|n(?P<count>0*[1-9]\d{0,17}))")
 
 
@@ -110,6 +113,11 @@ def level_named(name: str) -> Level:
         cuts = ["scale_0.1", "scale_n50", "merge_0.1", "merge_n50"]
         raise ValueError(f"there is no level {name!r}. {suggest(name, [*LEVELS, *cuts])}")
     return LEVELS[name]
+
+
+def first_level(levels: Sequence[str]) -> str:
+    """The one of these levels that a report, a viewer or a comparison shows unless it is told otherwise."""
+    return next((level for level in _SHOWN_FIRST if level in levels), levels[0])
 
 
 def tree_cut_by(name: str) -> str | None:

@@ -11,13 +11,13 @@ from modeseek.core.arrays import Array
 from modeseek.core.errors import InputError
 from modeseek.core.locations import filesystem
 from modeseek.core.text import decoded
+from modeseek.results.plane_suffix import plane_numbers
 
 EXTENSIONS = (".geojson", ".json")
 # QGIS leaves the name of the attribute to the user. The first of these that a file has holds the class.
 CLASS_ATTRIBUTES = ("class", "class_name", "classname", "class_id", "classid", "label", "category", "type", "name")
 _ROW_NUMBERS = ("id", "fid", "ogc_fid", "objectid")
 _QUPATH_KEYS = ("objectType", "object_type", "classification")
-_PLANE_SUFFIX = re.compile(r"@(?=.)(?:p(?P<p>\d+))?(?:t(?P<t>\d+))?(?:z(?P<z>\d+))?$")
 _AREAS = ("Polygon", "MultiPolygon")
 # How many lists lie around each position, in every kind of geometry that has coordinates of its own.
 _NESTING = {"Point": 0, "MultiPoint": 1, "LineString": 1, "MultiLineString": 2, "Polygon": 2, "MultiPolygon": 3}
@@ -37,12 +37,12 @@ class StackPlace(NamedTuple):
     z: int = 0
 
     def is_of(self, image_id: str) -> bool:
-        suffix = _PLANE_SUFFIX.search(image_id)
-        if suffix is None:
+        numbers = plane_numbers(image_id)
+        if not numbers:
             return True
-        if suffix["t"] is None and suffix["z"] is None:  # QuPath shows plain pages as either axis
-            return int(suffix["p"]) == max(self)
-        return self == (int(suffix["t"] or 0), int(suffix["z"] or 0))
+        if numbers.keys() == {"page"}:  # QuPath shows plain pages as either axis
+            return numbers["page"] == max(self)
+        return self == (numbers.get("t", 0), numbers.get("z", 0))
 
 
 class Feature(NamedTuple):
@@ -66,12 +66,6 @@ class Drawing(NamedTuple):
 
 def is_geojson(location: str) -> bool:
     return location.lower().endswith(EXTENSIONS)
-
-
-def split_plane(image_id: str) -> tuple[str, str]:
-    """Split an id into the file's id and the plane's suffix, which may be empty."""
-    suffix = _PLANE_SUFFIX.search(image_id)
-    return (image_id[: suffix.start()], suffix[0]) if suffix else (image_id, "")
 
 
 def points_of(geometry: Geometry) -> Array:

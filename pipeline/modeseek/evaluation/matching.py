@@ -9,6 +9,7 @@ from typing import NamedTuple
 from modeseek.core.errors import InputError, some
 from modeseek.core.locations import IMAGE_EXTENSIONS, filesystem, listed_location
 from modeseek.evaluation import features
+from modeseek.results.plane_suffix import split_plane
 from modeseek.sources.formats.maps import ENVI_EXTENSIONS
 
 EXTENSIONS = (".png", ".tif", ".tiff", ".mat", *features.EXTENSIONS)
@@ -52,7 +53,7 @@ def match_truths(image_ids: Iterable[str], folder: str, images: Container[str] =
 
     planes_of: dict[str, list[str]] = defaultdict(list)
     for image_id in image_ids:
-        file_id, suffix = features.split_plane(image_id)
+        file_id, suffix = split_plane(image_id)
         if suffix and image_id not in by_name.truth_of and image_id not in by_name.ambiguous:
             planes_of[file_id].append(image_id)
     by_stack = _pair_names(list(planes_of), [path for path in by_name.unused if features.is_geojson(path)])

@@ -10,6 +10,7 @@ from modeseek.core.boxes import Box
 from modeseek.core.description import Facts
 from modeseek.core.errors import InputError
 from modeseek.evaluation.features import Drawing, Geometry, points_of
+from modeseek.results.georeference import completed
 
 _LONGITUDE_LATITUDE = "OGC:CRS84"
 
@@ -108,7 +109,7 @@ def _placements(drawing: Drawing, as_written: Array, facts: Facts) -> Iterator[P
             yield in_pixels
     else:
         on_map = np.reshape([*georeference.transform, 0, 0, 1], (3, 3))
-        image_crs = georeference.wkt
+        image_crs = completed(georeference).wkt
         if drawing.crs and image_crs:
             yield Placement(on_map, (drawing.crs, image_crs))
             return

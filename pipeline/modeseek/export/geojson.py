@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 from pydantic import TypeAdapter
 
-from modeseek.export.outlines import Outlines, Placement, trace
+from modeseek.export.outlines import Outlines, trace
+from modeseek.export.placement import Placement
 from modeseek.export.planes import Planes
 from modeseek.results.linked_table import Columns
 from modeseek.results.stack_layout import DIMS, StackLayout, place_in_file

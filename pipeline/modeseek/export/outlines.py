@@ -9,7 +9,6 @@ import shapely
 
 from modeseek.core.arrays import Array
 from modeseek.core.boxes import Box
-from modeseek.core.description import Description, Georeference
 from modeseek.results.windows import BLOCK, WindowReader, read_with_ring
 
 
@@ -46,39 +45,6 @@ class Outlines(NamedTuple):
         vertex = self.ring_starts[ring]
         starts = self.ring_starts[ring:] - vertex, self.polygon_starts[polygon:] - ring
         return Outlines(self.labels[1:], self.vertices[vertex:], *starts, self.region_starts[1:] - polygon)
-
-
-class Placement(NamedTuple):
-    """Where an image's polygons go."""
-
-    transform: list[float]  # as in `Georeference`
-    georeference: Georeference | None  # None if they are in pixels
-
-    @classmethod
-    def of(cls, description: Description, *, pixels: bool) -> "Placement":
-        georeference = description.georeference
-        if georeference and georeference.transform and not pixels:
-            return cls(georeference.transform, georeference)
-        down, across = description.downsample or (1, 1)  # QuPath counts pixels of the finest level
-        return cls([across, 0, 0, 0, down, 0], None)
-
-    def crs(self) -> str | None:
-        """The coordinate system, by its code if it has one, and else as WKT."""
-        if self.georeference is None:
-            return None
-        if self.georeference.epsg:
-            return f"EPSG:{self.georeference.epsg}"
-        from modeseek.sources.formats.geotiff import from_tags  # here, since it loads GDAL
-
-        return from_tags(self.georeference).wkt
-
-    def apply(self, outlines: Outlines) -> Outlines:
-        if self.transform == [1, 0, 0, 0, 1, 0]:
-            return outlines
-        a, b, c, d, e, f = self.transform
-        x, y = outlines.vertices.T.astype(float)
-        # No matrix product: its rounding may depend on the row, and neighbours must get the very same vertices.
-        return outlines._replace(vertices=np.column_stack([a * x + b * y + c, d * x + e * y + f]))
 
 
 def trace(

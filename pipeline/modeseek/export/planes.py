@@ -1,11 +1,15 @@
 """The labels and rows that an export writes: as the store has them, or with the numbers of linked objects."""
 
+from collections.abc import Iterator
 from functools import partial
 
 from modeseek.export.request import Request
 from modeseek.results import linking
+from modeseek.results.batches import row_batches
+from modeseek.results.contents import ALL_ROWS
 from modeseek.results.linked_table import Columns, linked_values, renumbered
 from modeseek.results.plane_opener import PlaneOpener
+from modeseek.results.region_parts import reads_by_rows
 from modeseek.results.region_table import with_counts
 from modeseek.results.result import Result
 from modeseek.results.stack_layout import StackLayout, z_step
@@ -35,14 +39,22 @@ class Planes:
             return partial(result.level, level)
         return partial(linking.numbered, result, level, self._linked(level).numbers[image_id])
 
-    def columns(self, image_id: str, level: str) -> Columns:
+    def columns(self, image_id: str, level: str, rows: slice = ALL_ROWS) -> Columns:
         request = self.request
-        columns = self.result(image_id).columns(level, parent=request.parent, channel_names=request.channel_names)
+        result = self.result(image_id)
+        columns = result.columns(level, parent=request.parent, channel_names=request.channel_names, rows=rows)
         if not request.link:
             return columns
         if request.parent:
             columns["parent"] = self._linked(request.parent).numbers[image_id][columns["parent"]]
         return renumbered(columns, self._linked(level).numbers[image_id])
+
+    def column_parts(self, image_id: str, level: str) -> Iterator[Columns]:
+        """Give the same rows some at a time, since all of a slide's may not fit in memory."""
+        result = self.result(image_id)
+        is_divided = reads_by_rows(result.config, level, self.request.parent)
+        for rows in row_batches(result.n_regions(level)) if is_divided else [ALL_ROWS]:
+            yield self.columns(image_id, level, rows)
 
     def linked_columns(self, level: str) -> Columns:
         """One row for each object of the whole stack."""

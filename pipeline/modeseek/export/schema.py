@@ -9,11 +9,12 @@ import xarray as xr
 
 from modeseek.export.request import Request
 from modeseek.results.batches import Reader
-from modeseek.results.collection import Collection, done_rows
+from modeseek.results.collection import Collection
 from modeseek.results.linked_table import linked_columns
 from modeseek.results.region_parts import RegionQuery, column_types, coordinate_columns
 from modeseek.results.region_table import MODEL_COLUMNS
 from modeseek.results.stack_layout import DIMS, StackLayout
+from modeseek.results.status import done_mask, done_rows
 
 REGIONS = "regions"
 LINKED = "linked"
@@ -59,7 +60,7 @@ def metrics_table(metrics: xr.Dataset, levels: Sequence[str], of_cuts: pd.DataFr
         table.loc[of_cuts.index, of_cuts.columns] = of_cuts
     table = table.reset_index()
     # In a spreadsheet, the 0 that the store has for a failed image would pass for a count.
-    table["n_regions"] = table["n_regions"].where(table["status"] == "done")
+    table["n_regions"] = table["n_regions"].where(done_mask(table))
     arrays = {name: _as_arrow(table[name].to_numpy()) for name in table}
     return pa.table(arrays | {"n_regions": arrays["n_regions"].cast(pa.int64())})
 

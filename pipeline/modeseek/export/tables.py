@@ -11,8 +11,9 @@ import pyarrow as pa
 import shapely
 
 from modeseek.export import csv, gpkg, parquet
-from modeseek.export.outlines import Placement, trace
+from modeseek.export.outlines import trace
 from modeseek.export.parts import GEOMETRY, Destination, Part, TableFormat
+from modeseek.export.placement import Placement
 from modeseek.export.planes import Planes
 from modeseek.export.request import Request
 from modeseek.export.schema import LINKED, REGIONS
@@ -42,11 +43,11 @@ class Gatherer:
         for image_id in planes.layout.planes.values():
             for level in self._request.levels:
                 shared = self._images[image_id] | stack | {"level": level}
-                columns = planes.columns(image_id, level)
                 if self._format.HAS_POLYGONS:
-                    self._add_polygons(planes, image_id, level, shared, columns)
+                    self._add_polygons(planes, image_id, level, shared)
                 else:
-                    self._add(Destination(REGIONS, level), shared, columns)
+                    for columns in planes.column_parts(image_id, level):
+                        self._add(Destination(REGIONS, level), shared, columns)
         if self._request.link:
             first, *others = (self._images[image_id] for image_id in planes.layout.planes.values())
             agreed = {name: value for name, value in first.items() if all(row[name] == value for row in others)}
@@ -57,8 +58,9 @@ class Gatherer:
         self._write()
         return self._parts
 
-    def _add_polygons(self, planes: Planes, image_id: str, level: str, shared: dict[str, Any], table: Columns) -> None:
+    def _add_polygons(self, planes: Planes, image_id: str, level: str, shared: dict[str, Any]) -> None:
         result = planes.result(image_id)
+        table = planes.columns(image_id, level)
         placement = Placement.of(result.description, pixels=self._request.pixels)
         destination = Destination(REGIONS, level, placement.crs())
         for outlines in trace(planes.labels(image_id, level), result.shape, table, self._request.simplify):

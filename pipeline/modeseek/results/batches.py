@@ -12,6 +12,7 @@ import xarray as xr
 from modeseek.core.arrays import Array
 from modeseek.core.errors import StoreError
 from modeseek.core.locations import is_remote
+from modeseek.results.contents import ALL_ROWS
 from modeseek.results.result import Result
 from modeseek.results.stored import Stored
 from modeseek.store.marker import Marker
@@ -71,8 +72,18 @@ def batches(n_rows: Array) -> list[slice]:
     # A small image counts as more rows than it has, which bounds the images of a batch too.
     load = np.maximum(n_rows, _ROWS_A_BATCH // _IMAGES_A_BATCH)
     batch_of_image = (np.cumsum(load) - 1) // _ROWS_A_BATCH
-    starts = [0, *(np.flatnonzero(np.diff(batch_of_image)) + 1).tolist()]
+    is_large = n_rows > _ROWS_A_BATCH
+    # A large image begins a run, since it reaches into another batch. It ends that run too, so that it is alone.
+    ends_run = (np.diff(batch_of_image) > 0) | is_large[:-1]
+    starts = [0, *(np.flatnonzero(ends_run) + 1).tolist()]
     return [slice(start, stop) for start, stop in zip(starts, [*starts[1:], len(n_rows)], strict=True)]
+
+
+def row_batches(n_rows: int) -> list[slice]:
+    """Cut the rows of one image, such as a slide, into runs that suit one task."""
+    if n_rows <= _ROWS_A_BATCH:
+        return [ALL_ROWS]
+    return [slice(start, start + _ROWS_A_BATCH) for start in range(0, n_rows, _ROWS_A_BATCH)]
 
 
 def computed(tasks: Iterable[Callable[[], T]]) -> list[T]:

@@ -21,6 +21,7 @@ from modeseek.results.lazy_labels import lazy_labels
 from modeseek.results.level_names import checked_level
 from modeseek.results.region_parts import RegionPart, RegionQuery, level_batches, parts_with_coordinates
 from modeseek.results.result import Result
+from modeseek.results.status import done_rows
 from modeseek.results.stored import Stored
 from modeseek.results.summary import summary
 from modeseek.store import layout, metrics_table
@@ -258,7 +259,8 @@ class Collection(Mapping[str, ResultT]):
         Returns
         -------
         iterator of pandas.DataFrame
-            Parts of about 200 images or 500,000 rows, whichever is less.
+            Parts of about 200 images or 500,000 rows, whichever is less. With a `parent`, or for a cut that is not
+            stored, no image is divided.
 
         Raises
         ------
@@ -419,12 +421,6 @@ def _chosen_by(which: str | Iterable[str] | xr.DataArray | None, images: xr.Data
     if unknown := wanted - set(ids):
         raise NotFoundError("image", unknown.pop(), ids)
     return np.array([name in wanted for name in ids], bool)
-
-
-def done_rows(metrics: xr.Dataset) -> xr.Dataset:
-    """Leave the failed images out."""
-    is_done = metrics["status"].values == "done"
-    return metrics if is_done.all() else metrics.isel(image=is_done)  # a copy of a million rows takes a second
 
 
 def _cut_metrics(reader: Reader, level: str, ids: Array) -> pd.DataFrame:

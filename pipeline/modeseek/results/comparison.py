@@ -5,6 +5,7 @@ from typing import Any
 
 import xarray as xr
 
+from modeseek.config.levels import first_level
 from modeseek.core.description import Record
 from modeseek.core.errors import SettingsError
 from modeseek.results.collection import Collection
@@ -67,5 +68,4 @@ def telling_level(comparison: Comparison) -> str:
     n_stores = max(map(len, comparison.levels.values()))
     shared = [level for level, by_store in comparison.levels.items() if len(by_store) == n_stores]
     changed = [level for level in shared if len(set(comparison.levels[level].values())) > 1]
-    preferred = ["instances", "classes", "objects", "refined", "stable", *shared]
-    return min(changed or shared, key=preferred.index)
+    return first_level(changed or shared)

@@ -10,6 +10,8 @@ import xarray as xr
 from modeseek.core.arrays import Array
 from modeseek.results.windows import WindowReader
 
+ALL_ROWS = slice(None)
+
 
 class RegionRows(NamedTuple):
     """Rows of an image's region table. Values are in the source's units."""
@@ -44,12 +46,20 @@ class RegionRows(NamedTuple):
         return np.rint(sums) if is_whole else sums
 
 
+class Column(Protocol):
+    """An array of one axis, which need not be read until it is sliced."""
+
+    def __len__(self) -> int: ...
+
+    def __getitem__(self, part: slice, /) -> Array: ...
+
+
 class TreeArrays(NamedTuple):
     """The fields of the engine's `Hierarchy`."""
 
-    parent: Array
-    birth: Array
-    death: Array
+    parent: Column
+    birth: Column
+    death: Column
 
 
 class Contents(Protocol):

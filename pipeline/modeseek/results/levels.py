@@ -1,5 +1,6 @@
 """The labels and the rows of any level of one image: a stored one, or a cut that is made on request."""
 
+from dataclasses import dataclass
 from functools import cached_property, partial
 
 import numpy as np
@@ -14,16 +15,26 @@ from modeseek.core.picture import is_number
 from modeseek.engine.measure.uniformity import level_sums
 from modeseek.engine.structures.grouping import label_table
 from modeseek.engine.structures.hierarchy import Hierarchy
-from modeseek.results.contents import Contents, RegionRows
+from modeseek.results.contents import ALL_ROWS, Contents, RegionRows
 from modeseek.results.level_names import checked_level, is_among
 from modeseek.results.outlines import measure_outlines
-from modeseek.results.region_table import measured_columns, row_numbers
+from modeseek.results.region_table import measured_columns, only_rows, row_numbers
 from modeseek.results.unions import Unions
 from modeseek.results.windows import BLOCK, WindowReader, read_window
 
 # With so few rows, numpy's time goes into its calls. So the columns of all levels are then made together, once.
 _FEW_ROWS = 2048
 _TREE_OF_LEAVES = {leaves: tree for tree, leaves in TREE_LEAVES.items()}
+
+
+@dataclass
+class _Cut:
+    """A level that is made on request."""
+
+    name: str
+    leaves: str  # the level of its tree's leaves
+    table: Array  # from their labels to its own
+    unions: Unions | None = None  # made when its rows are first asked for
 
 
 class Levels:
@@ -37,7 +48,7 @@ class Levels:
         self._stored = config.stored_levels
         self._hierarchies: dict[str, Hierarchy] = {}
         # Only the latest is kept: a reader goes over one level's blocks, and a slider over ever new heights.
-        self._latest_cut: dict[str, tuple[str, Array]] = {}
+        self._latest_cut: _Cut | None = None
 
     def require(self, part: str) -> None:
         if not self.contents.has(part):
@@ -48,19 +59,19 @@ class Levels:
 
     def hierarchy(self, tree: str) -> Hierarchy:
         if tree not in self._hierarchies:
-            self._hierarchies[tree] = Hierarchy(*self.contents.tree(tree))
+            self._hierarchies[tree] = Hierarchy._make(field[:] for field in self.contents.tree(tree))
         return self._hierarchies[tree]
 
     def labels(self, name: str, window: Window) -> Array:
         if not self._is_stored(name):
-            leaves, table = self._cut(name)
-            return table[self.labels(leaves, window)]
+            cut = self._cut(name)
+            return cut.table[self.labels(cut.leaves, window)]
         index = self._stored.index(name)
         return read_window(lambda part: self.contents.values("labels", (index, *part)), self.shape, window)
 
     def count(self, name: str) -> int:
         """The number of regions."""
-        return self.description.levels[name].regions if self._is_stored(name) else int(self._cut(name)[1].max())
+        return self.description.levels[name].regions if self._is_stored(name) else int(self._cut(name).table.max())
 
     def sums(self, name: str) -> LevelSums:
         if self._is_stored(name):
@@ -78,31 +89,44 @@ class Levels:
         means = self._unions(name).mean()
         return np.arange(1, len(means) + 1), means
 
-    def missing(self, name: str) -> Array:
+    def missing(self, name: str, rows: slice) -> Array:
         """How many of each region's values are no number, (region, c). It is NaN where that cannot be told."""
         missing = None
-        if self._unsegmented_channels():
-            missing = self.stored_rows(name).missing if self._is_stored(name) else self._unions(name).missing()
-        return np.zeros((self.count(name), self.description.channels)) if missing is None else missing.astype(float)
+        if self._unsegmented_channels() and self._is_stored(name):
+            missing = self.stored_rows(name, rows).missing
+        elif self._unsegmented_channels() and (of_all := self._unions(name).missing()) is not None:
+            missing = of_all[rows]
+        if missing is None:
+            return np.zeros((len(range(self.count(name))[rows]), self.description.channels))
+        return missing.astype(float)
 
-    def columns(self, name: str) -> dict[str, Array]:
-        """The `measured_columns` of a level. The caller owns them."""
+    def columns(self, name: str, rows: slice) -> dict[str, Array]:
+        """The `measured_columns` of some rows of a level. The caller owns them."""
         if not self._is_stored(name):
-            return measured_columns(self._unions(name).rows(partial(self.labels, name), self.shape), self.shape)
+            of_cut = self._unions(name).rows(partial(self.labels, name), self.shape)
+            return only_rows(measured_columns(of_cut, self.shape), rows)
         if self._columns_of_all is not None:
-            place = self._place_of(name)
-            return {column: values[place].copy() for column, values in self._columns_of_all.items()}
-        rows = self.stored_rows(name)
-        if rows.moments is None:
-            _, moments = measure_outlines(self._row_reader(name, rows), self.shape, rows.bbox)
-            rows = rows._replace(moments=moments)
-        return {column: values.copy() for column, values in measured_columns(rows, self.shape).items()}
+            columns = only_rows(self._columns_of_all, self._place_of(name, rows))
+        else:
+            columns = measured_columns(self._with_moments(name, rows), self.shape)
+        return {column: values.copy() for column, values in columns.items()}
 
-    def stored_rows(self, name: str) -> RegionRows:
-        """The rows of a stored level, whose `n_values` and `sums` are right, or else NaN."""
-        rows = self._as_stored(name)
-        is_from_first_release = rows.extremes is None
-        return rows._replace(missing=self._count_missing(name, rows)) if is_from_first_release else rows
+    def stored_rows(self, name: str, rows: slice = ALL_ROWS) -> RegionRows:
+        """Rows of a stored level, whose `n_values` and `sums` are right, or else NaN."""
+        stored = self._as_stored(name, rows)
+        is_from_first_release = stored.extremes is None
+        if is_from_first_release and (missing := self._count_missing(name)) is not None:
+            return stored._replace(missing=missing[rows])
+        return stored
+
+    def _with_moments(self, name: str, rows: slice) -> RegionRows:
+        """Release 0.1.0 stored none, so there they are measured on the labels."""
+        stored = self.stored_rows(name, rows)
+        if stored.moments is not None:
+            return stored
+        whole = self._as_stored(name)
+        _, moments = measure_outlines(self._row_reader(name, whole), self.shape, whole.bbox)
+        return stored._replace(moments=moments[rows])
 
     @cached_property
     def _columns_of_all(self) -> dict[str, Array] | None:
@@ -116,15 +140,16 @@ class Levels:
     def _is_stored(self, name: str) -> bool:
         return is_among(name, self._stored)
 
-    def _place_of(self, name: str) -> slice:
+    def _place_of(self, name: str, rows: slice) -> slice:
         """All stored levels share one table, in their order."""
         sums = self.description.levels
         first = sum(sums[earlier].regions for earlier in self._stored[: self._stored.index(name)])
-        return slice(first, first + sums[name].regions)
+        chosen = range(first, first + sums[name].regions)[rows]
+        return slice(chosen.start, chosen.start + len(chosen))
 
-    def _as_stored(self, name: str) -> RegionRows:
+    def _as_stored(self, name: str, rows: slice = ALL_ROWS) -> RegionRows:
         self.require("regions")
-        return self.contents.regions(self._place_of(name))
+        return self.contents.regions(self._place_of(name, rows))
 
     def _row_reader(self, name: str, rows: RegionRows) -> WindowReader:
         return lambda window: row_numbers(rows.label, self.labels(name, window))
@@ -133,11 +158,12 @@ class Levels:
         """Only these can have values that are no number in a region. In the others, those make a pixel no-data."""
         return sorted(set(range(self.description.channels)) - set(self.description.value_scale.channels))
 
-    def _count_missing(self, name: str, rows: RegionRows) -> Array | None:
+    def _count_missing(self, name: str) -> Array | None:
         """Count the values that are no number in F(s), which keeps the channels that are not segmented."""
         others = self._unsegmented_channels()
         if not others:
             return None
+        rows = self._as_stored(name)
         missing = np.zeros((len(rows.label) + 1, self.description.channels))
         if not self.contents.has("filtered"):
             missing[:, others] = np.nan
@@ -151,17 +177,17 @@ class Levels:
                 np.add.at(missing[:, channel], read_rows(box.window)[~is_number(values)], 1)
         return missing[1:]
 
-    def _cut(self, name: str) -> tuple[str, Array]:
-        """The level of the tree's leaves, and the table from its labels to those of the cut."""
-        if known := self._latest_cut.get(name):
-            return known
-        level = level_named(checked_level(name, self._config, self.contents.tree_names))
-        assert isinstance(level.rule, Cut | CutToCount)  # no other level passes that check unless it is stored
-        selection = self.hierarchy(_TREE_OF_LEAVES[level.base]).cut_by(level.rule, self._config)
-        cut = (level.base.value, label_table(selection))
-        self._latest_cut = {name: cut}
+    def _cut(self, name: str) -> _Cut:
+        cut = self._latest_cut
+        if cut is None or cut.name != name:
+            level = level_named(checked_level(name, self._config, self.contents.tree_names))
+            assert isinstance(level.rule, Cut | CutToCount)  # no other level passes that check unless it is stored
+            selection = self.hierarchy(_TREE_OF_LEAVES[level.base]).cut_by(level.rule, self._config)
+            cut = self._latest_cut = _Cut(name, level.base.value, label_table(selection))
         return cut
 
     def _unions(self, name: str) -> Unions:
-        leaves, table = self._cut(name)
-        return Unions.of(self.stored_rows(leaves), table)
+        cut = self._cut(name)
+        if cut.unions is None:
+            cut.unions = Unions.of(self.stored_rows(cut.leaves), cut.table)
+        return cut.unions

@@ -7,7 +7,7 @@ import numpy as np
 
 from modeseek.core.arrays import Array
 from modeseek.results.linking import Links
-from modeseek.results.region_table import STATISTICS, channels_of
+from modeseek.results.region_table import SIDES, STATISTICS, channels_of
 from modeseek.results.stack_layout import StackLayout
 
 Columns = dict[str, Array]
@@ -29,7 +29,7 @@ def linked_columns(region_columns: Mapping[str, str], dims: Mapping[str, str]) -
     if "z" in dims:
         columns["centroid_z"] = "float64"
     columns |= {"centroid_y": "float64", "centroid_x": "float64"}
-    columns |= dict.fromkeys(("top", "left", "bottom", "right"), "int64")
+    columns |= dict.fromkeys(SIDES, "int64")
     columns |= {name: "float64" for name in region_columns if name.partition("_")[0] in STATISTICS}
     if "area_physical" in region_columns:
         columns |= {"volume_physical": "float64"} if "z" in dims else {}

@@ -13,6 +13,7 @@ import xarray as xr
 
 from modeseek.core.locations import is_remote
 from modeseek.core.text import natural_order
+from modeseek.results.status import done_ids
 from modeseek.store import layout, metrics_table, pack
 from modeseek.store.root import Store, children
 
@@ -31,9 +32,7 @@ class Table(NamedTuple):
         return cls(metrics, None if metrics is None else written_at)
 
     def done_ids(self) -> list[str]:
-        if self.metrics is None:
-            return []
-        return self.metrics["image"].values[self.metrics["status"].values == "done"].tolist()
+        return [] if self.metrics is None else done_ids(self.metrics)
 
 
 def all_committed(store: Store, table: Table) -> list[str]:

@@ -8,6 +8,7 @@ import xarray as xr
 from modeseek.core.arrays import Array
 from modeseek.core.description import Record, ValueScale
 from modeseek.results.collection import Collection
+from modeseek.results.status import done_mask
 from modeseek.store.runs import Runs
 
 
@@ -59,7 +60,7 @@ class Overview(Record):
 
 def overview(collection: Collection) -> Overview:
     header = collection.store.header
-    is_done = collection.metrics["status"].values == "done"
+    is_done = done_mask(collection.metrics)
     done = collection.metrics.isel(image=is_done)
     failed = collection.metrics.isel(image=~is_done)
     unfinished = [

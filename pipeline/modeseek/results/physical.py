@@ -5,6 +5,7 @@ import numpy as np
 from modeseek.core.arrays import Array
 from modeseek.core.boxes import Box
 from modeseek.core.description import Description
+from modeseek.results.georeference import completed
 from modeseek.results.region_table import row_numbers
 from modeseek.results.windows import BLOCK, WindowReader
 from modeseek.sources.formats.ground import Ground, ground_of
@@ -16,11 +17,7 @@ _LENGTHS = ("perimeter", "perimeter_crofton", "axis_major_length", "axis_minor_l
 
 def ground_for(description: Description) -> Ground | None:
     """Tell how large an image's pixels are, if its source says."""
-    georeference = description.georeference
-    if georeference and georeference.tags:
-        from modeseek.sources.formats.geotiff import from_tags  # here, since it loads tifffile
-
-        georeference = from_tags(georeference)
+    georeference = description.georeference and completed(description.georeference)
     if georeference and (ground := ground_of(georeference, (description.height, description.width))):
         return ground
     if description.pixel_size is None:
@@ -61,11 +58,16 @@ def _areas_on(lattice: Array, columns: dict[str, Array], shape: tuple[int, int],
         across = _interpolation(columns["centroid_x"] / last_pixel[1], 2)
         return columns["area"] * np.einsum("ri,ij,rj->r", down, corners, across)
 
-    by_row = np.zeros(columns["label"].size + 1)
+    in_table = columns["label"]
+    by_row = np.zeros(in_table.size + 1)
     for box in Box.of(shape).squares(BLOCK):
+        if not ((columns["top"] < box.bottom) & (columns["bottom"] > box.top)).any():
+            continue
         down = _interpolation(np.arange(box.top, box.bottom) / last_pixel[0], len(lattice))
         across = _interpolation(np.arange(box.left, box.right) / last_pixel[1], len(lattice))
-        rows = row_numbers(columns["label"], labels(box.window))
+        found = labels(box.window)
+        is_listed = (in_table[0] <= found) & (found <= in_table[-1])  # the table may be some of a level's rows
+        rows = row_numbers(in_table, found * is_listed)
         by_row += np.bincount(rows.ravel(), (down @ lattice @ across.T).ravel(), by_row.size)
     return by_row[1:]
 

@@ -6,6 +6,7 @@ from typing import Any
 import xarray as xr
 
 from modeseek.core.description import Description, Georeference
+from modeseek.results.georeference import completed
 from modeseek.sources.formats.grid_place import Steps
 
 _GRID_MAPPING = "spatial_ref"
@@ -13,13 +14,9 @@ _GRID_MAPPING = "spatial_ref"
 
 def map_coordinates(description: Description) -> dict[str, xr.Variable]:
     """Give y, x and the grid mapping. A rotated grid has only the last, and an image on no map has none."""
-    georeference = description.georeference
-    if georeference is None:
+    if description.georeference is None:
         return {}
-    if georeference.tags:
-        from modeseek.sources.formats.geotiff import from_tags  # here, since it loads tifffile
-
-        georeference = from_tags(georeference)
+    georeference = completed(description.georeference)
     coordinates = {_GRID_MAPPING: xr.Variable((), 0, _grid_mapping(georeference))}
     north: Any
     east: Any

@@ -2,15 +2,17 @@
 
 import uuid
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
+from modeseek.config import Config
 from modeseek.config.levels import Base, level_named
 from modeseek.core.arrays import Array
-from modeseek.results.batches import Reader, batches
+from modeseek.results.batches import Reader, batches, row_batches
+from modeseek.results.contents import ALL_ROWS
 from modeseek.results.region_table import (
     MODEL_COLUMNS,
     as_frame,
@@ -39,7 +41,8 @@ class RegionPart:
     query: RegionQuery
     images: dict[str, Array]  # the id under "image", and the coordinates: one value an image
     types: dict[str, str]  # of the regions' own columns. All parts of a table have the same
-    _token: str = field(default_factory=lambda: uuid.uuid4().hex, repr=False)
+    rows: slice = field(default_factory=lambda: ALL_ROWS)  # of each image's table
+    _token: str = field(default_factory=lambda: uuid.uuid4().hex, init=False, repr=False)
 
     def columns(self) -> dict[str, Array]:
         """Read the columns as arrays. What an image lacks is NaN, or None in a column of text."""
@@ -56,13 +59,22 @@ class RegionPart:
     def of_images(self, chosen: slice) -> "RegionPart":
         """A smaller part. That of no image has the columns and no rows."""
         images = {name: values[chosen] for name, values in self.images.items()}
-        return RegionPart(self.reader, self.query, images, self.types)
+        return replace(self, images=images)
+
+    def split(self, done: xr.Dataset) -> list["RegionPart"]:
+        """Cut the part of all the `done` images into some that suit one task each."""
+        level = self.query.level
+        parts = [(self.of_images(batch), batch) for batch in level_batches(done, level)]
+        if not reads_by_rows(self.reader.store.config, level, self.query.parent):
+            return [part for part, _ in parts]
+        n_rows = done["n_regions"].sel(level=level).values
+        return [replace(part, rows=rows) for part, batch in parts for rows in row_batches(n_rows[batch].max(initial=0))]
 
     def _of_image(self, image_id: str) -> dict[str, Array]:
         query = self.query
         result = self.reader.result(image_id)
-        columns = result.columns(query.level, parent=query.parent, channel_names=query.channel_names)
-        return with_counts(columns, result.n_missing(query.level)) if query.has_counts else columns
+        columns = result.columns(query.level, parent=query.parent, channel_names=query.channel_names, rows=self.rows)
+        return with_counts(columns, result.n_missing(query.level, rows=self.rows)) if query.has_counts else columns
 
     def __dask_tokenize__(self) -> str:
         # Not a hash of the ids: a run may replace their results while a cluster still holds the old rows.
@@ -78,8 +90,7 @@ def _joined(tables: list[dict[str, Array]], name: str, dtype: str) -> Array:
 def parts_with_coordinates(reader: Reader, done: xr.Dataset, query: RegionQuery) -> list[RegionPart]:
     """Plan the table that users get, whose rows start with their image's id and coordinates."""
     types = column_types(reader, done, query)
-    whole = RegionPart(reader, query, coordinate_columns(reader, done, types), types)
-    return [whole.of_images(batch) for batch in level_batches(done, query.level)]
+    return RegionPart(reader, query, coordinate_columns(reader, done, types), types).split(done)
 
 
 def coordinate_columns(reader: Reader, done: xr.Dataset, beside: Iterable[str]) -> dict[str, Array]:
@@ -89,6 +100,11 @@ def coordinate_columns(reader: Reader, done: xr.Dataset, beside: Iterable[str]) 
     of_models = [MODEL_COLUMNS[name] for name in reader.store.config.stored_levels if name in MODEL_COLUMNS]
     names = free_names(coordinates, {*beside, *of_models})
     return dict(zip(names, coordinates.values(), strict=True))
+
+
+def reads_by_rows(config: Config, level: str, parent: str | None) -> bool:
+    """Whether some rows of a table cost less than all. Parents, and a cut's outlines, need all of the labels."""
+    return parent is None and level in config.stored_levels
 
 
 def level_batches(done: xr.Dataset, level: str) -> list[slice]:

@@ -13,7 +13,7 @@ from modeseek.core.metrics import as_word
 from modeseek.results.contents import RegionRows
 from modeseek.results.shape_columns import shape_columns
 
-_SIDES = ("top", "left", "bottom", "right")
+SIDES = ("top", "left", "bottom", "right")
 STATISTICS = ("mean", "std", "min", "max", "sum")
 _SHAPES = ("eccentricity", "axis_major_length", "axis_minor_length", "orientation", "perimeter_crofton")
 _PHYSICAL = (
@@ -35,7 +35,7 @@ def region_columns(level: str, n_channels: int, *, physical: bool, named: bool) 
     A class is given by its name if the classes are `named`, and else by its number.
     """
     columns = {"label": "uint32", "area": "int64", "centroid_y": "float64", "centroid_x": "float64"}
-    columns |= dict.fromkeys((*_SIDES, "perimeter"), "int64")
+    columns |= dict.fromkeys((*SIDES, "perimeter"), "int64")
     columns |= {f"{name}_{channel}": "float64" for name in STATISTICS for channel in range(n_channels)}
     columns |= dict.fromkeys(_SHAPES, "float64")
     columns["touches_edge"] = "bool"
@@ -53,7 +53,7 @@ def measured_columns(rows: RegionRows, shape: tuple[int, int]) -> dict[str, Arra
     """Make the columns that need only the rows, which may be of several levels. They may be views of the rows."""
     columns = {"label": rows.label, "area": rows.area, "perimeter": rows.perimeter}
     columns.update(zip(("centroid_y", "centroid_x"), rows.centroid.T, strict=True))
-    columns.update(zip(_SIDES, rows.bbox.T, strict=True))
+    columns.update(zip(SIDES, rows.bbox.T, strict=True))
     n_regions, n_channels = rows.mean.shape
     extremes = np.full((n_regions, 2, n_channels), np.nan) if rows.extremes is None else rows.extremes
     statistics = (rows.mean, rows.std, extremes[:, 0], extremes[:, 1], rows.sums)
@@ -105,6 +105,10 @@ def with_counts(columns: dict[str, Array], n_missing: Array) -> dict[str, Array]
     """Add count_<c> to one image's table: how many values each mean is of, and so its weight when it is pooled."""
     counts = columns["area"] - np.nan_to_num(n_missing).T  # where it is unknown, none is the best guess
     return columns | {f"count_{channel}": count for channel, count in zip(channels_of(columns), counts, strict=True)}
+
+
+def only_rows(columns: dict[str, Array], rows: slice) -> dict[str, Array]:
+    return {name: values[rows] for name, values in columns.items()}
 
 
 def as_frame(columns: dict[str, Array]) -> pd.DataFrame:

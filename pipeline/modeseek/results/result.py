@@ -1,6 +1,6 @@
 """The segmentation of one image, whether in memory or in a store."""
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import cached_property, partial
 from html import escape
@@ -11,13 +11,13 @@ import xarray as xr
 from numpy.typing import ArrayLike
 
 from modeseek.config import Config
-from modeseek.config.levels import TREE_LEAVES, Base
+from modeseek.config.levels import Base
 from modeseek.core.arrays import Array
 from modeseek.core.boxes import Window
 from modeseek.core.description import Description
-from modeseek.core.errors import NotFoundError, SettingsError
+from modeseek.core.errors import SettingsError
 from modeseek.core.metrics import metrics_from
-from modeseek.results.contents import Contents
+from modeseek.results.contents import ALL_ROWS, Contents
 from modeseek.results.given_labels import checked_labels, rows_of_labels
 from modeseek.results.levels import Levels
 from modeseek.results.parents import find_parents
@@ -28,11 +28,12 @@ from modeseek.results.region_table import (
     channel_columns,
     classes_of,
     measured_columns,
+    only_rows,
     painted,
     region_values,
     row_numbers,
 )
-from modeseek.results.tree import Leaves, Tree
+from modeseek.results.trees import Trees
 from modeseek.results.windows import WHOLE, WindowReader, read_window
 from modeseek.sources.formats.ground import Ground
 
@@ -123,9 +124,9 @@ class Result:
         return xr.Dataset({name: ("level", [row[name] for row in rows]) for name in rows[0]}, {"level": self.levels})
 
     @cached_property
-    def trees(self) -> Mapping[str, Tree]:
+    def trees(self) -> Trees:
         """Each `Tree` by its name: "scale" and "merge", where the levels needed them."""
-        return _Trees(self._contents.tree_names, self._load_tree)
+        return Trees(self._levels, self.config.scale_tree.lifetime)
 
     def metrics_of(self, level: str) -> dict[str, float]:
         """Give U, E and the number of regions of one level.
@@ -343,7 +344,12 @@ class Result:
         return as_frame(self.columns(level, parent=parent, channel_names=channel_names))
 
     def columns(
-        self, level: str | ArrayLike, *, parent: "Parent | None" = None, channel_names: bool = False
+        self,
+        level: str | ArrayLike,
+        *,
+        parent: "Parent | None" = None,
+        channel_names: bool = False,
+        rows: slice = ALL_ROWS,
     ) -> dict[str, Array]:
         """Read the columns of `regions` as arrays, which is faster for many small images.
 
@@ -351,6 +357,8 @@ class Result:
         ----------
         level, parent, channel_names
             As for `regions`.
+        rows
+            Only these rows, as a slice with no step. Of a stored level no others are read, which suits a slide.
 
         Returns
         -------
@@ -364,19 +372,21 @@ class Result:
         >>> modeseek.segment(squares).columns("refined")["area"].tolist()
         [256, 256, 256, 256]
         """
+        if rows.step not in (None, 1):
+            raise SettingsError(f"rows must be a slice with no step, not {rows}. Thin the columns afterwards.")
         labels: WindowReader
         if isinstance(level, str):
             labels = partial(self.level, level)
-            columns = self._levels.columns(level)
+            columns = self._levels.columns(level, rows)
         else:
             given = checked_labels(level, self.shape, "level")
             labels = given.__getitem__
-            columns = measured_columns(rows_of_labels(given, self._levels), self.shape)
+            columns = only_rows(measured_columns(rows_of_labels(given, self._levels), self.shape), rows)
         if self._ground:
             columns |= physical_columns(columns, self._ground, self.shape, labels)
         columns = region_values(level if isinstance(level, str) else "", columns, self.description)
         if parent is not None:
-            columns |= self._parent_columns(labels, parent)
+            columns |= only_rows(self._parent_columns(labels, parent), rows)
         if channel_names:
             renamed = channel_columns(self.description.channel_names)
             columns = {renamed.get(name, name): values for name, values in columns.items()}
@@ -410,13 +420,15 @@ class Result:
         """
         return self._levels.means(level)[1]
 
-    def n_missing(self, level: str) -> Array:
+    def n_missing(self, level: str, *, rows: slice = ALL_ROWS) -> Array:
         """Count the values that the region table leaves out, since they are NaN, infinite or fill.
 
         Parameters
         ----------
         level
             One of `levels`, or a cut such as "merge_0.03" or "scale_n12".
+        rows
+            As for `columns`.
 
         Returns
         -------
@@ -436,7 +448,7 @@ class Result:
         >>> modeseek.segment(image, {"input": {"channels": [0]}}).n_missing("refined").tolist()
         [[0.0, 3.0]]
         """
-        return self._levels.missing(level)
+        return self._levels.missing(level, rows)
 
     def mean_color(self, level: str, window: Window = WHOLE) -> Array:
         """Paint each region in its mean value.
@@ -541,11 +553,6 @@ class Result:
     def _ground(self) -> Ground | None:
         return ground_for(self.description)
 
-    def _load_tree(self, name: str) -> Tree:
-        level = TREE_LEAVES[name]
-        leaves = Leaves(self.shape, partial(self.level, level), partial(self._levels.stored_rows, level))
-        return Tree(name, self._levels.hierarchy(name), leaves, self.config.scale_tree.lifetime)
-
     def _parent_columns(self, labels: WindowReader, parent: "Parent") -> dict[str, Array]:
         match (self, parent) if isinstance(parent, str) else parent:
             case (Result() as other, str() as level):
@@ -574,28 +581,3 @@ class Result:
 
 # The name of a level, labels (y, x), or another result and the name of its level.
 Parent = str | ArrayLike | tuple[Result, str]
-
-
-class _Trees(Mapping[str, Tree]):
-    """Loads each tree when it is first asked for."""
-
-    def __init__(self, names: Sequence[str], load: Callable[[str], Tree]) -> None:
-        self._names = names
-        self._load = load
-        self._loaded: dict[str, Tree] = {}
-
-    def __getitem__(self, name: str) -> Tree:
-        if name not in self._names:
-            raise NotFoundError("tree", name, self._names)
-        if name not in self._loaded:
-            self._loaded[name] = self._load(name)
-        return self._loaded[name]
-
-    def __iter__(self) -> Iterator[str]:
-        return iter(self._names)
-
-    def __len__(self) -> int:
-        return len(self._names)
-
-    def __repr__(self) -> str:
-        return f"<trees: {', '.join(self._names) or 'none'}>"

@@ -11,6 +11,8 @@ import xarray as xr
 
 from modeseek.core.description import Facts
 from modeseek.core.text import natural_order
+from modeseek.results.plane_suffix import plane_numbers
+from modeseek.results.status import done_mask
 
 log = logging.getLogger("modeseek")
 
@@ -18,7 +20,6 @@ Position = tuple[int, ...]  # an index along each dim of a stack
 Value = int | float | str  # of the coordinate t or z
 
 DIMS = ("t", "z")
-_PLANE = re.compile(r"@(?:p(?P<page>\d+))?(?:t(?P<t>\d+))?(?:z(?P<z>\d+))?$")
 # Numbers that would leave more blanks than this for each plane are names, such as dates, and no count of planes.
 _MOST_BLANKS_A_PLANE = 4
 
@@ -66,8 +67,7 @@ def z_step(layout: StackLayout, description: Facts) -> float | None:
 
 def place_in_file(image_id: str, coords: dict[str, Any]) -> dict[str, int]:
     """Read an ending such as @t3z0. The coordinates tell it from a name that only looks like one."""
-    ending = _PLANE.search(image_id)
-    place = {name: int(number) for name, number in ending.groupdict().items() if number} if ending else {}
+    place = plane_numbers(image_id)
     return place if all(str(_plain(coords.get(name))) == str(number) for name, number in place.items()) else {}
 
 
@@ -101,7 +101,7 @@ def _images(metrics: xr.Dataset) -> Iterator[_Image]:
     ids = columns.pop("image")
     from_array = [source.startswith(("array ", "array[")) for source in metrics["source"].values.tolist()]
     sizes = zip(*(metrics[name].values.tolist() for name in ("height", "width", "channels")), strict=True)
-    is_done = (metrics["status"].values == "done").tolist()
+    is_done = done_mask(metrics).tolist()
 
     of_arrays = {name: [v for v, a in zip(values, from_array, strict=True) if a] for name, values in columns.items()}
     # An array's labels along t or z, such as the depth of each slice, do not tell stacks apart.

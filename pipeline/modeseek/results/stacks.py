@@ -124,6 +124,14 @@ class Stacks(Mapping[str, Stack]):
             raise NotFoundError("stack", stack_id, self._layouts)
         return Stack(self._store, self._layouts[stack_id])
 
+    def with_plane(self, image_id: str) -> Stack | None:
+        layout = self._layout_by_plane.get(image_id)
+        return Stack(self._store, layout) if layout else None
+
+    @cached_property
+    def _layout_by_plane(self) -> dict[str, StackLayout]:
+        return {image_id: layout for layout in self._layouts.values() for image_id in layout.planes.values()}
+
     def __iter__(self) -> Iterator[str]:
         return iter(self._layouts)
 

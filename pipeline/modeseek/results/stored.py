@@ -46,7 +46,7 @@ class Stored:
         return RegionRows._make(map(arrays.get, paths))
 
     def tree(self, name: str) -> TreeArrays:
-        return TreeArrays._make(self._snapshot.read_each([f"trees/{name}/{field}" for field in TreeArrays._fields]))
+        return TreeArrays._make(_Column(self._snapshot, f"trees/{name}/{field}") for field in TreeArrays._fields)
 
     def source(self) -> AbstractContextManager[WindowReader | None]:
         from modeseek.sources.originals import open_original  # here, since it loads every image library
@@ -55,3 +55,16 @@ class Stored:
         return open_original(
             source.path, source.channels, self._marker.plane, self._settings, stamp=source.stamp, content=source.content
         )
+
+
+class _Column:
+    def __init__(self, snapshot: Snapshot, path: str) -> None:
+        self._snapshot = snapshot
+        self._path = path
+
+    def __len__(self) -> int:
+        (size,) = self._snapshot.members[self._path]["shape"]
+        return int(size)
+
+    def __getitem__(self, part: slice) -> Array:
+        return self._snapshot.read(self._path, (part,))

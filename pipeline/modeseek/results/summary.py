@@ -16,16 +16,9 @@ from modeseek.core.arrays import Array
 from modeseek.core.text import natural_order
 from modeseek.core.units import converted
 from modeseek.results.batches import Reader, computed
-from modeseek.results.region_parts import (
-    RegionPart,
-    RegionQuery,
-    class_names,
-    column_types,
-    free_names,
-    image_columns,
-    level_batches,
-)
+from modeseek.results.region_parts import RegionPart, RegionQuery, class_names, column_types, free_names, image_columns
 from modeseek.results.region_table import channels_of
+from modeseek.results.status import done_mask
 
 _COUNTS = ["n_regions", "area"]
 
@@ -34,15 +27,14 @@ def summary(
     reader: Reader, metrics: xr.Dataset, query: RegionQuery, by: Sequence[str], n_parents: Array | None
 ) -> pd.DataFrame:
     """`n_parents` is each image's number of parents. It is None without a parent, or if that is `classes`."""
-    is_done = metrics["status"].values == "done"
+    is_done = done_mask(metrics)
     done = metrics.isel(image=is_done)
     group_of_image, keys = _groups(image_columns(metrics, by), metrics.sizes["image"])
     images = image_columns(done, ["image"]) | {"group": group_of_image[is_done]}
     query = replace(query, has_counts=True)
     whole = RegionPart(reader, query, images, column_types(reader, done, query))
-    parts = map(whole.of_images, level_batches(done, query.level))
 
-    of_parts = pd.concat(computed(partial(_sums, part) for part in parts), ignore_index=True)
+    of_parts = pd.concat(computed(partial(_sums, part) for part in whole.split(done)), ignore_index=True)
     of_parts, unit = _in_one_unit(of_parts)
     sums = of_parts.groupby(["group", *_splits(query)]).sum()
     names = class_names(reader, done) if Base.CLASSES in (query.level, query.parent) else {}

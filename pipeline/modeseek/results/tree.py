@@ -25,6 +25,14 @@ class Leaves(NamedTuple):
     regions: Callable[[], RegionRows]
 
 
+def path_to_root(parent: Array, node: int) -> list[int]:
+    """List a node, and then the nodes that hold it."""
+    path = [node]
+    while parent[path[-1]] != path[-1]:
+        path.append(int(parent[path[-1]]))
+    return path
+
+
 class Tree:
     """A hierarchy of an image's regions, which can be cut at any height. `Result.trees` holds them.
 
@@ -329,10 +337,7 @@ class Tree:
         >>> int(tree.ancestors(0)[-1])
         6
         """
-        path = [self._checked(node)]
-        while self.parent[path[-1]] != path[-1]:
-            path.append(self.parent[path[-1]])
-        return np.array(path[1:], np.int64)
+        return np.array(path_to_root(self.parent, self._checked(node))[1:], np.int64)
 
     @cached_property
     def area(self) -> Array:

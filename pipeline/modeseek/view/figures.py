@@ -18,17 +18,21 @@ from modeseek.core.boxes import Window
 from modeseek.core.errors import SettingsError
 from modeseek.core.locations import Place
 from modeseek.core.outputs import local_path, replacing, require_free
+from modeseek.engine.structures.hierarchy import Hierarchy
 from modeseek.results.result import Result
-from modeseek.results.tree import Tree
+from modeseek.results.tree import path_to_root
 from modeseek.results.windows import overview_window
 from modeseek.view.class_colours import N_CLASS_COLOURS, class_colour
 from modeseek.view.drawing import background, with_outline
+from modeseek.view.words import counted
 
 _PANEL_INCHES = 4.6
 _DPI = 130
 # About as many pixels as a panel has, or thin boundaries would be lost when it is drawn.
 _PANEL_PIXELS = 640
 _BRANCHES = 40
+# Enough of a tree's last nodes to hold that many branches, also where some nodes have only one child.
+_CROWN_NODES = 1000
 _CLASS_OPACITY = 0.5
 
 
@@ -69,8 +73,7 @@ def _level_title(result: Result, level: str) -> str:
     count = result.n_regions(level)
     if level in MODEL_LEVELS:
         return f"{level}: {count:,}"
-    noun = "region" if count == 1 else "regions"
-    return f"{level}: {count:,} {noun}"
+    return f"{level}: {counted(count, 'region')}"
 
 
 def _show_classes(axes: Any, result: Result, rgb: Array, labels: Array) -> None:
@@ -130,20 +133,20 @@ def plot(result: Result, levels: Sequence[str] | str | None = None, window: Wind
         axes = panels.pop(0)
         shown = _show(axes, "lifetime of the stable regions", lifetimes, cmap="gray_r", vmin=0)
         figure.colorbar(shown, cax=axes.inset_axes((1.02, 0, 0.03, 1)))
-    for tree in trees.values():
-        dendrogram(panels.pop(0), tree)
+    for tree_name in trees:
+        dendrogram(panels.pop(0), tree_name, trees.crown(tree_name, _CROWN_NODES))
     return figure
 
 
-def dendrogram(axes: Any, tree: Tree) -> None:
+def dendrogram(axes: Any, name: str, tree: Hierarchy) -> None:
     """The top of a tree, down to its largest few branches."""
     axes.set_axis_on()
-    axes.set(xticks=[], ylabel="h" if tree.name == "scale" else "height")
+    axes.set(xticks=[], ylabel="h" if name == "scale" else "height")
     axes.spines[["top", "right", "bottom"]].set_visible(False)
-    tips = np.unique(tree.hierarchy.with_regions(_BRANCHES))[-3 * _BRANCHES :]
-    axes.set_title(f"{tree.name} tree, down to {tips.size} regions", fontsize=10)
+    tips = np.unique(tree.with_regions(_BRANCHES))[-3 * _BRANCHES :]
+    axes.set_title(f"{name} tree, down to {tips.size} regions", fontsize=10)
     # Ordering the tips by their paths from the root keeps branches from crossing.
-    paths = sorted([*tree.ancestors(tip)[::-1].tolist(), int(tip)] for tip in tips)
+    paths = sorted(path_to_root(tree.parent, tip)[::-1] for tip in tips.tolist())
     under: dict[int, list[int]] = {}
     for place, path in enumerate(paths):
         for node in path:

@@ -16,12 +16,13 @@ import numpy as np
 import xarray as xr
 
 from modeseek.config import Config, flatten
-from modeseek.config.levels import MODEL_LEVELS, Base
+from modeseek.config.levels import MODEL_LEVELS, Base, first_level
 from modeseek.core.arrays import Array
 from modeseek.core.locations import Place
 from modeseek.core.outputs import local_path, replacing, require_free
 from modeseek.results.collection import Collection
 from modeseek.results.overview import overview
+from modeseek.results.status import done_mask
 from modeseek.view.report_classes import class_areas
 from modeseek.view.report_pictures import draw_all
 from modeseek.view.report_wells import find_wells
@@ -31,7 +32,6 @@ from modeseek.view.report_worst import images_to_draw, rankings
 # In the order in which they are joined into one script. Only the last one does anything when it is loaded.
 _SCRIPTS = ["text", "address", "table", "lines", "layers", "camera", "viewer"]
 _SCRIPTS += ["gallery", "scores", "images", "groups", "plates", "main"]
-_FIRST_LEVELS = (*MODEL_LEVELS, "objects", "refined")
 # Mail encodes a file in a third more bytes, and commonly allows 25 million.
 _PAGE_BYTES = 17_000_000
 _LEAST_PICTURE_BYTES = 8_000_000
@@ -44,18 +44,18 @@ def report(collection: Collection, folder: Place, *, n_overlays: int = 48, overw
     require_free([path], overwrite)
     metrics = collection.metrics
     levels = collection.config.stored_levels
-    first_level = next(level for level in (*_FIRST_LEVELS, *levels) if level in levels)
+    opening_level = first_level(levels)
     worst = {level: rankings(metrics, level) for level in levels}
     table = _packed(_table(collection))
 
-    rows = images_to_draw(metrics, worst, first_level, n_overlays)
+    rows = images_to_draw(metrics, worst, opening_level, n_overlays)
     results = (collection[image_id] for image_id in metrics["image"].values[rows].tolist())
     pictures = draw_all(rows, results, max(_PAGE_BYTES - len(_as_json(table)), _LEAST_PICTURE_BYTES))
 
     data = {
         "levels": levels,
         "meanings": {level: level_meaning(level) for level in levels},
-        "firstLevel": first_level,
+        "firstLevel": opening_level,
         "worst": worst,
         "table": table,
         "pictures": pictures,
@@ -71,7 +71,7 @@ def _table(collection: Collection) -> dict[str, Any]:
     """All that has a value for each image, failed ones included. Elsewhere an image is named by its row here."""
     metrics = collection.metrics
     levels = collection.config.stored_levels
-    is_done = metrics["status"].values == "done"
+    is_done = done_mask(metrics)
     coords = {str(name): metrics[name].values for name in metrics.coords if name not in ("image", "level")}
     ids = metrics["image"].values.tolist()
     has_model = any(level in MODEL_LEVELS for level in levels)

@@ -6,6 +6,7 @@ from matplotlib.colors import to_hex
 
 from modeseek.config.levels import Base
 from modeseek.results.collection import Collection
+from modeseek.results.status import done_ids
 from modeseek.view.class_colours import class_colour
 
 
@@ -23,8 +24,8 @@ class ClassAreas(TypedDict):
 def class_areas(collection: Collection) -> ClassAreas | None:
     """Physical if every image has a pixel size, and else in pixels. None if the store has no areas."""
     ids = collection.metrics["image"].values
-    done = ids[collection.metrics["status"].values == "done"]
-    if not done.size or not collection.config.output.regions:
+    done = done_ids(collection.metrics)
+    if not done or not collection.config.output.regions:
         return None
     summary = collection.summary(Base.CLASSES.value, by="image")
     measured = summary[summary["n_images"] > 0]

@@ -7,6 +7,7 @@ from modeseek.results.collection import Collection
 from modeseek.store.root import Store
 from modeseek.store.runs import Record, Runs
 from modeseek.view.report_pictures import Shown
+from modeseek.view.words import counted
 
 _MEANINGS = {
     "pre": "the first, fine regions of similar colour, which “refined” merges",
@@ -29,7 +30,7 @@ def level_meaning(level: str) -> str:
         case str(tree), Cut(height):
             return f"the {tree} tree, cut at the height {height}"
         case str(tree), CutToCount(n_regions):
-            return f"the {tree} tree, cut to about {_counted(n_regions, 'region')}"
+            return f"the {tree} tree, cut to about {counted(n_regions, 'region')}"
     return _MEANINGS[level]
 
 
@@ -39,11 +40,11 @@ def source_notices(shown: Counter[Shown]) -> list[str]:
     notices = []
     if count := shown["filtered"]:
         notices.append(
-            f"{cause} {_counted(count, 'picture')}. F(s), the filtered image, stands in for it. "
+            f"{cause} {counted(count, 'picture')}. F(s), the filtered image, stands in for it. "
             "F(s) is smoother than the source, so boundaries look better on it than they are."
         )
     if count := shown["nothing"]:
-        notices.append(f"{cause} {_counted(count, 'picture')}, and the store has no F(s). Only boundaries are drawn.")
+        notices.append(f"{cause} {counted(count, 'picture')}, and the store has no F(s). Only boundaries are drawn.")
     return notices
 
 
@@ -75,11 +76,7 @@ def _n_left(store: Store, run_id: str, record: Record, settled: set[str]) -> int
 
 
 def _run_notice(record: Record, n_left: int) -> str:
-    left = f"{n_left:,} of its {_counted(record.total, 'image')} left" if record.total else "an unknown number left"
+    left = f"{n_left:,} of its {counted(record.total, 'image')} left" if record.total else "an unknown number left"
     if record.is_live():
         return f"A run is under way, with {left}. This report lacks them."
     return f"A run was interrupted, with {left}. This report lacks them. Start the same run again to finish it."
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}" + ("" if count == 1 else "s")

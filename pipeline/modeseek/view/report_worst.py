@@ -8,6 +8,7 @@ import xarray as xr
 
 from modeseek.config.levels import Base
 from modeseek.core.arrays import Array
+from modeseek.results.status import done_mask
 
 Side = Literal["low", "high"]
 
@@ -35,7 +36,7 @@ def rankings(metrics: xr.Dataset, level: str) -> list[Ranking]:
     ends: list[tuple[str, Side]] = [("U", "low"), ("E", "high")]
     if level == Base.INSTANCES:
         ends = [("n_regions", "low"), ("n_regions", "high"), *ends]
-    is_done = metrics["status"].values == "done"
+    is_done = done_mask(metrics)
     return [
         _ranking(measure, side, np.where(is_done, metrics[measure].sel(level=level).values, np.nan))
         for measure, side in ends
@@ -81,6 +82,6 @@ def images_to_draw(metrics: xr.Dataset, worst: Mapping[str, list[Ranking]], firs
     turns.sort(key=lambda turn: turn[:2])
     chosen = list(dict.fromkeys(row for _, _, row in turns))[:count]
 
-    others = np.setdiff1d(np.flatnonzero(metrics["status"].values == "done"), chosen)
+    others = np.setdiff1d(np.flatnonzero(done_mask(metrics)), chosen)
     places = np.linspace(0, others.size - 1, min(count - len(chosen), others.size))
     return chosen + others[places.round().astype(int)].tolist()

@@ -7,7 +7,7 @@ from modeseek.core.description import Georeference
 from modeseek.sources.formats.gdal import gdal
 
 LONGITUDE_LATITUDE = 4326
-_NO_TRANSFORM = [1, 0, 0, 0, 1, 0]  # what GDAL gives for none
+NO_TRANSFORM = [1, 0, 0, 0, 1, 0]  # what GDAL gives for none
 
 
 def georeference_of(dataset: Any) -> Georeference | None:
@@ -15,7 +15,7 @@ def georeference_of(dataset: Any) -> Georeference | None:
     transform = list(dataset.transform[:6])
     points, their_crs = dataset.gcps
     rpcs = dataset.rpcs and dataset.rpcs.to_dict()
-    if transform != _NO_TRANSFORM:
+    if transform != NO_TRANSFORM:
         return placed_in(dataset.crs, transform=transform, rpcs=rpcs)
     if points:
         rows = [[point.row, point.col, point.x, point.y, point.z or 0] for point in points]

@@ -9,11 +9,10 @@ import numpy as np
 from modeseek.core.arrays import Array
 from modeseek.core.description import Facts
 from modeseek.core.units import UNITS, pixel_size_facts, symbol_of
-from modeseek.sources.formats.georeference import LONGITUDE_LATITUDE, placed_in
+from modeseek.sources.formats.georeference import LONGITUDE_LATITUDE, NO_TRANSFORM, placed_in
 from modeseek.sources.formats.grid_crs import crs_of, grid_mapping_of
 from modeseek.sources.formats.ground import map_facts
 
-_NO_TRANSFORM = [1, 0, 0, 0, 1, 0]
 # Coordinates within this share of a pixel from even steps are even ones, written with few digits.
 _UNEVENNESS = 0.01
 
@@ -158,7 +157,7 @@ def _stated_transform(array: Any, mapping: dict[str, Any]) -> list[float] | None
         if entries.dtype.kind not in "iuf" or entries.size not in (6, 9) or "crs" not in array.attrs:
             return None
         transform = entries[:6].astype(float).tolist()
-    return None if transform == _NO_TRANSFORM else transform
+    return None if transform == NO_TRANSFORM else transform
 
 
 def _rotated_transform(array: Any, y_dim: Hashable, x_dim: Hashable, stated: list[float] | None) -> list[float] | None:

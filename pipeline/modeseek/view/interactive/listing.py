@@ -8,6 +8,7 @@ import pandas as pd
 from modeseek.core.arrays import Array
 from modeseek.core.text import natural_order
 from modeseek.results.collection import Collection
+from modeseek.results.status import done_mask
 
 _FIRST_COLUMNS = ("image", "n_regions", "U", "E")
 
@@ -17,6 +18,7 @@ class Listing:
 
     def __init__(self, collection: Collection[Any], level: str) -> None:
         self._metrics = collection.metrics
+        self._is_done = done_mask(self._metrics)
         self.order = np.arange(self._metrics.sizes["image"])
         self._sorted_by = ("image", False)
         self.choose_level(level)
@@ -26,7 +28,7 @@ class Listing:
         names = dict.fromkeys([*_FIRST_COLUMNS, *self._metrics.coords, *variables])
         self.columns = {str(name): variables[name].values for name in names if name in variables}
         # A failed image has no count, where the metrics have 0.
-        self.columns["n_regions"] = np.where(self.columns["status"] == "done", self.columns["n_regions"], np.nan)
+        self.columns["n_regions"] = np.where(self._is_done, self.columns["n_regions"], np.nan)
         self.sort(self._sorted_by[0], descending=self._sorted_by[1])
 
     def sort(self, column: str, *, descending: bool) -> None:
@@ -50,7 +52,7 @@ class Listing:
     def finished_after(self, row: int, step: int = 1) -> str | None:
         """The id of the next image that did not fail, or with a step of -1 of the one before."""
         places = self.order[row + 1 :] if step > 0 else self.order[:row][::-1]
-        ids = (self.columns["image"][place] for place in places if self.columns["status"][place] == "done")
+        ids = (self.columns["image"][place] for place in places if self._is_done[place])
         return next(map(str, ids), None)
 
 

@@ -10,9 +10,9 @@ from numpy.typing import DTypeLike
 
 from modeseek.core.arrays import Array
 from modeseek.core.boxes import Window
+from modeseek.results.stack_layout import Position
 from modeseek.results.windows import WindowReader, read_window
 
-Position = tuple[int, ...]  # an index along each axis of a stack
 Shape = tuple[int, int]
 _MOST_PLAIN_SIDE = 2048  # a larger image is a pyramid
 _OVERVIEW_SIDE = 1024

@@ -16,7 +16,8 @@ from modeseek.core.errors import SettingsError
 from modeseek.core.locations import is_remote
 from modeseek.core.name_pattern import NamePattern
 from modeseek.core.outputs import writing_to
-from modeseek.results.collection import Collection, done_rows
+from modeseek.results.collection import Collection
+from modeseek.results.status import done_rows
 from modeseek.view.interactive.painting import Painting, Task
 from modeseek.view.interactive.source import marker_of
 from modeseek.view.interactive.truths import write_truth

@@ -12,6 +12,7 @@ from modeseek.view.interactive.cuts import HEIGHT_DECIMALS, N_STOPS, Slider, cut
 from modeseek.view.interactive.pyramids import Resolution, as_arrays
 from modeseek.view.plugin.scene import Scene
 from modeseek.view.plugin.widgets import Note, row
+from modeseek.view.words import counted
 
 CUT = "cut"
 _FILLED: dict[str, Any] = {"contour": 0, "opacity": 0.4}
@@ -90,7 +91,7 @@ class Cutting(QGroupBox):
         layer = self._scene.put(Labels, CUT, as_arrays(leaves, slider.table(self.level)), visible=True, **self._style)
         if not layer.visible:
             layer.visible = True
-        self.note.say(f"{self._n_regions():,} regions. To export them: --level {self.level}")
+        self.note.say(f"{counted(self._n_regions(), 'region')}. To export them: --level {self.level}")
         self._rest.start()
 
     def set_outlined(self, is_outlined: bool) -> None:

@@ -6,8 +6,8 @@ from qtpy.QtCore import QAbstractTableModel, QModelIndex, Qt, Signal
 from qtpy.QtWidgets import QComboBox, QHeaderView, QLabel, QTableView, QVBoxLayout, QWidget
 
 from modeseek import Collection
+from modeseek.config.levels import first_level
 from modeseek.view.interactive.listing import Listing
-from modeseek.view.plugin.scene import first_level
 from modeseek.view.plugin.widgets import as_text, button, row
 
 

@@ -16,6 +16,7 @@ from modeseek.results.result import Result
 from modeseek.view.interactive.painting import Painting, Task
 from modeseek.view.interactive.saving import ZERO, write_examples
 from modeseek.view.interactive.source import Source
+from modeseek.view.words import counted
 
 
 def learn_painted(collection: Collection, paintings: Sequence[Painting], task: Task, progress: Progress) -> Model:
@@ -52,11 +53,11 @@ def found_by(model: Model, source: Source, box: Box) -> Array:
 
 def summary_of(found: Array, model: Model, result: Result, box: Box) -> str:
     """Say what was found in a box, and how far to trust it."""
-    count = np.count_nonzero(np.unique(found))
-    one, several = ("object", "objects") if model.task == "instances" else ("class", "classes")
+    count = int(np.count_nonzero(np.unique(found)))
+    what = counted(count, "object") if model.task == "instances" else counted(count, "class", "classes")
     is_part = box.shape != result.shape
     where = " in the framed square" if is_part else ""
-    sentences = [f"Found {count:,} {one if count == 1 else several}{where}."]
+    sentences = [f"Found {what}{where}."]
     if is_part and _ranges_of_a_run(model, result) is None:
         sentences.append("Its values were scaled apart from the rest of the image, so a run may find others.")
     if model.score:

@@ -7,7 +7,8 @@ from qtpy.QtCore import QEvent, QEventLoop, QObject
 from qtpy.QtWidgets import QApplication, QMessageBox, QOpenGLWidget, QVBoxLayout, QWidget
 
 from modeseek import Collection, StoreError
-from modeseek.view.interactive.pyramids import Position, has_overview
+from modeseek.results.stack_layout import Position
+from modeseek.view.interactive.pyramids import has_overview
 from modeseek.view.interactive.source import planes_around
 from modeseek.view.plugin.cutting import Cutting
 from modeseek.view.plugin.image_list import ImageList

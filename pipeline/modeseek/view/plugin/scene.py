@@ -11,23 +11,19 @@ from napari.layers import Image, Labels, Layer
 from napari.utils import CyclicLabelColormap
 
 from modeseek import Collection
-from modeseek.config.levels import MODEL_LEVELS
+from modeseek.config.levels import first_level
 from modeseek.core.arrays import Array
 from modeseek.core.boxes import Box
 from modeseek.results.result import Result
+from modeseek.results.stack_layout import Position
 from modeseek.view.interactive.colours import Look, class_colours, label_colours, looks_of, pixel_scale
-from modeseek.view.interactive.pyramids import LazyArray, Position, Resolution, as_arrays, result_pyramid, steps_for
+from modeseek.view.interactive.pyramids import LazyArray, Resolution, as_arrays, result_pyramid, steps_for
 from modeseek.view.interactive.source import Source, StackSources
 from modeseek.view.plugin.widgets import as_text
 
 CONVERGENCE = "M(s)"
 _CONVERGENCE_LIMITS = (0, 10)
 _MOST_FEATURE_ROWS = 200_000  # a longer table would stall the window
-_LEVELS_TO_SHOW = (*MODEL_LEVELS, "objects", "refined", "stable")
-
-
-def first_level(levels: Sequence[str]) -> str:
-    return next((level for level in _LEVELS_TO_SHOW if level in levels), levels[0])
 
 
 def style_of(level: str) -> dict[str, Any]:
@@ -48,7 +44,7 @@ class Scene:
         self.layers: dict[str, Layer] = {}  # by our own keys: users and napari rename layers
         self._tables: dict[str, Callable[[], pd.DataFrame]] = {}  # that wait for their layer to be shown
         self._is_visible = {first_level(collection.config.stored_levels): True}
-        self._form: object = None
+        self._form: object = None  # what two images must share for one's layers to take the other's data
         self._shape = (0, 0)
         self._needs_fitting = False
         self._scale = (1.0, 1.0)
@@ -70,6 +66,7 @@ class Scene:
 
     def show(self, planes: xr.DataArray, position: Position) -> None:
         has_lost_sliders = planes.ndim and self.viewer.dims.ndim < 2 + planes.ndim  # with a deleted layer
+        earlier_form = self._form
         if self.stack is None or not self.stack.planes.equals(planes) or has_lost_sliders:
             self._show_stack(StackSources(self.collection, planes), position)
         assert self.stack is not None
@@ -79,6 +76,8 @@ class Scene:
             self._show_result(self.source.result)
         else:
             self.remove(CONVERGENCE, *self.collection.config.stored_levels)
+        if self._form != earlier_form:
+            self._set_up_viewer([str(dim) for dim in planes.dims])
 
     def fit_view(self) -> None:
         """Images of one size keep the zoom. Call this once all layers are of the new image."""
@@ -111,12 +110,13 @@ class Scene:
             self._put_source(0, Look(source.name, (0,), "gray", (0, 1)), [blank], blank.ndim - 2)
         self._needs_fitting = not is_alike or shape != self._shape
         self._shape = shape
-        if not is_alike:
-            self._show_result(source.result)
-            names = (*axes, "y", "x")
-            self.viewer.dims.axis_labels = (*self.viewer.dims.axis_labels[: -len(names)], *names)
-            self.viewer.canvas.overlays.scale_bar.visible = self._unit != "pixel"
-            self.viewer.layers.selection.active = self.get(first_level(source.result.levels))
+
+    def _set_up_viewer(self, stack_axes: Sequence[str]) -> None:
+        """Call this once the layers of another form of image are all there."""
+        names = (*stack_axes, "y", "x")
+        self.viewer.dims.axis_labels = (*self.viewer.dims.axis_labels[: -len(names)], *names)
+        self.viewer.canvas.overlays.scale_bar.visible = self._unit != "pixel"
+        self.viewer.layers.selection.active = self.get(first_level(self.collection.config.stored_levels))
 
     def _put_source(self, number: int, look: Look, pyramid: Sequence[LazyArray | Array], n_stack_axes: int) -> None:
         key = f"source {number}"

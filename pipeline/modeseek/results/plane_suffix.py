@@ -1,0 +1,17 @@
+"""The ending of an id that names a plane of a file, such as @t3z0."""
+
+import re
+
+_SUFFIX = re.compile(r"@(?=.)(?:p(?P<page>\d+))?(?:t(?P<t>\d+))?(?:z(?P<z>\d+))?$")
+
+
+def split_plane(image_id: str) -> tuple[str, str]:
+    """Split an id into the file's id and the plane's suffix, which may be empty."""
+    suffix = _SUFFIX.search(image_id)
+    return (image_id[: suffix.start()], suffix[0]) if suffix else (image_id, "")
+
+
+def plane_numbers(image_id: str) -> dict[str, int]:
+    """Give those of page, t and z that the suffix has."""
+    suffix = _SUFFIX.search(image_id)
+    return {name: int(number) for name, number in suffix.groupdict().items() if number} if suffix else {}
