@@ -1,6 +1,7 @@
 """The list of stages, and the recipes of docs/architecture.md for adding to it."""
 
 import re
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -32,7 +33,7 @@ def test_each_stage_comes_after_the_one_that_gives_what_it_needs(names):
     given = []
     stages = stages_for(Config(levels=names))
     for stage in stages:
-        assert stage.inputs <= set(given), stage.name
+        assert set(stage.needs) <= set(given), stage.name
         given += [slot for slot in stage.gives if not isinstance(slot, Output)]
     # Scratch files go by these names.
     assert len({slot.name for slot in given}) == len(given)
@@ -41,7 +42,7 @@ def test_each_stage_comes_after_the_one_that_gives_what_it_needs(names):
 
 def test_only_the_stages_that_the_levels_need_are_run():
     names = [stage.name for stage in stages_for(Config(levels=["stable"]))]
-    assert names == ["read", "modes", "modes_levels", "labels", "spread"]
+    assert names == ["read", "modes", "modes_levels", "spanning", "means", "labels"]
 
 
 def test_the_recipe_for_a_level(monkeypatch):
@@ -78,8 +79,8 @@ def test_the_bases_are_let_go_as_the_levels_are_painted():
     workspace = workspace_for(config)
     *earlier, last = stages_for(config)
     held = []
-    probe = Stage("probe", needs=(), gives=(), combine=lambda whole: held.extend(workspace.values))
-    workspace.run([*earlier, probe, last], wanted={LABELS})
+    probe = replace(last, combine=lambda whole: held.extend(workspace.values))
+    workspace.run([*earlier, probe], wanted={LABELS})
     assert LABELS in held
     assert not {PIECES[base] for base in Base} & set(held)
 

@@ -1,6 +1,6 @@
 """Segment an image that fits in memory."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -11,7 +11,7 @@ from modeseek.core.arrays import Array
 from modeseek.core.description import Description, ValueScale
 from modeseek.core.picture import Picture
 from modeseek.engine.measure.regions import RegionTable
-from modeseek.engine.measure.stages import DESCRIPTION, REGIONS
+from modeseek.engine.measure.table import DESCRIPTION, TABLE_ROWS, rows_by_parts
 from modeseek.engine.predict.instances import SCORES
 from modeseek.engine.stages import stages_for
 from modeseek.engine.staging.in_memory import InMemory
@@ -20,50 +20,62 @@ from modeseek.engine.staging.stage import Workspace
 from modeseek.engine.structures.hierarchy import Hierarchy
 
 
+class TablePart(NamedTuple):
+    """Consecutive rows of the region table, which has one level's rows after another's."""
+
+    first_row: int
+    regions: RegionTable
+    labels: Array
+    scores: Array | None  # NaN in the rows of other levels than instances, and None without that level
+
+
 class Products(NamedTuple):
-    """What a segmentation consists of. A raster is None if no level needs it, or if tiles have stored it already."""
+    """What a segmentation consists of. A part is None if no level needs it, or if tiles have stored it already."""
 
     labels: Array | None  # (level, y, x)
     filtered: Array | None
     convergence: Array | None
     trees: dict[str, Hierarchy]
-    regions: RegionTable
-    region_labels: Array  # by row of `regions`
-    region_scores: Array | None  # likewise; NaN in the rows of other levels than instances, and None without that
+    table: TablePart | None  # all of it
     description: Description
 
 
 def segment(picture: Picture, config: Config, scales: Mapping[str, ValueScale] | None = None) -> Products:
     """Segment a picture. `scales` are those that a collection has fixed, by `Picture.family`."""
     workspace = InMemory(picture, config, scales or {})
-    wanted = {LABELS, FILTERED, CONVERGENCE, REGIONS, DESCRIPTION, SCORES, CLASS_NUMBERS, *TREES.values()}
+    wanted = {LABELS, FILTERED, CONVERGENCE, *TABLE_ROWS, DESCRIPTION, SCORES, CLASS_NUMBERS, *TREES.values()}
     workspace.run(stages_for(config), wanted)
     rasters = workspace.values
+    (table,) = table_parts(workspace)
     return products_in(workspace)._replace(
-        labels=rasters[LABELS], filtered=rasters.get(FILTERED), convergence=rasters.get(CONVERGENCE)
+        labels=rasters[LABELS], filtered=rasters.get(FILTERED), convergence=rasters.get(CONVERGENCE), table=table
     )
 
 
 def products_in(workspace: Workspace) -> Products:
-    """Collect all but the rasters, once every stage has run."""
+    """Collect all but the rasters and the table, once every stage has run."""
     bases = workspace.config.bases
-    description = workspace.load(DESCRIPTION, None)
-    counts = {level: sums.regions for level, sums in description.levels.items()}
-    labels = {level: np.arange(1, count + 1, dtype=np.uint32) for level, count in counts.items()}
-    if Base.CLASSES in bases:
-        labels[Base.CLASSES] = workspace.load(CLASS_NUMBERS, None)
-    region_scores = None
-    if Base.INSTANCES in bases:
-        scores = {level: np.full(count, np.nan) for level, count in counts.items()}
-        scores[Base.INSTANCES] = workspace.load(SCORES, None)
-        region_scores = np.concatenate(list(scores.values()))
-    return Products(
-        labels=None,
-        filtered=None,
-        convergence=None,
-        trees={name: workspace.load(slot, None) for name, slot in TREES.items() if TREE_LEAVES[name] in bases},
-        regions=workspace.load(REGIONS, None),
-        region_labels=np.concatenate(list(labels.values())),
-        region_scores=region_scores,
-        description=description,
-    )
+    trees = {name: workspace.load(slot, None) for name, slot in TREES.items() if TREE_LEAVES[name] in bases}
+    return Products(None, None, None, trees, None, workspace.load(DESCRIPTION, None))
+
+
+def table_parts(workspace: Workspace) -> Iterator[TablePart]:
+    """Collect the region table, once every stage has run. All parts but the last are equally long."""
+    bases = workspace.config.bases
+    counts = {level: sums.regions for level, sums in workspace.load(DESCRIPTION, None).levels.items()}
+    class_numbers = workspace.load(CLASS_NUMBERS, None) if Base.CLASSES in bases else None
+    object_scores = workspace.load(SCORES, None) if Base.INSTANCES in bases else None
+    for first_row, regions in rows_by_parts(workspace, sum(counts.values())):
+        labels, scores = [], []
+        level_start = -first_row  # as a row of this part
+        for level, count in counts.items():
+            first = min(max(-level_start, 0), count)
+            end = max(min(regions.area.size - level_start, count), first)
+            in_part = np.arange(first, end, dtype=np.uint32)
+            level_start += count
+            labels.append(
+                class_numbers[in_part] if class_numbers is not None and level == Base.CLASSES else in_part + 1
+            )
+            if object_scores is not None:
+                scores.append(object_scores[in_part] if level == Base.INSTANCES else np.full(in_part.size, np.nan))
+        yield TablePart(first_row, regions, np.concatenate(labels), np.concatenate(scores) if scores else None)

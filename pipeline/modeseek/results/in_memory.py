@@ -27,16 +27,17 @@ class InMemory:
         self._convergence = products.convergence
         self._trees = products.trees
         self._source = source
-        table = products.regions
+        assert products.table is not None
+        table = products.table.regions
         self._regions = RegionRows(
-            products.region_labels,
+            products.table.labels,
             table.area,
             table.centroid,
             table.bbox,
             table.perimeter,
             table.mean,
             table.std,
-            products.region_scores,
+            products.table.scores,
             table.extremes,
             table.moments,
             table.missing,

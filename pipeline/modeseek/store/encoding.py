@@ -96,6 +96,12 @@ def encoding_for(variable: Variable, shape: Sequence[int], dtype: Any, tile_size
     return Encoding(variable, tuple(shape), np.dtype(dtype), block, chunk)
 
 
+def encoding_by_parts(variable: Variable, n_rows: int, first_part: NDArray[Any]) -> Encoding:
+    """One object a part, for a column whose parts are all as long as the first, but for the last."""
+    chunk = tuple(max(1, size) for size in first_part.shape)
+    return Encoding(variable, (n_rows, *first_part.shape[1:]), first_part.dtype, chunk, chunk)
+
+
 def _pieces(values: NDArray[Any], extent: Sequence[int], piece: Sequence[int]) -> list[tuple[Any, NDArray[Any]]]:
     counts = [math.ceil(size / side) for size, side in zip(extent, piece, strict=True)]
     return [

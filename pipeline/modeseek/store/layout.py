@@ -7,11 +7,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from modeseek.config.levels import TREE_LEAVES
-from modeseek.core.description import Facts
+from modeseek.core.description import Description, Facts
 from modeseek.core.units import UNITS
 
 if TYPE_CHECKING:  # reading a store does not need the engine, which is slow to import
-    from modeseek.engine.segment import Products
+    from modeseek.engine.segment import Products, TablePart
 
 FORMAT = 1
 IMAGES = "images"
@@ -22,6 +22,7 @@ SCRATCH = "scratch"
 PARTS = (IMAGES, METRICS, MODEL, RUNS, SCRATCH)
 LABELS = "labels/stack/label"
 LEVELS = "labels/stack/level"
+REGIONS = "regions"
 
 
 class Variable(NamedTuple):
@@ -88,22 +89,29 @@ def typed(values: Any, variable: Variable) -> NDArray[Any]:
 def image_arrays(products: "Products") -> dict[str, NDArray[Any]]:
     """Put the engine's Products under their paths."""
     trees = products.trees
-    regions = products.regions
     rasters = {"filtered": products.filtered, "convergence": products.convergence, LABELS: products.labels}
-    levels = np.array(list(products.description.levels), object)
-    counts = [sums.regions for sums in products.description.levels.values()]
-    arrays = {path: raster for path, raster in rasters.items() if raster is not None} | {LEVELS: levels}
+    arrays = {path: raster for path, raster in rasters.items() if raster is not None}
+    arrays[LEVELS] = np.array(list(products.description.levels), object)
     arrays |= {f"trees/{name}/{field}": getattr(tree, field) for name, tree in trees.items() for field in _TREE}
-    arrays["regions/level"] = levels.repeat(counts)
-    arrays["regions/label"] = products.region_labels
-    for column, values in regions._asdict().items():
-        if f"regions/{column}" in IMAGE_VARIABLES:
-            arrays[f"regions/{column}"] = values
-    if not regions.missing.any():
-        del arrays["regions/missing"]
-    if products.region_scores is not None:
-        arrays["regions/score"] = products.region_scores
-    return {path: typed(values, IMAGE_VARIABLES[path]) for path, values in arrays.items()}
+    arrays = {path: typed(values, IMAGE_VARIABLES[path]) for path, values in arrays.items()}
+    if table := products.table:
+        arrays |= region_arrays(table, products.description, has_missing=bool(table.regions.missing.any()))
+    return arrays
+
+
+def region_arrays(part: "TablePart", description: Description, *, has_missing: bool) -> dict[str, NDArray[Any]]:
+    """Put the columns of some rows under their paths. `has_missing` speaks of the whole table."""
+    level_ends = np.cumsum([0, *(sums.regions for sums in description.levels.values())])
+    rows_by_level = np.diff(np.clip(level_ends - part.first_row, 0, part.labels.size))
+    columns = {
+        "level": np.array(list(description.levels), object).repeat(rows_by_level),
+        "label": part.labels,
+        **part.regions._asdict(),
+        "missing": part.regions.missing if has_missing else None,
+        "score": part.scores,
+    }
+    arrays = {f"{REGIONS}/{name}": values for name, values in columns.items() if values is not None}
+    return {path: typed(values, IMAGE_VARIABLES[path]) for path, values in arrays.items() if path in IMAGE_VARIABLES}
 
 
 def multiscales(dims: Sequence[str], paths: Sequence[str], facts: Facts, name: str) -> dict[str, Any]:

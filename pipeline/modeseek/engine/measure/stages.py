@@ -1,194 +1,300 @@
-"""The last two stages: paint the levels and add up their regions, then measure the spread about each mean.
+"""The last stages: find each region's mean, then paint the levels and measure their regions.
 
 The region table has one level's rows after another's. A block numbers only the regions that it meets, so that
-its sums are as small as the block.
+its sums are as small as the block. It finishes those that it alone meets. Only the others, which *span* blocks,
+are added up for the whole image.
 """
 
 from collections.abc import Iterator, Sequence
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
 from modeseek.config.levels import Base
 from modeseek.core.arrays import Array
-from modeseek.core.description import Description
+from modeseek.core.description import LevelSums
+from modeseek.engine.compiler.jit import pixel_kernel
 from modeseek.engine.measure import regions
-from modeseek.engine.measure.regions import RegionTable, ValueSums
-from modeseek.engine.measure.shapes import Outlines, Shapes, by_level, outlines, shapes_of
-from modeseek.engine.measure.uniformity import level_sums
-from modeseek.engine.staging.slots import CLASS_NUMBERS, LABELS, LEVEL_COUNTS, LEVEL_TABLES, PIECES, PerBlock, Shared
-from modeseek.engine.staging.stage import Block, Derived, Stage, Whole
-from modeseek.engine.structures.label_tables import compact, relabel
+from modeseek.engine.measure.regions import ValueSums
+from modeseek.engine.measure.shapes import Outlines, outlines, shapes_of
+from modeseek.engine.measure.table import DESCRIPTION, HAS_MISSING, SPANNING_ROWS, TABLE_ROWS, Rows, send_rows, taken
+from modeseek.engine.measure.uniformity import added_up
+from modeseek.engine.staging.slots import (
+    CLASS_NUMBERS,
+    LABELS,
+    LEVEL_COUNTS,
+    LEVEL_TABLES,
+    PIECES,
+    TABLE,
+    PerBlock,
+    Shared,
+)
+from modeseek.engine.staging.stage import Block, Stage, Whole
+from modeseek.engine.structures.joining import locally_numbered, offsets_of
+from modeseek.engine.structures.label_tables import relabel
 from modeseek.engine.values.stages import SOURCE, VALUES
 
 
-class LocalStack(NamedTuple):
-    """The levels of a block's ringed box, in the block's own numbering."""
+class LocalLevel(NamedTuple):
+    """A level in a block's own numbering."""
 
-    labels: Array  # (level, y, x)
-    present: list[Array]  # for each level: local label k is the image's label present[k - 1] + 1
-
-    @property
-    def counts(self) -> list[int]:
-        return [present.size for present in self.present]
+    base: Base
+    table: Array  # from the pieces of the base to the local labels
+    present: Array  # local label k is the image's label present[k - 1] + 1
 
 
-class BlockSums(NamedTuple):
-    """One row for each region that is present."""
+class BlockValues(NamedTuple):
+    levels: list[LocalLevel]
+    sums: ValueSums  # one row for each region that is present
+    spanning: Array  # which of those rows span blocks
 
-    present: list[Array]
+
+class SpanningValues(NamedTuple):
+    """Of the regions that span blocks: what one block has of them, or the total."""
+
+    rows: Array  # in the image's table, ascending
+    area: Array
+    sums: ValueSums
+
+
+class SpanningShapes(NamedTuple):
+    rows: Array
     outlines: Outlines
-    values: ValueSums
-    source_type: str
-
-
-class BlockSquares(NamedTuple):
-    present: list[Array]
     squares: Array
 
 
-class FirstPass(NamedTuple):
-    """One row for each region of the image."""
-
-    shapes: Shapes
-    extremes: Array
-    missing: Array
-    means: Array
+class BlockSummary(NamedTuple):
+    levels: list[LevelSums]  # of the rows that the block finished
+    has_missing: bool
+    source_type: str
+    spanning: SpanningShapes | None
 
 
-REGIONS = Shared("regions", RegionTable)
-DESCRIPTION = Shared("description", Description)
-_SUMS = PerBlock("sums", BlockSums)
-_FIRST_PASS = Shared("first_pass", FirstPass)
-_MEANS = PerBlock[Array]("means", Array)
-_SQUARES = PerBlock("squares", BlockSquares)
+_LEVEL_STARTS = Shared[Array]("level_starts", Array)  # the first row of each level, and last the number of rows
+_SPANNING = PerBlock[Array]("spanning", Array)  # the rows of the block's regions that span blocks, ascending
+_BLOCK_VALUES = PerBlock("values/block", BlockValues)
+_SPANNING_VALUES = PerBlock[SpanningValues | None]("values/spanning", SpanningValues | None)  # type: ignore[arg-type]
+_TOTAL_VALUES = Shared[SpanningValues | None]("values/total", SpanningValues | None)  # type: ignore[arg-type]
+_MEANS = PerBlock[Array]("means", Array)  # of the regions in _SPANNING, unless no region spans blocks
+_SUMMARY = PerBlock("summary", BlockSummary)
 
 
 def measuring_stages(bases: Sequence[Base]) -> list[Stage]:
-    # The stack is the largest array of all, so a tile paints it a second time rather than store it.
-    sources = tuple(slots[base] for base in bases for slots in (PIECES, LEVEL_TABLES))
-    stack = Derived("stack", sources, _paint)
-    counts = tuple(LEVEL_COUNTS[base] for base in bases)
-    numbers = (CLASS_NUMBERS,) if Base.CLASSES in bases else ()
+    pieces, tables, level_tables, counts = (
+        [slots[base] for base in bases] for slots in (PIECES, TABLE, LEVEL_TABLES, LEVEL_COUNTS)
+    )
+    numbers = [CLASS_NUMBERS] if Base.CLASSES in bases else []
     return [
         Stage(
-            name="labels",
-            needs=(stack, VALUES, *counts, *numbers),
-            gives=(LABELS, _SUMS, _FIRST_PASS, _MEANS),
-            on_block=partial(_add_up_block, stack),
-            combine=_find_means,
+            name="spanning", needs=(*level_tables, *counts), gives=(_LEVEL_STARTS, _SPANNING), combine=_find_spanning
         ),
         Stage(
-            name="spread",
-            needs=(stack, VALUES, SOURCE, _FIRST_PASS, _MEANS, *counts),
-            gives=(_SQUARES, REGIONS, DESCRIPTION),
-            on_block=partial(_deviations_of_block, stack),
-            combine=_make_table,
+            name="means",
+            needs=(*pieces, *tables, *level_tables, VALUES, _LEVEL_STARTS, _SPANNING),
+            gives=(_BLOCK_VALUES, _SPANNING_VALUES, _TOTAL_VALUES, _MEANS),
+            on_block=_add_up_values,
+            combine=_find_spanning_means,
+        ),
+        Stage(
+            name="labels",
+            needs=(*pieces, *numbers, VALUES, SOURCE, _LEVEL_STARTS, _BLOCK_VALUES, _TOTAL_VALUES, _MEANS),
+            gives=(LABELS, _SUMMARY, *TABLE_ROWS, HAS_MISSING, DESCRIPTION),
+            on_block=_paint_and_measure,
+            combine=_finish_spanning,
         ),
     ]
 
 
-def _paint(block: Block) -> LocalStack:
-    names = block.config.stored_levels
-    labels = np.empty((len(names), *block.frame.ringed.shape), np.uint32)
-    present = {}
+def _find_spanning(whole: Whole) -> None:
+    """Find the regions that more than one block meets. A region need not be connected, so only the tables tell."""
+    names = whole.config.stored_levels
+    counts = {name: n for base in whole.config.bases for name, n in whole.shared(LEVEL_COUNTS[base]).items()}
+    starts = offsets_of(counts[name] for name in names)
+    whole.put(_LEVEL_STARTS, starts)
+    if whole.is_one_block:
+        whole.hand_out(_SPANNING, [np.empty(0, np.int64)])
+        return
+
+    def rows_by_block() -> Iterator[Array]:
+        for of_bases in zip(*(whole.each(LEVEL_TABLES[base]) for base in whole.config.bases), strict=True):
+            tables = [(starts[names.index(name)], table) for levels in of_bases for name, table in levels.items()]
+            yield np.concatenate([table[table > 0].astype(np.int64) + (start - 1) for start, table in tables])
+
+    is_met = np.zeros(starts[-1], bool)
+    spans = np.zeros(starts[-1], bool)
+    for rows in rows_by_block():
+        spans[rows[is_met[rows]]] = True
+        is_met[rows] = True
+    whole.hand_out(_SPANNING, (np.unique(rows[spans[rows]]) for rows in rows_by_block()))
+
+
+def _table_rows(levels: Sequence[LocalLevel], level_starts: Array) -> Array:
+    """Give the rows that a block's regions have in the image's table. They ascend."""
+    return np.concatenate([start + level.present for start, level in zip(level_starts, levels, strict=False)])
+
+
+def _add_up_values(block: Block) -> None:
+    """Sum the values over each base. Its levels only join its regions, so their sums follow with no pixel."""
+    frame = block.frame
+    bases = block.config.bases
+    planes = np.empty((len(bases), *frame.ringed.shape), np.uint32)
+    counts: list[int] = []
+    levels: dict[str, LocalLevel] = {}
+    joins = {}  # by level: the row of its base's first region, and the table from the base's labels to its own
+    for base, plane in zip(bases, planes, strict=True):
+        in_image, to_base = locally_numbered(block.get(TABLE[base]))
+        relabel(to_base, block.get(PIECES[base]), out=plane)
+        for name, table in block.get(LEVEL_TABLES[base]).items():
+            from_base = np.zeros(in_image.size + 1, np.uint32)
+            from_base[to_base] = table
+            present, to_level = locally_numbered(from_base)
+            levels[name] = LocalLevel(base, to_level[to_base], present)
+            joins[name] = (sum(counts), to_level)
+        counts.append(in_image.size)
+    base_sums = regions.value_sums(planes, frame.inner, block.read(VALUES, frame.box), counts)
+
+    in_order = [levels[name] for name in block.config.stored_levels]
+    starts = offsets_of(level.present.size for level in in_order).tolist()
+    sums = ValueSums.blank(starts[-1], base_sums.sums.shape[1])
+    for name, start in zip(block.config.stored_levels, starts, strict=False):
+        _add_to_level(*joins[name], start, base_sums, sums)
+
+    spanning_rows = block.get(_SPANNING)
+    spanning = _table_rows(in_order, block.shared(_LEVEL_STARTS)).searchsorted(spanning_rows)
+    block.put(_BLOCK_VALUES, BlockValues(in_order, sums, spanning))
+    if spanning.size == 0:
+        block.put(_SPANNING_VALUES, None)
+        return
+    areas = {base: _areas(plane[frame.inner.window], n) for base, plane, n in zip(bases, planes, counts, strict=True)}
+    area = np.concatenate(
+        [np.bincount(joins[name][1], areas[levels[name].base])[1:] for name in block.config.stored_levels]
+    )
+    block.put(_SPANNING_VALUES, SpanningValues(spanning_rows, area[spanning], taken(sums, spanning)))
+
+
+@pixel_kernel
+def _add_to_level(base_start: int, to_level: Array, level_start: int, of_bases: ValueSums, out: ValueSums) -> None:
+    """Add the rows of a base's regions, which begin at `base_start`, to those of one of its levels."""
+    for label in range(1, to_level.size):
+        source = base_start + label - 1
+        target = level_start + to_level[label] - 1
+        for c in range(out.sums.shape[1]):
+            out.sums[target, c] += of_bases.sums[source, c]
+            out.missing[target, c] += of_bases.missing[source, c]
+            out.extremes[target, 0, c] = min(out.extremes[target, 0, c], of_bases.extremes[source, 0, c])
+            out.extremes[target, 1, c] = max(out.extremes[target, 1, c], of_bases.extremes[source, 1, c])
+
+
+def _areas(labels: Array, n_regions: int) -> Array:
+    """Count the pixels of the labels 0..n_regions."""
+    areas = np.zeros(n_regions + 1, np.int64)
+    _count(labels, areas)
+    return areas
+
+
+@pixel_kernel
+def _count(labels: Array, areas: Array) -> None:
+    for y in range(labels.shape[0]):
+        for x in range(labels.shape[1]):
+            areas[labels[y, x]] += 1
+
+
+def _find_spanning_means(whole: Whole) -> None:
+    by_block = list(whole.each(_SPANNING_VALUES))
+    parts = [part for part in by_block if part]
+    if not parts:
+        whole.put(_TOTAL_VALUES, None)
+        return
+    rows = np.unique(np.concatenate([part.rows for part in parts]))
+    total = SpanningValues(rows, np.zeros(rows.size), ValueSums.blank(rows.size, parts[0].sums.sums.shape[1]))
+    for part in parts:
+        places = rows.searchsorted(part.rows)
+        total.area[places] += part.area
+        total.sums.add(places, part.sums)
+    whole.put(_TOTAL_VALUES, total)
+    means = _means_of(total)
+    whole.hand_out(_MEANS, (means[rows.searchsorted(part.rows)] if part else means[:0] for part in by_block))
+
+
+def _means_of(total: SpanningValues) -> Array:
+    return regions.divide_by_counts(total.sums.sums.copy(), total.area, total.sums.missing)
+
+
+def _paint_and_measure(block: Block) -> None:
+    frame = block.frame
+    levels, sums, spanning = block.get(_BLOCK_VALUES)
+    counts = [level.present.size for level in levels]
+    stack = _painted(block, levels)
+    found = outlines(stack, frame.inner, frame.ringed.corner, counts)
+    with np.errstate(invalid="ignore"):  # a region that is only in the ring has no area here
+        shapes = shapes_of(found)
+    means = regions.divide_by_counts(sums.sums, shapes.area, sums.missing)
+    if spanning.size:
+        means[spanning] = block.get(_MEANS)
+    values = block.read(VALUES, frame.box)
+    scale = block.shared(SOURCE).value_scale
+    squares = regions.deviations(stack, frame.inner, values, counts, means, scale)
+
+    level_starts = block.shared(_LEVEL_STARTS)
+    numbers = _table_rows(levels, level_starts)
+    unfinished = SpanningShapes(numbers[spanning], taken(found, spanning), squares[spanning]) if spanning.size else None
+    del found
+    sums.extremes[spanning] = 0  # these rows are dropped, and may be infinite, which no integer holds
+    extremes = sums.extremes_as(values.dtype.name)
+    rows = Rows(numbers, regions.finish_table(shapes, extremes, sums.missing, means, squares))
+    if spanning.size:
+        rows = rows.taken(np.delete(np.arange(numbers.size), spanning))
+    send_rows(block, rows)
+    summary = BlockSummary(
+        rows.level_sums(level_starts, scale), bool(sums.missing.any()), values.dtype.name, unfinished
+    )
+    block.put(_SUMMARY, summary)
+    block.output(LABELS, _with_image_labels(block, levels, stack))
+
+
+def _painted(block: Block, levels: Sequence[LocalLevel]) -> Array:
+    """Paint the local labels (level, y, x) of the ringed box."""
+    stack = np.empty((len(levels), *block.frame.ringed.shape), np.uint32)
     for base in block.config.bases:
         pieces = block.get(PIECES[base])
-        for name, table in block.get(LEVEL_TABLES[base]).items():
-            present[name], local_table = compact(table)
-            relabel(local_table, pieces, out=labels[names.index(name)])
-    return LocalStack(labels, [present[name] for name in names])
+        for level, plane in zip(levels, stack, strict=True):
+            if level.base is base:
+                relabel(level.table, pieces, out=plane)
+    return stack
 
 
-def _add_up_block(stack_slot: Derived[LocalStack], block: Block) -> None:
-    frame = block.frame
-    stack = block.get(stack_slot)
-    found = outlines(stack.labels, frame.inner, frame.ringed.corner, stack.counts)
-    values = block.read(VALUES, frame.box)
-    sums = regions.value_sums(stack.labels, frame.inner, values, stack.counts)
-    block.put(_SUMS, BlockSums(stack.present, found, sums, values.dtype.name))
-    # A whole image meets every region, so its numbering is the image's. Only classes have numbers of their own.
-    if frame.is_whole and Base.CLASSES not in block.config.bases:
-        block.output(LABELS, stack.labels)
-        return
-    labels = np.empty((len(stack.labels), *frame.box.shape), np.uint32)
-    for level, plane, present, out in zip(block.config.stored_levels, stack.labels, stack.present, labels, strict=True):
-        in_image = block.shared(CLASS_NUMBERS)[present].astype(np.int64) if level == Base.CLASSES else present + 1
-        relabel(np.append(0, in_image), plane[frame.inner.window], out=out)
-    block.output(LABELS, labels)
+def _with_image_labels(block: Block, levels: Sequence[LocalLevel], stack: Array) -> Array:
+    """Change the local labels to the image's, in place, and give the block's own box."""
+    for level, plane in zip(levels, stack, strict=True):
+        if level.base is Base.CLASSES:
+            relabel(np.append(np.uint32(0), block.shared(CLASS_NUMBERS)[level.present]), plane, out=plane)
+        elif not block.frame.is_whole:  # a whole image meets every region, so its numbering is the image's
+            relabel(np.append(0, level.present + 1), plane, out=plane)
+    return stack[:, *block.frame.inner.window]
 
 
-def _level_counts(whole: Whole) -> list[int]:
-    counts: dict[str, int] = {}
-    for base in whole.config.bases:
-        counts |= whole.shared(LEVEL_COUNTS[base])
-    return [counts[name] for name in whole.config.stored_levels]
-
-
-def _table_rows(present: Sequence[Array], counts: Sequence[int]) -> Array:
-    """Give the rows that a block's regions have in the image's table. No row comes twice."""
-    starts = np.cumsum([0, *counts[:-1]])
-    return np.concatenate([start + regions_of_level for start, regions_of_level in zip(starts, present, strict=True)])
-
-
-def _find_means(whole: Whole) -> None:
-    total, rows_by_block = _added_sums(whole.each(_SUMS), _level_counts(whole), whole.is_one_block)
-    shapes = shapes_of(total.outlines)
-    values = total.values
-    means = regions.divide_by_counts(values.sums, shapes.area, values.missing)
-    whole.put(_FIRST_PASS, FirstPass(shapes, values.extremes_as(total.source_type), values.missing, means))
-    whole.hand_out(_MEANS, (means[rows] for rows in rows_by_block))
-
-
-def _added_sums(
-    parts: Iterator[BlockSums], counts: Sequence[int], is_one_block: bool
-) -> tuple[BlockSums, list[Array | slice]]:
-    """Give the sums of the whole image, and which of their rows each block has."""
-    if is_one_block:
-        return next(parts), [slice(None)]
-    total = None
-    rows_by_block: list[Array | slice] = []
-    for part in parts:
-        if total is None:
-            values = ValueSums.blank(sum(counts), part.values.sums.shape[1])
-            total = BlockSums([], Outlines.blank(sum(counts)), values, part.source_type)
-        rows = _table_rows(part.present, counts)
-        total.outlines.add(rows, part.outlines)
-        total.values.add(rows, part.values)
-        rows_by_block.append(rows)
-    assert total is not None  # the first block is never left empty
-    return total, rows_by_block
-
-
-def _deviations_of_block(stack_slot: Derived[LocalStack], block: Block) -> None:
-    stack = block.get(stack_slot)
-    values = block.read(VALUES, block.frame.box)
-    scale = block.shared(SOURCE).value_scale
-    squares = regions.deviations(stack.labels, block.frame.inner, values, stack.counts, block.get(_MEANS), scale)
-    block.put(_SQUARES, BlockSquares(stack.present, squares))
-
-
-def _make_table(whole: Whole) -> None:
-    counts = _level_counts(whole)
-    squares = _added_squares(whole.each(_SQUARES), counts, whole.is_one_block)
-    table = regions.finish_table(*whole.shared(_FIRST_PASS), squares)
+def _finish_spanning(whole: Whole) -> None:
+    summaries = list(whole.each(_SUMMARY))
     source = whole.shared(SOURCE)
-    columns = (by_level(column, counts) for column in (table.area, table.std, table.distance))
-    sums = [level_sums(area, std, distance, source.value_scale) for area, std, distance in zip(*columns, strict=True)]
-    whole.put(REGIONS, table)
-    whole.put(
-        DESCRIPTION, source.model_copy(update={"levels": dict(zip(whole.config.stored_levels, sums, strict=True))})
-    )
+    total = whole.shared(_TOTAL_VALUES)
+    spanning = [_spanning_rows(total, summaries)] if total else []
+    sums = [summary.levels for summary in summaries]
+    sums += [rows.level_sums(whole.shared(_LEVEL_STARTS), source.value_scale) for rows in spanning]
+    levels = dict(zip(whole.config.stored_levels, map(added_up, zip(*sums, strict=True)), strict=True))
+    whole.put(SPANNING_ROWS, spanning)
+    whole.put(HAS_MISSING, any(summary.has_missing for summary in summaries))
+    whole.put(DESCRIPTION, source.model_copy(update={"levels": levels}))
 
 
-def _added_squares(parts: Iterator[BlockSquares], counts: Sequence[int], is_one_block: bool) -> Array:
-    if is_one_block:
-        return next(parts).squares
-    total = None
+def _spanning_rows(total: SpanningValues, summaries: Sequence[BlockSummary]) -> Rows:
+    parts = [summary.spanning for summary in summaries if summary.spanning]
+    found = Outlines.blank(total.rows.size)
+    squares = np.zeros((total.rows.size, parts[0].squares.shape[1]))
     for part in parts:
-        if total is None:
-            total = np.zeros((sum(counts), part.squares.shape[1]))
-        total[_table_rows(part.present, counts)] += part.squares
-    assert total is not None  # the first block is never left empty
-    return total
+        places = total.rows.searchsorted(part.rows)
+        found.add(places, part.outlines)
+        squares[places] += part.squares
+    extremes = total.sums.extremes_as(summaries[0].source_type)
+    return Rows(
+        total.rows, regions.finish_table(shapes_of(found), extremes, total.sums.missing, _means_of(total), squares)
+    )

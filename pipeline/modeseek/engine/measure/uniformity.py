@@ -1,5 +1,7 @@
 """The sums from which `core.metrics` takes U and E. This needs no compiler, so a reader can find those of a cut."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from modeseek.core.arrays import Array
@@ -22,3 +24,11 @@ def level_sums(area: Array, std: Array, distance: Array, scale: ValueScale) -> L
         distances_by_root_area=float((distance / root).sum()),
         largest_variance=float(variance.max(initial=0)),
     )
+
+
+def added_up(parts: Sequence[LevelSums]) -> LevelSums:
+    """Give the sums of a level, from those of some sets of rows that together are all of them."""
+    if len(parts) == 1:
+        return parts[0]
+    sums = {name: sum(getattr(part, name) for part in parts) for name in LevelSums.model_fields}
+    return LevelSums(**sums | {"largest_variance": max(part.largest_variance for part in parts)})

@@ -10,8 +10,8 @@ from modeseek.core.blocks import Blocks
 from modeseek.core.boxes import Box
 from modeseek.core.description import ValueScale
 from modeseek.core.picture import Picture
-from modeseek.engine.staging.slots import Output, PerBlock, Raster, Slot, Typed, Value
-from modeseek.engine.staging.stage import Block, Derived, Stage, Verdict, Whole, Workspace
+from modeseek.engine.staging.slots import Output, Parcels, PerBlock, Raster, Slot, Typed, Value
+from modeseek.engine.staging.stage import Block, Stage, Verdict, Whole, Workspace
 
 
 class InMemory(Workspace):
@@ -29,11 +29,7 @@ class InMemory(Workspace):
     def run(self, stages: Sequence[Stage], wanted: Collection[Slot]) -> None:
         """Afterwards, `values` has those of the `wanted` slots that a stage gave."""
         for position, stage in enumerate(stages):
-            # What a derived value is made from is needed only by the first stage that asks for it.
-            derived = {slot for earlier in stages[: position + 1] for slot in earlier.needs}
-            later = {slot for each in stages[position + 1 :] for slot in each.needs}
-            sources = {source for slot in later - derived if isinstance(slot, Derived) for source in slot.needs}
-            self._needed_later = {*wanted, *later, *sources}
+            self._needed_later = {*wanted, *(slot for later in stages[position + 1 :] for slot in later.needs)}
             self._run_stage(stage)
             self.values = {slot: value for slot, value in self.values.items() if slot in self._needed_later}
 
@@ -59,10 +55,11 @@ class InMemory(Workspace):
             return self.values.pop(slot)
         return self.values[slot]
 
-    def derive(self, slot: Derived[Value], block: Block) -> Value:
-        if slot not in self.values:
-            self.values[slot] = slot.make(block)
-        return self.values[slot]
+    def send(self, slot: Parcels[Value], index: int, by_address: Mapping[int, Value]) -> None:
+        self.values[slot] = dict(by_address)
+
+    def receive(self, slot: Parcels[Value], address: int) -> list[Value]:
+        return [self.values[slot].pop(address)] if address in self.values[slot] else []
 
     def keep(self, raster: Raster, index: int, values: Array) -> None:
         self.values[raster] = values

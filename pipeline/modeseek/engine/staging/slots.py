@@ -34,6 +34,16 @@ class PerBlock(Slot, Generic[Value]):
 
 
 @dataclass(frozen=True)
+class Parcels(Slot, Generic[Value]):
+    """What blocks send to numbered addresses, so that a later step can take the image in parts of another kind.
+
+    An address gets its parcels once, in the order of their blocks.
+    """
+
+    type: type[Value]
+
+
+@dataclass(frozen=True)
 class Raster(Slot):
     """An array (..., y, x) that each block gives for its own box, and that later stages read with a halo."""
 
@@ -58,4 +68,4 @@ LEVEL_COUNTS = {base: Shared(f"{base}/level_counts", dict[str, int]) for base in
 CLASS_NUMBERS = Shared[Array]("classes/numbers", Array)
 TREES = {name: Shared(f"trees/{name}", Hierarchy) for name in TREE_LEAVES}
 
-Typed = Shared[Any] | PerBlock[Any]
+Typed = Shared[Any] | PerBlock[Any] | Parcels[Any]

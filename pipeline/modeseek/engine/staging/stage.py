@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
-from typing import Any, Generic
+from typing import Any
 
 from modeseek.config import Config
 from modeseek.core.arrays import Array
@@ -12,19 +12,11 @@ from modeseek.core.blocks import Blocks, Frame
 from modeseek.core.boxes import Box
 from modeseek.core.description import ValueScale
 from modeseek.core.picture import Picture
-from modeseek.engine.staging.slots import Output, PerBlock, Raster, Shared, Slot, Typed, Value
+from modeseek.engine.staging.slots import Output, Parcels, PerBlock, Raster, Shared, Slot, Typed, Value
 
 
 class Verdict(Enum):
     AGAIN = auto()  # do the stage once more, with the next `attempt`
-
-
-@dataclass(frozen=True)
-class Derived(Slot, Generic[Value]):
-    """A value that a block makes from other slots. An image in memory keeps it, and a tile makes it again."""
-
-    needs: tuple[Slot, ...]
-    make: Callable[["Block"], Value]
 
 
 @dataclass(frozen=True)
@@ -41,12 +33,6 @@ class Stage:
     halo: int = 0  # how far beyond its box a block reads rasters
     on_block: Callable[["Block"], None] | None = None
     combine: Callable[["Whole"], Verdict | None] | None = None
-
-    @property
-    def inputs(self) -> set[Slot]:
-        """What earlier stages must have given."""
-        stored = {slot for slot in self.needs if not isinstance(slot, Derived)}
-        return stored.union(*(slot.needs for slot in self.needs if isinstance(slot, Derived)))
 
     def around(self, box: Box, shape: tuple[int, int]) -> Box:
         """A box with the halo. It begins at an even corner, so that halving it takes the same pixels in any block."""
@@ -76,7 +62,10 @@ class Workspace(ABC):
     def load(self, slot: Typed, index: int | None) -> Any: ...
 
     @abstractmethod
-    def derive(self, slot: Derived[Value], block: "Block") -> Value: ...
+    def send(self, slot: Parcels[Value], index: int, by_address: Mapping[int, Value]) -> None: ...
+
+    @abstractmethod
+    def receive(self, slot: Parcels[Value], address: int) -> list[Value]: ...
 
     @abstractmethod
     def keep(self, raster: Raster, index: int, values: Array) -> None: ...
@@ -99,7 +88,7 @@ class _View:
         self.attempt = attempt
         self._workspace = workspace
         self._stage = stage
-        self._readable = {*stage.needs, *stage.inputs, *stage.gives}
+        self._readable = {*stage.needs, *stage.gives}
 
     def _may_read(self, slot: Slot) -> None:
         assert slot in self._readable, f"The stage {self._stage.name} does not say that it needs {slot.name}."
@@ -128,15 +117,18 @@ class Block(_View):
     def leave_empty(self) -> None:
         self._workspace.leave_empty(self.index)
 
-    def get(self, slot: PerBlock[Value] | Derived[Value]) -> Value:
+    def get(self, slot: PerBlock[Value]) -> Value:
         self._may_read(slot)
-        if isinstance(slot, Derived):
-            return self._workspace.derive(slot, self)
         return self._workspace.load(slot, self.index)
 
     def put(self, slot: PerBlock[Value], value: Value) -> None:
         self._may_write(slot)
         self._workspace.save(slot, self.index, value)
+
+    def send(self, slot: Parcels[Value], by_address: Mapping[int, Value]) -> None:
+        """Send all of the block's parcels. A block that has none must send that too."""
+        self._may_write(slot)
+        self._workspace.send(slot, self.index, by_address)
 
     def read(self, raster: Raster, box: Box | None = None) -> Array:
         """Read a raster over `around`, or over a box within that."""
@@ -179,6 +171,16 @@ class Whole(_View):
         self._may_write(slot)
         for index, value in zip(self._workspace.occupied, values, strict=True):
             self._workspace.save(slot, index, value)
+
+    def send_for_each(self, slot: Parcels[Value], parcels: Iterable[Mapping[int, Value]]) -> None:
+        """Send each block's parcels for it, in the order of `each`."""
+        self._may_write(slot)
+        for index, by_address in zip(self._workspace.occupied, parcels, strict=True):
+            self._workspace.send(slot, index, by_address)
+
+    def receive(self, slot: Parcels[Value], address: int) -> list[Value]:
+        self._may_read(slot)
+        return self._workspace.receive(slot, address)
 
     def put(self, slot: Shared[Value], value: Value) -> None:
         self._may_write(slot)

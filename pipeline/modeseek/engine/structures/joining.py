@@ -9,6 +9,10 @@ import numpy as np
 
 from modeseek.core.arrays import Array
 from modeseek.engine.compiler.jit import pixel_kernel, plain
+from modeseek.engine.structures.label_tables import compact
+
+# Looking through this many numbers costs about as much as sorting one.
+_DENSE = 16
 
 
 def first_pixels(labels: Array) -> Array:
@@ -54,6 +58,14 @@ def in_raster_order(groups: Array, first_pixel: Array) -> Array:
 def tables_by_block(regions: Array, offsets: Array) -> Sequence[Array]:
     """Make each block's table from its labels 0..n to the image's, given the region of every piece from 0."""
     return [np.append(0, part + 1).astype(np.uint32) for part in np.split(regions, offsets[1:-1])]
+
+
+def locally_numbered(table: Array) -> tuple[Array, Array]:
+    """Do what `compact` does to a block's table, in a time that does not grow with the image."""
+    if table.max() <= _DENSE * table.size:
+        return compact(table)
+    labels, local_table = np.unique(table, return_inverse=True)  # every table begins with the 0 of no-data
+    return labels[1:].astype(np.int64) - 1, local_table.astype(np.uint32)
 
 
 def identity_table(n_labels: int) -> Array:

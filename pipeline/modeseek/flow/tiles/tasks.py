@@ -5,9 +5,10 @@ from enum import StrEnum
 from typing import Any, NamedTuple
 
 from modeseek.core.boxes import Box
-from modeseek.core.description import Record
+from modeseek.core.description import Description, Record
 from modeseek.core.errors import InputError
-from modeseek.engine.segment import products_in
+from modeseek.engine.measure.table import DESCRIPTION, HAS_MISSING
+from modeseek.engine.segment import products_in, table_parts
 from modeseek.engine.stages import stages_for
 from modeseek.engine.staging.stage import Block, Stage, Verdict, Whole
 from modeseek.flow import tasks
@@ -15,6 +16,8 @@ from modeseek.flow.cluster.allocator import undo_eager_trimming
 from modeseek.flow.cluster.checks import Job
 from modeseek.flow.failures import Failure, stops_the_run
 from modeseek.flow.tiles.workspace import InScratch, Tiling
+from modeseek.store import layout
+from modeseek.store.encoding import Encoding, encoding_by_parts
 from modeseek.store.root import Store, damage
 from modeseek.store.scratch import ScratchGone
 
@@ -62,7 +65,7 @@ def run_task(task: Task, job: Job, array: Any = None) -> Outcome | Failure:
         if task.phase is Phase.BEGIN:
             return _begin(task, workspace, store)
         if task.phase is Phase.COMMIT:
-            return _commit(task, workspace, job)
+            return _commit(task, workspace, store, job)
         return _stage_unless_done(task, workspace, store, array)
     except Exception as error:
         if stops_the_run(error):
@@ -120,10 +123,27 @@ def _do_blocks(task: Task, stage: Stage, workspace: InScratch, array: Any) -> No
         stage.on_block(Block(workspace, stage, task.attempt, index))
 
 
-def _commit(task: Task, workspace: InScratch, job: Job) -> Outcome:
+def _commit(task: Task, workspace: InScratch, store: Store, job: Job) -> Outcome:
     so_far = task.so_far
-    products = products_in(workspace)
     written = {path: workspace.encoding(path, dtype) for path, dtype in so_far.dtypes.items()}
+    if store.keeps(layout.REGIONS):
+        written |= _write_table(workspace)
+    products = products_in(workspace)
     workspace.scratch.require_alive()
-    tasks.commit(task.tiling.image, products, so_far.seconds, job, written, so_far.checksums)
+    tasks.commit(task.tiling.image, products, so_far.seconds, job, written, so_far.checksums | workspace.checksums)
     return Outcome(committed=True)
+
+
+def _write_table(workspace: InScratch) -> dict[str, Encoding]:
+    """Write the region table a part at a time, each as one chunk of every column. Return the columns' encodings."""
+    description: Description = workspace.load(DESCRIPTION, None)
+    n_rows = sum(sums.regions for sums in description.levels.values())
+    has_missing = workspace.load(HAS_MISSING, None)
+    encodings: dict[str, Encoding] = {}
+    for part in table_parts(workspace):
+        for path, values in layout.region_arrays(part, description, has_missing=has_missing).items():
+            if path not in encodings:
+                encodings[path] = encoding_by_parts(layout.IMAGE_VARIABLES[path], n_rows, values)
+            corner = (part.first_row, *[0] * (values.ndim - 1)) if part.first_row else ()
+            workspace.write(path, encodings[path].objects(values, corner))
+    return encodings

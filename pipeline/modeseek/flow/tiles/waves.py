@@ -83,7 +83,7 @@ class TiledImage:
         to_come = {slot for place in self._phases for slot in self._stages[place].gives}
         tasks = []
         for place, phase in self._phases.items():
-            if self._stages[place].inputs & to_come:
+            if to_come.intersection(self._stages[place].needs):
                 continue
             groups = self._groups_of_blocks(place, tiling) if phase is Phase.BLOCKS else [range(0)]
             tasks += [Task(tiling, phase, place, self._attempts[place], group) for group in groups]

@@ -1,5 +1,7 @@
 """The slots of a tiled image: the result's rasters go straight to their shards, and all else through scratch/."""
 
+from collections import defaultdict
+from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,8 +11,8 @@ from modeseek.core.arrays import Array
 from modeseek.core.blocks import Blocks
 from modeseek.core.boxes import Box
 from modeseek.core.picture import Picture
-from modeseek.engine.staging.slots import CONVERGENCE, FILTERED, LABELS, Output, Raster, Typed, Value
-from modeseek.engine.staging.stage import Block, Derived, Workspace
+from modeseek.engine.staging.slots import CONVERGENCE, FILTERED, LABELS, Output, Parcels, Raster, Slot, Typed, Value
+from modeseek.engine.staging.stage import Workspace
 from modeseek.flow.survey import Image
 from modeseek.store import codecs, layout
 from modeseek.store.encoding import Encoding, encoding_for
@@ -55,6 +57,7 @@ class InScratch(Workspace):
         self.empty: list[int] = []
         self.checksums: dict[str, int] = {}
         self.dtypes: dict[str, str] = {}  # of the result's rasters, by path
+        self._senders: dict[Slot, dict[int, list[int]]] = {}  # by address, once a task has asked for parcels
         self._tiling = tiling
         self._store = store
 
@@ -75,8 +78,20 @@ class InScratch(Workspace):
     def load(self, slot: Typed, index: int | None) -> Any:
         return self.scratch.load(self._key(slot, index), slot.type)
 
-    def derive(self, slot: Derived[Value], block: Block) -> Value:
-        return slot.make(block)
+    def send(self, slot: Parcels[Value], index: int, by_address: Mapping[int, Value]) -> None:
+        """Save the parcels, and the list of their addresses, so that a lost parcel is missed."""
+        for address, value in by_address.items():
+            self.scratch.save(f"{self._key(slot, index)}-to-{address}", value)
+        self.scratch.save(self._key(slot, index), list(by_address))
+
+    def receive(self, slot: Parcels[Value], address: int) -> list[Value]:
+        if slot not in self._senders:
+            self._senders[slot] = defaultdict(list)
+            for index in self.occupied:
+                for sent_to in self.scratch.load(self._key(slot, index), list[int]):
+                    self._senders[slot][sent_to].append(index)
+        keys = (f"{self._key(slot, index)}-to-{address}" for index in self._senders[slot][address])
+        return [self.scratch.load(key, slot.type) for key in keys]
 
     def keep(self, raster: Raster, index: int, values: Array) -> None:
         box = self.blocks.frame(index).box
@@ -118,11 +133,15 @@ class InScratch(Workspace):
         if values is None:  # a shard with no chunk reads as zeros
             values = np.empty((0,) * len(variable.dims), variable.dtype)
         objects = self.encoding(path, values.dtype.name).objects(values, self.blocks.frame(index).box.corner)
-        shards = {f"{path}/{key}": data for key, data in objects.items()}
-        self.scratch.require_alive()
-        self._store.image_folder(self._tiling.image.id).put(shards)
-        self.checksums |= checksums(shards)
+        self.write(path, objects)
         self.dtypes[path] = values.dtype.name
+
+    def write(self, path: str, objects: Mapping[str, bytes]) -> None:
+        """Write some objects of one of the result's arrays."""
+        in_image = {f"{path}/{key}": data for key, data in objects.items()}
+        self.scratch.require_alive()
+        self._store.image_folder(self._tiling.image.id).put(in_image)
+        self.checksums |= checksums(in_image)
 
     def encoding(self, path: str, dtype: str) -> Encoding:
         """Give the encoding of one of the result's rasters, with one shard for each tile."""
