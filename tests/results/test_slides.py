@@ -84,6 +84,19 @@ def test_a_cut_reads_the_rows_of_its_leaves_once(collection, rows_read):
     assert rows_read == [result.n_regions("patches")]
 
 
+def test_a_window_is_painted_from_its_own_rows(collection, rows_read):
+    result = collection["in/a.tif"]
+    window = np.s_[8:10, 8:16]  # on two squares
+    np.testing.assert_array_equal(result.mean_color("patches", window), result.mean_color("patches")[window])
+    assert rows_read[0] == 2
+
+
+def test_a_window_with_no_data_is_painted_blank():
+    valid = np.ones((24, 30), bool)
+    valid[:6] = False
+    assert np.isnan(modeseek.segment(squares(0), mask=valid).mean_color("patches", np.s_[:6, :])).all()
+
+
 def test_a_first_look_reads_no_rows_and_no_whole_tree(collection, rows_read, monkeypatch, tmp_path):
     nodes_read = []
     read = Snapshot.read

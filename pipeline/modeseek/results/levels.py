@@ -81,13 +81,13 @@ class Levels:
         unknown_distances = np.full(area.size, np.nan)
         return level_sums(area, unions.std(unions.mean()), unknown_distances, self.description.value_scale)
 
-    def means(self, name: str) -> tuple[Array, Array]:
+    def means(self, name: str, rows: slice = ALL_ROWS) -> tuple[Array, Array]:
         """The regions' labels, and their means (region, c). This reads no outline."""
         if self._is_stored(name):
-            rows = self._as_stored(name)
-            return rows.label.copy(), rows.mean.copy()
+            stored = self._as_stored(name, rows)
+            return stored.label.copy(), stored.mean.copy()
         means = self._unions(name).mean()
-        return np.arange(1, len(means) + 1), means
+        return np.arange(1, len(means) + 1)[rows], means[rows]
 
     def missing(self, name: str, rows: slice) -> Array:
         """How many of each region's values are no number, (region, c). It is NaN where that cannot be told."""

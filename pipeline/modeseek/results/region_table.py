@@ -123,6 +123,13 @@ def row_numbers(in_table: Array, labels: Array) -> Array:
     return np.searchsorted(in_table, labels, side="right")
 
 
+def rows_spanning(labels: Array) -> slice:
+    """The rows from that of the least label to that of the greatest, where label k is row k - 1."""
+    greatest = int(labels.max())
+    least = int(labels.min(where=labels > 0, initial=max(greatest, 1)))
+    return slice(least - 1, greatest)
+
+
 def painted(values: Array, labels: Array) -> Array:
     """Give each pixel the row of `values` (region, c) that belongs to its label, and NaN where that is 0."""
     no_data = np.full(values.shape[1], np.nan)

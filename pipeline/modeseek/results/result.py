@@ -32,6 +32,7 @@ from modeseek.results.region_table import (
     painted,
     region_values,
     row_numbers,
+    rows_spanning,
 )
 from modeseek.results.trees import Trees
 from modeseek.results.windows import WHOLE, WindowReader, read_window
@@ -478,8 +479,10 @@ class Result:
         >>> result.mean_color("refined")[0, -1].tolist()
         [80.0]
         """
-        in_table, means = self._levels.means(level)
-        return painted(means, row_numbers(in_table, self.level(level, window)))
+        labels = self.level(level, window)
+        rows = ALL_ROWS if level == Base.CLASSES else rows_spanning(labels)  # only classes have gaps in their labels
+        in_table, means = self._levels.means(level, rows)
+        return painted(means, row_numbers(in_table, labels))
 
     def adjacency(self, level: str) -> pd.DataFrame:
         """List the regions of one level that touch.
