@@ -9,7 +9,7 @@ from modeseek.core.boxes import Box
 from modeseek.engine.filter.mean_shift import Filtered
 from modeseek.engine.presegment import stitch
 from modeseek.engine.presegment.neighbours import compare_neighbours
-from modeseek.engine.structures.labelling import NEIGHBOURS, VALID, label_linked, pairs_along
+from modeseek.engine.structures.labelling import NEIGHBOURS, VALID, label_linked, possible_links
 from reference import song
 
 LINK = 0.1
@@ -71,10 +71,8 @@ def test_a_ramp_with_no_core_sends_few_fragments_to_the_join():
 def test_linked_pixels_agree_with_flooding(density):
     rng = np.random.default_rng(0)
     valid = rng.random((20, 25)) < 0.9
-    links = valid * np.uint8(VALID)
-    for side in range(4):
-        here, there = pairs_along(side)
-        links[here] |= (valid[here] & valid[there] & (rng.random(valid[here].shape) < density)) * np.uint8(1 << side)
+    sides = np.packbits(rng.random((20, 25, 4)) < density, axis=2, bitorder="little")[..., 0]
+    links = possible_links(valid) & (sides | VALID)
 
     def linked(a, b):
         earlier, later = sorted([a, b])

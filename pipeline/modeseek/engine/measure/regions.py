@@ -3,9 +3,9 @@
 The rows of one level follow those of the level before, and `counts` says how many each has.
 """
 
-from collections.abc import Callable, Iterator, Sequence
-from functools import cache
-from typing import Any, NamedTuple, Self
+from collections.abc import Iterator, Sequence
+from itertools import product
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -13,8 +13,12 @@ from modeseek.core.arrays import Array
 from modeseek.core.boxes import Box
 from modeseek.core.description import ValueScale
 from modeseek.core.picture import is_number
+from modeseek.engine.compiler.aligned import aligned_zeros
 from modeseek.engine.compiler.jit import pixel_kernel, plain
+from modeseek.engine.compiler.loops import one_by_one, ones
+from modeseek.engine.compiler.words import WORD, is_one
 from modeseek.engine.measure.shapes import Shapes
+from modeseek.engine.structures.stacks import stack_ends
 from modeseek.engine.values.lengths import LONGEST
 
 # The square of a float64 can overflow or vanish. So, as in Blue's norm, the deviations that are
@@ -23,6 +27,15 @@ _HUGE = 2.0**450
 _TINY = 2.0**-450
 _UNITS = (1.0, 2.0**600, 2.0**-600)
 _ORDINARY_SUM, _HUGE_SUM, _TINY_SUM = range(len(_UNITS))
+
+# Values are turned into float64 a piece at a time: about this many, so that they stay in the processor's cache.
+_PIECE_VALUES = 2**16
+# Every stack ends with its piece, so pieces are no lower than this.
+_PIECE_HEIGHT = 128
+# A box that is narrower than this is turned on its side, since a row of a strip has a fixed cost.
+_NARROW = 8
+# A channel's running sums have a place for each column of a strip, from these places on.
+_SUM, _LEAST, _GREATEST, _MISSING = range(0, 4 * WORD, WORD)
 
 
 class RegionTable(NamedTuple):
@@ -69,6 +82,16 @@ class ValueSums(NamedTuple):
         return self.extremes if np.dtype(source_type).itemsize == 8 else self.extremes.astype(source_type)
 
 
+class _Piece(NamedTuple):
+    """Some pixels of a label stack. The label of `values[:, y, x]` is `labels[starts[level] + y * width + x]`."""
+
+    labels: Array
+    starts: Array
+    width: int
+    offsets: Array  # what to add to each level's labels, which count from 1, to get their rows
+    values: Array  # (c, y, x) float64, with NaN for fill
+
+
 def divide_by_counts(sums: Array, area: Array, missing: Array) -> Array:
     """Turn sums (region, c) into means, in place, and return them. `missing` values are left out of the count."""
     with np.errstate(invalid="ignore"):
@@ -92,10 +115,10 @@ def finish_table(shapes: Shapes, extremes: Array, missing: Array, means: Array, 
 
 def value_sums(labels: Array, box: Box, values: Array, counts: Sequence[int]) -> ValueSums:
     """Add up the `values` of a box for each region."""
-    add_up = _value_kernel(len(values))
     found = ValueSums.blank(sum(counts), len(values))
-    for band, pixels in _bands(labels, box, values):
-        add_up(band, _offsets(counts), pixels, *found)
+    running = aligned_zeros((len(values), 4 * WORD), np.float64)
+    for piece in _pieces(labels, box, values, counts):
+        _add_values(*piece, values.dtype.kind == "f", running, *found)
     return found
 
 
@@ -108,98 +131,155 @@ def deviations(labels: Array, box: Box, values: Array, counts: Sequence[int], me
     means = plain(means, float)
     spans = np.full(n_channels, np.inf)  # so a channel that is not segmented adds no distance
     spans[list(scale.channels)] = scale.spans
+    pieces = _pieces(labels, box, values, counts)
     if values.dtype == np.float64:
-        add_up = _wide_kernel(n_channels)
         squares = np.zeros((len(means), len(_UNITS) * n_channels + 1))
-        # The gain of a denormal span is infinite, but its root is not.
-        scaling = np.sqrt(scale.weight) / np.sqrt(spans)
-    else:
-        add_up = _deviation_kernel(n_channels)
-        squares = np.zeros((len(means), n_channels + 1))
-        # No other type has a deviation over 1e39, so this floor keeps distances under LONGEST.
-        scaling = (scale.weight / np.maximum(spans, 1e-100)) ** 2
-    for band, pixels in _bands(labels, box, values):
-        add_up(band, _offsets(counts), pixels, means, scaling, squares)
+        roots = np.sqrt(scale.weight) / np.sqrt(spans)  # the gain of a denormal span is infinite, but its root is not
+        for piece in pieces:
+            _add_wide_deviations(*piece, means, roots, squares)
+        return squares
+
+    squares = np.zeros((len(means), n_channels + 1))
+    # No other type has a deviation over 1e39, so this floor keeps distances under LONGEST.
+    weights = (scale.weight / np.maximum(spans, 1e-100)) ** 2
+    centres = aligned_zeros((n_channels, WORD), np.float64)
+    running = aligned_zeros((n_channels + 1, WORD), np.float64)
+    distances = aligned_zeros((WORD,), np.float64)
+    for piece in pieces:
+        _add_deviations(*piece, means, weights, centres, running, distances, squares)
     return squares
 
 
-def _offsets(counts: Sequence[int]) -> Array:
-    """Give what to add to each level's labels, which count from 1, to get their rows."""
-    return np.cumsum([-1, *counts[:-1]])
+def _pieces(labels: Array, box: Box, values: Array, counts: Sequence[int]) -> Iterator[_Piece]:
+    """Cut up a box of `labels` (level, y, x), which has these `values`."""
+    if box.shape[1] < min(_NARROW, box.shape[0]):
+        labels = labels[:, *box.window].swapaxes(1, 2)
+        values = values.swapaxes(1, 2)
+        box = Box.of(values.shape[1:])
+    n_levels, height, width = labels.shape
+    flat_labels = plain(labels, np.uint32).ravel()
+    corners = (np.arange(n_levels) * height + box.top) * width + box.left
+    offsets = np.cumsum([-1, *counts[:-1]])
 
-
-def _bands(labels: Array, box: Box, values: Array) -> Iterator[tuple[Array, Array]]:
-    """For some pixels at a time, their labels (level, pixel) and their values (pixel, c), with NaN for fill."""
-    for band in box.bands(len(values) + len(labels) // 2):
-        pixels = np.empty((*band.shape, len(values)))
-        for channel, plane in enumerate(values[:, *band.within(box).window]):
-            pixels[..., channel] = plane
+    n_rows = min(box.shape[0], _PIECE_HEIGHT)
+    n_columns = WORD * max(1, _PIECE_VALUES // (len(values) * n_rows * WORD))
+    for top, left in product(range(0, box.shape[0], n_rows), range(0, box.shape[1], n_columns)):
+        floats = values[:, top : top + n_rows, left : left + n_columns].astype(np.float64, order="C")
         if values.dtype.kind == "f":
-            pixels[~is_number(pixels)] = np.nan
-        yield plain(labels[:, *band.window], np.uint32).reshape(len(labels), -1), pixels.reshape(-1, len(values))
+            floats[~is_number(floats)] = np.nan
+        yield _Piece(flat_labels, corners + (top * width + left), width, offsets, floats)
 
 
-@cache
-def _value_kernel(n_channels: int) -> Callable[..., Any]:
-    """In all three kernels the levels take turns at each pixel, so that no sum waits for the addition before it."""
+@pixel_kernel
+def _add_values(
+    labels: Array,
+    starts: Array,
+    width: int,
+    offsets: Array,
+    values: Array,
+    may_miss: bool,
+    running: Array,
+    sums: Array,
+    missing: Array,
+    extremes: Array,
+) -> None:
+    """Add up a `_Piece` by stacks."""
+    n_channels, height, n_columns = values.shape
+    for left in range(0, n_columns, WORD):
+        count = min(WORD, n_columns - left)
+        for level in range(starts.size):
+            for y in range(height + 1):
+                start = starts[level] + y * width + left
+                begins = stack_ends(labels, start, width, count, (y == 0) | (y == height))
+                for x in ones(begins if y else np.uint64(0)):
+                    label = labels[np.uint64(start - width + x)]
+                    row = np.uint64(offsets[level] + label)
+                    for c in one_by_one(n_channels if label else 0):
+                        sums[row, c] += running[c, _SUM + x]
+                        extremes[row, 0, c] = min(extremes[row, 0, c], running[c, _LEAST + x])
+                        extremes[row, 1, c] = max(extremes[row, 1, c], running[c, _GREATEST + x])
+                        if may_miss:
+                            missing[row, c] += running[c, _MISSING + x]
+                for c in one_by_one(n_channels if y < height else 0):
+                    for x in range(count):
+                        value = values[c, y, np.uint64(left + x)]
+                        total = running[c, _SUM + x]
+                        least = running[c, _LEAST + x]
+                        greatest = running[c, _GREATEST + x]
+                        n_missing = running[c, _MISSING + x]
+                        if is_one(begins, x):
+                            total, least, greatest, n_missing = 0.0, np.inf, -np.inf, 0.0
+                        running[c, _SUM + x] = total + (0.0 if np.isnan(value) else value)
+                        running[c, _LEAST + x] = value if value < least else least
+                        running[c, _GREATEST + x] = value if value > greatest else greatest
+                        running[c, _MISSING + x] = n_missing + (1.0 if np.isnan(value) else 0.0)
 
-    @pixel_kernel
-    def add_values(labels: Array, offsets: Array, pixels: Array, sums: Array, missing: Array, extremes: Array) -> None:
-        for pixel in range(len(pixels)):
-            for level in range(len(labels)):
-                if not labels[level, pixel]:
+
+@pixel_kernel
+def _add_deviations(
+    labels: Array,
+    starts: Array,
+    width: int,
+    offsets: Array,
+    values: Array,
+    means: Array,
+    weights: Array,
+    centres: Array,
+    running: Array,
+    distances: Array,
+    squares: Array,
+) -> None:
+    """Add up a `_Piece` by stacks. `centres` has the means of each stack's region; `distances` is 0 between rows."""
+    n_channels, height, n_columns = values.shape
+    for left in range(0, n_columns, WORD):
+        count = min(WORD, n_columns - left)
+        for level in range(starts.size):
+            for y in range(height + 1):
+                start = starts[level] + y * width + left
+                begins = stack_ends(labels, start, width, count, (y == 0) | (y == height))
+                for x in ones(begins):
+                    ended = labels[np.uint64(start - width + x)] if y > 0 else 0
+                    begun = labels[np.uint64(start + x)] if y < height else 0
+                    for c in one_by_one(n_channels + 1 if ended else 0):
+                        squares[np.uint64(offsets[level] + ended), c] += running[c, x]
+                    for c in one_by_one(n_channels if begun else 0):
+                        centres[c, x] = means[np.uint64(offsets[level] + begun), c]
+                if y == height:
+                    break
+                for c in one_by_one(n_channels):
+                    weight = weights[c]
+                    for x in range(count):
+                        deviation = values[c, y, np.uint64(left + x)] - centres[c, x]
+                        square = deviation * deviation
+                        square = square if square > 0 else 0.0  # a missing value is NaN, and adds nothing
+                        so_far = running[c, x]
+                        running[c, x] = square + (0.0 if is_one(begins, x) else so_far)
+                        distances[x] += weight * square
+                for x in range(count):
+                    so_far = running[n_channels, x]
+                    running[n_channels, x] = np.sqrt(distances[x]) + (0.0 if is_one(begins, x) else so_far)
+                    distances[x] = 0
+
+
+@pixel_kernel
+def _add_wide_deviations(
+    labels: Array, starts: Array, width: int, offsets: Array, values: Array, means: Array, roots: Array, squares: Array
+) -> None:
+    """Add deviations of any magnitude, pixel by pixel. `roots` multiply twice to give scaled units.
+
+    The levels take turns at each pixel, so that no sum waits for the addition before it.
+    """
+    n_channels, height, n_columns = values.shape
+    for y in range(height):
+        for x in range(n_columns):
+            for level in range(starts.size):
+                label = labels[np.uint64(starts[level] + y * width + x)]
+                if not label:
                     continue
-                row = np.uint64(offsets[level] + labels[level, pixel])
-                for c in range(n_channels):
-                    value = pixels[pixel, c]
-                    if np.isnan(value):
-                        missing[row, c] += 1
-                        continue
-                    sums[row, c] += value
-                    extremes[row, 0, c] = min(extremes[row, 0, c], value)
-                    extremes[row, 1, c] = max(extremes[row, 1, c], value)
-
-    return add_values
-
-
-@cache
-def _deviation_kernel(n_channels: int) -> Callable[..., Any]:
-    @pixel_kernel
-    def add_deviations(
-        labels: Array, offsets: Array, pixels: Array, means: Array, weights: Array, squares: Array
-    ) -> None:
-        for pixel in range(len(pixels)):
-            for level in range(len(labels)):
-                if not labels[level, pixel]:
-                    continue
-                row = np.uint64(offsets[level] + labels[level, pixel])
+                row = np.uint64(offsets[level] + label)
                 distance = 0.0
-                for c in range(n_channels):
-                    square = (pixels[pixel, c] - means[row, c]) ** 2
-                    square = square if square > 0 else 0.0  # a missing value is NaN, and adds nothing
-                    squares[row, c] += square
-                    distance += weights[c] * square
-                squares[row, n_channels] += np.sqrt(distance)
-
-    return add_deviations
-
-
-@cache
-def _wide_kernel(n_channels: int) -> Callable[..., Any]:
-    """`add_deviations` for values of any magnitude. `roots` multiply twice to give scaled units."""
-
-    @pixel_kernel
-    def add_wide_deviations(
-        labels: Array, offsets: Array, pixels: Array, means: Array, roots: Array, squares: Array
-    ) -> None:
-        for pixel in range(len(pixels)):
-            for level in range(len(labels)):
-                if not labels[level, pixel]:
-                    continue
-                row = np.uint64(offsets[level] + labels[level, pixel])
-                distance = 0.0
-                for c in range(n_channels):
-                    deviation = abs(pixels[pixel, c] - means[row, c])
+                for c in one_by_one(n_channels):
+                    deviation = abs(values[c, y, x] - means[row, c])
                     if _TINY <= deviation <= _HUGE:
                         squares[row, c] += deviation**2
                     elif deviation > _HUGE:
@@ -210,5 +290,3 @@ def _wide_kernel(n_channels: int) -> Callable[..., Any]:
                         continue
                     distance += min(deviation * roots[c] * roots[c], LONGEST) ** 2
                 squares[row, len(_UNITS) * n_channels] += np.sqrt(distance)
-
-    return add_wide_deviations

@@ -8,6 +8,8 @@ import numpy as np
 from modeseek.core.arrays import Array
 from modeseek.core.boxes import Box
 from modeseek.engine.compiler.jit import helper, pixel_kernel, plain
+from modeseek.engine.compiler.loops import ones
+from modeseek.engine.compiler.words import WORD, count_ones, differing, first_bits
 
 # The columns of an outline: five sums, two minima, and two maxima.
 _AREA, _SUM_Y, _SUM_X, _PERIMETER, _DIAGONALS, _TOP, _LEFT, _BOTTOM, _RIGHT = range(9)
@@ -56,15 +58,9 @@ def by_level(rows: Array, counts: Sequence[int]) -> list[Array]:
 def outlines(labels: Array, box: Box, corner: tuple[int, int], counts: Sequence[int]) -> Outlines:
     """Find the outline of each region in a box of `labels` (level, y, x), which begin at `corner` of the image."""
     found = Outlines.blank(sum(counts))
-    run_ends = np.empty(labels.shape[2], np.uint32)
-    covered = np.empty(labels.shape[2], np.uint32)
-    first = 0
-    for plane, count in zip(labels, counts, strict=True):
-        rows = slice(first, first + count)
-        _outline(
-            plain(plane, np.uint32), tuple(box), corner, run_ends, covered, found.counts[rows], found.products[rows]
-        )
-        first += count
+    _outline(
+        plain(labels, np.uint32).ravel(), labels.shape[1:], tuple(box), corner, np.cumsum([-1, *counts[:-1]]), *found
+    )
     return found
 
 
@@ -91,101 +87,93 @@ def _products_from(corners: Array, found: Outlines) -> Array:
 @pixel_kernel
 def _outline(
     labels: Array,
+    shape: tuple[int, int],
     box: tuple[int, int, int, int],
     corner: tuple[int, int],
-    ends: Array,
-    covered: Array,
+    offsets: Array,
     found: Array,
     products: Array,
 ) -> None:
-    """Add up runs, the stretches of a row that have one label.
+    """Add up runs, the stretches of a row that have one label. `labels` is flat, and each level has this `shape`.
 
     A run of n pixels has 2 n + 2 sides. A side that two pixels of one region share is not on the outline, and
     the later pixel takes it off for both. So the perimeters that blocks find add up to the region's. The same goes for
     the 4 n diagonal steps from its pixels.
     """
+    height, width = shape
     top, left, bottom, right = box
-    for y in range(top, bottom):
-        row = labels[y, left:right]
-        n_runs = _list_runs(row, labels[y - 1, left:right], ends, covered)
-        if left > 0 and row[0] != 0 and labels[y, left - 1] == row[0]:
-            found[row[0] - 1, _PERIMETER] -= 2
-        image_y = corner[0] + y
-        image_left = corner[1] + left
-        start = np.int64(0)
-        covered_before = np.int64(0)
-        for run in range(n_runs):
-            label = row[np.uint64(start)]
-            end = np.int64(ends[run])
-            if label:
-                outline = found[np.uint32(label - 1)]
-                length = end - start
-                # For y = 0, the row "above" was the last one.
-                n_shared = covered[run] - covered_before if y > 0 else 0
-                n_diagonal = _diagonal_neighbours(labels, y, left + start, left + end, n_shared) if y > 0 else 0
-                outline[_TOP] = min(outline[_TOP], image_y)
-                _add_products(outline, products[np.uint32(label - 1)], image_y, image_left + start, length)
-                outline[_AREA] += length
-                outline[_SUM_Y] += image_y * length
-                outline[_SUM_X] += ((2 * image_left + start + end - 1) * length) >> 1
-                outline[_PERIMETER] += 2 + 2 * length - 2 * n_shared
-                outline[_DIAGONALS] += 4 * length - 2 * n_diagonal
-                outline[_BOTTOM] = image_y + 1
-                outline[_RIGHT] = max(outline[_RIGHT], image_left + end)
-            start = end
-            covered_before = np.int64(covered[run])
+    for level in range(offsets.size):
+        for y in range(top, bottom):
+            in_row = (level * height + y) * width
+            above = in_row - width
+            image_y = corner[0] + y
+            label = labels[np.uint64(in_row + left)]
+            if left > 0 and label != 0 and labels[np.uint64(in_row + left - 1)] == label:
+                found[np.uint64(offsets[level] + label), _PERIMETER] -= 2
+            start = left
+            n_covered = 0  # of the pixels before `first`, how many lie under their own label
+            covered_before = 0  # and of those before `start`
+            for first in range(left, right, WORD):
+                count = right - first
+                # The row's last pixel ends a run, whatever follows it.
+                is_last = differing(labels, in_row + first, in_row + first + 1, count - 1)
+                is_last |= first_bits(count) ^ first_bits(count - 1)
+                is_covered = ~differing(labels, in_row + first, above + first, count) if y > 0 else np.uint64(0)
+                for bit in ones(is_last):
+                    end = first + bit + 1
+                    covered = n_covered + count_ones(is_covered & first_bits(bit + 1))
+                    label = labels[np.uint64(in_row + start)]
+                    if label:
+                        n_shared = covered - covered_before
+                        n_diagonal = _diagonal_neighbours(labels, label, above, width, start, end, n_shared) if y else 0
+                        row = np.uint64(offsets[level] + label)
+                        _add_run(found, products, row, image_y, corner[1] + start, end - start)
+                        found[row, _PERIMETER] += 2 + 2 * (end - start - n_shared)
+                        found[row, _DIAGONALS] += 4 * (end - start) - 2 * n_diagonal
+                    start = end
+                    covered_before = covered
+                n_covered += count_ones(is_covered)
 
 
 @helper
-def _diagonal_neighbours(labels: Array, y: int, start: int, end: int, n_above: int) -> int:
+def _diagonal_neighbours(labels: Array, label: int, above: int, width: int, start: int, end: int, n_above: int) -> int:
     """Count the pixels of a run's label that lie up and to the left of its pixels, and those up and to the right.
 
     Either are the `n_above` that lie straight above, less one at one end and with one more at the other.
+    The row above begins at the index `above`.
     """
-    above = labels[np.uint64(y - 1)]
-    label = labels[np.uint64(y), np.uint64(start)]
-    count = 2 * n_above - (above[np.uint64(start)] == label) - (above[np.uint64(end - 1)] == label)
+    count = 2 * n_above - (labels[np.uint64(above + start)] == label) - (labels[np.uint64(above + end - 1)] == label)
     if start > 0:
-        count += above[np.uint64(start - 1)] == label
-    if end < above.size:
-        count += above[np.uint64(end)] == label
+        count += labels[np.uint64(above + start - 1)] == label
+    if end < width:
+        count += labels[np.uint64(above + end)] == label
     return count
 
 
 @helper
-def _add_products(outline: Array, products: Array, y: int, x: int, length: int) -> None:
-    """Add a run that begins at (y, x) and is not yet in the outline's sums. Move the corner left to it, if need be."""
-    area = outline[_AREA]
-    across = float(max(outline[_LEFT] - x, 0))
-    sum_y = outline[_SUM_Y] - area * outline[_TOP]
-    sum_x = outline[_SUM_X] - area * outline[_LEFT]
-    outline[_LEFT] = min(outline[_LEFT], x)
+def _add_run(found: Array, products: Array, row: int, y: int, x: int, length: int) -> None:
+    """Add the size and place of a run that begins at (y, x). Move the region's corner left to it, if need be."""
+    area = found[row, _AREA]
+    old_left = found[row, _LEFT]
+    top = min(found[row, _TOP], y)
+    left = min(old_left, x)
+    across = float(old_left - left)
+    sum_y = found[row, _SUM_Y] - area * top
+    sum_x = found[row, _SUM_X] - area * old_left
 
-    row = float(y - outline[_TOP])
-    first = float(x - outline[_LEFT])
+    down = float(y - top)
+    first = float(x - left)
     last = first + (length - 1)
-    products[_YY] += row * row * length
-    products[_XX] += across * (2 * sum_x + area * across) + first * last * length + _run_excess(length)
-    products[_XY] += across * sum_y + row * (first + last) * length / 2
+    # By this the sum of x x over the run exceeds its length times its first and its last x.
+    excess = float(length) * (length - 1) * (2 * length - 1) / 6
+    products[row, _YY] += down * down * length
+    products[row, _XX] += across * (2 * sum_x + area * across) + first * last * length + excess
+    products[row, _XY] += across * sum_y + down * (first + last) * length / 2
 
-
-@helper
-def _run_excess(length: int) -> float:
-    """By how much the sum of x x over a run exceeds its length times its first and its last x."""
-    return float(length) * (length - 1) * (2 * length - 1) / 6
-
-
-@helper
-def _list_runs(row: Array, above: Array, ends: Array, covered: Array) -> int:
-    """List where each run ends, and how many pixels up to there lie under their own label. Return how many runs."""
-    last_run = 0
-    n_covered = 0
-    for x in range(row.size - 1):
-        # Each pixel writes as if it ended its run, and only the one that does is not written over.
-        n_covered += row[x] == above[x]
-        ends[np.uint64(last_run)] = x + 1
-        covered[np.uint64(last_run)] = n_covered
-        last_run += row[x] != row[x + 1]
-    ends[last_run] = row.size
-    covered[last_run] = n_covered + (row[-1] == above[-1])
-    return last_run + 1
+    found[row, _AREA] = area + length
+    found[row, _SUM_Y] += y * length
+    found[row, _SUM_X] += ((2 * x + length - 1) * length) >> 1
+    found[row, _TOP] = top
+    found[row, _LEFT] = left
+    found[row, _BOTTOM] = y + 1
+    found[row, _RIGHT] = max(found[row, _RIGHT], x + length)

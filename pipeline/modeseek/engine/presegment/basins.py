@@ -11,19 +11,22 @@ import numpy as np
 from modeseek.core.arrays import Array
 from modeseek.core.blocks import Frame
 from modeseek.engine.compiler.jit import pixel_kernel
+from modeseek.engine.compiler.loops import one_by_one, ones
+from modeseek.engine.compiler.words import WORD, differing, having, is_one
 from modeseek.engine.presegment.neighbours import (
     DOWN,
     EQUAL_SHIFT,
     LEFT_SIDE,
+    OPEN_LEFT,
+    OPEN_UP,
     RIGHT,
     UPPER_SIDE,
     Neighbours,
     limit_of,
-    weigh_row,
 )
 from modeseek.engine.presegment.watershed import grow
 from modeseek.engine.structures.label_tables import relabel
-from modeseek.engine.structures.labelling import LEFT, NEIGHBOURS, UP, VALID, label_linked, pairs_along
+from modeseek.engine.structures.labelling import LEFT, NEIGHBOURS, UP, VALID, label_linked, steps_back
 
 # A smaller group is a speck. One of this size may be a dot or a thin ring, which must not be lost.
 MIN_GROUP = 4
@@ -112,21 +115,28 @@ def _first_round(neighbours: Neighbours, links: Array, is_seed: Array, grows: Ar
 
     It builds a byte of links for each pixel, from three kinds of join, and labels the components.
     """
-    # Neighbours with equal F join.
-    joins = (links & VALID) | (neighbours.nearest >> EQUAL_SHIFT)
-
-    # A pixel that grows joins its nearest. A join to the right or downwards is kept at that neighbour.
-    towards = neighbours.nearest * grows
-    joins |= towards & (LEFT | UP)
-    for side, onwards in ((LEFT_SIDE, RIGHT), (UPPER_SIDE, DOWN)):
-        here, there = pairs_along(side)
-        joins[here] |= ((towards[there] & onwards) > 0) * np.uint8(1 << side)
-
-    # Linked seeds join, diagonally too.
-    for side in range(len(NEIGHBOURS)):
-        here, there = pairs_along(side)
-        joins[here] |= (links[here] & np.uint8(1 << side)) * (is_seed[here] & is_seed[there])
+    joins = links & VALID
+    flat = (neighbours.nearest.ravel(), links.ravel(), is_seed.ravel(), grows.ravel())
+    _add_joins(*flat, steps_back(links.shape[1]), joins.ravel())
     return label_linked(joins, out)
+
+
+@pixel_kernel
+def _add_joins(nearest: Array, links: Array, is_seed: Array, grows: Array, backs: Array, joins: Array) -> None:
+    for side in one_by_one(len(NEIGHBOURS)):
+        back = backs[side]
+        bit = np.uint8(1 << side)
+        straight = np.uint8(bit & (LEFT | UP))  # only linked seeds join diagonally
+        equal = np.uint8(straight << EQUAL_SHIFT)
+        opposite = np.uint8(RIGHT if side == LEFT_SIDE else DOWN if side == UPPER_SIDE else 0)
+        for there in range(joins.size - back):
+            here = np.uint64(there + back)
+            are_equal = (nearest[here] & equal) != 0
+            are_linked_seeds = ((links[here] & bit) != 0) & is_seed[here] & is_seed[there]
+            # A pixel that grows joins its nearest. A join to the right or downwards is kept at that neighbour.
+            grows_there = ((nearest[here] & straight) != 0) & grows[here]
+            grows_here = ((nearest[there] & opposite) != 0) & grows[there]
+            joins[here] |= bit if are_equal | are_linked_seeds | grows_there | grows_here else np.uint8(0)
 
 
 def _later_rounds(neighbours: Neighbours, basins: Array, is_still: Array, highest: np.float32) -> None:
@@ -135,61 +145,51 @@ def _later_rounds(neighbours: Neighbours, basins: Array, is_still: Array, highes
     first = np.empty(most, np.uint32)
     second = np.empty(most, np.uint32)
     weights = np.empty(most, np.float32)
-    row_weights = np.empty((2, basins.shape[1]), np.float32)
-    row_flags = np.empty((2, basins.shape[1]), bool)
-    edges = (first, second, weights)
-    n_edges = _list_edges(
-        neighbours.filtered, neighbours.valid, highest, basins, is_still, row_weights, row_flags, edges
-    )
+    pixels = (basins.ravel(), neighbours.nearest.ravel(), *neighbours.weights)
+    n_edges = _list_edges(*pixels, basins.shape[1], is_still, highest, first, second, weights)
     roots = grow(is_still, first[:n_edges], second[:n_edges], weights[:n_edges], overwrite=True)
     relabel(roots, basins, out=basins)
 
 
 @pixel_kernel
 def _list_edges(
-    filtered: Array,
-    valid: Array,
-    highest: float,
     basins: Array,
+    nearest: Array,
+    lefts: Array,
+    ups: Array,
+    width: int,
     is_still: Array,
-    row_weights: Array,
-    row_flags: Array,
-    edges: tuple[Array, Array, Array],
+    highest: float,
+    first: Array,
+    second: Array,
+    weights: Array,
 ) -> int:
-    """List the pairs of 4-neighbours that growth can cross, and return their number.
+    """List the open edges that growth can cross, from flat arrays, and return their number.
 
     They come in the order of their later pixel, the left edge before the upper. That order breaks ties.
     """
-    first, second, weights = edges
-    height, width = basins.shape
     n_edges = 0
-    for y in range(height):
-        row = basins[y]
-        above = basins[max(y - 1, 0)]
-        # The two rows of flags take turns. In the first row and column the weight is infinite, so flags do not matter.
-        stays = row_flags[y % 2]
-        above_stays = row_flags[1 - y % 2]
-        weigh_row(filtered, valid, y, LEFT_SIDE, row_weights[LEFT_SIDE])
-        weigh_row(filtered, valid, y, UPPER_SIDE, row_weights[UPPER_SIDE])
-        for x in range(width):
-            stays[x] = is_still[row[x]]
-        left = row[0]
-        left_stays = True
-        for x in range(width):
-            basin = row[x]
-            it_stays = stays[x]
-            for other, both_stay, weight in (
-                (left, it_stays & left_stays, row_weights[LEFT_SIDE, x]),
-                (above[x], it_stays & above_stays[x], row_weights[UPPER_SIDE, x]),
-            ):
-                # Every edge is written, and only one that counts is not written over. That needs no branch.
+    start = 1
+    while start < basins.size:
+        # The first row has words of its own, in which a pixel stands in for the one above it.
+        end, back = (width, 0) if start < width else (basins.size, width)
+        leftwards = having(nearest, start, np.uint8(OPEN_LEFT)) & differing(basins, start, start - 1, end - start)
+        upwards = having(nearest, start, np.uint8(OPEN_UP)) & differing(basins, start, start - back, end - start)
+        for bit in ones(leftwards | upwards):
+            pixel = np.uint64(start + bit)
+            basin = basins[pixel]
+            it_stays = is_still[basin]
+            for side in range(2):
+                other = basins[np.uint64(start + bit - (back if side else 1))]
+                weight = ups[pixel] if side else lefts[pixel]
+                both_stay = it_stays & is_still[other]
+                # Both edges are written, and only one that counts is not written over. That needs no branch.
                 edge = np.uint64(n_edges)
                 first[edge] = basin
                 second[edge] = other
                 weights[edge] = weight
-                n_edges += (basin != other) & ~both_stay & (weight <= highest)
-            left = basin
-            left_stays = it_stays
+                n_edges += is_one(upwards if side else leftwards, bit) & ~both_stay & (weight <= highest)
+        start = min(start + WORD, end)
     return n_edges
 
 

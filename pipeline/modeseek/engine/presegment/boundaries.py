@@ -9,6 +9,7 @@ import numpy as np
 
 from modeseek.core.arrays import Array
 from modeseek.engine.compiler.jit import pixel_kernel, plain
+from modeseek.engine.compiler.loops import one_by_one
 from modeseek.engine.structures.graph import QUANTUM, Contacts
 
 # The columns of `border_sums`.
@@ -70,8 +71,9 @@ def _sum_pairs(pixels: Array, border: Array, on_edge: Array, filtered: Array, su
         there = pixels[pair, 1]
         row = sums[border[pair]]
         squared_distance = np.float32(0)
-        for c in range(len(filtered)):
-            squared_distance += (filtered[c, here] - filtered[c, there]) ** 2
+        for c in one_by_one(len(filtered)):
+            difference = filtered[c, here] - filtered[c, there]
+            squared_distance += difference * difference
         step = np.sqrt(np.sqrt(squared_distance))
         both_on_edge = on_edge[here] & on_edge[there]
         row[LENGTH] += 1

@@ -10,9 +10,13 @@ import numpy as np
 
 from modeseek.core.arrays import Array
 from modeseek.core.boxes import Box
+from modeseek.engine.compiler.aligned import aligned_zeros
 from modeseek.engine.compiler.jit import pixel_kernel, plain
+from modeseek.engine.compiler.loops import one_by_one, ones
+from modeseek.engine.compiler.words import WORD, differing, is_one
 from modeseek.engine.structures.hashing import bucket_of, pair_key
 from modeseek.engine.structures.label_tables import relabel
+from modeseek.engine.structures.stacks import stack_ends
 
 # Values are rounded to multiples of this before they are summed. In float64 such sums are exact up to 2**37, so
 # their order does not matter, and the sums of tiles add up to those of the whole image.
@@ -21,10 +25,12 @@ QUANTUM = 2.0**-16
 # The column of `region_sums` that counts pixels. The sums of the planes follow it.
 REGION_AREA = 0
 
-# The cache of recently seen borders: its rows, few enough for the processor's cache, and its columns.
-_N_RECENT = 2**14
+# The cache of recently seen borders: its most rows, few enough for the processor's cache, and its columns.
+_MOST_RECENT = 2**14
 _KEY = 0
 _NUMBER = 1
+# `region_sums` walks down this many words side by side, so that it reads the planes in long stretches.
+_STRIP_WORDS = 16
 
 
 class RegionGraph(NamedTuple):
@@ -91,17 +97,14 @@ def find_contacts(labels: Array, box: Box | None = None) -> Contacts:
     pair exactly once.
     """
     labels = plain(labels, np.uint32)
-    # Two pairs a pixel, and a spare row that the kernels write ahead to. Pages that stay untouched cost nothing.
-    most_pairs = 2 * labels.size + 1
-    pixels = np.empty((most_pairs, 2), np.uint32)
-    numbers = np.empty(most_pairs, np.uint32)
-    keys = np.empty(most_pairs, np.int64)
-
-    n_pairs = _list_pairs(labels, tuple(box or Box.of(labels.shape)), pixels)
+    # Two pairs a pixel, and a spare row that the kernel writes ahead to. Pages that stay untouched cost nothing.
+    pixels = np.empty((2 * labels.size + 1, 2), np.uint32)
+    n_pairs = _list_pairs(labels.ravel(), labels.shape[1], tuple(box or Box.of(labels.shape)), pixels)
     pixels = pixels[:n_pairs]
-    numbers = numbers[:n_pairs]
 
-    recent = np.zeros((_N_RECENT, 2), np.int64)  # no pair has the key 0
+    numbers = np.empty(n_pairs, np.uint32)
+    keys = np.empty(n_pairs, np.int64)
+    recent = np.zeros((min(1 << n_pairs.bit_length(), _MOST_RECENT), 2), np.int64)  # no pair has the key 0
     n_keys = _number_pairs(labels.ravel(), pixels, recent, keys, numbers)
     distinct_keys, border_of_number = np.unique(keys[:n_keys], return_inverse=True)
     ends = _unpack(distinct_keys) - 1  # from labels to regions
@@ -109,27 +112,30 @@ def find_contacts(labels: Array, box: Box | None = None) -> Contacts:
 
 
 @pixel_kernel
-def _list_pairs(labels: Array, box: tuple[int, int, int, int], pixels: Array) -> int:
+def _list_pairs(labels: Array, width: int, box: tuple[int, int, int, int], pixels: Array) -> int:
     """Write the pairs to `pixels`, and return their number.
 
-    The loop has no branch. Every candidate is written to the next free row, and the count moves past it only if
-    it is a pair. At the image's edge a pixel stands in for its missing neighbour, which never makes a pair.
-    Unsigned indices spare numba's check for negative ones.
+    Of a pixel that differs from either neighbour, both candidates are written to the next free row, and the count
+    moves past one only if it is a pair. At the image's edge a pixel stands in for its missing neighbour.
     """
-    height, width = labels.shape
     top, left, bottom, right = box
-    flat = labels.flat
     n_pairs = 0
     for y in range(top, bottom):
         last_in_row = (y + 1) * width - 1
-        step_down = width if y + 1 < height else 0
-        for here in range(y * width + left, y * width + right):
-            for there in (min(here + 1, last_in_row), here + step_down):
-                a = flat[np.uint64(here)]
-                b = flat[np.uint64(there)]
-                pixels[np.uint64(n_pairs), 0] = here
-                pixels[np.uint64(n_pairs), 1] = there
-                n_pairs += (a != b) & (min(a, b) > 0)
+        step_down = width if last_in_row + 1 < labels.size else 0
+        end = y * width + right
+        for start in range(y * width + left, end, WORD):
+            sideways = differing(labels, start, start + 1, min(end, last_in_row) - start)
+            downwards = differing(labels, start, start + step_down, end - start)
+            for bit in ones(sideways | downwards):
+                here = start + bit
+                a = labels[np.uint64(here)]
+                for side in range(2):
+                    there = here + step_down if side else min(here + 1, last_in_row)
+                    b = labels[np.uint64(there)]
+                    pixels[np.uint64(n_pairs), 0] = here
+                    pixels[np.uint64(n_pairs), 1] = there
+                    n_pairs += (a != b) & (min(a, b) > 0)
     return n_pairs
 
 
@@ -143,28 +149,45 @@ def _number_pairs(labels: Array, pixels: Array, recent: Array, keys: Array, numb
     n_keys = 0
     for pair in range(numbers.size):
         key = pair_key(labels[pixels[pair, 0]], labels[pixels[pair, 1]])
-        keys[np.uint64(n_keys)] = key  # stays only if the count moves past it
-        slot = bucket_of(key, _N_RECENT)
-        is_new = recent[slot, _KEY] != key
-        number = n_keys if is_new else recent[slot, _NUMBER]
-        numbers[pair] = number
-        recent[slot, _NUMBER] = number
-        recent[slot, _KEY] = key
-        n_keys += is_new
+        slot = np.uint64(bucket_of(key, len(recent)))
+        if recent[slot, _KEY] != key:
+            recent[slot, _KEY] = key
+            recent[slot, _NUMBER] = n_keys
+            keys[np.uint64(n_keys)] = key
+            n_keys += 1
+        numbers[pair] = recent[slot, _NUMBER]
     return n_keys
 
 
 def region_sums(labels: Array, planes: Array, n_regions: int) -> Array:
     """Sum the `planes` (c, y, x) over each region. A region's row is its area, then the sum of each plane."""
     by_label = np.zeros((n_regions + 1, 1 + len(planes)))
-    _region_sums(plain(labels, np.uint32), plain(planes, np.float32), by_label)
+    running = aligned_zeros((_STRIP_WORDS, len(planes), WORD), np.float64)
+    tops = np.empty((_STRIP_WORDS, WORD), np.int64)
+    _region_sums(plain(labels, np.uint32).ravel(), plain(planes, np.float32), running, tops, by_label)
     return by_label[1:]
 
 
 @pixel_kernel
-def _region_sums(labels: Array, planes: Array, sums: Array) -> None:
-    for y in range(labels.shape[0]):
-        for x in range(labels.shape[1]):
-            sums[labels[y, x], REGION_AREA] += 1
-            for c in range(planes.shape[0]):
-                sums[labels[y, x], 1 + c] += np.rint(planes[c, y, x] * (1 / QUANTUM)) * QUANTUM
+def _region_sums(labels: Array, planes: Array, running: Array, tops: Array, sums: Array) -> None:
+    """Sum by stacks, in quanta. `tops` has the row in which each column's stack began."""
+    n_planes, height, width = planes.shape
+    for strip in range(0, width, _STRIP_WORDS * WORD):
+        for y in range(height + 1):
+            for word in range(min(_STRIP_WORDS, (width - strip + WORD - 1) // WORD)):
+                left = strip + word * WORD
+                count = min(WORD, width - left)
+                start = y * width + left
+                begins = stack_ends(labels, start, width, count, (y == 0) | (y == height))
+                for x in ones(begins):
+                    if y > 0:
+                        label = labels[np.uint64(start - width + x)]
+                        sums[label, REGION_AREA] += y - tops[word, x]
+                        for c in one_by_one(n_planes):
+                            sums[label, 1 + c] += running[word, c, x] * QUANTUM
+                    tops[word, x] = y
+                for c in one_by_one(n_planes if y < height else 0):
+                    for x in range(count):
+                        quanta = np.rint(planes[c, y, np.uint64(left + x)] * (1 / QUANTUM))
+                        so_far = running[word, c, x]
+                        running[word, c, x] = quanta + (0.0 if is_one(begins, x) else so_far)

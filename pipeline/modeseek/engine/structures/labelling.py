@@ -10,8 +10,9 @@ link is stored once, at its later pixel. A pixel of no-data is 0, and nothing li
 import numpy as np
 
 from modeseek.core.arrays import Array
-from modeseek.core.boxes import Window
 from modeseek.engine.compiler.jit import helper, pixel_kernel, plain
+from modeseek.engine.compiler.loops import ones
+from modeseek.engine.compiler.words import WORD, having
 from modeseek.engine.structures.disjoint import union
 
 LEFT = 1
@@ -22,26 +23,40 @@ VALID = 16
 
 # The step (dy, dx) to the neighbour on each side. The bit of side s is 1 << s.
 NEIGHBOURS = ((0, -1), (-1, 0), (-1, -1), (-1, 1))
+_UPWARDS = np.uint8(UP | UP_LEFT | UP_RIGHT)
 
 
-def pairs_along(side: int) -> tuple[Window, Window]:
-    """Slice an image into the pixels that have a neighbour on this side, and those neighbours."""
-    dy, dx = NEIGHBOURS[side]
-    return (_having_neighbour(dy), _having_neighbour(dx)), (_having_neighbour(-dy), _having_neighbour(-dx))
+def steps_back(width: int) -> Array:
+    """Give how far before a pixel each of its NEIGHBOURS lies, in a flat image."""
+    return np.array([-dy * width - dx for dy, dx in NEIGHBOURS])
 
 
-def _having_neighbour(step: int) -> slice:
-    """Slice an axis to the places from which a step of -1, 0 or 1 stays inside."""
-    return {-1: slice(1, None), 0: slice(None), 1: slice(None, -1)}[step]
+def possible_links(valid: Array) -> Array:
+    """Link each valid pixel to all its valid neighbours."""
+    links = np.full(valid.shape, VALID | LEFT | UP | UP_LEFT | UP_RIGHT, np.uint8)
+    links[0] = VALID | LEFT
+    links[:, 0] &= VALID | UP | UP_RIGHT
+    links[:, -1] &= VALID | LEFT | UP | UP_LEFT
+    if not valid.all():
+        links *= valid
+        flat = links.ravel()
+        is_missing = ~valid.ravel()
+        for side, back in enumerate(steps_back(valid.shape[1])):
+            later = flat[back:]
+            later &= ~(is_missing[: later.size] * np.uint8(1 << side))
+    return links
 
 
 def label_linked(links: Array, out: Array | None = None) -> tuple[Array, int]:
     """Label the components 1..n in raster order, and no-data 0. Return the labels and n."""
     labels = np.empty(links.shape, np.uint32) if out is None else out
+    width = links.shape[1]
+    flat = plain(links, np.uint8).ravel()
+    needed = flat.copy()
+    # The pixels from the second of the second row to the last but one have all the neighbours that this reads.
+    _drop_implied_links(flat[width:], flat[1:], needed[width + 1 : -1])
     runs = np.empty(links.size + 1, np.uint32)
-    needed = np.empty(links.shape[1], np.uint8)
-    columns = np.empty(links.shape[1], np.uint32)
-    n_labels = _label(plain(links, np.uint8), labels, runs, needed, columns)
+    n_labels = _label(flat, needed, steps_back(width), runs, labels.reshape(-1, copy=False))
     return labels, n_labels
 
 
@@ -50,79 +65,69 @@ def connected_pieces(classes: Array, valid: Array, out: Array | None = None) -> 
 
     `out` may be `classes` itself.
     """
-    links = valid * np.uint8(VALID)
-    for side, bit in enumerate((LEFT, UP)):
-        here, there = pairs_along(side)
-        links[here] |= ((classes[here] == classes[there]) & valid[here] & valid[there]) * np.uint8(bit)
-    labels, _ = label_linked(links, out)
+    width = valid.shape[1]
+    flat = classes.ravel()
+    links = np.full(valid.size, VALID, np.uint8)
+    links[1:] |= flat[1:] == flat[:-1]  # LEFT is 1
+    links[width:] |= (flat[width:] == flat[:-width]) * np.uint8(UP)
+    labels, _ = label_linked(links.reshape(valid.shape) & possible_links(valid), out)
     return labels
 
 
 @pixel_kernel
-def _label(links: Array, labels: Array, runs: Array, needed: Array, columns: Array) -> int:
-    """Fill `labels`, and return their number. The other arrays are working space.
-
-    A run is a stretch of a row whose pixels are linked to the left. Runs are numbered from 1 in raster order, and
-    `labels` holds those numbers until the last loop. `runs` is a union-find of them, with 0 for no-data.
-    """
-    height, width = links.shape
-    runs[0] = 0
-    n_runs = 0
-    for y in range(height):
-        row = links[y]
-        run_of = labels[y]
-        first_run = n_runs + 1
-        for x in range(width):
-            starts_run = (row[x] & (VALID | LEFT)) == VALID
-            n_runs += starts_run
-            run_of[x] = n_runs if row[x] else 0
-        for run in range(first_run, n_runs + 1):
-            runs[np.uint64(run)] = run
-        if y == 0:
-            continue
-
-        _drop_implied_links(links[y - 1], row, needed)
-        # List the columns that link upwards first, which spares a branch that cannot be predicted.
-        n_columns = 0
-        for x in range(width):
-            columns[np.uint64(n_columns)] = x  # stays only if the count moves past it
-            n_columns += (needed[x] & (UP | UP_LEFT | UP_RIGHT)) != 0
-        for column in columns[:n_columns]:
-            for side in range(1, len(NEIGHBOURS)):  # all but LEFT
-                if needed[column] & (1 << side):
-                    dx = NEIGHBOURS[side][1]
-                    union(runs, run_of[column], labels[y - 1, np.uint64(column + dx)])
-
-    n_labels = _replace_parents_by_labels(runs, n_runs)
-    for y in range(height):
-        for x in range(width):
-            labels[y, x] = runs[labels[y, x]]
-    return n_labels
-
-
-@helper
-def _drop_implied_links(above: Array, row: Array, needed: Array) -> None:
-    """Copy a row's links to `needed`, less the upward ones that only close a loop. That spares most unions.
+def _drop_implied_links(row: Array, above: Array, needed: Array) -> None:
+    """Take from `needed` the upward links that only close a loop. That spares most unions.
 
         a b c     p-b is implied by p-l-a-b
         l p r     p-a is implied by p-l-a or p-b-a, and p-c by p-r-c or p-b-c
 
-    Each detour takes links within a row, which are all kept, and one link straight up. That one may be dropped in
-    turn, but only for another further left, so the leftmost is always kept.
+    The flat arrays begin at an l, its b and its p. Each detour takes links within a row, which are all kept, and
+    one link straight up. That one may be dropped in turn, but only for another further left, so the leftmost is
+    always kept. No detour wraps around the end of a row, since no link does.
     """
-    needed[0] = row[0]
-    needed[-1] = row[-1]
-    for x in range(row.size - 2):  # x is the column of l, so that no index can be negative
+    for x in range(needed.size):
         p_l = (row[x + 1] & LEFT) != 0
         p_b = (row[x + 1] & UP) != 0
         p_l_a = p_l & ((row[x] & UP) != 0)
         p_r_c = (row[x + 2] & (LEFT | UP)) == (LEFT | UP)
-        a_b = (above[x + 1] & LEFT) != 0
-        b_c = (above[x + 2] & LEFT) != 0
+        a_b = (above[x] & LEFT) != 0
+        b_c = (above[x + 1] & LEFT) != 0
         implied = UP * (p_l_a & a_b)
         implied |= UP_LEFT * (p_l_a | (p_b & a_b))
         implied |= UP_RIGHT * (p_r_c | (p_b & b_c))
-        needed[x + 1] = row[x + 1] & ~implied
+        needed[x] = row[x + 1] & ~implied
+
+
+@pixel_kernel
+def _label(links: Array, needed: Array, backs: Array, runs: Array, labels: Array) -> int:
+    """Fill the flat `labels`, and return their number.
+
+    A run is a stretch of a row whose pixels are linked to the left. Runs are numbered from 1 in raster order, and
+    `labels` holds those numbers until the last loop. `runs` is a union-find of them, with 0 for no-data.
+    """
+    n_runs = 0
+    for pixel in range(links.size):
+        n_runs += (links[pixel] & (VALID | LEFT)) == VALID
+        labels[pixel] = n_runs if links[pixel] else 0
+    for run in range(n_runs + 1):
+        runs[run] = run
+
+    for start in range(0, links.size, WORD):
+        for bit in ones(having(needed, start, _UPWARDS)):
+            pixel = start + bit
+            run = labels[np.uint64(pixel)]
+            for side in ones(np.uint64(needed[np.uint64(pixel)] & _UPWARDS)):
+                parent = runs[run]
+                ancestor_above = runs[runs[labels[np.uint64(pixel - backs[side])]]]
+                # Most runs link upwards once. They are still roots then, and come after any run above.
+                if (parent != run) & (parent != ancestor_above):
+                    ancestor_above = union(runs, parent, ancestor_above)
+                runs[run] = ancestor_above
+
+    n_labels = _replace_parents_by_labels(runs, n_runs)
+    for pixel in range(labels.size):
+        labels[pixel] = runs[labels[pixel]]
+    return n_labels
 
 
 @helper
