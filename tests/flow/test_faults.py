@@ -93,9 +93,10 @@ def crashing(file, *args, read=ImageFile.read):
 ImageFile.read = crashing
 """)
     environment = {"DASK_DISTRIBUTED__WORKER__PRELOAD": f"['{tmp_path}/crash.py']"}
-    output = processes.run(write_images(tmp_path / "in", 8), "-o", store, env=environment).communicate(timeout=200)[0]
-    assert "7 done" in output and "03.png: its worker died" in output
-    assert "1 done, 7 skipped" in cli("run", tmp_path / "in", "-o", store).stdout
+    images = write_images(tmp_path / "in", 48)  # so many that three share a task
+    output = processes.run(images, "-o", store, "--workers", 2, env=environment).communicate(timeout=200)[0]
+    assert "47 done" in output and "03.png: its worker died" in output
+    assert "1 done, 47 skipped" in cli("run", tmp_path / "in", "-o", store).stdout
 
 
 @needs_mounts

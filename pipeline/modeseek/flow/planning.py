@@ -72,20 +72,12 @@ def sampled(items: Sequence[Item], count: int | None) -> list[Item]:
 def _survey_files(requests: Sequence[Request], job: Job, pool: Pool) -> list[Surveyed]:
     pool.progress.begin("reading headers", len(requests))
     surveyed: list[Surveyed] = []
-    pending = batches(requests, 200)
-    while pending:
-        deadly: list[Sequence[Request]] = []
-        for batch, entries in pool.map(survey.survey_files, pending, job):
-            if not isinstance(entries, KilledWorker):
-                surveyed += entries
-            elif len(batch) > 1:
-                deadly += [[request] for request in batch]
-            else:
-                file = batch[0].file
-                failure = as_failure(file, entries, job.config.cluster)
-                surveyed.append(survey.survey_unreadable(file, survey.stored_planes(batch[0], job), failure))
-            pool.progress.completed = len(surveyed)
-        pending = deadly
+    for request, entry in pool.map_batches(survey.survey_files, batches(requests, 200), job):
+        pool.progress.completed += 1
+        if isinstance(entry, KilledWorker):
+            failure = as_failure(request.file, entry, job.config.cluster)
+            entry = survey.survey_unreadable(request.file, survey.stored_planes(request, job), failure)
+        surveyed.append(entry)
     return survey.without_companions(surveyed)
 
 

@@ -23,6 +23,7 @@ from modeseek.flow.presence import Presence
 from modeseek.flow.survey import Image
 from modeseek.flow.tiles.sizing import blocks_of, peak_bytes, tile_side
 from modeseek.flow.tiles.waves import segment_tiled
+from modeseek.flow.whole_images import segment_whole
 from modeseek.sources.input_file import InputFile
 from modeseek.store import metrics_table, scratch
 from modeseek.store.clearing import clear
@@ -235,7 +236,7 @@ class Steps:
         if pool.is_local and not is_compiled():
             log.info("Compiling the engine. That takes under a minute, and happens once.")
         pool.progress.begin("segmenting", len(work))
-        whole = pool.map(tasks.segment_image, (i for i in work if not self._is_tiled(i)), job, data=array_of)
+        whole = segment_whole([image for image in work if not self._is_tiled(image)], job, pool, array_of)
         tiled = segment_tiled([image for image in work if self._is_tiled(image)], job, pool, array_of)
         for image, outcome in chain(whole, tiled):
             pool.progress.completed += 1

@@ -47,6 +47,11 @@ def cause_of(death: KilledWorker) -> Cause:
     return death.cause if isinstance(death, GivenUp) else Cause.CRASH
 
 
+def was_too_long(death: KilledWorker) -> bool:
+    """If so, the task would fare no better alone."""
+    return cause_of(death) is Cause.TOO_LONG
+
+
 def why_killed(death: KilledWorker, settings: ClusterSettings) -> str:
     """The cause and the remedy, to follow the name of the image whose task was given up."""
     cause = cause_of(death)

@@ -108,12 +108,31 @@ class Pool:
         """
         suspects = []
         for item, result in self._stream(function, iter(items), args, data):
-            if isinstance(result, KilledWorker) and deaths.cause_of(result) is not deaths.Cause.TOO_LONG:
+            if isinstance(result, KilledWorker) and not deaths.was_too_long(result):
                 suspects.append(item)
             else:
                 yield item, result
         for item in suspects:
             yield from self._stream(function, iter([item]), args, data)
+
+    def map_batches(
+        self, function: Callable[..., Sequence[Any]], batched: Iterable[Sequence[Item]], *args: Any
+    ) -> Iterator[tuple[Item, Any]]:
+        """The same for a function that takes a batch of items, and gives a result for each.
+
+        The items of a batch that is blamed for a death are tried again one at a time, so the blame ends on one item.
+        """
+        suspects: list[Item] = []
+        for batch, results in self._stream(function, iter(batched), args, None):
+            if not isinstance(results, KilledWorker):
+                yield from zip(batch, results, strict=True)
+            elif len(batch) == 1 and deaths.was_too_long(results):
+                yield batch[0], results
+            else:
+                suspects += batch
+        for item in suspects:
+            for _, results in self._stream(function, iter([[item]]), args, None):
+                yield item, results if isinstance(results, KilledWorker) else results[0]
 
     def _stream(
         self,

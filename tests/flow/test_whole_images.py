@@ -1,0 +1,58 @@
+"""Small images share tasks."""
+
+import numpy as np
+import pytest
+from distributed import KilledWorker
+
+from helpers import write_images
+from modeseek.flow.cluster.deaths import Cause, GivenUp
+from modeseek.flow.cluster.pool import Pool
+from modeseek.flow.progress import Progress
+from modeseek.flow.survey import Image
+from modeseek.flow.whole_images import batches_by_load
+from modeseek.store.marker import Source
+
+
+def images_of(sides):
+    return [Image(str(n), "", "", {}, (3, side, side), Source(path="")) for n, side in enumerate(sides)]
+
+
+def test_batches_keep_the_order_and_hold_a_megapixel_at_most():
+    images = images_of(np.random.default_rng(0).choice([1, 64, 400, 2000], 500, p=[0.4, 0.4, 0.15, 0.05]))
+    batches = list(batches_by_load(images, n_threads=2))
+    assert [image for batch in batches for image in batch] == images
+    assert len(batches) < 100
+    for batch in batches:
+        assert len(batch) == 1 or sum(image.shape[1] * image.shape[2] for image in batch) <= 2**20
+
+
+@pytest.mark.parametrize(
+    ("count", "n_threads", "largest"), [(0, 2, 0), (10, 2, 1), (160, 2, 10), (160, 50, 1), (9999, 2, 51)]
+)
+def test_batches_are_small_enough_to_share_out(count, n_threads, largest):
+    assert max(map(len, batches_by_load(images_of([64] * count), n_threads)), default=0) == largest
+
+
+def test_an_image_that_fails_leaves_the_others_of_its_task_alone(run, tmp_path):
+    images = write_images(tmp_path / "in", 48)
+    whole = (images / "04.png").read_bytes()
+    (images / "04.png").write_bytes(whole[: len(whole) // 2])  # its header passes the survey
+    summary, collection = run(images, levels=["pre"])
+    assert (summary.done, list(summary.failed), len(collection)) == (47, ["in/04.png"], 47)
+
+
+def test_only_an_item_that_was_alone_is_given_up_as_too_long():
+    too_long = GivenUp("task", None, 0)
+    too_long.cause = Cause.TOO_LONG
+    tried = []
+
+    class StandIn(Pool):
+        def _stream(self, function, items, args, data):
+            for batch in items:
+                tried.append(batch)
+                yield batch, too_long if len(batch) > 1 or batch == ["slow"] else function(batch)
+
+    results = dict(StandIn(None, Progress(), awaited="").map_batches(list, [["a", "b"], ["slow"]]))
+    assert isinstance(results.pop("slow"), KilledWorker)
+    assert results == {"a": "a", "b": "b"}
+    assert tried == [["a", "b"], ["slow"], ["a"], ["b"]]
