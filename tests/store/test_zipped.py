@@ -1,5 +1,6 @@
 """A store that someone has zipped whole can be read, and not written."""
 
+import inspect
 import shutil
 import zipfile
 
@@ -8,6 +9,8 @@ from PIL import Image
 
 import modeseek
 from helpers import ROOT, assert_same_stores, cli, files_in, mosaic, on_both_layouts
+from modeseek.store.folder import Folder
+from modeseek.store.zipped import folder_at
 
 
 def zip_as_macos_does(store, path):
@@ -36,6 +39,16 @@ def test_a_zipped_store_reads_as_its_folder_does(run, client, images, tmp_path):
         for overwrite in (False, True):
             with pytest.raises(modeseek.StoreError, match="can only be read. Unzip it"):
                 modeseek.run(images, archive, client=client, overwrite=overwrite)
+
+
+def test_every_method_of_a_zipped_folder_either_only_reads_or_is_refused():
+    reads = {"afresh", "attributes", "entries", "file_stamp", "is_link", "metadata", "names", "subfolders"}
+    folder = folder_at(str(ROOT / "tests/store/format-1.zip"))
+    writes = [name for name in vars(Folder) if not name.startswith(("_", "get")) and name not in reads]
+    assert "put" in writes
+    for method in (getattr(folder, name) for name in writes):
+        with pytest.raises(modeseek.StoreError, match="can only be read"):
+            method(**dict.fromkeys(inspect.signature(method).parameters))
 
 
 def test_a_zipped_store_of_the_first_release_is_drawn_and_exported(tmp_path):

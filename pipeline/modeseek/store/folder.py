@@ -9,7 +9,7 @@ import time
 import uuid
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -24,6 +24,7 @@ Outcome = TypeVar("Outcome")
 PARTIAL = re.compile(r".+\.[0-9a-f]{32}\.partial")
 _NOT_THERE = {errno.ENOENT, errno.ENOTDIR, errno.EISDIR, errno.ENAMETOOLONG, errno.EINVAL, errno.EILSEQ}
 _ABOUT_ONE_PATH = _NOT_THERE - {errno.ENOENT} | {errno.EEXIST, errno.EACCES, errno.EPERM}
+_NEW_FILE = os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0)
 _REFUSALS_ON_WINDOWS = 100
 _REQUESTS_AT_ONCE = 16
 # Spans that lie closer than this are fetched as one, since a request costs more than the bytes between them.
@@ -51,15 +52,18 @@ class Folder:
 
     @contextmanager
     def _doing(self, verb: str) -> Iterator[Any]:
-        """Give the client of the object storage, or None on a disk."""
-        if verb == "write to":
-            self.require_writable()
+        """Give the client of the object storage, or None on a disk. `verb` is for the message of a failure."""
         try:
             yield filesystem(self.location) if is_remote(self.location) else None
         except ModeseekError:
             raise
         except Exception as error:  # S3 clients raise many kinds
             raise self._failure(verb, error) from error
+
+    def _writing(self) -> AbstractContextManager[Any]:
+        """The same for every method that changes anything."""
+        self.require_writable()
+        return self._doing("write to")
 
     def _failure(self, verb: str, error: Exception) -> StoreError:
         problem = f"{self.location}: cannot {verb} the store: {getattr(error, 'strerror', None) or error}."
@@ -120,7 +124,7 @@ class Folder:
 
     def put(self, objects: Mapping[str, bytes]) -> None:
         """Write objects, in any order. Each appears whole or not at all."""
-        with self._doing("write to") as fs:
+        with self._writing() as fs:
             if is_remote(self.location):
                 fs.pipe({f"{self.location}/{key}": data for key, data in objects.items()})
                 return
@@ -131,8 +135,13 @@ class Folder:
                 _write_whole(f"{self.location}/{key}", data, unique)
 
     def put_group(self, objects: Mapping[str, bytes], metadata: bytes) -> None:
-        self.sweep()
-        self.put(objects)
+        with self._writing():
+            is_new = not is_remote(self.location) and not os.path.lexists(self.location)
+            if is_new:
+                _fill_new_folder(self.location, objects)
+        if not is_new:
+            self.sweep()
+            self.put(objects)
         self.put_metadata(metadata)
 
     def put_metadata(self, metadata: bytes) -> None:
@@ -145,7 +154,7 @@ class Folder:
         """Delete the temporary files that killed writers left. Zarr would warn of them."""
         if is_remote(self.location):
             return
-        with self._doing("write to"):
+        with self._writing():
             for path in Path(self.location).rglob("*.partial"):
                 if PARTIAL.fullmatch(path.name):
                     path.unlink(missing_ok=True)
@@ -173,7 +182,7 @@ class Folder:
     def remove(self, key: str) -> None:
         """Delete one object, if it is there."""
         path = f"{self.location}/{key}"
-        with self._doing("write to") as fs, suppress(FileNotFoundError):
+        with self._writing() as fs, suppress(FileNotFoundError):
             if is_remote(path):
                 fs.rm_file(path)
             else:
@@ -181,7 +190,7 @@ class Folder:
 
     def remove_tree(self) -> None:
         """Delete everything here. Only for a folder whose name is a digest or an id of our own making."""
-        with self._doing("write to") as fs:
+        with self._writing() as fs:
             if is_remote(self.location):
                 for found in fs.find(self.location):  # fs.rm would read brackets in a name as a pattern
                     fs.rm_file(found)
@@ -190,8 +199,8 @@ class Folder:
                 shutil.rmtree(self.location, ignore_errors=True)
 
     def remove_if_empty(self) -> None:
-        if not is_remote(self.location):  # object storage has no empty folders
-            with suppress(OSError):
+        with self._writing(), suppress(OSError):
+            if not is_remote(self.location):  # object storage has no empty folders
                 os.rmdir(self.location)
 
 
@@ -251,6 +260,33 @@ def parse_metadata(data: bytes | None) -> dict[str, Any] | None:
         return metadata | {"attributes": dict(metadata.get("attributes", {}))}
     except (ValueError, TypeError, AttributeError):
         return None
+
+
+def _fill_new_folder(folder: str, objects: Mapping[str, bytes]) -> None:
+    """Write objects that no zarr.json describes yet. Those need no temporary names, which cost a third of the time.
+
+    Another run may be writing the same objects. A file is written in place only by the one that has made it, and the
+    other replaces it with a whole one. So when either has finished, every object is whole and stays so.
+    """
+    for parent in sorted({"", *(key.rpartition("/")[0] for key in objects)}):
+        with suppress(OSError):  # `_write_whole` makes what is missing, or says why it cannot
+            os.mkdir(f"{folder}/{parent}")
+    for key, data in objects.items():
+        try:
+            _write_new(f"{folder}/{key}", data)
+        except OSError:
+            _write_whole(f"{folder}/{key}", data, uuid.uuid4().hex)
+
+
+def _write_new(path: str, data: bytes) -> None:
+    """`open` would make three more system calls."""
+    descriptor = os.open(path, _NEW_FILE, 0o666)
+    try:
+        unwritten = memoryview(data)
+        while unwritten:
+            unwritten = unwritten[os.write(descriptor, unwritten) :]
+    finally:
+        os.close(descriptor)
 
 
 def _write_whole(path: str, data: bytes, unique: str) -> None:
