@@ -1,5 +1,6 @@
 """The codecs of Zarr v3 that stores use: how a chunk becomes bytes, and chunks become a shard."""
 
+import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,15 +11,18 @@ from modeseek.core.arrays import Array
 
 Codec = Mapping[str, Any]  # as an array's metadata names it
 # Raise this when the same values come to be other bytes, so that no unfinished tiled image keeps shards of both kinds.
-VERSION = 2
+VERSION = 3
 
 _BYTES = {"name": "bytes", "configuration": {"endian": "little"}}
 _TEXT = {"name": "vlen-utf8", "configuration": {}}
 _CHECKSUM = {"name": "crc32c"}
-_COMPRESS = {"name": "zstd", "configuration": {"level": 3, "checksum": True}}
+# On the results of photographs, level 3 takes half as long again and saves 4% of the bytes.
+_ZSTD_SETTINGS = {"level": 2, "checksum": True}
+_COMPRESS = {"name": "zstd", "configuration": _ZSTD_SETTINGS}
+_INTERLEAVE = {"name": "transpose", "configuration": {"order": [1, 2, 0]}}
 PLAIN: Sequence[Codec] = (_BYTES, _COMPRESS)  # what every reader of Zarr v3 decodes
-_ZSTD = Zstd(level=3, checksum=True)
-_SHUFFLE = {"cname": "zstd", "clevel": 2, "blocksize": 2**22}
+_ZSTD = Zstd(**_ZSTD_SETTINGS)
+_SHUFFLE = {"cname": "zstd", "clevel": 1, "blocksize": 2**22}
 _BLOSC = Blosc(shuffle=Blosc.SHUFFLE, **_SHUFFLE)
 _CRC32C = CRC32C()
 _DISK_BLOCK = 4096
@@ -30,17 +34,17 @@ blosc.use_threads = False
 
 
 def for_chunks(dtype: np.dtype[Any], shape: Sequence[int], *, is_raster: bool) -> list[Codec]:
-    """Choose what made the results of photographs smallest, among the quick codecs. Each choice has a checksum."""
+    """Choose what makes the results of photographs small in little time. Each choice has a checksum."""
     if dtype.kind == "O":
         return [_TEXT, _COMPRESS]
-    if is_raster and len(shape) == 3 and shape[0] > 1 and dtype in (np.uint8, np.uint32):
-        # Levels, and colours, change at the same pixels. Side by side, they are one run of bytes and not several.
-        return [{"name": "transpose", "configuration": {"order": [1, 2, 0]}}, _BYTES, _COMPRESS]
-    if dtype.kind in "iu" and dtype.itemsize > 1 and np.prod(shape) * dtype.itemsize > _DISK_BLOCK:
+    # Levels, and colours, change at the same pixels. Side by side, they are one run of bytes and not several.
+    has_like_planes = is_raster and len(shape) == 3 and shape[0] > 1 and dtype in (np.uint8, np.uint32)
+    order = [_INTERLEAVE] if has_like_planes else []
+    if dtype.kind in "iu" and dtype.itemsize > 1 and math.prod(shape) * dtype.itemsize > _DISK_BLOCK:
         # Small numbers have high bytes of zero, which shuffling brings together.
         shuffle = _SHUFFLE | {"shuffle": "shuffle", "typesize": dtype.itemsize}
-        return [_BYTES, {"name": "blosc", "configuration": shuffle}, _CHECKSUM]
-    return [_BYTES, _COMPRESS]
+        return [*order, _BYTES, {"name": "blosc", "configuration": shuffle}, _CHECKSUM]
+    return [*order, _BYTES, _COMPRESS]
 
 
 def for_shards(chunk: Sequence[int]) -> list[Codec]:
