@@ -5,6 +5,7 @@ import json
 import re
 import tomllib
 from collections.abc import Mapping
+from functools import lru_cache
 from os import PathLike
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
@@ -449,8 +450,7 @@ class Config(Section):
     @property
     def bases(self) -> list[Base]:
         """The label images that the levels are made from."""
-        used = {level_named(name).base for name in self.levels}
-        return [base for base in Base if base in used]
+        return list(_bases_of(tuple(self.levels)))
 
     @property
     def needed_bases(self) -> list[Base]:
@@ -572,6 +572,13 @@ class Config(Section):
             else:
                 settings[name.strip().lower()] = value
         return type(self)(**settings)
+
+
+@lru_cache
+def _bases_of(levels: tuple[str, ...]) -> tuple[Base, ...]:
+    """The stages ask for these dozens of times an image."""
+    used = {level_named(name).base for name in levels}
+    return tuple(base for base in Base if base in used)
 
 
 def _with_settings_of(model: Model, section_name: str, section: Section) -> Section:

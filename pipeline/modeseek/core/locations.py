@@ -140,6 +140,8 @@ def listed_location(folder: str, name: str) -> str:
 
 def is_folder(location: str) -> bool:
     """An object is asked for first, since that needs no permission to list its bucket."""
+    if not is_remote(location):
+        return os.path.isdir(location)
     fs = filesystem(location)
     return not fs.isfile(location) and bool(fs.isdir(location))
 
@@ -155,7 +157,8 @@ def existing_files(locations: Sequence[str]) -> list[str]:
     """Pick out those that exist, among files of one folder with like names. In object storage that is one request."""
     first = locations[0]
     if not is_remote(first):
-        return list(filter(os.path.isfile, locations))
+        # Most do not exist, and `access` says so without the cost of an exception.
+        return [location for location in locations if os.access(location, os.F_OK) and os.path.isfile(location)]
     fs = filesystem(first)
     prefix = os.path.commonprefix([posixpath.basename(location) for location in locations])
     with suppress(OSError):  # listing may be forbidden
