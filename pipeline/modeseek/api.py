@@ -61,10 +61,12 @@ def segment(array: ArrayLike, config: ConfigLike = None, mask: ArrayLike | None 
     <modeseek.Result: 32 x 32 pixels; regions: refined 4>
     """
     from modeseek.engine.segment import segment as segment_picture
+    from modeseek.flow.cluster.allocator import encourage_reuse
     from modeseek.public import Result
     from modeseek.results.in_memory import InMemory
     from modeseek.sources.arrays import from_array
 
+    encourage_reuse()
     config = as_config(config)
     picture = from_array(array, config.input, mask)
     products = segment_picture(picture, config)

@@ -15,7 +15,7 @@ import dask
 
 from modeseek.config import ClusterSettings
 from modeseek.core.errors import ClusterError, SettingsError
-from modeseek.flow.cluster.scheduler import HTTP_ADDRESS, NO_WORKER_ROUTES
+from modeseek.flow.cluster.scheduler import HTTP_ADDRESS, WORKER_SETTINGS
 
 _COMMAND_SECONDS = 120
 # The command that lists a user's jobs, and where its lines have the id of one that is queued or running.
@@ -25,7 +25,7 @@ _LISTINGS = {
     "sge": (["qstat", "-u"], r"^\s*(\d+)"),
 }
 _WORKER_ENVIRONMENT = {
-    **NO_WORKER_ROUTES,
+    **WORKER_SETTINGS,
     # Dask would pause a worker near its memory limit, and for good if the allocator holds on to the memory.
     "DASK_DISTRIBUTED__WORKER__MEMORY__PAUSE": "False",
 }

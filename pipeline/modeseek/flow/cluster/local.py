@@ -24,16 +24,15 @@ from distributed.system import MEMORY_LIMIT
 
 from modeseek.core.errors import ClusterError
 from modeseek.flow.cluster import allocator, credentials
-from modeseek.flow.cluster.scheduler import NO_WORKER_ROUTES, start_scheduler
+from modeseek.flow.cluster.scheduler import WORKER_SETTINGS, start_scheduler
 
 _IDLE_WORKER_BYTES = 500_000_000
 _MOST_FAILED_STARTS = 3
 WORKER_ENVIRONMENT = {
     **dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1"),
-    "DASK_DISTRIBUTED__WORKER__PROFILE__ENABLED": "False",
     "DASK_LOGGING__DISTRIBUTED": "error",
     **allocator.ENVIRONMENT,
-    **NO_WORKER_ROUTES,
+    **WORKER_SETTINGS,
 }
 # Ctrl-C must reach the driver alone, which then stops the workers. Windows has this flag in place of sessions.
 _OWN_PROCESS_GROUP = getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0)

@@ -8,7 +8,12 @@ from distributed import Scheduler, Security, SpecCluster
 # Dask's HTTP ports ask for no credentials, and its usual pages show logs, call stacks and errors, and act as a proxy.
 # So ours are on loopback, and serve only the files that the dashboard needs.
 _SCHEDULER_ROUTES = ["distributed.http.statics"]
-NO_WORKER_ROUTES = {"DASK_DISTRIBUTED__WORKER__HTTP__ROUTES": "[]"}
+# Dask's profiler wakes a process 100 times a second, and its check of the event loop 50 times.
+_QUIET_TIMERS = {"distributed.worker.profile.enabled": False, "distributed.admin.tick.interval": "500ms"}
+WORKER_SETTINGS = {
+    "DASK_DISTRIBUTED__WORKER__HTTP__ROUTES": "[]",
+    **{f"DASK_{name.upper().replace('.', '__')}": str(value) for name, value in _QUIET_TIMERS.items()},
+}
 HTTP_ADDRESS = "127.0.0.1:0"
 
 
@@ -28,7 +33,8 @@ def start_scheduler(
         "dashboard_address": HTTP_ADDRESS,
         "allowed_failures": allowed_failures,
     }
-    with dask.config.set({"distributed.scheduler.http.routes": list(_SCHEDULER_ROUTES)}):  # Dask appends to it
+    routes = list(_SCHEDULER_ROUTES)  # Dask appends to it
+    with dask.config.set({"distributed.scheduler.http.routes": routes, **_QUIET_TIMERS}):
         return SpecCluster(
             scheduler={"cls": Scheduler, "options": options}, security=security, silence_logs=logging.CRITICAL
         )

@@ -27,12 +27,16 @@ def _exit_with_driver(driver_pid: int) -> None:
 
 
 async def _work(address: str, ready_file: Path) -> None:
+    gc.disable()  # imports make many objects, and little garbage
     from distributed import Worker
 
     import modeseek.flow.tasks  # noqa: F401
+    from modeseek.flow.cluster.collector import collect_seldom_while_compiling
     from modeseek.flow.cluster.scheduler import HTTP_ADDRESS
 
     gc.freeze()  # so that collections do not walk the libraries' objects again and again
+    gc.enable()
+    collect_seldom_while_compiling()
     async with Worker(
         address,
         nthreads=1,
