@@ -52,6 +52,25 @@ def test_a_pixel_does_not_depend_on_where_the_array_begins():
         np.testing.assert_array_equal(a[:, 90:], b[:, 291:])
 
 
+@pytest.mark.parametrize("shape", [(1, 700), (700, 1), (3, 5), (300, 7)])
+def test_thin_images_agree_with_the_reference(shape):
+    image = photo(reduce=1)[100:200].reshape(-1, 3)[: np.prod(shape)].reshape(*shape, 3) / 255
+    valid = np.ones(shape, bool)
+    assert_within_bounds(fast(image, valid), song.mean_shift_filter(image, valid), valid, 0.1)
+
+
+@pytest.mark.parametrize("stop", [0.01, 1e-20])
+def test_skipping_an_even_area_changes_no_bit(stop):
+    image = np.full((70, 150, 3), 0.3)
+    image[35, 70, 2] = 0.33
+    # Whether a pixel is skipped depends on those that share its vector, and so on where the array begins.
+    results = [fast(image[:, shift:], np.ones((70, 150 - shift), bool), h_d=1.5, stop=stop) for shift in range(16)]
+    for shift, (values, convergence) in enumerate(results):
+        np.testing.assert_array_equal(values[:, 50 - shift :], results[0][0][:, 50:])
+        np.testing.assert_array_equal(convergence[:, 50 - shift :], results[0][1][:, 50:])
+    assert results[0][0][35, 73, 2] > results[0][0][35, 90, 2] == np.float32(0.3)
+
+
 def test_the_generic_processor_gives_the_same_results(tmp_path):
     image = photo(reduce=4) / 255
     np.save(tmp_path / "image.npy", image)

@@ -35,6 +35,13 @@ def test_gaussians(compiled):
     assert not quick[-4:].any() and not exact[-4:].any()
 
 
+def test_the_rough_gaussian(compiled):
+    distances = np.append(np.arange(0, 59, 2.0**-7), [61, 200, 1e36, np.inf])
+    rough, _ = compiled(lambda x: (vector_math.rough_gaussian(x), x))(NO_DISTANCE - distances)
+    np.testing.assert_allclose(rough[:-4] / 2 ** -distances[:-4], -2.076, rtol=0.008)
+    assert not rough[-4:].any()
+
+
 @pytest.mark.parametrize("count", [1, 5, 37])  # under a vector, and with a part of one left over
 def test_directions_with_a_number_among_the_planes(compiled, count):
     y, x = np.random.default_rng(0).normal(size=(2, count, 3))

@@ -18,7 +18,7 @@ def methods_for(config: Config) -> dict[str, str]:
     bases = set(config.needed_bases)
     methods = {"reading": "1", VALUE_SCALE: "2", "measure": "1"}
     if bases & {Base.PRE, Base.PATCHES}:
-        methods |= {"filter": "1", "refine": "1"}
+        methods |= {"filter": "2", "refine": "1"}
     if bases & {Base.MODES, Base.FIXED}:
         methods["scale space"] = "1"
     if Base.PATCHES in bases:

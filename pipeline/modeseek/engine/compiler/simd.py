@@ -218,6 +218,18 @@ def shifted_bits(typing: Any, value: Any, places: Any) -> Any:
 
 
 @intrinsic
+def bits_plus(typing: Any, value: Any, number: Any) -> Any:
+    """Add a whole number to the bits of each lane, and read them as floats again."""
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        floats, addend = args
+        bits = builder.bitcast(floats, _INTS)
+        return builder.bitcast(builder.add(bits, _in_every_lane(builder, addend)), _FLOATS)
+
+    return vector(vector, types.int32), build
+
+
+@intrinsic
 def split(typing: Any, value: Any) -> Any:
     """Split values m * 2**n into the exponent n and the mantissa m, with 1 <= m < 2.
 
@@ -351,6 +363,23 @@ def store_totals(typing: Any, array: Any, vectors: Any, count: Any) -> Any:
             builder.store(lanes, _address(context, builder, array, target, _INT(index * LANES)), align=_ALIGNMENT)
 
     return types.none(array, vectors, count), build
+
+
+@intrinsic
+def totals(typing: Any, array: Any, index: Any) -> Any:
+    """Read LANES vectors from a flat index on, and give the sum of the lanes of the i-th in lane i."""
+    if not _is_float32_buffer(array):
+        return None
+
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        source, start = args
+        first = _address(context, builder, array, source, start)
+        sums = [builder.load(builder.gep(first, [_INT(place)]), align=_ALIGNMENT) for place in range(LANES)]
+        while len(sums) > 1:
+            sums = _add_neighbouring_lanes(builder, sums)
+        return sums[0]
+
+    return vector(array, types.intp), build
 
 
 @intrinsic

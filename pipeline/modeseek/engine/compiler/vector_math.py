@@ -8,7 +8,7 @@ The bits of a float32 are drawn in `simd.py`.
 import math
 
 from modeseek.engine.compiler.jit import helper
-from modeseek.engine.compiler.simd import EXPONENT_BIAS, FRACTION_BITS, Vector, shifted_bits, split, where
+from modeseek.engine.compiler.simd import EXPONENT_BIAS, FRACTION_BITS, Vector, bits_plus, shifted_bits, split, where
 
 # From 2**23 to 2**24 every float32 is whole, so adding 1.5 * 2**23 rounds a small number to a whole one, n.
 # With the bias added too, the lowest bits of the sum are n + 127: the exponent bits of 2**n.
@@ -106,6 +106,18 @@ def gaussian(nearness: Vector) -> Vector:
     _, mantissa = split(straight)
     correction = (_GAUSSIAN_LINEAR - mantissa) * mantissa - _GAUSSIAN_CONSTANT
     return where(nearness > _LEAST_NEARNESS, straight * correction, 0)
+
+
+@helper
+def rough_gaussian(nearness: Vector) -> Vector:
+    """Compute -2.076 times `exact_gaussian`, within 0.8%, in four operations. The factor cancels in a weighted mean.
+
+    The straight lines of `gaussian` are right at whole d, and 6% too high halfway between. Those for d - 1/2,
+    which adding to their bits gives, are right where the first are worst. So their sum is nearly even in error.
+    """
+    straight = shifted_bits(nearness, _WHOLE_BITS)
+    half_nearer = bits_plus(straight, 2 ** (FRACTION_BITS - 1))
+    return where(nearness > _LEAST_NEARNESS, straight + half_nearer * math.sqrt(0.5), 0)
 
 
 @helper

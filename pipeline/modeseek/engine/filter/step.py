@@ -1,7 +1,7 @@
 """One step of the mean-shift filter: the weighted sums over the window of a path.
 
 A *path* is the way of one pixel towards its mode. Its axes are y, x and then the channels. Positions are in
-pixels, and values are scaled so that a pixel at offset d from the path has the weight w = 2**-|d|^2, where
+pixels from where it began. Values are scaled so that a pixel at offset d has the weight w = 2**-|d|^2, where
 
     |d|^2 = (dy^2 + dx^2) * per_pixel^2 + the squared offsets in each channel.
 
@@ -13,7 +13,6 @@ They are made for one number of channels and one radius, so that LLVM unrolls th
 in registers.
 """
 
-import math
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -22,13 +21,15 @@ import numpy as np
 from modeseek.core.arrays import Array
 from modeseek.core.boxes import Box
 from modeseek.engine.compiler.jit import helper, pixel_kernel
-from modeseek.engine.compiler.simd import LANES, load, registers, splat, store, store_totals
-from modeseek.engine.compiler.vector_math import NO_DISTANCE, gaussian
+from modeseek.engine.compiler.simd import LANES, load, registers, splat, store, total, where
+from modeseek.engine.compiler.vector_math import NO_DISTANCE, rough_gaussian
 
 # The axes of a path, and of its sums.
 Y = 0
 X = 1
 FIRST_CHANNEL = 2
+# The last column of `Disc.terms`.
+_NEARNESS = 2
 
 # A window is covered by blocks of pixels, one vector each. Its side is a multiple of 4, so they fit it exactly.
 # The lanes run down the columns of a block. With 8 lanes:
@@ -40,7 +41,7 @@ _BLOCK_HEIGHT = LANES // _BLOCK_WIDTH
 _LANE_X, _LANE_Y = np.divmod(np.arange(LANES, dtype=np.float32), _BLOCK_HEIGHT)
 
 # No-data pixels get this value, so far from any other that their weight is exactly 0. The sums need no mask.
-_ABSENT = 1e18
+ABSENT = np.float32(1e18)
 
 
 class Area(NamedTuple):
@@ -57,13 +58,13 @@ class Area(NamedTuple):
     blocks: Array  # (y, channel, x, r): the pixel r rows below (y, x)
 
 
-def area_of(features: Array, valid: Array, place: Box, shape: tuple[int, int]) -> Area:
-    """Lay out an area of `shape` that has the valid pixels of `features` at `place`, and no-data elsewhere."""
+def area_of(features: Array, gain: np.float32, valid: Array, place: Box, shape: tuple[int, int]) -> Area:
+    """Lay out an area of `shape` that has the valid `features`, times `gain`, at `place`, and no-data elsewhere."""
     height, width = shape
     n_channels = len(features)
     # The spare rows complete the lowest blocks. The spare columns complete the last vector of `first_sums`.
-    planes = np.full((n_channels, height + _BLOCK_HEIGHT, width + LANES), _ABSENT, np.float32)
-    planes[:, *place.window] = features if valid.all() else np.where(valid, features, _ABSENT)
+    planes = np.full((n_channels, height + _BLOCK_HEIGHT, width + LANES), ABSENT)
+    np.multiply(features, gain, out=planes[:, *place.window], where=True if valid.all() else valid)
     blocks = np.empty((height, n_channels, width, _BLOCK_HEIGHT), np.float32)
     _interleave(planes, blocks)
     return Area(planes, blocks)
@@ -75,112 +76,166 @@ def _interleave(planes: Array, blocks: Array) -> None:
     height, n_channels, width, _ = blocks.shape
     for y in range(height):
         for channel in range(n_channels):
-            rows = planes[channel, y:]
-            out = blocks[y, channel]
+            rows = planes[channel, y:].flat
+            out = blocks[y, channel].flat
             for x in range(width):
                 for below in range(_BLOCK_HEIGHT):
-                    out.flat[x * _BLOCK_HEIGHT + below] = rows[below, x]
+                    out[np.uint64(x * _BLOCK_HEIGHT + below)] = rows[np.uint64(below * planes.shape[2] + x)]
+
+
+def _tap_adder(n_channels: int, n_taps: int) -> Callable[..., Any]:
+    """Make the helper that weighs some *taps*, which are vectors of pixels, and adds them to the channels' sums."""
+
+    @helper
+    def add_taps(pixels: Array, first: int, step: int, per_channel: int, centre: Any, weights: Any, sums: Any) -> None:
+        """Tap i lies at `first + i * step` of `pixels`. `weights[i]` comes as its nearness in position."""
+        # With the taps in the inner loop, no operation waits for the one before, however many channels there are.
+        for channel in range(n_channels):
+            for tap in range(n_taps):
+                offset = load(pixels, first + tap * step + channel * per_channel) - centre[channel]
+                weights[tap] -= offset * offset
+        for tap in range(n_taps):
+            weights[tap] = rough_gaussian(weights[tap])
+        for channel in range(n_channels):
+            for tap in range(n_taps):
+                offset = load(pixels, first + tap * step + channel * per_channel) - centre[channel]
+                sums[FIRST_CHANNEL + channel] += weights[tap] * offset
+
+    return add_taps
 
 
 def window_sums(n_channels: int, radius: int) -> Callable[..., Any]:
     """Make the helper that sums the window of one path, wherever that has got to. `radius` must be even."""
     n_axes = FIRST_CHANNEL + n_channels
     n_sums = n_axes + 1
-    n_blocks_down = 2 * radius // _BLOCK_HEIGHT
+    n_across = 2 * radius // _BLOCK_WIDTH
+    add_taps = _tap_adder(n_channels, n_across)
 
     @helper
-    def sum_window(blocks: Array, row: int, column: int, path: Array, per_pixel: float, out: Array) -> None:
-        """Write the sums over the 2 * radius rows and columns nearest to a path. `out` needs LANES spare values.
+    def sum_window(blocks: Array, row: int, column: int, path: Array, per_pixel: float, out: Array, place: int) -> None:
+        """Sum the 2 * radius rows and columns nearest to a path that began at `row` and `column` of `blocks`.
 
-        The path began at `row` and `column` of `blocks`, and has moved by `path` along each axis.
+        Each sum is left spread over the lanes, in `out[sum, place]`. Adding those up is cheaper for many paths at once.
         """
-        channel_stride = blocks.shape[2] * _BLOCK_HEIGHT
-        row_stride = channel_stride * n_channels
+        per_channel = blocks.shape[2] * _BLOCK_HEIGHT
+        per_row = per_channel * n_channels
         # The window's corner, counted from where the path began.
-        top = math.floor(path[Y]) - radius + 1
-        left = math.floor(path[X]) - radius + 1
+        top = np.floor(path[Y]) - np.float32(radius - 1)
+        left = np.floor(path[X]) - np.float32(radius - 1)
+        first_block = (row + np.int64(top)) * per_row + (column + np.int64(left)) * _BLOCK_HEIGHT
 
         centre = registers(n_channels)
-        offset = registers(n_channels)
         sums = registers(n_sums)
-        dy = registers(n_blocks_down)
-        nearness_in_y = registers(n_blocks_down)
+        weights = registers(n_across)
+        nearness_in_x = registers(n_across)
         for channel in range(n_channels):
-            start_value = blocks[np.uint64(row), channel, np.uint64(column), 0]
-            centre[channel] = splat(start_value + path[FIRST_CHANNEL + channel])
+            centre[channel] = splat(path[FIRST_CHANNEL + channel])
         for axis in range(n_sums):
             sums[axis] = splat(0)
-        # What depends on y alone is the same for every column of blocks.
-        for down in range(n_blocks_down):
-            dy[down] = load(_LANE_Y, 0) + (np.float32(top) - path[Y]) + down * _BLOCK_HEIGHT
-            nearness_in_y[down] = NO_DISTANCE - dy[down] * dy[down] * per_pixel**2
+        # What depends on x alone is the same for every row of blocks.
+        last_dx = load(_LANE_X, 0) + (left - path[X] + np.float32(2 * radius - _BLOCK_WIDTH))
+        for across in range(n_across):
+            scaled_dx = (last_dx - (n_across - 1 - across) * _BLOCK_WIDTH) * per_pixel
+            nearness_in_x[across] = NO_DISTANCE - scaled_dx * scaled_dx
 
-        dx = load(_LANE_X, 0) + (np.float32(left) - path[X])
-        for across in range(0, 2 * radius, _BLOCK_WIDTH):
-            squared_dx = dx * dx * per_pixel**2
-            # -0 + w is w for every w, even -0, so LLVM drops the first addition. It could not for +0.
-            column_weight = splat(-0.0)
-            for down in range(n_blocks_down):
-                block = (row + top + down * _BLOCK_HEIGHT) * row_stride + (column + left + across) * _BLOCK_HEIGHT
-                nearness = nearness_in_y[down] - squared_dx
-                for channel in range(n_channels):
-                    offset[channel] = load(blocks, block + channel * channel_stride) - centre[channel]
-                    nearness -= offset[channel] * offset[channel]
-                weight = gaussian(nearness)
-                column_weight += weight
-                sums[Y] += weight * dy[down]
-                for channel in range(n_channels):
-                    sums[FIRST_CHANNEL + channel] += weight * offset[channel]
-            # A lane has one dx all the way down, so one product serves the whole column.
-            sums[X] += column_weight * dx
-            sums[n_axes] += column_weight
-            dx += _BLOCK_WIDTH
-        store_totals(out, sums, n_sums)
+        # The weights, each times the number of blocks that follow it in its row. This needs only additions.
+        weight_by_place = splat(0)
+        dy = load(_LANE_Y, 0) + (top - path[Y])
+        for down in range(0, 2 * radius, _BLOCK_HEIGHT):
+            squared_dy = dy * dy * per_pixel**2
+            for across in range(n_across):
+                weights[across] = nearness_in_x[across] - squared_dy
+            add_taps(blocks, first_block + down * per_row, LANES, per_channel, centre, weights, sums)
+            row_weight = weights[0]
+            for across in range(1, n_across):
+                weight_by_place += row_weight
+                row_weight += weights[across]
+            # A lane has one dy all the way across, so one product serves the whole row.
+            sums[Y] += row_weight * dy
+            sums[n_axes] += row_weight
+            dy += _BLOCK_HEIGHT
+        sums[X] = sums[n_axes] * last_dx - weight_by_place * _BLOCK_WIDTH
+        for axis in range(n_sums):
+            store(out, (axis * LANES + place) * LANES, sums[axis])
 
     return sum_window
+
+
+class Disc(NamedTuple):
+    """Half of the pixels that a first step sees, as offsets from its start. The others are their mirror images."""
+
+    offsets: Array  # (tap, 2): dy and dx
+    terms: Array  # (tap, 3) float32: dy and dx again, and the nearness in position
+
+
+def disc_of(radius: int, per_pixel: float, shape: tuple[int, ...]) -> Disc:
+    """Offsets that are longer than an image of this `shape` are left out, since they could only meet no-data."""
+    dy, dx = np.mgrid[: radius + 1, -radius : radius + 1].reshape(2, -1)
+    squared = dy * dy + dx * dx
+    is_in_half = (dy > 0) | (dx > 0)
+    is_in_image = (dy < shape[0]) & (np.abs(dx) < shape[1])
+    is_tap = is_in_half & is_in_image & (squared <= radius * (radius + 1))
+    terms = np.stack([dy, dx, NO_DISTANCE - squared * per_pixel**2], axis=1, dtype=np.float32)
+    return Disc(np.stack([dy, dx], axis=1)[is_tap], terms[is_tap])
 
 
 def first_sums(n_channels: int, radius: int) -> Callable[..., Any]:
     """Make the helper that sums the windows of LANES neighbouring paths before their first step.
 
     Paths that have not moved see their windows at the same offsets. So each lane is a path of its own, and
-    no sum across lanes is needed. The window is centred on the pixel, and 2 * radius - 1 wide.
+    no sum across lanes is needed. Opposite offsets are taken together, so in an even area all sums but the
+    weight are exactly 0. Such paths therefore need no sums at all.
     """
     n_axes = FIRST_CHANNEL + n_channels
     n_sums = n_axes + 1
+    add_taps = _tap_adder(n_channels, 2)
 
     @helper
-    def sum_first(planes: Array, row: int, column: int, per_pixel: float, out: Array, out_column: int) -> None:
+    def sum_first(planes: Array, row: int, column: int, disc: Disc, out: Array, out_column: int) -> None:
         """Write the sums of the paths from `column` on to `out` (sum, path), from `out_column` on."""
-        row_stride = planes.shape[2]
-        channel_stride = planes.shape[1] * row_stride
-        start = row * row_stride + column
+        per_row = planes.shape[2]
+        per_channel = planes.shape[1] * per_row
+        start = row * per_row + column
 
         centre = registers(n_channels)
-        offset = registers(n_channels)
         sums = registers(n_sums)
+        weights = registers(2)
         for channel in range(n_channels):
-            centre[channel] = load(planes, start + channel * channel_stride)
-        for axis in range(n_sums):
+            centre[channel] = load(planes, start + channel * per_channel)
+        for axis in range(n_axes):
             sums[axis] = splat(0)
+        sums[n_axes] = rough_gaussian(splat(NO_DISTANCE))  # the pixel itself
 
-        for dy in range(1 - radius, radius):
-            nearness_in_y = NO_DISTANCE - splat(dy * dy) * per_pixel**2
-            row_weight = splat(0)
-            for dx in range(1 - radius, radius):
-                nearness = nearness_in_y - splat(dx * dx) * per_pixel**2
-                for channel in range(n_channels):
-                    neighbours = load(planes, start + channel * channel_stride + dy * row_stride + dx)
-                    offset[channel] = neighbours - centre[channel]
-                    nearness -= offset[channel] * offset[channel]
-                weight = gaussian(nearness)
-                row_weight += weight
-                sums[X] += weight * dx
-                for channel in range(n_channels):
-                    sums[FIRST_CHANNEL + channel] += weight * offset[channel]
-            sums[Y] += row_weight * dy
-            sums[n_axes] += row_weight
+        if not _is_even(planes, row, column, radius):
+            for tap in range(len(disc.offsets)):
+                step = disc.offsets[tap, Y] * per_row + disc.offsets[tap, X]
+                weights[0] = splat(disc.terms[tap, _NEARNESS])
+                weights[1] = weights[0]
+                add_taps(planes, start - step, 2 * step, per_channel, centre, weights, sums)
+                pull = weights[1] - weights[0]
+                sums[Y] += pull * disc.terms[tap, Y]
+                sums[X] += pull * disc.terms[tap, X]
+                sums[n_axes] += weights[0] + weights[1]
+        sums[n_axes] = where(centre[0] < ABSENT, sums[n_axes], 0)  # no-data does not move
         for axis in range(n_sums):
             store(out, axis * out.shape[1] + out_column, sums[axis])
 
     return sum_first
+
+
+@helper
+def _is_even(planes: Array, row: int, column: int, radius: int) -> bool:
+    """Tell whether all pixels within `radius` of the LANES from `column` on are equal."""
+    n_channels, height, width = planes.shape
+    for channel in range(n_channels):
+        value = planes[channel, row, column]
+        differences = splat(0)
+        for y in range(row - radius, row + radius + 1):
+            start = (channel * height + y) * width + column
+            differences += abs(load(planes, start + radius) - value)
+            for dx in range(-radius, radius, LANES):
+                differences += abs(load(planes, start + dx) - value)
+            # The first row nearly always tells, and a test of each row would cost as much as its differences.
+            if abs(y - row) == radius and total(differences) > 0:
+                return False
+    return True
