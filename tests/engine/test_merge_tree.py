@@ -15,6 +15,7 @@ from modeseek.engine.merge_tree.cues import cue_parts, join_parts
 from modeseek.engine.merge_tree.merge_cost import FEATURES, all_features
 from modeseek.engine.merge_tree.merging import fitted_weights, merge_by_cost, merge_tree
 from modeseek.engine.structures.graph import RegionGraph, find_contacts
+from modeseek.engine.structures.lattice import Subgraph
 from modeseek.engine.values.blur import Blur, steepness
 from reference.benchmark import greedy_merge
 from reference.lazy_merging import lazy_merge
@@ -30,8 +31,8 @@ def random_cues(seed, side=512, shape=(60, 70)):
         cue_parts(lambda box: lab[:, *box.window].copy(), labels > 0, convergence, labels, box)
         for box in Box.of(shape).squares(side)
     )
-    steps = RegionGraph(np.ones((35, 1)), ends, rng.uniform(0, 5, (len(ends), 1)))
-    regions, ends, borders = join_parts(steps, chain.from_iterable(parts))
+    steps = Subgraph(np.arange(35), np.ones((35, 0)), ends, rng.uniform(0, 5, (len(ends), 1)))
+    _, regions, ends, borders = join_parts(steps, chain.from_iterable(parts))
     return RegionGraph(regions.astype(float), ends, borders.astype(float))
 
 

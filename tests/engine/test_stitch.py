@@ -37,7 +37,13 @@ def by_tiles(filtered, valid, side):
         *near, present = (np.ascontiguousarray(raster[..., *frame.ringed.window]) for raster in (*filtered, valid))
         neighbours = compare_neighbours(near[0], present, [LINK])
         found.append(stitch.find_fragments(frame, neighbours, LINK, near[1], present))
-    tables, _ = stitch.join_fragments([findings for _, findings in found])
+    if len(found) == 1 and frames[0].is_whole:
+        return found[0][0], found[0][0].max()
+    joined = stitch.join_seams([findings.seam for _, findings in found])
+    for (_, findings), of_open in zip(found, joined, strict=True):
+        findings.first_pixel[findings.seam.fragments] = of_open
+    in_order = np.unique(np.concatenate([findings.first_pixel for _, findings in found]))
+    tables = [np.append(0, in_order.searchsorted(findings.first_pixel) + 1) for _, findings in found]
     labels = np.zeros(valid.shape, np.uint32)
     for frame, (fragments, _), table in zip(frames, found, tables, strict=True):
         labels[frame.box.window] = table[fragments[frame.inner.window]]

@@ -9,8 +9,7 @@ from modeseek.config import Config
 from modeseek.config.levels import Base, Cut, CutToCount, Grouped, Itself, Refined, Rule, Simplified, level_named
 from modeseek.core.arrays import Array
 from modeseek.engine.predict.instances import SCORES
-from modeseek.engine.presegment.refine import refine
-from modeseek.engine.presegment.stages import PRE_GRAPH
+from modeseek.engine.presegment.stages import REFINED
 from modeseek.engine.scale_tree.scale_space import group_modes
 from modeseek.engine.scale_tree.stages import FIXED_MODES
 from modeseek.engine.staging.slots import CLASS_NUMBERS, LEVEL_COUNTS, LEVEL_TABLES, TABLE, TREES, Shared
@@ -19,7 +18,7 @@ from modeseek.engine.structures.grouping import label_table
 
 # What comes with each base, for its rules to work on.
 _STRUCTURES: dict[Base, Shared[Any]] = {
-    Base.PRE: PRE_GRAPH,
+    Base.PRE: REFINED,
     Base.PATCHES: TREES["merge"],
     Base.MODES: TREES["scale"],
     Base.FIXED: FIXED_MODES,
@@ -33,7 +32,7 @@ def table_for(rule: Rule, structure: Any, n_regions: int, config: Config) -> Arr
         case Itself():
             return np.arange(n_regions + 1, dtype=np.uint32)
         case Refined():
-            return refine(structure, merge_distance=config.refine.merge_distance, min_size=config.refine.min_size)
+            return structure  # made along with the base, while its graph was at hand
         case Cut() | CutToCount():
             return label_table(structure.cut_by(rule, config))
         case Simplified(simplification):

@@ -15,8 +15,9 @@ from modeseek.engine.merge_tree.cue_planes import REACH
 from modeseek.engine.merge_tree.cue_rows import BORDER_WIDTH, FILTERED_STEP, REGION_WIDTH
 from modeseek.engine.merge_tree.cue_sums import sum_square
 from modeseek.engine.presegment.boundaries import STEP
-from modeseek.engine.structures.graph import QUANTUM, REGION_AREA, RegionGraph, add_by, contract, keys_of
+from modeseek.engine.structures.graph import QUANTUM, RegionGraph, add_by, contract, keys_of
 from modeseek.engine.structures.label_tables import compact
+from modeseek.engine.structures.lattice import Subgraph
 
 SQUARE = 512
 # Scaled values beyond this count as this, so that no sum overflows.
@@ -24,7 +25,7 @@ _LARGEST_VALUE = 1000
 
 
 class Part(NamedTuple):
-    """The cues of one square, with patches numbered as in the whole image.
+    """The cues of one square, with patches numbered from 0.
 
     The rim is the patches that other squares may have too, and the borders between two such patches. Only its
     rows wait in float64 to be added up. The others are complete, and are most of a large image's memory.
@@ -98,35 +99,59 @@ def _on_rim(ringed_labels: Array, n_patches: int) -> Array:
     return np.isin(np.arange(1, n_patches + 1), np.concatenate([strip.ravel() for strip in strips]))
 
 
-def steps_between_patches(presegmented: RegionGraph, table: Array) -> RegionGraph:
-    """Contract a pre-segmentation's graph to the patches that `table` makes of its labels.
+def steps_between_patches(fragments: RegionGraph, table: Array) -> RegionGraph:
+    """Contract the graph of a block's fragments to the patches that `table` makes of their labels.
 
-    A patch's row is its area. A border's row is its FILTERED_STEP, the one cue that needs the filtered image,
-    which therefore need not be kept for the others.
+    A border's row is its FILTERED_STEP, the one cue that needs the filtered image, which therefore need not be kept
+    for the others. A patch's row is empty.
     """
-    patch_of = table[1:] - 1
-    areas = add_by(patch_of, presegmented.regions[:, [REGION_AREA]], int(table.max()))
-    ends, steps = contract(presegmented.ends, presegmented.borders[:, [STEP]], patch_of)
-    return RegionGraph(areas.astype(np.float32), ends.astype(np.int32), steps.astype(np.float32))
+    ends, steps = contract(fragments.ends, fragments.borders[:, [STEP]], table[1:] - 1)
+    return RegionGraph(np.empty((table.max(), 0)), ends, steps)
 
 
-def join_parts(steps: RegionGraph, parts: Iterable[Part]) -> RegionGraph:
-    """Join the parts and the `steps_between_patches` into the cues of the whole image, in float32."""
+def parts_by_home(part: Part, numbers: Array, homes: Array) -> Iterator[tuple[int, Part]]:
+    """Split a part by the cells of the lattice, and give patch i its number in the image, `numbers[i]`.
+
+    A border goes to the home of its first patch.
+    """
+    of_rows = [homes[patches] for patches in (part.patches, part.ends[:, 0], part.rim_patches, part.rim_ends[:, 0])]
+    cells = np.unique(of_rows[0]).tolist()
+    for cell in cells:
+        regions, borders, rim_regions, rim_borders = (
+            slice(None) if len(cells) == 1 else home == cell for home in of_rows
+        )
+        yield (
+            cell,
+            Part(
+                patches=numbers[part.patches[regions]],
+                regions=part.regions[regions],
+                ends=numbers[part.ends[borders]],
+                borders=part.borders[borders],
+                rim_patches=numbers[part.rim_patches[rim_regions]],
+                rim_regions=part.rim_regions[rim_regions],
+                rim_ends=numbers[part.rim_ends[rim_borders]],
+                rim_borders=part.rim_borders[rim_borders],
+            ),
+        )
+
+
+def join_parts(steps: Subgraph, parts: Iterable[Part]) -> Subgraph:
+    """Join the parts and the `steps_between_patches` of some patches into their cues, in float32."""
     border_keys = keys_of(steps.ends)
     regions = np.empty((len(steps.regions), REGION_WIDTH), np.float32)
-    borders = np.empty((border_keys.size, BORDER_WIDTH), np.float32)
+    borders = np.zeros((border_keys.size, BORDER_WIDTH), np.float32)  # another cell may have a border's sums
     region_rims = []
     border_rims = []
     for part in parts:
-        regions[part.patches] = part.regions
+        regions[steps.numbers.searchsorted(part.patches)] = part.regions
         borders[border_keys.searchsorted(keys_of(part.ends))] = part.borders
-        region_rims.append((part.rim_patches, part.rim_regions))
+        region_rims.append((steps.numbers.searchsorted(part.rim_patches), part.rim_regions))
         border_rims.append((border_keys.searchsorted(keys_of(part.rim_ends)), part.rim_borders))
         del part  # before the next is made
     _drain_rims(region_rims, out=regions)
     _drain_rims(border_rims, out=borders)
     borders[:, FILTERED_STEP] = steps.borders[:, 0]
-    return RegionGraph(regions, steps.ends, borders)
+    return Subgraph(steps.numbers, regions, steps.ends, borders)
 
 
 def _drain_rims(rims: list[tuple[Array, Array]], out: Array) -> None:

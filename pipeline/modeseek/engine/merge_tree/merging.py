@@ -9,13 +9,17 @@ one. So prices are renewed lazily:
 - the lowest, just before its merge. If it has risen, the border waits for its turn again.
 
 Among equal prices, the border with the lowest number goes first.
+
+In a cell of the lattice, some regions are held. When a border of one has its turn, the other region is held too, rather
+than forced into a worse merge (Lu, Zlateski and Seung, arXiv 2106.10795). In the later run that frees them, regions
+that went on merging meanwhile wait until the price at which they were made.
 """
 
 import json
 from collections.abc import Callable, Mapping
 from functools import cache
 from importlib.resources import files
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -28,6 +32,7 @@ from modeseek.engine.structures.adjacency import Adjacency, absorb, adjacency_of
 from modeseek.engine.structures.graph import RegionGraph
 from modeseek.engine.structures.heap import pop, push
 from modeseek.engine.structures.hierarchy import Hierarchy
+from modeseek.engine.structures.lattice import Subgraph, solve
 
 # cost_of(regions, a, b, borders, border, model, scratch) -> float, compiled with `helper`.
 CostFunction = Callable[..., float]
@@ -40,6 +45,15 @@ _LARGEST_COST = 30
 # Of the borders that are about to be priced, this many are fetched from memory ahead.
 _N_PREFETCHED = 16
 _FLOATS_IN_CACHE_LINE = 16
+
+
+class _Run(NamedTuple):
+    """What the merge loop did. Its nodes are the graph's regions, and then its merges."""
+
+    parent: Array
+    highest_prices: Array  # by merge: the highest price so far
+    node_of_row: Array  # the last node that each row held
+    adjacency: Adjacency
 
 
 @cache
@@ -57,6 +71,51 @@ def merge_tree(cues: RegionGraph, weights: Mapping[str, float], *, overwrite: bo
     return merge_by_cost(
         cues, weighted_cost, weight_row(weights), area_column=AREA, scratch_size=FEATURE_WIDTH, overwrite=overwrite
     )
+
+
+def merge_tree_by_cells(
+    shape: tuple[int, int], n_patches: int, cues_of: Callable[[int], Subgraph | None], weights: Mapping[str, float]
+) -> Hierarchy:
+    """Do as `merge_tree` does, by the cells of the lattice. `cues_of` is as in `lattice.solve`, in float32."""
+    model = weight_row(weights)
+    # Nodes are numbered as they are made, and sorted by birth at the end.
+    parent = np.arange(2 * n_patches)
+    price_of = np.full(2 * n_patches, -np.inf, np.float32)
+    node_of = np.arange(n_patches, dtype=np.uint32)  # the node that lives on under a patch's number
+    n_nodes = n_patches
+
+    def step(numbers: Array, cues: RegionGraph, is_held: Array) -> Subgraph:
+        nonlocal n_nodes
+        run = _run(cues, weighted_cost, model, AREA, FEATURE_WIDTH, is_held, price_of[node_of[numbers]])
+        made = np.arange(n_nodes, n_nodes + run.highest_prices.size)
+        n_nodes += made.size
+        nodes = np.concatenate([node_of[numbers], made])
+        parent[nodes] = nodes[run.parent]
+        price_of[made] = run.highest_prices
+        node_of[numbers] = nodes[run.node_of_row]
+        # Every live border has had its turn, so both of its regions are held.
+        is_live = ~run.adjacency.is_gone
+        ends = run.adjacency.ends.reshape(-1, 2)[is_live]
+        return Subgraph(numbers[is_held], cues.regions[is_held], numbers[ends], cues.borders[is_live])
+
+    solve(shape, cues_of, step)
+    prices = price_of[n_patches:n_nodes]
+    _sort_by_price(parent[:n_nodes], prices)
+    return _hierarchy(parent[:n_nodes], prices)
+
+
+def _sort_by_price(parent: Array, prices: Array) -> None:
+    """Renumber the merges, which are the last nodes, in the order of their `prices`. Both arrays change in place.
+
+    A merge was made after its children and costs no less, so a stable sort keeps it after them.
+    """
+    n_leaves = parent.size - prices.size
+    order = np.argsort(prices, kind="stable")
+    prices[:] = prices[order]
+    new_number = np.arange(parent.size, dtype=np.uint32)
+    new_number[n_leaves:][order] = np.arange(n_leaves, parent.size, dtype=np.uint32)
+    parent[n_leaves:] = parent[n_leaves:][order]
+    parent[:] = new_number[parent]
 
 
 def merge_by_cost(
@@ -106,27 +165,56 @@ def merge_by_cost(
     else:
         regions = np.array(regions, dtype, order="C")
         borders = np.array(borders, dtype, order="C")
-    merge = merger(cost_of, regions.shape[1])
-    parent, prices = merge(regions, borders, adjacency_of(ends, len(regions)), model, area_column, scratch_size)
+    none_held = np.zeros(len(regions), bool)
+    no_floor = np.full(len(regions), -np.inf, np.float32)
+    run = _run(RegionGraph(regions, ends, borders), cost_of, model, area_column, scratch_size, none_held, no_floor)
+    return _hierarchy(run.parent, run.highest_prices)
 
-    highest_so_far = np.maximum.accumulate(prices).astype(float).clip(-_LARGEST_COST, _LARGEST_COST)
-    heights = 1 / (1 + np.exp(-highest_so_far))
-    birth = np.concatenate([np.zeros(len(regions)), heights])
-    is_root = parent == np.arange(parent.size)
-    return Hierarchy(parent, birth, np.where(is_root, 1.0, birth[parent]))
+
+def _run(
+    graph: RegionGraph,
+    cost_of: CostFunction,
+    model: Any,
+    area_column: int,
+    scratch_size: int,
+    is_held: Array,
+    floor: Array,
+) -> _Run:
+    """Merge in the graph's own rows, and add to `is_held`. No border is priced under the `floor` of either region."""
+    regions, ends, borders = graph
+    adjacency = adjacency_of(ends, len(regions))
+    merge = merger(cost_of, regions.shape[1])
+    parent, prices, node_of_row = merge(regions, borders, adjacency, model, area_column, scratch_size, is_held, floor)
+    return _Run(parent, np.maximum.accumulate(prices), node_of_row, adjacency)
+
+
+def _hierarchy(parent: Array, prices: Array) -> Hierarchy:
+    """Give the tree whose last nodes are merges at these ascending `prices`."""
+    birth = np.zeros(parent.size)
+    birth[parent.size - prices.size :] = 1 / (1 + np.exp(-prices.astype(float).clip(-_LARGEST_COST, _LARGEST_COST)))
+    tree = Hierarchy(parent, birth, birth[parent])
+    tree.death[tree.is_root] = 1
+    return tree
 
 
 @cache
-def merger(cost_of: CostFunction, region_width: int) -> Callable[..., tuple[Array, Array]]:
+def merger(cost_of: CostFunction, region_width: int) -> Callable[..., tuple[Array, Array, Array]]:
     """Compile the merge loop around a cost function, for regions' rows of one width.
 
     The cache on disk knows a cost by its module and name, and notices edits only inside the engine.
     """
 
     def merge_in_place(
-        regions: Array, borders: Array, adjacency: Adjacency, model: Any, area_column: int, scratch_size: int
-    ) -> tuple[Array, Array]:
-        """Merge all regions. Return each node's parent, and the price of each merge."""
+        regions: Array,
+        borders: Array,
+        adjacency: Adjacency,
+        model: Any,
+        area_column: int,
+        scratch_size: int,
+        is_held: Array,
+        floor: Array,
+    ) -> tuple[Array, Array, Array]:
+        """Merge all regions but the held. Return each node's parent, the price of each merge, and each row's node."""
         n_leaves = len(regions)
         n_borders = len(borders)
         scratch = np.empty(scratch_size, np.float32)
@@ -157,7 +245,7 @@ def merger(cost_of: CostFunction, region_width: int) -> Callable[..., tuple[Arra
             for index in range(n_unpriced):
                 border = unpriced[index]
                 a, b = ends_of(adjacency, border)
-                price[border] = cost_of(regions, a, b, borders, border, model, scratch)
+                price[border] = max(cost_of(regions, a, b, borders, border, model, scratch), floor[a], floor[b])
                 if price[border] <= horizon:
                     n_queued = push(keys, items, n_queued, price[border], border)
             n_unpriced = 0
@@ -165,7 +253,7 @@ def merger(cost_of: CostFunction, region_width: int) -> Callable[..., tuple[Arra
             if n_queued == 0 or n_queued > most_queued:
                 n_queued, horizon = _refill(adjacency.is_gone, price, horizon, keys, items)
                 if n_queued == 0:
-                    return parent[: n_leaves + n_merges], merge_prices[:n_merges]
+                    return parent[: n_leaves + n_merges], merge_prices[:n_merges], node_of_row
             queued_price = keys[0]
             cheapest = items[0]
             n_queued = pop(keys, items, n_queued)
@@ -175,10 +263,16 @@ def merger(cost_of: CostFunction, region_width: int) -> Callable[..., tuple[Arra
 
             kept, gone = ends_of(adjacency, cheapest)
             # Compare in float32, as stored: a cost that rounds down would otherwise look higher for ever.
-            price[cheapest] = cost_of(regions, kept, gone, borders, cheapest, model, scratch)
+            cost = cost_of(regions, kept, gone, borders, cheapest, model, scratch)
+            price[cheapest] = max(cost, floor[kept], floor[gone])
             if price[cheapest] > queued_price:
                 unpriced[0] = cheapest
                 n_unpriced = 1
+                continue
+            if is_held[kept] | is_held[gone]:
+                is_held[kept] = True
+                is_held[gone] = True
+                price[cheapest] = np.inf  # for good, since neither region changes again
                 continue
 
             # Keep the larger region, or of two equals the one in the earlier row.

@@ -1,81 +1,134 @@
 """The stages from a fine pre-segmentation to the base `patches`, and to the merge tree over those."""
 
 from collections.abc import Iterator
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
 from modeseek.config.levels import Base
 from modeseek.core.arrays import Array
 from modeseek.engine.merge_tree.cue_planes import REACH
-from modeseek.engine.merge_tree.cue_rows import BORDER_LENGTH
-from modeseek.engine.merge_tree.cues import Part, cue_parts, join_parts, steps_between_patches
-from modeseek.engine.merge_tree.merging import fitted_weights, merge_tree
-from modeseek.engine.presegment.refine import refine
-from modeseek.engine.presegment.stages import FRAGMENTS, VISITED
-from modeseek.engine.presegment.stitch import join_fragments
-from modeseek.engine.staging.slots import PIECES, TABLE, TREES, PerBlock, Shared
+from modeseek.engine.merge_tree.cues import Part, cue_parts, join_parts, parts_by_home, steps_between_patches
+from modeseek.engine.merge_tree.merging import fitted_weights, merge_tree, merge_tree_by_cells
+from modeseek.engine.presegment.regions import BY_CELL, FOUND, GRAPH, join_regions
+from modeseek.engine.presegment.stages import VISITED
+from modeseek.engine.staging.slots import PIECES, TABLE, TREES, Parcels, PerBlock, Shared
 from modeseek.engine.staging.stage import Block, Stage, Whole
 from modeseek.engine.structures.graph import RegionGraph
+from modeseek.engine.structures.joining import locally_numbered
 from modeseek.engine.structures.label_tables import relabel
+from modeseek.engine.structures.lattice import Subgraph, by_home, is_one_graph, joined
 from modeseek.engine.values.stages import AXES, PLANES, planes_of
 
-PATCH_GRAPH = Shared("patches/graph", RegionGraph)
-CUE_PARTS = PerBlock("patches/cues", list[Part])
-BORDER_LENGTHS = Shared[Array]("patches/border_lengths", Array)  # by border of PATCH_GRAPH
+
+class BlockPatches(NamedTuple):
+    """The patches that a block meets, in its own numbering."""
+
+    table: Array  # from its fragments to its own labels of patches
+    numbers: Array  # by patch: its number in the image, from 0
+    homes: Array
+
+
+class Cues(NamedTuple):
+    """What a block has found of the patches of one cell of the lattice."""
+
+    steps: Subgraph
+    parts: list[Part]
+
+
+CUE_PARTS = Parcels("patches/cues", Cues)
+_N_PATCHES = Shared("patches/count", int)
+_BLOCK_PATCHES = PerBlock("patches/in_block", BlockPatches)
 
 
 def _make_patches(whole: Whole) -> None:
     """Join the fragments, and let each region that is too small join its most similar neighbour."""
-    tables, graph = join_fragments(list(whole.each(FRAGMENTS[Base.PATCHES])))
-    to_patch = refine(graph, merge_distance=0, min_size=whole.config.merge_tree.min_size)
-    whole.hand_out(TABLE[Base.PATCHES], (to_patch[table] for table in tables))
-    whole.put(PATCH_GRAPH, steps_between_patches(graph, to_patch))
+    regions = join_regions(whole, Base.PATCHES)
+    to_patch = regions.refined(merge_distance=0, min_size=whole.config.merge_tree.min_size)
+    n_patches = int(to_patch.max())
+    # A patch's home is the first of its regions' homes.
+    homes = np.full(n_patches + 1, np.iinfo(np.int32).max, np.int32)
+    np.minimum.at(homes, to_patch[1:], regions.homes)
+
+    def in_block(table: Array) -> BlockPatches:
+        numbers, local_table = locally_numbered(table)
+        return BlockPatches(local_table, numbers, homes[numbers + 1])
+
+    whole.put(_N_PATCHES, n_patches)
+    whole.hand_out(TABLE[Base.PATCHES], (to_patch[table] for table in regions.tables))
+    whole.hand_out(_BLOCK_PATCHES, (in_block(to_patch[table]) for table in regions.tables))
 
 
 PATCHES = Stage(
-    name="patches", needs=(FRAGMENTS[Base.PATCHES],), gives=(TABLE[Base.PATCHES], PATCH_GRAPH), combine=_make_patches
+    name="patches",
+    needs=FOUND[Base.PATCHES],
+    gives=(TABLE[Base.PATCHES], _N_PATCHES, _BLOCK_PATCHES, BY_CELL[Base.PATCHES]),
+    combine=_make_patches,
 )
 
 
-def patches_around(block: Block) -> Array:
-    """Paint the patches of a block's ringed box, on zeros over the rest of its halo."""
-    patches = relabel(block.get(TABLE[Base.PATCHES]), block.get(PIECES[Base.PATCHES]))
-    if patches.shape == block.around.shape:
-        return patches
+def patches_around(block: Block, patches: BlockPatches | None = None) -> Array:
+    """Paint the patches of a block's ringed box in its own numbering, on zeros over the rest of its halo."""
+    labels = relabel((patches or block.get(_BLOCK_PATCHES)).table, block.get(PIECES[Base.PATCHES]))
+    if labels.shape == block.around.shape:
+        return labels
     around = np.zeros(block.around.shape, np.uint32)
-    around[block.frame.ringed.within(block.around).window] = patches
+    around[block.frame.ringed.within(block.around).window] = labels
     return around
 
 
 def _sum_cues(block: Block) -> None:
+    patches = block.get(_BLOCK_PATCHES)
+    steps = steps_between_patches(block.get(GRAPH[Base.PATCHES]), patches.table)
     planes = planes_of(block)
     own = block.frame.box.within(block.around)
-    parts = cue_parts(planes.for_merge_tree, planes.valid, block.read(VISITED), patches_around(block), own)
-    block.put(CUE_PARTS, list(parts))
+    parts = cue_parts(planes.for_merge_tree, planes.valid, block.read(VISITED), patches_around(block, patches), own)
+    if is_one_graph(block.frame):
+        block.send(CUE_PARTS, {0: Cues(Subgraph(patches.numbers, *steps), list(parts))})
+        return
+    by_cell = {cell: Cues(own_steps, []) for cell, own_steps in by_home(steps, patches.numbers, patches.homes).items()}
+    for part in parts:
+        for cell, at_home in parts_by_home(part, patches.numbers, patches.homes):
+            by_cell[cell].parts.append(at_home)
+    block.send(CUE_PARTS, by_cell)
+
+
+def _cues_of(whole: Whole, cell: int) -> Subgraph | None:
+    received = whole.receive(CUE_PARTS, cell)
+    if not received:
+        return None
+    steps = received[0].steps if len(received) == 1 else joined([cues.steps for cues in received])
+    return join_parts(steps, _one_by_one(received))
+
+
+def _one_by_one(received: list[Cues]) -> Iterator[Part]:
+    """The parts are as large as the joined cues, so each is let go as soon as it has been added."""
+    for cues in received:
+        while cues.parts:
+            yield cues.parts.pop()
 
 
 def joined_cues(whole: Whole) -> RegionGraph:
-    return join_parts(whole.shared(PATCH_GRAPH), _parts_one_by_one(whole))
-
-
-def _parts_one_by_one(whole: Whole) -> Iterator[Part]:
-    """The parts are as large as the joined cues, so each is let go as soon as it has been added."""
-    for parts in whole.each(CUE_PARTS):
-        while parts:
-            yield parts.pop()
+    """Give the cues of an image that `is_one_graph`."""
+    cues = _cues_of(whole, 0)
+    assert cues is not None
+    return RegionGraph(cues.regions, cues.ends.astype(np.int32), cues.borders)
 
 
 def _build_tree(whole: Whole) -> None:
     weights = fitted_weights(grey=whole.shared(AXES).is_grey)
-    cues = joined_cues(whole)
-    whole.put(BORDER_LENGTHS, cues.borders[:, BORDER_LENGTH].copy())
-    whole.put(TREES["merge"], merge_tree(cues, weights, overwrite=True))
+    if is_one_graph(whole.first_frame):
+        tree = merge_tree(joined_cues(whole), weights, overwrite=True)
+    else:
+        tree = merge_tree_by_cells(whole.shape, whole.shared(_N_PATCHES), partial(_cues_of, whole), weights)
+    whole.put(TREES["merge"], tree)
 
 
 MERGE_TREE = Stage(
     name="merge_tree",
-    needs=(*PLANES, VISITED, PIECES[Base.PATCHES], TABLE[Base.PATCHES], PATCH_GRAPH),
-    gives=(CUE_PARTS, BORDER_LENGTHS, TREES["merge"]),
+    needs=(*PLANES, VISITED, PIECES[Base.PATCHES], GRAPH[Base.PATCHES], _BLOCK_PATCHES, _N_PATCHES),
+    gives=(CUE_PARTS, TREES["merge"]),
     halo=REACH,
     on_block=_sum_cues,
     combine=_build_tree,

@@ -10,20 +10,23 @@ from modeseek.config.levels import Base
 from modeseek.core.arrays import Array
 from modeseek.core.boxes import Box
 from modeseek.core.predictors import ClassPredictor, Network
-from modeseek.engine.merge_tree.stages import BORDER_LENGTHS, PATCH_GRAPH
 from modeseek.engine.predict.network import evaluate_rows
 from modeseek.engine.predict.patch_features import Described, Patches, regions_at
 from modeseek.engine.predict.patch_sums import AREA, REACH, PatchSums, join_sums, sum_patches
+from modeseek.engine.presegment.boundaries import LENGTH
+from modeseek.engine.presegment.regions import GRAPH
 from modeseek.engine.staging.slots import PIECES, TABLE, TREES, PerBlock
 from modeseek.engine.staging.stage import Block, Stage, Whole
+from modeseek.engine.structures.graph import contract
 from modeseek.engine.structures.hierarchy import Hierarchy
 from modeseek.engine.structures.label_tables import relabel
 from modeseek.engine.values.axes import project
 from modeseek.engine.values.stages import PLANES, planes_of
 
 _SUMS = PerBlock("classes/sums", list[PatchSums])
+_BORDERS = PerBlock("classes/borders", tuple[Array, Array])  # the ends and the lengths of those between patches
 # What a stage needs in order to call `patches_of`.
-PATCH_FACTS = (_SUMS, PATCH_GRAPH, BORDER_LENGTHS, TREES["merge"])
+PATCH_FACTS = (_SUMS, _BORDERS, TREES["merge"])
 # A patch's chances are averaged with those of its regions in the merge tree's cuts at these heights.
 VOTING_HEIGHTS = (0.05, 0.15, 0.3)
 _PATCHES_AT_A_TIME = 2048
@@ -42,8 +45,8 @@ def classes_stages(predictor: ClassPredictor, config: Config) -> list[Stage]:
 def summing_stage(projection: Array) -> Stage:
     return Stage(
         name="class_sums",
-        needs=(*PLANES, PIECES[Base.PATCHES], TABLE[Base.PATCHES]),
-        gives=(_SUMS, PIECES[Base.CLASSES]),
+        needs=(*PLANES, PIECES[Base.PATCHES], TABLE[Base.PATCHES], GRAPH[Base.PATCHES]),
+        gives=(_SUMS, _BORDERS, PIECES[Base.CLASSES]),
         halo=REACH,
         on_block=partial(_sum_block, projection),
     )
@@ -58,15 +61,21 @@ def _sum_block(projection: Array, block: Block) -> None:
         return mixed + projection[:, -1, None, None], planes.valid[local.window]
 
     pieces = block.get(PIECES[Base.PATCHES])
-    labels = relabel(block.get(TABLE[Base.PATCHES]), pieces[block.frame.inner.window])
+    table = block.get(TABLE[Base.PATCHES])
+    fragments = block.get(GRAPH[Base.PATCHES])
+    block.put(_BORDERS, contract(fragments.ends, fragments.borders[:, [LENGTH]], table[1:] - 1))
+    labels = relabel(table, pieces[block.frame.inner.window])
     block.put(_SUMS, list(sum_patches(read, block.shape, labels, block.frame.box)))
     block.put(PIECES[Base.CLASSES], pieces)
 
 
 def patches_of(whole: Whole, n_planes: int) -> Patches:
-    graph = whole.shared(PATCH_GRAPH)
-    sums = join_sums(_parts_one_by_one(whole), len(graph.regions), n_planes)
-    return Patches(sums, graph.ends, whole.shared(BORDER_LENGTHS), whole.shared(TREES["merge"]), n_planes)
+    tree = whole.shared(TREES["merge"])
+    n_patches = tree.n_leaves
+    ends, lengths = (np.concatenate(parts) for parts in zip(*whole.each(_BORDERS), strict=True))
+    ends, lengths = contract(ends, lengths, np.arange(n_patches))
+    sums = join_sums(_parts_one_by_one(whole), n_patches, n_planes)
+    return Patches(sums, ends.astype(np.int32), lengths[:, 0].astype(np.float32), tree, n_planes)
 
 
 def _parts_one_by_one(whole: Whole) -> Iterator[PatchSums]:

@@ -7,8 +7,12 @@ In a *pass*, each region takes a turn, the smallest first, and may join one neig
 - By size, once at the end: a region under the least size joins the neighbour with the nearest mode.
 
 A region's mode is its mean in the filtered image.
+
+In a cell of the lattice, a held region takes no turn. One that chooses a held neighbour is held too, rather than
+forced upon its second choice.
 """
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -20,6 +24,7 @@ from modeseek.engine.structures.disjoint import find, roots_of
 from modeseek.engine.structures.graph import REGION_AREA, RegionGraph
 from modeseek.engine.structures.grouping import label_table
 from modeseek.engine.structures.heap import pop, push
+from modeseek.engine.structures.lattice import Subgraph, solve
 
 # The columns of an entry, which is one region's record of one of its borders.
 _NEIGHBOUR = 0
@@ -42,6 +47,7 @@ class _Refinement(NamedTuple):
 
     sums: Array  # (region, 1 + c): the area, then the sums of the filtered image
     owner: Array  # a union-find of the regions
+    is_held: Array
     entries: Array  # (2 * border, 4)
     first: Array
     last: Array
@@ -56,7 +62,41 @@ def refine(graph: RegionGraph, *, merge_distance: float, min_size: int) -> Array
     The graph has the `region_sums` of the filtered image, and the `border_sums`. Regions merge by edges only if
     their modes are less than `merge_distance` apart, so 0 leaves only the pass by size.
     """
-    state = _initial_state(graph)
+    state = _refined(graph, np.zeros(len(graph.regions), bool), merge_distance, min_size)
+    return label_table(roots_of(state.owner))
+
+
+def refine_by_cells(
+    shape: tuple[int, int],
+    n_regions: int,
+    graph_of: Callable[[int], Subgraph | None],
+    *,
+    merge_distance: float,
+    min_size: int,
+) -> Array:
+    """Do as `refine` does, by the cells of the lattice. `graph_of` is as in `lattice.solve`."""
+    owner = np.arange(n_regions, dtype=np.uint32)
+
+    def step(numbers: Array, graph: RegionGraph, is_held: Array) -> Subgraph:
+        state = _refined(graph, is_held, merge_distance, min_size)
+        roots = roots_of(state.owner)
+        owner[numbers] = numbers[roots]
+        # Only the held regions have a turn to come, and they can join only their neighbours.
+        first, second = roots[graph.ends[:, 0]], roots[graph.ends[:, 1]]
+        stays = is_held.copy()
+        stays[first[is_held[second]]] = True
+        stays[second[is_held[first]]] = True
+        between = np.flatnonzero(stays[first] & stays[second] & (first != second))
+        ends = numbers[np.column_stack([first[between], second[between]])]
+        return Subgraph(numbers[stays], state.sums[stays], ends, graph.borders[between])
+
+    solve(shape, graph_of, step)
+    return label_table(roots_of(owner))
+
+
+def _refined(graph: RegionGraph, is_held: Array, merge_distance: float, min_size: int) -> _Refinement:
+    """Run all passes. They add to `is_held` the regions that must wait for a held one."""
+    state = _initial_state(graph, is_held)
     regions = np.arange(len(graph.regions))  # those that have not joined another
     heap_areas, heap_regions = np.empty((2, regions.size), np.int64)
     pass_number = 0
@@ -72,15 +112,16 @@ def refine(graph: RegionGraph, *, merge_distance: float, min_size: int) -> Array
         pass_number += 1
     if min_size > 1:
         run_pass(float(min_size), by_size=True)
-    return label_table(roots_of(state.owner))
+    return state
 
 
-def _initial_state(graph: RegionGraph) -> _Refinement:
+def _initial_state(graph: RegionGraph, is_held: Array) -> _Refinement:
     sums, ends, borders = graph
     n_regions = len(sums)
     state = _Refinement(
         sums=sums.copy(),
         owner=np.arange(n_regions, dtype=np.uint32),
+        is_held=is_held,
         entries=np.empty((2 * len(ends), 4), np.int32),
         first=np.full(n_regions, -1, np.int32),
         last=np.full(n_regions, -1, np.int32),
@@ -142,13 +183,17 @@ def _pass(
             region = regions[n_done]
             n_done += 1
 
+        if state.is_held[region]:
+            continue
         if not by_size and state.touched_in[region] < pass_number - 1:
             continue  # nothing around it has changed since it last found no neighbour to join
         area = state.sums[region, REGION_AREA]
         if area == queued_area:
             _tidy(state, region)
             target = _choose_neighbour(state, region, squared_distance_limit, by_size)
-            if target >= 0:
+            if target >= 0 and state.is_held[target]:
+                state.is_held[region] = True
+            elif target >= 0:
                 _merge(state, region, target, pass_number, by_size)
                 any_merged = True
         elif area < area_limit:

@@ -6,20 +6,20 @@ from functools import partial
 import numpy as np
 
 from modeseek.config import Config
-from modeseek.config.levels import Base
+from modeseek.config.levels import Base, Refined, level_named
+from modeseek.core.arrays import Array
 from modeseek.engine.filter.mean_shift import Filtered, mean_shift_filter, path_limit, window_radius
 from modeseek.engine.presegment.boundaries import edge_pixels
 from modeseek.engine.presegment.neighbours import compare_neighbours
-from modeseek.engine.presegment.stitch import Fragments, find_fragments, join_fragments
-from modeseek.engine.staging.slots import CONVERGENCE, FILTERED, PIECES, TABLE, PerBlock, Raster, Shared
+from modeseek.engine.presegment.regions import BY_CELL, FOUND, join_regions, put_fragments
+from modeseek.engine.presegment.stitch import find_fragments
+from modeseek.engine.staging.slots import CONVERGENCE, FILTERED, PIECES, TABLE, Raster, Shared
 from modeseek.engine.staging.stage import Block, Stage, Whole
-from modeseek.engine.structures.graph import RegionGraph
 from modeseek.engine.values.planes import Planes
 from modeseek.engine.values.stages import PLANES, planes_of
 
-FRAGMENTS = {base: PerBlock(f"{base}/fragments", Fragments) for base in (Base.PRE, Base.PATCHES)}
 VISITED = Raster("visited")  # M > 0
-PRE_GRAPH = Shared("pre/graph", RegionGraph)
+REFINED = Shared[Array]("pre/refined", Array)  # the table from `pre` to `refined`; empty if no level needs it
 
 
 def filter_stage(config: Config) -> Stage:
@@ -31,7 +31,7 @@ def filter_stage(config: Config) -> Stage:
     return Stage(
         name="filter",
         needs=PLANES,
-        gives=(*outputs, VISITED, *(PIECES[b] for b in distances), *(FRAGMENTS[b] for b in distances)),
+        gives=(*outputs, VISITED, *(PIECES[b] for b in distances), *(slot for b in distances for slot in FOUND[b])),
         # The furthest path that counts goes outwards from its start, and reads a window there.
         halo=_start_margin(config) + path_limit(bandwidth) + window_radius(bandwidth),
         on_block=partial(_filter_and_presegment, distances),
@@ -60,7 +60,7 @@ def _filter_and_presegment(link_distances: Mapping[Base, float], block: Block) -
     for base, distance in link_distances.items():
         labels, fragments = find_fragments(frame, neighbours, distance, convergence, on_edge[ringed])
         block.put(PIECES[base], labels)
-        block.put(FRAGMENTS[base], fragments)
+        put_fragments(block, base, fragments)
 
     own = frame.inner.window
     if block.config.has_filtered:
@@ -83,10 +83,14 @@ def _filter(planes: Planes, block: Block) -> Filtered:
     )
 
 
-def _join(whole: Whole) -> None:
-    tables, graph = join_fragments(list(whole.each(FRAGMENTS[Base.PRE])))
-    whole.hand_out(TABLE[Base.PRE], tables)
-    whole.put(PRE_GRAPH, graph)
+def _make_pre(whole: Whole) -> None:
+    config = whole.config
+    regions = join_regions(whole, Base.PRE)
+    whole.hand_out(TABLE[Base.PRE], regions.tables)
+    if any(isinstance(level_named(name).rule, Refined) for name in config.levels):
+        whole.put(REFINED, regions.refined(config.refine.merge_distance, config.refine.min_size))
+    else:
+        whole.put(REFINED, np.empty(0, np.uint32))
 
 
-PRE = Stage(name="pre", needs=(FRAGMENTS[Base.PRE],), gives=(TABLE[Base.PRE], PRE_GRAPH), combine=_join)
+PRE = Stage(name="pre", needs=FOUND[Base.PRE], gives=(TABLE[Base.PRE], REFINED, BY_CELL[Base.PRE]), combine=_make_pre)

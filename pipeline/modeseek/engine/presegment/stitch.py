@@ -22,17 +22,16 @@ from modeseek.engine.presegment.boundaries import border_sums
 from modeseek.engine.presegment.neighbours import Neighbours, weights_between
 from modeseek.engine.presegment.watershed import grow
 from modeseek.engine.structures.disjoint import components
-from modeseek.engine.structures.graph import Contacts, RegionGraph, add_by, contract, find_contacts, region_sums
+from modeseek.engine.structures.graph import Contacts, RegionGraph, find_contacts, region_sums
 from modeseek.engine.structures.joining import (
     first_pixels,
-    identity_table,
-    in_raster_order,
     numbered_through,
     offsets_of,
     pairs_with_equal_keys,
-    tables_by_block,
+    places_of_equal_keys,
 )
 from modeseek.engine.structures.labelling import connected_pieces
+from modeseek.engine.structures.lattice import is_one_graph
 
 
 class OpenEdges(NamedTuple):
@@ -44,21 +43,28 @@ class OpenEdges(NamedTuple):
 
 
 class Seam(NamedTuple):
-    """What the join must know of a block. Fragments count from 0, and pixels are flat indices in the image."""
+    """What the join must know of a block: its *open* fragments, which are those of the basins that may still change.
 
-    first_pixel: Array  # by fragment, like the next three
+    Each of the others is a whole region already. Open fragments count from 0 here, and pixels are flat indices in
+    the image.
+    """
+
+    fragments: Array  # by open fragment, like the next four: which of the block's fragments it is
+    first_pixel: Array
     basin: Array  # the first fragment of the same basin
     has_seed: Array
     undecided_group: Array  # one of the `rim_groups`, or -1
     rim_groups: RimGroups
     shared_pixel: Array  # those that another block labels too
     shared_fragment: Array  # the fragment at each of those
+    touching: Array  # (border, 2)
     open_edges: OpenEdges
 
 
 class Fragments(NamedTuple):
     graph: RegionGraph  # its sums are over the block's own pixels, so that those of all blocks add up
     seam: Seam | None  # None for an image's only block, whose fragments are the regions
+    first_pixel: Array | None  # by fragment; None if the image `is_one_graph`
 
 
 def find_fragments(
@@ -75,85 +81,102 @@ def find_fragments(
         contacts.ends.astype(np.int32),
         border_sums(contacts, on_edge, neighbours.filtered),
     )
-    return labels, Fragments(graph, None if frame.is_whole else _seam(frame, neighbours, basins, labels, contacts))
-
-
-def _seam(frame: Frame, neighbours: Neighbours, basins: Basins, labels: Array, contacts: Contacts) -> Seam:
+    if is_one_graph(frame):
+        return labels, Fragments(graph, None, None)
     first = first_pixels(labels)
-    basin_labels = basins.labels.flat[first]
-    _, first_fragment, basin = np.unique(basin_labels, return_index=True, return_inverse=True)
-    has_seed = basins.is_seeded[basin_labels]
+    seam = None if frame.is_whole else _seam(frame, neighbours, basins, labels, contacts, first)
+    return labels, Fragments(graph, seam, frame.in_image(first))
 
-    is_open = ~(has_seed[contacts.ends[:, 0]] & has_seed[contacts.ends[:, 1]])
-    earlier, later = contacts.pixels[is_open[contacts.border]].T
+
+def _seam(
+    frame: Frame, neighbours: Neighbours, basins: Basins, labels: Array, contacts: Contacts, first: Array
+) -> Seam:
+    basin_of = basins.labels.ravel()[first]
+    has_seed = basins.is_seeded[basin_of]
+    shared = frame.shared_pixels(neighbours.valid)
+    may_join = ~(has_seed[contacts.ends[:, 0]] & has_seed[contacts.ends[:, 1]])
+
+    # A basin can change only by a pixel that another block labels, by an open edge, or by proving to be a seed.
+    is_open_basin = ~basins.is_seeded | (basins.undecided_group >= 0)
+    is_open_basin[basins.labels.ravel()[shared]] = True
+    is_open_basin[basin_of[contacts.ends[may_join]]] = True
+    is_open = is_open_basin[basin_of]
+    fragments = np.flatnonzero(is_open)
+    number_of = np.cumsum(is_open, dtype=np.int32) - 1
+    number_at = np.append(np.int32(-1), number_of)  # by label
+
+    earlier, later = contacts.pixels[may_join[contacts.border]].T
     is_upper_edge = later - earlier == frame.ringed.shape[1]
     open_edges = OpenEdges(
-        fragments=np.stack([labels.flat[earlier], labels.flat[later]], axis=1).astype(np.int64) - 1,
+        fragments=number_at[np.stack([labels.ravel()[earlier], labels.ravel()[later]], axis=1)],
         weights=weights_between(neighbours, later, earlier),
         order=2 * frame.in_image(later) + is_upper_edge,
     )
-    shared = frame.shared_pixels(neighbours.valid)
+    _, first_fragment, basin = np.unique(basin_of[fragments], return_index=True, return_inverse=True)
     return Seam(
-        first_pixel=frame.in_image(first),
-        basin=first_fragment[basin],
-        has_seed=has_seed,
-        undecided_group=basins.undecided_group[basin_labels],
+        fragments=fragments.astype(np.int32),
+        first_pixel=frame.in_image(first[fragments]),
+        basin=first_fragment[basin].astype(np.int32),
+        has_seed=has_seed[fragments],
+        undecided_group=basins.undecided_group[basin_of[fragments]],
         rim_groups=basins.rim_groups,
         shared_pixel=frame.in_image(shared),
-        shared_fragment=labels.flat[shared].astype(np.int64) - 1,
+        shared_fragment=number_at[labels.ravel()[shared]],
+        touching=number_of[contacts.ends[is_open[contacts.ends[:, 0]] & is_open[contacts.ends[:, 1]]]],
         open_edges=open_edges,
     )
 
 
-def join_fragments(blocks: Sequence[Fragments]) -> tuple[Sequence[Array], RegionGraph]:
-    """Give each block's table from its fragments to the image's regions, and the graph of those regions."""
-    seams = [block.seam for block in blocks if block.seam]
-    if not seams:
-        (only,) = blocks
-        return [identity_table(len(only.graph.regions))], only.graph
-
-    offsets = offsets_of(seam.basin.size for seam in seams)
+def join_seams(seams: Sequence[Seam]) -> list[Array]:
+    """Give, for the open fragments of each block, the first pixels of the regions that they are part of."""
+    offsets = offsets_of(seam.fragments.size for seam in seams)
     n_fragments = offsets[-1]
     shared_pixel = np.concatenate([seam.shared_pixel for seam in seams])
-    overlapping = pairs_with_equal_keys(numbered_through((s.shared_fragment for s in seams), offsets), shared_pixel)
-    basin_of = _finish_watershed(seams, offsets, overlapping, shared_pixel)
+    same_pixel = places_of_equal_keys(shared_pixel)
+    del shared_pixel
+    overlapping = numbered_through((seam.shared_fragment for seam in seams), offsets)[same_pixel]
+    basin_of = _finish_watershed(seams, offsets, overlapping, _late_seeds(seams, same_pixel))
 
     # A basin may be in pieces that meet only at corners. Each piece is a region.
-    ends = numbered_through((block.graph.ends for block in blocks), offsets)
-    touching = ends[basin_of[ends[:, 0]] == basin_of[ends[:, 1]]].T
-    piece_of = components(n_fragments, *np.hstack([overlapping, touching]))
-    region_of = in_raster_order(piece_of, np.concatenate([seam.first_pixel for seam in seams]))
+    touching = [
+        ends[basin_of[ends[:, 0]] == basin_of[ends[:, 1]]].T
+        for ends in (seam.touching + offset for seam, offset in zip(seams, offsets[:-1], strict=True))
+    ]
+    piece_of = components(n_fragments, *np.hstack([overlapping, *touching]))
+    earliest = np.full(n_fragments, np.iinfo(np.int64).max)
+    np.minimum.at(earliest, piece_of, np.concatenate([seam.first_pixel for seam in seams]))
+    return np.split(earliest[piece_of], offsets[1:-1])
 
-    sums = add_by(region_of, np.concatenate([block.graph.regions for block in blocks]), region_of.max(initial=-1) + 1)
-    ends, borders = contract(ends, np.concatenate([block.graph.borders for block in blocks]), region_of)
-    return tables_by_block(region_of, offsets), RegionGraph(sums, ends, borders)
 
-
-def _finish_watershed(seams: Sequence[Seam], offsets: Array, overlapping: Array, shared_pixel: Array) -> Array:
-    """Give the final basin of every fragment."""
+def _finish_watershed(seams: Sequence[Seam], offsets: Array, overlapping: Array, in_late_seeds: Array) -> Array:
+    """Give the final basin of every open fragment."""
     n_fragments = offsets[-1]
-    in_late_seeds = _late_seeds(seams, shared_pixel)
     in_one_basin = np.stack([np.arange(n_fragments), numbered_through((seam.basin for seam in seams), offsets)])
-    basin_of = components(n_fragments, *np.hstack([overlapping, in_late_seeds, in_one_basin]))
+    in_one_basin = in_one_basin[:, in_one_basin[0] != in_one_basin[1]]
+    basin_of = components(n_fragments, *np.hstack([overlapping, in_late_seeds, in_one_basin])).astype(np.uint32)
 
     # A basin may span blocks. It is seeded if any block saw a seed in it, or if it holds part of a late seed.
     is_seeded = np.zeros(n_fragments, bool)
     is_seeded[basin_of[np.concatenate([seam.has_seed for seam in seams])]] = True
     is_seeded[basin_of[in_late_seeds[0]]] = True
 
-    order = np.argsort(np.concatenate([seam.open_edges.order for seam in seams]))
-    edges = basin_of[numbered_through((seam.open_edges.fragments for seam in seams), offsets)[order]]
-    weights = np.concatenate([seam.open_edges.weights for seam in seams])[order]
-    is_open = (edges[:, 0] != edges[:, 1]) & ~is_seeded[edges].all(axis=1)
-    first, second = edges[is_open].T.astype(np.uint32, order="C")
-    return grow(is_seeded, first, second, weights[is_open], overwrite=True)[basin_of]
+    # Most edges are closed by now, so each block's are sifted before all are put together.
+    still_open = []
+    for seam, offset in zip(seams, offsets[:-1], strict=True):
+        edges = basin_of[seam.open_edges.fragments + offset]
+        is_open = (edges[:, 0] != edges[:, 1]) & ~(is_seeded[edges[:, 0]] & is_seeded[edges[:, 1]])
+        still_open.append((edges[is_open], seam.open_edges.weights[is_open], seam.open_edges.order[is_open]))
+    edges, weights, order = (np.concatenate(parts) for parts in zip(*still_open, strict=True))
+    order = np.argsort(order)
+    first, second = edges[order].T.astype(np.uint32, order="C")
+    return grow(is_seeded, first, second, weights[order], overwrite=True)[basin_of]
 
 
-def _late_seeds(seams: Sequence[Seam], shared_pixel: Array) -> Array:
+def _late_seeds(seams: Sequence[Seam], same_pixel: Array) -> Array:
     """Find the undecided groups that prove to be seeds, and give the edges (2, n) that join the fragments of each."""
     offsets = offsets_of(seam.rim_groups.sizes.size for seam in seams)
     at_shared_pixel = numbered_through((seam.rim_groups.of_shared_pixel for seam in seams), offsets)
-    group_of_part = components(offsets[-1], *pairs_with_equal_keys(at_shared_pixel, shared_pixel))
+    group_of_part = components(offsets[-1], *at_shared_pixel[same_pixel])
 
     # The size of a group with a core is of no account, so HAS_CORE may spoil it.
     sizes = np.concatenate([seam.rim_groups.sizes for seam in seams])

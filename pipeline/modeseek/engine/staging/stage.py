@@ -156,6 +156,10 @@ class Whole(_View):
         return self._workspace.blocks.n_blocks == 1
 
     @property
+    def first_frame(self) -> Frame:
+        return self._workspace.blocks.frame(0)
+
+    @property
     def scales(self) -> Mapping[str, ValueScale]:
         return self._workspace.scales
 

@@ -14,6 +14,8 @@ from modeseek.core.arrays import Array
 from modeseek.core.errors import SettingsError, suggest
 
 RULES = ("multilevel", "top_level", "longest_lifetime")
+# A selection works on this many nodes at a time, so that a slide's tree needs little memory beside itself.
+_NODES_AT_A_TIME = 2**18
 
 
 class Hierarchy(NamedTuple):
@@ -34,7 +36,7 @@ class Hierarchy(NamedTuple):
 
     @property
     def is_root(self) -> Array:
-        return self.parent == np.arange(self.parent.size)
+        return self.parent == np.arange(self.parent.size, dtype=np.uint32)
 
     @property
     def n_children(self) -> Array:
@@ -42,7 +44,7 @@ class Hierarchy(NamedTuple):
 
     @property
     def n_leaves(self) -> int:
-        return int(np.count_nonzero(self.n_children == 0))
+        return int(self.parent.min(where=~self.is_root, initial=self.parent.size))  # the first node with a child
 
     def lifetimes(self, kind: str = "linear") -> Array:
         """Measure how long each node lives: death - birth if "linear", or log(death / birth) if "log"."""
@@ -55,17 +57,24 @@ class Hierarchy(NamedTuple):
 
     def select(self, kept: Array) -> Array:
         """Select for each leaf its highest ancestor that is `kept` (a mask of nodes), or else the leaf itself."""
-        highest = np.where(kept, np.arange(kept.size), -1)
-        # Each round doubles how far up a node has looked. Of two ancestors, the higher has the larger number.
-        above = self.parent
-        while True:
-            np.maximum(highest, highest[above], out=highest)
-            further = above[above]
-            if np.array_equal(further, above):
-                break
-            above = further
-        of_leaves = highest[: self.n_leaves]
-        return np.where(of_leaves < 0, np.arange(of_leaves.size), of_leaves)
+        n_leaves = self.n_leaves
+        highest: Array = np.empty(kept.size, np.int32 if kept.size < 2**31 else np.int64)  # -1 if no ancestor is kept
+        for first in reversed(range(0, kept.size, _NODES_AT_A_TIME)):
+            nodes = np.arange(first, min(first + _NODES_AT_A_TIME, kept.size))
+            batch = slice(first, first + nodes.size)
+            highest[batch] = np.where(kept[batch], nodes, -1)
+            # Each round doubles how far up a node has looked. Of two ancestors, the higher has the larger number.
+            # Nodes beyond the batch have looked all the way already.
+            above = self.parent[batch]
+            while True:
+                np.maximum(highest[batch], highest[above], out=highest[batch])
+                further = np.where(above < batch.stop, above.take(above - first, mode="clip"), above)
+                if np.array_equal(further, above):
+                    break
+                above = further
+        selection = np.arange(n_leaves)
+        np.copyto(selection, highest[:n_leaves], where=highest[:n_leaves] >= 0)
+        return selection
 
     def at_height(self, height: float) -> Array:
         """Select the nodes with birth <= height < death: the leaves below all births, the roots above all deaths."""

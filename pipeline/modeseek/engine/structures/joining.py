@@ -47,6 +47,14 @@ def pairs_with_equal_keys(nodes: Array, keys: Array) -> Array:
     return np.stack([nodes, nodes[first[which]]])
 
 
+def places_of_equal_keys(keys: Array) -> Array:
+    """Link the places that have the same key, as edges (2, n) from each to the next."""
+    order = np.argsort(keys)
+    in_order = keys[order]
+    repeats = np.flatnonzero(in_order[1:] == in_order[:-1])
+    return np.stack([order[repeats], order[repeats + 1]])
+
+
 def in_raster_order(groups: Array, first_pixel: Array) -> Array:
     """Number the groups of pieces from 0, by the earliest of their pieces' first pixels."""
     earliest = np.full(groups.max(initial=0) + 1, np.iinfo(np.int64).max)

@@ -1,0 +1,116 @@
+"""From the fragments of all blocks to the regions of a pre-segmentation, without ever holding its whole graph.
+
+A region is known by its first pixel, and its number is that pixel's rank among those of all regions.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from modeseek.config.levels import Base
+from modeseek.core.arrays import Array
+from modeseek.engine.presegment.refine import refine, refine_by_cells
+from modeseek.engine.presegment.stitch import Fragments, Seam, join_seams
+from modeseek.engine.staging.slots import Parcels, PerBlock
+from modeseek.engine.staging.stage import Block, Whole
+from modeseek.engine.structures.graph import RegionGraph
+from modeseek.engine.structures.joining import identity_table
+from modeseek.engine.structures.lattice import Subgraph, by_home, homes_of, is_one_graph, joined
+
+_BASES = (Base.PRE, Base.PATCHES)
+# The fields of `Fragments`. Each has a slot of its own, so that a step loads only what it needs.
+GRAPH = {base: PerBlock(f"{base}/graph", RegionGraph) for base in _BASES}
+_SEAM = {base: PerBlock(f"{base}/seam", Seam) for base in _BASES}
+_FIRST_PIXEL = {base: PerBlock[Array](f"{base}/first_pixel", Array) for base in _BASES}
+# What a stage needs in order to call `join_regions`, and what it must give.
+FOUND = {base: (GRAPH[base], _SEAM[base], _FIRST_PIXEL[base]) for base in _BASES}
+BY_CELL = {base: Parcels(f"{base}/by_cell", Subgraph) for base in _BASES}
+
+
+def put_fragments(block: Block, base: Base, fragments: Fragments) -> None:
+    block.put(GRAPH[base], fragments.graph)
+    if fragments.seam is not None:
+        block.put(_SEAM[base], fragments.seam)
+    if fragments.first_pixel is not None:
+        block.put(_FIRST_PIXEL[base], fragments.first_pixel)
+
+
+@dataclass(frozen=True)
+class OneGraph:
+    """The regions of an image that `is_one_graph`."""
+
+    graph: RegionGraph
+
+    @property
+    def tables(self) -> list[Array]:
+        return [identity_table(len(self.graph.regions))]
+
+    @property
+    def homes(self) -> Array:
+        return np.zeros(len(self.graph.regions), np.int32)
+
+    def refined(self, merge_distance: float, min_size: int) -> Array:
+        return refine(self.graph, merge_distance=merge_distance, min_size=min_size)
+
+
+@dataclass(frozen=True)
+class ByCells:
+    """The regions of any other image. Their graph stays with the blocks until it is needed."""
+
+    whole: Whole
+    base: Base
+    tables: list[Array]  # by block: from its fragments to the labels of the regions
+    homes: Array  # by region
+
+    def refined(self, merge_distance: float, min_size: int) -> Array:
+        """Give the table from the labels of the regions to those that `refine` leaves."""
+        slot = BY_CELL[self.base]
+        self.whole.send_for_each(slot, self._graphs_by_home())
+
+        def graph_of(cell: int) -> Subgraph | None:
+            parts = self.whole.receive(slot, cell)
+            return joined(parts) if parts else None
+
+        shape = self.whole.shape
+        return refine_by_cells(shape, self.homes.size, graph_of, merge_distance=merge_distance, min_size=min_size)
+
+    def _graphs_by_home(self) -> Iterator[dict[int, Subgraph]]:
+        for graph, table in zip(self.whole.each(GRAPH[self.base]), self.tables, strict=True):
+            numbers = table[1:].astype(np.int64) - 1
+            yield by_home(graph, numbers, self.homes[numbers])
+
+
+def join_regions(whole: Whole, base: Base) -> OneGraph | ByCells:
+    if not whole.is_one_block:
+        return ByCells(whole, base, *_numbered(whole, base))
+    if is_one_graph(whole.first_frame):
+        return OneGraph(next(whole.each(GRAPH[base])))
+    first_pixel = next(whole.each(_FIRST_PIXEL[base]))
+    return ByCells(whole, base, [identity_table(first_pixel.size)], homes_of(first_pixel, whole.shape))
+
+
+def _numbered(whole: Whole, base: Base) -> tuple[list[Array], Array]:
+    """Give each block's table from its fragments to the regions, and the home of each region."""
+    seams = list(whole.each(_SEAM[base]))
+    open_fragments = [seam.fragments for seam in seams]
+    of_open = join_seams(seams)
+    del seams
+
+    all_firsts = [np.unique(np.concatenate(of_open))]
+    for first_pixel, fragments in zip(whole.each(_FIRST_PIXEL[base]), open_fragments, strict=True):
+        all_firsts.append(np.delete(first_pixel, fragments))
+    in_order = np.concatenate(all_firsts)
+    del all_firsts
+    in_order.sort()
+
+    tables = []
+    homes = np.empty(in_order.size, np.int32)
+    for first_pixel, fragments, joined_first in zip(
+        whole.each(_FIRST_PIXEL[base]), open_fragments, of_open, strict=True
+    ):
+        first_pixel[fragments] = joined_first
+        numbers = in_order.searchsorted(first_pixel)
+        homes[numbers] = homes_of(first_pixel, whole.shape)
+        tables.append(np.append(0, numbers + 1).astype(np.uint32))
+    return tables, homes

@@ -1,0 +1,141 @@
+"""Work on the region graph of a large image by the cells of a fixed lattice, so that it is never whole in memory.
+
+A region's *home* is the cell of its first pixel. A region with a neighbour from another cell is *held*: it must not
+change yet, since that neighbour is out of sight. Each cell merges what it can, and passes on what is left. Four
+cells then go on together, then four of those, and so on:
+
+    +---+---+---+---+      +-------+-------+      +---------------+
+    |   |   |   |   |      |   |       |   |      |       |       |      What is left lies along the seams,
+    +---+---+---+---+  ->  |---+---|---+---|  ->  |-------+-------|      so it grows only with their length.
+    |   |   |   |   |      |   |       |   |      |       |       |
+    +---+---+---+---+      +-------+-------+      +---------------+
+
+The lattice has nothing to do with the tiles of a run, so no result depends on those.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from modeseek.core.arrays import Array
+from modeseek.core.blocks import Blocks, Frame
+from modeseek.core.boxes import Box
+from modeseek.engine.structures.graph import RegionGraph, add_by, keys_of
+
+# An image within one cell is one graph, and holds nothing back. Results change with this.
+SIDE = 4096
+
+
+class Subgraph(NamedTuple):
+    """Some regions of an image, and borders of theirs. A border may lead to a region that is not among them."""
+
+    numbers: Array  # by region: its number in the image, from 0
+    regions: Array
+    ends: Array  # in those numbers
+    borders: Array
+
+
+# step(numbers, graph, is_held) merges in a graph whose region i is the image's numbers[i], and returns what is left.
+# That must have the held regions, under their numbers.
+Step = Callable[[Array, RegionGraph, Array], Subgraph]
+
+
+def cells_of(shape: tuple[int, int]) -> Blocks:
+    return Blocks(shape, SIDE)
+
+
+def is_one_graph(frame: Frame) -> bool:
+    """Tell whether a block is its whole image, and within one cell. Nothing must then be split or joined."""
+    return frame.is_whole and max(frame.image_shape) <= SIDE
+
+
+def homes_of(first_pixels: Array, shape: tuple[int, int]) -> Array:
+    """Give the cell of each flat index in an image."""
+    cells = cells_of(shape)
+    y, x = np.divmod(first_pixels, shape[1])
+    return (y // cells.side * cells.n_across + x // cells.side).astype(np.int32)
+
+
+def by_home(graph: RegionGraph, numbers: Array, homes: Array) -> dict[int, Subgraph]:
+    """Split a block's graph by cell. Its region i is part of the image's `numbers[i]`, whose home is `homes[i]`.
+
+    A border between two homes goes to both, so that each knows what to hold. Only one gets its sums, and the other
+    zeros, so that rows can always be added up.
+    """
+    ends = numbers[graph.ends]
+    first_home = homes[graph.ends[:, 0]]
+    second_home = homes[graph.ends[:, 1]]
+    subgraphs = {}
+    for cell in np.unique(homes).tolist():
+        at_home = np.flatnonzero(homes == cell)
+        touching = np.flatnonzero((first_home == cell) | (second_home == cell))
+        borders = graph.borders.take(touching, axis=0)
+        borders[first_home[touching] != cell] = 0
+        regions = graph.regions.take(at_home, axis=0)
+        subgraphs[cell] = Subgraph(numbers[at_home], regions, ends.take(touching, axis=0), borders)
+    return subgraphs
+
+
+def joined(parts: Sequence[Subgraph]) -> Subgraph:
+    """Add up the rows that name the same region or border, and sort both as a `RegionGraph` has them."""
+    numbers, regions, ends, borders = (np.concatenate(columns) for columns in zip(*parts, strict=True))
+    ends = np.column_stack([np.minimum(ends[:, 0], ends[:, 1]), np.maximum(ends[:, 0], ends[:, 1])])
+    first_regions, regions = _added_by_key(numbers, regions)
+    first_borders, borders = _added_by_key(keys_of(ends), borders)
+    between_two = np.flatnonzero((ends[:, 0] != ends[:, 1])[first_borders])
+    ends = ends.take(first_borders[between_two], axis=0)
+    return Subgraph(numbers[first_regions], regions, ends, borders.take(between_two, axis=0))
+
+
+def _added_by_key(keys: Array, rows: Array) -> tuple[Array, Array]:
+    """Give, for each distinct key in ascending order, its first place and the sum of its rows."""
+    order = np.argsort(keys, kind="stable")  # the keys come in sorted runs, which this kind only has to merge
+    in_order = keys[order]
+    is_first = np.ones(keys.size, bool)
+    is_first[1:] = in_order[1:] != in_order[:-1]
+    groups = np.empty(keys.size, np.int64)
+    groups[order] = np.cumsum(is_first) - 1
+    return order[is_first], add_by(groups, rows, int(is_first.sum())).astype(rows.dtype, copy=False)
+
+
+def solve(shape: tuple[int, int], graph_of: Callable[[int], Subgraph | None], step: Step) -> None:
+    """Take a step on each cell, and on what is left of ever larger groups of cells, until nothing is held.
+
+    `graph_of(cell)` is what `joined` makes of the cell's parts, or None if it is no region's home.
+    """
+    cells = cells_of(shape)
+
+    def left_of(group: Box) -> Subgraph | None:
+        if group.shape == (1, 1):
+            graph = graph_of(group.top * cells.n_across + group.left)
+        else:
+            half = 1 << (max(group.shape) - 1).bit_length() - 1  # the largest power of two under its longer side
+            parts = [part for quarter in group.squares(half) if (part := left_of(quarter))]
+            graph = joined(parts) if parts else None
+        return _take_step(graph, step) if graph and graph.numbers.size else None
+
+    left_of(Box.of((cells.n_blocks // cells.n_across, cells.n_across)))
+
+
+def _take_step(graph: Subgraph, step: Step) -> Subgraph:
+    """Show a step the borders between the graph's own regions, and pass on the others as they are."""
+    rows = _rows_of(graph.numbers, graph.ends)
+    leads_out = (rows[:, 0] < 0) | (rows[:, 1] < 0)
+    is_held = np.zeros(graph.numbers.size, bool)
+    is_held[rows[leads_out].max(axis=1)] = True
+    inner = np.flatnonzero(~leads_out)
+    left = step(graph.numbers, RegionGraph(graph.regions, rows.take(inner, 0), graph.borders.take(inner, 0)), is_held)
+    return left._replace(
+        ends=np.concatenate([left.ends, graph.ends[leads_out]]),
+        borders=np.concatenate([left.borders, graph.borders[leads_out]]),
+    )
+
+
+def _rows_of(numbers: Array, wanted: Array) -> Array:
+    """Find the place of each wanted number among the ascending `numbers`, or -1."""
+    first, last = int(numbers[0]), int(numbers[-1])
+    # The table's first and last entries stand for all numbers beyond its ends.
+    row_of = np.full(last - first + 3, -1, np.int32)
+    row_of[numbers - first + 1] = np.arange(numbers.size)
+    return row_of.take(wanted - (first - 1), mode="clip")

@@ -1,0 +1,84 @@
+"""Images beyond one cell of the lattice, which is made small here."""
+
+import numpy as np
+import pytest
+import tifffile
+from distributed import Client
+
+import modeseek
+from helpers import assert_same_results, holes, is_connected, nests_in, photo
+from modeseek.engine.measure import table
+from modeseek.engine.structures import hierarchy, lattice
+
+LEVELS = ["pre", "refined", "patches", "objects", "merge_n30"]
+
+
+@pytest.fixture(scope="module")
+def threads():
+    """Workers in this process, which see the constants that a test changes."""
+    with Client(
+        processes=False, n_workers=1, threads_per_worker=2, dashboard_address=None, set_as_default=False
+    ) as client:
+        yield client
+
+
+@pytest.mark.parametrize(("seed", "cell", "tile_size"), [(0, 40, 40), (1, 40, 29), (2, 23, 64), (3, 64, 16)])
+def test_tiles_of_any_size_give_what_the_whole_image_gives(threads, monkeypatch, tmp_path, seed, cell, tile_size):
+    image = photo(reduce=2)[30 * seed :][:100, :130].astype(np.float32)
+    if seed % 2:
+        image[~holes(seed, image.shape[:2])] = np.nan
+        image[:45, 35:85] = np.nan  # a cell that is no region's home, and empty tiles
+    monkeypatch.setattr(lattice, "SIDE", cell)
+    settings = {"levels": LEVELS, "refine": {"min_size": 12 * seed}, "output": {"packed": seed == 2}}
+    whole = modeseek.segment(image, settings)
+
+    monkeypatch.setattr(table, "PART_ROWS", 100)
+    monkeypatch.setattr(hierarchy, "_NODES_AT_A_TIME", 37)
+    tifffile.imwrite(tmp_path / "a.tif", image, photometric="rgb", tile=(16, 16))
+    summary = modeseek.run(tmp_path / "a.tif", tmp_path / "out.zarr", settings | {"tile_size": tile_size}, threads)
+    assert not summary.failed
+    collection = modeseek.open(summary.store)
+    assert not collection.store.damage("a.tif")
+    assert len(list((tmp_path / "out.zarr/images/a.tif/regions/area").glob("c.*"))) > 2
+    assert_same_results(collection["a.tif"], whole)
+
+
+@pytest.mark.parametrize("cell", [16, 50])
+def test_the_levels_and_the_tree_keep_their_promises(monkeypatch, cell):
+    monkeypatch.setattr(lattice, "SIDE", cell)
+    result = modeseek.segment(photo(reduce=3), {"levels": LEVELS, "refine": {"min_size": 30}})
+    assert all(is_connected(result.level(level)) for level in LEVELS)
+    assert nests_in(result.level("pre"), result.level("refined"))
+    assert result.regions("refined").area.min() >= 30
+    assert result.regions("patches").area.min() >= result.config.merge_tree.min_size
+    assert result.level("merge_n30").max() == 30
+
+    parent, birth, death = result.trees["merge"].hierarchy
+    n_patches = result.level("patches").max()
+    assert parent.size == 2 * n_patches - 1
+    assert (np.bincount(parent[:-1])[n_patches:] == 2).all()
+    assert (parent[:-1] > np.arange(parent.size - 1)).all()
+    assert (np.diff(birth) >= 0).all()
+    np.testing.assert_array_equal(death, np.append(birth[parent[:-1]], 1))
+
+
+def boundaries_near_seams(labels, cell):
+    """Count the pairs of neighbours with different labels within 3 pixels of a seam."""
+    count = 0
+    for plane in (labels, labels.T):
+        from_seam = (np.arange(1, len(plane)) + cell // 2) % cell - cell // 2
+        count += (plane[1:] != plane[:-1])[abs(from_seam) <= 3].sum()
+    return count
+
+
+def test_boundaries_are_not_drawn_to_the_seams(monkeypatch):
+    """The image's own edges fall where they will, so the measure is the same image as one graph."""
+    levels = ["refined", "patches", "objects", "merge_0.1"]
+    images = [photo(name, 1) for name in ("coffee.png", "chelsea.png", "rocket.jpg")]
+    counts = []
+    for cell in (lattice.SIDE, 128):
+        monkeypatch.setattr(lattice, "SIDE", cell)
+        results = [modeseek.segment(image, {"levels": levels}) for image in images]
+        counts.append([sum(boundaries_near_seams(each.level(level), 128) for each in results) for level in levels])
+    assert counts[0] != counts[1]
+    np.testing.assert_allclose(counts[1], counts[0], rtol=0.1)
