@@ -15,7 +15,7 @@ from modeseek.engine.scale_tree.density import Density
 
 for n_axes in map(int, sys.argv[1:]):
     points = np.random.default_rng(0).random((n_axes, 200))
-    print(Density(points, np.ones(200), 0.1).climb(points.T, 0.3, reach=3)[0].sum())
+    print(Density(points, np.ones(200)).climb(points.T, np.zeros(200), 0.3)[0].sum())
 """
 
 

@@ -16,18 +16,17 @@ from modeseek.engine.compiler.jit import pixel_kernel, plain
 from modeseek.engine.structures.graph import QUANTUM
 from modeseek.engine.structures.hashing import fold, new_table, slot_of
 
-# The columns of a hash table's row. A negative value marks a free row.
-_KEY = 0
-_VALUE = 1
 # The columns of a bin's sums.
 _WEIGHT = 0
 _FIRST_AXIS = 1
+# Points are taken this many at a time, so that what is made from them stays in the processor's cache.
+BATCH = 2**14
 
 
 class Bins(NamedTuple):
     """The occupied cells, in the order of their first points. Bins of tiles add up exactly."""
 
-    keys: Array  # (bin,) each cell's key
+    samples: Array  # (bin, dimension) float32: a point of each, by which any grid finds its cell again
     sums: Array  # (bin, 1 + dimension): weight, then the weighted sum of each coordinate
 
     @property
@@ -37,99 +36,124 @@ class Bins(NamedTuple):
 
     @property
     def centroids(self) -> Array:
-        """The weighted mean of each bin's points, as (dimension, bin)."""
-        return (self.sums[:, _FIRST_AXIS:] / self.weights[:, None]).T
-
-
-class Cells:
-    """A numbering of cells from 1, by their keys, in the order in which they come."""
-
-    def __init__(self) -> None:
-        self.count = 0
-        self._table = new_table(0)  # from a key to its index in `_keys`
-        self._keys = np.empty(0, np.int64)  # the first `count` are in use
-
-    @property
-    def keys(self) -> Array:
-        """The keys seen so far: that of cell n is `keys[n - 1]`."""
-        return self._keys[: self.count]
-
-    def number(self, keys: Array, present: Array | None = None) -> Array:
-        """Return the number of each key, giving new keys the next free ones. Keys that are not `present` get 0."""
-        self._make_room(keys.size)
-        if present is None:
-            present = np.ones(keys.size, bool)
-        numbers = np.empty(keys.size, np.uint32)
-        self.count = _number_keys(plain(keys, np.int64), present, self._table, self._keys, self.count, numbers)
-        return numbers
-
-    def _make_room(self, n_new: int) -> None:
-        """Make sure that `n_new` more keys fit, since the kernel cannot grow the table."""
-        if self.count + n_new <= self._keys.size:
-            return
-        known = self.keys
-        capacity = self.count + max(self.count, n_new)
-        self.count = 0
-        self._table = new_table(capacity)
-        self._keys = np.empty(capacity, np.int64)
-        self.number(known)  # in the same order, so they keep their numbers
+        """The weighted mean of each bin's points, as (dimension, bin) float32."""
+        centroids = np.empty(self.samples.T.shape, np.float32)
+        for batch in _batches(self.weights.size):
+            np.divide(self.sums[batch, _FIRST_AXIS:].T, self.weights[batch], out=centroids[:, batch])
+        return centroids
 
 
 class Binning:
-    """Bins for cells with these `sides`, filled a batch of points at a time."""
+    """Bins for cells with these `sides`, numbered from 1 in the order in which their first points come.
 
-    def __init__(self, sides: Array) -> None:
-        self.cells = Cells()
-        self._per_side = 1 / sides
-        # Row n belongs to cell n. Row 0 takes the points that have no cell, which spares the kernel a test.
-        self._sums = np.zeros((1, _FIRST_AXIS + sides.size))
+    There must never be more than `capacity` bins. Room that is not used costs no memory. With `is_sorted`, the caller
+    promises that the first coordinate never falls from one point to the next, as the rows of an image do not.
+    """
 
-    def add(self, points: Array, weights: Array) -> Array:
-        """Add `points` (dimension, n), and return each one's bin, counted from 1.
+    def __init__(self, sides: Array, capacity: int, *, is_sorted: bool = False) -> None:
+        self.count = 0
+        self._per_side = (1 / sides).astype(np.float32)
+        self._is_sorted = is_sorted
+        # Entry n of these belongs to bin n. Entry 0 takes the points that have no bin, which spares a kernel a test.
+        self._keys = np.empty(1 + capacity, np.int64)
+        self._samples = np.empty((1 + capacity, sides.size), np.float32)
+        self._sums = np.empty((1 + capacity, _FIRST_AXIS + sides.size))
+        self._sums[0] = 0
+        self._table = new_table(0)
+        self._n_closed = 0  # the first bins, which no more points can fall in, are not in the table
+
+    def add(self, points: Array, weights: Array, apart: Array | None = None) -> Array:
+        """Add `points` (dimension, n), and return each one's bin. Those marked as `apart` each get their own.
 
         Points of weight 0 get 0. Points of negative weight get their bin, and add nothing to it.
         """
-        points = plain(points, np.float32)
-        weights = plain(weights, np.float32)
-        keys = np.ones(weights.size, np.int64)
-        _fold_axes(points, self._per_side, keys)
-        bin_of_point = self.cells.number(keys, present=weights != 0)
-        if self.cells.count >= len(self._sums):
-            larger = np.zeros((2 * self.cells.count, self._sums.shape[1]))
-            larger[: len(self._sums)] = self._sums
-            self._sums = larger
         add_up = _adder(n_axes=len(points))
-        add_up(points, weights, bin_of_point, self._sums)
+        bin_of_point = np.empty(weights.size, np.uint32)
+        for batch in _batches(weights.size):
+            its_points = plain(points[:, batch], np.float32)
+            its_weights = plain(weights[batch], np.float32)
+            seeds = None if apart is None else np.where(apart[batch], np.arange(batch.start, batch.stop) + 2, 1)
+            self._number(its_points, its_weights != 0, bin_of_point[batch], seeds)
+            add_up(its_points, its_weights, bin_of_point[batch], self._sums)
         return bin_of_point
 
+    def add_bins(self, bins: Bins) -> Array:
+        """Add bins whose cells each lie within one of this grid's, and return the bin that each has joined."""
+        numbers = self.number(bins.samples.T)
+        for batch in _batches(numbers.size):
+            rows = numbers[batch].astype(np.intp)
+            for totals, column in zip(self._sums.T, bins.sums[batch].T, strict=True):
+                np.add.at(totals, rows, column)
+        return numbers
+
+    def number(self, points: Array) -> Array:
+        """Find the bin of each point, adding nothing to it. A cell that has none yet gets an empty one."""
+        numbers = np.empty(points.shape[1], np.uint32)
+        for batch in _batches(numbers.size):
+            self._number(plain(points[:, batch], np.float32), np.ones(numbers[batch].size, bool), numbers[batch])
+        return numbers
+
     def bins(self) -> Bins:
-        """Copy out the bins as they stand."""
-        return Bins(self.cells.keys.copy(), self._sums[1 : self.cells.count + 1].copy())
+        """Give views of the bins as they stand."""
+        return Bins(self._samples[1 : self.count + 1], self._sums[1 : self.count + 1])
+
+    def _number(self, points: Array, present: Array, numbers: Array, seeds: Array | None = None) -> None:
+        """Write the bin of each point that is `present` to `numbers`. Points with unequal `seeds` share none."""
+        keys = np.ones(numbers.size, np.int64) if seeds is None else seeds
+        fold_axes(points, self._per_side, keys)
+        self._make_room(keys.size)
+        first_points = np.empty(keys.size, np.int64)
+        n_new = _number_keys(keys, present, self._table, self._keys, self.count, numbers, first_points)
+        new_bins = slice(1 + self.count, 1 + self.count + n_new)
+        self._samples[new_bins] = points.take(first_points[:n_new], axis=1).T
+        self._sums[new_bins] = 0
+        self.count += n_new
+
+    def _make_room(self, n_new: int) -> None:
+        """Make sure that `n_new` more keys fit the table, since the kernel cannot grow it."""
+        if 2 * (self.count - self._n_closed + n_new) <= self._table.size:
+            return
+        if self._is_sorted and self.count:
+            # Only the last layer of cells is open. Leaving out the others keeps the table in the processor's cache.
+            layers = np.floor(self._samples[1 + self._n_closed : 1 + self.count, 0] * self._per_side[0])
+            self._n_closed += int(np.searchsorted(layers, layers[-1]))
+        keys = self._keys[1 + self._n_closed : 1 + self.count]
+        # Room to spare puts off the next time.
+        self._table = new_table(keys.size + keys.size // 2 + 2 * n_new)
+        # The keys come in the same order, so they keep their numbers.
+        unused = np.empty(keys.size, np.uint32), np.empty(keys.size, np.int64)
+        _number_keys(keys, np.ones(keys.size, bool), self._table, self._keys, self._n_closed, *unused)
+
+
+def _batches(n_points: int) -> list[slice]:
+    return [slice(start, min(start + BATCH, n_points)) for start in range(0, n_points, BATCH)]
 
 
 @pixel_kernel
-def _fold_axes(points: Array, per_side: Array, keys: Array) -> None:
-    """Hash the cell of each point into `keys`, which must all start with the same value."""
+def fold_axes(points: Array, per_side: Array, keys: Array) -> None:
+    """Hash the cell of each point into `keys`, which hold the seeds."""
     for axis in range(len(points)):
         for point in range(keys.size):
             keys[point] = fold(keys[point], points[axis, point] * per_side[axis])
 
 
 @pixel_kernel
-def _number_keys(keys: Array, present: Array, table: Array, known: Array, n_known: int, numbers: Array) -> int:
-    """Write each key's number to `numbers`, adding new keys to `table` and `known`. Return how many are now known."""
+def _number_keys(
+    keys: Array, present: Array, table: Array, known: Array, n_known: int, numbers: Array, first_points: Array
+) -> int:
+    """Write each key's number to `numbers`. Add new keys to `table` and `known`, list their places, and count them."""
+    n_new = 0
     for point in range(keys.size):
         numbers[point] = 0
         if present[point]:
-            key = keys[point]
-            slot = slot_of(table, key)
-            if table[slot, _VALUE] < 0:
-                table[slot, _KEY] = key
-                table[slot, _VALUE] = n_known
-                known[n_known] = key
-                n_known += 1
-            numbers[point] = table[slot, _VALUE] + 1
-    return n_known
+            slot = slot_of(table, known, keys[point])
+            is_new = table[slot] == 0
+            first_points[np.uint64(n_new)] = point
+            n_new += is_new
+            number = np.uint32(table[slot] + is_new * (n_known + n_new))
+            table[slot] = numbers[point] = number
+            known[number] = keys[point]
+    return n_new
 
 
 @cache

@@ -3,8 +3,8 @@
 import numpy as np
 
 from modeseek.core.arrays import Array
-from modeseek.engine.compiler.jit import kernel
-from modeseek.engine.structures.disjoint import flatten, union
+from modeseek.engine.compiler.jit import pixel_kernel
+from modeseek.engine.structures.disjoint import union
 
 _Y = 0
 _X = 1
@@ -12,19 +12,25 @@ _FIRST_COLOR = 2
 
 
 def link_close(points: Array, distance: float, *, separately: bool = False) -> Array:
-    """Find, for each of `points` (n, dimension), the first one that a chain of close points joins it to.
+    """Group `points` (n, dimension) by chains of close ones. Groups are numbered from 0, by their first points.
 
     With `separately`, the distance applies to position and to colour, each on its own.
     """
     points = np.asarray(points, np.float64)
     bands = np.floor(points[:, _Y] / distance)
     order = np.lexsort((points[:, _X], bands))
-    return _link_close(points[order], bands[order], order, float(distance), separately)
+    groups = np.arange(len(points))
+    _link_close(points.take(order, axis=0), bands[order], order, float(distance), separately, groups)
+    return groups
 
 
-@kernel
-def _link_close(points: Array, bands: Array, original_index: Array, distance: float, separately: bool) -> Array:
-    """Link points that are sorted by band, and within a band by x. The result is in their original order.
+@pixel_kernel
+def _link_close(
+    points: Array, bands: Array, original_index: Array, distance: float, separately: bool, parent: Array
+) -> None:
+    """Link points that are sorted by band, and within a band by x.
+
+    `parent` is in their original order. It comes with each point as its own parent, and leaves with its group.
 
     A band is `distance` high, so a close point that comes later than a lies in one of two runs::
 
@@ -33,24 +39,27 @@ def _link_close(points: Array, bands: Array, original_index: Array, distance: fl
     """
     n_points = len(points)
     squared_limit = distance * distance
-    parent = np.arange(n_points)
     below = 0  # where the second run begins, which only moves forward as a does
     for a in range(n_points):
         y = points[a, _Y]
         x = points[a, _X]
         next_band = bands[a] + 1
-        while below < n_points and (bands[below], points[below, _X]) < (next_band, x - distance):
+        # The end of the next band stops it too, since the bands are whole numbers.
+        while below < n_points and bands[below] < next_band + (points[below, _X] < x - distance):
             below += 1
-        for run_start, band in ((a + 1, bands[a]), (below, next_band)):
-            b = run_start
-            while b < n_points and bands[b] == band and points[b, _X] < x + distance:
-                in_position = (y - points[b, _Y]) ** 2 + (x - points[b, _X]) ** 2
+        for run in range(2):
+            b = below if run else a + 1
+            while b < n_points and bands[b] == bands[a] + run and points[b, _X] < x + distance:
+                in_position = (y - points[b, _Y]) * (y - points[b, _Y]) + (x - points[b, _X]) * (x - points[b, _X])
                 in_color = 0.0
                 for axis in range(_FIRST_COLOR, points.shape[1]):
-                    in_color += (points[a, axis] - points[b, axis]) ** 2
+                    in_color += (points[a, axis] - points[b, axis]) * (points[a, axis] - points[b, axis])
                 squared_distance = max(in_position, in_color) if separately else in_position + in_color
                 if squared_distance < squared_limit:
                     union(parent, original_index[a], original_index[b])
                 b += 1
-    flatten(parent)
-    return parent
+    n_groups = 0
+    for point in range(n_points):
+        is_first = parent[point] == point
+        parent[point] = n_groups if is_first else parent[parent[point]]  # a parent comes first, so it has its group
+        n_groups += is_first

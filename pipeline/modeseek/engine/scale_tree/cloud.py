@@ -1,7 +1,7 @@
 """From pixels to the weighted points that the scale space clusters."""
 
-import math
 from collections.abc import Callable
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -10,16 +10,19 @@ from modeseek.config import ScaleTreeSettings
 from modeseek.core.arrays import Array
 from modeseek.core.boxes import Box
 from modeseek.core.errors import InputError
-from modeseek.engine.scale_tree.cells import Binning, Bins
+from modeseek.engine.scale_tree.cells import BATCH, Binning, Bins
 from modeseek.engine.scale_tree.scale_space import PRECISIONS, Cloud
+from modeseek.engine.structures.label_tables import relabel
 
 # A panorama counts as at least this share of its width high, which bounds its cells and modes.
 _MIN_HEIGHT_SHARE = 1 / 8
-# There may be a bin for every 16 pixels, within these bounds. Past that, as in noise, cells widen in colour.
+# There may be a bin for every 8 pixels, within these bounds. Past that, as in noise, cells widen in colour.
 _USUAL_BINS = 150_000
 _MOST_BINS = 4_000_000
+# A widening doubles the cells along a third of the colour axes, so this many double them along all.
+_WIDENINGS_TO_DOUBLE = 3
 # Past this many widenings, values are so scattered that only position can bound the bins.
-_MOST_WIDENINGS = 16
+_MOST_WIDENINGS = 8 * _WIDENINGS_TO_DOUBLE
 # The literal method is quadratic: this many pixels take some minutes.
 MAX_LITERAL_PIXELS = 200_000
 
@@ -31,30 +34,78 @@ class Grid(NamedTuple):
     cell: float  # the side of a cell in those units; 0 keeps every pixel
     most: int  # bins
 
-    def bin(
-        self, colors: Callable[[Box], Array], weights: Array, box: Box, corner: tuple[int, int], widening: int
-    ) -> tuple[Bins, Array] | None:
-        """Bin the pixels of a box, which have `weights` and begin at `corner` of the image.
-
-        Also returns each pixel's bin, as `Binning.add` does. Gives None if there are too many bins.
-        """
+    def sides(self, widening: int) -> Array:
+        """Give the sides of a cell after so many widenings. Each cell lies within one of the next widening."""
         sides = self.units * self.cell if self.cell else np.ones(self.units.size)
-        sides[2:] *= math.sqrt(2) ** widening if widening <= _MOST_WIDENINGS else np.inf
-        binning = Binning(sides)
-        members = np.empty(box.shape, np.uint32)
-        for band in box.bands(sides.size):
-            rows = band.within(box).window[0]
-            points = np.empty((sides.size, *band.shape), np.float32)
-            points[0] = np.arange(rows.start, rows.stop)[:, None] + corner[0]
-            points[1] = np.arange(box.shape[1]) + corner[1]
-            points[2:] = colors(band)
-            members[rows] = binning.add(points.reshape(sides.size, -1), weights[rows].ravel()).reshape(band.shape)
-            if binning.cells.count > self.most:
-                return None
-        return binning.bins(), members
+        n_colors = sides.size - 2
+        head_start = np.arange(n_colors) * _WIDENINGS_TO_DOUBLE // n_colors
+        doublings = (widening + head_start) // _WIDENINGS_TO_DOUBLE
+        sides[2:] *= 2.0**doublings if widening <= _MOST_WIDENINGS else np.inf
+        return sides
 
     def cloud(self, bins: Bins) -> Cloud:
-        return Cloud(np.ascontiguousarray(bins.centroids / self.units[:, None]), bins.weights.copy())
+        points = bins.centroids
+        points /= self.units[:, None].astype(np.float32)
+        return Cloud(points, bins.weights.copy())
+
+
+class PixelBinning:
+    """Bins of pixels, whose cells widen in colour while there are too many.
+
+    Since cells nest, widening the bins gives just what binning their pixels afresh would. Their number never
+    falls as pixels are added, and never rises as cells widen. So the widening at the end is the least at which
+    all the pixels fit, in whatever order and parts they came.
+    """
+
+    def __init__(self, grid: Grid, n_pixels: int, *, in_raster_order: bool) -> None:
+        self.widening = 0
+        self._grid = grid
+        # Before it is widened, one addition may take a full binning past the limit: by a batch, or by another full one.
+        capacity = min(n_pixels, 2 * grid.most + BATCH)
+        self._new_binning = partial(Binning, capacity=capacity, is_sorted=in_raster_order)
+        self.binning = self._new_binning(grid.sides(0))
+
+    def widen_to_fit(self, at_least: int = 0) -> Array | None:
+        """Widen as far as is needed, if at all. Return the table from old bins to new, in which 0 maps to 0."""
+        table = None
+        while self.binning.count > self._grid.most or self.widening < at_least:
+            self.widening = max(self.widening + 1, at_least)
+            narrower = self.binning.bins()
+            self.binning = self._new_binning(self._grid.sides(self.widening))
+            to_wider = np.insert(self.binning.add_bins(narrower), 0, 0)
+            table = to_wider if table is None else to_wider[table]
+        return table
+
+    def add_box(self, colors: Callable[[Box], Array], weights: Array, box: Box, corner: tuple[int, int]) -> Array:
+        """Add the pixels of a box, which have `weights` and begin at `corner` of the image.
+
+        Return each pixel's bin, as `Binning.add` does.
+        """
+        n_axes = self._grid.units.size
+        members = np.empty(box.shape, np.uint32)
+        n_done = 0
+        for part in _runs_of(box):
+            rows, columns = window = part.within(box).window
+            points = np.empty((n_axes, *part.shape), np.float32)
+            points[0] = np.arange(rows.start + corner[0], rows.stop + corner[0]).astype(np.float32)[:, None]
+            points[1] = np.arange(columns.start + corner[1], columns.stop + corner[1]).astype(np.float32)
+            points[2:] = colors(part)
+            members[window] = self.binning.add(points.reshape(n_axes, -1), weights[window].ravel()).reshape(part.shape)
+            n_done += points[0].size
+            if (table := self.widen_to_fit()) is not None:
+                done = members.ravel()[:n_done]
+                relabel(table, done, out=done)
+        return members
+
+
+def _runs_of(box: Box) -> list[Box]:
+    """Cut a box into runs of at most BATCH pixels in raster order: several whole rows, or a part of one."""
+    n_rows = max(BATCH // box.shape[1], 1)
+    return [
+        Box(top, left, min(top + n_rows, box.bottom), min(left + BATCH, box.right))
+        for top in range(box.top, box.bottom, n_rows)
+        for left in range(box.left, box.right, BATCH)
+    ]
 
 
 def grid_for(shape: tuple[int, ...], n_colors: int, h: float, settings: ScaleTreeSettings) -> Grid:
@@ -65,7 +116,7 @@ def grid_for(shape: tuple[int, ...], n_colors: int, h: float, settings: ScaleTre
     cell = PRECISIONS[settings.precision].cell * h
     if cell:
         squares = min(height, int(height / (r0 * cell)) + 1) * min(width, int(width / (r0 * cell)) + 1)
-        return Grid(units, cell, max(_USUAL_BINS, min(height * width // 16, _MOST_BINS), 4 * squares))
+        return Grid(units, cell, max(_USUAL_BINS, min(height * width // 8, _MOST_BINS), 4 * squares))
     if height * width > MAX_LITERAL_PIXELS:
         raise InputError(
             f'scale_tree.precision = "literal" takes at most {MAX_LITERAL_PIXELS:,} pixels, and the image '

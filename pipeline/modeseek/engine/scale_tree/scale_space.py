@@ -14,6 +14,7 @@ from modeseek.core.arrays import Array
 from modeseek.engine.scale_tree.cells import Binning
 from modeseek.engine.scale_tree.close_points import link_close
 from modeseek.engine.scale_tree.density import Density
+from modeseek.engine.structures.graph import add_by
 from modeseek.engine.structures.grouping import number_by_first
 from modeseek.engine.structures.hierarchy import Hierarchy
 
@@ -23,22 +24,26 @@ class Precision(NamedTuple):
 
     cell: float  # side of the bins; 0 keeps every point
     shared_cell: float  # side of the cells in which paths join; 0 follows each to its end
-    reach: float  # points further away in position are left out
+    neglected: float  # a node of points is left out of a mean if it cannot add this share to the density
+    neglected_at_first: float  # the same for a point, in the first step from each point
+    most_stretch: float  # a step may be this many shifts long
     most_points: float  # a cloud with more is thinned; the limit grows with an area above _USUAL_AREA
 
 
 PRECISIONS = {
-    "fast": Precision(cell=1.0, shared_cell=1.0, reach=2.0, most_points=20_000),
-    "balanced": Precision(cell=0.7, shared_cell=0.7, reach=2.3, most_points=40_000),
-    "fine": Precision(cell=0.35, shared_cell=0.25, reach=3.0, most_points=math.inf),
-    "literal": Precision(cell=0, shared_cell=0, reach=math.inf, most_points=math.inf),
+    "fast": Precision(1.0, 1.0, neglected=3e-3, neglected_at_first=0.1, most_stretch=20, most_points=20_000),
+    "balanced": Precision(0.7, 0.7, neglected=2e-3, neglected_at_first=0.1, most_stretch=20, most_points=40_000),
+    "fine": Precision(0.35, 0.25, neglected=1e-4, neglected_at_first=1e-3, most_stretch=1.5, most_points=math.inf),
+    "literal": Precision(0, 0, neglected=0, neglected_at_first=0, most_stretch=1, most_points=math.inf),
 }
 # That of an image of 3:2, in units of its height.
 _USUAL_AREA = 1.5
 # Thinning stops once its cells are more than this many bins wide. Wider ones would mix what the scale tells apart.
 _WIDEST_THINNING = 8
 # Points are binned again each time that h has grown by this factor.
-_REBIN_FACTOR = 1.9
+_REBIN_FACTOR = 3
+# Points that fill a cell evenly have the variance side**2 / 12 on each axis. Bins are taken to have half of that.
+_BIN_VARIANCE = 1 / 24
 
 
 class Cloud(NamedTuple):
@@ -52,14 +57,10 @@ class Cloud(NamedTuple):
 
         Return the new cloud, and the new point of each old one, counted from 1.
         """
-        # One more axis, with cells of side 1, sets the spared points apart: each has its own number there.
-        own_cell = np.zeros(self.weights.size, int)
-        if spared is not None:
-            own_cell[spared] = np.flatnonzero(spared) + 1
-        binning = Binning(np.array([side] * len(self.points) + [1]))
-        new_point = binning.add(np.vstack([self.points, own_cell], dtype=np.float32), self.weights)
+        binning = Binning(np.full(len(self.points), side), capacity=self.weights.size)
+        new_point = binning.add(self.points, self.weights, apart=spared)
         bins = binning.bins()
-        return Cloud(bins.centroids[:-1], bins.weights), new_point
+        return Cloud(bins.centroids, bins.weights.copy()), new_point
 
     def thinned(self, h: float, precision: Precision) -> tuple["Cloud", Array]:
         """Merge light points, to bound the cost, which is quadratic in the points of an area.
@@ -71,22 +72,31 @@ class Cloud(NamedTuple):
         """
         area = self.points[:2].max(axis=1, initial=0).prod()
         most_points = precision.most_points * max(area / _USUAL_AREA, 1)
+        new_point = np.arange(self.weights.size + 1, dtype=np.uint32)
+        if self.weights.size <= most_points:
+            return self, new_point
+        n_heavy = int(most_points / 2)
+        heavy_points = 1 + np.flatnonzero(self.weights > np.partition(self.weights, -n_heavy)[-n_heavy])
         cloud = self
-        new_point = np.arange(1, self.weights.size + 1)
-        side = precision.cell * h
-        while cloud.weights.size > most_points:
-            side *= 2
-            is_heavy = self.weights > np.sort(self.weights)[-int(most_points / 2)]
-            cloud, new_point = self.binned(side, spared=is_heavy)
-            if side > _WIDEST_THINNING * precision.cell * h:
-                break
-        return cloud, np.append(0, new_point)
+        widening = 1
+        while cloud.weights.size > most_points and widening <= _WIDEST_THINNING:
+            widening *= 2  # so the cells nest, and the points of the last round can stand for their members
+            is_heavy = np.zeros(cloud.weights.size, bool)
+            is_heavy[new_point[heavy_points] - 1] = True
+            cloud, joined = cloud.binned(widening * precision.cell * h, spared=is_heavy)
+            new_point = np.insert(joined, 0, 0).take(new_point)
+        return cloud, new_point
 
-    def density(self, h: float, precision: Precision) -> Density:
-        """Index the points for climbing at scales near h."""
-        if precision.cell:
-            return Density(self.points, self.weights, side=precision.cell * h)
-        return Density(self.points, self.weights, side=h, exact=True)
+    def density(self, binned_at: float, precision: Precision) -> Density:
+        """Index the points, which are the bins of the scale `binned_at`."""
+        variance = _BIN_VARIANCE * (precision.cell * binned_at) ** 2
+        return Density(
+            self.points,
+            self.weights,
+            variance=variance,
+            neglected=precision.neglected,
+            most_stretch=precision.most_stretch,
+        )
 
 
 class Modes(NamedTuple):
@@ -94,6 +104,7 @@ class Modes(NamedTuple):
 
     positions: Array  # (mode, dimension)
     weights: Array
+    densities: Array  # about those at the positions
     of: Array  # the mode of each of the points, or earlier modes, that these were found from
 
 
@@ -111,23 +122,27 @@ def scales_of(settings: ScaleTreeSettings) -> list[float]:
 
 def find_modes(cloud: Cloud, h: float, settings: ScaleTreeSettings) -> Modes:
     """Cluster the points by the mode that each climbs to at scale h."""
-    precision = PRECISIONS[settings.precision]
-    colors = cloud.points[2:]
-    if cloud.weights.size == 0 or np.ptp(colors, axis=1).max() < 1e-12:
-        # One colour has one mode. Paths would stall on its plateau and report many.
-        return _merge_groups(cloud.points.T, cloud.weights, groups=np.zeros(cloud.weights.size, int))
+    modes, _ = _modes_and_density(cloud, h, settings)
+    return modes
 
-    heaviest_first = np.argsort(-cloud.weights, kind="stable")  # the heavy points lay the paths that others join
-    ends, leaders = cloud.density(h, precision).climb(
-        cloud.points.T[heaviest_first], h, reach=precision.reach, shared_cell=precision.shared_cell * h
+
+def _modes_and_density(cloud: Cloud, h: float, settings: ScaleTreeSettings) -> tuple[Modes, Density | None]:
+    """Find the modes. Also give the density that was climbed, or None if there was no need to."""
+    precision = PRECISIONS[settings.precision]
+    n_points = cloud.weights.size
+    if n_points == 0 or np.ptp(cloud.points[2:], axis=1).max() < 1e-12:
+        # One colour has one mode. Paths would stall on its plateau and report many.
+        return _merge_groups(cloud.points.T, cloud.weights, np.zeros(n_points), np.zeros(n_points, int)), None
+
+    density = cloud.density(h, precision)
+    ends, densities, end_of_point = density.climb_from_points(
+        h, shared_cell=precision.shared_cell * h, neglected_at_first=precision.neglected_at_first
     )
-    # Only the leaders went all the way to a mode. Every point takes the end of its leader.
-    distinct_leaders, end_of_path = np.unique(leaders, return_inverse=True)
-    ends = ends[distinct_leaders]
-    end_of_point = np.empty_like(end_of_path)
-    end_of_point[heaviest_first] = end_of_path
-    group_of_end = link_close(ends, settings.merge_distance * h)
-    return _merge_groups(ends[end_of_point], cloud.weights, group_of_end[end_of_point])
+    mode_of_point = number_by_first(link_close(ends, settings.merge_distance * h)[end_of_point])
+    mode_of_end = np.empty(len(ends), int)
+    mode_of_end[end_of_point] = mode_of_point
+    modes = _merge_groups(ends, np.bincount(end_of_point, cloud.weights), densities, mode_of_end)
+    return modes._replace(of=mode_of_point), density
 
 
 def group_modes(modes: Modes, h: float) -> Array:
@@ -139,7 +154,7 @@ def scale_tree(cloud: Cloud, settings: ScaleTreeSettings) -> tuple[Hierarchy, Ar
     """Follow the modes as h grows. Return the tree, and the leaf of each point."""
     precision = PRECISIONS[settings.precision]
     first_scale, *later_scales = scales_of(settings)
-    modes = find_modes(cloud, first_scale, settings)
+    modes, density = _modes_and_density(cloud, first_scale, settings)
     leaf_of_point = modes.of
 
     # Each merge joins two nodes or more, so there are fewer than twice as many nodes as leaves.
@@ -149,21 +164,22 @@ def scale_tree(cloud: Cloud, settings: ScaleTreeSettings) -> tuple[Hierarchy, Ar
     n_nodes = n_leaves
     node_of_mode = np.arange(n_leaves)
 
-    density = None
     binned_at = first_scale
     last_visited = first_scale
     for h in later_scales:
-        if node_of_mode.size <= 1:
+        if density is None or node_of_mode.size <= 1:
             break
         last_visited = h
         if precision.cell and h >= binned_at * _REBIN_FACTOR:
             coarser, _ = cloud.binned(precision.cell * h)
             density = coarser.density(h, precision)
             binned_at = h
-        elif density is None:
-            density = cloud.density(h, precision)
-        moved, _ = density.climb(modes.positions, h, reach=precision.reach)
-        modes = _merge_groups(moved, modes.weights, link_close(moved, settings.merge_distance * h))
+        moved, densities = density.climb(modes.positions, modes.densities, h)
+        groups = link_close(moved, settings.merge_distance * h)
+        if groups[-1] == groups.size - 1:  # each is a group of its own
+            modes = Modes(moved, modes.weights, densities, groups)
+            continue
+        modes = _merge_groups(moved, modes.weights, densities, groups)
 
         # A mode that only moved keeps its node. One that came from several gets a new node, their parent.
         earlier_nodes = node_of_mode
@@ -183,9 +199,9 @@ def scale_tree(cloud: Cloud, settings: ScaleTreeSettings) -> tuple[Hierarchy, Ar
     return Hierarchy(parent, birth, death), leaf_of_point
 
 
-def _merge_groups(positions: Array, weights: Array, groups: Array) -> Modes:
-    """Make one mode of each group, at the mean of its members weighted by their pixels."""
-    mode_of_member = number_by_first(groups)
-    totals = np.bincount(mode_of_member, weights)
-    means = [np.bincount(mode_of_member, coordinate * weights) / totals for coordinate in positions.T]
-    return Modes(np.stack(means, axis=1), totals, mode_of_member)
+def _merge_groups(positions: Array, weights: Array, densities: Array, groups: Array) -> Modes:
+    """Make one mode of each group 0..n - 1, at the mean of its members weighted by their pixels."""
+    totals = np.bincount(groups, weights)
+    shares = weights / totals[groups]
+    means = add_by(groups, positions * shares[:, None], totals.size)
+    return Modes(means, totals, np.bincount(groups, densities * shares), groups)

@@ -13,9 +13,11 @@ MULTIPLIER = 0x5851F42D4C957F2D
 
 
 @helper
-def fold(key: int, cell: float) -> np.int64:
+def fold(key: int, cell: np.float32) -> np.int64:
     """Extend the key of a grid cell by one more coordinate, given in cell sides."""
-    mixed = (key + np.int64(np.floor(cell))) * MULTIPLIER
+    # The bits of the whole number stand for it, since converting it would be slow and could overflow.
+    whole = np.float32(np.floor(cell) + np.float32(0))  # the sum turns -0 into 0
+    mixed = (key + whole.view(np.uint32)) * MULTIPLIER
     return mixed ^ (mixed >> 29)  # brings the well-mixed high bits down
 
 
@@ -32,20 +34,22 @@ def bucket_of(key: int, n_buckets: int) -> int:
 
 
 def new_table(n_keys: int) -> Array:
-    """Make an empty hash table that `n_keys` fill to less than two thirds.
+    """Make an empty hash table that `n_keys` fill to at most half.
 
-    It has a power of two of rows. A row is (key, value), and is free while its value is negative.
+    It has a power of two of slots. Each holds the number of a key, from 1, or 0 while it is free. The keys
+    themselves are in another array, at their numbers, which keeps the table small enough for the processor's cache.
     """
-    return np.full((1 << (n_keys + n_keys // 2).bit_length(), 2), -1, np.int64)
+    return np.zeros(1 << (2 * n_keys - 1).bit_length(), np.uint32)
 
 
 @helper
-def slot_of(table: Array, key: int) -> np.uint32:
-    """Find the row of a `new_table` that holds the key, or else the free row where it belongs.
+def slot_of(table: Array, keys: Array, key: int) -> np.uint32:
+    """Find the slot of a `new_table` that holds the key's number, or else the free slot where that belongs.
 
-    The key must be mixed already, as `fold` leaves it, and the table must have a free row.
+    The key must be mixed already, as `fold` leaves it, and the table must have a free slot. `keys[0]` must exist.
     """
-    slot = np.uint32((key >> 7) & (len(table) - 1))
-    while table[slot, 0] != key and table[slot, 1] >= 0:
-        slot = np.uint32((slot + 1) & (len(table) - 1))
+    slot = np.uint32((key >> 7) & (table.size - 1))
+    # One branch for both tests is nearly always predicted, whether or not the key is new.
+    while min(np.uint64(table[slot]), np.uint64(keys[table[slot]] ^ key)):
+        slot = np.uint32((slot + 1) & (table.size - 1))
     return slot
