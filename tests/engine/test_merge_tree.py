@@ -220,7 +220,7 @@ def test_blur_and_gradient_agree_with_scipy(sigma):
         for a in (plane * valid, valid)
     ]
     np.testing.assert_allclose(Blur(valid, sigma)(plane)[valid], blurred[0][valid] / blurred[1][valid], rtol=1e-5)
-    np.testing.assert_allclose(steepness([plane])[1:-1, 1:-1], np.hypot(*np.gradient(plane))[1:-1, 1:-1], rtol=1e-5)
+    np.testing.assert_allclose(steepness(plane[None])[1:-1, 1:-1], np.hypot(*np.gradient(plane))[1:-1, 1:-1], rtol=1e-5)
 
 
 @pytest.mark.parametrize("n_channels", [1, 2, 3, 12])

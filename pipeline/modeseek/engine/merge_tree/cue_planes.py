@@ -1,22 +1,25 @@
 """The gradients and textures of an image, from which the merge tree takes its cues."""
 
 import math
-from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 import numpy as np
 
 from modeseek.core.arrays import Array
 from modeseek.engine.compiler.jit import helper
-from modeseek.engine.compiler.pixelwise import pixelwise
+from modeseek.engine.compiler.pixelwise import halving, pixelwise
 from modeseek.engine.compiler.simd import Vector, sqrt
-from modeseek.engine.values.blur import Blur, gradient, halved, steepness
+from modeseek.engine.values.blur import Blur, gradient, steepness
 
 # A cue depends on the pixels no further away than this.
 REACH = 22
 _HISTOGRAM_BINS = 8
 # Changes in lightness are cut off here, so that texture counts and strong edges do not.
 _STRONGEST_TEXTURE = 0.05
+# The planes that `_wide_terms` gives after the counts.
+_CHROMAS = slice(1, 3)
+_SLOPE = 3
+_CHANGES = slice(4, 8)
 
 
 class CuePlanes(NamedTuple):
@@ -47,59 +50,46 @@ def cue_planes_of(lab: Array, valid: Array) -> tuple[CuePlanes, WidePlanes]:
 
     The window must begin at an even row and column of the image, so that all windows halve it alike.
     """
-    lightness = lab[0]
-    chromas = lab[1:]
-    weights = valid.astype(np.float32)
-
-    blur = Blur(weights, 1)
-    smooth_light = blur(lightness)
-    light = np.where(valid, lightness, smooth_light)
-    light_slope = steepness([smooth_light])
-    color_slope = steepness(map(blur, chromas))
+    blur = Blur(valid, 1)
+    smooth = blur(lab)
+    light = lab[0] if valid.all() else np.where(valid, lab[0], smooth[0])
+    light_slope = steepness(smooth[:1])
+    color_slope = steepness(smooth[1:])
     mottle = blur(color_slope)
-    del blur, smooth_light  # before more planes are made
+    del blur, smooth  # before more planes are made
 
     down, across = gradient(light)
-    wide_light = Blur(weights, 2)(lightness)
-    energy = Blur(weights, 1.5)(_length(down, across)[0])
+    wide_light = Blur(valid, 2)(lab[0])
+    energy = Blur(valid, 1.5)(steepness(light[None]), overwrite=True)
     planes = CuePlanes(light, wide_light, down, across, energy, light_slope, color_slope, mottle)
-    return planes, _wide_planes(chromas, weights, planes)
+    return planes, _wide_planes(lab[1:], valid.astype(np.float32), planes)
 
 
 def _wide_planes(chromas: Array, weights: Array, planes: CuePlanes) -> WidePlanes:
-    counts = halved(weights, weights)  # the valid pixels in each square of four
-    per_count = 1 / np.maximum(counts, 1)
-    blurs = {sigma: Blur(counts, sigma / 2) for sigma in (3, 4, 6)}
+    halved = _wide_terms(weights, *chromas, planes.down, planes.across, planes.light_slope, planes.color_slope)
+    counts = halved[0]  # the valid pixels in each square of four
+    blurs = {sigma: Blur(counts, sigma / 2) for sigma in (3, 4, 6)}  # with σ in whole pixels
 
-    def local_mean(plane: Array, sigma: int) -> Array:
-        """Halve a plane and blur it, with σ in whole pixels."""
-        return blurs[sigma](halved(plane, weights) * per_count)
+    mean_slope = blurs[6](halved[_SLOPE])
+    color_slope = steepness(blurs[4](halved[_CHROMAS], overwrite=True), spacing=2)
+    changes = blurs[4](halved[_CHANGES], overwrite=True)
+    changes += 0.003
+    texture_change = steepness(np.log(changes, out=changes), spacing=2)
+    del halved, counts, changes  # before the histograms are made
 
-    def slope(halved_planes: Iterable[Array]) -> Array:
-        """Measure the joint slope of some halved planes, per whole pixel."""
-        return steepness(halved_planes) / 2
-
-    def histogram_change(values: Iterable[Array]) -> Array:
+    def histogram_change(values: Array) -> Array:
         """Measure how fast the local histograms of values in 0..1 change, in Hellinger distance."""
-        return slope(np.sqrt(local_mean(share, 3) + 0.01) for plane in values for share in _shares(plane))
+        # Bins outside the values' range are left out. They would be flat, and add nothing to a slope.
+        least, greatest = (min(max(end, 0), 1) * (_HISTOGRAM_BINS - 1) for end in (values.min(), values.max()))
+        shares = _shares(weights, values)[1:][int(least) : int(greatest) + 2]
+        histograms = blurs[3](shares, overwrite=True)
+        histograms += 0.01
+        return steepness(np.sqrt(histograms, out=histograms), spacing=2)
 
-    return WidePlanes(
-        color_slope=slope(local_mean(chroma, 4) for chroma in chromas),
-        mean_slope=local_mean(_length(planes.light_slope, planes.color_slope)[0], 6),
-        light_change=histogram_change([planes.light]),
-        color_change=histogram_change(_hue(chroma)[0] for chroma in chromas),
-        texture_change=slope(np.log(local_mean(change, 4) + 0.003) for change in _changes(planes.down, planes.across)),
-    )
-
-
-def _shares(values: Array) -> Iterator[Array]:
-    """Yield, for each bin of a soft histogram of 0..1, every pixel's share in it.
-
-    Bins outside the values' range are left out. They would be flat, and add nothing to a slope.
-    """
-    position = np.clip(values, 0, 1) * (_HISTOGRAM_BINS - 1)
-    for centre in range(int(position.min()), math.ceil(position.max()) + 1):
-        yield _share(position, centre)[0]
+    light_change = histogram_change(planes.light)
+    red_change, yellow_change = (histogram_change(_hue(chroma)[0]) for chroma in chromas)
+    color_change = np.sqrt(red_change**2 + yellow_change**2)
+    return WidePlanes(color_slope, mean_slope, light_change, color_change, texture_change)
 
 
 @helper
@@ -113,22 +103,33 @@ def _hue(chroma: Vector) -> tuple[Vector]:
     return (squashed(chroma),)
 
 
-@pixelwise(1)
-def _share(position: Vector, centre: Vector) -> tuple[Vector]:
-    return (max(1 - abs(position - centre), 0),)
+@halving(_HISTOGRAM_BINS)
+def _shares(value: Vector) -> tuple[Vector, ...]:
+    """Share a value in 0..1 among the _HISTOGRAM_BINS of a soft histogram."""
+    position = min(max(value * (_HISTOGRAM_BINS - 1), 0), _HISTOGRAM_BINS - 1)
+    return (
+        max(1 - position, 0),
+        max(1 - abs(position - 1), 0),
+        max(1 - abs(position - 2), 0),
+        max(1 - abs(position - 3), 0),
+        max(1 - abs(position - 4), 0),
+        max(1 - abs(position - 5), 0),
+        max(1 - abs(position - 6), 0),
+        max(position - 6, 0),
+    )
 
 
-@pixelwise(1)
-def _length(a: Vector, b: Vector) -> tuple[Vector]:
-    return (sqrt(a * a + b * b),)
-
-
-@pixelwise(4)
-def _changes(down: Vector, across: Vector) -> tuple[Vector, ...]:
-    """Measure the change in lightness along the two axes and the two diagonals."""
+@halving(7)
+def _wide_terms(
+    red: Vector, yellow: Vector, down: Vector, across: Vector, light_slope: Vector, color_slope: Vector
+) -> tuple[Vector, ...]:
+    """Give the _CHROMAS, the _SLOPE, and the _CHANGES in lightness along the two axes and the two diagonals."""
     falling = (down + across) * math.sqrt(0.5)
     rising = (down - across) * math.sqrt(0.5)
     return (
+        red,
+        yellow,
+        sqrt(light_slope * light_slope + color_slope * color_slope),
         min(abs(down), _STRONGEST_TEXTURE),
         min(abs(across), _STRONGEST_TEXTURE),
         min(abs(falling), _STRONGEST_TEXTURE),

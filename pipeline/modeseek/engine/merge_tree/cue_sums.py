@@ -9,9 +9,11 @@ import numpy as np
 
 from modeseek.core.arrays import Array
 from modeseek.core.boxes import Box
+from modeseek.engine.compiler.aligned import aligned_zeros
 from modeseek.engine.compiler.jit import helper, pixel_kernel, plain
-from modeseek.engine.compiler.pixelwise import pixelwise
-from modeseek.engine.compiler.simd import Vector, sqrt
+from modeseek.engine.compiler.loops import one_by_one
+from modeseek.engine.compiler.row_ends import load_parts
+from modeseek.engine.compiler.simd import LANES, Vector, sqrt, store
 from modeseek.engine.compiler.vector_math import half_turns, log
 from modeseek.engine.merge_tree.cue_planes import WidePlanes, cue_planes_of, squashed
 from modeseek.engine.merge_tree.cue_rows import (
@@ -44,10 +46,19 @@ _PARTS = 1 << _PART_BITS
 _FULL_STRENGTH = 256
 # The side of the window in which the cue "unvisited" counts the pixels with M = 0.
 _UNVISITED_WINDOW = 5
-# The terms of this many rows are made at a time, so that they are still in the processor's cache when summed.
-_BAND_HEIGHT = 16
+# The terms of this many pixels are made at a time, so that they are still in the processor's cache when summed.
+_STRETCH = 128
 
-# The planes that `_region_terms` returns.
+# While a histogram is counted, one addition serves two bins. The lower bin's column is a *tally* of two sums:
+#
+#     bits 62..29   the sum of weight * parts_up, which is what moves on to the upper bin
+#     bits 28..0    the sum of the weights
+#
+# A weight is at most _PARTS**2, so there is room for this many pixels.
+_WEIGHT_BITS = 29
+_MOST_PIXELS = 2**_WEIGHT_BITS // _PARTS**2 - 1
+
+# The terms that `_region_terms` returns.
 _LIGHT_POSITION = 0
 _RED_POSITION = 1
 _YELLOW_POSITION = 2
@@ -57,6 +68,7 @@ _MOTTLE_POSITION = 5
 _STRENGTH = 6
 _FIRST_PLAIN_TERM = 7  # then one term for each of the columns from LIGHT on
 _N_PLAIN_TERMS = REGION_WIDTH - LIGHT
+_N_TERMS = _FIRST_PLAIN_TERM + _N_PLAIN_TERMS
 
 
 def sum_square(lab: Array, valid: Array, convergence: Array, labels: Array, square: Box, n_regions: int) -> RegionGraph:
@@ -64,21 +76,22 @@ def sum_square(lab: Array, valid: Array, convergence: Array, labels: Array, squa
 
     The regions' rows are int64 counts of quanta. The borders' rows are float64, with FILTERED_STEP left at 0.
     """
+    if square.shape[0] * square.shape[1] > _MOST_PIXELS:
+        raise ValueError(f"A square of {square.shape} has more than the {_MOST_PIXELS} pixels that a tally can count.")
+    lab = plain(lab, np.float32)
     unvisited = plain(unvisited_counts(convergence, valid, _UNVISITED_WINDOW), np.uint8)
     planes, wide = cue_planes_of(lab, valid)
 
     contacts = find_contacts(labels, square)
     ends = contacts.ends
     borders = np.zeros((len(ends), BORDER_WIDTH))
-    slopes = (planes.light_slope, steepness([planes.wide_light]), planes.color_slope)
+    slopes = (planes.light_slope, steepness(planes.wide_light[None]), planes.color_slope)
     _sum_borders(contacts.pixels, contacts.border, slopes, wide, unvisited, borders)
     del wide, slopes, contacts  # before the regions' rows, which are as large
 
     by_label = np.zeros((n_regions + 1, REGION_WIDTH), np.int64)
-    for band in square.bands(_BAND_HEIGHT):
-        rows, _ = band.window
-        terms = _region_terms(*lab[:, rows], *(plane[rows] for plane in planes))
-        _sum_regions(labels[rows], square.left, square.right, terms, by_label)
+    terms = aligned_zeros((_N_TERMS * _STRETCH,), np.float32)
+    _sum_regions(plain(labels, np.uint32).ravel(), (*lab, *planes), tuple(square), terms, by_label)
     return RegionGraph(by_label[1:], ends, borders)
 
 
@@ -127,7 +140,7 @@ def _position(value: Vector, n_bins: int) -> Vector:
     return min(max(value, 0), 0.99999) * ((n_bins - 1) * _PARTS)
 
 
-@pixelwise(_FIRST_PLAIN_TERM + _N_PLAIN_TERMS)
+@helper
 def _region_terms(
     lightness: Vector,
     red: Vector,
@@ -166,51 +179,48 @@ def _region_terms(
 
 
 @pixel_kernel
-def _sum_regions(labels: Array, left: int, right: int, terms: Array, by_label: Array) -> None:
-    """Add the `_region_terms` of the pixels between two columns to the rows of their labels."""
-    for y in range(len(labels)):
-        for x in range(np.uint64(left), np.uint64(right)):
-            row = by_label[labels[y, x]]
-            term = terms[:, y, x]
-            _count_color(row, term[_LIGHT_POSITION], term[_RED_POSITION], term[_YELLOW_POSITION])
-            _count_direction(row, term[_DIRECTION_POSITION], term[_STRENGTH])
-            _count_texture(row, ROUGHNESS, term[_ROUGHNESS_POSITION])
-            _count_texture(row, MOTTLE, term[_MOTTLE_POSITION])
-            row[AREA] += _ONE
-            for column in range(_N_PLAIN_TERMS):
-                row[LIGHT + column] += np.int64(term[_FIRST_PLAIN_TERM + column])
+def _sum_regions(
+    labels: Array, planes: tuple[Array, ...], box: tuple[int, int, int, int], terms: Array, by_label: Array
+) -> None:
+    """Add the `_region_terms` of the pixels in a box to the rows of their flat `labels`. `terms` is working memory."""
+    top, left, bottom, right = box
+    width = planes[0].shape[1]
+    for y in range(top, bottom):
+        for first in range(left, right, _STRETCH):
+            start = y * width + first
+            count = min(_STRETCH, right - first)
+            for x in range(0, count, LANES):
+                vectors = _region_terms(*load_parts(planes, start + x, count - x))
+                for term in range(_N_TERMS):
+                    store(terms, term * _STRETCH + x, vectors[term])
+            for x in one_by_one(count):
+                _tally_pixel(by_label[labels[np.uint64(start + x)]], terms, x)
+    for label in range(len(by_label)):
+        _settle(by_label[label])
 
 
 @helper
-def _count_color(row: Array, light_position: float, red_position: float, yellow_position: float) -> None:
-    """Share a pixel among the eight bins around it in the joint histogram of colour."""
-    light_bin, light_up = _bin_and_parts(light_position)
-    red_bin, red_up = _bin_and_parts(red_position)
-    yellow_bin, yellow_up = _bin_and_parts(yellow_position)
+def _tally_pixel(row: Array, terms: Array, x: int) -> None:
+    # Colour is shared among the eight bins around it: along yellow by the tallies, and here along the other two.
+    light_bin, light_up = _bin_and_parts(terms[_LIGHT_POSITION * _STRETCH + x])
+    red_bin, red_up = _bin_and_parts(terms[_RED_POSITION * _STRETCH + x])
+    yellow_bin, yellow_up = _bin_and_parts(terms[_YELLOW_POSITION * _STRETCH + x])
+    column = COLOR + (light_bin * HUE_BINS + red_bin) * HUE_BINS + yellow_bin
     for light_step in range(2):
         for red_step in range(2):
-            column = COLOR + ((light_bin + light_step) * HUE_BINS + red_bin + red_step) * HUE_BINS + yellow_bin
             light_parts = light_up if light_step else _PARTS - light_up
             red_parts = red_up if red_step else _PARTS - red_up
-            _share(row, column, column + 1, yellow_up, light_parts * red_parts * (_ONE // _PARTS**3))
+            row[column + (light_step * HUE_BINS + red_step) * HUE_BINS] += _tally(yellow_up) * light_parts * red_parts
 
-
-@helper
-def _count_direction(row: Array, position: float, strength: float) -> None:
-    """Count a direction as much as its gradient is strong, and the rest of the pixel as flat."""
-    direction, parts_up = _bin_and_parts(position)
-    quanta = np.int64(strength) * (_ONE // _FULL_STRENGTH)
-    lower = ORIENTATION + direction % DIRECTIONS
-    upper = ORIENTATION + (direction + 1) % DIRECTIONS  # directions wrap around
-    _share(row, lower, upper, parts_up, quanta // _PARTS)
-    row[ORIENTATION + DIRECTIONS] += _ONE - quanta
-
-
-@helper
-def _count_texture(row: Array, first_column: int, position: float) -> None:
-    lower_bin, parts_up = _bin_and_parts(position)
-    column = first_column + lower_bin
-    _share(row, column, column + 1, parts_up, _ONE // _PARTS)
+    # A direction counts as much as its gradient is strong.
+    direction, parts_up = _bin_and_parts(terms[_DIRECTION_POSITION * _STRETCH + x])
+    row[ORIENTATION + direction % DIRECTIONS] += _tally(parts_up) * np.int64(terms[_STRENGTH * _STRETCH + x])
+    lower_bin, parts_up = _bin_and_parts(terms[_ROUGHNESS_POSITION * _STRETCH + x])
+    row[ROUGHNESS + lower_bin] += _tally(parts_up)
+    lower_bin, parts_up = _bin_and_parts(terms[_MOTTLE_POSITION * _STRETCH + x])
+    row[MOTTLE + lower_bin] += _tally(parts_up)
+    for term in range(_N_PLAIN_TERMS):
+        row[LIGHT + term] += np.int64(terms[(_FIRST_PLAIN_TERM + term) * _STRETCH + x])
 
 
 @helper
@@ -221,7 +231,34 @@ def _bin_and_parts(position: float) -> tuple[Any, Any]:
 
 
 @helper
-def _share(row: Array, lower: int, upper: int, parts_up: int, quanta_per_part: int) -> None:
-    """Add `parts_up` of the _PARTS to the column `upper`, and the others to `lower`."""
-    row[np.uint64(lower)] += quanta_per_part * (_PARTS - parts_up)
-    row[np.uint64(upper)] += quanta_per_part * parts_up
+def _tally(parts_up: int) -> int:
+    """Give what a pixel of weight 1 adds to a tally."""
+    return parts_up << _WEIGHT_BITS | 1
+
+
+@helper
+def _settle(row: Array) -> None:
+    """Turn a row's tallies into quanta, and fill in the two columns that follow from them."""
+    # `np.int64` keeps numba from compiling `_settle_bins` again for each constant.
+    past_last_direction = row[ORIENTATION + DIRECTIONS - 1] >> _WEIGHT_BITS
+    _settle_bins(row, np.int64(COLOR), np.int64(ORIENTATION), np.int64(_ONE // _PARTS**3))
+    directed = _settle_bins(
+        row, np.int64(ORIENTATION), np.int64(ORIENTATION + DIRECTIONS), np.int64(_ONE // _FULL_STRENGTH // _PARTS)
+    )
+    row[ORIENTATION] += past_last_direction * (_ONE // _FULL_STRENGTH // _PARTS)  # directions wrap around
+    row[AREA] = _settle_bins(row, np.int64(ROUGHNESS), np.int64(AREA), np.int64(_ONE // _PARTS)) // 2  # two histograms
+    row[ORIENTATION + DIRECTIONS] = row[AREA] - directed  # the rest of each pixel is flat
+
+
+@helper
+def _settle_bins(row: Array, first: int, end: int, quanta_per_part: int) -> int:
+    """Turn the tallies of some columns into quanta, and return the quanta of all that was counted."""
+    from_below = 0
+    total = 0
+    for column in range(first, end):
+        parts = (row[column] & (2**_WEIGHT_BITS - 1)) * _PARTS
+        moving_up = row[column] >> _WEIGHT_BITS
+        row[column] = (parts - moving_up + from_below) * quanta_per_part
+        from_below = moving_up
+        total += parts
+    return total * quanta_per_part

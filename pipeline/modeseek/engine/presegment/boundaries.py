@@ -30,14 +30,20 @@ class BoundaryMaps(NamedTuple):
 def unvisited_counts(convergence: Array, valid: Array, window: int) -> Array:
     """Count the valid pixels with M = 0 in the square of side `window` around each pixel, in uint8."""
     height, width = valid.shape
-    unvisited = np.pad((convergence == 0) & valid, window // 2).view(np.uint8)
-    in_columns = unvisited[:height].copy()
-    for shift in range(1, window):
-        in_columns += unvisited[shift : shift + height]
-    counts = in_columns[:, :width].copy()
-    for shift in range(1, window):
-        counts += in_columns[:, shift : shift + width]
-    return counts
+    radius = window // 2
+    # In a flat image with a margin, each shift is one slice. The spare row lets all the slices be equally long.
+    stride = width + 2 * radius
+    unvisited = np.zeros((height + 2 * radius + 1, stride), bool)
+    np.logical_and(convergence == 0, valid, out=unvisited[radius : radius + height, radius : radius + width])
+    in_columns = _sum_shifted(unvisited.view(np.uint8).ravel(), window, stride, (height + 1) * stride)
+    return _sum_shifted(in_columns, window, 1, height * stride).reshape(height, stride)[:, :width]
+
+
+def _sum_shifted(values: Array, n_shifts: int, step: int, size: int) -> Array:
+    sums = values[:size].copy()
+    for shift in range(step, n_shifts * step, step):
+        sums += values[shift : shift + size]
+    return sums
 
 
 def edge_pixels(convergence: Array, valid: Array, *, window: int, count: int) -> Array:
