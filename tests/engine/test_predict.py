@@ -6,16 +6,18 @@ from itertools import combinations
 import numpy as np
 import pytest
 from scipy import ndimage
+from scipy.special import expit
 
 from helpers import holes, same_partition
+from modeseek.config import Model
 from modeseek.config.settings import InstanceSettings
 from modeseek.core.blocks import Blocks
 from modeseek.core.boxes import Box
 from modeseek.core.predictors import InstancePredictor, Network
 from modeseek.engine.predict import leaves, maps, objects, pyramid
 from modeseek.engine.predict.holes import with_holes_filled
-from modeseek.engine.predict.network import evaluate_rows
-from modeseek.engine.predict.pixel_features import n_features
+from modeseek.engine.predict.network import Packed, evaluate_rows
+from modeseek.engine.predict.pixel_features import features_at, n_features
 from modeseek.engine.predict.resampling import Taps, resample, spanned
 from modeseek.engine.predict.seams import SettledBlock, settle_seams
 from modeseek.engine.predict.settling import settle
@@ -56,7 +58,7 @@ def test_averaged_networks_give_the_mean():
 
 
 def test_the_levels_of_a_pyramid_are_means_of_the_valid_pixels():
-    plane, valid = blobs(0, (200, 210))[0], holes(0, (200, 210))
+    plane, valid = blobs(0, (200, 208))[0], holes(0, (200, 208))
     found = pyramid.build_pyramid(np.where(valid, plane, 99)[None].astype(np.float32), valid)
     inside = np.s_[pyramid.MARGIN : -pyramid.MARGIN, pyramid.MARGIN : -pyramid.MARGIN]
     sums = np.stack([plane * valid, valid]).astype(float)
@@ -102,6 +104,40 @@ def test_the_maps_of_a_box_need_only_its_halo(zoom, box):
     wider = box.grown(37, valid.shape)
     expected = maps_of(planes, valid, zoom, wider)[:, *box.within(wider).window]
     np.testing.assert_array_equal(own[:, valid[box.window]], expected[:, valid[box.window]])
+
+
+@pytest.fixture(scope="module")
+def few_discs():
+    """A source that is mostly blank, and networks that know it."""
+    y, x = np.mgrid[:410, :700]
+    plane = np.random.default_rng(0).normal(0, 0.002, y.shape)
+    for centre_y, centre_x, radius in [(200, 201, 9), (215, 209, 8), (181, 230, 3), (409, 30, 7), (90, 342, 6)]:
+        plane += 0.4 * ndimage.gaussian_filter(1.0 * (np.hypot(y - centre_y, x - centre_x) < radius), 1)
+    source = maps.source_of(plane[None].astype(np.float32), np.ones(y.shape, bool), Box.of(y.shape), y.shape)
+    return source, Model.load("nuclei-fluorescent").predictor.pixels
+
+
+def test_the_draft_is_the_first_networks_wherever_that_finds_something(few_discs):
+    source, (first, _) = few_discs
+    box = Box(171, 150, 240, 251)
+    image = maps.Pyramids(source)
+    found, _ = maps.draft_of(image, box, Packed.of(first)).read(box)
+    rows = features_at([image.of(box)], np.ones(box.shape, bool))
+    chances = expit(naive_outputs(first, rows)).T.reshape(-1, *box.shape)
+    expected = maps.draft_planes(chances[maps.FOREGROUND], chances[maps.CONTACT], chances[maps.DEPTH :].mean(axis=0))
+    is_spared = found[0] == 0
+    assert is_spared.mean() > 0.5
+    assert expected[:, is_spared].max() < 0.01
+    np.testing.assert_allclose(found[:, ~is_spared], expected[:, ~is_spared], atol=1e-4)  # float32
+
+
+def test_what_is_spared_on_blank_ground_does_not_depend_on_the_box(few_discs):
+    source, networks = few_discs
+    whole = maps.predict_maps(source, Box.of(source.shape), networks, 1)
+    assert whole[maps.FOREGROUND, [200, 181, 409, 90], [201, 230, 30, 342]].min() > 0.5
+    # The third holds only the rim of what is in doubt around a disc.
+    for box in [Box(179, 195, 214, 233), Box(397, 0, 410, 41), Box(81, 350, 102, 383), Box(281, 500, 290, 510)]:
+        np.testing.assert_array_equal(maps.predict_maps(source, box, networks, 1), whole[:, *box.window])
 
 
 def pieces_of_blocks(made_up, valid, side):

@@ -23,7 +23,6 @@ from modeseek.engine.predict.maps import (
     FOREGROUND,
     Pyramids,
     Source,
-    batches_of_features,
     draft_of,
     draft_planes,
     in_doubt,
@@ -31,7 +30,8 @@ from modeseek.engine.predict.maps import (
     project,
     source_of,
 )
-from modeseek.engine.predict.network import CHUNK, Packed
+from modeseek.engine.predict.network import Packed
+from modeseek.engine.predict.pixel_features import features_at
 from modeseek.engine.structures.graph import RegionGraph, add_by, contract
 from modeseek.engine.structures.grouping import number_by_first
 from modeseek.learning.example import Example, Workers
@@ -229,18 +229,15 @@ def _pixel_rows(order: _Order, recipe: _Recipe, first: Network | None) -> tuple[
         maps, weights = _true_maps(variant.truth, source.read(whole)[0][0])
         weights *= variant.known & variant.valid
         image = Pyramids(source)
-        pyramids = [image.of(whole)]
+        of_draft = []
         if first:
             draft = draft_of(image, whole, Packed.of(first))
-            pyramids.append(Pyramids(draft).of(whole))
+            of_draft.append(Pyramids(draft).of(whole))
             weights *= _LEAST_ERROR + _error_around(draft.read(whole)[0], maps)
-            weights *= in_doubt(pyramids, whole)
+            weights *= in_doubt(of_draft[0], whole)
         chances = np.random.default_rng([seed, 1]).random(weights.shape)
         is_drawn = chances * weights.sum() < count * weights
-        by_chunk = np.pad(is_drawn, ((0, 0), (0, CHUNK)))
-        for chunks, batch in batches_of_features(pyramids, np.ones_like(is_drawn)):
-            is_row = by_chunk[chunks[:, :1], chunks[:, 1:] + np.arange(CHUNK)]
-            features.append(batch.transpose(0, 2, 1)[is_row].astype(np.float16))
+        features.append(features_at([image.of(whole), *of_draft], is_drawn).astype(np.float16))
         targets.append(maps[:, is_drawn].T)
     return np.concatenate(features), np.concatenate(targets)
 

@@ -75,12 +75,12 @@ def find_leaves(frame: Frame, maps: Array, valid: Array, covered: Box, zoom: flo
     links[1:] |= (is_gap[1:] & is_gap[:-1]) * np.uint8(UP)
     labels, n_leaves = label_linked(links)
 
-    maps = plain(maps[:, *ringed.window], np.float32)
+    maps = plain(maps, np.float32)
     regions = np.zeros((n_leaves + 1, REGION_WIDTH))
-    _sum_regions(labels, is_foreground, maps, tuple(frame.inner), frame.ringed.corner, regions)
+    _sum_regions(labels, is_foreground, maps, ringed.corner, tuple(frame.inner), frame.ringed.corner, regions)
     contacts = find_contacts(labels, frame.inner)
     borders = np.zeros((len(contacts.ends), BORDER_WIDTH))
-    _sum_borders(contacts.pixels, contacts.border, maps.reshape(N_MAPS, -1), borders)
+    _sum_borders(contacts.pixels, contacts.border, labels.shape[1], maps, ringed.corner, borders)
 
     shared = frame.shared_pixels(labels > 0)
     return labels, Leaves(
@@ -166,10 +166,18 @@ def _exact(value: float) -> float:
 
 @pixel_kernel
 def _sum_regions(
-    labels: Array, is_leaf: Array, maps: Array, box: tuple[int, int, int, int], corner: tuple[int, int], rows: Array
+    labels: Array,
+    is_leaf: Array,
+    maps: Array,
+    in_maps: tuple[int, int],
+    box: tuple[int, int, int, int],
+    in_image: tuple[int, int],
+    rows: Array,
 ) -> None:
+    """Sum over a box of the labels. Their corner lies at `in_maps` in the maps, and at `in_image` in the image."""
     top, left, bottom, right = box
     n_rows, n_columns = labels.shape
+    own_maps = maps[:, in_maps[0] :, in_maps[1] :]
     for y in range(top, bottom):
         for x in range(left, right):
             if not labels[y, x]:
@@ -183,12 +191,12 @@ def _sum_regions(
                 elif is_leaf[y, x] and not is_leaf[near_y, near_x]:
                     row[OPEN_SIDE] += 1
                     for index in range(N_MAPS):
-                        row[INSIDE_OPEN_SIDE + index] += _exact(maps[index, y, x])
-                        row[OUTSIDE_OPEN_SIDE + index] += _exact(maps[index, near_y, near_x])
+                        row[INSIDE_OPEN_SIDE + index] += _exact(own_maps[index, y, x])
+                        row[OUTSIDE_OPEN_SIDE + index] += _exact(own_maps[index, near_y, near_x])
             if not is_leaf[y, x]:
                 continue
-            image_y = corner[0] + y
-            image_x = corner[1] + x
+            image_y = in_image[0] + y
+            image_x = in_image[1] + x
             row[FOREGROUND_AREA] += 1
             row[SUM_Y] += image_y
             row[SUM_X] += image_x
@@ -196,14 +204,18 @@ def _sum_regions(
             row[SUM_XY] += image_y * image_x
             row[SUM_XX] += image_x * image_x
             for index in range(N_MAPS):
-                row[SUMS + index] += _exact(maps[index, y, x])
-                row[SQUARES + index] += _exact(maps[index, y, x] ** 2)
+                row[SUMS + index] += _exact(own_maps[index, y, x])
+                row[SQUARES + index] += _exact(own_maps[index, y, x] ** 2)
 
 
 @pixel_kernel
-def _sum_borders(pixels: Array, border: Array, maps: Array, rows: Array) -> None:
+def _sum_borders(pixels: Array, border: Array, width: int, maps: Array, in_maps: tuple[int, int], rows: Array) -> None:
+    """`pixels` are flat indices in labels of that width, whose corner lies at `in_maps` in the maps."""
+    own_maps = maps[:, in_maps[0] :, in_maps[1] :]
     for pair in range(border.size):
+        y, x = divmod(np.int64(pixels[pair, 0]), width)
+        other_y, other_x = divmod(np.int64(pixels[pair, 1]), width)
         row = rows[border[pair]]
         row[LENGTH] += 1
         for index in range(N_MAPS):
-            row[1 + index] += _exact((maps[index, pixels[pair, 0]] + maps[index, pixels[pair, 1]]) * 0.5)
+            row[1 + index] += _exact((own_maps[index, y, x] + own_maps[index, other_y, other_x]) * 0.5)

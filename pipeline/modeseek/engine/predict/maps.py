@@ -1,7 +1,8 @@
 """The maps that a model of instances makes of the pixels: where objects are, and where they end or touch."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -9,11 +10,12 @@ import numpy as np
 from modeseek.core.arrays import Array
 from modeseek.core.boxes import Box
 from modeseek.core.predictors import Network
-from modeseek.engine.compiler.jit import pixel_kernel
+from modeseek.engine.compiler.aligned import aligned_zeros
+from modeseek.engine.compiler.jit import helper, pixel_kernel
 from modeseek.engine.compiler.simd import LANES, load, store
 from modeseek.engine.compiler.vector_math import logistic
-from modeseek.engine.predict.network import CHUNK, Packed, evaluate_chunks
-from modeseek.engine.predict.pixel_features import features_at
+from modeseek.engine.predict.network import CHUNK, Packed, evaluate_chunk
+from modeseek.engine.predict.pixel_features import describe_chunk, n_features_of, vectors_with
 from modeseek.engine.predict.pyramid import HIGHEST, MARGIN, OTHERS, SLOPE, SMOOTH, build_pyramid
 from modeseek.engine.predict.resampling import Taps, resample, spanned
 from modeseek.engine.values.axes import project as mix_channels
@@ -28,13 +30,24 @@ N_MAPS = 7
 # The second network sees so many planes of the first one's draft.
 N_DRAFT_PLANES = 2
 
-# The sides of the parts that go through both networks at a time, and of the squares that get a pyramid.
-_PART = 1280
-_SQUARE = 512
-# The chunks that get their features at a time.
-_BATCH = 24
+# The largest sides of the parts that go through both networks at a time, which a usual tile is one of, and of
+# the squares that get a pyramid.
+_PART = 2304
+_SQUARE = 576
+# A part of a magnified image has maps of its own, so it is smaller.
+_ZOOMED_PART = 1536
+# Squares of this side are read, or resampled, within the processor's cache.
+_SMALL_SQUARE = 256
+# The first network probes every so many rows of the image. Between two probed pixels whose draft is under
+# _FAINTEST_PROBE, it is taken as 0. That spares three quarters of the first round on blank ground.
+_PROBE_SPACING = 4
+_FAINTEST_PROBE = 0.002
+# How far a pixel's maps look: through the features of the draft to a probed row, and through that row's features.
+_REACH = MARGIN + _PROBE_SPACING - 1 + MARGIN
 # Where the draft stays under this for 3 pixels around, it is sure background. That spares most of the second round.
 _FAINTEST_RELIEF = 0.06
+# That highest relief is smoothed before and after, so it depends on the draft this far around.
+_RELIEF_REACH = 7
 
 
 class Source(NamedTuple):
@@ -51,7 +64,7 @@ def project(scaled: Array, projection: Array) -> Array:
 
 def halo_for(zoom: float) -> int:
     """How far from a pixel, in the image's own pixels, its maps look."""
-    return 2 * MARGIN if zoom == 1 else math.ceil((2 * MARGIN + 3) / zoom) + 3
+    return _REACH if zoom == 1 else math.ceil((_REACH + 3) / zoom) + 3
 
 
 def source_of(planes: Array, valid: Array, covered: Box, shape: tuple[int, int]) -> Source:
@@ -75,81 +88,148 @@ def _zoomed(source: Source, zoom: float) -> Source:
     return Source(read, (math.ceil(source.shape[0] * zoom), math.ceil(source.shape[1] * zoom)))
 
 
+def _held(source: Source, box: Box) -> Source:
+    """Read a box once, since the squares of both rounds overlap."""
+    planes = None
+    valid = np.empty(box.shape, bool)
+    for square in box.squares(_SMALL_SQUARE):
+        window = square.within(box).window
+        own, valid[window] = source.read(square)
+        if planes is None:
+            planes = np.empty((len(own), *box.shape), np.float32)
+        planes[:, *window] = own
+    assert planes is not None
+    return source_of(planes, valid, box, source.shape)
+
+
+def _cut_evenly(box: Box, most: int) -> list[Box]:
+    """Cut a box into few rectangles of about equal size, since a sliver costs nearly as much as they do."""
+    n_down, n_across = (math.ceil(side / most) for side in box.shape)
+    rows = np.linspace(box.top, box.bottom, n_down + 1, dtype=int).tolist()
+    columns = np.linspace(box.left, box.right, n_across + 1, dtype=int).tolist()
+    return [Box(top, left, bottom, right) for top, bottom in pairwise(rows) for left, right in pairwise(columns)]
+
+
 class Pyramids:
     """Builds the pyramids of a source's squares. It keeps the last, since both rounds of a small image need it."""
 
     def __init__(self, source: Source) -> None:
         self.source = source
         self._last: dict[Box, Array] = {}
+        self._room = np.empty(0, np.float32)
 
     def of(self, square: Box) -> Array:
-        """The square's corner lies at (MARGIN, MARGIN) in its pyramid. The image is mirrored at its edges."""
+        """The square's corner lies at (MARGIN, MARGIN) in its pyramid. The image is mirrored at its edges.
+
+        The pyramid is written over that of the square before, since fresh memory is slow.
+        """
         if square not in self._last:
-            self._last.clear()
             present = square.grown(MARGIN, self.source.shape)
             planes, valid = self.source.read(present)
             inner = square.within(present)
             rows = (MARGIN - inner.top, MARGIN + inner.bottom - present.shape[0])
-            columns = (MARGIN - inner.left, MARGIN + inner.right - present.shape[1] + -square.shape[1] % CHUNK)
+            columns = (MARGIN - inner.left, MARGIN + inner.right - present.shape[1] + -square.shape[1] % LANES)
             planes = np.pad(planes, ((0, 0), rows, columns), "symmetric")
-            self._last[square] = build_pyramid(planes, np.pad(valid, (rows, columns), "symmetric"))
+            pyramid = build_pyramid(planes, np.pad(valid, (rows, columns), "symmetric"), self._room)
+            self._room = max(self._room, pyramid.ravel(), key=len)
+            self._last = {square: pyramid}
         return self._last[square]
 
 
-def batches_of_features(pyramids: Sequence[Array], is_needed: Array) -> Iterator[tuple[Array, Array]]:
-    """Yield the chunks of a square that hold a needed pixel, in batches, with their features (chunk, feature, CHUNK).
-
-    A chunk is CHUNK pixels of a row, and is given as its row and its first column.
-    """
-    by_chunk = np.logical_or.reduceat(is_needed, np.arange(0, is_needed.shape[1], CHUNK), axis=1)
-    chunks = np.argwhere(by_chunk) * (1, CHUNK)
-    starts = (MARGIN + chunks[:, 0]) * pyramids[0].shape[2] + MARGIN + chunks[:, 1]
-    for first in range(0, len(chunks), _BATCH):
-        batch = slice(first, first + _BATCH)
-        yield chunks[batch], features_at(pyramids, starts[batch])
+def in_doubt(draft: Array, square: Box) -> Array:
+    """Mark the pixels that the second network must look at: those near something in the pyramid of the draft."""
+    return _window_of(draft[HIGHEST], square, square) > _FAINTEST_RELIEF
 
 
-def in_doubt(pyramids: Sequence[Array], square: Box) -> Array:
-    """Mark the pixels that a network must look at: all, or in the second round those near something in the draft."""
-    if len(pyramids) == 1:
-        return np.ones(square.shape, bool)
-    return _without_margin(pyramids[1], square)[HIGHEST] > _FAINTEST_RELIEF
-
-
-def _without_margin(pyramid: Array, square: Box) -> Array:
-    height, width = square.shape
-    return pyramid[:, MARGIN : MARGIN + height, MARGIN : MARGIN + width]
+def _window_of(planes: Array, square: Box, box: Box) -> Array:
+    """Cut a box of the image out of planes of a square's pyramid."""
+    return planes[..., MARGIN:, MARGIN:][..., *box.within(square).window]
 
 
 def predict_maps(source: Source, box: Box, networks: Sequence[Network], zoom: float) -> Array:
     """Give the maps (N_MAPS, y, x) of a box of the image. The two networks see the image magnified by `zoom`."""
     first, second = map(Packed.of, networks)
-    if zoom != 1:
-        source = _zoomed(source, zoom)
-    maps = np.empty((N_MAPS, *box.shape), np.float32)
-    for part in box.squares(math.ceil(_PART / zoom)):
-        if zoom == 1:
-            maps[:, *part.within(box).window] = _both_rounds(source, part, first, second)
-            continue
-        rows = Taps.of(part.window[0], 1 / zoom, source.shape[0])
-        columns = Taps.of(part.window[1], 1 / zoom, source.shape[1])
-        zoomed_maps = _both_rounds(source, spanned(rows, columns), first, second)
-        maps[:, *part.within(box).window] = resample(zoomed_maps, rows, columns)
+    maps = np.zeros((N_MAPS, *box.shape), np.float32)
+    if zoom == 1:
+        for part in _cut_evenly(box, _PART):
+            _both_rounds(source, part, first, second, maps[:, *part.within(box).window])
+        return maps
+
+    source = _zoomed(source, zoom)
+
+    def taps_for(wanted: Box) -> tuple[Taps, Taps]:
+        rows, columns = wanted.window
+        return Taps.of(rows, 1 / zoom, source.shape[0]), Taps.of(columns, 1 / zoom, source.shape[1])
+
+    for part in _cut_evenly(box, math.ceil(_ZOOMED_PART / zoom)):
+        zoomed_part = spanned(*taps_for(part))
+        zoomed_maps = np.zeros((N_MAPS, *zoomed_part.shape), np.float32)
+        _both_rounds(source, zoomed_part, first, second, zoomed_maps)
+        for square in part.squares(_SMALL_SQUARE):
+            taps = taps_for(square)
+            window = spanned(*taps).within(zoomed_part).window
+            maps[:, *square.within(box).window] = resample(zoomed_maps[:, *window], *taps)
     return maps
 
 
-def _both_rounds(source: Source, box: Box, first: Packed, second: Packed) -> Array:
-    image = Pyramids(source)
-    return _one_round([image, Pyramids(draft_of(image, box, first))], box, second)
+def _both_rounds(source: Source, box: Box, first: Packed, second: Packed, maps: Array) -> None:
+    """Fill the maps of a box, which start as zeros."""
+    image = Pyramids(_held(source, box.grown(_REACH, source.shape)))
+    draft = Pyramids(draft_of(image, box, first, maps))
+    for square in _cut_evenly(box, _SQUARE):
+        (relief, _), _ = draft.source.read(square.grown(_RELIEF_REACH, source.shape))
+        # No mean of these can be in doubt. The factor allows for rounding.
+        if relief.max() < 0.99 * _FAINTEST_RELIEF:
+            continue
+        is_needed = in_doubt(draft.of(square), square)
+        maps[:VALUE, *square.within(box).window] = _one_round(image.of(square), draft.of(square), is_needed, second)
 
 
-def draft_of(image: Pyramids, box: Box, first: Packed) -> Source:
-    """Give what the first network makes of a box and its surroundings. The second sees that beside the image."""
+def draft_of(image: Pyramids, box: Box, first: Packed, maps: Array | None = None) -> Source:
+    """Give what the first network makes of a box and its surroundings. The second sees that beside the image.
+
+    Given the `maps` of the box, fill in those that are of the image itself, while its pyramids are at hand.
+    """
     source = image.source
     around = box.grown(MARGIN, source.shape)
-    draft = _one_round([image], around, first)
-    planes = draft_planes(draft[FOREGROUND], draft[CONTACT], draft[DEPTH])
+    planes = np.empty((N_DRAFT_PLANES, *around.shape), np.float32)
+    for square in _cut_evenly(around, _SQUARE):
+        probed = _out_to_probes(square, source.shape[0])
+        pyramid = image.of(probed)
+        draft = _draft_of_square(pyramid, probed, first)
+        planes[:, *square.within(around).window] = draft[:, *square.within(probed).window]
+        inside = square.overlap(box)
+        if maps is not None and min(inside.shape) > 0:
+            for index, plane in ((VALUE, SMOOTH), (STEEPNESS, SLOPE), (TINT, OTHERS)):
+                if plane < len(pyramid):  # a grey image has no tint
+                    maps[index, *inside.within(box).window] = _window_of(pyramid[plane], probed, inside)
     return source_of(planes, source.read(around)[1], around, source.shape)
+
+
+def _out_to_probes(square: Box, image_height: int) -> Box:
+    """Extend a square so that its first and last rows are probed ones. The image's last row is one too."""
+    last = square.bottom - 1
+    last = min(last + -last % _PROBE_SPACING, image_height - 1)
+    return square._replace(top=square.top - square.top % _PROBE_SPACING, bottom=last + 1)
+
+
+def _draft_of_square(pyramid: Array, square: Box, first: Packed) -> Array:
+    """Give the planes of the draft, for a square whose first and last rows are probed ones."""
+
+    def draft_at(is_needed: Array) -> Array:
+        found = _one_round(pyramid, None, is_needed, first)
+        return draft_planes(found[FOREGROUND], found[CONTACT], found[DEPTH])
+
+    is_probed = np.arange(square.top, square.bottom) % _PROBE_SPACING == 0
+    is_probed[-1] = True
+    probes = draft_at(np.broadcast_to(is_probed[:, None], square.shape))[:, is_probed]
+    has_something = probes.max(axis=0) > _FAINTEST_PROBE
+    or_the_next_has = has_something | np.vstack([has_something[1:], has_something[-1:]])
+    probe_above = np.cumsum(is_probed) - 1
+    is_needed = or_the_next_has[probe_above] & ~is_probed[:, None]
+    draft = draft_at(is_needed)
+    draft[:, is_probed] = probes
+    return draft
 
 
 def draft_planes(foreground: Array, contact: Array, depth: Array) -> Array:
@@ -158,38 +238,47 @@ def draft_planes(foreground: Array, contact: Array, depth: Array) -> Array:
     return np.stack([relief, contact])
 
 
-def _one_round(seen: Sequence[Pyramids], box: Box, network: Packed) -> Array:
-    maps = np.empty((N_MAPS, *box.shape), np.float32)
-    for square in box.squares(_SQUARE):
-        maps[:, *square.within(box).window] = _maps_of_square([each.of(square) for each in seen], square, network)
-    return maps
-
-
-def _maps_of_square(pyramids: Sequence[Array], square: Box, network: Packed) -> Array:
-    height, width = square.shape
-    maps = np.zeros((N_MAPS, height, width + -width % CHUNK), np.float32)
-    is_needed = in_doubt(pyramids, square)
-    for chunks, features in batches_of_features(pyramids, is_needed):
-        _to_maps(evaluate_chunks(network, features), chunks, maps)
-    maps = maps[..., :width]
-    maps[:VALUE] *= is_needed  # so that a pixel's maps do not depend on what shares its chunk
-    image = _without_margin(pyramids[0], square)
-    maps[VALUE] = image[SMOOTH]
-    maps[STEEPNESS] = image[SLOPE]
-    if len(image) > OTHERS:
-        maps[TINT] = image[OTHERS]
-    return maps
+def _one_round(image: Array, draft: Array | None, is_needed: Array, network: Packed) -> Array:
+    """Give a network's maps of a square, from its pyramids. They are 0 where they are not needed."""
+    n_of_image = n_features_of(image)
+    n_inputs = n_of_image if draft is None else n_of_image + n_features_of(draft)
+    if n_inputs != network.sizes[0, 0]:
+        raise ValueError(f"The network takes {network.sizes[0, 0]} inputs, not {n_inputs}.")
+    height, width = is_needed.shape
+    padded = np.zeros((height, width + -width % LANES), bool)
+    padded[:, :width] = is_needed
+    maps = np.zeros((VALUE, *padded.shape), np.float32)
+    pyramids = (image, image[:0] if draft is None else draft)  # two either way, so that one kernel serves both rounds
+    room = aligned_zeros((4, network.widest, CHUNK), np.float32)
+    _predict(pyramids, n_of_image, vectors_with(padded), network, room, maps)
+    maps *= padded  # so that a pixel's maps do not depend on what shares its vector
+    return maps[..., :width]
 
 
 @pixel_kernel
-def _to_maps(log_odds: Array, chunks: Array, maps: Array) -> None:
-    for chunk in range(len(log_odds)):
-        outputs = log_odds[chunk]
-        for lane in range(0, CHUNK, LANES):
-            at = chunks[chunk, 0] * maps.shape[2] + chunks[chunk, 1] + lane
-            for output in range(DEPTH):
-                store(maps[output], at, logistic(load(outputs, output * CHUNK + lane)))
-            depth = logistic(load(outputs, DEPTH * CHUNK + lane))
-            for output in range(DEPTH + 1, N_OUTPUTS):
-                depth += logistic(load(outputs, output * CHUNK + lane))
-            store(maps[DEPTH], at, depth * (1 / len(DEPTH_SHARES)))
+def _predict(
+    pyramids: tuple[Array, Array], n_of_image: int, chunks: Array, network: Packed, room: Array, maps: Array
+) -> None:
+    """Take one chunk at a time from its features to its maps, so that those never leave the fastest cache."""
+    features = room[0]
+    between = room[1:3]
+    log_odds = room[3]
+    for chunk in range(len(chunks)):
+        for index in range(len(pyramids)):
+            if len(pyramids[index]):
+                describe_chunk(pyramids[index], chunks[chunk], features[index * n_of_image :])
+        evaluate_chunk(network, features, between, log_odds)
+        _to_maps(log_odds, chunks[chunk], maps)
+
+
+@helper
+def _to_maps(log_odds: Array, vectors: Array, maps: Array) -> None:
+    for vector in range(len(vectors)):
+        at = vectors[vector, 0] * maps.shape[2] + vectors[vector, 1]
+        lane = vector * LANES
+        for output in range(DEPTH):
+            store(maps[output], at, logistic(load(log_odds, output * CHUNK + lane)))
+        depth = logistic(load(log_odds, DEPTH * CHUNK + lane))
+        for output in range(DEPTH + 1, N_OUTPUTS):
+            depth += logistic(load(log_odds, output * CHUNK + lane))
+        store(maps[DEPTH], at, depth * (1 / len(DEPTH_SHARES)))

@@ -6,6 +6,7 @@ import numpy as np
 
 from modeseek.core.arrays import Array
 from modeseek.core.predictors import Network
+from modeseek.engine.compiler.aligned import aligned_zeros
 from modeseek.engine.compiler.jit import helper, pixel_kernel, plain
 from modeseek.engine.compiler.simd import LANES, load, registers, splat, store
 
@@ -20,57 +21,66 @@ CHUNK = _VECTORS * LANES
 class Packed(NamedTuple):
     """A network as the kernels read it. Each layer's outputs are padded to whole groups."""
 
-    weights: Array  # layer after layer, each as (group, 1 + input, _GROUP) with the constants first
-    sizes: Array  # (layer, 2): the numbers of inputs and of groups
+    weights: Array  # layer after layer, each as (group, 1 + input, output of the group) with the constants first
+    sizes: Array  # (layer, 2): the numbers of inputs and of outputs
 
     @classmethod
-    def of(cls, network: Network) -> Self:
+    def of(cls, network: Network, group: int = _GROUP) -> Self:
+        """The default suits `evaluate_chunk`, and groups of CHUNK suit `evaluate_one`."""
         parts = []
+        sizes = []
         for layer in network.layers:
-            padded = np.pad(np.roll(layer, 1, axis=1), ((0, -len(layer) % _GROUP), (0, 0)))
-            parts.append(padded.reshape(-1, _GROUP, layer.shape[1]).transpose(0, 2, 1))
-        sizes = [(part.shape[1] - 1, len(part)) for part in parts]
-        return cls(np.concatenate([part.ravel() for part in parts]), np.array(sizes, np.int64))
+            padded = np.zeros((len(layer) + -len(layer) % group, layer.shape[1]), np.float32)
+            padded[: len(layer), 0] = layer[:, -1]
+            padded[: len(layer), 1:] = layer[:, :-1]
+            parts.append(padded.reshape(-1, group, layer.shape[1]).transpose(0, 2, 1).ravel())
+            sizes.append((layer.shape[1] - 1, len(padded)))
+        weights = aligned_zeros((sum(part.size for part in parts),), np.float32)
+        return cls(np.concatenate(parts, out=weights), np.array(sizes, np.int64))
 
     @property
     def widest(self) -> int:
         """The most inputs or outputs of any layer."""
-        return int(max(self.sizes[:, 0].max(), _GROUP * self.sizes[:, 1].max()))
-
-
-def evaluate_chunks(network: Packed, inputs: Array) -> Array:
-    """Turn inputs (chunk, input, CHUNK) into outputs (chunk, output, CHUNK), with those that are padding."""
-    if inputs.shape[1:] != (network.sizes[0, 0], CHUNK):
-        raise ValueError(f"The network takes {network.sizes[0, 0]} inputs, not chunks of the shape {inputs.shape[1:]}.")
-    outputs = np.empty((len(inputs), _GROUP * network.sizes[-1, 1], CHUNK), np.float32)
-    between = np.empty((2, network.widest, CHUNK), np.float32)
-    _evaluate(network, plain(inputs, np.float32), between, outputs)
-    return outputs
+        return int(self.sizes.max())
 
 
 def evaluate_rows(network: Network, rows: Array) -> Array:
     """Turn inputs (row, input) into outputs (row, output)."""
+    if rows.shape[1] != network.n_inputs:
+        raise ValueError(f"The network takes {network.n_inputs} inputs, not {rows.shape[1]}.")
+    packed = Packed.of(network)
     padded = np.zeros((len(rows) + -len(rows) % CHUNK, rows.shape[1]), np.float32)
     padded[: len(rows)] = rows
-    outputs = evaluate_chunks(Packed.of(network), padded.reshape(-1, CHUNK, rows.shape[1]).transpose(0, 2, 1))
+    inputs = plain(padded.reshape(-1, CHUNK, rows.shape[1]).transpose(0, 2, 1), np.float32)
+    outputs = np.empty((len(inputs), packed.sizes[-1, 1], CHUNK), np.float32)
+    _evaluate(packed, inputs, aligned_zeros((2, packed.widest, CHUNK), np.float32), outputs)
     return outputs.transpose(0, 2, 1).reshape(-1, outputs.shape[1])[: len(rows), : network.n_outputs]
 
 
 @pixel_kernel
 def _evaluate(network: Packed, inputs: Array, between: Array, outputs: Array) -> None:
-    n_layers = len(network.sizes)
     for chunk in range(len(inputs)):
-        position = 0
-        source = inputs[chunk]
-        for layer in range(n_layers):
-            is_last = layer == n_layers - 1
-            target = outputs[chunk] if is_last else between[layer % 2]
-            floor = np.float32(-np.inf) if is_last else np.float32(0)
-            n_inputs = network.sizes[layer, 0]
-            for group in range(network.sizes[layer, 1]):
-                _evaluate_group(network.weights[position:], n_inputs, source, floor, target, group * _GROUP)
-                position += (1 + n_inputs) * _GROUP
-            source = target
+        evaluate_chunk(network, inputs[chunk], between, outputs[chunk])
+
+
+@helper
+def evaluate_chunk(network: Packed, inputs: Array, between: Array, outputs: Array) -> None:
+    """Turn inputs (input, CHUNK) into outputs (output, CHUNK), with those that are padding.
+
+    `between` (2, widest, CHUNK) is working space.
+    """
+    n_layers = len(network.sizes)
+    position = 0
+    source = inputs
+    for layer in range(n_layers):
+        is_last = layer == n_layers - 1
+        target = outputs if is_last else between[layer % 2]
+        floor = np.float32(-np.inf) if is_last else np.float32(0)
+        n_inputs = network.sizes[layer, 0]
+        for first in range(0, network.sizes[layer, 1], _GROUP):
+            _evaluate_group(network.weights[position:], n_inputs, source, floor, target, first)
+            position += (1 + n_inputs) * _GROUP
+        source = target
 
 
 @helper
@@ -91,31 +101,25 @@ def _evaluate_group(weights: Array, n_inputs: int, source: Array, floor: float, 
 
 @helper
 def evaluate_one(network: Packed, values: Array) -> np.float32:
-    """Give the first output for the one input at the start of `values`, which has room for twice `widest`."""
+    """Give the first output for the one input at the start of `values`, which has room for twice `widest`.
+
+    Here the lanes hold outputs, so the network must be packed in groups of CHUNK.
+    """
     source = values[: values.size // 2]
     target = values[values.size // 2 :]
+    sums = registers(_VECTORS)
     position = 0
     for layer in range(len(network.sizes)):
-        n_inputs = network.sizes[layer, 0]
         floor = np.float32(-np.inf) if layer == len(network.sizes) - 1 else np.float32(0)
-        for group in range(network.sizes[layer, 1]):
-            sums = _sums_of_group(network.weights[position:], n_inputs, source)
-            for output in range(_GROUP):
-                target[group * _GROUP + output] = max(sums[output], floor)
-            position += (1 + n_inputs) * _GROUP
+        for first in range(0, network.sizes[layer, 1], CHUNK):
+            for vector in range(_VECTORS):
+                sums[vector] = load(network.weights, position + vector * LANES)
+            position += CHUNK
+            for index in range(network.sizes[layer, 0]):
+                for vector in range(_VECTORS):
+                    sums[vector] += source[index] * load(network.weights, position + vector * LANES)
+                position += CHUNK
+            for vector in range(_VECTORS):
+                store(target, first + vector * LANES, max(sums[vector], floor))
         source, target = target, source
     return source[0]
-
-
-@helper
-def _sums_of_group(weights: Array, n_inputs: int, source: Array) -> tuple[float, float, float, float]:
-    """Each addition to a sum must wait for the one before, so the _GROUP sums are made side by side."""
-    first, second, third, fourth = weights[0], weights[1], weights[2], weights[3]
-    for index in range(n_inputs):
-        value = source[index]
-        row = weights[np.uint64((1 + index) * _GROUP) :]
-        first += row[0] * value
-        second += row[1] * value
-        third += row[2] * value
-        fourth += row[3] * value
-    return first, second, third, fourth

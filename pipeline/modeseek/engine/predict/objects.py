@@ -26,7 +26,7 @@ from modeseek.engine.predict.leaves import (
     SUMS,
 )
 from modeseek.engine.predict.maps import N_MAPS, STEEPNESS, TINT, VALUE
-from modeseek.engine.predict.network import Packed, evaluate_one, evaluate_rows
+from modeseek.engine.predict.network import CHUNK, Packed, evaluate_one, evaluate_rows
 from modeseek.engine.structures.graph import RegionGraph, add_by
 from modeseek.engine.structures.hierarchy import Hierarchy
 
@@ -54,7 +54,7 @@ class Nodes(NamedTuple):
 
 
 def build_tree(leaves: RegionGraph, merging: Network, zoom: float) -> Hierarchy:
-    packed = Packed.of(merging)
+    packed = Packed.of(merging, group=CHUNK)
     if merging.n_inputs != N_PAIR_FEATURES:
         raise ValueError(f"The network takes {merging.n_inputs} inputs, not the {N_PAIR_FEATURES} of a pair.")
     return merge_by_cost(

@@ -5,16 +5,27 @@ divided by the local contrast, so that a dim object looks like a bright one.
 """
 
 from collections.abc import Sequence
-from itertools import accumulate
+from functools import reduce
 
 import numpy as np
 
 from modeseek.core.arrays import Array
-from modeseek.engine.compiler.jit import helper, pixel_kernel
+from modeseek.engine.compiler.jit import helper, pixel_kernel, plain
 from modeseek.engine.compiler.simd import LANES, Vector, load, sqrt, store
 from modeseek.engine.compiler.vector_math import log2
 from modeseek.engine.predict.network import CHUNK
-from modeseek.engine.predict.pyramid import HIGHEST, LOWEST, N_LEVELS, N_RADII, N_SLOPES, OTHERS, RAW, SLOPE, SMOOTH
+from modeseek.engine.predict.pyramid import (
+    HIGHEST,
+    LOWEST,
+    MARGIN,
+    N_LEVELS,
+    N_RADII,
+    N_SLOPES,
+    OTHERS,
+    RAW,
+    SLOPE,
+    SMOOTH,
+)
 
 # A contrast, in scaled values, under which there is only noise.
 _FAINT = 0.02
@@ -38,23 +49,48 @@ def n_features(n_planes: int) -> int:
     return _OF_FIRST_PLANE + _PER_OTHER_PLANE * (n_planes - 1)
 
 
-def features_at(pyramids: Sequence[Array], starts: Array) -> Array:
-    """Give the features (chunk, feature, CHUNK) of the CHUNK pixels from each flat index in `starts`.
+def n_features_of(pyramid: Array) -> int:
+    return n_features(1 + (len(pyramid) - OTHERS) // N_LEVELS)
 
-    Each pyramid's features follow those of the one before. All the pixels must lie at least MARGIN inside.
+
+def vectors_with(is_marked: Array) -> Array:
+    """List the vectors that hold a marked pixel (y, x) as chunks (chunk, vector, 2), by their row and first column.
+
+    The width must be whole vectors. The last vector is repeated to fill its chunk.
     """
-    counts = [n_features(1 + (len(pyramid) - OTHERS) // N_LEVELS) for pyramid in pyramids]
-    features = np.empty((starts.size, sum(counts), CHUNK), np.float32)
-    for pyramid, first in zip(pyramids, accumulate(counts, initial=0), strict=False):
-        _fill(pyramid, starts.astype(np.int64), first, features)
-    return features
+    # Four pixels at a time, since numpy is slow to reduce short rows.
+    fours = plain(is_marked, bool).view(np.uint32)
+    by_vector = reduce(np.bitwise_or, (fours[:, first :: LANES // 4] for first in range(LANES // 4)))
+    vectors = np.argwhere(by_vector) * (1, LANES)
+    filling = np.repeat(vectors[-1:], -len(vectors) % (CHUNK // LANES), axis=0)
+    return plain(np.vstack([vectors, filling]).reshape(-1, CHUNK // LANES, 2), np.int64)
+
+
+def features_at(pyramids: Sequence[Array], is_marked: Array) -> Array:
+    """Give the features (pixel, feature) of the marked pixels of a square. Each pyramid's follow the last one's."""
+    is_marked = np.pad(is_marked, ((0, 0), (0, -is_marked.shape[1] % LANES)))
+    chunks = vectors_with(is_marked)
+    in_chunk = is_marked[chunks[..., :1], chunks[..., 1:] + np.arange(LANES)].reshape(-1, CHUNK)
+    columns = []
+    for pyramid in pyramids:
+        features = np.empty((len(chunks), n_features_of(pyramid), CHUNK), np.float32)
+        _fill(pyramid, chunks, features)
+        columns.append(features.transpose(0, 2, 1)[in_chunk])
+    return np.hstack(columns)[: np.count_nonzero(is_marked)]  # without the repeats
 
 
 @pixel_kernel
-def _fill(pyramid: Array, starts: Array, first_feature: int, features: Array) -> None:
-    for chunk in range(starts.size):
-        for lane in range(0, CHUNK, LANES):
-            _describe(pyramid, starts[chunk] + lane, features[chunk], first_feature * CHUNK + lane)
+def _fill(pyramid: Array, chunks: Array, features: Array) -> None:
+    for chunk in range(len(chunks)):
+        describe_chunk(pyramid, chunks[chunk], features[chunk])
+
+
+@helper
+def describe_chunk(pyramid: Array, vectors: Array, out: Array) -> None:
+    """Write the features (feature, CHUNK) of a chunk of the square whose corner lies at (MARGIN, MARGIN)."""
+    for vector in range(len(vectors)):
+        at = (MARGIN + vectors[vector, 0]) * pyramid.shape[2] + MARGIN + vectors[vector, 1]
+        _describe(pyramid, at, out, vector * LANES)
 
 
 @helper
