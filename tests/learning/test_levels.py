@@ -25,7 +25,7 @@ def test_a_models_stages_come_after_those_that_give_what_they_need(disc_model, f
     for model in (disc_model, field_model):
         given = []
         for stage in stages_for(modeseek.Config(model=model, **levels)):
-            assert stage.inputs <= set(given), stage.name
+            assert set(stage.needs) <= set(given), stage.name
             given += [slot for slot in stage.gives if not isinstance(slot, Output)]
         assert len({slot.name for slot in given}) == len(given)
 
