@@ -11,7 +11,7 @@ from scipy.special import expit
 from helpers import holes, same_partition
 from modeseek.config import Model
 from modeseek.config.settings import InstanceSettings
-from modeseek.core.blocks import Blocks
+from modeseek.core.blocks import Blocks, Frame
 from modeseek.core.boxes import Box
 from modeseek.core.predictors import InstancePredictor, Network
 from modeseek.engine.predict import leaves, maps, objects, pyramid
@@ -271,6 +271,28 @@ def test_blocks_settle_the_objects_of_the_whole_image(seed):
         tiled_labels, tiled_scores, _ = objects_by_blocks(made_up, valid, side, eager_predictor(seed), **settings)
         np.testing.assert_array_equal(tiled_labels, labels)
         np.testing.assert_array_equal(tiled_scores, scores)
+
+
+def test_objects_past_four_gigapixels_are_those_near_the_origin():
+    made_up, valid = blobs(0, (64, 64), maps.N_MAPS, sigma=2), np.pad(np.ones((44, 44), bool), 10)
+    settle_part = partial(settle, eager_predictor(0), 1, InstanceSettings())
+
+    def found_at(corner):
+        shape = (corner + 100, corner + 100)
+        covered = Box(corner, corner, corner + 64, corner + 64)
+        frames = [Frame(box, shape) for box in covered.grown(-8, shape).squares(24)]
+        blocks, pieces = [], []
+        for frame in frames:
+            labels, part = leaves.find_leaves(frame, made_up, valid, covered, 1)
+            table, settled = settle_part(part)
+            blocks.append(SettledBlock(frame.ringed.top, settled))
+            pieces.append(table[labels])
+        tables, _ = settle_seams(blocks, shape, settle_part)
+        return np.array(list(map(np.take, tables, pieces)))
+
+    near = found_at(0)
+    assert near.max() > 5
+    np.testing.assert_array_equal(found_at(100_000), near)
 
 
 def test_the_ground_around_an_object_that_nearly_fills_its_block_is_no_hole():
