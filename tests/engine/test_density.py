@@ -38,21 +38,22 @@ def test_the_tree_finds_every_point_that_weighs(n_points):
     np.testing.assert_allclose(shifts.T, pulls @ points.T / densities[:, None] - places, atol=0.01)
 
 
+@pytest.mark.parametrize("growth", [1, 3])  # of h since the points were binned
 @pytest.mark.parametrize("name", ["fast", "balanced", "fine"])
-def test_stretched_paths_end_where_the_exact_shift_is_short(name):
+def test_stretched_paths_end_where_the_exact_shift_is_short(name, growth):
     h = 0.08
     points = megret.points_of(photo(reduce=8))
     precision = PRECISIONS[name]
-    density = Density(
-        points.T, np.ones(len(points)), neglected=precision.neglected, most_stretch=precision.most_stretch
-    )
+    side = precision.cell * h / growth
+    density = Density(points.T, np.ones(len(points)), side, precision.most_stretch)
+    widened = np.sqrt(h**2 + side**2 / 12)
     starts = points[::20]
     ends, _ = density.climb(starts, np.zeros(len(starts)), h)
-    _, means = megret.density_and_mean(ends, points, h)
+    _, means = megret.density_and_mean(ends, points, widened)
     # The kernel's own shift is under the tolerance. Its gaussian, and the points that it leaves out, add a little.
     assert np.linalg.norm(means - ends, axis=1).max() < 1.5 * TOLERANCE * h
     # A path that passes a saddle may turn the other way.
-    assert np.mean(np.linalg.norm(ends - megret.climb(starts, points, h), axis=1) < h / 2) > 0.9
+    assert np.mean(np.linalg.norm(ends - megret.climb(starts, points, widened), axis=1) < h / 2) > 0.9
 
 
 @pytest.mark.parametrize("seed", range(3))

@@ -72,7 +72,8 @@ class Binning:
         for batch in _batches(weights.size):
             its_points = plain(points[:, batch], np.float32)
             its_weights = plain(weights[batch], np.float32)
-            seeds = None if apart is None else np.where(apart[batch], np.arange(batch.start, batch.stop) + 2, 1)
+            # A seed is added to the 32 bits of the first coordinate, so those of points apart differ above these.
+            seeds = None if apart is None else 1 + (np.arange(batch.start + 1, batch.stop + 1) * apart[batch] << 32)
             self._number(its_points, its_weights != 0, bin_of_point[batch], seeds)
             add_up(its_points, its_weights, bin_of_point[batch], self._sums)
         return bin_of_point

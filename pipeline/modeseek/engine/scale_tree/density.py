@@ -18,6 +18,12 @@ from modeseek.engine.structures.hashing import new_table
 
 # A point's weight falls as e**-(d / h)^2. Scaling lengths by sqrt(log2(e)) / h makes that 2**-d^2.
 _LOG2_E = math.log2(math.e)
+# Points that fill a cell evenly have the variance side**2 / 12 on each axis. Bins are taken to have half of that.
+# Their centroids have lost it, so it is added to the Gaussian's.
+_BIN_VARIANCE = 1 / 24
+# A node of points is left out of a mean if it cannot add this share to the density, where h is the side of a bin.
+# The nodes in reach grow in number about as h**3, so the share shrinks likewise.
+_NEGLECTED = 5e-3
 # The shift from a point covers only part of the way to the ridge nearby, along which earlier paths have run.
 # So the first step is this many shifts long. It is taken in parts, after any of which the path may join another.
 _FIRST_STRETCH = 2.5
@@ -35,23 +41,18 @@ class Density:
 
     Parameters
     ----------
-    variance
-        That of the pixels which a point stands for, on each axis. The Gaussian is widened by it.
-    neglected
-        A node of points is left out of a mean if it cannot add this share to the density.
-        With 0 the method is the literal one: every point weighs, by `exact_gaussian`.
+    side
+        That of the cells whose bins the points are. With 0 they are the pixels themselves, and the method is the
+        literal one: every point weighs, by `exact_gaussian`.
     most_stretch
         A step may be this many shifts long.
     """
 
-    def __init__(
-        self, points: Array, weights: Array, *, variance: float = 0, neglected: float = 0, most_stretch: float = 1
-    ) -> None:
+    def __init__(self, points: Array, weights: Array, side: float = 0, most_stretch: float = 1) -> None:
         self._points = plain(points, np.float32)
-        self._variance = variance
-        self._neglected = np.float32(neglected)
+        self._side = side
         self._most_stretch = float(most_stretch)
-        self._weigh = gaussian if neglected else exact_gaussian
+        self._weigh = gaussian if side else exact_gaussian
         self._tree = index_points(self._points, weights)
         self._lists = new_lists(self._tree)
         self._work = np.empty((3, len(points) + 1 + FAN), np.float32)  # `store_totals` writes whole vectors
@@ -97,6 +98,8 @@ class Density:
         sum_around_points = summer_around_points(n_axes, self._weigh)
         sum_around_points(nodes, level_starts, n_points, per_unit, neglected_at_first, self._lists, sums)
         densities = sums[-1, :n_points]
+        # A point weighs at least 1 on itself, unless it lies so far out that float32 rounds that away.
+        np.maximum(densities, 1, out=densities)
         ranks = (np.log2(densities.max() / densities) * _RANKS_PER_DOUBLING).astype(np.uint8)
         turns = np.argsort(ranks, kind="stable").astype(np.uint32)
 
@@ -116,7 +119,8 @@ class Density:
         return ends, densities, end_of_point
 
     def _per_unit(self, h: float) -> np.float32:
-        return np.float32(math.sqrt(_LOG2_E / (h * h + 2 * self._variance)))  # a Gaussian's variance is h^2 / 2
+        variance = h * h / 2 + _BIN_VARIANCE * self._side**2
+        return np.float32(math.sqrt(_LOG2_E / (2 * variance)))
 
     def _follow(
         self, starts: Array, turns: Array, h: float, cells_before: Array, per_cell: float
@@ -134,7 +138,7 @@ class Density:
             self._work,
             np.float32(h),
             self._per_unit(h),
-            self._neglected,
+            np.float32(_NEGLECTED * (self._side / h) ** 3),
             np.float32(self._most_stretch),
             starts,
             turns,

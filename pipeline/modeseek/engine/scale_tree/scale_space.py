@@ -24,17 +24,16 @@ class Precision(NamedTuple):
 
     cell: float  # side of the bins; 0 keeps every point
     shared_cell: float  # side of the cells in which paths join; 0 follows each to its end
-    neglected: float  # a node of points is left out of a mean if it cannot add this share to the density
-    neglected_at_first: float  # the same for a point, in the first step from each point
+    neglected_at_first: float  # a point is left out of the first steps if it cannot add this share to the density
     most_stretch: float  # a step may be this many shifts long
     most_points: float  # a cloud with more is thinned; the limit grows with an area above _USUAL_AREA
 
 
 PRECISIONS = {
-    "fast": Precision(1.0, 1.0, neglected=3e-3, neglected_at_first=0.1, most_stretch=20, most_points=20_000),
-    "balanced": Precision(0.7, 0.7, neglected=2e-3, neglected_at_first=0.1, most_stretch=20, most_points=40_000),
-    "fine": Precision(0.35, 0.25, neglected=1e-4, neglected_at_first=1e-3, most_stretch=1.5, most_points=math.inf),
-    "literal": Precision(0, 0, neglected=0, neglected_at_first=0, most_stretch=1, most_points=math.inf),
+    "fast": Precision(cell=1.0, shared_cell=1.0, neglected_at_first=0.1, most_stretch=20, most_points=20_000),
+    "balanced": Precision(cell=0.7, shared_cell=0.7, neglected_at_first=0.1, most_stretch=20, most_points=40_000),
+    "fine": Precision(cell=0.35, shared_cell=0.25, neglected_at_first=1e-3, most_stretch=1.5, most_points=math.inf),
+    "literal": Precision(cell=0, shared_cell=0, neglected_at_first=0, most_stretch=1, most_points=math.inf),
 }
 # That of an image of 3:2, in units of its height.
 _USUAL_AREA = 1.5
@@ -42,8 +41,6 @@ _USUAL_AREA = 1.5
 _WIDEST_THINNING = 8
 # Points are binned again each time that h has grown by this factor.
 _REBIN_FACTOR = 3
-# Points that fill a cell evenly have the variance side**2 / 12 on each axis. Bins are taken to have half of that.
-_BIN_VARIANCE = 1 / 24
 
 
 class Cloud(NamedTuple):
@@ -89,14 +86,7 @@ class Cloud(NamedTuple):
 
     def density(self, binned_at: float, precision: Precision) -> Density:
         """Index the points, which are the bins of the scale `binned_at`."""
-        variance = _BIN_VARIANCE * (precision.cell * binned_at) ** 2
-        return Density(
-            self.points,
-            self.weights,
-            variance=variance,
-            neglected=precision.neglected,
-            most_stretch=precision.most_stretch,
-        )
+        return Density(self.points, self.weights, precision.cell * binned_at, precision.most_stretch)
 
 
 class Modes(NamedTuple):
