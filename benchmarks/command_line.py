@@ -11,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from functools import cache
 from pathlib import Path
 from typing import NamedTuple
 
@@ -49,8 +50,8 @@ def cost_of(paths, *options):
         measured.mkdir()
         for number, path in enumerate(map(Path, paths)):
             (measured / f"{number}{path.suffix}").symlink_to(path.resolve())
-        # The first run may have to compile.
-        start_up = min(command_seconds(warm_up, "-o", f"{scratch}/{name}.zarr", *options) for name in "ab")
+        command_seconds(warm_up, "-o", f"{scratch}/first.zarr", *options)  # which may have to compile
+        start_up = command_seconds(warm_up, "-o", f"{scratch}/few.zarr", *options)
         whole = command_seconds(warm_up, measured, "-o", f"{scratch}/whole.zarr", *options)
     seconds, pixels = zip(*map(opencv_cost, paths), strict=True)
     return Cost(whole - start_up, sum(seconds), len(paths), sum(pixels))
@@ -66,6 +67,7 @@ def command_seconds(*arguments):
     return after.ru_utime - before.ru_utime + after.ru_stime - before.ru_stime
 
 
+@cache
 def opencv_cost(path):
     """The CPU seconds of its filter alone, and the image's pixels."""
     image = tifffile.imread(path) if Path(path).suffix == ".svs" else imagecodecs.imread(path)
@@ -105,7 +107,7 @@ def main():
             print(cost_of(paths).row(f"{len(paths):,} crops of {CROP_SIDE} x {CROP_SIDE}"), flush=True)
     if "slide" in options.parts:
         slide = bsds.folder().parent / "realistic/histology_he_cmu1.svs"
-        print(cost_of([slide] * 2).row("An H&E slide of 2967 x 2220"), flush=True)
+        print(cost_of([slide] * 4).row("An H&E slide of 2967 x 2220"), flush=True)
 
 
 if __name__ == "__main__":

@@ -9,7 +9,11 @@ from distributed import Scheduler, Security, SpecCluster
 # So ours are on loopback, and serve only the files that the dashboard needs.
 _SCHEDULER_ROUTES = ["distributed.http.statics"]
 # Dask's profiler wakes a process 100 times a second, and its check of the event loop 50 times.
-_QUIET_TIMERS = {"distributed.worker.profile.enabled": False, "distributed.admin.tick.interval": "500ms"}
+_QUIET_TIMERS = {
+    "distributed.worker.profile.enabled": False,
+    "distributed.admin.tick.interval": "500ms",
+    "distributed.admin.system_monitor.interval": "2s",
+}
 WORKER_SETTINGS = {
     "DASK_DISTRIBUTED__WORKER__HTTP__ROUTES": "[]",
     **{f"DASK_{name.upper().replace('.', '__')}": str(value) for name, value in _QUIET_TIMERS.items()},
