@@ -139,11 +139,11 @@ def test_an_interrupted_image_is_invisible_and_resumes_from_its_tiles(processes,
     store = tmp_path / "out.zarr"
     arguments = [tmp_path / "a.png", "-o", store, "--set", "tile_size=128"]
     driver = processes.run(*arguments)
-    until(lambda: len(list(store.glob("scratch/*/*/done/filter-0-?"))) > 5)
+    until(lambda: len(list(store.glob("scratch/*/*/done/filter-?"))) > 5)
     assert len(psutil.Process(driver.pid).children()) == default_workers(20)  # one image, but 20 tiles
     driver.send_signal(signal.SIGINT)
     driver.communicate()
-    finished = [int(path.name.rpartition("-")[2]) for path in store.glob("scratch/*/*/done/filter-0-?")]
+    finished = [int(path.name.rpartition("-")[2]) for path in store.glob("scratch/*/*/done/filter-?")]
     shards = {
         path: path.stat().st_mtime_ns
         for path in (store / f"images/a.png/convergence/c.{t // 5}.{t % 5}" for t in finished)
@@ -161,10 +161,10 @@ def test_scratch_data_that_a_power_cut_damaged_is_not_used(processes, run, tmp_p
     Image.fromarray(photo(reduce=1)).save(tmp_path / "a.png")
     store = tmp_path / "out.zarr"
     driver = processes.run(tmp_path / "a.png", "-o", store, "--set", "tile_size=64")
-    until(lambda: list(store.glob("scratch/*/*/done/filter-0-0")))
+    until(lambda: list(store.glob("scratch/*/*/done/filter-0")))
     driver.send_signal(signal.SIGINT)
     driver.communicate()
-    (labels,) = store.glob("scratch/*/*/pre/pieces/0-0")
+    (labels,) = store.glob("scratch/*/*/pre/pieces/0")
     labels.write_bytes(labels.read_bytes()[:-50] + bytes(50))
     assert "damaged" in run(tmp_path / "a.png", tile_size=64)[0].failed["a.png"]
     assert_same_results(run(tmp_path / "a.png", tile_size=64)[1]["a.png"], modeseek.segment(photo(reduce=1)))

@@ -1,5 +1,6 @@
 """From a base to its levels: apply the rules of `config.levels`. Each gives a table, and no pixel is touched."""
 
+from collections.abc import Mapping
 from functools import partial
 from typing import Any
 
@@ -12,9 +13,10 @@ from modeseek.engine.predict.instances import SCORES
 from modeseek.engine.presegment.stages import REFINED
 from modeseek.engine.scale_tree.scale_space import group_modes
 from modeseek.engine.scale_tree.stages import FIXED_MODES
-from modeseek.engine.staging.slots import CLASS_NUMBERS, LEVEL_COUNTS, LEVEL_TABLES, TABLE, TREES, Shared
+from modeseek.engine.staging.slots import CLASS_NUMBERS, LEVEL_COUNTS, LEVEL_TABLES, TABLE, TREES, LevelTables, Shared
 from modeseek.engine.staging.stage import Stage, Whole
 from modeseek.engine.structures.grouping import label_table
+from modeseek.engine.structures.joining import identity_table, locally_numbered
 
 # What comes with each base, for its rules to work on.
 _STRUCTURES: dict[Base, Shared[Any]] = {
@@ -30,7 +32,7 @@ def table_for(rule: Rule, structure: Any, n_regions: int, config: Config) -> Arr
     """Make the table from the labels 0..n_regions of a base to those of one of its levels."""
     match rule:
         case Itself():
-            return np.arange(n_regions + 1, dtype=np.uint32)
+            return identity_table(n_regions)
         case Refined():
             return structure  # made along with the base, while its graph was at hand
         case Cut() | CutToCount():
@@ -60,7 +62,14 @@ def _make_levels(base: Base, whole: Whole) -> None:
         if level.base is base:
             tables[name] = table_for(level.rule, structure, n_regions, whole.config)
     whole.put(LEVEL_COUNTS[base], {name: int(table.max()) for name, table in tables.items()})
-    whole.hand_out(LEVEL_TABLES[base], ({name: table[own] for name, table in tables.items()} for own in to_base))
+    whole.hand_out(LEVEL_TABLES[base], (_for_block(own, tables) for own in to_base))
+
+
+def _for_block(to_base: Array, tables: Mapping[str, Array]) -> LevelTables:
+    """Cut the tables from a base to its levels down to the regions that a block's table names."""
+    regions, to_local = locally_numbered(to_base)
+    labels = np.concatenate([[0], regions + 1])
+    return LevelTables(to_local, {name: table[labels] for name, table in tables.items()})
 
 
 def _count_classes(whole: Whole) -> None:
@@ -71,8 +80,9 @@ def _count_classes(whole: Whole) -> None:
     numbers = np.unique(np.concatenate(to_class)).astype(np.uint32)
     whole.put(CLASS_NUMBERS, numbers[1:])
     whole.put(LEVEL_COUNTS[Base.CLASSES], {name: numbers.size - 1})
-    tables = (np.searchsorted(numbers, own).astype(np.uint32) for own in to_class)
-    whole.hand_out(LEVEL_TABLES[Base.CLASSES], ({name: table} for table in tables))
+    to_place = (np.searchsorted(numbers, own).astype(np.uint32) for own in to_class)
+    tables = {name: identity_table(numbers.size - 1)}
+    whole.hand_out(LEVEL_TABLES[Base.CLASSES], (_for_block(own, tables) for own in to_place))
 
 
 CLASS_LEVEL = Stage(

@@ -5,7 +5,8 @@ its sums are as small as the block. It finishes those that it alone meets. Only 
 are added up for the whole image.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import accumulate
 from typing import NamedTuple
 
 import numpy as np
@@ -19,18 +20,9 @@ from modeseek.engine.measure.regions import ValueSums
 from modeseek.engine.measure.shapes import Outlines, outlines, shapes_of
 from modeseek.engine.measure.table import DESCRIPTION, HAS_MISSING, SPANNING_ROWS, TABLE_ROWS, Rows, send_rows, taken
 from modeseek.engine.measure.uniformity import added_up
-from modeseek.engine.staging.slots import (
-    CLASS_NUMBERS,
-    LABELS,
-    LEVEL_COUNTS,
-    LEVEL_TABLES,
-    PIECES,
-    TABLE,
-    PerBlock,
-    Shared,
-)
+from modeseek.engine.staging.slots import CLASS_NUMBERS, LABELS, LEVEL_COUNTS, LEVEL_TABLES, PIECES, PerBlock, Shared
 from modeseek.engine.staging.stage import Block, Stage, Whole
-from modeseek.engine.structures.joining import locally_numbered, offsets_of
+from modeseek.engine.structures.joining import distinct, locally_numbered, offsets_of
 from modeseek.engine.structures.label_tables import relabel
 from modeseek.engine.values.stages import SOURCE, VALUES
 
@@ -39,11 +31,12 @@ class LocalLevel(NamedTuple):
     """A level in a block's own numbering."""
 
     base: Base
-    table: Array  # from the pieces of the base to the local labels
+    table: Array  # from the local labels of the base to its own
     present: Array  # local label k is the image's label present[k - 1] + 1
 
 
 class BlockValues(NamedTuple):
+    to_base: dict[Base, Array]  # from the pieces to the local labels of each base
     levels: list[LocalLevel]
     sums: ValueSums  # one row for each region that is present
     spanning: Array  # which of those rows span blocks
@@ -80,9 +73,7 @@ _SUMMARY = PerBlock("summary", BlockSummary)
 
 
 def measuring_stages(bases: Sequence[Base]) -> list[Stage]:
-    pieces, tables, level_tables, counts = (
-        [slots[base] for base in bases] for slots in (PIECES, TABLE, LEVEL_TABLES, LEVEL_COUNTS)
-    )
+    pieces, level_tables, counts = ([slots[base] for base in bases] for slots in (PIECES, LEVEL_TABLES, LEVEL_COUNTS))
     numbers = [CLASS_NUMBERS] if Base.CLASSES in bases else []
     return [
         Stage(
@@ -90,7 +81,7 @@ def measuring_stages(bases: Sequence[Base]) -> list[Stage]:
         ),
         Stage(
             name="means",
-            needs=(*pieces, *tables, *level_tables, VALUES, _LEVEL_STARTS, _SPANNING),
+            needs=(*pieces, *level_tables, VALUES, _LEVEL_STARTS, _SPANNING),
             gives=(_BLOCK_VALUES, _SPANNING_VALUES, _TOTAL_VALUES, _MEANS),
             on_block=_add_up_values,
             combine=_find_spanning_means,
@@ -117,7 +108,9 @@ def _find_spanning(whole: Whole) -> None:
 
     def rows_by_block() -> Iterator[Array]:
         for of_bases in zip(*(whole.each(LEVEL_TABLES[base]) for base in whole.config.bases), strict=True):
-            tables = [(starts[names.index(name)], table) for levels in of_bases for name, table in levels.items()]
+            tables = [
+                (starts[names.index(name)], table) for levels in of_bases for name, table in levels.to_level.items()
+            ]
             yield np.concatenate([table[table > 0].astype(np.int64) + (start - 1) for start, table in tables])
 
     is_met = np.zeros(starts[-1], bool)
@@ -125,7 +118,7 @@ def _find_spanning(whole: Whole) -> None:
     for rows in rows_by_block():
         spans[rows[is_met[rows]]] = True
         is_met[rows] = True
-    whole.hand_out(_SPANNING, (np.unique(rows[spans[rows]]) for rows in rows_by_block()))
+    whole.hand_out(_SPANNING, (distinct(rows[spans[rows]]) for rows in rows_by_block()))
 
 
 def _table_rows(levels: Sequence[LocalLevel], level_starts: Array) -> Array:
@@ -137,39 +130,37 @@ def _add_up_values(block: Block) -> None:
     """Sum the values over each base. Its levels only join its regions, so their sums follow with no pixel."""
     frame = block.frame
     bases = block.config.bases
+    tables = {base: block.get(LEVEL_TABLES[base]) for base in bases}
+    to_base = {base: tables[base].to_base for base in bases}
     planes = np.empty((len(bases), *frame.ringed.shape), np.uint32)
-    counts: list[int] = []
-    levels: dict[str, LocalLevel] = {}
-    joins = {}  # by level: the row of its base's first region, and the table from the base's labels to its own
     for base, plane in zip(bases, planes, strict=True):
-        in_image, to_base = locally_numbered(block.get(TABLE[base]))
-        relabel(to_base, block.get(PIECES[base]), out=plane)
-        for name, table in block.get(LEVEL_TABLES[base]).items():
-            from_base = np.zeros(in_image.size + 1, np.uint32)
-            from_base[to_base] = table
-            present, to_level = locally_numbered(from_base)
-            levels[name] = LocalLevel(base, to_level[to_base], present)
-            joins[name] = (sum(counts), to_level)
-        counts.append(in_image.size)
+        relabel(to_base[base], block.get(PIECES[base]), out=plane)
+    counts = [int(to_base[base].max()) for base in bases]
     base_sums = regions.value_sums(planes, frame.inner, block.read(VALUES, frame.box), counts)
 
-    in_order = [levels[name] for name in block.config.stored_levels]
-    starts = offsets_of(level.present.size for level in in_order).tolist()
-    sums = ValueSums.blank(starts[-1], base_sums.sums.shape[1])
-    for name, start in zip(block.config.stored_levels, starts, strict=False):
-        _add_to_level(*joins[name], start, base_sums, sums)
+    by_name = {name: _local_level(base, table) for base in bases for name, table in tables[base].to_level.items()}
+    levels = [by_name[name] for name in block.config.stored_levels]
+    base_starts = dict(zip(bases, accumulate(counts, initial=0), strict=False))
+    *starts, n_rows = accumulate((level.present.size for level in levels), initial=0)
+    sums = ValueSums.blank(n_rows, base_sums.sums.shape[1])
+    for level, start in zip(levels, starts, strict=True):
+        _add_to_level(base_starts[level.base], level.table, start, base_sums, sums)
 
     spanning_rows = block.get(_SPANNING)
-    spanning = _table_rows(in_order, block.shared(_LEVEL_STARTS)).searchsorted(spanning_rows)
-    block.put(_BLOCK_VALUES, BlockValues(in_order, sums, spanning))
-    if spanning.size == 0:
+    if spanning_rows.size == 0:
+        block.put(_BLOCK_VALUES, BlockValues(to_base, levels, sums, spanning_rows))
         block.put(_SPANNING_VALUES, None)
         return
+    spanning = _table_rows(levels, block.shared(_LEVEL_STARTS)).searchsorted(spanning_rows)
     areas = {base: _areas(plane[frame.inner.window], n) for base, plane, n in zip(bases, planes, counts, strict=True)}
-    area = np.concatenate(
-        [np.bincount(joins[name][1], areas[levels[name].base])[1:] for name in block.config.stored_levels]
-    )
+    area = np.concatenate([np.bincount(level.table, areas[level.base])[1:] for level in levels])
+    block.put(_BLOCK_VALUES, BlockValues(to_base, levels, sums, spanning))
     block.put(_SPANNING_VALUES, SpanningValues(spanning_rows, area[spanning], taken(sums, spanning)))
+
+
+def _local_level(base: Base, to_level: Array) -> LocalLevel:
+    present, table = locally_numbered(to_level)
+    return LocalLevel(base, table, present)
 
 
 @pixel_kernel
@@ -205,7 +196,7 @@ def _find_spanning_means(whole: Whole) -> None:
     if not parts:
         whole.put(_TOTAL_VALUES, None)
         return
-    rows = np.unique(np.concatenate([part.rows for part in parts]))
+    rows = distinct(np.concatenate([part.rows for part in parts]))
     total = SpanningValues(rows, np.zeros(rows.size), ValueSums.blank(rows.size, parts[0].sums.sums.shape[1]))
     for part in parts:
         places = rows.searchsorted(part.rows)
@@ -222,9 +213,9 @@ def _means_of(total: SpanningValues) -> Array:
 
 def _paint_and_measure(block: Block) -> None:
     frame = block.frame
-    levels, sums, spanning = block.get(_BLOCK_VALUES)
+    to_base, levels, sums, spanning = block.get(_BLOCK_VALUES)
     counts = [level.present.size for level in levels]
-    stack = _painted(block, levels)
+    stack = _painted(block, to_base, levels)
     found = outlines(stack, frame.inner, frame.ringed.corner, counts)
     with np.errstate(invalid="ignore"):  # a region that is only in the ring has no area here
         shapes = shapes_of(found)
@@ -252,14 +243,14 @@ def _paint_and_measure(block: Block) -> None:
     block.output(LABELS, _with_image_labels(block, levels, stack))
 
 
-def _painted(block: Block, levels: Sequence[LocalLevel]) -> Array:
+def _painted(block: Block, to_base: Mapping[Base, Array], levels: Sequence[LocalLevel]) -> Array:
     """Paint the local labels (level, y, x) of the ringed box."""
     stack = np.empty((len(levels), *block.frame.ringed.shape), np.uint32)
     for base in block.config.bases:
         pieces = block.get(PIECES[base])
         for level, plane in zip(levels, stack, strict=True):
             if level.base is base:
-                relabel(level.table, pieces, out=plane)
+                relabel(level.table[to_base[base]], pieces, out=plane)
     return stack
 
 

@@ -15,6 +15,7 @@ from modeseek.engine.measure.regions import RegionTable
 from modeseek.engine.measure.uniformity import level_sums
 from modeseek.engine.staging.slots import Parcels, Shared
 from modeseek.engine.staging.stage import Block, Workspace
+from modeseek.engine.structures.joining import distinct
 
 Columns = TypeVar("Columns", bound=tuple[Any, ...])
 # The rows in a part of a tiled image's table. An image of one block has one part.
@@ -53,7 +54,7 @@ def send_rows(block: Block, rows: Rows) -> None:
     if block.frame.is_whole:
         block.send(OWN_ROWS, {0: rows})
         return
-    addresses = np.unique(rows.numbers // PART_ROWS).tolist()
+    addresses = distinct(rows.numbers // PART_ROWS).tolist()
     block.send(OWN_ROWS, {address: _in_part(rows, address) for address in addresses} or {0: rows})
 
 

@@ -15,7 +15,7 @@ from modeseek.engine.presegment.stitch import Fragments, Seam, join_seams
 from modeseek.engine.staging.slots import Parcels, PerBlock
 from modeseek.engine.staging.stage import Block, Whole
 from modeseek.engine.structures.graph import RegionGraph
-from modeseek.engine.structures.joining import identity_table
+from modeseek.engine.structures.joining import distinct, identity_table
 from modeseek.engine.structures.lattice import Subgraph, by_home, homes_of, is_one_graph, joined
 
 _BASES = (Base.PRE, Base.PATCHES)
@@ -97,7 +97,7 @@ def _numbered(whole: Whole, base: Base) -> tuple[list[Array], Array]:
     of_open = join_seams(seams)
     del seams
 
-    all_firsts = [np.unique(np.concatenate(of_open))]
+    all_firsts = [distinct(np.concatenate(of_open))]
     for first_pixel, fragments in zip(whole.each(_FIRST_PIXEL[base]), open_fragments, strict=True):
         all_firsts.append(np.delete(first_pixel, fragments))
     in_order = np.concatenate(all_firsts)

@@ -1,7 +1,6 @@
 """Run stages on an image in memory, as one block."""
 
 from collections.abc import Collection, Mapping, Sequence
-from itertools import count
 from typing import Any
 
 from modeseek.config import Config
@@ -11,7 +10,7 @@ from modeseek.core.boxes import Box
 from modeseek.core.description import ValueScale
 from modeseek.core.picture import Picture
 from modeseek.engine.staging.slots import Output, Parcels, PerBlock, Raster, Slot, Typed, Value
-from modeseek.engine.staging.stage import Block, Stage, Verdict, Whole, Workspace
+from modeseek.engine.staging.stage import Block, Stage, Whole, Workspace
 
 
 class InMemory(Workspace):
@@ -34,12 +33,10 @@ class InMemory(Workspace):
             self.values = {slot: value for slot, value in self.values.items() if slot in self._needed_later}
 
     def _run_stage(self, stage: Stage) -> None:
-        for attempt in count():
-            if stage.on_block:
-                stage.on_block(Block(self, stage, attempt, index=0))
-            verdict = stage.combine(Whole(self, stage, attempt)) if stage.combine else None
-            if verdict is not Verdict.AGAIN:
-                return
+        if stage.on_block:
+            stage.on_block(Block(self, stage, index=0))
+        if stage.combine:
+            stage.combine(Whole(self, stage))
 
     def source(self, box: Box) -> Picture:
         return self._picture.cropped(box)

@@ -5,7 +5,7 @@ through the store, and the slot's type brings it back.
 """
 
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from modeseek.config.levels import TREE_LEAVES, Base
 from modeseek.core.arrays import Array
@@ -53,6 +53,13 @@ class Output(Slot):
     """A raster of the result."""
 
 
+class LevelTables(NamedTuple):
+    """The way from a block's pieces to the levels of a base."""
+
+    to_base: Array  # from the pieces to the block's own labels for the base's regions, 1..n
+    to_level: dict[str, Array]  # by level: from those to the labels that it has in the whole image
+
+
 FILTERED = Output("filtered")
 CONVERGENCE = Output("convergence")
 LABELS = Output("labels")
@@ -61,8 +68,7 @@ LABELS = Output("labels")
 # the blocks are combined, each gets the table from its pieces to the labels that the base has in the whole image.
 PIECES = {base: PerBlock[Array](f"{base}/pieces", Array) for base in Base}
 TABLE = {base: PerBlock[Array](f"{base}/table", Array) for base in Base}
-# By level of the base: the table from a block's pieces to the level's labels, and the level's number of regions.
-LEVEL_TABLES = {base: PerBlock(f"{base}/level_tables", dict[str, Array]) for base in Base}
+LEVEL_TABLES = {base: PerBlock(f"{base}/level_tables", LevelTables) for base in Base}
 LEVEL_COUNTS = {base: Shared(f"{base}/level_counts", dict[str, int]) for base in Base}
 # Regions are measured as 1..n, and so are the classes that an image has. These are their own numbers, ascending.
 CLASS_NUMBERS = Shared[Array]("classes/numbers", Array)

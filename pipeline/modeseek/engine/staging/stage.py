@@ -3,7 +3,6 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from enum import Enum, auto
 from typing import Any
 
 from modeseek.config import Config
@@ -13,10 +12,6 @@ from modeseek.core.boxes import Box
 from modeseek.core.description import ValueScale
 from modeseek.core.picture import Picture
 from modeseek.engine.staging.slots import Output, Parcels, PerBlock, Raster, Shared, Slot, Typed, Value
-
-
-class Verdict(Enum):
-    AGAIN = auto()  # do the stage once more, with the next `attempt`
 
 
 @dataclass(frozen=True)
@@ -32,7 +27,7 @@ class Stage:
     gives: tuple[Slot, ...]
     halo: int = 0  # how far beyond its box a block reads rasters
     on_block: Callable[["Block"], None] | None = None
-    combine: Callable[["Whole"], Verdict | None] | None = None
+    combine: Callable[["Whole"], None] | None = None
 
     def around(self, box: Box, shape: tuple[int, int]) -> Box:
         """A box with the halo. It begins at an even corner, so that halving it takes the same pixels in any block."""
@@ -82,10 +77,9 @@ class Workspace(ABC):
 class _View:
     """A workspace as one stage sees it."""
 
-    def __init__(self, workspace: Workspace, stage: Stage, attempt: int) -> None:
+    def __init__(self, workspace: Workspace, stage: Stage, attempt: int = 0) -> None:
         self.config = workspace.config
         self.shape = workspace.blocks.shape
-        self.attempt = attempt
         self._workspace = workspace
         self._stage = stage
         self._readable = {*stage.needs, *stage.gives}
@@ -104,8 +98,8 @@ class _View:
 class Block(_View):
     """What `Stage.on_block` works with."""
 
-    def __init__(self, workspace: Workspace, stage: Stage, attempt: int, index: int) -> None:
-        super().__init__(workspace, stage, attempt)
+    def __init__(self, workspace: Workspace, stage: Stage, index: int, attempt: int = 0) -> None:
+        super().__init__(workspace, stage)
         self.index = index
         self.frame: Frame = workspace.blocks.frame(index)
         self.around: Box = stage.around(self.frame.box, self.shape)

@@ -76,5 +76,11 @@ def locally_numbered(table: Array) -> tuple[Array, Array]:
     return labels[1:].astype(np.int64) - 1, local_table.astype(np.uint32)
 
 
+def distinct(numbers: Array) -> Array:
+    """Do what `np.unique` does, by sorting. Its hash table takes many times as long."""
+    in_order = np.sort(numbers)
+    return np.concatenate([in_order[:1], in_order[1:][in_order[1:] != in_order[:-1]]])
+
+
 def identity_table(n_labels: int) -> Array:
     return np.arange(n_labels + 1, dtype=np.uint32)

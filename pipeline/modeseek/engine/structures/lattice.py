@@ -22,6 +22,7 @@ from modeseek.core.arrays import Array
 from modeseek.core.blocks import Blocks, Frame
 from modeseek.core.boxes import Box
 from modeseek.engine.structures.graph import RegionGraph, add_by, keys_of
+from modeseek.engine.structures.joining import distinct
 
 # An image within one cell is one graph, and holds nothing back. Results change with this.
 SIDE = 4096
@@ -67,7 +68,7 @@ def by_home(graph: RegionGraph, numbers: Array, homes: Array) -> dict[int, Subgr
     first_home = homes[graph.ends[:, 0]]
     second_home = homes[graph.ends[:, 1]]
     subgraphs = {}
-    for cell in np.unique(homes).tolist():
+    for cell in distinct(homes).tolist():
         at_home = np.flatnonzero(homes == cell)
         touching = np.flatnonzero((first_home == cell) | (second_home == cell))
         borders = graph.borders.take(touching, axis=0)

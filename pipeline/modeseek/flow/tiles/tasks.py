@@ -10,7 +10,7 @@ from modeseek.core.errors import InputError
 from modeseek.engine.measure.table import DESCRIPTION, HAS_MISSING
 from modeseek.engine.segment import products_in, table_parts
 from modeseek.engine.stages import stages_for
-from modeseek.engine.staging.stage import Block, Stage, Verdict, Whole
+from modeseek.engine.staging.stage import Block, Stage, Whole
 from modeseek.flow import tasks
 from modeseek.flow.cluster.allocator import undo_eager_trimming
 from modeseek.flow.cluster.checks import Job
@@ -36,17 +36,15 @@ class Outcome(Record):
     checksums: dict[str, int] = {}  # of the shards that it wrote
     dtypes: dict[str, str] = {}  # of their rasters
     empty: list[int] = []  # the blocks that it left empty
-    again: bool = False  # the stage must be done once more
     committed: bool = False  # by this run or another, so nothing is left to do
 
 
 class Task(NamedTuple):
-    """One call on a worker. `stage` and `attempt` matter for BLOCKS and COMBINE, and `blocks` for BLOCKS alone."""
+    """One call on a worker. `stage` matters for BLOCKS and COMBINE, and `blocks` for BLOCKS alone."""
 
     tiling: Tiling
     phase: Phase
     stage: int = 0  # its place in `stages_for`
-    attempt: int = 0
     blocks: range = range(0)
     so_far: Outcome = Outcome()  # for the commit: the sum of all outcomes
 
@@ -88,24 +86,22 @@ def _begin(task: Task, workspace: InScratch, store: Store) -> Outcome:
 def _stage_unless_done(task: Task, workspace: InScratch, store: Store, array: Any) -> Outcome:
     """Do the task's part of a stage, or give the outcome that an interrupted run noted for it."""
     stage = stages_for(workspace.config)[task.stage]
-    name = f"{stage.name}-{task.attempt}-{task.blocks.start if task.phase is Phase.BLOCKS else task.phase}"
+    name = f"{stage.name}-{task.blocks.start if task.phase is Phase.BLOCKS else task.phase}"
     earlier = workspace.scratch.outcome(name, Outcome)
     # The run that did it may have lost its shards to a power cut.
     if earlier and not damage(store.image_folder(task.tiling.image.id), earlier.checksums):
         return earlier
 
     started = time.perf_counter()
-    verdict = None
     if task.phase is Phase.BLOCKS:
         _do_blocks(task, stage, workspace, array)
     elif stage.combine:
-        verdict = stage.combine(Whole(workspace, stage, task.attempt))
+        stage.combine(Whole(workspace, stage))
     outcome = Outcome(
         seconds=time.perf_counter() - started,
         checksums=workspace.checksums,
         dtypes=workspace.dtypes,
         empty=workspace.empty,
-        again=verdict is Verdict.AGAIN,
     )
     workspace.scratch.finish(name, outcome)
     return outcome
@@ -120,7 +116,7 @@ def _do_blocks(task: Task, stage: Stage, workspace: InScratch, array: Any) -> No
         covered = stage.around(Box(first.top, first.left, last.bottom, last.right), workspace.blocks.shape)
         workspace.decoded = tasks.picture_of(task.tiling.image, workspace.config, array, covered.window), covered
     for index in task.blocks:
-        stage.on_block(Block(workspace, stage, task.attempt, index))
+        stage.on_block(Block(workspace, stage, index))
 
 
 def _commit(task: Task, workspace: InScratch, store: Store, job: Job) -> Outcome:

@@ -68,7 +68,6 @@ class TiledImage:
         self._has_begun = False
         # By the place of each stage that has not finished: what it does next.
         self._phases = {place: self._first_phase(place) for place in range(len(self._stages))}
-        self._attempts = [0] * len(self._stages)
         self._empty: set[int] = set()
         self._so_far = Outcome()
 
@@ -86,7 +85,7 @@ class TiledImage:
             if to_come.intersection(self._stages[place].needs):
                 continue
             groups = self._groups_of_blocks(place, tiling) if phase is Phase.BLOCKS else [range(0)]
-            tasks += [Task(tiling, phase, place, self._attempts[place], group) for group in groups]
+            tasks += [Task(tiling, phase, place, group) for group in groups]
         return tasks
 
     def note(self, task: Task, outcome: Outcome | Failure | KilledWorker) -> None:
@@ -103,9 +102,6 @@ class TiledImage:
         # The rest of a stage's blocks are in the same wave, so the first of them can move it on.
         if task.phase is Phase.BEGIN:
             self._has_begun = True
-        elif outcome.again:
-            self._attempts[task.stage] += 1
-            self._phases[task.stage] = self._first_phase(task.stage)
         elif task.phase is Phase.BLOCKS and self._stages[task.stage].combine:
             self._phases[task.stage] = Phase.COMBINE
         elif task.phase is not Phase.COMMIT:
@@ -116,9 +112,7 @@ class TiledImage:
 
     def _tiling(self) -> Tiling:
         occupied = [index for index in range(self._blocks.n_blocks) if index not in self._empty]
-        repeated = [(stage, attempt) for stage, attempt in zip(self._stages, self._attempts, strict=True) if attempt]
-        attempts = {slot.name: attempt for stage, attempt in repeated for slot in stage.gives}
-        return Tiling(self.image, self._blocks, occupied, attempts)
+        return Tiling(self.image, self._blocks, occupied)
 
     def _groups_of_blocks(self, place: int, tiling: Tiling) -> list[range]:
         """The blocks of each task. Only the first stage, which decodes the source, takes several at once."""

@@ -32,7 +32,6 @@ class Tiling(NamedTuple):
     image: Image
     blocks: Blocks
     occupied: list[int]  # the blocks that the first stage did not leave empty
-    attempts: dict[str, int]  # by slot: which attempt of its stage gave it. Each has files of its own
 
 
 class InScratch(Workspace):
@@ -70,7 +69,7 @@ class InScratch(Workspace):
         self.empty.append(index)
 
     def _key(self, slot: Typed, index: int | None) -> str:
-        return f"{slot.name}/{self._tiling.attempts.get(slot.name, 0)}-{'all' if index is None else index}"
+        return f"{slot.name}/{'all' if index is None else index}"
 
     def save(self, slot: Typed, index: int | None, value: Any) -> None:
         self.scratch.save(self._key(slot, index), value)
