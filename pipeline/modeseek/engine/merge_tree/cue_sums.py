@@ -42,6 +42,10 @@ _ONE = round(1 / QUANTUM)
 # shares along three axes, and _PARTS**3 divides _ONE, so every share is a whole number of quanta.
 _PART_BITS = 5
 _PARTS = 1 << _PART_BITS
+# A *position* among the bins is in such parts. These are the positions of the histograms' last bins.
+_LAST_LIGHT_BIN = (LIGHT_BINS - 1) * _PARTS
+_LAST_HUE_BIN = (HUE_BINS - 1) * _PARTS
+_LAST_TEXTURE_BIN = (TEXTURE_BINS - 1) * _PARTS
 # The strength of a gradient runs from 0 to this. _FULL_STRENGTH * _PARTS divides _ONE too.
 _FULL_STRENGTH = 256
 # The side of the window in which the cue "unvisited" counts the pixels with M = 0.
@@ -57,6 +61,13 @@ _STRETCH = 128
 # A weight is at most _PARTS**2, so there is room for this many pixels.
 _WEIGHT_BITS = 29
 _MOST_PIXELS = 2**_WEIGHT_BITS // _PARTS**2 - 1
+
+# For each column of the histograms, what one part of a weight of 1 is in quanta.
+_QUANTA_PER_PART = np.repeat(
+    [_ONE // _PARTS**3, _ONE // _FULL_STRENGTH // _PARTS, _ONE // _PARTS],
+    np.diff([COLOR, ORIENTATION, ROUGHNESS, AREA]),
+)
+_FLAT = ORIENTATION + DIRECTIONS
 
 # The terms that `_region_terms` returns.
 _LIGHT_POSITION = 0
@@ -92,6 +103,7 @@ def sum_square(lab: Array, valid: Array, convergence: Array, labels: Array, squa
     by_label = np.zeros((n_regions + 1, REGION_WIDTH), np.int64)
     terms = aligned_zeros((_N_TERMS * _STRETCH,), np.float32)
     _sum_regions(plain(labels, np.uint32).ravel(), (*lab, *planes), tuple(square), terms, by_label)
+    _settle(by_label, _QUANTA_PER_PART)
     return RegionGraph(by_label[1:], ends, borders)
 
 
@@ -135,9 +147,9 @@ def _border_cues(slopes: tuple[Array, ...], wide: WidePlanes, unvisited: Array, 
 
 
 @helper
-def _position(value: Vector, n_bins: int) -> Vector:
-    """Place a value in 0..1 among the bins, in _PARTS of a bin. It stays under the last, so a next bin exists."""
-    return min(max(value, 0), 0.99999) * ((n_bins - 1) * _PARTS)
+def _clipped(value: Vector) -> Vector:
+    """Keep a value from 0 to just under 1. Its position then stays under the last bin, so a next bin exists."""
+    return min(max(value, 0), 0.99999)
 
 
 @helper
@@ -161,13 +173,13 @@ def _region_terms(
     shading = 0.7 / (max(light, 0) + 0.2)  # so that a shadow keeps the hue of what it falls on
     change = sqrt(down * down + across * across)
     return (
-        _position(light, LIGHT_BINS),  # _LIGHT_POSITION
-        _position(squashed(red * shading), HUE_BINS),  # _RED_POSITION
-        _position(squashed(yellow * shading), HUE_BINS),  # _YELLOW_POSITION
+        _clipped(light) * _LAST_LIGHT_BIN,  # _LIGHT_POSITION
+        _clipped(squashed(red * shading)) * _LAST_HUE_BIN,  # _RED_POSITION
+        _clipped(squashed(yellow * shading)) * _LAST_HUE_BIN,  # _YELLOW_POSITION
         half_turns(down, across) * (DIRECTIONS * _PARTS),  # _DIRECTION_POSITION
         # _ROUGHNESS_POSITION
-        _position((log(energy / (max(wide_light, 0) + 0.1) + 0.004) + 5.5) * (1 / 5), TEXTURE_BINS),
-        _position((log(mottle + 0.001) + 6.5) * (1 / 4), TEXTURE_BINS),  # _MOTTLE_POSITION
+        _clipped((log(energy / (max(wide_light, 0) + 0.1) + 0.004) + 5.5) * (1 / 5)) * _LAST_TEXTURE_BIN,
+        _clipped((log(mottle + 0.001) + 6.5) * (1 / 4)) * _LAST_TEXTURE_BIN,  # _MOTTLE_POSITION
         change / (change + 0.01) * _FULL_STRENGTH,  # _STRENGTH
         lightness * _ONE,  # LIGHT
         red * _ONE,  # RED
@@ -195,8 +207,6 @@ def _sum_regions(
                     store(terms, term * _STRETCH + x, vectors[term])
             for x in one_by_one(count):
                 _tally_pixel(by_label[labels[np.uint64(start + x)]], terms, x)
-    for label in range(len(by_label)):
-        _settle(by_label[label])
 
 
 @helper
@@ -225,7 +235,7 @@ def _tally_pixel(row: Array, terms: Array, x: int) -> None:
 
 @helper
 def _bin_and_parts(position: float) -> tuple[Any, Any]:
-    """Split a `_position` into the bin under it (its high bits) and the parts that go to the next (its low bits)."""
+    """Split a position into the bin under it (its high bits) and the parts that go to the next (its low bits)."""
     parts = np.int64(position) & 0xFFFF  # changes no position, but tells the compiler that it is not negative
     return parts >> _PART_BITS, parts & (_PARTS - 1)
 
@@ -236,29 +246,23 @@ def _tally(parts_up: int) -> int:
     return parts_up << _WEIGHT_BITS | 1
 
 
-@helper
-def _settle(row: Array) -> None:
-    """Turn a row's tallies into quanta, and fill in the two columns that follow from them."""
-    # `np.int64` keeps numba from compiling `_settle_bins` again for each constant.
-    past_last_direction = row[ORIENTATION + DIRECTIONS - 1] >> _WEIGHT_BITS
-    _settle_bins(row, np.int64(COLOR), np.int64(ORIENTATION), np.int64(_ONE // _PARTS**3))
-    directed = _settle_bins(
-        row, np.int64(ORIENTATION), np.int64(ORIENTATION + DIRECTIONS), np.int64(_ONE // _FULL_STRENGTH // _PARTS)
-    )
-    row[ORIENTATION] += past_last_direction * (_ONE // _FULL_STRENGTH // _PARTS)  # directions wrap around
-    row[AREA] = _settle_bins(row, np.int64(ROUGHNESS), np.int64(AREA), np.int64(_ONE // _PARTS)) // 2  # two histograms
-    row[ORIENTATION + DIRECTIONS] = row[AREA] - directed  # the rest of each pixel is flat
+@pixel_kernel
+def _settle(rows: Array, quanta_per_part: Array) -> None:
+    """Turn tallies into quanta, and fill in the two columns that follow from them.
 
-
-@helper
-def _settle_bins(row: Array, first: int, end: int, quanta_per_part: int) -> int:
-    """Turn the tallies of some columns into quanta, and return the quanta of all that was counted."""
-    from_below = 0
-    total = 0
-    for column in range(first, end):
-        parts = (row[column] & (2**_WEIGHT_BITS - 1)) * _PARTS
-        moving_up = row[column] >> _WEIGHT_BITS
-        row[column] = (parts - moving_up + from_below) * quanta_per_part
-        from_below = moving_up
-        total += parts
-    return total * quanta_per_part
+    No pixel has a histogram's last bin as its lower one, so nothing moves on into the next histogram.
+    """
+    for row in range(len(rows)):
+        from_below = np.int64(0)
+        for column in range(quanta_per_part.size):
+            tally = rows[row, column]
+            moving_up = tally >> _WEIGHT_BITS
+            staying = (tally & (2**_WEIGHT_BITS - 1)) * _PARTS - moving_up
+            rows[row, column] = (staying + from_below) * quanta_per_part[column]
+            from_below = moving_up
+        rows[row, ORIENTATION] += rows[row, _FLAT]  # what moved past the last direction wraps around
+        for column in range(ROUGHNESS, MOTTLE):
+            rows[row, AREA] += rows[row, column]
+        rows[row, _FLAT] = rows[row, AREA]  # all of a pixel that has no direction
+        for column in range(ORIENTATION, _FLAT):
+            rows[row, _FLAT] -= rows[row, column]

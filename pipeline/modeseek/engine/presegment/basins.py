@@ -33,10 +33,10 @@ MIN_GROUP = 4
 # In place of the size of a linked group that has a pixel with M > 1.
 HAS_CORE = -1
 _ANY_WEIGHT = np.finfo(np.float32).max
-# What a linked group is. The groups that are still undecided count up from the last.
-_NO_SEED = 0
+# The bits of a pixel's role. A pixel that has none of them grows.
 _SEED = 1
-_FIRST_UNDECIDED = 2
+_UNDECIDED = 2
+_IN_RING = 4
 
 
 class RimGroups(NamedTuple):
@@ -63,19 +63,26 @@ def grow_basins(frame: Frame, neighbours: Neighbours, link_distance: float, is_c
     links = neighbours.links[link_distance]
     is_inner = frame.is_inner()
     shared = frame.shared_pixels(neighbours.valid)
-    kinds, rim_groups = _kinds_of_groups(links, is_core, is_inner, shared)
-    is_seed = is_core | (kinds == _SEED)
-    is_undecided = kinds >= _FIRST_UNDECIDED
-    undecided_groups = kinds[is_undecided].astype(np.int32) - _FIRST_UNDECIDED
+    groups, n_groups = label_linked(links)
+    sizes = np.zeros(n_groups + 1, np.int8)
+    _size_groups(groups.ravel(), is_core.ravel(), is_inner.ravel(), sizes)
+    at_rim, of_shared_pixel = np.unique(groups.flat[shared], return_inverse=True)
+    rim_groups = RimGroups(sizes[at_rim], of_shared_pixel)
 
-    grows = is_inner & ~is_seed & ~is_undecided
-    labels, n_basins = _first_round(neighbours, links, is_seed, grows, out=kinds)
-    is_seeded = _holding(labels, n_basins, is_seed)
+    role_of_group = (sizes == MIN_GROUP) * np.uint8(_SEED)
+    role_of_group[at_rim] = (rim_groups.sizes != HAS_CORE) * _UNDECIDED
+    roles = ~is_inner * np.uint8(_IN_RING)
+    _add_roles(groups.ravel(), is_core.ravel(), role_of_group, roles.ravel())
+    undecided = np.flatnonzero(roles & _UNDECIDED > 0) if at_rim.size else at_rim
+    undecided_groups = at_rim.searchsorted(groups.flat[undecided])
+
+    labels, n_basins = _first_round(neighbours, links, roles, out=groups)
+    is_seeded = _holding(labels, n_basins, roles, _SEED)
     is_still = is_seeded
     if not frame.is_whole:
-        in_ring = _holding(labels, n_basins, ~is_inner)
-        is_waiting = _holding(labels, n_basins, is_undecided)
-        if undecided_groups.size > shared.size:
+        in_ring = _holding(labels, n_basins, roles, _IN_RING)
+        is_waiting = _holding(labels, n_basins, roles, _UNDECIDED)
+        if undecided.size > shared.size:
             # As on a smooth ramp, where every pixel would otherwise be a basin that goes to the join. Growth
             # along links stays within the group, so it is right whatever the group turns out to be.
             _later_rounds(neighbours, labels, in_ring | ~is_waiting, limit_of(link_distance))
@@ -83,46 +90,38 @@ def grow_basins(frame: Frame, neighbours: Neighbours, link_distance: float, is_c
     _later_rounds(neighbours, labels, is_still, _ANY_WEIGHT)
 
     undecided_group = np.full(n_basins + 1, -1, np.int32)
-    undecided_group[labels[is_undecided]] = undecided_groups
+    undecided_group[labels.flat[undecided]] = undecided_groups
     return Basins(labels, is_seeded, undecided_group, rim_groups)
-
-
-def _kinds_of_groups(links: Array, is_core: Array, is_inner: Array, shared: Array) -> tuple[Array, RimGroups]:
-    """Tell for each pixel what its linked group is: _NO_SEED, _SEED, or _FIRST_UNDECIDED + its number at the rim."""
-    groups, n_groups = label_linked(links)
-    sizes = np.zeros(n_groups + 1, np.int8)
-    _size_groups(groups.ravel(), is_core.ravel(), is_inner.ravel(), sizes)
-    at_rim, of_shared_pixel = np.unique(groups.flat[shared], return_inverse=True)
-
-    kind_of_group = np.where(sizes == MIN_GROUP, _SEED, _NO_SEED)
-    kind_of_group[at_rim] = np.where(sizes[at_rim] == HAS_CORE, _NO_SEED, _FIRST_UNDECIDED + np.arange(at_rim.size))
-    return relabel(kind_of_group, groups, out=groups), RimGroups(sizes[at_rim], of_shared_pixel)
 
 
 @pixel_kernel
 def _size_groups(groups: Array, is_core: Array, counted: Array, sizes: Array) -> None:
-    for pixel in range(groups.size):
-        # Any other pixel writes to entry 0, the no-data's, which spares a branch that cannot be predicted.
-        sizes[np.uint32(groups[pixel] * is_core[pixel])] = HAS_CORE
+    """Count each group's pixels up to MIN_GROUP, or mark it HAS_CORE. No-data is marked so, to make it no seed."""
     sizes[0] = HAS_CORE
     for pixel in range(groups.size):
-        if 0 <= sizes[groups[pixel]] < MIN_GROUP:
-            sizes[groups[pixel]] += counted[pixel]
+        size = sizes[groups[pixel]]
+        if size != HAS_CORE:  # which is rare, since a large group soon meets a core
+            sizes[groups[pixel]] = HAS_CORE if is_core[pixel] else size + (counted[pixel] & (size < MIN_GROUP))
 
 
-def _first_round(neighbours: Neighbours, links: Array, is_seed: Array, grows: Array, out: Array) -> tuple[Array, int]:
+@pixel_kernel
+def _add_roles(groups: Array, is_core: Array, role_of_group: Array, roles: Array) -> None:
+    for pixel in one_by_one(groups.size):  # as vectors, the look-ups take ten times as long
+        roles[pixel] |= role_of_group[groups[pixel]] | is_core[pixel] * _SEED
+
+
+def _first_round(neighbours: Neighbours, links: Array, roles: Array, out: Array) -> tuple[Array, int]:
     """Do the watershed's first round on the pixels, which leaves a quarter as many basins for the graph.
 
     It builds a byte of links for each pixel, from three kinds of join, and labels the components.
     """
     joins = links & VALID
-    flat = (neighbours.nearest.ravel(), links.ravel(), is_seed.ravel(), grows.ravel())
-    _add_joins(*flat, steps_back(links.shape[1]), joins.ravel())
+    _add_joins(neighbours.nearest.ravel(), links.ravel(), roles.ravel(), steps_back(links.shape[1]), joins.ravel())
     return label_linked(joins, out)
 
 
 @pixel_kernel
-def _add_joins(nearest: Array, links: Array, is_seed: Array, grows: Array, backs: Array, joins: Array) -> None:
+def _add_joins(nearest: Array, links: Array, roles: Array, backs: Array, joins: Array) -> None:
     for side in one_by_one(len(NEIGHBOURS)):
         back = backs[side]
         bit = np.uint8(1 << side)
@@ -132,10 +131,10 @@ def _add_joins(nearest: Array, links: Array, is_seed: Array, grows: Array, backs
         for there in range(joins.size - back):
             here = np.uint64(there + back)
             are_equal = (nearest[here] & equal) != 0
-            are_linked_seeds = ((links[here] & bit) != 0) & is_seed[here] & is_seed[there]
+            are_linked_seeds = ((links[here] & bit) != 0) & ((roles[here] & roles[there] & _SEED) != 0)
             # A pixel that grows joins its nearest. A join to the right or downwards is kept at that neighbour.
-            grows_there = ((nearest[here] & straight) != 0) & grows[here]
-            grows_here = ((nearest[there] & opposite) != 0) & grows[there]
+            grows_there = ((nearest[here] & straight) != 0) & (roles[here] == 0)
+            grows_here = ((nearest[there] & opposite) != 0) & (roles[there] == 0)
             joins[here] |= bit if are_equal | are_linked_seeds | grows_there | grows_here else np.uint8(0)
 
 
@@ -169,7 +168,7 @@ def _list_edges(
     They come in the order of their later pixel, the left edge before the upper. That order breaks ties.
     """
     n_edges = 0
-    start = 1
+    start = np.int64(1)
     while start < basins.size:
         # The first row has words of its own, in which a pixel stands in for the one above it.
         end, back = (width, 0) if start < width else (basins.size, width)
@@ -193,14 +192,15 @@ def _list_edges(
     return n_edges
 
 
-def _holding(labels: Array, n_labels: int, marked: Array) -> Array:
-    """Tell for each label whether it has a marked pixel. The entry of label 0 means nothing."""
+def _holding(labels: Array, n_labels: int, roles: Array, role: int) -> Array:
+    """Tell for each label whether it has a pixel with this role. The entry of label 0 means nothing."""
     holds = np.zeros(n_labels + 1, bool)
-    _mark(labels.ravel(), marked.ravel(), holds)
+    _mark(labels.ravel(), roles.ravel(), role, holds)
     return holds
 
 
 @pixel_kernel
-def _mark(labels: Array, marked: Array, holds: Array) -> None:
+def _mark(labels: Array, roles: Array, role: int, holds: Array) -> None:
     for pixel in range(labels.size):
-        holds[np.uint32(labels[pixel] * marked[pixel])] = True
+        # Any other pixel writes to entry 0, which spares a branch that cannot be predicted.
+        holds[np.uint32(labels[pixel] * (roles[pixel] & role != 0))] = True

@@ -31,15 +31,22 @@ def grow(seeded: Array, first: Array, second: Array, weights: Array, *, overwrit
     if not overwrite:
         first, second, weights = first.copy(), second.copy(), weights.copy()
     roots = np.arange(seeded.size, dtype=np.uint32)
-    growing = np.flatnonzero(~seeded).astype(np.uint32)
+    unseeded = roots[~seeded]
     lowest = np.full(seeded.size, _NO_EDGE)
-    _grow(roots, seeded, first, second, weights.view(np.uint32), lowest, growing)
+    _grow(roots, seeded, first, second, weights.view(np.uint32), lowest, unseeded.copy(), unseeded)
     return roots
 
 
 @pixel_kernel
 def _grow(
-    roots: Array, seeded: Array, first: Array, second: Array, weight_bits: Array, lowest: Array, growing: Array
+    roots: Array,
+    seeded: Array,
+    first: Array,
+    second: Array,
+    weight_bits: Array,
+    lowest: Array,
+    growing: Array,
+    unseeded: Array,
 ) -> None:
     """Run the rounds. At the start of each, the edges join roots, and `growing` lists the roots without a seed.
 
@@ -56,7 +63,7 @@ def _grow(
             lowest[a], lowest[b] = min(lowest[a], rank), min(lowest[b], rank)
         n_growing = _join_across_lowest(roots, seeded, first, second, lowest, growing[:n_growing])
         n_edges = _keep_open_edges(roots, seeded, first, second, weight_bits, n_edges)
-    point_at_roots(roots, range(roots.size))
+    point_at_roots(roots, unseeded)
 
 
 @helper

@@ -155,46 +155,35 @@ def _convolve(source: Array, starts: Array, taps: Array, x: int) -> tuple[Vector
 def gradient(plane: Array) -> Array:
     """Take central differences along y and along x, as (2, y, x). They are 0 across the ends of the array."""
     out = np.empty((2, *plane.shape), np.float32)
-    _gradient(plain(plane, np.float32), out)
+    flat = plane.ravel()
+    for differences, step in zip(out, (plane.shape[1], 1), strict=True):
+        np.subtract(flat[2 * step :], flat[: -2 * step], out=differences.ravel()[step:-step])
+    along_y, along_x = out
+    along_y[0] = along_y[-1] = along_x[:, 0] = along_x[:, -1] = 0
+    out *= 0.5
     return out
-
-
-@pixel_kernel
-def _gradient(plane: Array, out: Array) -> None:
-    height, width = plane.shape
-    for y in range(height):
-        for x in range(0, width, LANES):
-            down, across = _differences(plane, y * width + x, (y > 0) & (y < height - 1), x)
-            store_part(out, y * width + x, width - x, down * 0.5)
-            store_part(out, (height + y) * width + x, width - x, across * 0.5)
 
 
 def steepness(planes: Array, spacing: float = 1) -> Array:
     """Compute the length of the `gradient` of the `planes` (c, y, x) together, whose pixels lie `spacing` apart."""
     out = np.empty(planes.shape[1:], np.float32)
-    _steepness(plain(planes, np.float32).reshape(-1, out.shape[1]), len(planes), 0.5 / spacing, out)
+    _steepness(plain(planes, np.float32), 0.5 / spacing, out)
     return out
 
 
 @pixel_kernel
-def _steepness(rows: Array, n_planes: int, factor: float, out: Array) -> None:
-    height, width = out.shape
+def _steepness(planes: Array, factor: float, out: Array) -> None:
+    n_planes, height, width = planes.shape
     for y in range(height):
         for x in range(0, width, LANES):
+            # The lanes that have a neighbour on both sides: along y, and along x.
+            count = width - x if 0 < y < height - 1 else 0
+            first = 1 - x
+            end = width - 1 - x
             squares = splat(0)
             for plane in one_by_one(n_planes):
-                down, across = _differences(rows, (plane * height + y) * width + x, (y > 0) & (y < height - 1), x)
+                index = (plane * height + y) * width + x
+                down = load_part(planes, index + width, count) - load_part(planes, index - width, count)
+                across = load_between(planes, index + 1, first, end) - load_between(planes, index - 1, first, end)
                 squares += down * down + across * across
             store_part(out, y * width + x, width - x, sqrt(squares) * factor)
-
-
-@helper
-def _differences(rows: Array, index: int, is_inner_row: bool, x: int) -> tuple[Vector, Vector]:
-    """Subtract the neighbours on either side, along y and along x, of the pixels from a flat index in column x on."""
-    width = rows.shape[1]
-    count = width - x if is_inner_row else 0
-    down = load_part(rows, index + width, count) - load_part(rows, index - width, count)
-    # These lanes are neither in the first column nor in the last.
-    first = 1 - x
-    end = width - 1 - x
-    return down, load_between(rows, index + 1, first, end) - load_between(rows, index - 1, first, end)
