@@ -90,14 +90,15 @@ def sum_square(lab: Array, valid: Array, convergence: Array, labels: Array, squa
     if square.shape[0] * square.shape[1] > _MOST_PIXELS:
         raise ValueError(f"A square of {square.shape} has more than the {_MOST_PIXELS} pixels that a tally can count.")
     lab = plain(lab, np.float32)
-    unvisited = plain(unvisited_counts(convergence, valid, _UNVISITED_WINDOW), np.uint8)
+    unvisited = unvisited_counts(convergence, valid, _UNVISITED_WINDOW)
     planes, wide = cue_planes_of(lab, valid)
 
     contacts = find_contacts(labels, square)
     ends = contacts.ends
     borders = np.zeros((len(ends), BORDER_WIDTH))
-    slopes = (planes.light_slope, steepness(planes.wide_light[None]), planes.color_slope)
-    _sum_borders(contacts.pixels, contacts.border, slopes, wide, unvisited, borders)
+    slopes = (planes.light_slope.ravel(), steepness(planes.wide_light[None]).ravel(), planes.color_slope.ravel())
+    wide = WidePlanes(*(plane.ravel() for plane in wide))
+    _sum_borders(contacts.pixels, contacts.border, valid.shape[1], slopes, wide, unvisited.ravel(), borders)
     del wide, slopes, contacts  # before the regions' rows, which are as large
 
     by_label = np.zeros((n_regions + 1, REGION_WIDTH), np.int64)
@@ -109,16 +110,13 @@ def sum_square(lab: Array, valid: Array, convergence: Array, labels: Array, squa
 
 @pixel_kernel
 def _sum_borders(
-    pixels: Array, border: Array, slopes: tuple[Array, ...], wide: WidePlanes, unvisited: Array, sums: Array
+    pixels: Array, border: Array, width: int, slopes: tuple[Array, ...], wide: WidePlanes, unvisited: Array, sums: Array
 ) -> None:
-    """Add each pair of neighbours to its border's row. A pair's cues are the mean of its two pixels' cues."""
-    width = np.uint32(unvisited.shape[1])
+    """Add each pair of neighbours to its border's row, from flat planes. A pair's cues are the mean of its pixels'."""
     for pair in range(border.size):
-        here = pixels[pair, 0]
-        there = pixels[pair, 1]
         row = sums[border[pair]]
-        cues_here = _border_cues(slopes, wide, unvisited, here // width, here % width)
-        cues_there = _border_cues(slopes, wide, unvisited, there // width, there % width)
+        cues_here = _border_cues(slopes, wide, unvisited, pixels[pair, 0], np.uint32(width))
+        cues_there = _border_cues(slopes, wide, unvisited, pixels[pair, 1], np.uint32(width))
         row[BORDER_LENGTH] += 1
         for cue in range(len(cues_here)):
             mean_in_quanta = np.rint((cues_here[cue] + cues_there[cue]) * np.float32(_ONE / 2))
@@ -126,23 +124,27 @@ def _sum_borders(
 
 
 @helper
-def _border_cues(slopes: tuple[Array, ...], wide: WidePlanes, unvisited: Array, y: int, x: int) -> tuple[Any, ...]:
+def _border_cues(
+    slopes: tuple[Array, ...], wide: WidePlanes, unvisited: Array, pixel: np.uint32, width: np.uint32
+) -> tuple[Any, ...]:
     """Read one pixel's BORDER_CUES, in their order, all but the last."""
     light_slopes, wide_light_slopes, color_slopes = slopes
-    light_slope = light_slopes[y, x]
-    color_slope = color_slopes[y, x]
-    halved = (np.uint32(y >> 1), np.uint32(x >> 1))  # the pixel's place in the wide planes
-    relative_slope = np.sqrt(light_slope**2 + color_slope**2) / (wide.mean_slope[halved] + np.float32(0.003))
+    light_slope = light_slopes[pixel]
+    color_slope = color_slopes[pixel]
+    slope = np.sqrt(light_slope * light_slope + color_slope * color_slope)
+    y = pixel // width
+    x = pixel % width
+    halved = np.uint32((y >> 1) * ((width + 1) >> 1) + (x >> 1))  # the pixel's place in the wide planes
     return (
         light_slope,
-        wide_light_slopes[y, x],
+        wide_light_slopes[pixel],
         color_slope,
         wide.color_slope[halved],
-        relative_slope,
+        slope / (wide.mean_slope[halved] + np.float32(0.003)),
         wide.light_change[halved],
         wide.color_change[halved],
         wide.texture_change[halved],
-        np.float32(unvisited[y, x]) * np.float32(1 / _UNVISITED_WINDOW**2),
+        np.float32(unvisited[pixel]) * np.float32(1 / _UNVISITED_WINDOW**2),
     )
 
 
