@@ -8,7 +8,7 @@ import pytest
 from modeseek.core.boxes import Box
 from modeseek.core.description import ValueScale
 from modeseek.engine.measure import regions
-from modeseek.engine.measure.shapes import outlines, shapes_of
+from modeseek.engine.measure.shapes import Outlines, outlines, shapes_of
 from modeseek.engine.structures.graph import find_contacts, region_sums
 
 # Around a word of 64 pixels, and past a piece's height, a piece's width and a strip's width.
@@ -56,9 +56,14 @@ def test_region_sums_are_exact(shape):
     np.testing.assert_array_equal(region_sums(labels, planes, N_LABELS), expected)
 
 
-def test_outlines_agree_with_counting_pixels(shape):
+@pytest.mark.parametrize("side", [66, 2000])
+def test_outlines_of_blocks_agree_with_counting_pixels(shape, side):
     labels = np.stack([made_up_labels(shape, seed) for seed in range(2)])
-    found = outlines(labels, Box.of(shape), (0, 0), [N_LABELS] * 2)
+    found = Outlines.blank(2 * N_LABELS)
+    for box in Box.of(shape).squares(side):
+        ringed = box.grown(1, shape)
+        part = outlines(labels[:, *ringed.window], box.within(ringed), ringed.corner, [N_LABELS] * 2)
+        found.add(np.arange(2 * N_LABELS), part)
     with np.errstate(invalid="ignore"):  # a label may be absent
         shapes = shapes_of(found)
     for row in np.flatnonzero(shapes.area):
@@ -80,9 +85,9 @@ def test_values_and_deviations_agree_with_numpy(shape, dtype):
     labels = np.stack([made_up_labels(shape, seed) for seed in range(2)])
     counts = [N_LABELS] * 2
     scale = ValueScale(kind="measurement", channels=(0, 2), low=(0, 0), high=(100, 200))
-    means = rng.uniform(0, 255, (sum(counts), 3))
+    means = rng.uniform(0, 255, (sum(counts), 5))
     for box in boxes(shape):
-        values = rng.uniform(0, 255 if dtype == np.uint8 else 65535, (3, *box.shape)).astype(dtype)
+        values = rng.uniform(0, 255 if dtype == np.uint8 else 65535, (5, *box.shape)).astype(dtype)
         if values.dtype.kind == "f":
             values[rng.random(values.shape) < 0.1] = np.nan
         found = regions.value_sums(labels, box, values, counts)
@@ -96,4 +101,16 @@ def test_values_and_deviations_agree_with_numpy(shape, dtype):
             distance = np.sqrt(squared[:, [0, 2]] @ (scale.weight / scale.spans) ** 2).sum()
             expected = [*np.nansum(own, axis=0), *squared.sum(axis=0), distance]
             # The order of addition differs.
-            np.testing.assert_allclose([*found.sums[row], *squares[row, :3], squares[row, -1]], expected, rtol=1e-12)
+            np.testing.assert_allclose([*found.sums[row], *squares[row, :5], squares[row, -1]], expected, rtol=1e-12)
+
+
+@pytest.mark.parametrize("size", [1e-200, 1e200])
+def test_one_extreme_value_among_ordinary_ones_keeps_its_deviation(shape, size):
+    labels = np.ones((1, *shape), np.uint32)
+    labels[0, -1, -1] = 2
+    values = np.ones((1, *shape))
+    values[0, -1, -1] = size
+    scale = ValueScale(kind="measurement", channels=(0,), low=(0,), high=(1,))
+    squares = regions.deviations(labels, Box.of(shape), values, [2], np.zeros((2, 1)), scale)
+    assert squares[0, :3].tolist() == [labels.size - 1, 0, 0]
+    assert np.sqrt(squares[1, :3]) @ regions._UNITS == pytest.approx(size, rel=1e-15, abs=0)

@@ -27,13 +27,19 @@ _HUGE = 2.0**450
 _TINY = 2.0**-450
 _UNITS = (1.0, 2.0**600, 2.0**-600)
 _ORDINARY_SUM, _HUGE_SUM, _TINY_SUM = range(len(_UNITS))
+# Numbers of these sizes, as all of a narrower type are, have no such deviations. Nor, over a span of at least the
+# smaller size, does a distance reach LONGEST.
+_LEAST_ORDINARY = 1e-100
+_GREATEST_ORDINARY = 1e39
 
 # Values are turned into float64 a piece at a time: about this many, so that they stay in the processor's cache.
 _PIECE_VALUES = 2**16
-# Every stack ends with its piece, so pieces are no lower than this.
-_PIECE_HEIGHT = 128
-# A box that is narrower than this is turned on its side, since a row of a strip has a fixed cost.
-_NARROW = 8
+# Every stack ends with its piece, so pieces are high. With a power of two, all channels would share one cache set.
+_PIECE_HEIGHT = 127
+# A box with a side under this has no room for stacks, or none for a row of them.
+_THIN = 8
+# `value_sums` takes this many channels at a time, so that their running sums stay in the nearest cache.
+_CHANNELS_AT_ONCE = 4
 # A channel's running sums have a place for each column of a strip, from these places on.
 _SUM, _LEAST, _GREATEST, _MISSING = range(0, 4 * WORD, WORD)
 
@@ -116,9 +122,10 @@ def finish_table(shapes: Shapes, extremes: Array, missing: Array, means: Array, 
 def value_sums(labels: Array, box: Box, values: Array, counts: Sequence[int]) -> ValueSums:
     """Add up the `values` of a box for each region."""
     found = ValueSums.blank(sum(counts), len(values))
-    running = aligned_zeros((len(values), 4 * WORD), np.float64)
-    for piece in _pieces(labels, box, values, counts):
-        _add_values(*piece, values.dtype.kind == "f", running, *found)
+    running = aligned_zeros((_CHANNELS_AT_ONCE, 4 * WORD), np.float64)
+    for first in range(0, len(values), _CHANNELS_AT_ONCE):
+        for piece in _pieces(labels, box, values[first : first + _CHANNELS_AT_ONCE], counts):
+            _add_values(*piece, first, values.dtype.kind == "f", running, *found)
     return found
 
 
@@ -131,30 +138,32 @@ def deviations(labels: Array, box: Box, values: Array, counts: Sequence[int], me
     means = plain(means, float)
     spans = np.full(n_channels, np.inf)  # so a channel that is not segmented adds no distance
     spans[list(scale.channels)] = scale.spans
-    pieces = _pieces(labels, box, values, counts)
-    if values.dtype == np.float64:
-        squares = np.zeros((len(means), len(_UNITS) * n_channels + 1))
-        roots = np.sqrt(scale.weight) / np.sqrt(spans)  # the gain of a denormal span is infinite, but its root is not
-        for piece in pieces:
-            _add_wide_deviations(*piece, means, roots, squares)
-        return squares
-
-    squares = np.zeros((len(means), n_channels + 1))
-    # No other type has a deviation over 1e39, so this floor keeps distances under LONGEST.
-    weights = (scale.weight / np.maximum(spans, 1e-100)) ** 2
+    is_wide = values.dtype == np.float64
+    squares = np.zeros((len(means), (len(_UNITS) if is_wide else 1) * n_channels + 1))
+    weights = (scale.weight / np.maximum(spans, _LEAST_ORDINARY)) ** 2
     centres = aligned_zeros((n_channels, WORD), np.float64)
     running = aligned_zeros((n_channels + 1, WORD), np.float64)
     distances = aligned_zeros((WORD,), np.float64)
-    for piece in pieces:
-        _add_deviations(*piece, means, weights, centres, running, distances, squares)
+    all_need_care = is_wide and (spans.min() < _LEAST_ORDINARY or _has_extreme_sizes(means))
+    for piece in _pieces(labels, box, values, counts):
+        if all_need_care or (is_wide and _has_extreme_sizes(piece.values)):
+            # The gain of a denormal span is infinite, but its root is not.
+            _add_wide_deviations(*piece, means, np.sqrt(scale.weight) / np.sqrt(spans), squares)
+        else:
+            _add_deviations(*piece, means, weights, centres, running, distances, squares)
     return squares
+
+
+def _has_extreme_sizes(values: Array) -> bool:
+    sizes = np.abs(values)
+    return bool(((sizes > _GREATEST_ORDINARY) | ((sizes > 0) & (sizes < _LEAST_ORDINARY))).any())
 
 
 def _pieces(labels: Array, box: Box, values: Array, counts: Sequence[int]) -> Iterator[_Piece]:
     """Cut up a box of `labels` (level, y, x), which has these `values`."""
-    if box.shape[1] < min(_NARROW, box.shape[0]):
-        labels = labels[:, *box.window].swapaxes(1, 2)
-        values = values.swapaxes(1, 2)
+    if min(box.shape) < _THIN and max(box.shape) > _PIECE_HEIGHT:
+        labels = _folded(labels[:, *box.window])
+        values = _folded(values)
         box = Box.of(values.shape[1:])
     n_levels, height, width = labels.shape
     flat_labels = plain(labels, np.uint32).ravel()
@@ -170,6 +179,16 @@ def _pieces(labels: Array, box: Box, values: Array, counts: Sequence[int]) -> It
         yield _Piece(flat_labels, corners + (top * width + left), width, offsets, floats)
 
 
+def _folded(planes: Array) -> Array:
+    """Rearrange thin planes so that their long side runs down many columns. Zeros, which are no-data, fill the last."""
+    if planes.shape[1] > planes.shape[2]:
+        planes = planes.swapaxes(1, 2)
+    size = planes[0].size
+    line = np.zeros((len(planes), size + -size % _PIECE_HEIGHT), planes.dtype)
+    line[:, :size] = planes.reshape(len(planes), size)
+    return line.reshape(len(planes), -1, _PIECE_HEIGHT).swapaxes(1, 2)
+
+
 @pixel_kernel
 def _add_values(
     labels: Array,
@@ -177,13 +196,14 @@ def _add_values(
     width: int,
     offsets: Array,
     values: Array,
+    first_channel: int,
     may_miss: bool,
     running: Array,
     sums: Array,
     missing: Array,
     extremes: Array,
 ) -> None:
-    """Add up a `_Piece` by stacks."""
+    """Add up a `_Piece` by stacks. It has the channels from `first_channel` on."""
     n_channels, height, n_columns = values.shape
     for left in range(0, n_columns, WORD):
         count = min(WORD, n_columns - left)
@@ -195,11 +215,12 @@ def _add_values(
                     label = labels[np.uint64(start - width + x)]
                     row = np.uint64(offsets[level] + label)
                     for c in one_by_one(n_channels if label else 0):
-                        sums[row, c] += running[c, _SUM + x]
-                        extremes[row, 0, c] = min(extremes[row, 0, c], running[c, _LEAST + x])
-                        extremes[row, 1, c] = max(extremes[row, 1, c], running[c, _GREATEST + x])
+                        channel = np.uint64(first_channel + c)
+                        sums[row, channel] += running[c, _SUM + x]
+                        extremes[row, 0, channel] = min(extremes[row, 0, channel], running[c, _LEAST + x])
+                        extremes[row, 1, channel] = max(extremes[row, 1, channel], running[c, _GREATEST + x])
                         if may_miss:
-                            missing[row, c] += running[c, _MISSING + x]
+                            missing[row, channel] += running[c, _MISSING + x]
                 for c in one_by_one(n_channels if y < height else 0):
                     for x in range(count):
                         value = values[c, y, np.uint64(left + x)]
@@ -240,8 +261,11 @@ def _add_deviations(
                 for x in ones(begins):
                     ended = labels[np.uint64(start - width + x)] if y > 0 else 0
                     begun = labels[np.uint64(start + x)] if y < height else 0
-                    for c in one_by_one(n_channels + 1 if ended else 0):
-                        squares[np.uint64(offsets[level] + ended), c] += running[c, x]
+                    if ended:
+                        row = np.uint64(offsets[level] + ended)
+                        squares[row, -1] += running[n_channels, x]
+                        for c in one_by_one(n_channels):
+                            squares[row, c] += running[c, x]
                     for c in one_by_one(n_channels if begun else 0):
                         centres[c, x] = means[np.uint64(offsets[level] + begun), c]
                 if y == height:

@@ -19,6 +19,10 @@ _FIRST_MOMENTS = slice(_SUM_Y, _SUM_X + 1)
 _MINIMA = slice(_TOP, _BOTTOM)
 _MAXIMA = slice(_BOTTOM, _N_COLUMNS)
 _YY, _XX, _XY = range(3)
+# An image that is narrower than this is turned on its side, since each row has a fixed cost.
+_NARROW = 8
+_TURNED_COUNTS = [_AREA, _SUM_X, _SUM_Y, _PERIMETER, _DIAGONALS, _LEFT, _TOP, _RIGHT, _BOTTOM]
+_TURNED_PRODUCTS = [_XX, _YY, _XY]
 
 
 class Outlines(NamedTuple):
@@ -57,6 +61,15 @@ def by_level(rows: Array, counts: Sequence[int]) -> list[Array]:
 
 def outlines(labels: Array, box: Box, corner: tuple[int, int], counts: Sequence[int]) -> Outlines:
     """Find the outline of each region in a box of `labels` (level, y, x), which begin at `corner` of the image."""
+    # Turning changes which block counts a step between two blocks. But a box with no ring at its sides is as wide as
+    # its image, so all of that image's blocks are turned.
+    if box.shape[1] == labels.shape[2] < _NARROW:
+        turned = _outlines(labels.swapaxes(1, 2), Box(box.left, box.top, box.right, box.bottom), corner[::-1], counts)
+        return Outlines(turned.counts.take(_TURNED_COUNTS, axis=1), turned.products.take(_TURNED_PRODUCTS, axis=1))
+    return _outlines(labels, box, corner, counts)
+
+
+def _outlines(labels: Array, box: Box, corner: tuple[int, int], counts: Sequence[int]) -> Outlines:
     found = Outlines.blank(sum(counts))
     _outline(
         plain(labels, np.uint32).ravel(), labels.shape[1:], tuple(box), corner, np.cumsum([-1, *counts[:-1]]), *found
