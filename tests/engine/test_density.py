@@ -56,10 +56,10 @@ def test_stretched_paths_end_where_the_exact_shift_is_short(name, growth):
     assert np.mean(np.linalg.norm(ends - megret.climb(starts, points, widened), axis=1) < h / 2) > 0.9
 
 
-@pytest.mark.parametrize("seed", range(3))
-def test_close_points_are_grouped_in_the_order_of_their_first(seed):
-    points = np.random.default_rng(seed).random((400, 3))
-    groups, _, _ = megret.merge(points, np.ones(400), 0.09)
+@pytest.mark.parametrize(("n_points", "extent"), [(400, (1, 1, 1)), (800, (1, 1, 2)), (800, (0, 0, 3, 4))])
+def test_close_points_are_grouped_in_the_order_of_their_first(n_points, extent):
+    points = np.random.default_rng(0).random((n_points, len(extent))) * extent
+    groups, _, _ = megret.merge(points, np.ones(n_points), 0.09)
     np.testing.assert_array_equal(link_close(points, 0.09), groups)
 
 

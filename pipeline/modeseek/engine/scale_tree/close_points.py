@@ -6,9 +6,9 @@ from modeseek.core.arrays import Array
 from modeseek.engine.compiler.jit import pixel_kernel
 from modeseek.engine.structures.disjoint import union
 
-_Y = 0
-_X = 1
 _FIRST_COLOR = 2
+# Up to this many points are sorted by position, without a look at whether that tells them apart.
+_FEW = 500
 
 
 def link_close(points: Array, distance: float, *, separately: bool = False) -> Array:
@@ -17,18 +17,20 @@ def link_close(points: Array, distance: float, *, separately: bool = False) -> A
     With `separately`, the distance applies to position and to colour, each on its own.
     """
     points = np.asarray(points, np.float64)
-    bands = np.floor(points[:, _Y] / distance)
-    order = np.lexsort((points[:, _X], bands))
+    # Close points are close on any two axes. Position is of no use where only colour counts, so take the widest.
+    across, along = np.argsort(np.ptp(points, axis=0))[-2:].tolist() if len(points) > _FEW else (0, 1)
+    bands = np.floor(points[:, across] / distance)
+    order = np.lexsort((points[:, along], bands))
     groups = np.arange(len(points))
-    _link_close(points.take(order, axis=0), bands[order], order, float(distance), separately, groups)
+    _link_close(points.take(order, axis=0), bands[order], along, order, float(distance), separately, groups)
     return groups
 
 
 @pixel_kernel
 def _link_close(
-    points: Array, bands: Array, original_index: Array, distance: float, separately: bool, parent: Array
+    points: Array, bands: Array, along: int, original_index: Array, distance: float, separately: bool, parent: Array
 ) -> None:
-    """Link points that are sorted by band, and within a band by x.
+    """Link points that are sorted by band, and within a band by x, their coordinate `along` it.
 
     `parent` is in their original order. It comes with each point as its own parent, and leaves with its group.
 
@@ -41,19 +43,21 @@ def _link_close(
     squared_limit = distance * distance
     below = 0  # where the second run begins, which only moves forward as a does
     for a in range(n_points):
-        y = points[a, _Y]
-        x = points[a, _X]
+        x = points[a, along]
         next_band = bands[a] + 1
         # The end of the next band stops it too, since the bands are whole numbers.
-        while below < n_points and bands[below] < next_band + (points[below, _X] < x - distance):
+        while below < n_points and bands[below] < next_band + (points[below, along] < x - distance):
             below += 1
         for run in range(2):
             b = below if run else a + 1
-            while b < n_points and bands[b] == bands[a] + run and points[b, _X] < x + distance:
-                in_position = (y - points[b, _Y]) * (y - points[b, _Y]) + (x - points[b, _X]) * (x - points[b, _X])
-                in_color = 0.0
-                for axis in range(_FIRST_COLOR, points.shape[1]):
-                    in_color += (points[a, axis] - points[b, axis]) * (points[a, axis] - points[b, axis])
+            while b < n_points and bands[b] == bands[a] + run and points[b, along] < x + distance:
+                in_position = in_color = 0.0
+                for axis in range(points.shape[1]):
+                    gap = points[a, axis] - points[b, axis]
+                    if axis < _FIRST_COLOR:
+                        in_position += gap * gap
+                    else:
+                        in_color += gap * gap
                 squared_distance = max(in_position, in_color) if separately else in_position + in_color
                 if squared_distance < squared_limit:
                     union(parent, original_index[a], original_index[b])

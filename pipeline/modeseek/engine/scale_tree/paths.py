@@ -17,6 +17,8 @@ from modeseek.engine.structures.hashing import fold, slot_of
 # A path has converged after a shift under this share of h.
 TOLERANCE = 0.005
 MAX_STEPS = 500
+# Rounding to float32 leaves shifts of up to this share of a position. That passes the tolerance 20,000 h out.
+_RESOLUTION = 2.0**-22
 # A step is stretched to at most this share of h. A longer one could jump over a valley.
 _LONGEST_STRETCHED = 0.3
 # The quick `gaussian` and the points that are left out move a density by less than this share.
@@ -104,6 +106,7 @@ def follower(n_axes: int, weigh: Compiled) -> Compiled:
             place = ends[np.uint64(n_ends)]
             for row in range(n_axes + 1):
                 place[row] = starts[row, path]
+            tolerance = max(np.float32(TOLERANCE) * h, np.float32(_RESOLUTION) * max(place[0], place[1]))
             density_before = stretch = np.float32(0)
             for n_steps in range(MAX_STEPS):
                 if per_cell:
@@ -125,7 +128,7 @@ def follower(n_axes: int, weigh: Compiled) -> Compiled:
                         step[axis] *= np.float32(0.5)
                         place[axis] -= step[axis]
                         squared_length += step[axis] * step[axis]
-                    if squared_length < (np.float32(TOLERANCE) * h) ** 2:
+                    if squared_length < tolerance * tolerance:
                         break
                     continue
                 density_before = place[n_axes] = density
@@ -133,7 +136,7 @@ def follower(n_axes: int, weigh: Compiled) -> Compiled:
                 for axis in range(n_axes):
                     shift[axis] /= density * per_unit
                     squared_length += shift[axis] * shift[axis]
-                has_converged = squared_length < (np.float32(TOLERANCE) * h) ** 2
+                has_converged = squared_length < tolerance * tolerance
                 one = n_shifts = np.float32(1)
                 if n_steps == 0:
                     stretch = one
