@@ -17,7 +17,7 @@ from modeseek.engine.compiler.aligned import aligned_zeros
 from modeseek.engine.compiler.jit import pixel_kernel, plain
 from modeseek.engine.compiler.loops import one_by_one, ones
 from modeseek.engine.compiler.words import WORD, is_one
-from modeseek.engine.measure.shapes import Shapes
+from modeseek.engine.measure.shapes import Shapes, row_offsets
 from modeseek.engine.structures.stacks import stack_ends
 from modeseek.engine.values.lengths import LONGEST
 
@@ -94,7 +94,7 @@ class _Piece(NamedTuple):
     labels: Array
     starts: Array
     width: int
-    offsets: Array  # what to add to each level's labels, which count from 1, to get their rows
+    offsets: Array  # the `row_offsets`
     values: Array  # (c, y, x) float64, with NaN for fill
 
 
@@ -168,7 +168,7 @@ def _pieces(labels: Array, box: Box, values: Array, counts: Sequence[int]) -> It
     n_levels, height, width = labels.shape
     flat_labels = plain(labels, np.uint32).ravel()
     corners = (np.arange(n_levels) * height + box.top) * width + box.left
-    offsets = np.cumsum([-1, *counts[:-1]])
+    offsets = row_offsets(counts)
 
     n_rows = min(box.shape[0], _PIECE_HEIGHT)
     n_columns = WORD * max(1, _PIECE_VALUES // (len(values) * n_rows * WORD))

@@ -59,6 +59,11 @@ def by_level(rows: Array, counts: Sequence[int]) -> list[Array]:
     return np.split(rows, np.cumsum(counts)[:-1])
 
 
+def row_offsets(counts: Sequence[int]) -> Array:
+    """Give what to add to each level's labels, which count from 1, to get their rows."""
+    return np.cumsum([-1, *counts[:-1]])
+
+
 def outlines(labels: Array, box: Box, corner: tuple[int, int], counts: Sequence[int]) -> Outlines:
     """Find the outline of each region in a box of `labels` (level, y, x), which begin at `corner` of the image."""
     # Turning changes which block counts a step between two blocks. But a box with no ring at its sides is as wide as
@@ -71,9 +76,7 @@ def outlines(labels: Array, box: Box, corner: tuple[int, int], counts: Sequence[
 
 def _outlines(labels: Array, box: Box, corner: tuple[int, int], counts: Sequence[int]) -> Outlines:
     found = Outlines.blank(sum(counts))
-    _outline(
-        plain(labels, np.uint32).ravel(), labels.shape[1:], tuple(box), corner, np.cumsum([-1, *counts[:-1]]), *found
-    )
+    _outline(plain(labels, np.uint32).ravel(), labels.shape[1:], tuple(box), corner, row_offsets(counts), *found)
     return found
 
 

@@ -50,7 +50,8 @@ def _grow(
 ) -> None:
     """Run the rounds. At the start of each, the edges join roots, and `growing` lists the roots without a seed.
 
-    A seeded node never joins another, so a basin has a seed exactly if its root is seeded.
+    A seeded node never joins another, so a basin has a seed exactly if its root is seeded. `unseeded` lists all
+    the nodes that may move, to point them at their roots in the end.
     """
     n_edges = first.size
     n_growing = growing.size
