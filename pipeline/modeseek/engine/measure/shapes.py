@@ -55,10 +55,6 @@ class Shapes(NamedTuple):
     moments: Array  # (region, 4): the `products` of `Outlines`, and how many diagonal steps lead out of the region
 
 
-def by_level(rows: Array, counts: Sequence[int]) -> list[Array]:
-    return np.split(rows, np.cumsum(counts)[:-1])
-
-
 def row_offsets(counts: Sequence[int]) -> Array:
     """Give what to add to each level's labels, which count from 1, to get their rows."""
     return np.cumsum([-1, *counts[:-1]])
