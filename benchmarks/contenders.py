@@ -2,7 +2,6 @@
 
 import shutil
 import subprocess
-import tempfile
 from functools import partial
 from pathlib import Path
 
@@ -16,47 +15,10 @@ def opencv(path, scratch):
     return partial(cv2.pyrMeanShiftFiltering, imagecodecs.imread(path), 7, 22, maxLevel=0)
 
 
-def filter_alone(path, scratch):
-    import numpy as np
-
-    from modeseek.engine.filter.mean_shift import mean_shift_filter
-    from modeseek.engine.values.color import from_rgb
-
-    lab = from_rgb(np.ascontiguousarray(np.moveaxis(imagecodecs.imread(path), 2, 0)) / np.float32(255), "lab")
-    return partial(
-        mean_shift_filter,
-        lambda box: lab[:, *box.window],
-        np.ones(lab.shape[1:], bool),
-        spatial_bandwidth=5,
-        range_bandwidth=0.1,
-        stop=0.01,
-    )
-
-
-def segment(path, scratch, levels):
+def segment(path, scratch, **settings):
     import modeseek
 
-    return partial(modeseek.segment, imagecodecs.imread(path), modeseek.Config(levels=levels))
-
-
-def default_job(path, scratch):
-    """All that the workers do for one image: header and digest, reading, segmenting, storing and metrics."""
-    from modeseek import Config
-    from modeseek.flow import reduction, survey, tasks
-    from modeseek.flow.cluster.checks import Job
-    from modeseek.sources.discovery import InputFile
-    from modeseek.store.header import Header
-    from modeseek.store.root import Store
-
-    store = Store(tempfile.mkdtemp(dir=scratch), Header.new(Config(), {}))
-    store.write_header()
-
-    def work(job):
-        (found,) = survey.survey_files([survey.Request(InputFile("image", str(path), {}), [])], job)
-        assert tasks.segment_image(found.images[0], job) is None
-        reduction.metric_rows(["image"], job)
-
-    return partial(work, Job(Config(), store))
+    return partial(modeseek.segment, imagecodecs.imread(path), settings, threads=1)
 
 
 def felzenszwalb(path, scratch):
@@ -106,10 +68,9 @@ def orfeo(path, scratch):
 
 BASELINE = "OpenCV pyrMeanShiftFiltering(7, 22), filter only"
 OURS = {
-    "modeseek, filter only": filter_alone,
     "modeseek, pre and refined": partial(segment, levels=["pre", "refined"]),
-    "modeseek, pre, refined and the merge tree": partial(segment, levels=["pre", "refined", "objects"]),
-    "modeseek, the default job": default_job,
+    "modeseek, patches and objects": partial(segment, levels=["patches", "objects"]),
+    "modeseek, the nine default levels": segment,
 }
 PEERS = {
     "scikit-image felzenszwalb": felzenszwalb,

@@ -1,39 +1,30 @@
-"""CPU time on one thread, and peak memory, beside the peers: the same images in the same run."""
+"""`modeseek.segment` in a plain script, beside the peers: the same images in the same run.
+
+`command_line.py` measures the whole job, with reading and storing.
+"""
 
 import argparse
-import cProfile
 import multiprocessing
 import os
-import pstats
 import resource
-import statistics
+import subprocess
+import sys
 import tempfile
 import time
 from collections import Counter
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
+from unittest.mock import patch
 
 import imagecodecs
 import numpy as np
-import tifffile
 
 import bsds
 import contenders
-from modeseek.flow.cluster.local import WORKER_ENVIRONMENT
 
-# The functions whose cumulative time is a stage.
-STAGES = {
-    "reading": ["read", "survey_files"],
-    "filter": ["mean_shift_filter", "in_source_units"],
-    "pre-segmentations": ["compare_neighbours", "find_fragments"],
-    "refinement and cuts": ["_make_patches", "_make_levels"],
-    "scale tree": ["_bin", "_cluster"],
-    "merge tree": ["_sum_cues", "_build_tree"],
-    "region tables": ["_add_up_block", "_find_means", "_deviations_of_block", "_make_table"],
-    "storing": ["commit"],
-}
-STAGE_OF = {function: stage for stage, functions in STAGES.items() for function in functions}
+PARTS = ["val", "large", "stages", "odd", "cores", "start"]
+ONE_THREAD = {"OMP_NUM_THREADS": "1", "OPENBLAS_NUM_THREADS": "1", "ITK_GLOBAL_DEFAULT_NUMBER_OF_THREADS": "1"}
 
 
 def cpu_seconds(work):
@@ -83,110 +74,126 @@ def race(title, names, paths, scratch):
         )
 
 
-def stages(paths, scratch):
-    profile = cProfile.Profile(time.process_time)
-    shares = Counter()
-    contenders.default_job(paths[0], scratch)()
-    for path in paths:
-        profile.runcall(contenders.default_job(path, scratch))
-    stats = pstats.Stats(profile)
-    for (file, _, function), (*_, cumulative, _) in stats.stats.items():
-        # Several modules have a function named read or commit.
-        is_meant = {"read": "image_file", "commit": "tasks"}.get(function, "modeseek") in file
-        if function in STAGE_OF and is_meant:
-            shares[STAGE_OF[function]] += cumulative / stats.total_tt
-    shares["the rest"] = 1 - shares.total()
-    print("\nThe default job by stage:", ", ".join(f"{name} {share:.0%}" for name, share in shares.most_common()))
+def stages(paths):
+    import modeseek
+    from modeseek.engine.staging.in_memory import InMemory
+
+    seconds = Counter()
+    run_stage = InMemory.run_stage
+
+    def timed(workspace, stage):
+        seconds[stage.name] += cpu_seconds(partial(run_stage, workspace, stage))
+
+    images = [imagecodecs.imread(path) for path in paths]
+    modeseek.segment(images[0], threads=1)
+    with patch.object(InMemory, "run_stage", timed):
+        for image in images:
+            modeseek.segment(image, threads=1)
+    print("\nBy stage:", ", ".join(f"{name} {spent / seconds.total():.0%}" for name, spent in seconds.most_common()))
 
 
-def arithmetic_limit():
-    """How long one step of the filter takes, beside the vector operations that it cannot do without."""
-    import numba
-
-    from modeseek.engine.compiler.simd import LANES, registers, splat, total
-    from modeseek.engine.filter.mean_shift import mean_shift_filter
-
-    @numba.njit
-    def spin(count, factor):
-        sums = registers(12)
-        for i in range(12):
-            sums[i] = splat(i)
-        for _ in range(count):
-            for i in range(12):
-                sums[i] = sums[i] * factor + factor
-        return sum([total(sums[i]) for i in range(12)])
-
-    image = np.moveaxis(bsds.mosaic(1024), 2, 0) / np.float32(255)
-    valid = np.ones((1024, 1024), bool)
-    settings = {"spatial_bandwidth": 5, "range_bandwidth": 0.1, "stop": 1e9}
-    one_step = partial(mean_shift_filter, lambda box: image[:, *box.window], valid, **settings)
-    step, operation = (min(cpu_seconds(work) for _ in range(3)) for work in (one_step, partial(spin, 10**7, 0.5)))
-    # A first step has 19 x 19 taps, and 17 operations a vector: 6 for the distance, 6 for the weight, 5 for the sums.
-    taps = 19 * 19 * valid.size
-    least = 17 * taps / LANES * operation / 12e7
-    print(
-        f"\nFilter, {LANES} lanes: {step / taps * 1e9:.2f} ns a tap, {least / step:.0%} of the peak multiply-add rate"
-    )
+def photographs(height, width):
+    return bsds.mosaic(max(height, width))[:height, :width]
 
 
-def segment_made(make, *arguments):
+def line(height, width):
+    """The pixels of photographs, in one row or column."""
+    return photographs(1000, 1000).reshape(height, width, 3)
+
+
+def noise(height, width):
+    return np.random.default_rng(0).integers(0, 256, (height, width, 3), np.uint8)
+
+
+def one_colour(height, width):
+    return np.full((height, width, 3), 99, np.uint8)
+
+
+def channels(count, height, width):
+    """Random mixes of a photograph's colours, each with its own noise."""
+    rng = np.random.default_rng(0)
+    mixed = photographs(height, width) @ rng.dirichlet([0.5] * 3, count).T
+    return (mixed + rng.normal(0, 1, mixed.shape)).clip(0, 255).astype(np.uint8)
+
+
+ODD_IMAGES = [
+    ("Photographs", photographs, [(316, 316), (1000, 1000), (3162, 3162)]),
+    ("Uniform RGB noise", noise, [(316, 316), (1000, 1000), (3162, 3162)]),
+    ("One colour", one_colour, [(316, 316), (1000, 1000), (3162, 3162)]),
+    ("One line of pixels", line, [(1, 10**6), (10**6, 1)]),
+    *((f"{count} channel(s)", partial(channels, count), [(316, 316)]) for count in (1, 8, 30, 200)),
+]
+
+
+def segment_made(make, shape):
     """CPU seconds a megapixel, and peak bytes a pixel."""
     import modeseek
 
-    image = make(*arguments)
-    modeseek.segment(image[:40, :40])
-    seconds, peak = cost_of(partial(modeseek.segment, image))
-    return seconds / np.prod(image.shape[:2]) * 1e6, peak / np.prod(image.shape[:2])
+    image = make(*shape)
+    segment = partial(modeseek.segment, config={"input": {"axes": "yxc"}}, threads=1)
+    segment(image[:100, :100])
+    seconds, peak = cost_of(partial(segment, image))
+    return seconds / np.prod(shape) * 1e6, peak / np.prod(shape)
 
 
-def noise(side):
-    return np.random.default_rng(0).integers(0, 256, (side, side, 3), np.uint8)
-
-
-def one_colour(side):
-    return np.full((side, side, 3), 99, np.uint8)
-
-
-def with_channels(path, count):
-    rng = np.random.default_rng(0)
-    photo = imagecodecs.imread(path)
-    mix = {1: np.full((3, 1), 1 / 3), 3: np.eye(3)}.get(count, rng.dirichlet([0.5] * 3, count).T)
-    return (photo @ mix + rng.normal(0, 1, (*photo.shape[:2], count))).clip(0, 255).astype(np.uint8)
-
-
-def growth():
-    print("\n| segment: CPU s/MP, and peak bytes a pixel | 1 MP | 10 MP |\n|---|--:|--:|")
+def odd_images():
+    print("\n| `segment` on | Size | CPU s/MP | Peak bytes a pixel |\n|---|--:|--:|--:|")
     with multiprocessing.get_context("spawn").Pool(1, maxtasksperchild=1) as pool:
-        for name, make in {"photographs": bsds.mosaic, "uniform RGB noise": noise, "one colour": one_colour}.items():
-            costs = (pool.apply(segment_made, (make, side)) for side in (1000, 3162))
-            print(f"| {name} |", *(f"{seconds:.2f}, {peak:.0f} |" for seconds, peak in costs), flush=True)
-        for count in (1, 3, 8):
-            costs = pool.starmap(segment_made, [(with_channels, path, count) for path in bsds.images("val")[:8]], 8)
-            print(f"{count} channels: {statistics.median(seconds for seconds, _ in costs):.2f} s/MP", flush=True)
+        for name, make, shapes in ODD_IMAGES:
+            for height, width in shapes:
+                seconds, peak = pool.apply(segment_made, (make, (height, width)))
+                print(f"| {name} | {height:,} x {width:,} | {seconds:.2f} | {peak:.0f} |", flush=True)
+
+
+def two_cores():
+    import modeseek
+
+    def wall_seconds(threads):
+        started = time.perf_counter()
+        modeseek.segment(image, threads=threads)
+        return time.perf_counter() - started
+
+    image = bsds.mosaic(2000)
+    wall_seconds(2)
+    one, two = np.median([(wall_seconds(1), wall_seconds(2)) for _ in range(7)], axis=0)
+    print(f"\n2000 x 2000: {one:.2f} s on one thread and {two:.2f} s on two, {one / two:.2f} times as fast")
+
+
+def start_up(scratch):
+    def wall_seconds(*arguments):
+        started = time.perf_counter()
+        command = [sys.executable, "-m", "modeseek", *arguments]
+        subprocess.run(command, env=os.environ | empty_cache, cwd=scratch, check=True, capture_output=True)
+        return time.perf_counter() - started
+
+    empty_cache = {"NUMBA_CACHE_DIR": f"{scratch}/cache"}
+    first, later = (wall_seconds("demo", "-o", store) for store in ("first.zarr", "later.zarr"))
+    print(f"\ndemo: {first:.1f} s at first, {later:.1f} s later; --help: {wall_seconds('--help'):.2f} s")
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "parts", nargs="*", default=["val", "large", "stages", "growth"], help="val, large, stages or growth"
-    )
+    parser.add_argument("parts", nargs="*", default=PARTS, help=", ".join(PARTS))
     parser.add_argument("--images", type=int, default=20, help="how many of val, evenly spread")
+    parser.add_argument("--no-peers", action="store_true", help="leave out all peers but OpenCV")
     options = parser.parse_args()
-    os.environ.update(WORKER_ENVIRONMENT, ITK_GLOBAL_DEFAULT_NUMBER_OF_THREADS="1")  # for every contender
+    os.environ.update(ONE_THREAD)
     paths = bsds.images("val")[:: 100 // options.images]
+    ours = [contenders.BASELINE, *contenders.OURS]
     with tempfile.TemporaryDirectory() as scratch:
         if "val" in options.parts:
-            race(f"{len(paths)} images of BSDS500 val", list(contenders.ALL), paths, scratch)
+            race(f"{len(paths)} images of BSDS500 val", ours if options.no_peers else [*contenders.ALL], paths, scratch)
         if "large" in options.parts:
             imagecodecs.imwrite(large := Path(scratch, "large.png"), bsds.mosaic(2048))
-            race("2048 x 2048 mosaic", [contenders.BASELINE, "modeseek, the default job"], [large] * 3, scratch)
-            imagecodecs.imwrite(large, tifffile.imread(bsds.folder().parent / "realistic/histology_he_cmu1.svs"))
-            race("H&E slide, 2967 x 2220", [contenders.BASELINE, "modeseek, the default job"], [large] * 2, scratch)
+            race("2048 x 2048 mosaic", ours, [large] * 3, scratch)
         if "stages" in options.parts:
-            stages(paths, scratch)
-            arithmetic_limit()
-        if "growth" in options.parts:
-            growth()
+            stages(paths)
+        if "odd" in options.parts:
+            odd_images()
+        if "cores" in options.parts:
+            two_cores()
+        if "start" in options.parts:
+            start_up(scratch)
 
 
 if __name__ == "__main__":
