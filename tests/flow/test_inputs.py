@@ -124,3 +124,14 @@ def test_masks_are_found_from_the_folder_of_the_caller(run, images, tmp_path, mo
         Image.fromarray(valid).save("masks/00.png")
         _, collection = run(images / "00.png", input={"mask": "masks/{stem}.png"})
         assert ((collection["00.png"].labels > 0) == valid).all()
+
+
+def test_a_readers_warning_reaches_the_driver_once(run, tmp_path, caplog):
+    caplog.set_level("WARNING")  # which an open cluster silences
+    pointer = '<BinaryOnly MetadataFile="gone.companion.ome"/>'
+    header = f'<OME xmlns="http://www.openmicroscopy.org/Schemas/OME/2016-06">{pointer}</OME>'
+    paths = [tmp_path / f"{seed}.tif" for seed in range(3)]
+    for seed, path in enumerate(paths):
+        tifffile.imwrite(path, mosaic(seed), description=header, metadata=None)
+    assert run(paths, levels=["pre"])[0].done == 3
+    assert caplog.text.count("gone.companion.ome is missing") == 1

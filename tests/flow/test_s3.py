@@ -10,39 +10,33 @@ import tifffile
 import zarr
 
 import modeseek
-from buckets import KEY, SECRET, storage
+from buckets import KEY, SECRET
 from helpers import assert_same_stores, cli, mosaic
-
-
-@pytest.fixture
-def s3():
-    with storage("lab") as started:
-        yield started.bucket
 
 
 def test_inputs_and_store_on_s3(s3, run, images, tmp_path):
     tifffile.imwrite(images / "é [1] #5%.tif", np.moveaxis(mosaic(7, n_channels=2), 2, 0), tile=(16, 16))
     zarr.create_array(images / "array.zarr", data=mosaic(8))
     for path in filter(os.path.isfile, images.rglob("*")):
-        s3.upload_file(str(path), f"data/{path.relative_to(tmp_path)}")
+        s3.bucket.upload_file(str(path), f"data/{path.relative_to(tmp_path)}")
     arguments = ["run", "s3://lab/data/in/", "-o", "s3://lab/out.zarr", "--set", "levels=refined,objects"]
     done = cli(*arguments)
     assert "6 done" in done.stdout
-    s3.Object("out.zarr/images/in/é [1] #5%.tif@p1/convergence/c.0.0").delete()
+    s3.bucket.Object("out.zarr/images/in/é [1] #5%.tif@p1/convergence/c.0.0").delete()
     assert cli("verify", "s3://lab/out.zarr").returncode == 1
     assert "1 done, 5 skipped" in cli(*arguments).stdout
 
     local = run(images, levels=["refined", "objects"])[0].store
     script = f"import helpers; helpers.assert_same_stores('s3://lab/out.zarr', {local!r})"
     subprocess.run([sys.executable, "-c", script], cwd=os.path.dirname(os.path.dirname(__file__)), check=True)
-    for stored in s3.objects.filter(Prefix="out.zarr/"):
+    for stored in s3.bucket.objects.filter(Prefix="out.zarr/"):
         (copy := tmp_path / "copy" / stored.key).parent.mkdir(parents=True, exist_ok=True)
         copy.write_bytes(data := stored.get()["Body"].read())
         assert not any(secret.encode() in data + (done.stdout + done.stderr).encode() for secret in (KEY, SECRET))
     assert_same_stores(tmp_path / "copy/out.zarr", local)
 
     assert "3 done" in cli("run", "s3://lab/data/in/0*.png", "-o", "s3://lab/out.zarr", "--overwrite").stdout
-    assert not list(s3.objects.filter(Prefix="out.zarr/images/in/é"))
+    assert not list(s3.bucket.objects.filter(Prefix="out.zarr/images/in/é"))
 
 
 @pytest.mark.parametrize(

@@ -198,7 +198,8 @@ def test_coordinates_and_bounds_are_no_images(tmp_path, kind):
         assert [found.facts.channel_names for found, _ in read(path).values()] == [["v"]]
     else:
         assert list(zarr_images.images_under(str(path.parent))) == [("/v", {})]
-        names = {location.rpartition("/")[2] for location in zarr_images.coordinate_locations(str(path))}
+        _, coordinates = zarr_images.series_of(str(path), 0)
+        names = {location.rpartition("/")[2] for location in coordinates}
         assert names == {"y", "x", "height"}
 
 

@@ -9,17 +9,10 @@ from distributed import Client
 from PIL import Image
 
 import modeseek
-from buckets import storage
 from helpers import assert_same_stores, mosaic, photo, write_images
 from modeseek.store import encoding
 
 PACKED = {"output": {"packed": True}}
-
-
-@pytest.fixture
-def s3():
-    with storage("lab") as started:
-        yield started
 
 
 @pytest.fixture

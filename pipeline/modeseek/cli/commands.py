@@ -352,6 +352,7 @@ def export(
     from modeseek.core.errors import SettingsError
     from modeseek.export.request import Request
     from modeseek.export.steps import Export
+    from modeseek.view.words import counted
 
     cluster = _cluster(workers, scheduler)
     collection = api.open(store).select(images)
@@ -371,4 +372,4 @@ def export(
         planned = Export(collection, output, request)
         planned.run(overwrite=overwrite, client=None, cluster=cluster, progress=progress)
     n_files = sum(1 for _ in planned.paths())
-    print(f"Wrote {n_files:,} {'file' if n_files == 1 else 'files'} to {output}.")
+    print(f"Wrote {counted(n_files, 'file')} to {output}.")

@@ -78,6 +78,8 @@ def _survey_files(requests: Sequence[Request], job: Job, pool: Pool) -> list[Sur
             failure = as_failure(request.file, entry, job.config.cluster)
             entry = survey.survey_unreadable(request.file, survey.stored_planes(request, job), failure)
         surveyed.append(entry)
+    for notice in dict.fromkeys(notice for entry in surveyed for notice in entry.notices):
+        log.warning("%s", notice)
     return survey.without_companions(surveyed)
 
 

@@ -11,6 +11,7 @@ from modeseek.core.locations import printable
 from modeseek.core.text import caseless
 from modeseek.flow.cluster.checks import Job
 from modeseek.flow.failures import Failure
+from modeseek.flow.notices import keeping_notices
 from modeseek.sources.fingerprint import Fingerprint, is_of_pixels
 from modeseek.sources.image_file import ImageFile
 from modeseek.sources.input_file import InputFile, overlaid
@@ -93,6 +94,7 @@ class Surveyed(NamedTuple):
     images: list[Image]
     companions: list[str]
     failure: Failure | None
+    notices: Sequence[str] = ()  # what its reader warned of
 
 
 def stored_under(image_id: str, store: Store | None) -> Stored | None:
@@ -120,7 +122,12 @@ def stored_planes(request: Request, job: Job) -> dict[str, Stored]:
 
 def survey_files(requests: Sequence[Request], job: Job) -> list[Surveyed]:
     job.require_fit_worker()
-    return [_survey(request, job) for request in requests]
+    surveyed = []
+    for request in requests:
+        with keeping_notices() as notices:
+            entry = _survey(request, job)
+        surveyed.append(entry._replace(notices=tuple(notices)))
+    return surveyed
 
 
 def _survey(request: Request, job: Job) -> Surveyed:

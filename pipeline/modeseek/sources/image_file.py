@@ -107,8 +107,9 @@ class ImageFile:
         location = self.location
         self.parts.append(location)
         if is_folder(location):
-            self.parts += zarr_images.coordinate_locations(location)
-            return [zarr_images.series_of(location, settings.pyramid_level)]
+            series, coordinates = zarr_images.series_of(location, settings.pyramid_level)
+            self.parts += coordinates
+            return [series]
         handle = self._open_files.enter_context(open_file(location))
         file = OpenFile(location, handle, handle.read(readers.N_TELLING_BYTES), self._open_files)
         handle.seek(0)

@@ -60,18 +60,18 @@ def images_under(location: str) -> Iterator[tuple[str, dict[str, Any]]]:
                 yield from ((f"/{name}{path}", coords) for path, coords in images_under(f"{location}/{name}"))
 
 
-def series_of(location: str, pyramid_level: int) -> Series:
-    """Describe a plain array, or one resolution of an OME-Zarr image."""
-    node = _open(location)
-    if _is_array(node):
-        return data_arrays.series_of(_as_data_array(at_level([node], pyramid_level), location))
-    return ome_zarr.series_of(node, pyramid_level)
+def series_of(location: str, pyramid_level: int) -> tuple[Series, list[str]]:
+    """Describe a plain array, or one resolution of an OME-Zarr image.
 
-
-def coordinate_locations(location: str) -> list[str]:
-    """List the arrays beside an image that its facts come from, so that a change to them can be noticed."""
+    Also list the arrays beside it that its facts come from, so that a change to them can be noticed.
+    """
     node = _open(location)
-    return [child(parent(location), name) for name in _coordinates_of(node, location)] if _is_array(node) else []
+    if not _is_array(node):
+        return ome_zarr.series_of(node, pyramid_level), []
+    array = at_level([node], pyramid_level)
+    coordinates = _coordinates_of(array, location)
+    series = data_arrays.series_of(_as_data_array(array, coordinates))
+    return series, [child(parent(location), name) for name in coordinates]
 
 
 def _dims_of(array: Any) -> list[str] | None:
@@ -92,13 +92,13 @@ def _coordinates_of(array: Any, location: str) -> dict[str, Any]:
     return {name: member for name, member in members.items() if _is_array(member) and _dims_of(member) is not None}
 
 
-def _as_data_array(array: Any, location: str) -> Any:
+def _as_data_array(array: Any, beside: dict[str, Any]) -> Any:
     """Each array is opened by itself, since xarray opens no group in which one lacks the names of its dimensions."""
     from modeseek.sources.formats.grid_variables import lazy_variable, with_coordinates
 
     coordinates = {
         name: lazy_variable(_dims_of(member) or (), member.shape, member.dtype, _plain(member), member.__getitem__)
-        for name, member in _coordinates_of(array, location).items()
+        for name, member in beside.items()
     }
     partly_named = getattr(array.metadata, "dimension_names", None) or [None] * array.ndim
     dims = _dims_of(array) or [name or f"dim_{axis}" for axis, name in enumerate(partly_named)]
