@@ -41,11 +41,23 @@ def as_made_by(version, store):
         del attributes["modeseek"]["methods"]
 
 
-def test_a_store_of_the_first_release_takes_more_images(run, store, tmp_path):
+def test_a_store_of_the_first_release_takes_more_images(run, store, tmp_path, caplog):
     shutil.unpack_archive(ROOT / "tests/store/format-1.zip", store)
+    caplog.set_level("WARNING", "modeseek")
     summary, collection = run(write_images(tmp_path / "more", 1))
     assert (summary.done, len(collection)) == (1, 3)
     assert collection.store.header.methods == methods.methods_for(collection.config)
+    assert "a little otherwise: filter, refine, scale space, merge tree" in caplog.text
+    markers = [collection.store.marker(image_id) for image_id in collection]
+    made_by = {marker.version: (marker.header or {}).get("revisions") for marker in markers}
+    assert made_by == {"0.1.0": None, modeseek.__version__: methods.revisions_for(collection.config)}
+
+
+def test_a_store_of_this_release_takes_more_images_without_a_word(run, images, caplog):
+    caplog.set_level("WARNING", "modeseek")
+    run(images)
+    assert run(write_images(images, 4))[0].done == 1
+    assert not caplog.text
 
 
 def test_other_methods_are_refused_only_where_they_would_mix(run, images, store, monkeypatch):

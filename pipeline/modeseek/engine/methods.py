@@ -1,6 +1,10 @@
-"""The version of each method. A store records these, so that it never holds results of two versions.
+"""The version and the revision of each method. A store records both.
 
-Raise one whenever a change can alter what the method gives for some image.
+Raise one of them whenever a change can alter what the method gives for some image:
+
+- the revision, if the method is only computed in another way, within the same bounds of its reference and with the
+  same scores. A store may then hold results of both, and a run says so.
+- otherwise the version. A store never holds results of two versions.
 """
 
 import hashlib
@@ -11,6 +15,8 @@ from modeseek.config import Config
 from modeseek.config.levels import Base
 
 VALUE_SCALE = "value scale"
+# A method that is not named has revision 0.
+_REVISIONS = {"filter": 1, "refine": 1, "scale space": 1, "merge tree": 1}
 
 
 def methods_for(config: Config) -> dict[str, str]:
@@ -18,7 +24,7 @@ def methods_for(config: Config) -> dict[str, str]:
     bases = set(config.needed_bases)
     methods = {"reading": "1", VALUE_SCALE: "2", "measure": "1"}
     if bases & {Base.PRE, Base.PATCHES}:
-        methods |= {"filter": "2", "refine": "1"}
+        methods |= {"filter": "1", "refine": "1"}
     if bases & {Base.MODES, Base.FIXED}:
         methods["scale space"] = "1"
     if Base.PATCHES in bases:
@@ -28,6 +34,11 @@ def methods_for(config: Config) -> dict[str, str]:
     if Base.CLASSES in bases:
         methods["classes"] = "1"
     return methods
+
+
+def revisions_for(config: Config) -> dict[str, int]:
+    """The revisions of the methods that these settings use."""
+    return {name: _REVISIONS[name] for name in methods_for(config) if name in _REVISIONS}
 
 
 def _weights_digest() -> str:

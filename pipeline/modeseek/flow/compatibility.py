@@ -7,7 +7,7 @@ from modeseek.config import Config, every_plane
 from modeseek.config.model import reference_to
 from modeseek.core.errors import StoreError, some
 from modeseek.core.locations import filesystem
-from modeseek.engine.methods import VALUE_SCALE, methods_for
+from modeseek.engine.methods import VALUE_SCALE, methods_for, revisions_for
 from modeseek.flow import ranges
 from modeseek.flow.cluster.checks import Job
 from modeseek.flow.cluster.pool import Pool
@@ -48,6 +48,26 @@ def changed_methods(store: Store) -> list[str]:
     return [name for name, version in methods_for(store.config).items() if stored.get(name) != version]
 
 
+def warn_of_revisions(plan: Plan, store: Store) -> None:
+    """Say so if the run's results will lie beside some that were computed a little otherwise."""
+    ours = revisions_for(store.config)
+    stored = store.header.revisions
+    revised = [name for name in methods_for(store.config) if stored.get(name) != ours.get(name)]
+    if revised and _kept_results(plan, store):
+        log.warning(
+            "%s has results of an earlier modeseek, which computed these a little otherwise: %s. They stay, and "
+            "score the same on average. To make all results alike, run all inputs with --overwrite.",
+            store.location,
+            ", ".join(revised),
+        )
+
+
+def _kept_results(plan: Plan, store: Store) -> list[str]:
+    replaced = {image.id for image in plan.images if image.is_outdated}
+    restored = {image.id for image in plan.images if image.state == "amend"}
+    return sorted(set(store.image_ids()) - replaced | restored)
+
+
 def results_of_other_methods(plan: Plan, job: Job, pool: Pool, array_of: ArrayOf) -> set[str]:
     """The ids of stored images that today's methods would segment otherwise, and that this run can redo.
 
@@ -60,9 +80,7 @@ def results_of_other_methods(plan: Plan, job: Job, pool: Pool, array_of: ArrayOf
     changed = changed_methods(store)
     if not changed:
         return set()
-    replaced = {image.id for image in plan.images if image.is_outdated}
-    restored = {image.id for image in plan.images if image.state == "amend"}
-    kept = sorted(set(store.image_ids()) - replaced | restored)
+    kept = _kept_results(plan, store)
     if kept and changed != [VALUE_SCALE]:
         raise _refusal(store, changed, "Use the modeseek that made it, or")
 

@@ -10,7 +10,7 @@ from modeseek.config import Config, Model
 from modeseek.core.errors import ModeseekError, RunStopped
 from modeseek.core.locations import filesystem, locate
 from modeseek.engine.compiler.jit import is_compiled
-from modeseek.engine.methods import methods_for
+from modeseek.engine.methods import methods_for, revisions_for
 from modeseek.flow import compatibility, forecast, overwriting, ranges, reduction, tasks
 from modeseek.flow.batching import on_batches
 from modeseek.flow.checking import Faults, check_images
@@ -141,6 +141,7 @@ class Steps:
         redone = {image.id for image in plan.wanted if image.is_read_otherwise and not image.needs_work}
         if self._job.store and (plan.work or redone):
             redone |= compatibility.results_of_other_methods(plan, self._job, self._pool, order.array_of)
+            compatibility.warn_of_revisions(plan, self._job.store)
 
         self._open_for_writing(new)
         work = plan.work + [image for image in plan.wanted if image.id in redone]
@@ -209,13 +210,15 @@ class Steps:
         order = self._order
         n_tasks = sum(blocks_of(image.shape, order.config).n_blocks for image in work)
         self._pool.fit(n_tasks, max(peak_bytes(image.shape, order.config) for image in work))
-        header = self._store.header.model_copy(update={"methods": methods_for(order.config)})
+        header = self._store.header
         if order.config.values.range == "collection":
             all_images = None if order.sample is None else self._work_without_sampling
-            ranged, misfits = ranges.settle_ranges(work, all_images, self._job, self._pool, order.array_of)
-            header = ranged.model_copy(update={"methods": header.methods})
+            header, misfits = ranges.settle_ranges(work, all_images, self._job, self._pool, order.array_of)
             for failure in misfits:
                 self._fail(failure)
+        header = header.model_copy(
+            update={"methods": methods_for(order.config), "revisions": revisions_for(order.config)}
+        )
         if header != self._store.header:
             self._job = self._job._replace(store=Store(order.store, header))
             self._store.write_header()

@@ -54,6 +54,7 @@ class Header(BaseModel):
     config: dict[str, Any]  # as the release that made the store named it
     digest: str  # of the settings that change results; the store's markers have the same
     methods: dict[str, str] = {}
+    revisions: dict[str, int] = {}  # of the latest results; each marker's copy of the header has its own
     # With values.range = "collection", by family of images: the scale, and how far the images that gave it reach.
     value_scales: dict[str, ValueScale] = {}
     value_reach: dict[str, Span] = {}
