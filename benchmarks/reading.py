@@ -4,7 +4,6 @@ The cluster is one worker thread in this process, so that this process's CPU tim
 """
 
 import argparse
-import itertools
 import logging
 import shutil
 import sys
@@ -14,18 +13,17 @@ from functools import partial
 from pathlib import Path
 
 import dask
-import imagecodecs
 import numpy as np
 from distributed import Client
 
 import bsds
 import modeseek
+from command_line import write_crops
 from modeseek.results.overview import overview
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 import buckets
 
-SIDE = 64
 MOST_AS_OME_ZARR = 200
 LAYOUTS = {"plain": {}, "packed": {"output": {"packed": True}}}
 FORMATS = {"tiff": 40, "csv": 40, "parquet": 40, "geojson": 100, "gpkg": 100, "ome-zarr": None}  # at most, in percent
@@ -60,19 +58,6 @@ LIMITS = {name: most for name, (_, most) in READINGS.items()} | {f"Export as {f}
 LIMITS = {name: f"{most}%" for name, most in LIMITS.items() if most}
 LIMITS |= {"S3 requests an image: the run": "4 packed", "S3 requests an image: a level": "3 packed"}
 LIMITS |= {"S3 requests an image: a table": "3 packed"}
-
-
-def write_crops(count, folder):
-    """Squares of the photographs, as JPEGs. Each round takes another square of every photograph."""
-    photos = [imagecodecs.imread(path) for path in bsds.images("train")[:count]]
-    rng = np.random.default_rng(0)
-    paths = [folder / f"{number // 1000}/{number}.jpg" for number in range(count)]
-    for path, photo in zip(paths, itertools.cycle(photos)):
-        top, left = (rng.integers(side - SIDE) for side in photo.shape[:2])
-        crop = np.ascontiguousarray(photo[top : top + SIDE, left : left + SIDE])
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_bytes(imagecodecs.jpeg8_encode(crop, level=90))
-    return paths
 
 
 def cpu_seconds(work):

@@ -11,7 +11,7 @@ from modeseek.core.arrays import Array
 
 Codec = Mapping[str, Any]  # as an array's metadata names it
 # Raise this when the same values come to be other bytes, so that no unfinished tiled image keeps shards of both kinds.
-VERSION = 3
+VERSION = 4
 
 _BYTES = {"name": "bytes", "configuration": {"endian": "little"}}
 _TEXT = {"name": "vlen-utf8", "configuration": {}}
@@ -47,9 +47,10 @@ def for_chunks(dtype: np.dtype[Any], shape: Sequence[int], *, is_raster: bool) -
     return [*order, _BYTES, _COMPRESS]
 
 
-def for_shards(chunk: Sequence[int]) -> list[Codec]:
-    inner = {"chunk_shape": chunk, "codecs": [_BYTES, _COMPRESS], "index_codecs": [_BYTES, _CHECKSUM]}
-    return [{"name": "sharding_indexed", "configuration": inner | {"index_location": "end"}}]
+def for_shards(dtype: np.dtype[Any], chunk: Sequence[int]) -> list[Codec]:
+    inner = {"chunk_shape": chunk, "codecs": for_chunks(dtype, chunk, is_raster=True)}
+    index = {"index_codecs": [_BYTES, _CHECKSUM], "index_location": "end"}
+    return [{"name": "sharding_indexed", "configuration": inner | index}]
 
 
 def encode(values: Array, codecs: Sequence[Codec]) -> bytes:

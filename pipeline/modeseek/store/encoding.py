@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from pydantic import TypeAdapter
 
 from modeseek.store import codecs
 from modeseek.store.layout import Variable
@@ -19,6 +20,8 @@ from modeseek.store.layout import Variable
 _ONE_CHUNK_PIXELS = 2**20
 CHUNK_SIDE = 512
 _TABLE_ROWS = 2**18
+# Quicker than `to_json`, but it neither escapes text nor refuses NaN. So it is for metadata with no text of the user's.
+_plain_json = TypeAdapter(dict[str, Any]).dump_json
 
 
 class Encoding(NamedTuple):
@@ -36,7 +39,7 @@ class Encoding(NamedTuple):
         if self.is_plain:
             return codecs.PLAIN
         if self.chunk != self.block:
-            return codecs.for_shards(self.chunk)
+            return codecs.for_shards(self.dtype, self.chunk)
         return codecs.for_chunks(self.dtype, self.chunk, is_raster=self.variable.is_raster)
 
     def metadata(self) -> dict[str, Any]:
@@ -59,6 +62,8 @@ class Encoding(NamedTuple):
 
         Given a corner, no values stand for a block of zeros.
         """
+        if not corner and values.shape == self.block:  # as most arrays are, for which the rest would be slow
+            return {"c" + ".0" * values.ndim: self._block(values)}
         first = np.array([0] * (values.ndim - len(corner)) + list(corner)) // self.block
         return {
             ".".join(["c", *map(str, first + index)]): self._block(piece)
@@ -135,11 +140,11 @@ def hierarchy(
 ) -> tuple[dict[str, bytes], dict[str, Any]]:
     """The zarr.json objects of arrays and of the groups between, and all their metadata by path."""
     members = {path: encoding.metadata() for path, encoding in encodings.items()}
-    objects = {f"{path}/zarr.json": to_json(metadata) for path, metadata in members.items()}
+    objects = {f"{path}/zarr.json": _plain_json(metadata) for path, metadata in members.items()}
     parents = {path[:end] for path in encodings for end, letter in enumerate(path) if letter == "/"}
     for parent in sorted(parents, reverse=True):  # children first
         inside = {path.removeprefix(f"{parent}/"): m for path, m in members.items() if path.startswith(f"{parent}/")}
-        objects[f"{parent}/zarr.json"] = to_json(group(attributes.get(parent, {}), inside))
+        objects[f"{parent}/zarr.json"] = _plain_json(group(attributes.get(parent, {}), inside))
         members[parent] = group(attributes.get(parent, {}), {})
     return objects, members
 
