@@ -27,7 +27,8 @@ def plain(array: Any, dtype: Any) -> Array:
 
     numba compiles a kernel again for any other kind of array.
     """
-    return np.require(array, dtype, ["C", "W"])
+    array = np.asarray(array, dtype, order="C")
+    return array if array.flags.writeable else array.copy()
 
 
 def kernel(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
