@@ -17,6 +17,7 @@ from modeseek.core.boxes import Box
 from modeseek.engine.compiler.jit import plain
 from modeseek.engine.filter.paths import Settings, follow_paths
 from modeseek.engine.filter.step import area_of, disc_of
+from modeseek.engine.threads import side_by_side
 
 # Pixels are filtered a box at a time, which bounds the memory of their `Area`. A box has about this many values,
 _BOX_VALUES = 3 * 512**2
@@ -106,7 +107,7 @@ def mean_shift_filter(
     convergence = np.zeros(valid.shape, np.uint32)
     side = max(math.isqrt(_BOX_VALUES // n_channels), _LEAST_BOX_SIDE)
     boxes = [box for box in _boxes(starts or Box.of(valid.shape), side, radius) if valid[box.window].any()]
-    for reached, counts in map(filter_box, boxes):
+    for reached, counts in side_by_side(filter_box, boxes):
         convergence[reached.window] += counts
     return Filtered(values, convergence)
 

@@ -19,6 +19,7 @@ from modeseek.engine.compiler.loops import one_by_one, ones
 from modeseek.engine.compiler.words import WORD, is_one
 from modeseek.engine.measure.shapes import Shapes, row_offsets
 from modeseek.engine.structures.stacks import stack_ends
+from modeseek.engine.threads import shares, side_by_side
 from modeseek.engine.values.lengths import LONGEST
 
 # The square of a float64 can overflow or vanish. So, as in Blue's norm, the deviations that are
@@ -122,10 +123,14 @@ def finish_table(shapes: Shapes, extremes: Array, missing: Array, means: Array, 
 def value_sums(labels: Array, box: Box, values: Array, counts: Sequence[int]) -> ValueSums:
     """Add up the `values` of a box for each region."""
     found = ValueSums.blank(sum(counts), len(values))
-    running = aligned_zeros((_CHANNELS_AT_ONCE, 4 * WORD), np.float64)
-    for first in range(0, len(values), _CHANNELS_AT_ONCE):
-        for piece in _pieces(labels, box, values[first : first + _CHANNELS_AT_ONCE], counts):
-            _add_values(*piece, first, values.dtype.kind == "f", running, *found)
+
+    def add_up(levels: slice) -> None:
+        running = aligned_zeros((_CHANNELS_AT_ONCE, 4 * WORD), np.float64)
+        for first in range(0, len(values), _CHANNELS_AT_ONCE):
+            for piece in _pieces(labels, levels, box, values[first : first + _CHANNELS_AT_ONCE], counts):
+                _add_values(*piece, first, values.dtype.kind == "f", running, *found)
+
+    side_by_side(add_up, shares(len(labels)))
     return found
 
 
@@ -141,16 +146,20 @@ def deviations(labels: Array, box: Box, values: Array, counts: Sequence[int], me
     is_wide = values.dtype == np.float64
     squares = np.zeros((len(means), (len(_UNITS) if is_wide else 1) * n_channels + 1))
     weights = (scale.weight / np.maximum(spans, _LEAST_ORDINARY)) ** 2
-    centres = aligned_zeros((n_channels, WORD), np.float64)
-    running = aligned_zeros((n_channels + 1, WORD), np.float64)
-    distances = aligned_zeros((WORD,), np.float64)
     all_need_care = is_wide and (spans.min() < _LEAST_ORDINARY or _has_extreme_sizes(means))
-    for piece in _pieces(labels, box, values, counts):
-        if all_need_care or (is_wide and _has_extreme_sizes(piece.values)):
-            # The gain of a denormal span is infinite, but its root is not.
-            _add_wide_deviations(*piece, means, np.sqrt(scale.weight) / np.sqrt(spans), squares)
-        else:
-            _add_deviations(*piece, means, weights, centres, running, distances, squares)
+
+    def add_up(levels: slice) -> None:
+        centres = aligned_zeros((n_channels, WORD), np.float64)
+        running = aligned_zeros((n_channels + 1, WORD), np.float64)
+        distances = aligned_zeros((WORD,), np.float64)
+        for piece in _pieces(labels, levels, box, values, counts):
+            if all_need_care or (is_wide and _has_extreme_sizes(piece.values)):
+                # The gain of a denormal span is infinite, but its root is not.
+                _add_wide_deviations(*piece, means, np.sqrt(scale.weight) / np.sqrt(spans), squares)
+            else:
+                _add_deviations(*piece, means, weights, centres, running, distances, squares)
+
+    side_by_side(add_up, shares(len(labels)))
     return squares
 
 
@@ -159,16 +168,16 @@ def _has_extreme_sizes(values: Array) -> bool:
     return bool(((sizes > _GREATEST_ORDINARY) | ((sizes > 0) & (sizes < _LEAST_ORDINARY))).any())
 
 
-def _pieces(labels: Array, box: Box, values: Array, counts: Sequence[int]) -> Iterator[_Piece]:
-    """Cut up a box of `labels` (level, y, x), which has these `values`."""
+def _pieces(labels: Array, levels: slice, box: Box, values: Array, counts: Sequence[int]) -> Iterator[_Piece]:
+    """Cut up a box of some levels of `labels` (level, y, x), which has these `values`."""
     if min(box.shape) < _THIN and max(box.shape) > _PIECE_HEIGHT:
         labels = _folded(labels[:, *box.window])
         values = _folded(values)
         box = Box.of(values.shape[1:])
     n_levels, height, width = labels.shape
     flat_labels = plain(labels, np.uint32).ravel()
-    corners = (np.arange(n_levels) * height + box.top) * width + box.left
-    offsets = row_offsets(counts)
+    corners = (np.arange(n_levels)[levels] * height + box.top) * width + box.left
+    offsets = row_offsets(counts)[levels].copy()
 
     n_rows = min(box.shape[0], _PIECE_HEIGHT)
     n_columns = WORD * max(1, _PIECE_VALUES // (len(values) * n_rows * WORD))

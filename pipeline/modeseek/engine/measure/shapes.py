@@ -10,6 +10,7 @@ from modeseek.core.boxes import Box
 from modeseek.engine.compiler.jit import helper, pixel_kernel, plain
 from modeseek.engine.compiler.loops import ones
 from modeseek.engine.compiler.words import WORD, count_ones, differing, first_bits
+from modeseek.engine.threads import side_by_side
 
 # The columns of an outline: five sums, two minima, and two maxima.
 _AREA, _SUM_Y, _SUM_X, _PERIMETER, _DIAGONALS, _TOP, _LEFT, _BOTTOM, _RIGHT = range(9)
@@ -72,7 +73,13 @@ def outlines(labels: Array, box: Box, corner: tuple[int, int], counts: Sequence[
 
 def _outlines(labels: Array, box: Box, corner: tuple[int, int], counts: Sequence[int]) -> Outlines:
     found = Outlines.blank(sum(counts))
-    _outline(plain(labels, np.uint32).ravel(), labels.shape[1:], tuple(box), corner, row_offsets(counts), *found)
+    offsets = row_offsets(counts)
+
+    def outline_level(level: int) -> None:
+        plane = plain(labels[level], np.uint32)
+        _outline(plane.ravel(), plane.shape[1], tuple(box), corner, offsets[level], *found)
+
+    side_by_side(outline_level, range(len(labels)))
     return found
 
 
@@ -99,52 +106,50 @@ def _products_from(corners: Array, found: Outlines) -> Array:
 @pixel_kernel
 def _outline(
     labels: Array,
-    shape: tuple[int, int],
+    width: int,
     box: tuple[int, int, int, int],
     corner: tuple[int, int],
-    offsets: Array,
+    offset: int,
     found: Array,
     products: Array,
 ) -> None:
-    """Add up runs, the stretches of a row that have one label. `labels` is flat, and each level has this `shape`.
+    """Add up runs, the stretches of a row that have one label. `labels` is flat; label k has the row `offset + k`.
 
     A run of n pixels has 2 n + 2 sides. A side that two pixels of one region share is not on the outline, and
     the later pixel takes it off for both. So the perimeters that blocks find add up to the region's. The same goes for
     the 4 n diagonal steps from its pixels.
     """
-    height, width = shape
     top, left, bottom, right = box
-    for level in range(offsets.size):
-        for y in range(top, bottom):
-            in_row = (level * height + y) * width
-            above = in_row - width
-            image_y = corner[0] + y
-            label = labels[np.uint64(in_row + left)]
-            if left > 0 and label != 0 and labels[np.uint64(in_row + left - 1)] == label:
-                found[np.uint64(offsets[level] + label), _PERIMETER] -= 2
-            start = left
-            n_covered = 0  # of the pixels before `first`, how many lie under their own label
-            covered_before = 0  # and of those before `start`
-            for first in range(left, right, WORD):
-                count = right - first
-                # The row's last pixel ends a run, whatever follows it.
-                is_last = differing(labels, in_row + first, in_row + first + 1, count - 1)
-                is_last |= first_bits(count) ^ first_bits(count - 1)
-                is_covered = ~differing(labels, in_row + first, above + first, count) if y > 0 else np.uint64(0)
-                for bit in ones(is_last):
-                    end = first + bit + 1
-                    covered = n_covered + count_ones(is_covered & first_bits(bit + 1))
-                    label = labels[np.uint64(in_row + start)]
-                    if label:
-                        n_shared = covered - covered_before
-                        n_diagonal = _diagonal_neighbours(labels, label, above, width, start, end, n_shared) if y else 0
-                        row = np.uint64(offsets[level] + label)
-                        _add_run(found, products, row, image_y, corner[1] + start, end - start)
-                        found[row, _PERIMETER] += 2 + 2 * (end - start - n_shared)
-                        found[row, _DIAGONALS] += 4 * (end - start) - 2 * n_diagonal
-                    start = end
-                    covered_before = covered
-                n_covered += count_ones(is_covered)
+    for y in range(top, bottom):
+        in_row = y * width
+        above = in_row - width
+        image_y = corner[0] + y
+        label = labels[np.uint64(in_row + left)]
+        if left > 0 and label != 0 and labels[np.uint64(in_row + left - 1)] == label:
+            found[np.uint64(offset + label), _PERIMETER] -= 2
+        start = left
+        n_covered = 0  # of the pixels before `first`, how many lie under their own label
+        covered_before = 0  # and of those before `start`
+        for first in range(left, right, WORD):
+            count = right - first
+            # The row's last pixel ends a run, whatever follows it.
+            is_last = differing(labels, in_row + first, in_row + first + 1, count - 1)
+            is_last |= first_bits(count) ^ first_bits(count - 1)
+            is_covered = ~differing(labels, in_row + first, above + first, count) if y > 0 else np.uint64(0)
+            for bit in ones(is_last):
+                end = first + bit + 1
+                covered = n_covered + count_ones(is_covered & first_bits(bit + 1))
+                label = labels[np.uint64(in_row + start)]
+                if label:
+                    n_shared = covered - covered_before
+                    n_diagonal = _diagonal_neighbours(labels, label, above, width, start, end, n_shared) if y else 0
+                    row = np.uint64(offset + label)
+                    _add_run(found, products, row, image_y, corner[1] + start, end - start)
+                    found[row, _PERIMETER] += 2 + 2 * (end - start - n_shared)
+                    found[row, _DIAGONALS] += 4 * (end - start) - 2 * n_diagonal
+                start = end
+                covered_before = covered
+            n_covered += count_ones(is_covered)
 
 
 @helper

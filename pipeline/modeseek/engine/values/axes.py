@@ -7,11 +7,14 @@ import numpy as np
 
 from modeseek.core.arrays import Array
 from modeseek.core.description import ValueScale
+from modeseek.engine.compiler.jit import pixel_kernel, plain
 from modeseek.engine.values.sample import ValueSample
 from modeseek.engine.values.scale import apply_scale
 
 # More channels than this are projected on that many principal components for the scale space.
 MAX_COLOR_AXES = 8
+# So few that their sums stay in the processor's cache.
+_PIXELS_AT_ONCE = 1024
 
 
 class Axes(NamedTuple):
@@ -55,5 +58,19 @@ def _main_axes(scatter: Array, count: int) -> Array:
 def project(planes: Array, axes: Array | None) -> Array:
     if axes is None:
         return planes
-    # A sum in channel order: a matrix product would round differently for each window size.
-    return np.stack([sum(weight * plane for weight, plane in zip(axis, planes, strict=True)) for axis in axes])
+    out = np.zeros((len(axes), *planes.shape[1:]), np.float32)
+    _project(plain(planes, np.float32).reshape(len(planes), -1), plain(axes, np.float32), out.reshape(len(axes), -1))
+    return out
+
+
+@pixel_kernel
+def _project(planes: Array, axes: Array, out: Array) -> None:
+    """Add up in channel order. A matrix product would round differently for each size of window."""
+    for first in range(0, planes.shape[1], _PIXELS_AT_ONCE):
+        for channel in range(len(planes)):
+            values = planes[channel, first : first + _PIXELS_AT_ONCE]
+            for axis in range(len(axes)):
+                weight = axes[axis, channel]
+                sums = out[axis, first:]
+                for pixel in range(values.size):
+                    sums[pixel] += weight * values[pixel]
