@@ -314,7 +314,7 @@ def check_memory(shape, has_windows=True, levels=None, **cluster):
     require_memory([image], config, SimpleNamespace(is_local=False, batch=SimpleNamespace(settings=config.cluster)))
 
 
-@pytest.mark.parametrize("shape", [(3, 4096, 4096), (4, 4096, 4096), (40, 4096, 4096), (3, 16_384, 16_384)])
+@pytest.mark.parametrize("shape", [(3, 4096, 4096), (4, 4096, 4096), (40, 4096, 4096), (3, 56_000, 56_000)])
 def test_the_default_memory_is_enough_for_any_one_task(shape):
     check_memory(shape)
 
@@ -325,8 +325,8 @@ def test_the_default_memory_is_enough_for_any_one_task(shape):
         ("segmenting it whole", {"shape": (3, 4096, 4096), "memory": "4GB"}),
         ("segmenting one of its tiles", {"shape": (20, 5000, 5000), "memory": "8GB"}),
         ("decoding it whole", {"shape": (3, 30_000, 30_000), "has_windows": False, "levels": ["modes"]}),
-        ("its merge tree", {"shape": (3, 20_000, 20_000)}),
-        ("joining the regions", {"shape": (3, 40_000, 40_000), "levels": ["pre"]}),
+        ("its merge tree", {"shape": (3, 60_000, 60_000)}),
+        ("joining the regions", {"shape": (3, 80_000, 80_000), "levels": ["pre"]}),
     ],
 )
 def test_a_step_that_is_too_large_is_refused_with_the_memory_that_is_enough(step, case):
@@ -345,15 +345,12 @@ def test_a_run_that_needs_more_memory_is_refused_before_it_writes(slurm, tmp_pat
 
 
 def test_only_the_levels_asked_for_count_towards_memory():
-    check_memory((3, 20_000, 20_000), levels=["pre", "refined"])
+    check_memory((3, 60_000, 60_000), levels=["pre", "refined"])
     check_memory((3, 100_000, 100_000), levels=["modes"])
 
 
-def test_the_memory_of_other_clusters(processes, caplog):
-    caplog.set_level("WARNING")  # a cluster that is open silences every handler on Dask's loggers, and so this one
+def test_the_memory_of_other_clusters(processes):
     huge = [Image("huge.tif", "huge.tif", "", {}, (3, 10**6, 10**6), {}, "stale", None, True)]
-    require_memory(huge, Config(), SimpleNamespace(is_local=True))
-    assert "huge.tif: its merge tree needs" in caplog.text
     processes.scheduler()
     processes.worker("limited", "--nanny", "--memory-limit", "2GB")
     with connect(ClusterSettings(scheduler=processes.address), None, Progress(), 1) as pool:

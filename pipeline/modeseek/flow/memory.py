@@ -1,6 +1,5 @@
 """Refuse work that cannot fit in a worker's memory, before any of it is done."""
 
-import logging
 import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -10,26 +9,37 @@ from distributed.system import MEMORY_LIMIT
 from modeseek.config import Config
 from modeseek.config.levels import Base
 from modeseek.core.errors import ClusterError, SettingsError, some
+from modeseek.engine.measure.table import PART_ROWS
+from modeseek.engine.structures import lattice
 from modeseek.flow.cluster.pool import Pool
 from modeseek.flow.survey import Image
 from modeseek.flow.tiles.sizing import peak_bytes, tile_side
 
-log = logging.getLogger("modeseek")
-
-# A worker with its libraries and the compiled engine loaded.
+# A worker with its libraries and the compiled engine loaded,
 _WORKER_BYTES = 300_000_000
-# The steps that see the graph of a whole tiled image, for photographs: bytes an item, times items a pixel.
-_MERGE_TREE_BYTES_A_PIXEL = 1300 * 0.010
-_CLASSES_BYTES_A_PIXEL = 2000 * 0.010
-_JOINING_BYTES_A_PIXEL = 400 * 0.014
-# Small nuclei that are packed closely have about this many leaves. Each has two nodes, with their features.
-_INSTANCES_BYTES_A_PIXEL = 2500 * 0.005
-_REGION_ROW_BYTES = 380
-# The levels that hold nearly all rows of the region table.
-_ROWS_A_PIXEL = {"pre": 0.014, "refined": 0.004, "patches": 0.010, "instances": 0.003}
+# and one that also keeps the freed memory of some tiles.
+_USED_WORKER_BYTES = 700_000_000
+
+# The steps that see all of a tiled image, as measured on photographs by benchmarks/large_image.py and tracemalloc.
+_TREE_BYTES_A_PIXEL = 1.0  # half of it is the finished merge tree
+_CELL_BYTES_A_PIXEL = 25  # of one cell of the lattice, while its patches merge
+_JOINING_BYTES_A_SEAM_PIXEL = 650  # a tile has two sides of seam
+_SPANNING_BYTES_A_SEAM_PIXEL = 200
+_BYTES_A_BIN = 300
+_PIXELS_A_BIN = 8
+_MOST_BINS = 4_000_000
+_BIN_TABLE_BYTES_A_PIXEL = 0.1
+_CLASSES_BYTES_A_PIXEL = 20
+_ROWS_A_PIXEL = 0.03
+# Measured on an H&E slide. Objects are chosen by rows of tiles, and then numbered for the whole image.
+_INSTANCES_BYTES_A_COLUMN = 14_000
+_INSTANCES_BYTES_A_PIXEL = 0.1
 
 _SMALLER_TILES = "use a smaller tile_size"
 _COARSER = "choose a coarser input.pyramid_level"
+_ESTIMATE = (
+    "This is an estimate. Images that are mostly blank need less; to try anyway, set cluster.check_memory = false."
+)
 
 
 class _Need(NamedTuple):
@@ -41,8 +51,7 @@ class _Need(NamedTuple):
 def require_memory(images: Sequence[Image], config: Config, pool: Pool) -> None:
     """Raise if a step of one of the images needs more memory than a worker has.
 
-    `images` are those that the run will segment. On this machine it only warns, since swap may make up the
-    difference and there is no more memory to ask for.
+    `images` are those that the run will segment.
     """
     if not config.cluster.check_memory:
         return
@@ -50,20 +59,20 @@ def require_memory(images: Sequence[Image], config: Config, pool: Pool) -> None:
     needs = {image.id: max(_needs(image, config)) for image in images}
     too_large = [image_id for image_id, need in needs.items() if need.n_bytes > available]
     if not too_large:
+        if pool.is_local and config.cluster.workers:
+            _require_room_beside_others(images, config, config.cluster.workers)
         return
     largest = max(too_large, key=needs.__getitem__)
     need = needs[largest]
     problem = f"{largest}: {need.step} needs about {need.n_bytes / 1e9:.1f} GB"
     others = [image_id for image_id in too_large if image_id != largest]
     also = f" Also too large: {some(others)}." if others else ""
+    alternatives = f"or {need.remedy}.{also}\n{_ESTIMATE}"
     if pool.is_local:
-        log.warning(f"{problem}, but this machine has {available / 1e9:.1f} GB. If it fails, {need.remedy}.{also}")
-        return
+        raise SettingsError(
+            f"{problem}, but this machine has {available / 1e9:.1f} GB. Use a larger one, {alternatives}"
+        )
     problem += f", but a worker has {available / 1e9:.1f} GB"
-    alternatives = (
-        f"or {need.remedy}.{also}\nThis is an estimate. Images that are mostly blank need less; "
-        "to try anyway, set cluster.check_memory = false."
-    )
     if pool.batch is None:
         limit = math.ceil(need.n_bytes / 1e9)
         raise ClusterError(f"{problem}. Start workers with --memory-limit {limit}GB, {alternatives}")
@@ -75,6 +84,24 @@ def require_memory(images: Sequence[Image], config: Config, pool: Pool) -> None:
         f"{problem} (cluster.memory {config.cluster.memory} over {cores} cores). "
         f'Set cluster.memory = "{job_gigabytes}GB", {fewer_cores}{alternatives}'
     )
+
+
+def _require_room_beside_others(images: Sequence[Image], config: Config, n_workers: int) -> None:
+    """The user chose the number of local workers, so the run cannot make room by stopping some."""
+    for image in images:
+        if tile_side(image.shape, config) and (most := workers_that_fit([image], config)) < n_workers:
+            need = max(_whole_image_needs(image, config))
+            raise SettingsError(
+                f"{image.id}: {need.step} needs about {need.n_bytes / 1e9:.1f} GB, and each other worker "
+                f"{_USED_WORKER_BYTES / 1e9:.1f} GB, but this machine has {MEMORY_LIMIT / 1e9:.1f} GB. "
+                f"Set cluster.workers = {most}, or {need.remedy}.\n{_ESTIMATE}"
+            )
+
+
+def workers_that_fit(images: Sequence[Image], config: Config) -> int:
+    """Count the workers that this machine can hold, while one for each of these tiled images does its largest step."""
+    steps = sum(max(_whole_image_needs(image, config)).n_bytes for image in images)
+    return len(images) + math.floor((MEMORY_LIMIT - steps) / _USED_WORKER_BYTES) if steps <= MEMORY_LIMIT else 0
 
 
 def _worker_bytes(pool: Pool) -> float:
@@ -91,28 +118,43 @@ def _worker_bytes(pool: Pool) -> float:
 
 def _needs(image: Image, config: Config) -> Iterator[_Need]:
     """The steps of an image that need the most."""
-    n_channels, height, width = image.shape
-    pixels = height * width
     task_bytes = _WORKER_BYTES + peak_bytes(image.shape, config)
     if tile_side(image.shape, config) is None:
         yield _Need(task_bytes, "segmenting it whole", _SMALLER_TILES)
         return
     yield _Need(task_bytes, "segmenting one of its tiles", _SMALLER_TILES)
+    yield from _whole_image_needs(image, config)
+
+
+def _whole_image_needs(image: Image, config: Config) -> Iterator[_Need]:
+    """The steps in which one worker sees all of a tiled image."""
+    n_channels, height, width = image.shape
+    pixels = height * width
+    side = tile_side(image.shape, config)
+    assert side is not None
+    seam_pixels = 2 * pixels / side
+    bases = config.needed_bases
+
+    def need(n_bytes: float, step: str, remedy: str = _COARSER) -> _Need:
+        return _Need(_USED_WORKER_BYTES + n_bytes, step, remedy)
+
     if not image.has_windows:
         # Measured on 8-bit RGB as PNG and JPEG. The type is not known here, and a wider one needs more.
-        decoded_bytes = pixels * (3 * n_channels + 2)
-        yield _Need(_WORKER_BYTES + decoded_bytes, "decoding it whole", "convert it to a tiled TIFF or to Zarr")
-    bases = {Base.PRE, Base.PATCHES}.intersection(config.needed_bases)
+        yield need(pixels * (3 * n_channels + 2), "decoding it whole", "convert it to a tiled TIFF or to Zarr")
+    if Base.PRE in bases or Base.PATCHES in bases:
+        yield need(seam_pixels * _JOINING_BYTES_A_SEAM_PIXEL, "joining the regions of its tiles")
     if Base.PATCHES in bases:
-        remedy = (
-            _COARSER if Base.CLASSES in config.bases else f"leave the levels patches and objects out, or {_COARSER}"
-        )
-        yield _Need(_WORKER_BYTES + pixels * _MERGE_TREE_BYTES_A_PIXEL, "its merge tree", remedy)
-    if Base.CLASSES in config.bases:
-        yield _Need(_WORKER_BYTES + pixels * _CLASSES_BYTES_A_PIXEL, "classifying its patches", _COARSER)
-    if Base.INSTANCES in config.bases:
-        yield _Need(_WORKER_BYTES + pixels * _INSTANCES_BYTES_A_PIXEL, "choosing its objects", _COARSER)
-    if bases:
-        yield _Need(_WORKER_BYTES + pixels * _JOINING_BYTES_A_PIXEL, "joining the regions of its tiles", _COARSER)
-    rows = pixels * sum(_ROWS_A_PIXEL.get(level, 0) for level in config.stored_levels)
-    yield _Need(_WORKER_BYTES + rows * _REGION_ROW_BYTES, "its region table", f"ask for fewer levels, or {_COARSER}")
+        # The cell's rows are gone before the tree is at its largest.
+        n_bytes = max(pixels * _TREE_BYTES_A_PIXEL, min(pixels, lattice.SIDE**2) * _CELL_BYTES_A_PIXEL + pixels / 2)
+        fewer_levels = f"leave the levels patches and objects out, or {_COARSER}"
+        yield need(n_bytes, "its merge tree", _COARSER if Base.CLASSES in bases else fewer_levels)
+    if Base.MODES in bases or Base.FIXED in bases:
+        n_bins = min(pixels / _PIXELS_A_BIN, _MOST_BINS)
+        yield need(n_bins * _BYTES_A_BIN + pixels * _BIN_TABLE_BYTES_A_PIXEL, "finding its modes")
+    if Base.CLASSES in bases:
+        yield need(pixels * _CLASSES_BYTES_A_PIXEL, "classifying its patches")
+    if Base.INSTANCES in bases:
+        yield need(width * _INSTANCES_BYTES_A_COLUMN + pixels * _INSTANCES_BYTES_A_PIXEL, "choosing its objects")
+    # The rows of the regions that span tiles, and one part of the table in three stages of its making.
+    part_bytes = min(pixels * _ROWS_A_PIXEL, PART_ROWS) * (300 + 70 * n_channels)
+    yield need(seam_pixels * _SPANNING_BYTES_A_SEAM_PIXEL + part_bytes, "its region table")

@@ -64,15 +64,18 @@ class Scratch:
         self._image = self._root / _digest(image_id)
         self.folder = self._image / self._name
 
+    def has_begun(self) -> bool:
+        return bool(self.folder.get(_ALIVE))
+
     def begin(self) -> None:
         """Go on with what an interrupted run left under this recipe, and drop any other."""
-        _withdraw(self._image, keep=self._name if self.folder.get(_ALIVE) else None)
+        _withdraw(self._image, keep=self._name if self.has_begun() else None)
         self._root.put({"zarr.json": PLAIN_GROUP})
         self.folder.put({_ALIVE: b"1"})
 
     def require_alive(self) -> None:
         """Call this before writing: the image may be committed, or be another run's, by now."""
-        if not self.folder.get(_ALIVE):
+        if not self.has_begun():
             raise ScratchGone
 
     def save(self, key: str, record: Any) -> None:

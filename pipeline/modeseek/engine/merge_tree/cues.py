@@ -114,6 +114,7 @@ def parts_by_home(part: Part, numbers: Array, homes: Array) -> Iterator[tuple[in
 
     A border goes to the home of its first patch.
     """
+    numbers = numbers.astype(part.ends.dtype)
     of_rows = [homes[patches] for patches in (part.patches, part.ends[:, 0], part.rim_patches, part.rim_ends[:, 0])]
     cells = np.unique(of_rows[0]).tolist()
     for cell in cells:

@@ -10,6 +10,8 @@ _TILE_SIDE = 2048
 _MOST_TASK_BYTES = 3.5e9
 # Up to this many channels, tile_size alone decides.
 _FEW_CHANNELS = 4
+# What each base puts into scratch/ and the result, beside the values. Measured on photographs.
+_DISK_BYTES_A_PIXEL = {Base.PRE: 5, Base.PATCHES: 9, Base.MODES: 3, Base.FIXED: 3}
 
 
 def _bytes_a_pixel(n_channels: int) -> int:
@@ -38,6 +40,15 @@ def peak_bytes(shape: tuple[int, int, int], config: Config) -> int:
     """An upper estimate of what the work on one block needs."""
     height, width = blocks_of(shape, config).frame(0).box.shape
     return _bytes_a_pixel(shape[0]) * height * width + _halo_bytes(shape, (height, width), config)
+
+
+def disk_bytes(shape: tuple[int, int, int], config: Config) -> int:
+    """An estimate of the room that a tiled image takes just before its commit, if its values are of one byte."""
+    n_channels, height, width = shape
+    n_copies = 2 if config.has_filtered and config.output.filtered else 1
+    return (
+        height * width * (n_copies * n_channels + sum(_DISK_BYTES_A_PIXEL.get(base, 0) for base in config.needed_bases))
+    )
 
 
 def _halo_bytes(shape: tuple[int, int, int], tile: tuple[int, int], config: Config) -> int:

@@ -13,11 +13,13 @@ from distributed import KilledWorker
 from modeseek.config import Config
 from modeseek.engine.stages import stages_for
 from modeseek.flow.cluster.checks import Job
+from modeseek.flow.cluster.local import default_workers
 from modeseek.flow.cluster.pool import Pool
 from modeseek.flow.failures import Failure
+from modeseek.flow.memory import workers_that_fit
 from modeseek.flow.planning import ArrayOf
 from modeseek.flow.survey import Image
-from modeseek.flow.tiles.sizing import blocks_of
+from modeseek.flow.tiles.sizing import blocks_of, peak_bytes
 from modeseek.flow.tiles.tasks import Outcome, Phase, Task, run_task
 from modeseek.flow.tiles.workspace import Tiling
 from modeseek.store.scratch import discard
@@ -35,11 +37,18 @@ def segment_tiled(
     def source_of(task: Task) -> Any:
         return array_of(task.tiling.image) if array_of and task.reads_source else None
 
+    def has_room_for(at_once: Sequence[Image]) -> bool:
+        if len(at_once) > pool.n_threads:
+            return False
+        return not pool.is_local or workers_that_fit(at_once, job.config) >= pool.n_threads
+
+    if images and pool.is_local:
+        _leave_room_for_the_largest(images, job.config, pool)
     waiting = deque(images)
     active: dict[str, TiledImage] = {}
     while waiting or active:
         # One image for each worker keeps them all busy while stages combine, and bounds the scratch data.
-        while waiting and len(active) < max(pool.n_threads, 1):
+        while waiting and (not active or has_room_for([waiting[0], *(tiled.image for tiled in active.values())])):
             image = waiting.popleft()
             active[image.id] = TiledImage(image, job.config)
 
@@ -54,6 +63,15 @@ def segment_tiled(
             if tiled.is_committed:
                 discard(job.store, [tiled.image.id])
             yield tiled.image, None if tiled.is_committed else tiled.failure
+
+
+def _leave_room_for_the_largest(images: Sequence[Image], config: Config, pool: Pool) -> None:
+    """Stop local workers, if the steps that see all of an image need their memory."""
+    most = min(workers_that_fit([image], config) for image in images)
+    if config.cluster.check_memory and most < default_workers(
+        sum(blocks_of(image.shape, config).n_blocks for image in images)
+    ):
+        pool.fit(most, max(peak_bytes(image.shape, config) for image in images))
 
 
 class TiledImage:

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,6 +12,7 @@ from modeseek.core.arrays import Array
 from modeseek.core.blocks import Blocks
 from modeseek.core.boxes import Box
 from modeseek.core.picture import Picture
+from modeseek.engine.stages import stages_for
 from modeseek.engine.staging.slots import CONVERGENCE, FILTERED, LABELS, Output, Parcels, Raster, Slot, Typed, Value
 from modeseek.engine.staging.stage import Workspace
 from modeseek.flow.survey import Image
@@ -21,9 +23,8 @@ from modeseek.store.scratch import Scratch
 from modeseek.version import __version__
 
 _PATHS = {FILTERED: "filtered", CONVERGENCE: "convergence", LABELS: layout.LABELS}
-# A tile keeps strips this wide along its sides a second time, so that reading a halo costs only the halo.
-# It is enough for the filter at the default settings; a wider halo reads whole tiles.
-_STRIP = 96
+# A tile keeps strips along its sides a second time, so that reading a halo costs only the halo. A small tile does not.
+_LEAST_SIDE_WITH_STRIPS = 200
 
 
 class Tiling(NamedTuple):
@@ -111,15 +112,22 @@ class InScratch(Workspace):
         assert out is not None  # the box holds the block that reads it
         return out
 
+    @cached_property
+    def _strip_width(self) -> int:
+        """Enough for the widest halo under half a tile. A wider one reads whole tiles."""
+        widths = (stage.halo + 1 for stage in stages_for(self.config))  # a halo grows to an even corner
+        return max(width for width in widths if 2 * width < self.blocks.side)
+
     def _parts(self, tile: Box) -> dict[str, Box]:
         """The parts of a tile that are kept, the smallest first."""
-        if self.blocks.side <= 2 * _STRIP:
+        if self.blocks.side < _LEAST_SIDE_WITH_STRIPS:
             return {"all": tile}
+        strip = self._strip_width
         return {
-            "top": tile._replace(bottom=min(tile.top + _STRIP, tile.bottom)),
-            "bottom": tile._replace(top=max(tile.bottom - _STRIP, tile.top)),
-            "left": tile._replace(right=min(tile.left + _STRIP, tile.right)),
-            "right": tile._replace(left=max(tile.right - _STRIP, tile.left)),
+            "top": tile._replace(bottom=min(tile.top + strip, tile.bottom)),
+            "bottom": tile._replace(top=max(tile.bottom - strip, tile.top)),
+            "left": tile._replace(right=min(tile.left + strip, tile.right)),
+            "right": tile._replace(left=max(tile.right - strip, tile.left)),
             "all": tile,
         }
 

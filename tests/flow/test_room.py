@@ -1,0 +1,77 @@
+"""Large images on this machine: what is refused, and how the workers share its memory."""
+
+import shutil
+from types import SimpleNamespace
+
+import pytest
+import tifffile
+from distributed import Client
+
+import modeseek
+from helpers import photo
+from modeseek import Config
+from modeseek.flow import memory
+from modeseek.flow.cluster import local
+from modeseek.flow.survey import Image
+from modeseek.flow.tiles import waves
+from modeseek.flow.tiles.tasks import Outcome
+
+
+@pytest.fixture
+def laptop(monkeypatch):
+    """Eight cores and 8 GB."""
+    for module in (memory, local):
+        monkeypatch.setattr(module, "MEMORY_LIMIT", 8 * 10**9)
+    monkeypatch.setattr(local, "CPU_COUNT", 8)
+
+
+def slide(side, name="slide.svs"):
+    return Image(name, name, "", {}, (3, side, side), {}, "stale", None, True)
+
+
+def check(side, **settings):
+    memory.require_memory([slide(side)], Config(**settings), SimpleNamespace(is_local=True))
+
+
+def test_an_image_beyond_the_machine_is_refused(laptop):
+    check(80_000)
+    with pytest.raises(modeseek.SettingsError, match="slide.svs: its merge tree needs .* this machine has 8.0 GB"):
+        check(90_000)
+    check(90_000, cluster={"check_memory": False})
+    check(90_000, model="nuclei-stained")
+
+
+def test_too_many_workers_are_refused_with_the_number_that_fits(laptop):
+    with pytest.raises(modeseek.SettingsError, match="Set cluster.workers = 2,"):
+        check(80_000, cluster={"workers": 3})
+    check(80_000, cluster={"workers": 2})
+    check(1000, cluster={"workers": 64})
+
+
+@pytest.mark.parametrize(("side", "n_workers", "n_at_once"), [(5000, 8, 3), (80_000, 2, 1)])
+def test_large_images_get_fewer_workers_and_take_turns(laptop, monkeypatch, side, n_workers, n_at_once):
+    sizes_of_waves = []
+
+    def fit(n_tasks, task_bytes):
+        pool.n_threads = local.default_workers(n_tasks, task_bytes)
+
+    def commit_all(function, wave, job, data):
+        sizes_of_waves.append(len(wave))
+        return [(task, Outcome(committed=True)) for task in wave]
+
+    monkeypatch.setattr(waves, "discard", lambda store, ids: None)
+    pool = SimpleNamespace(is_local=True, n_threads=8, fit=fit, map=commit_all, progress=SimpleNamespace(tile_steps=0))
+    images = [slide(side, name) for name in "abc"]
+    assert len(list(waves.segment_tiled(images, SimpleNamespace(store=True, config=Config()), pool, None))) == 3
+    assert (pool.n_threads, max(sizes_of_waves)) == (n_workers, n_at_once)
+
+
+def test_a_tiled_image_that_would_fill_the_disk_fails_before_its_work(tmp_path, monkeypatch):
+    tifffile.imwrite(tmp_path / "a.tif", photo())
+    monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=1000))
+    settings = {"tile_size": 40, "levels": ["pre"]}
+    with Client(processes=False, n_workers=1, dashboard_address=None, set_as_default=False) as client:
+        summary = modeseek.run(tmp_path / "a.tif", tmp_path / "out.zarr", settings, client)
+        assert "GB free. Make room" in summary.failed["a.tif"]
+        settings["cluster"] = {"check_memory": False}
+        assert modeseek.run(tmp_path / "a.tif", tmp_path / "out.zarr", settings, client).done == 1
