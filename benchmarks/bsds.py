@@ -7,6 +7,8 @@ from pathlib import Path
 import imagecodecs
 import numpy as np
 
+LANDSCAPE = (321, 481)
+
 
 def folder() -> Path:
     found = Path(os.environ.get("MODESEEK_TEST_DATA", ""), "bsds500")
@@ -25,13 +27,14 @@ def truth_of(image: Path) -> Path:
 
 def mosaic_blocks(height: int, width: int, side: int):
     """A mosaic of the landscape photographs of train, as squares in raster order."""
-    photos = [photo for path in images("train") if (photo := imagecodecs.imread(path)).shape == (321, 481, 3)]
+    photos = [photo for path in images("train") if (photo := imagecodecs.imread(path)).shape == (*LANDSCAPE, 3)]
+    down, across = LANDSCAPE
     for top in range(0, height, side):
         rows = [
-            np.hstack([photos[(37 * row + column) % len(photos)] for column in range(width // 481 + 1)])
-            for row in range(top // 321, (top + side) // 321 + 1)
+            np.hstack([photos[(37 * row + column) % len(photos)] for column in range(width // across + 1)])
+            for row in range(top // down, (top + side) // down + 1)
         ]
-        band = np.vstack(rows)[top % 321 :][: min(side, height - top), :width]
+        band = np.vstack(rows)[top % down :][: min(side, height - top), :width]
         yield from (np.ascontiguousarray(band[:, left : left + side]) for left in range(0, width, side))
 
 
