@@ -3,7 +3,6 @@
 import numpy as np
 import pytest
 import tifffile
-from distributed import Client
 
 import modeseek
 from helpers import assert_same_results, holes, is_connected, nests_in, photo
@@ -11,15 +10,6 @@ from modeseek.engine.measure import table
 from modeseek.engine.structures import hierarchy, lattice
 
 LEVELS = ["pre", "refined", "patches", "objects", "merge_n30"]
-
-
-@pytest.fixture(scope="module")
-def threads():
-    """Workers in this process, which see the constants that a test changes."""
-    with Client(
-        processes=False, n_workers=1, threads_per_worker=2, dashboard_address=None, set_as_default=False
-    ) as client:
-        yield client
 
 
 @pytest.mark.parametrize(("seed", "cell", "tile_size"), [(0, 40, 40), (1, 40, 29), (2, 23, 64), (3, 64, 16)])

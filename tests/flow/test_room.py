@@ -5,7 +5,6 @@ from types import SimpleNamespace
 
 import pytest
 import tifffile
-from distributed import Client
 
 import modeseek
 from helpers import photo
@@ -48,7 +47,7 @@ def test_too_many_workers_are_refused_with_the_number_that_fits(laptop):
     check(1000, cluster={"workers": 64})
 
 
-@pytest.mark.parametrize(("side", "n_workers", "n_at_once"), [(5000, 8, 3), (80_000, 2, 1)])
+@pytest.mark.parametrize(("side", "n_workers", "n_at_once"), [(4200, 8, 3), (80_000, 2, 1)])
 def test_large_images_get_fewer_workers_and_take_turns(laptop, monkeypatch, side, n_workers, n_at_once):
     sizes_of_waves = []
 
@@ -66,12 +65,11 @@ def test_large_images_get_fewer_workers_and_take_turns(laptop, monkeypatch, side
     assert (pool.n_threads, max(sizes_of_waves)) == (n_workers, n_at_once)
 
 
-def test_a_tiled_image_that_would_fill_the_disk_fails_before_its_work(tmp_path, monkeypatch):
+def test_a_tiled_image_that_would_fill_the_disk_fails_before_its_work(threads, tmp_path, monkeypatch):
     tifffile.imwrite(tmp_path / "a.tif", photo())
     monkeypatch.setattr(shutil, "disk_usage", lambda path: SimpleNamespace(free=1000))
     settings = {"tile_size": 40, "levels": ["pre"]}
-    with Client(processes=False, n_workers=1, dashboard_address=None, set_as_default=False) as client:
-        summary = modeseek.run(tmp_path / "a.tif", tmp_path / "out.zarr", settings, client)
-        assert "GB free. Make room" in summary.failed["a.tif"]
-        settings["cluster"] = {"check_memory": False}
-        assert modeseek.run(tmp_path / "a.tif", tmp_path / "out.zarr", settings, client).done == 1
+    summary = modeseek.run(tmp_path / "a.tif", tmp_path / "out.zarr", settings, threads)
+    assert "GB free. Make room" in summary.failed["a.tif"]
+    settings["cluster"] = {"check_memory": False}
+    assert modeseek.run(tmp_path / "a.tif", tmp_path / "out.zarr", settings, threads).done == 1
