@@ -1,6 +1,5 @@
 """The steps of a run, in order: plan, prepare the store, segment, finish."""
 
-import logging
 import uuid
 from collections.abc import Sequence
 from itertools import chain
@@ -16,6 +15,7 @@ from modeseek.flow.batching import on_batches
 from modeseek.flow.checking import Faults, check_images
 from modeseek.flow.cluster.checks import Job, check_workers
 from modeseek.flow.cluster.pool import Pool
+from modeseek.flow.compiling import compile_engine
 from modeseek.flow.failures import Failure, as_failure
 from modeseek.flow.memory import require_memory
 from modeseek.flow.planning import ArrayOf, Plan, make_plan
@@ -34,8 +34,6 @@ from modeseek.store.model_copy import keep_model
 from modeseek.store.opening import find_store, mend_header
 from modeseek.store.root import Store
 from modeseek.store.runs import FailureRow, Failures, Runs
-
-log = logging.getLogger("modeseek")
 
 
 class Order(NamedTuple):
@@ -237,7 +235,7 @@ class Steps:
         job = self._job
         array_of = self._order.array_of
         if pool.is_local and not is_compiled():
-            log.info("Compiling the engine. That takes under a minute, and happens once.")
+            compile_engine([] if array_of else work, job, pool)  # a trial reads a file
         pool.progress.begin("segmenting", len(work))
         whole = segment_whole([image for image in work if not self._is_tiled(image)], job, pool, array_of)
         tiled = segment_tiled([image for image in work if self._is_tiled(image)], job, pool, array_of)

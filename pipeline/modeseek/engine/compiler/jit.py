@@ -20,6 +20,7 @@ import numpy as np
 
 from modeseek.core.arrays import Array
 from modeseek.engine.compiler.cache import DigestCache, engine_folder
+from modeseek.engine.compiler.pipelines import HelperCompiler, KernelCompiler, compile_once_for_constants
 
 
 def plain(array: Any, dtype: Any) -> Array:
@@ -34,7 +35,9 @@ def plain(array: Any, dtype: Any) -> Array:
 def kernel(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
     """Compile an entry point: serial, without the GIL, cached on disk."""
     _add_closure_to_name(function)
-    compiled = numba.njit(function, nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options)
+    compiled = numba.njit(
+        function, nogil=True, error_model="numpy", no_cfunc_wrapper=True, pipeline_class=KernelCompiler, **options
+    )
     compiled._cache = DigestCache(function)
     return compiled
 
@@ -50,9 +53,10 @@ def pixel_kernel(function: Callable[..., Any]) -> Callable[..., Any]:
 def helper(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile a step of a kernel. It cannot allocate, which spares it reference counting."""
     _add_closure_to_name(function)
-    return numba.njit(
-        function, error_model="numpy", forceinline=True, _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True
-    )
+    options = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
+    compiled = numba.njit(function, error_model="numpy", forceinline=True, pipeline_class=HelperCompiler, **options)
+    compile_once_for_constants(compiled)
+    return compiled
 
 
 def _add_closure_to_name(function: Callable[..., Any]) -> None:
