@@ -72,3 +72,17 @@ def test_boundaries_are_not_drawn_to_the_seams(monkeypatch):
         counts.append([sum(boundaries_near_seams(each.level(level), 128) for each in results) for level in levels])
     assert counts[0] != counts[1]
     np.testing.assert_allclose(counts[1], counts[0], rtol=0.1)
+
+
+@pytest.mark.parametrize(("level", "least"), [("refined", 0.8), ("patches", 0.95), ("merge_0.1", 0.6)])
+def test_most_regions_are_exactly_those_of_one_graph(monkeypatch, level, least):
+    """Counted among the regions that cross a seam, which are those that holding is for."""
+    image = photo(reduce=1)
+    expected = modeseek.segment(image, {"levels": [level]}).level(level).astype(np.int64)
+    monkeypatch.setattr(lattice, "SIDE", 128)
+    labels = modeseek.segment(image, {"levels": [level]}).level(level)
+    pairs = np.unique(expected << 32 | labels)
+    ones, others = pairs >> 32, pairs & 0xFFFFFFFF
+    unchanged = ones[(np.bincount(ones)[ones] == 1) & (np.bincount(others)[others] == 1)]
+    at_seams = np.union1d(expected[128::128], expected[:, 128::128])
+    assert np.isin(at_seams, unchanged).mean() > least

@@ -7,7 +7,7 @@ import pytest
 import tifffile
 
 import modeseek
-from helpers import photo
+from helpers import ROOT, photo
 from modeseek import Config
 from modeseek.flow import memory
 from modeseek.flow.cluster import local
@@ -38,6 +38,13 @@ def test_an_image_beyond_the_machine_is_refused(laptop):
         check(90_000)
     check(90_000, cluster={"check_memory": False})
     check(90_000, model="nuclei-stained")
+
+
+def test_a_model_of_classes_still_needs_all_patches_at_once(laptop):
+    model = ROOT / "tests/learning/format-1-classes.model"
+    check(16_000, model=model)
+    with pytest.raises(modeseek.SettingsError, match="slide.svs: classifying its patches needs"):
+        check(20_000, model=model)
 
 
 def test_too_many_workers_are_refused_with_the_number_that_fits(laptop):

@@ -62,7 +62,8 @@ def _make_levels(base: Base, whole: Whole) -> None:
         if level.base is base:
             tables[name] = table_for(level.rule, structure, n_regions, whole.config)
     whole.put(LEVEL_COUNTS[base], {name: int(table.max()) for name, table in tables.items()})
-    whole.hand_out(LEVEL_TABLES[base], (_for_block(own, tables) for own in to_base))
+    for_block = LevelTables if whole.is_one_block else _for_block  # a whole image meets every region
+    whole.hand_out(LEVEL_TABLES[base], (for_block(own, tables) for own in to_base))
 
 
 def _for_block(to_base: Array, tables: Mapping[str, Array]) -> LevelTables:

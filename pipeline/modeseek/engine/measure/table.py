@@ -12,7 +12,7 @@ import numpy as np
 from modeseek.core.arrays import Array
 from modeseek.core.description import Description, LevelSums, ValueScale
 from modeseek.engine.measure.regions import RegionTable
-from modeseek.engine.measure.uniformity import level_sums
+from modeseek.engine.measure.uniformity import sums_by_level
 from modeseek.engine.staging.slots import Parcels, Shared
 from modeseek.engine.staging.stage import Block, Workspace
 from modeseek.engine.structures.joining import distinct
@@ -33,8 +33,7 @@ class Rows(NamedTuple):
         """`level_starts` has the first row of each level, and last the number of all rows."""
         table = self.table
         bounds = self.numbers.searchsorted(level_starts).tolist()
-        levels = map(slice, bounds[:-1], bounds[1:])
-        return [level_sums(table.area[rows], table.std[rows], table.distance[rows], scale) for rows in levels]
+        return sums_by_level(table.area, table.std, table.distance, scale, bounds)
 
 
 DESCRIPTION = Shared("description", Description)

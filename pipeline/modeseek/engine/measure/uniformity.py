@@ -1,6 +1,7 @@
 """The sums from which `core.metrics` takes U and E. This needs no compiler, so a reader can find those of a cut."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 import numpy as np
 
@@ -11,19 +12,33 @@ from modeseek.engine.values.lengths import LONGEST, scaled_lengths
 
 def level_sums(area: Array, std: Array, distance: Array, scale: ValueScale) -> LevelSums:
     """Add up one level's rows of the region table."""
+    return sums_by_level(area, std, distance, scale, [0, area.size])[0]
+
+
+def sums_by_level(
+    area: Array, std: Array, distance: Array, scale: ValueScale, bounds: Sequence[int]
+) -> list[LevelSums]:
+    """Add up the rows of several levels. Level i has those from `bounds[i]` up to `bounds[i + 1]`."""
     root = np.sqrt(area)
     spread = scaled_lengths(std[:, list(scale.channels)], scale)
     # A region gets at most the spread that one pixel at LONGEST gives it, which keeps U within 0..1.
     np.minimum(spread, LONGEST / root[:, None], out=spread)
     variance = np.einsum("rc,rc->r", spread, spread)
-    return LevelSums(
-        regions=len(root),
-        pixels=int(area.sum()),
-        squares=float((variance * area).sum()),
-        squares_by_root_area=float((variance * root).sum()),
-        distances_by_root_area=float((distance / root).sum()),
-        largest_variance=float(variance.max(initial=0)),
-    )
+    terms = np.stack([area, variance * area, variance * root, distance / root])
+    levels = []
+    for first, end in pairwise(bounds):
+        pixels, squares, squares_by_root_area, distances_by_root_area = terms[:, first:end].sum(axis=1).tolist()
+        levels.append(
+            LevelSums(
+                regions=end - first,
+                pixels=int(pixels),
+                squares=squares,
+                squares_by_root_area=squares_by_root_area,
+                distances_by_root_area=distances_by_root_area,
+                largest_variance=float(variance[first:end].max(initial=0)),
+            )
+        )
+    return levels
 
 
 def added_up(parts: Sequence[LevelSums]) -> LevelSums:

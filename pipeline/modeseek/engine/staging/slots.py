@@ -14,26 +14,28 @@ from modeseek.engine.structures.hierarchy import Hierarchy
 Value = TypeVar("Value")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Slot:
+    """Each is made once, in a module, and is equal only to itself. That makes it quick to look up."""
+
     name: str
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Shared(Slot, Generic[Value]):
     """One value for the whole image."""
 
     type: type[Value]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class PerBlock(Slot, Generic[Value]):
     """One value for each block. A stage gets it once, since an image in memory then lets it go."""
 
     type: type[Value]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Parcels(Slot, Generic[Value]):
     """What blocks send to numbered addresses, so that a later step can take the image in parts of another kind.
 
@@ -43,12 +45,12 @@ class Parcels(Slot, Generic[Value]):
     type: type[Value]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Raster(Slot):
     """An array (..., y, x) that each block gives for its own box, and that later stages read with a halo."""
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Output(Slot):
     """A raster of the result."""
 
