@@ -20,7 +20,7 @@ import numpy as np
 
 from modeseek.core.arrays import Array
 from modeseek.engine.compiler.cache import DigestCache, engine_folder
-from modeseek.engine.compiler.pipelines import HelperCompiler, KernelCompiler, compile_once_for_constants
+from modeseek.engine.compiler.pipelines import HelperCompiler, compile_once_for_constants
 
 
 def plain(array: Any, dtype: Any) -> Array:
@@ -35,9 +35,7 @@ def plain(array: Any, dtype: Any) -> Array:
 def kernel(function: Callable[..., Any], **options: Any) -> Callable[..., Any]:
     """Compile an entry point: serial, without the GIL, cached on disk."""
     _add_closure_to_name(function)
-    compiled = numba.njit(
-        function, nogil=True, error_model="numpy", no_cfunc_wrapper=True, pipeline_class=KernelCompiler, **options
-    )
+    compiled = numba.njit(function, nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options)
     compiled._cache = DigestCache(function)
     return compiled
 

@@ -1,4 +1,4 @@
-"""numba's compiler, less the work that it does in vain for our functions.
+"""numba's compiler, less the work that it does in vain for a helper.
 
 numba optimises each function and makes machine code of it, and then does both again for every caller that takes it
 in. A helper is only ever taken in, so it needs neither.
@@ -11,26 +11,16 @@ from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
 
 
-class _KernelLibrary(JITCodeLibrary):
+class _HelperLibrary(JITCodeLibrary):
     def _optimize_functions(self, module: Any) -> None:
-        """Leave each function as it is. All are optimised together, once they are linked."""
         module.data_layout = self._codegen._data_layout
 
-
-class _HelperLibrary(_KernelLibrary):
     def _optimize_final_module(self) -> None:
         """The callers do that."""
 
     def _finalize_final_module(self) -> None:
         """Make no machine code."""
         self._finalized = True
-
-
-class KernelCompiler(Compiler):
-    def compile_extra(self, function: Any) -> Any:
-        self.state.library = _KernelLibrary(self.state.targetctx.codegen(), function.__qualname__)
-        self.state.library.enable_object_caching()
-        return super().compile_extra(function)
 
 
 class HelperCompiler(Compiler):
