@@ -33,7 +33,7 @@ def check(side, **settings):
 
 
 def test_an_image_beyond_the_machine_is_refused(laptop):
-    check(80_000)
+    check(72_000)
     with pytest.raises(modeseek.SettingsError, match="slide.svs: its merge tree needs .* this machine has 8.0 GB"):
         check(90_000)
     check(90_000, cluster={"check_memory": False})
@@ -49,12 +49,12 @@ def test_a_model_of_classes_still_needs_all_patches_at_once(laptop):
 
 def test_too_many_workers_are_refused_with_the_number_that_fits(laptop):
     with pytest.raises(modeseek.SettingsError, match="Set cluster.workers = 2,"):
-        check(80_000, cluster={"workers": 3})
-    check(80_000, cluster={"workers": 2})
+        check(72_000, cluster={"workers": 3})
+    check(72_000, cluster={"workers": 2})
     check(1000, cluster={"workers": 64})
 
 
-@pytest.mark.parametrize(("side", "n_workers", "n_at_once"), [(4200, 8, 3), (80_000, 2, 1)])
+@pytest.mark.parametrize(("side", "n_workers", "n_at_once"), [(4200, 8, 3), (72_000, 2, 1)])
 def test_large_images_get_fewer_workers_and_take_turns(laptop, monkeypatch, side, n_workers, n_at_once):
     sizes_of_waves = []
 

@@ -20,10 +20,11 @@ _WORKER_BYTES = 300_000_000
 # and one that also keeps the freed memory of some tiles.
 _USED_WORKER_BYTES = 700_000_000
 
-# The steps that see all of a tiled image, as measured on photographs by benchmarks/large_image.py and tracemalloc.
-_TREE_BYTES_A_PIXEL = 1.0  # half of it is the finished merge tree
+# The steps that see all of a tiled image, from tracemalloc and the sizes of their arrays. An H&E slide needs these figures, and
+# photographs a sixth less.
+_TREE_BYTES_A_PIXEL = 1.2  # half of it is the finished merge tree
 _CELL_BYTES_A_PIXEL = 25  # of one cell of the lattice, while its patches merge
-_JOINING_BYTES_A_SEAM_PIXEL = 650  # a tile has two sides of seam
+_JOINING_BYTES_A_SEAM_PIXEL = 800  # a tile has two sides of seam
 _SPANNING_BYTES_A_SEAM_PIXEL = 200
 _BYTES_A_BIN = 300
 _PIXELS_A_BIN = 8
