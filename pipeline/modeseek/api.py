@@ -27,7 +27,9 @@ if TYPE_CHECKING:
     from modeseek.public import Collection, Result
 
 
-def segment(array: ArrayLike, config: ConfigLike = None, mask: ArrayLike | None = None) -> Result:
+def segment(
+    array: ArrayLike, config: ConfigLike = None, mask: ArrayLike | None = None, *, threads: int | None = None
+) -> Result:
     """Segment one image in this process, and keep the result in memory.
 
     Parameters
@@ -40,6 +42,8 @@ def segment(array: ArrayLike, config: ConfigLike = None, mask: ArrayLike | None 
         The settings: a `Config`, a dict of its sections, or the path of a TOML file. None gives the defaults.
     mask
         (y, x), True where pixels are valid.
+    threads
+        How many cores to use. That changes no result. None takes one for each half megapixel, up to all of them.
 
     Returns
     -------
@@ -62,6 +66,7 @@ def segment(array: ArrayLike, config: ConfigLike = None, mask: ArrayLike | None 
     """
     from modeseek.engine.segment import segment as segment_picture
     from modeseek.flow.cluster.allocator import encourage_reuse
+    from modeseek.flow.cores import threads_for
     from modeseek.public import Result
     from modeseek.results.in_memory import InMemory
     from modeseek.sources.arrays import from_array
@@ -69,7 +74,7 @@ def segment(array: ArrayLike, config: ConfigLike = None, mask: ArrayLike | None 
     encourage_reuse()
     config = as_config(config)
     picture = from_array(array, config.input, mask)
-    products = segment_picture(picture, config)
+    products = segment_picture(picture, config, n_threads=threads_for(picture.valid.size, threads))
     return Result(None, config, products.description, InMemory(products, config.stored_levels, picture.values))
 
 

@@ -40,11 +40,13 @@ class Products(NamedTuple):
     description: Description
 
 
-def segment(picture: Picture, config: Config, scales: Mapping[str, ValueScale] | None = None) -> Products:
+def segment(
+    picture: Picture, config: Config, scales: Mapping[str, ValueScale] | None = None, *, n_threads: int = 1
+) -> Products:
     """Segment a picture. `scales` are those that a collection has fixed, by `Picture.family`."""
     workspace = InMemory(picture, config, scales or {})
     wanted = {LABELS, FILTERED, CONVERGENCE, *TABLE_ROWS, DESCRIPTION, SCORES, CLASS_NUMBERS, *TREES.values()}
-    workspace.run(stages_for(config), wanted)
+    workspace.run(stages_for(config), wanted, n_threads)
     rasters = workspace.values
     (table,) = table_parts(workspace)
     return products_in(workspace)._replace(

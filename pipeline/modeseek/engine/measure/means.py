@@ -21,6 +21,7 @@ from modeseek.engine.staging.slots import LEVEL_COUNTS, LEVEL_TABLES, PIECES, Pe
 from modeseek.engine.staging.stage import Block, Stage, Whole
 from modeseek.engine.structures.joining import distinct, locally_numbered, offsets_of
 from modeseek.engine.structures.label_tables import relabel
+from modeseek.engine.threads import side_by_side
 from modeseek.engine.values.stages import VALUES
 
 
@@ -110,8 +111,7 @@ def _add_up_values(block: Block) -> None:
     tables = {base: block.get(LEVEL_TABLES[base]) for base in bases}
     to_base = {base: tables[base].to_base for base in bases}
     planes = np.empty((len(bases), *frame.ringed.shape), np.uint32)
-    for base, plane in zip(bases, planes, strict=True):
-        relabel(to_base[base], block.get(PIECES[base]), out=plane)
+    side_by_side(lambda base: relabel(to_base[base], block.get(PIECES[base]), out=planes[bases.index(base)]), bases)
     counts = [int(to_base[base].max()) for base in bases]
     base_sums = regions.value_sums(planes, frame.inner, block.read(VALUES, frame.box), counts)
 

@@ -28,6 +28,7 @@ from modeseek.engine.measure.uniformity import added_up
 from modeseek.engine.staging.slots import CLASS_NUMBERS, LABELS, PIECES, PerBlock
 from modeseek.engine.staging.stage import Block, Stage, Whole
 from modeseek.engine.structures.label_tables import relabel
+from modeseek.engine.threads import side_by_side
 from modeseek.engine.values.stages import SOURCE, VALUES
 
 
@@ -95,11 +96,13 @@ def _paint_and_measure(block: Block) -> None:
 def _painted(block: Block, to_base: Mapping[Base, Array], levels: Sequence[LocalLevel]) -> Array:
     """Paint the local labels (level, y, x) of the ringed box."""
     stack = np.empty((len(levels), *block.frame.ringed.shape), np.uint32)
-    for base in block.config.bases:
+
+    def paint_levels_of(base: Base) -> None:
         pieces = block.get(PIECES[base])
-        for level, plane in zip(levels, stack, strict=True):
-            if level.base is base:
-                relabel(level.table[to_base[base]], pieces, out=plane)
+        places = [place for place, level in enumerate(levels) if level.base is base]
+        side_by_side(lambda place: relabel(levels[place].table[to_base[base]], pieces, out=stack[place]), places)
+
+    side_by_side(paint_levels_of, block.config.bases)
     return stack
 
 

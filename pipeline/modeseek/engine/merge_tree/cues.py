@@ -5,6 +5,7 @@ they are cut: a row's sums are exact until they are complete, and are rounded to
 """
 
 from collections.abc import Callable, Iterable, Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +19,7 @@ from modeseek.engine.presegment.boundaries import STEP
 from modeseek.engine.structures.graph import QUANTUM, RegionGraph, add_by, contract, keys_of
 from modeseek.engine.structures.label_tables import compact
 from modeseek.engine.structures.lattice import Subgraph
+from modeseek.engine.threads import side_by_side
 
 SQUARE = 512
 # Scaled values beyond this count as this, so that no sum overflows.
@@ -48,15 +50,20 @@ def cue_window(box: Box, shape: tuple[int, ...]) -> Box:
 
 def cue_parts(
     make_lab: Callable[[Box], Array], valid: Array, convergence: Array, labels: Array, box: Box
-) -> Iterator[Part]:
+) -> list[Part]:
     """Sum the cues over the `labels` in a box, one square at a time.
 
     The arrays cover the box's `cue_window`, or the whole image. `make_lab` gives the lightness and the two colour
     planes of a box, in a new array that is this function's to change.
     """
-    for square in box.squares(SQUARE):
-        if valid[square.window].any():
-            yield _part(make_lab, valid, convergence, labels, square)
+    squares = [square for square in box.squares(_side_for(box)) if valid[square.window].any()]
+    return side_by_side(partial(_part, make_lab, valid, convergence, labels), squares)
+
+
+def _side_for(box: Box) -> int:
+    """A thin box cuts its squares down to strips. Those are made longer, since each has a fixed cost."""
+    thickness = min(box.shape)
+    return SQUARE if thickness > SQUARE // 8 else SQUARE**2 // 8 // thickness
 
 
 def _part(make_lab: Callable[[Box], Array], valid: Array, convergence: Array, labels: Array, square: Box) -> Part:

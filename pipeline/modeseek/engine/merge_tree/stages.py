@@ -85,7 +85,7 @@ def _sum_cues(block: Block) -> None:
     own = block.frame.box.within(block.around)
     parts = cue_parts(planes.for_merge_tree, planes.valid, block.read(VISITED), patches_around(block, patches), own)
     if is_one_graph(block.frame):
-        block.send(CUE_PARTS, {0: Cues(Subgraph(patches.numbers, *steps), list(parts))})
+        block.send(CUE_PARTS, {0: Cues(Subgraph(patches.numbers, *steps), parts)})
         return
     by_cell = {cell: Cues(own_steps, []) for cell, own_steps in by_home(steps, patches.numbers, patches.homes).items()}
     for part in parts:

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import numpy as np
 
 from modeseek.core.arrays import Array
-from modeseek.engine.compiler.jit import pixel_kernel, plain
-from modeseek.engine.compiler.loops import one_by_one
+from modeseek.engine.compiler.jit import pixel_kernel
+from modeseek.engine.presegment.neighbours import Neighbours
 from modeseek.engine.structures.graph import QUANTUM, Contacts
 
 # The columns of `border_sums`.
@@ -58,30 +58,27 @@ def boundary_maps(labels: Array, contacts: Contacts, on_edge: Array) -> Boundary
     return BoundaryMaps(B=boundary, B0=boundary * ~on_edge, B1=boundary * on_edge)
 
 
-def border_sums(contacts: Contacts, on_edge: Array, filtered: Array) -> Array:
-    """Sum the columns LENGTH, SPURIOUS and STEP along each border. `filtered` is (c, y, x).
+def border_sums(contacts: Contacts, on_edge: Array, neighbours: Neighbours) -> Array:
+    """Sum the columns LENGTH, SPURIOUS and STEP along each border.
 
     A step is the square root of the distance between two pixels' values, so that a few strong pairs do not
     outweigh the rest.
     """
     sums = np.zeros((len(contacts.ends), _N_COLUMNS))
-    flat_values = plain(filtered, np.float32).reshape(len(filtered), -1)
-    _sum_pairs(contacts.pixels, contacts.border, on_edge.ravel(), flat_values, sums)
+    _sum_pairs(contacts.pixels, contacts.border, on_edge.ravel(), on_edge.shape[1], *neighbours.weights, sums)
     return sums
 
 
 @pixel_kernel
-def _sum_pairs(pixels: Array, border: Array, on_edge: Array, filtered: Array, sums: Array) -> None:
+def _sum_pairs(pixels: Array, border: Array, on_edge: Array, width: int, lefts: Array, ups: Array, sums: Array) -> None:
     for pair in range(border.size):
-        here = pixels[pair, 0]
-        there = pixels[pair, 1]
+        earlier = pixels[pair, 0]
+        later = pixels[pair, 1]
         row = sums[border[pair]]
-        squared_distance = np.float32(0)
-        for c in one_by_one(len(filtered)):
-            difference = filtered[c, here] - filtered[c, there]
-            squared_distance += difference * difference
-        step = np.sqrt(np.sqrt(squared_distance))
-        both_on_edge = on_edge[here] & on_edge[there]
+        left = lefts[later]
+        up = ups[later]
+        step = np.sqrt(np.sqrt(up if later - earlier == width else left))
+        both_on_edge = on_edge[earlier] & on_edge[later]
         row[LENGTH] += 1
         row[SPURIOUS] += not both_on_edge
         row[STEP] += np.rint(step * (1 / QUANTUM)) * QUANTUM

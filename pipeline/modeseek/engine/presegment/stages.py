@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from functools import partial
+from operator import call
 
 import numpy as np
 
@@ -15,6 +16,7 @@ from modeseek.engine.presegment.regions import BY_CELL, FOUND, join_regions, put
 from modeseek.engine.presegment.stitch import find_fragments
 from modeseek.engine.staging.slots import CONVERGENCE, FILTERED, PIECES, TABLE, Raster, Shared
 from modeseek.engine.staging.stage import Block, Stage, Whole
+from modeseek.engine.threads import side_by_side
 from modeseek.engine.values.planes import Planes
 from modeseek.engine.values.stages import PLANES, planes_of
 
@@ -50,24 +52,32 @@ def _filter_and_presegment(link_distances: Mapping[Base, float], block: Block) -
     frame = block.frame
     planes = planes_of(block)
     filtered, convergence = _filter(planes, block)
-    settings = block.config.refine
-    on_edge = edge_pixels(convergence, planes.valid, window=settings.edge_window, count=settings.edge_count)
-
+    own = frame.box.within(block.around)
     ringed = frame.ringed.within(block.around).window
-    filtered = np.ascontiguousarray(filtered[:, *ringed])
-    convergence = convergence[ringed]
-    neighbours = compare_neighbours(filtered, planes.valid[ringed], link_distances.values())
-    for base, distance in link_distances.items():
-        labels, fragments = find_fragments(frame, neighbours, distance, convergence, on_edge[ringed])
-        block.put(PIECES[base], labels)
-        put_fragments(block, base, fragments)
+    ringed_filtered = np.ascontiguousarray(filtered[:, *ringed])
+    del filtered
 
-    own = frame.inner.window
-    if block.config.has_filtered:
-        block.output(FILTERED, planes.in_source_units(filtered[:, *own], frame.box.within(block.around)))
-        block.output(CONVERGENCE, convergence[own])
-    if Base.PATCHES in link_distances:
-        block.keep(VISITED, convergence[own] > 0)
+    def presegment() -> None:
+        settings = block.config.refine
+        on_edge = edge_pixels(convergence, planes.valid, window=settings.edge_window, count=settings.edge_count)
+        neighbours = compare_neighbours(ringed_filtered, planes.valid[ringed], link_distances.values())
+
+        def find_base(base: Base) -> None:
+            distance = link_distances[base]
+            labels, fragments = find_fragments(frame, neighbours, distance, convergence[ringed], on_edge[ringed])
+            block.put(PIECES[base], labels)
+            put_fragments(block, base, fragments)
+
+        side_by_side(find_base, link_distances)
+
+    def give_rasters() -> None:
+        if block.config.has_filtered:
+            block.output(FILTERED, planes.in_source_units(ringed_filtered[:, *frame.inner.window], own))
+            block.output(CONVERGENCE, convergence[own.window])
+        if Base.PATCHES in link_distances:
+            block.keep(VISITED, convergence[own.window] > 0)
+
+    side_by_side(call, [presegment, give_rasters])
 
 
 def _filter(planes: Planes, block: Block) -> Filtered:

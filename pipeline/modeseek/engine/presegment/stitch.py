@@ -79,7 +79,7 @@ def find_fragments(
     graph = RegionGraph(
         region_sums(own_labels, neighbours.filtered, int(labels.max())),
         contacts.ends.astype(np.int32),
-        border_sums(contacts, on_edge, neighbours.filtered),
+        border_sums(contacts, on_edge, neighbours),
     )
     if is_one_graph(frame):
         return labels, Fragments(graph, None, None)

@@ -1,7 +1,9 @@
 """Run stages on an image in memory, as one block."""
 
+from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
-from typing import Any
+from concurrent.futures import FIRST_COMPLETED, Future, wait
+from typing import Any, NamedTuple
 
 from modeseek.config import Config
 from modeseek.core.arrays import Array
@@ -11,6 +13,12 @@ from modeseek.core.description import ValueScale
 from modeseek.core.picture import Picture
 from modeseek.engine.staging.slots import Output, Parcels, PerBlock, Raster, Slot, Typed, Value
 from modeseek.engine.staging.stage import Block, Stage, Whole, Workspace
+from modeseek.engine.threads import Team, team
+
+
+class _Step(NamedTuple):
+    stage: Stage
+    is_on_pixels: bool  # or else it is the stage's combining
 
 
 class InMemory(Workspace):
@@ -23,20 +31,66 @@ class InMemory(Workspace):
         self.occupied = [0]
         self.values: dict[Slot, Any] = {}
         self._picture = picture
-        self._needed_later: Collection[Slot] = ()
+        self._n_users: Counter[Slot] = Counter()  # the unfinished stages that need or give a slot, and the caller
 
-    def run(self, stages: Sequence[Stage], wanted: Collection[Slot]) -> None:
+    def run(self, stages: Sequence[Stage], wanted: Collection[Slot], n_threads: int = 1) -> None:
         """Afterwards, `values` has those of the `wanted` slots that a stage gave."""
-        for position, stage in enumerate(stages):
-            self._needed_later = {*wanted, *(slot for later in stages[position + 1 :] for slot in later.needs)}
-            self._run_stage(stage)
-            self.values = {slot: value for slot, value in self.values.items() if slot in self._needed_later}
+        self._n_users = Counter(wanted)
+        for stage in stages:
+            self._n_users.update(stage.slots)
+        if n_threads > 1:
+            with team(n_threads) as members:
+                self._run_side_by_side(stages, members)
+            return
+        for stage in stages:
+            self.run_stage(stage)
 
-    def _run_stage(self, stage: Stage) -> None:
+    def run_stage(self, stage: Stage) -> None:
+        self._do_block(stage)
+        self._combine(stage)
+        self._let_go(stage)
+
+    def _run_side_by_side(self, stages: Sequence[Stage], members: Team) -> None:
+        """Work on the pixels of one stage at a time, which shares itself out among the threads.
+
+        Combining does not, so it runs beside that, as soon as it can.
+        """
+        waiting = list(stages)
+        unfinished = list(stages)
+        running: dict[Future[None], _Step] = {}
+        while unfinished:
+            to_come = {slot for stage in unfinished for slot in stage.gives}
+            for stage in [stage for stage in waiting if to_come.isdisjoint(stage.needs)]:
+                is_next_on_pixels = stage is next((each for each in waiting if each.on_block), None)
+                if not stage.on_block:
+                    running[members.submit(self._combine, stage)] = _Step(stage, is_on_pixels=False)
+                elif is_next_on_pixels and not any(step.is_on_pixels for step in running.values()):
+                    running[members.submit(self._do_block, stage)] = _Step(stage, is_on_pixels=True)
+                else:
+                    continue
+                waiting.remove(stage)
+            for future in wait(running, return_when=FIRST_COMPLETED).done:
+                future.result()
+                stage, was_on_pixels = running.pop(future)
+                if was_on_pixels:
+                    running[members.submit(self._combine, stage)] = _Step(stage, is_on_pixels=False)
+                else:
+                    unfinished.remove(stage)
+                    self._let_go(stage)
+
+    def _do_block(self, stage: Stage) -> None:
         if stage.on_block:
             stage.on_block(Block(self, stage, index=0))
+
+    def _combine(self, stage: Stage) -> None:
         if stage.combine:
             stage.combine(Whole(self, stage))
+
+    def _let_go(self, finished: Stage) -> None:
+        for slot in finished.slots:
+            self._n_users[slot] -= 1
+            if not self._n_users[slot]:
+                self.values.pop(slot, None)
 
     def source(self, box: Box) -> Picture:
         return self._picture.cropped(box)
@@ -48,7 +102,7 @@ class InMemory(Workspace):
         self.values[slot] = value
 
     def load(self, slot: Typed, index: int | None) -> Any:
-        if isinstance(slot, PerBlock) and slot not in self._needed_later:
+        if isinstance(slot, PerBlock) and self._n_users[slot] == 1:  # the stage that asks is the last
             return self.values.pop(slot)
         return self.values[slot]
 

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 from modeseek.config import Config
@@ -28,6 +29,10 @@ class Stage:
     halo: int = 0  # how far beyond its box a block reads rasters
     on_block: Callable[["Block"], None] | None = None
     combine: Callable[["Whole"], None] | None = None
+
+    @cached_property
+    def slots(self) -> frozenset[Slot]:
+        return frozenset((*self.needs, *self.gives))
 
     def around(self, box: Box, shape: tuple[int, int]) -> Box:
         """A box with the halo. It begins at an even corner, so that halving it takes the same pixels in any block."""
@@ -82,10 +87,9 @@ class _View:
         self.shape = workspace.blocks.shape
         self._workspace = workspace
         self._stage = stage
-        self._readable = {*stage.needs, *stage.gives}
 
     def _may_read(self, slot: Slot) -> None:
-        assert slot in self._readable, f"The stage {self._stage.name} does not say that it needs {slot.name}."
+        assert slot in self._stage.slots, f"The stage {self._stage.name} does not say that it needs {slot.name}."
 
     def _may_write(self, slot: Slot) -> None:
         assert slot in self._stage.gives, f"The stage {self._stage.name} does not say that it gives {slot.name}."
