@@ -1,5 +1,7 @@
 """Small pictures whose right result is plain, most of them from other tools' bug reports."""
 
+import threading
+
 import numpy as np
 import pytest
 import xarray as xr
@@ -214,3 +216,30 @@ def test_an_undeclared_huge_value_is_a_region_of_its_own(values):
     image[20:22, 20:22] = -3e38
     labels = modeseek.segment(image, {"values": values}).level("refined")
     assert np.count_nonzero(labels == labels[20, 20]) == 4 and labels.max() > 5
+
+
+@pytest.mark.parametrize("threads", [2, 5])
+def test_threads_change_no_bit(threads):
+    image = np.tile(photo(reduce=1), (2, 1, 1))[:600] / 255  # several boxes of the filter, and squares of the cues
+    settings = {"levels": [*modeseek.Config().levels, "fixed"]}
+    alone, shared = (modeseek.segment(image, settings, holes(0, image.shape[:2]), threads=n) for n in (1, threads))
+    for name in ("labels", "filtered", "convergence", "metrics"):
+        assert getattr(alone, name).identical(getattr(shared, name))
+    for level in alone.levels:
+        assert alone.regions(level).equals(shared.regions(level))
+    for name, tree in alone.trees.items():
+        np.testing.assert_array_equal(tree.birth, shared.trees[name].birth)
+        np.testing.assert_array_equal(tree.parent, shared.trees[name].parent)
+
+
+def test_an_error_on_a_thread_reaches_the_caller_and_leaves_no_thread():
+    before = set(threading.enumerate())
+    with pytest.raises(modeseek.InputError, match="literal"):
+        modeseek.segment(np.zeros((500, 500)), {"scale_tree": {"precision": "literal"}}, threads=2)
+    assert set(threading.enumerate()) <= before
+
+
+@pytest.mark.parametrize("threads", [0, -1, 1.5, "2"])
+def test_a_wrong_number_of_threads_is_refused(threads):
+    with pytest.raises(modeseek.SettingsError, match="threads must be"):
+        modeseek.segment(np.zeros((4, 4)), threads=threads)

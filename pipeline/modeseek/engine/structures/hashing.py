@@ -1,6 +1,7 @@
 """Multiplicative hashing of 64-bit keys, and a hash table that kernels can use.
 
-Products wrap around at 64 bits. No result of the engine depends on where in a table a key lands.
+Products wrap around at 64 bits. They are unsigned, since the compiler takes it that signed ones never overflow.
+No result of the engine depends on where in a table a key lands.
 """
 
 import numpy as np
@@ -9,7 +10,12 @@ from modeseek.core.arrays import Array
 from modeseek.engine.compiler.jit import helper
 
 # Odd, so that different keys have different products. Each bit of a key stirs all higher bits of its product.
-MULTIPLIER = 0x5851F42D4C957F2D
+_MULTIPLIER = np.uint64(0x5851F42D4C957F2D)
+
+
+@helper
+def _stirred(key: np.uint64) -> np.int64:
+    return np.int64(key * _MULTIPLIER)
 
 
 @helper
@@ -17,7 +23,7 @@ def fold(key: int, cell: np.float32) -> np.int64:
     """Extend the key of a grid cell by one more coordinate, given in cell sides."""
     # The bits of the whole number stand for it, since converting it would be slow and could overflow.
     whole = np.float32(np.floor(cell) + np.float32(0))  # the sum turns -0 into 0
-    mixed = (key + whole.view(np.uint32)) * MULTIPLIER
+    mixed = _stirred(np.uint64(key) + np.uint64(whole.view(np.uint32)))
     return mixed ^ (mixed >> 29)  # brings the well-mixed high bits down
 
 
@@ -30,7 +36,7 @@ def pair_key(a: int, b: int) -> np.int64:
 @helper
 def bucket_of(key: int, n_buckets: int) -> int:
     """Spread keys that are not mixed yet, such as a `pair_key`, over a power of two of buckets."""
-    return (key * MULTIPLIER >> 33) & (n_buckets - 1)
+    return (_stirred(np.uint64(key)) >> 33) & (n_buckets - 1)
 
 
 def new_table(n_keys: int) -> Array:
