@@ -20,3 +20,9 @@ def test_nested_records_come_back_with_their_types():
 def test_damage_is_noticed(spoil):
     with pytest.raises(Damaged):
         unpack(spoil(pack({"a": np.arange(9)})), dict[str, np.ndarray])
+
+
+def test_a_large_array_goes_in_pieces(monkeypatch):
+    monkeypatch.setattr("modeseek.store.records._PIECE_VALUES", 7)
+    values = np.arange(60, dtype=np.float32).reshape(6, 10)[:, ::2]
+    np.testing.assert_array_equal(unpack(pack(values), np.ndarray), values)

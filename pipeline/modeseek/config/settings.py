@@ -300,7 +300,8 @@ class ClusterSettings(Section):
     memory: str = Field("16GB", pattern=r"^\d+(\.\d+)? ?[KMGTkmgt]i?[Bb]?$")
     """Memory of each job. Its workers have equal shares."""
     check_memory: bool = True
-    """False starts a run even if a step is estimated to need more memory than a worker has."""
+    """False starts a run even if a step is estimated to need more memory than a worker has, or more room than
+    the store's disk."""
     walltime: str = Field("02:00:00", pattern=r"^(\d+-)?\d+:\d\d:\d\d$")
     """Length of each job, as [days-]hours:minutes:seconds. Workers retire before it, and others follow."""
     interface: str | None = Field(None, examples=["ib0"])

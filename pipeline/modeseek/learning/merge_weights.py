@@ -139,8 +139,8 @@ def _photograph(path: Path, truths: Path, config: Config, grey: bool) -> Photogr
     stages = list(takewhile(lambda stage: stage is not MERGE_TREE, stages_for(config)))
     workspace = InMemory(picture, config, {})
     workspace.run([*stages, replace(MERGE_TREE, combine=None)], wanted={*MERGE_TREE.needs, CUE_PARTS})
-    patches = patches_around(Block(workspace, MERGE_TREE, attempt=0, index=0))
-    cues = joined_cues(Whole(workspace, MERGE_TREE, attempt=0))
+    patches = patches_around(Block(workspace, MERGE_TREE, index=0))
+    cues = joined_cues(Whole(workspace, MERGE_TREE))
     return Photograph(cues, Overlaps.of(patches, read_segments(str(truths / f"{path.stem}.mat"))))
 
 

@@ -1,24 +1,34 @@
 """Records of arrays as bytes. np.savez takes several times as long, and a pickle could run code when it is read.
 
 The bytes are a CRC-32, one line of JSON, and then the compressed arrays. The JSON has the record, with
-{"array": [type, shape, compressed size]} in the place of each array.
+{"array": [type, shape, compressed size of each piece]} in the place of each array.
 """
 
 import json
-import zlib
 from functools import cache
 from typing import Any
 
 import numpy as np
+from imagecodecs import deflate_crc32
 from numcodecs import Blosc
 from pydantic import BaseModel, ConfigDict, TypeAdapter
 
-_CODEC = Blosc("lz4", clevel=1, shuffle=Blosc.SHUFFLE)
+from modeseek.core.arrays import Array
+
+_SHUFFLING = Blosc("lz4", clevel=1, shuffle=Blosc.SHUFFLE, blocksize=2**18)
+# Large arrays of float32 are the cues, which are mostly runs of zeros. Shuffling would only cut those up.
+_PLAIN = Blosc("lz4", clevel=1, shuffle=Blosc.NOSHUFFLE, blocksize=2**18)
 _CHECKSUM_BYTES = 4
+# Blosc takes at most 2 GB at a time, which the merge tree of a large slide exceeds.
+_PIECE_VALUES = 2**24
 
 
 class Damaged(Exception):
     """The bytes are not as they were written."""
+
+
+def _pieces(flat: Array) -> list[Array]:
+    return [flat[first : first + _PIECE_VALUES] for first in range(0, flat.size, _PIECE_VALUES)]
 
 
 def pack(record: Any) -> bytes:
@@ -29,13 +39,14 @@ def pack(record: Any) -> bytes:
             return value.model_dump()
         if isinstance(value, np.generic):
             return value.item()
-        body = _CODEC.encode(np.ravel(value)) if value.size else b""
-        bodies.append(body)
-        return {"array": [value.dtype.str, value.shape, len(body)]}
+        codec = _PLAIN if value.dtype == np.float32 else _SHUFFLING
+        pieces = [codec.encode(piece) for piece in _pieces(np.ravel(value))]
+        bodies.extend(pieces)
+        return {"array": [value.dtype.str, value.shape, [len(piece) for piece in pieces]]}
 
     line = json.dumps(record, default=as_json).encode()
-    data = b"".join([line, b"\n", *bodies])
-    return _checksum(data) + data
+    parts = [line, b"\n", *bodies]
+    return b"".join([_checksum(*parts), *parts])
 
 
 def unpack(data: bytes, kind: Any) -> Any:
@@ -51,11 +62,11 @@ def unpack(data: bytes, kind: Any) -> Any:
         nonlocal position
         if list(fields) != ["array"]:
             return fields
-        dtype, shape, size = fields["array"]
+        dtype, shape, sizes = fields["array"]
         array = np.empty(shape, dtype)
-        if size:
-            _CODEC.decode(view[position : position + size], array.reshape(-1))
-        position += size
+        for piece, size in zip(_pieces(array.reshape(-1)), sizes, strict=True):
+            _PLAIN.decode(view[position : position + size], piece)  # a body says whether it is shuffled
+            position += size
         return array
 
     record = json.loads(data[_CHECKSUM_BYTES:line_end], object_hook=from_json)
@@ -68,5 +79,9 @@ def _adapter(kind: Any) -> TypeAdapter[Any]:
     return TypeAdapter(list[kind], config=ConfigDict(arbitrary_types_allowed=True))
 
 
-def _checksum(data: bytes | memoryview) -> bytes:
-    return zlib.crc32(data).to_bytes(_CHECKSUM_BYTES)
+def _checksum(*parts: bytes | memoryview) -> bytes:
+    """The same CRC-32 as zlib's, in a fifth of the time."""
+    checksum = 0
+    for part in filter(len, parts):
+        checksum = deflate_crc32(part, checksum)  # type: ignore[arg-type]
+    return checksum.to_bytes(_CHECKSUM_BYTES)

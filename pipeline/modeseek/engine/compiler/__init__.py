@@ -1,1 +1,1 @@
-"""What turns kernels into machine code: the JIT defaults, the cache and the vector type."""
+"""What turns kernels into machine code, and runs them: the JIT defaults, the cache, vectors and threads."""

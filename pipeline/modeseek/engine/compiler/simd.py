@@ -48,11 +48,11 @@ EXPONENT_BIAS = 127
 
 # LLVM's types.
 _INT = ir.IntType(32)
-_FLOATS = ir.VectorType(ir.FloatType(), LANES)
-_INTS = ir.VectorType(_INT, LANES)
+FLOATS = ir.VectorType(ir.FloatType(), LANES)
+INTS = ir.VectorType(_INT, LANES)
 _FLAGS = ir.VectorType(ir.IntType(1), LANES)
 # Vectors are loaded from any element of an array, so they are aligned only as a float32 is.
-_ALIGNMENT = 4
+ALIGNMENT = 4
 
 Vector = Any  # in annotations; `vector` below is numba's name for it
 
@@ -70,7 +70,7 @@ class _LanesModel(models.PrimitiveModel):
     """The link from numba's `vector` and `mask` to LLVM's types."""
 
     def __init__(self, manager: Any, numba_type: Any) -> None:
-        super().__init__(manager, numba_type, _FLOATS if numba_type == vector else _FLAGS)
+        super().__init__(manager, numba_type, FLOATS if numba_type == vector else _FLAGS)
 
 
 def _pick_lanes(builder: Any, value: Any, lanes: list[int]) -> Any:
@@ -78,7 +78,7 @@ def _pick_lanes(builder: Any, value: Any, lanes: list[int]) -> Any:
     return builder.shuffle_vector(value, value, ir.Constant(ir.VectorType(_INT, len(lanes)), lanes))
 
 
-def _in_every_lane(builder: Any, number: Any) -> Any:
+def in_every_lane(builder: Any, number: Any) -> Any:
     """Emit a vector that repeats a number."""
     empty = ir.Constant(ir.VectorType(number.type, LANES), ir.Undefined)
     in_first_lane = builder.insert_element(empty, number, _INT(0))
@@ -87,14 +87,14 @@ def _in_every_lane(builder: Any, number: Any) -> Any:
 
 def _constant_ints(number: int) -> Any:
     """Make a constant vector that repeats an integer."""
-    return ir.Constant(_INTS, [number] * LANES)
+    return ir.Constant(INTS, [number] * LANES)
 
 
 def _as_lanes(context: Any, builder: Any, numba_type: Any, value: Any) -> Any:
     """Turn a number into a vector, and leave a vector or a mask as it is."""
     if isinstance(numba_type, _Lanes):
         return value
-    return _in_every_lane(builder, context.cast(builder, value, numba_type, types.float32))
+    return in_every_lane(builder, context.cast(builder, value, numba_type, types.float32))
 
 
 def _on_vectors(emit: Callable[..., Any]) -> Callable[..., Any]:
@@ -108,7 +108,7 @@ def _on_vectors(emit: Callable[..., Any]) -> Callable[..., Any]:
     return build
 
 
-def _call_llvm(builder: Any, name: str, result_type: Any, *args: Any) -> Any:
+def call_llvm(builder: Any, name: str, result_type: Any, *args: Any) -> Any:
     """Emit a call of one of LLVM's built-in functions."""
     function_type = ir.FunctionType(result_type, [arg.type for arg in args])
     function = cgutils.get_or_insert_function(builder.module, function_type, name)
@@ -145,7 +145,7 @@ def _define_abs() -> None:
         return vector if value == vector else None
 
     def emit(builder: Any, value: Any) -> Any:
-        return _call_llvm(builder, f"llvm.fabs.v{LANES}f32", _FLOATS, value)
+        return call_llvm(builder, f"llvm.fabs.v{LANES}f32", FLOATS, value)
 
     type_callable(abs)(lambda context: type_of_result)
     lower_builtin(abs, _Lanes)(_on_vectors(emit))
@@ -180,7 +180,7 @@ def sqrt(typing: Any, value: Any) -> Any:
     """Take the square root of each lane."""
 
     def emit(builder: Any, lanes: Any) -> Any:
-        return _call_llvm(builder, f"llvm.sqrt.v{LANES}f32", _FLOATS, lanes)
+        return call_llvm(builder, f"llvm.sqrt.v{LANES}f32", FLOATS, lanes)
 
     return vector(vector), _on_vectors(emit)
 
@@ -207,12 +207,12 @@ def shifted_bits(typing: Any, value: Any, places: Any) -> Any:
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         floats, count = args
-        bits = builder.bitcast(floats, _INTS)
-        counts = _in_every_lane(builder, count)
+        bits = builder.bitcast(floats, INTS)
+        counts = in_every_lane(builder, count)
         goes_right = builder.icmp_signed("<", count, _INT(0))
         right = builder.lshr(bits, builder.neg(counts))
         left = builder.shl(bits, counts)
-        return builder.bitcast(builder.select(goes_right, right, left), _FLOATS)
+        return builder.bitcast(builder.select(goes_right, right, left), FLOATS)
 
     return vector(vector, types.int32), build
 
@@ -223,8 +223,8 @@ def bits_plus(typing: Any, value: Any, number: Any) -> Any:
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         floats, addend = args
-        bits = builder.bitcast(floats, _INTS)
-        return builder.bitcast(builder.add(bits, _in_every_lane(builder, addend)), _FLOATS)
+        bits = builder.bitcast(floats, INTS)
+        return builder.bitcast(builder.add(bits, in_every_lane(builder, addend)), FLOATS)
 
     return vector(vector, types.int32), build
 
@@ -238,12 +238,12 @@ def split(typing: Any, value: Any) -> Any:
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         (floats,) = args
-        bits = builder.bitcast(floats, _INTS)
+        bits = builder.bitcast(floats, INTS)
         biased_exponent = builder.lshr(bits, _constant_ints(FRACTION_BITS))
-        exponent = builder.sitofp(builder.sub(biased_exponent, _constant_ints(EXPONENT_BIAS)), _FLOATS)
+        exponent = builder.sitofp(builder.sub(biased_exponent, _constant_ints(EXPONENT_BIAS)), FLOATS)
         fraction = builder.and_(bits, _constant_ints(2**FRACTION_BITS - 1))
         bits_of_one = _constant_ints(EXPONENT_BIAS << FRACTION_BITS)
-        mantissa = builder.bitcast(builder.or_(fraction, bits_of_one), _FLOATS)
+        mantissa = builder.bitcast(builder.or_(fraction, bits_of_one), FLOATS)
         return context.make_tuple(builder, signature.return_type, [exponent, mantissa])
 
     return types.UniTuple(vector, 2)(vector), build
@@ -261,34 +261,29 @@ def registers(typing: Any, count: Any) -> Any:
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         # An empty instruction that keeps one vector on the stack, so that LLVM aligns those it spills too.
-        anchor = cgutils.alloca_once(builder, _FLOATS)
+        anchor = cgutils.alloca_once(builder, FLOATS)
         builder.asm(ir.FunctionType(ir.VoidType(), [anchor.type]), "", "r", [anchor], side_effect=True)
-        room = cgutils.alloca_once(builder, ir.ArrayType(_FLOATS, count.literal_value))
-        return builder.bitcast(room, _FLOATS.as_pointer())
+        room = cgutils.alloca_once(builder, ir.ArrayType(FLOATS, count.literal_value))
+        return builder.bitcast(room, FLOATS.as_pointer())
 
     return types.CPointer(vector)(count), build
 
 
-def _address(context: Any, builder: Any, array_type: Any, array: Any, index: Any) -> Any:
-    """Emit the address of the vector that begins at a flat index of an array."""
+def vector_address(context: Any, builder: Any, array_type: Any, array: Any, index: Any) -> Any:
+    """Emit the address of the vector that begins at a flat index of an array of float32."""
+    if array_type.dtype != types.float32 or array_type.layout != "C":
+        raise TypeError(f"Vectors need a contiguous array of float32, not {array_type}.")
     data = context.make_array(array_type)(context, builder, array).data
-    return builder.bitcast(builder.gep(data, [index]), _FLOATS.as_pointer())
-
-
-def _is_float32_buffer(array_type: Any) -> bool:
-    """Tell whether arrays of this type hold float32 without gaps, in C order."""
-    return bool(array_type.dtype == types.float32 and array_type.layout == "C")
+    return builder.bitcast(builder.gep(data, [index]), FLOATS.as_pointer())
 
 
 @intrinsic
 def load(typing: Any, array: Any, index: Any) -> Any:
     """Read LANES values from a flat index on. Bounds are not checked, even under NUMBA_BOUNDSCHECK."""
-    if not _is_float32_buffer(array):
-        return None
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         source, start = args
-        return builder.load(_address(context, builder, array, source, start), align=_ALIGNMENT)
+        return builder.load(vector_address(context, builder, array, source, start), align=ALIGNMENT)
 
     return vector(array, types.intp), build
 
@@ -296,12 +291,10 @@ def load(typing: Any, array: Any, index: Any) -> Any:
 @intrinsic
 def store(typing: Any, array: Any, index: Any, value: Any) -> Any:
     """Write LANES values from a flat index on. Bounds are not checked, even under NUMBA_BOUNDSCHECK."""
-    if not _is_float32_buffer(array):
-        return None
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         target, start, lanes = args
-        builder.store(lanes, _address(context, builder, array, target, start), align=_ALIGNMENT)
+        builder.store(lanes, vector_address(context, builder, array, target, start), align=ALIGNMENT)
 
     return types.none(array, types.intp, vector), build
 
@@ -312,16 +305,17 @@ def prefetch(typing: Any, array: Any, index: Any) -> Any:
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         source, start = args
-        line = builder.bitcast(_address(context, builder, array, source, start), cgutils.voidptr_t)
+        data = context.make_array(array)(context, builder, source).data
+        line = builder.bitcast(builder.gep(data, [start]), cgutils.voidptr_t)
         for_reading = _INT(0)
         keep_in_every_cache = _INT(3)
         as_data = _INT(1)
-        _call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), line, for_reading, keep_in_every_cache, as_data)
+        call_llvm(builder, "llvm.prefetch.p0", ir.VoidType(), line, for_reading, keep_in_every_cache, as_data)
 
     return types.none(array, types.intp), build
 
 
-def _add_neighbouring_lanes(builder: Any, vectors: list[Any]) -> list[Any]:
+def add_neighbouring_lanes(builder: Any, vectors: list[Any]) -> list[Any]:
     """Emit the sums of neighbouring lanes, which pack each two vectors into one. An odd last one pairs with itself.
 
     With four lanes, two rounds leave the totals of a, b and c in order::
@@ -330,8 +324,8 @@ def _add_neighbouring_lanes(builder: Any, vectors: list[Any]) -> list[Any]:
         a01 a23 b01 b23 | c01 c23 c01 c23
         a0123 b0123 c0123 c0123
     """
-    even_lanes = ir.Constant(_INTS, list(range(0, 2 * LANES, 2)))
-    odd_lanes = ir.Constant(_INTS, list(range(1, 2 * LANES, 2)))
+    even_lanes = ir.Constant(INTS, list(range(0, 2 * LANES, 2)))
+    odd_lanes = ir.Constant(INTS, list(range(1, 2 * LANES, 2)))
     packed = []
     for index in range(0, len(vectors), 2):
         first = vectors[index]
@@ -349,7 +343,7 @@ def store_totals(typing: Any, array: Any, vectors: Any, count: Any) -> Any:
     This takes half the operations of a `total` for each. It writes whole vectors, so the array needs room
     for `count + LANES` values.
     """
-    if not isinstance(count, types.IntegerLiteral) or not _is_float32_buffer(array):
+    if not isinstance(count, types.IntegerLiteral):
         return None
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -357,10 +351,10 @@ def store_totals(typing: Any, array: Any, vectors: Any, count: Any) -> Any:
         sums = [builder.load(builder.gep(room, [_INT(index)])) for index in range(count.literal_value)]
         lanes_per_sum = LANES
         while lanes_per_sum > 1:
-            sums = _add_neighbouring_lanes(builder, sums)
+            sums = add_neighbouring_lanes(builder, sums)
             lanes_per_sum //= 2
         for index, lanes in enumerate(sums):
-            builder.store(lanes, _address(context, builder, array, target, _INT(index * LANES)), align=_ALIGNMENT)
+            builder.store(lanes, vector_address(context, builder, array, target, _INT(index * LANES)), align=ALIGNMENT)
 
     return types.none(array, vectors, count), build
 
@@ -368,15 +362,13 @@ def store_totals(typing: Any, array: Any, vectors: Any, count: Any) -> Any:
 @intrinsic
 def totals(typing: Any, array: Any, index: Any) -> Any:
     """Read LANES vectors from a flat index on, and give the sum of the lanes of the i-th in lane i."""
-    if not _is_float32_buffer(array):
-        return None
 
     def build(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         source, start = args
-        first = _address(context, builder, array, source, start)
-        sums = [builder.load(builder.gep(first, [_INT(place)]), align=_ALIGNMENT) for place in range(LANES)]
+        first = vector_address(context, builder, array, source, start)
+        sums = [builder.load(builder.gep(first, [_INT(place)]), align=ALIGNMENT) for place in range(LANES)]
         while len(sums) > 1:
-            sums = _add_neighbouring_lanes(builder, sums)
+            sums = add_neighbouring_lanes(builder, sums)
         return sums[0]
 
     return vector(array, types.intp), build
@@ -391,7 +383,7 @@ def load_each(typing: Any, sources: Any, index: Any) -> Any:
         vectors = []
         for numba_type, item in zip(sources, cgutils.unpack_tuple(builder, items), strict=True):
             if isinstance(numba_type, types.Array):
-                vectors.append(builder.load(_address(context, builder, numba_type, item, start), align=_ALIGNMENT))
+                vectors.append(builder.load(vector_address(context, builder, numba_type, item, start), align=ALIGNMENT))
             else:
                 vectors.append(_as_lanes(context, builder, numba_type, item))
         return context.make_tuple(builder, signature.return_type, vectors)

@@ -15,9 +15,9 @@ import numpy as np
 from modeseek.core.arrays import Array
 from modeseek.core.boxes import Box
 from modeseek.engine.compiler.jit import plain
+from modeseek.engine.compiler.threads import side_by_side
 from modeseek.engine.filter.paths import Settings, follow_paths
 from modeseek.engine.filter.step import area_of, disc_of
-from modeseek.engine.threads import side_by_side
 
 # Pixels are filtered a box at a time, which bounds the memory of their `Area`. A box has about this many values,
 _BOX_VALUES = 3 * 512**2

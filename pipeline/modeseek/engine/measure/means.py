@@ -14,6 +14,7 @@ from modeseek.config.levels import Base
 from modeseek.core.arrays import Array
 from modeseek.core.blocks import Frame
 from modeseek.engine.compiler.jit import pixel_kernel
+from modeseek.engine.compiler.threads import side_by_side
 from modeseek.engine.measure import regions
 from modeseek.engine.measure.regions import ValueSums
 from modeseek.engine.measure.table import taken
@@ -21,7 +22,6 @@ from modeseek.engine.staging.slots import LEVEL_COUNTS, LEVEL_TABLES, PIECES, Pe
 from modeseek.engine.staging.stage import Block, Stage, Whole
 from modeseek.engine.structures.joining import distinct, locally_numbered, offsets_of
 from modeseek.engine.structures.label_tables import relabel
-from modeseek.engine.threads import side_by_side
 from modeseek.engine.values.stages import VALUES
 
 

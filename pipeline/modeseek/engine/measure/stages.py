@@ -11,6 +11,7 @@ import numpy as np
 from modeseek.config.levels import Base
 from modeseek.core.arrays import Array
 from modeseek.core.description import LevelSums
+from modeseek.engine.compiler.threads import side_by_side
 from modeseek.engine.measure import regions
 from modeseek.engine.measure.means import (
     BLOCK_VALUES,
@@ -28,7 +29,6 @@ from modeseek.engine.measure.uniformity import added_up
 from modeseek.engine.staging.slots import CLASS_NUMBERS, LABELS, PIECES, PerBlock
 from modeseek.engine.staging.stage import Block, Stage, Whole
 from modeseek.engine.structures.label_tables import relabel
-from modeseek.engine.threads import side_by_side
 from modeseek.engine.values.stages import SOURCE, VALUES
 
 

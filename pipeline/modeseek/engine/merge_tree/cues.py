@@ -12,6 +12,7 @@ import numpy as np
 
 from modeseek.core.arrays import Array
 from modeseek.core.boxes import Box
+from modeseek.engine.compiler.threads import side_by_side
 from modeseek.engine.merge_tree.cue_planes import REACH
 from modeseek.engine.merge_tree.cue_rows import BORDER_WIDTH, FILTERED_STEP, REGION_WIDTH
 from modeseek.engine.merge_tree.cue_sums import sum_square
@@ -19,7 +20,6 @@ from modeseek.engine.presegment.boundaries import STEP
 from modeseek.engine.structures.graph import QUANTUM, RegionGraph, add_by, contract, keys_of
 from modeseek.engine.structures.label_tables import compact
 from modeseek.engine.structures.lattice import Subgraph
-from modeseek.engine.threads import side_by_side
 
 SQUARE = 512
 # Scaled values beyond this count as this, so that no sum overflows.

@@ -4,7 +4,6 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import expit
 
 from modeseek.core.arrays import Array
 from modeseek.core.predictors import Network
@@ -124,6 +123,8 @@ def _batches(nodes: Array) -> list[Array]:
 def object_chances(tree: Hierarchy, nodes: Nodes, merging: Network, choice: Network, zoom: float) -> Array:
     """Give each node's chance to match a true object, as the mean over the MATCH_IOUS."""
     log_odds = np.concatenate([evaluate_rows(choice, batch) for batch in node_features(tree, nodes, merging, zoom)])
+    from scipy.special import expit  # slow to import, and a run without a model does not need it
+
     return expit(log_odds.astype(np.float64)).mean(axis=1)
 
 

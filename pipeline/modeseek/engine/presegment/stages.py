@@ -9,6 +9,7 @@ import numpy as np
 from modeseek.config import Config
 from modeseek.config.levels import Base, Refined, level_named
 from modeseek.core.arrays import Array
+from modeseek.engine.compiler.threads import side_by_side
 from modeseek.engine.filter.mean_shift import Filtered, mean_shift_filter, path_limit, window_radius
 from modeseek.engine.presegment.boundaries import edge_pixels
 from modeseek.engine.presegment.neighbours import compare_neighbours
@@ -16,7 +17,6 @@ from modeseek.engine.presegment.regions import BY_CELL, FOUND, join_regions, put
 from modeseek.engine.presegment.stitch import find_fragments
 from modeseek.engine.staging.slots import CONVERGENCE, FILTERED, PIECES, TABLE, Raster, Shared
 from modeseek.engine.staging.stage import Block, Stage, Whole
-from modeseek.engine.threads import side_by_side
 from modeseek.engine.values.planes import Planes
 from modeseek.engine.values.stages import PLANES, planes_of
 

@@ -20,6 +20,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from modeseek.core.arrays import Array
+from modeseek.engine.compiler.aligned import aligned_zeros
 from modeseek.engine.compiler.jit import helper, pixel_kernel, plain
 from modeseek.engine.compiler.lanes import append_lanes
 from modeseek.engine.compiler.simd import LANES, load, splat
@@ -30,7 +31,6 @@ FAN = 16
 # The two lowest levels. A member of the second is a node of the first.
 POINTS = 0
 NODES_OF_POINTS = 1
-_CACHE_LINE = 64
 # The axis along which a part is halved is chosen from this many of its points.
 _N_SAMPLES = 16
 # A part is sorted only into this many ranges, which is enough to halve it.
@@ -58,7 +58,7 @@ def index_points(points: Array, weights: Array) -> PointTree:
     while n_nodes > 1 or len(level_starts) == 2:  # even a single node of points gets its box
         n_nodes = math.ceil(n_nodes / FAN)
         level_starts.append(level_starts[-1] + n_nodes * (1 + 2 * n_axes) * FAN)
-    tree = PointTree(_aligned_zeros(level_starts[-1]), np.array(level_starts[:-1]), order)
+    tree = PointTree(aligned_zeros((level_starts[-1],), np.float32), np.array(level_starts[:-1]), order)
     lows = highs = points.take(order, axis=1)
     totals = weights.take(order).astype(np.float32)
     for level, (start, end) in enumerate(pairwise(level_starts)):
@@ -82,13 +82,6 @@ def _write_members(level: Array, parts: list[Array]) -> None:
         its_rows[:n_full] = part[:, : n_full * FAN].reshape(len(part), n_full, FAN).swapaxes(0, 1)
         its_rows[n_full:, :, :n_left] = part[:, n_full * FAN :]
         row += len(part)
-
-
-def _aligned_zeros(size: int) -> Array:
-    """Make float32 that begin a cache line, so that no row of a node lies in two."""
-    room = np.zeros(size + _CACHE_LINE // 4, np.float32)
-    skipped = -room.ctypes.data % _CACHE_LINE // 4
-    return room[skipped : skipped + size]
 
 
 @pixel_kernel

@@ -11,9 +11,9 @@ from modeseek.core.blocks import Blocks
 from modeseek.core.boxes import Box
 from modeseek.core.description import ValueScale
 from modeseek.core.picture import Picture
+from modeseek.engine.compiler.threads import Team, team
 from modeseek.engine.staging.slots import Output, Parcels, PerBlock, Raster, Slot, Typed, Value
 from modeseek.engine.staging.stage import Block, Stage, Whole, Workspace
-from modeseek.engine.threads import Team, team
 
 
 class _Step(NamedTuple):

@@ -82,7 +82,7 @@ class Workspace(ABC):
 class _View:
     """A workspace as one stage sees it."""
 
-    def __init__(self, workspace: Workspace, stage: Stage, attempt: int = 0) -> None:
+    def __init__(self, workspace: Workspace, stage: Stage) -> None:
         self.config = workspace.config
         self.shape = workspace.blocks.shape
         self._workspace = workspace
@@ -102,7 +102,7 @@ class _View:
 class Block(_View):
     """What `Stage.on_block` works with."""
 
-    def __init__(self, workspace: Workspace, stage: Stage, index: int, attempt: int = 0) -> None:
+    def __init__(self, workspace: Workspace, stage: Stage, index: int) -> None:
         super().__init__(workspace, stage)
         self.index = index
         self.frame: Frame = workspace.blocks.frame(index)

@@ -49,6 +49,7 @@ class InScratch(Workspace):
             tiling.blocks.side,
             store.header.digest,
             store.header.methods,
+            store.header.revisions,
             __version__,
             codecs.VERSION,
         )
