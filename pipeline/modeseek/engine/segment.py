@@ -1,6 +1,6 @@
 """Segment an image that fits in memory."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Generator, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -18,6 +18,8 @@ from modeseek.engine.staging.in_memory import InMemory
 from modeseek.engine.staging.slots import CLASS_NUMBERS, CONVERGENCE, FILTERED, LABELS, TREES
 from modeseek.engine.staging.stage import Workspace
 from modeseek.engine.structures.hierarchy import Hierarchy
+
+_WANTED = (LABELS, FILTERED, CONVERGENCE, *TABLE_ROWS, DESCRIPTION, SCORES, CLASS_NUMBERS, *TREES.values())
 
 
 class TablePart(NamedTuple):
@@ -45,8 +47,20 @@ def segment(
 ) -> Products:
     """Segment a picture. `scales` are those that a collection has fixed, by `Picture.family`."""
     workspace = InMemory(picture, config, scales or {})
-    wanted = {LABELS, FILTERED, CONVERGENCE, *TABLE_ROWS, DESCRIPTION, SCORES, CLASS_NUMBERS, *TREES.values()}
-    workspace.run(stages_for(config), wanted, n_threads)
+    workspace.run(stages_for(config), _WANTED, n_threads)
+    return _all_products(workspace)
+
+
+def segment_with_pauses(
+    picture: Picture, config: Config, scales: Mapping[str, ValueScale]
+) -> Generator[None, None, Products]:
+    """Do what `segment` does, and yield after each stage, so that several pictures can take turns."""
+    workspace = InMemory(picture, config, scales)
+    yield from workspace.run_with_pauses(stages_for(config), _WANTED)
+    return _all_products(workspace)
+
+
+def _all_products(workspace: InMemory) -> Products:
     rasters = workspace.values
     (table,) = table_parts(workspace)
     return products_in(workspace)._replace(

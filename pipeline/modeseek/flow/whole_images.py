@@ -1,6 +1,7 @@
 """Hand out the images that are not tiled. Small ones share a task, which costs Dask as much as one of them does."""
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Callable, Iterator, Sequence
 
 from distributed import KilledWorker
 
@@ -18,6 +19,8 @@ _MOST_LOAD = 3 * 2**20
 _LOAD_OF_AN_IMAGE = 3 * 2**14
 # Each thread gets at least this many tasks, if there are images enough, so that all finish at about the same time.
 _TASKS_A_THREAD = 8
+# Images that take turns are in memory together. They have at most the samples of one RGB image of 512 x 512.
+_MOST_SAMPLES_IN_TURNS = 3 * 2**18
 
 
 def segment_whole(
@@ -31,26 +34,34 @@ def segment_whole(
 
 
 def segment_images(images: Sequence[Image], job: Job) -> list[Failure | None]:
-    """On a worker. Each image is committed before the next is read."""
-    return [tasks.segment_image(image, job) for image in images]
+    """On a worker. Images that are small enough take turns, and each other one is committed before the next is read."""
+    groups = _runs(images, _n_samples, _MOST_SAMPLES_IN_TURNS)
+    return [outcome for group in groups for outcome in tasks.segment_in_turns(group, job)]
 
 
 def batches_by_load(images: Sequence[Image], n_threads: int) -> Iterator[list[Image]]:
-    """Runs of images, in their order. Only an image that is alone can exceed the load of a batch."""
-    most = min(_MOST_LOAD, sum(map(_load, images)) / (_TASKS_A_THREAD * n_threads))
-    batch: list[Image] = []
-    load = 0
+    """The images of each task."""
+    return _runs(images, _load, min(_MOST_LOAD, sum(map(_load, images)) / (_TASKS_A_THREAD * n_threads)))
+
+
+def _runs(images: Sequence[Image], size_of: Callable[[Image], int], most: float) -> Iterator[list[Image]]:
+    """Runs of images, in their order. Only an image that is alone can exceed the `most` that a run holds."""
+    run: list[Image] = []
+    size = 0
     for image in images:
-        if batch and load + _load(image) > most:
-            yield batch
-            batch = []
-            load = 0
-        batch.append(image)
-        load += _load(image)
-    if batch:
-        yield batch
+        if run and size + size_of(image) > most:
+            yield run
+            run = []
+            size = 0
+        run.append(image)
+        size += size_of(image)
+    if run:
+        yield run
 
 
 def _load(image: Image) -> int:
-    n_channels, height, width = image.shape
-    return _LOAD_OF_AN_IMAGE + n_channels * height * width
+    return _LOAD_OF_AN_IMAGE + _n_samples(image)
+
+
+def _n_samples(image: Image) -> int:
+    return math.prod(image.shape)

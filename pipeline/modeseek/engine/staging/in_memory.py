@@ -1,8 +1,9 @@
 """Run stages on an image in memory, as one block."""
 
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from concurrent.futures import FIRST_COMPLETED, Future, wait
+from itertools import chain
 from typing import Any, NamedTuple
 
 from modeseek.config import Config
@@ -35,15 +36,23 @@ class InMemory(Workspace):
 
     def run(self, stages: Sequence[Stage], wanted: Collection[Slot], n_threads: int = 1) -> None:
         """Afterwards, `values` has those of the `wanted` slots that a stage gave."""
-        self._n_users = Counter(wanted)
-        for stage in stages:
-            self._n_users.update(stage.slots)
+        self._count_users(stages, wanted)
         if n_threads > 1:
             with team(n_threads) as members:
                 self._run_side_by_side(stages, members)
             return
         for stage in stages:
             self.run_stage(stage)
+
+    def run_with_pauses(self, stages: Sequence[Stage], wanted: Collection[Slot]) -> Iterator[None]:
+        """Do what `run` does on one thread, and yield after each stage."""
+        self._count_users(stages, wanted)
+        for stage in stages:
+            self.run_stage(stage)
+            yield
+
+    def _count_users(self, stages: Sequence[Stage], wanted: Collection[Slot]) -> None:
+        self._n_users = Counter(chain(wanted, *(stage.slots for stage in stages)))
 
     def run_stage(self, stage: Stage) -> None:
         self._do_block(stage)
