@@ -71,15 +71,15 @@ def test_an_image_that_cannot_be_stored_under_its_id_fails_alone(run, tmp_path, 
 @on_both_layouts
 def test_any_error_in_a_commit_fails_its_image_alone(run, client, images, tile_size):
     def spoil_markers():
-        def commit(image, products, *rest, original=tasks.commit):
+        def encode(image, products, *rest, original=tasks.encode):
             spoilt = products.description.model_copy(update={"greatest_variance": np.nan})  # which JSON cannot hold
             return original(image, products._replace(description=spoilt) if "01" in image.id else products, *rest)
 
-        commit.original = tasks.commit
-        tasks.commit = commit
+        encode.original = tasks.encode
+        tasks.encode = encode
 
     def restore():
-        tasks.commit = tasks.commit.original
+        tasks.encode = tasks.encode.original
 
     client.run(spoil_markers)
     try:

@@ -1,16 +1,27 @@
 """Small images share tasks."""
 
+import itertools
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from distributed import KilledWorker
 
 from helpers import write_images
+from modeseek.config import Config
+from modeseek.core.locations import locate
+from modeseek.engine.methods import methods_for
+from modeseek.flow import tasks
+from modeseek.flow.cluster.checks import Job
 from modeseek.flow.cluster.deaths import Cause, GivenUp
 from modeseek.flow.cluster.pool import Pool
 from modeseek.flow.progress import Progress
-from modeseek.flow.survey import Image
-from modeseek.flow.whole_images import batches_by_load
+from modeseek.flow.survey import Image, Request, survey_files
+from modeseek.flow.whole_images import batches_by_load, segment_images
+from modeseek.sources.input_file import InputFile
+from modeseek.store.header import Header
 from modeseek.store.marker import Source
+from modeseek.store.root import Store
 
 
 def images_of(sides):
@@ -39,6 +50,33 @@ def test_an_image_that_fails_leaves_the_others_of_its_task_alone(run, tmp_path):
     (images / "04.png").write_bytes(whole[: len(whole) // 2])  # its header passes the survey
     summary, collection = run(images, levels=["pre"])
     assert (summary.done, list(summary.failed), len(collection)) == (47, ["in/04.png"], 47)
+
+
+@pytest.fixture
+def surveyed(tmp_path):
+    """Five images of 24 x 30, and a job with which this process can do their tasks."""
+    config = Config()
+    store = Store(locate(tmp_path / "out.zarr"), Header.new(config, methods_for(config)))
+    store.write_header()
+    job = Job(config, store)
+    files = [InputFile(path.name, locate(path), {}) for path in sorted(write_images(tmp_path / "in", 5).iterdir())]
+    return [entry.images[0] for entry in survey_files([Request(file, []) for file in files], job)], job
+
+
+def test_images_that_take_turns_get_their_own_results_and_seconds(surveyed, monkeypatch):
+    images, job = surveyed
+    # On this clock, whatever lies between two readings takes a second.
+    monkeypatch.setattr(tasks, "time", SimpleNamespace(perf_counter=itertools.count().__next__))
+    assert segment_images(images, job) == [None] * 5
+    for image in images:
+        assert tasks.segment_image(image._replace(id="alone-" + image.id), job) is None
+        in_turns, alone = job.store.marker(image.id), job.store.marker("alone-" + image.id)
+        assert (in_turns.checksums, in_turns.seconds) == (alone.checksums, alone.seconds)
+
+
+def test_only_small_images_are_in_memory_together(monkeypatch):
+    monkeypatch.setattr(tasks, "segment_in_turns", lambda group, job: [len(group)] * len(group))
+    assert segment_images(images_of([64, 64, 64, 600, 400, 400, 64]), None) == [3, 3, 3, 1, 1, 2, 2]
 
 
 def test_only_an_item_that_was_alone_is_given_up_as_too_long():

@@ -18,7 +18,7 @@ def written(container, path, values, tile_size=None):
     plan = encoding.encoding_for(layout.IMAGE_VARIABLES[path], values.shape, values.dtype, tile_size)
     objects, members = encoding.hierarchy({path: plan}, {})
     objects |= {f"{path}/{key}": data for key, data in plan.objects(values).items()}
-    metadata = encoding.to_json(encoding.group({"checksums": checksums(objects)}, members))
+    metadata = encoding.consolidated(encoding.to_json(encoding.group({"checksums": checksums(objects)})), members)
     container.put_group(objects, metadata)
     return reading.Snapshot(container.afresh(), metadata)
 

@@ -21,7 +21,7 @@ class Frame(NamedTuple):
     @property
     def is_whole(self) -> bool:
         """Whether this is the image's only block. It then has no ring, and nothing to join."""
-        return self.box == Box.of(self.image_shape)
+        return self.box == (0, 0, *self.image_shape)
 
     @property
     def ringed(self) -> Box:

@@ -57,7 +57,7 @@ class Box(NamedTuple):
 
     def from_even_corner(self) -> Self:
         """Extended by at most a pixel up and to the left, so that `top` and `left` are even."""
-        return self._replace(top=self.top - self.top % 2, left=self.left - self.left % 2)
+        return type(self)(self.top - self.top % 2, self.left - self.left % 2, self.bottom, self.right)
 
     def bands(self, n_channels: int = 1) -> list["Box"]:
         """The box cut into rows, so few that what is computed from them stays in the processor's cache."""

@@ -1,6 +1,7 @@
 """The steps of a run, in order: plan, prepare the store, segment, finish."""
 
 import uuid
+from collections import Counter
 from collections.abc import Sequence
 from itertools import chain
 from typing import NamedTuple
@@ -206,8 +207,9 @@ class Steps:
     def _complete_header(self, work: list[Image]) -> list[Image]:
         """Record the methods and the value ranges that the work will use. Return the images that those fit."""
         order = self._order
-        n_tasks = sum(blocks_of(image.shape, order.config).n_blocks for image in work)
-        self._pool.fit(n_tasks, max(peak_bytes(image.shape, order.config) for image in work))
+        shapes = Counter(image.shape for image in work)
+        n_tasks = sum(count * blocks_of(shape, order.config).n_blocks for shape, count in shapes.items())
+        self._pool.fit(n_tasks, max(peak_bytes(shape, order.config) for shape in shapes))
         header = self._store.header
         if order.config.values.range == "collection":
             all_images = None if order.sample is None else self._work_without_sampling

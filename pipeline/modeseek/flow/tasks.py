@@ -25,7 +25,7 @@ from modeseek.store import layout
 from modeseek.store.clearing import remove_replaced_folder
 from modeseek.store.encoding import Encoding
 from modeseek.store.marker import Marker
-from modeseek.store.root import Store
+from modeseek.store.root import EncodedImage, Store
 
 _TRIAL_SIDE = 32
 
@@ -142,20 +142,22 @@ class _Work:
         products = yield from segment_with_pauses(picture, job.config, store.header.value_scales)
         del picture  # encoding needs the memory
         yield
-        commit(image, products, self._seconds, job)
+        encoded = encode(image, products, self._seconds, job)
+        yield
+        store.commit(encoded)
         if image.stored_path is not None:
             remove_replaced_folder(store, image.id)
 
 
-def commit(
+def encode(
     image: Image,
     products: Products,
     seconds: float,
     job: Job,
     written: Mapping[str, Encoding] | None = None,
     checksums: Mapping[str, int] | None = None,
-) -> None:
-    """Store an image. Tiles have `written` its rasters already, as objects with these `checksums`."""
+) -> EncodedImage:
+    """Make what `Store.commit` takes. Tiles have `written` the rasters already, as objects with these `checksums`."""
     marker = Marker(
         **dict(products.description),
         source=image.source,
@@ -165,7 +167,7 @@ def commit(
         run=job.run_id,
         checksums=dict(checksums or {}),
     )
-    job.reach_store().commit(image.id, layout.image_arrays(products), marker, written)
+    return job.reach_store().encode(image.id, layout.image_arrays(products), marker, written)
 
 
 def is_committed(image: Image, store: Store) -> bool:

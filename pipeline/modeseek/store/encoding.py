@@ -7,11 +7,11 @@ last. The zarr library also costs 3 ms an array, which is most of the time of a 
 import json
 import math
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import TypeAdapter
 
 from modeseek.store import codecs
 from modeseek.store.layout import Variable
@@ -20,8 +20,8 @@ from modeseek.store.layout import Variable
 _ONE_CHUNK_PIXELS = 2**20
 CHUNK_SIDE = 512
 _TABLE_ROWS = 2**18
-# Quicker than `to_json`, but it neither escapes text nor refuses NaN. So it is for metadata with no text of the user's.
-_plain_json = TypeAdapter(dict[str, Any]).dump_json
+_JSON = json.JSONEncoder(separators=(",", ":"), allow_nan=False)
+_CONSOLIDATED = b',"consolidated_metadata":{"kind":"inline","must_understand":false,"metadata":{%b}}'
 
 
 class Encoding(NamedTuple):
@@ -115,17 +115,22 @@ def _pieces(values: NDArray[Any], extent: Sequence[int], piece: Sequence[int]) -
     ]
 
 
-def group(attributes: Mapping[str, Any], members: Mapping[str, Any] | None = None) -> dict[str, Any]:
-    """A group's metadata, with that of all its `members`, by path, consolidated in it."""
-    metadata: dict[str, Any] = {"zarr_format": 3, "node_type": "group", "attributes": attributes}
-    if members is not None:
-        inline = dict(sorted(members.items(), key=lambda item: (item[0].count("/"), item[0])))
-        metadata["consolidated_metadata"] = {"kind": "inline", "must_understand": False, "metadata": inline}
-    return metadata
+def group(attributes: Mapping[str, Any]) -> dict[str, Any]:
+    return {"zarr_format": 3, "node_type": "group", "attributes": attributes}
 
 
-def to_json(metadata: Mapping[str, Any]) -> bytes:
-    return json.dumps(metadata, separators=(",", ":"), allow_nan=False).encode()
+def to_json(metadata: Mapping[str, Any] | str) -> bytes:
+    return _JSON.encode(metadata).encode()
+
+
+def consolidated(own: bytes, members: Mapping[str, bytes]) -> bytes:
+    """A group's `own` zarr.json, with those of all its `members`, by path, consolidated in it.
+
+    They are joined as text, since an array's metadata would otherwise be encoded again for each group above it.
+    """
+    paths = sorted(members, key=lambda path: (path.count("/"), path))
+    inline = b",".join([to_json(path) + b":" + members[path] for path in paths])
+    return own.removesuffix(b"}") + _CONSOLIDATED % inline + b"}"
 
 
 def is_own_metadata(data: bytes) -> bool:
@@ -137,16 +142,25 @@ def is_own_metadata(data: bytes) -> bool:
 
 def hierarchy(
     encodings: Mapping[str, Encoding], attributes: Mapping[str, Mapping[str, Any]]
-) -> tuple[dict[str, bytes], dict[str, Any]]:
-    """The zarr.json objects of arrays and of the groups between, and all their metadata by path."""
-    members = {path: encoding.metadata() for path, encoding in encodings.items()}
-    objects = {f"{path}/zarr.json": _plain_json(metadata) for path, metadata in members.items()}
-    parents = {path[:end] for path in encodings for end, letter in enumerate(path) if letter == "/"}
+) -> tuple[dict[str, bytes], dict[str, bytes]]:
+    """The zarr.json objects of arrays and of the groups between, and the members for the group above them all."""
+    members = {path: _array_json(encoding) for path, encoding in encodings.items()}
+    objects = {f"{path}/zarr.json": metadata for path, metadata in members.items()}
+    holders = {path.rpartition("/")[0] + "/" for path in encodings if "/" in path}
+    parents = {holder[:end] for holder in holders for end, letter in enumerate(holder) if letter == "/"}
     for parent in sorted(parents, reverse=True):  # children first
-        inside = {path.removeprefix(f"{parent}/"): m for path, m in members.items() if path.startswith(f"{parent}/")}
-        objects[f"{parent}/zarr.json"] = _plain_json(group(attributes.get(parent, {}), inside))
-        members[parent] = group(attributes.get(parent, {}), {})
+        prefix = f"{parent}/"
+        own = to_json(group(attributes.get(parent, {})))
+        inside = {path.removeprefix(prefix): member for path, member in members.items() if path.startswith(prefix)}
+        objects[f"{prefix}zarr.json"] = consolidated(own, inside)
+        members[parent] = consolidated(own, {})
     return objects, members
+
+
+@lru_cache(maxsize=4096)
+def _array_json(encoding: Encoding) -> bytes:
+    """The arrays of small images come in few shapes."""
+    return to_json(encoding.metadata())
 
 
 def encode_arrays(

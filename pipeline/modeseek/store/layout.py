@@ -1,6 +1,7 @@
 """Format 1: the name, dimensions, type and meaning of every array. docs/store.md describes it."""
 
 from collections.abc import Sequence
+from itertools import accumulate, pairwise
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -101,8 +102,9 @@ def image_arrays(products: "Products") -> dict[str, NDArray[Any]]:
 
 def region_arrays(part: "TablePart", description: Description, *, has_missing: bool) -> dict[str, NDArray[Any]]:
     """Put the columns of some rows under their paths. `has_missing` speaks of the whole table."""
-    level_ends = np.cumsum([0, *(sums.regions for sums in description.levels.values())])
-    rows_by_level = np.diff(np.clip(level_ends - part.first_row, 0, part.labels.size))
+    level_bounds = accumulate((sums.regions for sums in description.levels.values()), initial=-part.first_row)
+    bounds_in_part = (min(max(row, 0), part.labels.size) for row in level_bounds)
+    rows_by_level = [end - first for first, end in pairwise(bounds_in_part)]
     columns = {
         "level": np.array(list(description.levels), object).repeat(rows_by_level),
         "label": part.labels,

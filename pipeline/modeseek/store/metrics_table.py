@@ -124,7 +124,7 @@ def write(store: Store, columns: Columns, *, behind: bool) -> None:
         remove_own(folder / stale)
     folder.sweep()
     folder.put(objects)
-    folder.put({"zarr.json": encoding.to_json(encoding.group(attributes, members))})
+    folder.put({"zarr.json": encoding.consolidated(encoding.to_json(encoding.group(attributes)), members)})
 
 
 def mark_behind(store: Store) -> None:

@@ -56,6 +56,14 @@ class Entry(NamedTuple):
         return COMMITTED in self.attributes or WITHDRAWN in self.attributes
 
 
+class EncodedImage(NamedTuple):
+    id: str
+    marker: Marker
+    objects: dict[str, bytes]
+    metadata: bytes  # its zarr.json, which holds the marker
+    is_packed: bool
+
+
 def entry_of(container: Container) -> Entry:
     return Entry(container, parse_metadata(container.get("zarr.json")))
 
@@ -149,14 +157,14 @@ class Store:
         """False for the arrays whose output is turned off."""
         return getattr(self.config.output, path.partition("/")[0], True)
 
-    def commit(
+    def encode(
         self,
         image_id: str,
         arrays: Mapping[str, NDArray[Any]],
         marker: Marker,
         written: Mapping[str, encoding.Encoding] | None = None,
-    ) -> None:
-        """Write an image's arrays, and its marker last. The chunks of `written` are there already."""
+    ) -> EncodedImage:
+        """Make the bytes that `commit` writes. The chunks of `written` are there already."""
         arrays = {path: values for path, values in arrays.items() if self.keeps(path)}
         chunks, encodings = encoding.encode_arrays(arrays, layout.IMAGE_VARIABLES)
         encodings |= written or {}
@@ -169,15 +177,19 @@ class Store:
             "checksums": marker.checksums | checksums(objects),
             "header": self.header.model_dump(),
         }
-        commit_marker = encoding.to_json(encoding.group(attributes[""] | {COMMITTED: sealed}, members))
-
+        own = encoding.to_json(encoding.group(attributes[""] | {COMMITTED: sealed}))
         is_packed = self.header.is_packed and not written and sum(map(len, objects.values())) < pack.MOST_BYTES
+        return EncodedImage(image_id, marker, objects, encoding.consolidated(own, members), is_packed)
+
+    def commit(self, encoded: EncodedImage) -> None:
+        """Write an image's objects, and its marker last."""
+        image_id, marker, objects, metadata, is_packed = encoded
         if not self.make_way(image_id, marker.source.content, for_pack=is_packed):
             return
         for group in parents_of(image_id)[1:]:
             _mend_once(self.image_folder(group).location, marker.run)
         container = self._pack(image_id) if is_packed else self.image_folder(image_id)
-        container.put_group(objects, commit_marker)
+        container.put_group(objects, metadata)
 
     def _pack(self, image_id: str) -> Pack:
         return Pack(self.image_folder(""), image_id + pack.SUFFIX)

@@ -1,5 +1,6 @@
 """Working memory that begins with a cache line. numpy's may not, and then each vector straddles two lines."""
 
+import ctypes
 import math
 from typing import Any
 
@@ -13,4 +14,5 @@ _CACHE_LINE = 64
 def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> Array:
     n_bytes = math.prod(shape) * np.dtype(dtype).itemsize
     room = np.zeros(n_bytes + _CACHE_LINE, np.uint8)
-    return np.ndarray(shape, dtype, room, -room.ctypes.data % _CACHE_LINE)
+    address = ctypes.addressof(ctypes.c_char.from_buffer(room.data))  # `room.ctypes.data` is several times slower
+    return np.ndarray(shape, dtype, room, -address % _CACHE_LINE)

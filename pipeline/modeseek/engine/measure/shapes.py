@@ -1,6 +1,7 @@
 """The size and place of regions, from outlines: sums and extremes that blocks can add up."""
 
 from collections.abc import Sequence
+from itertools import accumulate
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -58,7 +59,7 @@ class Shapes(NamedTuple):
 
 def row_offsets(counts: Sequence[int]) -> Array:
     """Give what to add to each level's labels, which count from 1, to get their rows."""
-    return np.cumsum([-1, *counts[:-1]])
+    return np.array(list(accumulate(counts[:-1], initial=-1)))
 
 
 def outlines(labels: Array, box: Box, corner: tuple[int, int], counts: Sequence[int]) -> Outlines:

@@ -60,16 +60,19 @@ class Hierarchy(NamedTuple):
         n_leaves = self.n_leaves
         highest: Array = np.empty(kept.size, np.int32 if kept.size < 2**31 else np.int64)  # -1 if no ancestor is kept
         for first in reversed(range(0, kept.size, _NODES_AT_A_TIME)):
-            nodes = np.arange(first, min(first + _NODES_AT_A_TIME, kept.size))
-            batch = slice(first, first + nodes.size)
-            highest[batch] = np.where(kept[batch], nodes, -1)
-            # Each round doubles how far up a node has looked. Of two ancestors, the higher has the larger number.
-            # Nodes beyond the batch have looked all the way already.
-            above = self.parent[batch]
+            end = min(first + _NODES_AT_A_TIME, kept.size)
+            places = np.arange(end - first)
+            parents = self.parent[first:end]
+            its_highest = highest[first:end]
+            its_highest[:] = np.where(kept[first:end], first + places, -1)
+            # Of two ancestors, the higher has the larger number. Nodes beyond the batch have looked all the way up.
+            np.maximum(its_highest, highest.take(parents), out=its_highest)
+            above = np.where(parents < end, parents - first, places)
+            # Each round doubles how far up the batch a node has looked.
             while True:
-                np.maximum(highest[batch], highest[above], out=highest[batch])
-                further = np.where(above < batch.stop, above.take(above - first, mode="clip"), above)
-                if np.array_equal(further, above):
+                np.maximum(its_highest, its_highest.take(above), out=its_highest)
+                further = above.take(above)
+                if not np.count_nonzero(further != above):
                     break
                 above = further
         selection = np.arange(n_leaves)

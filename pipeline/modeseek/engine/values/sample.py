@@ -14,7 +14,7 @@ from modeseek.engine.compiler.jit import plain
 SAMPLE_PIXELS = 2**21
 # This many of the most extreme values at each end are exact at any size.
 N_EXTREMES = 9
-_STRETCH = 512
+_LONGEST_STRETCH = 512
 
 
 class ValueSample(NamedTuple):
@@ -100,12 +100,13 @@ def _extremes(present: Array, *, largest: bool) -> Array:
     if not present.size:
         return found
     direction = -1 if largest else 1
-    starts = np.arange(0, present.shape[1], _STRETCH)
+    stretch = min(math.isqrt(present.shape[1]), _LONGEST_STRETCH)
+    starts = np.arange(0, present.shape[1], stretch)
     peaks = (np.maximum if largest else np.minimum).reduceat(present, starts, axis=1)
     for channel, values in enumerate(present):
         # The k most extreme values lie in the k stretches with the most extreme peaks, so only those are sorted.
-        best_starts = starts[np.argsort(peaks[channel])[::direction][:N_EXTREMES]]
-        candidates = np.concatenate([values[start : start + _STRETCH] for start in best_starts])
+        best_starts = starts[peaks[channel].argsort()[::direction][:N_EXTREMES]].tolist()
+        candidates = np.concatenate([values[start : start + stretch] for start in best_starts])
         extremes = np.sort(candidates.astype(np.float64))[::direction][:N_EXTREMES]
         found[channel, : extremes.size] = extremes
     return found

@@ -146,7 +146,8 @@ def _commit(task: Task, workspace: InScratch, store: Store, job: Job) -> Outcome
         written |= _write_table(workspace)
     products = products_in(workspace)
     workspace.scratch.require_alive()
-    tasks.commit(task.tiling.image, products, so_far.seconds, job, written, so_far.checksums | workspace.checksums)
+    checksums = so_far.checksums | workspace.checksums
+    job.reach_store().commit(tasks.encode(task.tiling.image, products, so_far.seconds, job, written, checksums))
     return Outcome(committed=True)
 
 
