@@ -26,3 +26,20 @@ def test_a_large_array_goes_in_pieces(monkeypatch):
     monkeypatch.setattr("modeseek.store.records._PIECE_VALUES", 7)
     values = np.arange(60, dtype=np.float32).reshape(6, 10)[:, ::2]
     np.testing.assert_array_equal(unpack(pack(values), np.ndarray), values)
+
+
+@pytest.mark.parametrize("shape", [(), (0, 3), (3, 7), (300, 300)])
+def test_booleans_come_back_from_a_bit_each(shape):
+    values = np.asarray(np.random.default_rng(0).random(shape) < 0.5)
+    data = pack(values)
+    assert len(data) < values.size / 8 + 100
+    np.testing.assert_array_equal(unpack(data, np.ndarray), values, strict=True)
+
+
+@pytest.mark.parametrize(("n_random", "is_compressed"), [(4, True), (100_000, False)])
+def test_a_large_array_is_compressed_only_if_its_sample_shrinks(n_random, is_compressed):
+    values = np.zeros(150_000, np.uint8)
+    values[:n_random] = np.random.default_rng(0).integers(256, size=n_random)
+    data = pack(values)
+    assert (len(data) < values.size) == is_compressed
+    np.testing.assert_array_equal(unpack(data, np.ndarray), values, strict=True)

@@ -1,10 +1,11 @@
 """Records of arrays as bytes. np.savez takes several times as long, and a pickle could run code when it is read.
 
 The bytes are a CRC-32, one line of JSON, and then the compressed arrays. The JSON has the record, with
-{"array": [type, shape, compressed size of each piece]} in the place of each array.
+{"array": [type, shape, compressed size of each piece]} in the place of each array. A boolean takes one bit.
 """
 
 import json
+import math
 from functools import cache
 from typing import Any
 
@@ -16,8 +17,10 @@ from pydantic import BaseModel, ConfigDict, TypeAdapter
 from modeseek.core.arrays import Array
 
 _SHUFFLING = Blosc("lz4", clevel=1, shuffle=Blosc.SHUFFLE, blocksize=2**18)
-# Large arrays of float32 are the cues, which are mostly runs of zeros. Shuffling would only cut those up.
-_PLAIN = Blosc("lz4", clevel=1, shuffle=Blosc.NOSHUFFLE, blocksize=2**18)
+_COPYING = Blosc("lz4", clevel=0, shuffle=Blosc.NOSHUFFLE)
+# Noisy values, such as a photograph's, are slow to compress and hardly shrink. A sample of this size tells.
+_SAMPLE_BYTES = 2**14
+_WORTHWHILE_SHARE = 2 / 3
 _CHECKSUM_BYTES = 4
 # Blosc takes at most 2 GB at a time, which the merge tree of a large slide exceeds.
 _PIECE_VALUES = 2**24
@@ -31,6 +34,13 @@ def _pieces(flat: Array) -> list[Array]:
     return [flat[first : first + _PIECE_VALUES] for first in range(0, flat.size, _PIECE_VALUES)]
 
 
+def _codec_for(piece: Array) -> Blosc:
+    if piece.nbytes < 4 * _SAMPLE_BYTES:
+        return _SHUFFLING
+    sample = piece[piece.size // 2 :][: _SAMPLE_BYTES // piece.itemsize]
+    return _SHUFFLING if len(_SHUFFLING.encode(sample)) < _WORTHWHILE_SHARE * sample.nbytes else _COPYING
+
+
 def pack(record: Any) -> bytes:
     bodies: list[bytes] = []
 
@@ -39,8 +49,8 @@ def pack(record: Any) -> bytes:
             return value.model_dump()
         if isinstance(value, np.generic):
             return value.item()
-        codec = _PLAIN if value.dtype == np.float32 else _SHUFFLING
-        pieces = [codec.encode(piece) for piece in _pieces(np.ravel(value))]
+        flat = np.packbits(np.ravel(value)) if value.dtype == bool else np.ravel(value)
+        pieces = [_codec_for(piece).encode(piece) for piece in _pieces(flat)]
         bodies.extend(pieces)
         return {"array": [value.dtype.str, value.shape, [len(piece) for piece in pieces]]}
 
@@ -63,11 +73,13 @@ def unpack(data: bytes, kind: Any) -> Any:
         if list(fields) != ["array"]:
             return fields
         dtype, shape, sizes = fields["array"]
-        array = np.empty(shape, dtype)
-        for piece, size in zip(_pieces(array.reshape(-1)), sizes, strict=True):
-            _PLAIN.decode(view[position : position + size], piece)  # a body says whether it is shuffled
+        n_values = math.prod(shape)
+        is_bits = np.dtype(dtype) == bool
+        flat = np.empty(-(-n_values // 8), np.uint8) if is_bits else np.empty(n_values, dtype)
+        for piece, size in zip(_pieces(flat), sizes, strict=True):
+            _COPYING.decode(view[position : position + size], piece)  # a body says how it was encoded
             position += size
-        return array
+        return (np.unpackbits(flat, count=n_values).view(bool) if is_bits else flat).reshape(shape)
 
     record = json.loads(data[_CHECKSUM_BYTES:line_end], object_hook=from_json)
     return _adapter(kind).validate_python([record])[0]

@@ -20,6 +20,7 @@ from modeseek.engine.presegment.boundaries import STEP
 from modeseek.engine.structures.graph import QUANTUM, RegionGraph, add_by, contract, keys_of
 from modeseek.engine.structures.label_tables import compact
 from modeseek.engine.structures.lattice import Subgraph
+from modeseek.engine.structures.sparse_rows import SparseRows, put_rows, sparse_rows
 
 SQUARE = 512
 # Scaled values beyond this count as this, so that no sum overflows.
@@ -34,7 +35,7 @@ class Part(NamedTuple):
     """
 
     patches: Array  # all of the square's patches
-    regions: Array  # their rows in float32; `join_parts` replaces those of the rim
+    regions: Array | SparseRows  # their rows in float32; `join_parts` replaces those of the rim
     ends: Array  # the borders that are not on the rim
     borders: Array  # their rows in float32
     rim_patches: Array
@@ -119,8 +120,9 @@ def steps_between_patches(fragments: RegionGraph, table: Array) -> RegionGraph:
 def parts_by_home(part: Part, numbers: Array, homes: Array) -> Iterator[tuple[int, Part]]:
     """Split a part by the cells of the lattice, and give patch i its number in the image, `numbers[i]`.
 
-    A border goes to the home of its first patch.
+    A border goes to the home of its first patch. The patches' rows become sparse, since they wait for their cell.
     """
+    assert not isinstance(part.regions, SparseRows)
     numbers = numbers.astype(part.ends.dtype)
     of_rows = [homes[patches] for patches in (part.patches, part.ends[:, 0], part.rim_patches, part.rim_ends[:, 0])]
     cells = np.unique(of_rows[0]).tolist()
@@ -132,7 +134,7 @@ def parts_by_home(part: Part, numbers: Array, homes: Array) -> Iterator[tuple[in
             cell,
             Part(
                 patches=numbers[part.patches[regions]],
-                regions=part.regions[regions],
+                regions=sparse_rows(part.regions, np.flatnonzero(of_rows[0] == cell)),
                 ends=numbers[part.ends[borders]],
                 borders=part.borders[borders],
                 rim_patches=numbers[part.rim_patches[rim_regions]],
@@ -151,7 +153,7 @@ def join_parts(steps: Subgraph, parts: Iterable[Part]) -> Subgraph:
     region_rims = []
     border_rims = []
     for part in parts:
-        regions[steps.numbers.searchsorted(part.patches)] = part.regions
+        put_rows(regions, steps.numbers.searchsorted(part.patches), part.regions)
         borders[border_keys.searchsorted(keys_of(part.ends))] = part.borders
         region_rims.append((steps.numbers.searchsorted(part.rim_patches), part.rim_regions))
         border_rims.append((border_keys.searchsorted(keys_of(part.rim_ends)), part.rim_borders))

@@ -66,6 +66,11 @@ def refine(graph: RegionGraph, *, merge_distance: float, min_size: int) -> Array
     return label_table(roots_of(state.owner))
 
 
+def for_refining(graph: RegionGraph) -> RegionGraph:
+    """Keep only the two counts of each border that refining looks at, in a third of the bytes."""
+    return graph._replace(borders=graph.borders[:, : max(LENGTH, SPURIOUS) + 1].astype(np.int32))
+
+
 def refine_by_cells(
     shape: tuple[int, int],
     n_regions: int,
@@ -74,7 +79,10 @@ def refine_by_cells(
     merge_distance: float,
     min_size: int,
 ) -> Array:
-    """Do as `refine` does, by the cells of the lattice. `graph_of` is as in `lattice.solve`."""
+    """Do as `refine` does, by the cells of the lattice. `graph_of` is as in `lattice.solve`.
+
+    Its borders may come in any order, repeat, or lie within one region, since `_tidy` sees to all that.
+    """
     owner = np.arange(n_regions, dtype=np.uint32)
 
     def step(numbers: Array, graph: RegionGraph, is_held: Array) -> Subgraph:

@@ -10,13 +10,13 @@ import numpy as np
 
 from modeseek.config.levels import Base
 from modeseek.core.arrays import Array
-from modeseek.engine.presegment.refine import refine, refine_by_cells
+from modeseek.engine.presegment.refine import for_refining, refine, refine_by_cells
 from modeseek.engine.presegment.stitch import Fragments, Seam, join_seams
 from modeseek.engine.staging.slots import Parcels, PerBlock
 from modeseek.engine.staging.stage import Block, Whole
 from modeseek.engine.structures.graph import RegionGraph
 from modeseek.engine.structures.joining import distinct, identity_table
-from modeseek.engine.structures.lattice import Subgraph, by_home, homes_of, is_one_graph, joined
+from modeseek.engine.structures.lattice import Subgraph, by_home, homes_of, is_one_graph, with_regions_joined
 
 _BASES = (Base.PRE, Base.PATCHES)
 # The fields of `Fragments`. Each has a slot of its own, so that a step loads only what it needs.
@@ -70,7 +70,7 @@ class ByCells:
 
         def graph_of(cell: int) -> Subgraph | None:
             parts = self.whole.receive(slot, cell)
-            return joined(parts) if parts else None
+            return with_regions_joined(parts) if parts else None
 
         shape = self.whole.shape
         return refine_by_cells(shape, self.homes.size, graph_of, merge_distance=merge_distance, min_size=min_size)
@@ -78,7 +78,7 @@ class ByCells:
     def _graphs_by_home(self) -> Iterator[dict[int, Subgraph]]:
         for graph, table in zip(self.whole.each(GRAPH[self.base]), self.tables, strict=True):
             numbers = table[1:].astype(np.int64) - 1
-            yield by_home(graph, numbers, self.homes[numbers])
+            yield by_home(for_refining(graph), numbers, self.homes[numbers])
 
 
 def join_regions(whole: Whole, base: Base) -> OneGraph | ByCells:

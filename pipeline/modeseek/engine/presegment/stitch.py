@@ -75,9 +75,8 @@ def find_fragments(
     # Only a seam looks at the basins again.
     labels = connected_pieces(basins.labels, neighbours.valid, out=basins.labels if frame.is_whole else None)
     contacts = find_contacts(labels, frame.inner)
-    own_labels = labels if frame.is_whole else labels * frame.is_inner()
     graph = RegionGraph(
-        region_sums(own_labels, neighbours.filtered, int(labels.max())),
+        region_sums(_without_ring(frame, labels), neighbours.filtered, int(labels.max())),
         contacts.ends.astype(np.int32),
         border_sums(contacts, on_edge, neighbours),
     )
@@ -86,6 +85,16 @@ def find_fragments(
     first = first_pixels(labels)
     seam = None if frame.is_whole else _seam(frame, neighbours, basins, labels, contacts, first)
     return labels, Fragments(graph, seam, frame.in_image(first))
+
+
+def _without_ring(frame: Frame, labels: Array) -> Array:
+    if frame.is_whole:
+        return labels
+    top, left, bottom, right = frame.inner
+    own = labels.copy()
+    for ring in (own[:top], own[bottom:], own[:, :left], own[:, right:]):
+        ring[:] = 0
+    return own
 
 
 def _seam(

@@ -64,7 +64,8 @@ def by_home(graph: RegionGraph, numbers: Array, homes: Array) -> dict[int, Subgr
     A border between two homes goes to both, so that each knows what to hold. Only one gets its sums, and the other
     zeros, so that rows can always be added up.
     """
-    ends = numbers[graph.ends]
+    numbers = numbers.astype(np.int32)
+    ends = numbers.take(graph.ends)
     first_home = homes[graph.ends[:, 0]]
     second_home = homes[graph.ends[:, 1]]
     subgraphs = {}
@@ -78,15 +79,21 @@ def by_home(graph: RegionGraph, numbers: Array, homes: Array) -> dict[int, Subgr
     return subgraphs
 
 
+def with_regions_joined(parts: Sequence[Subgraph]) -> Subgraph:
+    """Add up the rows that name the same region, and sort those. A border may repeat, or lie within one region."""
+    numbers, regions, ends, borders = (np.concatenate(columns) for columns in zip(*parts, strict=True))
+    first_regions, regions = _added_by_key(numbers, regions)
+    return Subgraph(numbers[first_regions], regions, ends, borders)
+
+
 def joined(parts: Sequence[Subgraph]) -> Subgraph:
     """Add up the rows that name the same region or border, and sort both as a `RegionGraph` has them."""
-    numbers, regions, ends, borders = (np.concatenate(columns) for columns in zip(*parts, strict=True))
+    numbers, regions, ends, borders = with_regions_joined(parts)
     ends = np.column_stack([np.minimum(ends[:, 0], ends[:, 1]), np.maximum(ends[:, 0], ends[:, 1])])
-    first_regions, regions = _added_by_key(numbers, regions)
     first_borders, borders = _added_by_key(keys_of(ends), borders)
     between_two = np.flatnonzero((ends[:, 0] != ends[:, 1])[first_borders])
     ends = ends.take(first_borders[between_two], axis=0)
-    return Subgraph(numbers[first_regions], regions, ends, borders.take(between_two, axis=0))
+    return Subgraph(numbers, regions, ends, borders.take(between_two, axis=0))
 
 
 def _added_by_key(keys: Array, rows: Array) -> tuple[Array, Array]:
@@ -103,7 +110,7 @@ def _added_by_key(keys: Array, rows: Array) -> tuple[Array, Array]:
 def solve(shape: tuple[int, int], graph_of: Callable[[int], Subgraph | None], step: Step) -> None:
     """Take a step on each cell, and on what is left of ever larger groups of cells, until nothing is held.
 
-    `graph_of(cell)` is what `joined` makes of the cell's parts, or None if it is no region's home.
+    `graph_of(cell)` is the cell's parts with at least their regions joined, or None if it is no region's home.
     """
     cells = cells_of(shape)
 

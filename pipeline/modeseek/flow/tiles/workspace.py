@@ -13,8 +13,20 @@ from modeseek.core.blocks import Blocks
 from modeseek.core.boxes import Box
 from modeseek.core.picture import Picture
 from modeseek.engine.stages import stages_for
-from modeseek.engine.staging.slots import CONVERGENCE, FILTERED, LABELS, Output, Parcels, Raster, Slot, Typed, Value
+from modeseek.engine.staging.slots import (
+    CONVERGENCE,
+    FILTERED,
+    LABELS,
+    PIECES,
+    Output,
+    Parcels,
+    Raster,
+    Slot,
+    Typed,
+    Value,
+)
 from modeseek.engine.staging.stage import Workspace
+from modeseek.engine.structures.packed_labels import PackedLabels, pack_labels, unpack_labels
 from modeseek.flow.survey import Image
 from modeseek.store import codecs, layout
 from modeseek.store.encoding import Encoding, encoding_for
@@ -23,6 +35,7 @@ from modeseek.store.scratch import Scratch
 from modeseek.version import __version__
 
 _PATHS = {FILTERED: "filtered", CONVERGENCE: "convergence", LABELS: layout.LABELS}
+_LABEL_IMAGES = frozenset(PIECES.values())
 # A tile keeps strips along its sides a second time, so that reading a halo costs only the halo. A small tile does not.
 _LEAST_SIDE_WITH_STRIPS = 200
 
@@ -74,9 +87,11 @@ class InScratch(Workspace):
         return f"{slot.name}/{'all' if index is None else index}"
 
     def save(self, slot: Typed, index: int | None, value: Any) -> None:
-        self.scratch.save(self._key(slot, index), value)
+        self.scratch.save(self._key(slot, index), pack_labels(value) if slot in _LABEL_IMAGES else value)
 
     def load(self, slot: Typed, index: int | None) -> Any:
+        if slot in _LABEL_IMAGES:
+            return unpack_labels(self.scratch.load(self._key(slot, index), PackedLabels))
         return self.scratch.load(self._key(slot, index), slot.type)
 
     def send(self, slot: Parcels[Value], index: int, by_address: Mapping[int, Value]) -> None:
@@ -107,6 +122,8 @@ class InScratch(Workspace):
             wanted = tile.overlap(box)
             name, part = next(item for item in self._parts(tile).items() if item[1].overlap(wanted) == wanted)
             values = self.scratch.load(f"{raster.name}/{index}-{name}", Array)
+            if part == box:
+                return values
             if out is None:
                 out = np.zeros((*values.shape[:-2], *box.shape), values.dtype)
             out[..., *wanted.within(box).window] = values[..., *wanted.within(part).window]
