@@ -28,7 +28,7 @@ from modeseek.engine.compiler.jit import helper, kernel, plain
 from modeseek.engine.compiler.simd import prefetch
 from modeseek.engine.merge_tree.cue_rows import AREA, BORDER_WIDTH, REGION_WIDTH
 from modeseek.engine.merge_tree.merge_cost import FEATURE_WIDTH, weight_row, weighted_cost
-from modeseek.engine.structures.adjacency import Adjacency, absorb, adjacency_of, ends_of, list_borders
+from modeseek.engine.structures.adjacency import Adjacency, absorb, adjacency_of, ends_of, list_borders, prefetch_links
 from modeseek.engine.structures.graph import RegionGraph
 from modeseek.engine.structures.heap import pop, push
 from modeseek.engine.structures.hierarchy import Hierarchy
@@ -243,6 +243,8 @@ def merger(cost_of: CostFunction, region_width: int) -> Callable[..., tuple[Arra
             for index in range(min(n_unpriced, _N_PREFETCHED)):
                 _prefetch_rows(regions, region_width, borders, adjacency, unpriced[index])
             for index in range(n_unpriced):
+                if index + _N_PREFETCHED < n_unpriced:
+                    _prefetch_rows(regions, region_width, borders, adjacency, unpriced[index + _N_PREFETCHED])
                 border = unpriced[index]
                 a, b = ends_of(adjacency, border)
                 price[border] = max(cost_of(regions, a, b, borders, border, model, scratch), floor[a], floor[b])
@@ -259,7 +261,16 @@ def merger(cost_of: CostFunction, region_width: int) -> Callable[..., tuple[Arra
             n_queued = pop(keys, items, n_queued)
             if adjacency.is_gone[cheapest] or price[cheapest] != queued_price:
                 continue
-            _prefetch_rows(regions, region_width, borders, adjacency, items[0])  # probably the next merge
+            # The heap's new top is probably the next merge, and one of its two children the merge after that.
+            _prefetch_rows(regions, region_width, borders, adjacency, items[0])
+            prefetch_links(adjacency, items[0])
+            for region in ends_of(adjacency, items[0]):
+                prefetch(node_of_row, region)
+                prefetch(floor, region)
+                prefetch(area_when_priced, region)
+            for child in range(1, min(n_queued, 3)):
+                prefetch(adjacency.ends, 2 * items[child])
+                prefetch(price, items[child])
 
             kept, gone = ends_of(adjacency, cheapest)
             # Compare in float32, as stored: a cost that rounds down would otherwise look higher for ever.

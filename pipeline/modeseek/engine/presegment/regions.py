@@ -29,7 +29,8 @@ BY_CELL = {base: Parcels(f"{base}/by_cell", Subgraph) for base in _BASES}
 
 
 def put_fragments(block: Block, base: Base, fragments: Fragments) -> None:
-    block.put(GRAPH[base], fragments.graph)
+    is_only_refined = base is Base.PRE and not block.frame.is_whole  # and so it can go through the store in fewer bytes
+    block.put(GRAPH[base], for_refining(fragments.graph) if is_only_refined else fragments.graph)
     if fragments.seam is not None:
         block.put(_SEAM[base], fragments.seam)
     if fragments.first_pixel is not None:

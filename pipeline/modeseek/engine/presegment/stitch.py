@@ -76,7 +76,7 @@ def find_fragments(
     labels = connected_pieces(basins.labels, neighbours.valid, out=basins.labels if frame.is_whole else None)
     contacts = find_contacts(labels, frame.inner)
     graph = RegionGraph(
-        region_sums(_without_ring(frame, labels), neighbours.filtered, int(labels.max())),
+        _sums_without_ring(frame, labels, neighbours.filtered),
         contacts.ends.astype(np.int32),
         border_sums(contacts, on_edge, neighbours),
     )
@@ -87,14 +87,20 @@ def find_fragments(
     return labels, Fragments(graph, seam, frame.in_image(first))
 
 
-def _without_ring(frame: Frame, labels: Array) -> Array:
+def _sums_without_ring(frame: Frame, labels: Array, planes: Array) -> Array:
+    """Give the `region_sums` of the block's own pixels. The ring is no-data for that while, which spares a copy."""
+    n_regions = int(labels.max())
     if frame.is_whole:
-        return labels
+        return region_sums(labels, planes, n_regions)
     top, left, bottom, right = frame.inner
-    own = labels.copy()
-    for ring in (own[:top], own[bottom:], own[:, :left], own[:, right:]):
-        ring[:] = 0
-    return own
+    ring = (labels[:top], labels[bottom:], labels[:, :left], labels[:, right:])
+    saved = [side.copy() for side in ring]
+    for side in ring:
+        side.fill(0)
+    sums = region_sums(labels, planes, n_regions)
+    for side, its_labels in zip(ring, saved, strict=True):
+        side[:] = its_labels
+    return sums
 
 
 def _seam(
@@ -114,7 +120,7 @@ def _seam(
     number_of = np.cumsum(is_open, dtype=np.int32) - 1
     number_at = np.append(np.int32(-1), number_of)  # by label
 
-    earlier, later = contacts.pixels[may_join[contacts.border]].T
+    earlier, later = contacts.pixels.take(np.flatnonzero(may_join.take(contacts.border)), axis=0).T
     is_upper_edge = later - earlier == frame.ringed.shape[1]
     open_edges = OpenEdges(
         fragments=number_at[np.stack([labels.ravel()[earlier], labels.ravel()[later]], axis=1)],
