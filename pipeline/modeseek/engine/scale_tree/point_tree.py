@@ -14,7 +14,6 @@ Taking a squared distance from row 0 gives the nearness whose `gaussian` include
 """
 
 import math
-from itertools import pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -23,6 +22,7 @@ from modeseek.core.arrays import Array
 from modeseek.engine.compiler.aligned import aligned_zeros
 from modeseek.engine.compiler.jit import helper, pixel_kernel, plain
 from modeseek.engine.compiler.lanes import append_lanes
+from modeseek.engine.compiler.loops import one_by_one
 from modeseek.engine.compiler.simd import LANES, load, splat
 from modeseek.engine.compiler.vector_math import NO_DISTANCE
 
@@ -59,29 +59,39 @@ def index_points(points: Array, weights: Array) -> PointTree:
         n_nodes = math.ceil(n_nodes / FAN)
         level_starts.append(level_starts[-1] + n_nodes * (1 + 2 * n_axes) * FAN)
     tree = PointTree(aligned_zeros((level_starts[-1],), np.float32), np.array(level_starts[:-1]), order)
-    lows = highs = points.take(order, axis=1)
     totals = weights.take(order).astype(np.float32)
-    for level, (start, end) in enumerate(pairwise(level_starts)):
+    for level in range(tree.level_starts.size):
+        n_below = totals.size
         if level > POINTS:
-            firsts = np.arange(0, totals.size, FAN)
-            totals = np.add.reduceat(totals, firsts)
-            lows = np.minimum.reduceat(lows, firsts, axis=1)
-            highs = np.maximum.reduceat(highs, firsts, axis=1)
-        corners = [lows, highs] if level > POINTS else [lows]
-        _write_members(tree.nodes[start:end], [NO_DISTANCE + np.log2(totals[None]), *corners])
+            totals = np.add.reduceat(totals, np.arange(0, n_below, FAN))
+        _write_level(*tree, points, level, NO_DISTANCE + np.log2(totals), n_below)
     return tree
 
 
-def _write_members(level: Array, parts: list[Array]) -> None:
-    """Write the rows of a level's nodes, given as several `parts` (row, member)."""
-    nodes = level.reshape(-1, sum(map(len, parts)), FAN)
-    n_full, n_left = divmod(parts[0].shape[1], FAN)
-    row = 0
-    for part in parts:
-        its_rows = nodes[:, row : row + len(part)]
-        its_rows[:n_full] = part[:, : n_full * FAN].reshape(len(part), n_full, FAN).swapaxes(0, 1)
-        its_rows[n_full:, :, :n_left] = part[:, n_full * FAN :]
-        row += len(part)
+@pixel_kernel
+def _write_level(
+    nodes: Array, level_starts: Array, order: Array, points: Array, level: int, nearness: Array, n_below: int
+) -> None:
+    """Write the members of a level. Their boxes are those around the `n_below` members of the level below."""
+    n_axes = len(points)
+    to_high = n_axes * FAN
+    to_high_below = to_high if level > NODES_OF_POINTS else 0
+    for member in range(nearness.size):
+        place = place_of(level_starts, n_axes, level, member)
+        nodes[np.uint64(place)] = nearness[member]
+        for axis in one_by_one(n_axes):
+            row = (1 + axis) * FAN
+            if level == POINTS:
+                nodes[np.uint64(place + row)] = points[axis, order[member]]
+                continue
+            first = place_of(level_starts, n_axes, level - 1, member * FAN) + row
+            low = np.float32(np.inf)
+            high = -low
+            for lane in one_by_one(min(FAN, n_below - member * FAN)):
+                low = min(low, nodes[np.uint64(first + lane)])
+                high = max(high, nodes[np.uint64(first + lane + to_high_below)])
+            nodes[np.uint64(place + row)] = low
+            nodes[np.uint64(place + row + to_high)] = high
 
 
 @pixel_kernel
