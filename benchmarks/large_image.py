@@ -58,7 +58,8 @@ def cpu_of_crops(path, corners, options):
 def untiled_cpu(path, side, options):
     """Give the CPU seconds of starting up, and those of a megapixel."""
     corners = np.random.default_rng(0).integers(0, side - 2048, (18, 2)).tolist()
-    cpu_of_crops(path, corners[:1], options)  # so that neither of the two below compiles
+    cpu_of_crops(path, corners[:1], options)  # so that no later run compiles
+    cpu_of_crops(path, corners[:1], [*options, "--set", "tile_size=1024"])  # tiles have some kernels of their own
     few, many = cpu_of_crops(path, corners[:2], options), cpu_of_crops(path, corners, options)
     per_crop = (many - few) / 16
     return few - 2 * per_crop, per_crop / 2048**2 * 1e6
