@@ -1,7 +1,7 @@
 """Records of arrays as bytes. np.savez takes several times as long, and a pickle could run code when it is read.
 
-The bytes are a CRC-32, one line of JSON, and then the compressed arrays. The JSON has the record, with
-{"array": [type, shape, compressed size of each piece]} in the place of each array. A boolean takes one bit.
+The bytes are a CRC-32, one line of JSON, and then the arrays. The JSON has the record, with
+{"array": [type, shape, stored size of each piece]} in the place of each array. A boolean takes one bit.
 """
 
 import json
@@ -17,7 +17,6 @@ from pydantic import BaseModel, ConfigDict, TypeAdapter
 from modeseek.core.arrays import Array
 
 _SHUFFLING = Blosc("lz4", clevel=1, shuffle=Blosc.SHUFFLE, blocksize=2**18)
-_COPYING = Blosc("lz4", clevel=0, shuffle=Blosc.NOSHUFFLE)
 # Noisy values, such as a photograph's, are slow to compress and hardly shrink. A sample of this size tells.
 _SAMPLE_BYTES = 2**14
 _WORTHWHILE_SHARE = 2 / 3
@@ -34,15 +33,26 @@ def _pieces(flat: Array) -> list[Array]:
     return [flat[first : first + _PIECE_VALUES] for first in range(0, flat.size, _PIECE_VALUES)]
 
 
-def _codec_for(piece: Array) -> Blosc:
-    if piece.nbytes < 4 * _SAMPLE_BYTES:
-        return _SHUFFLING
-    sample = piece[piece.size // 2 :][: _SAMPLE_BYTES // piece.itemsize]
-    return _SHUFFLING if len(_SHUFFLING.encode(sample)) < _WORTHWHILE_SHARE * sample.nbytes else _COPYING
+def _encoded(piece: Array) -> bytes | memoryview:
+    """Compress a piece, or leave it as it is. Only in that case does it keep its size."""
+    as_it_is = piece.view(np.uint8).data
+    if piece.nbytes >= 4 * _SAMPLE_BYTES:
+        sample = piece[piece.size // 2 :][: _SAMPLE_BYTES // piece.itemsize]
+        if len(_SHUFFLING.encode(sample)) > _WORTHWHILE_SHARE * sample.nbytes:
+            return as_it_is
+    compressed = _SHUFFLING.encode(piece)
+    return compressed if len(compressed) < piece.nbytes else as_it_is
+
+
+def _decode(body: memoryview, out: Array) -> None:
+    if len(body) == out.nbytes:
+        out[:] = np.frombuffer(body, out.dtype)
+    else:
+        _SHUFFLING.decode(body, out)
 
 
 def pack(record: Any) -> bytes:
-    bodies: list[bytes] = []
+    bodies: list[bytes | memoryview] = []
 
     def as_json(value: Any) -> Any:
         if isinstance(value, BaseModel):
@@ -50,12 +60,12 @@ def pack(record: Any) -> bytes:
         if isinstance(value, np.generic):
             return value.item()
         flat = np.packbits(np.ravel(value)) if value.dtype == bool else np.ravel(value)
-        pieces = [_codec_for(piece).encode(piece) for piece in _pieces(flat)]
+        pieces = [_encoded(piece) for piece in _pieces(flat)]
         bodies.extend(pieces)
         return {"array": [value.dtype.str, value.shape, [len(piece) for piece in pieces]]}
 
     line = json.dumps(record, default=as_json).encode()
-    parts = [line, b"\n", *bodies]
+    parts: list[bytes | memoryview] = [line, b"\n", *bodies]
     return b"".join([_checksum(*parts), *parts])
 
 
@@ -77,7 +87,7 @@ def unpack(data: bytes, kind: Any) -> Any:
         is_bits = np.dtype(dtype) == bool
         flat = np.empty(-(-n_values // 8), np.uint8) if is_bits else np.empty(n_values, dtype)
         for piece, size in zip(_pieces(flat), sizes, strict=True):
-            _COPYING.decode(view[position : position + size], piece)  # a body says how it was encoded
+            _decode(view[position : position + size], out=piece)
             position += size
         return (np.unpackbits(flat, count=n_values).view(bool) if is_bits else flat).reshape(shape)
 
