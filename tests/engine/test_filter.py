@@ -14,7 +14,7 @@ from reference.megret import adjusted_rand_index
 
 def fast(image, valid, h_d=5.0, h_r=0.1, stop=0.01):
     planes = np.ascontiguousarray(np.moveaxis(image, 2, 0), np.float32)
-    values, convergence = mean_shift_filter(
+    values, convergence, _ = mean_shift_filter(
         lambda box: planes[:, *box.window], valid, spatial_bandwidth=h_d, range_bandwidth=h_r, stop=stop
     )
     return np.moveaxis(values, 0, 2), convergence

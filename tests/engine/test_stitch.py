@@ -23,7 +23,7 @@ def made_up(rng, most):
     convergence = 2 * (rng.random(shape) < rng.choice([0, 0.002, 0.02, 0.3])).astype(np.uint32)
     valid = rng.random(shape) >= rng.choice([0, 0.1, 0.4])
     valid[0, 0] = True
-    return Filtered(values, convergence * valid), valid
+    return Filtered(values, convergence * valid, has_moved=valid), valid
 
 
 def whole(filtered, valid):
@@ -69,7 +69,8 @@ def test_tiles_agree_with_the_whole_image(seed):
 
 def test_a_ramp_with_no_core_sends_few_fragments_to_the_join():
     ramp = np.add.outer(np.arange(400), 1.3 * np.arange(400)).astype(np.float32)[None] / 1000
-    labels, n_fragments = by_tiles(Filtered(ramp, np.ones((400, 400), np.uint32)), np.ones((400, 400), bool), 200)
+    valid = np.ones((400, 400), bool)
+    labels, n_fragments = by_tiles(Filtered(ramp, valid.astype(np.uint32), has_moved=valid), valid, 200)
     assert (labels == 1).all() and n_fragments < labels.size / 20
 
 

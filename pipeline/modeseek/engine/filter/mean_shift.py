@@ -32,6 +32,7 @@ class Filtered(NamedTuple):
 
     values: Array  # F, (c, y, x) float32
     convergence: Array  # M, (y, x) uint32
+    has_moved: Array  # (y, x): whether F differs from the pixel's own value
 
 
 def window_radius(spatial_bandwidth: float) -> int:
@@ -74,7 +75,7 @@ def mean_shift_filter(
     Returns
     -------
     Filtered
-        F, which is 0 outside `starts`, and M.
+        F is 0 outside `starts`.
     """
     radius = window_radius(spatial_bandwidth)
     limit = path_limit(spatial_bandwidth)
@@ -90,6 +91,7 @@ def mean_shift_filter(
     first_pixel = Box(0, 0, 1, 1)
     n_channels = len(features(first_pixel))
     values = np.zeros((n_channels, *valid.shape), np.float32)
+    has_moved = np.zeros(valid.shape, bool)
 
     def filter_box(box: Box) -> tuple[Box, Array]:
         """Fill in the box's F. Return where its paths can end, and their number at each pixel there."""
@@ -99,9 +101,11 @@ def mean_shift_filter(
         in_image = seen.overlap(Box.of(valid.shape))
         nearby = features(in_image)
         # F begins as the pixels' own values, and the paths add how far they move.
-        values[:, *box.window] = nearby[:, *box.within(in_image).window]
+        own_values = nearby[:, *box.within(in_image).window]
+        values[:, *box.window] = own_values
         area = area_of(nearby, settings.per_value, valid[in_image.window], in_image.within(seen), seen.shape)
         counts = follow_paths(area, seen.corner, box, radius, settings, values)
+        has_moved[box.window] = (values[:, *box.window] != own_values).any(axis=0)
         return reached, counts[reached.within(seen).window]
 
     convergence = np.zeros(valid.shape, np.uint32)
@@ -109,7 +113,7 @@ def mean_shift_filter(
     boxes = [box for box in _boxes(starts or Box.of(valid.shape), side, radius) if valid[box.window].any()]
     for reached, counts in side_by_side(filter_box, boxes):
         convergence[reached.window] += counts
-    return Filtered(values, convergence)
+    return Filtered(values, convergence, has_moved)
 
 
 def _boxes(whole: Box, side: int, margin: int) -> list[Box]:

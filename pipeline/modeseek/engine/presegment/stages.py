@@ -51,7 +51,7 @@ def _start_margin(config: Config) -> int:
 def _filter_and_presegment(link_distances: Mapping[Base, float], block: Block) -> None:
     frame = block.frame
     planes = planes_of(block)
-    filtered, convergence = _filter(planes, block)
+    filtered, convergence, has_moved = _filter(planes, block)
     own = frame.box.within(block.around)
     ringed = frame.ringed.within(block.around).window
     ringed_filtered = np.ascontiguousarray(filtered[:, *ringed])
@@ -72,7 +72,8 @@ def _filter_and_presegment(link_distances: Mapping[Base, float], block: Block) -
 
     def give_rasters() -> None:
         if block.config.has_filtered:
-            block.output(FILTERED, planes.in_source_units(ringed_filtered[:, *frame.inner.window], own))
+            own_filtered = ringed_filtered[:, *frame.inner.window]
+            block.output(FILTERED, planes.in_source_units(own_filtered, has_moved[own.window], own))
             block.output(CONVERGENCE, convergence[own.window])
         if Base.PATCHES in link_distances:
             block.keep(VISITED, convergence[own.window] > 0)

@@ -54,7 +54,7 @@ class Planes:
         blur = Blur(self.valid, self._smoothing, _SMOOTHING_SIGMAS)
         return np.stack([blur(plane) for plane in self.scaled(Box.of(self.valid.shape))])
 
-    def in_source_units(self, filtered: Array, box: Box) -> Array:
+    def in_source_units(self, filtered: Array, has_moved: Array, box: Box) -> Array:
         """Turn F of a box back into the source's units and type.
 
         No-data, the channels not segmented, and pixels that did not move keep their exact values.
@@ -62,6 +62,6 @@ class Planes:
         out = self._values[:, *box.window].copy()
         for band in box.bands(len(out)):
             rows = band.within(box).window
-            has_moved = (filtered[:, *rows] != self.for_filter(band)).any(axis=0) & self.valid[band.window]
-            undo_scale(self.scale, color.to_rgb(filtered[:, *rows], self._filter_space), out[:, *rows], has_moved)
+            scaled = color.to_rgb(filtered[:, *rows], self._filter_space)
+            undo_scale(self.scale, scaled, out[:, *rows], has_moved[rows])
         return out
