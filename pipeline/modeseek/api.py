@@ -43,7 +43,8 @@ def segment(
     mask
         (y, x), True where pixels are valid.
     threads
-        How many cores to use. That changes no result. None takes one for each half megapixel, up to all of them.
+        How many cores to use. That changes no result. None takes one for each half megapixel, up to all of them;
+        but only one in a call from another thread than the program's main one.
 
     Returns
     -------

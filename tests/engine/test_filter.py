@@ -88,5 +88,5 @@ np.savez("generic.npz", lanes=LANES, F=result.filtered, M=result.convergence, la
     assert_within_bounds(
         (np.moveaxis(generic["F"], 0, 2), generic["M"]), expected, np.ones(image.shape[:2], bool), 0.001
     )
-    # Rounding differs, and a wider vector takes in a few more of the scale space's far points.
+    # Rounding differs, and a few labels with it.
     assert min(map(adjusted_rand_index, generic["labels"], own.labels.values)) > 0.9

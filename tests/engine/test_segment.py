@@ -1,15 +1,18 @@
 """Small pictures whose right result is plain, most of them from other tools' bug reports."""
 
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
 import xarray as xr
+from dask.system import CPU_COUNT
 from skimage import color, measure
 
 import modeseek
 from helpers import LEVELS_WITHOUT_A_MODEL, holes, is_connected, mosaic, photo
 from modeseek.engine.values.color import from_rgb, to_rgb
+from modeseek.flow.cores import threads_for
 from reference import song
 
 ALL_LEVELS = {"levels": [*LEVELS_WITHOUT_A_MODEL, "scale_0.2"]}
@@ -243,3 +246,29 @@ def test_an_error_on_a_thread_reaches_the_caller_and_leaves_no_thread():
 def test_a_wrong_number_of_threads_is_refused(threads):
     with pytest.raises(modeseek.SettingsError, match="threads must be"):
         modeseek.segment(np.zeros((4, 4)), threads=threads)
+
+
+@pytest.mark.parametrize("speck", [76, 80, 84, 88])
+@pytest.mark.parametrize("other_half", [125, 130])
+def test_a_speck_does_not_jump_over_the_mode_around_it(speck, other_half):
+    image = np.full((400, 400), 100, np.uint8)
+    image[:, 200:] = other_half
+    image[200, 196] = speck
+    modes = modeseek.segment(image, {"levels": ["modes"], "values": {"range": [0, 255]}}).level("modes")
+    assert other_half not in image[modes == modes[200, 196]]
+
+
+@pytest.mark.parametrize("distance", [1e20, 1e200])
+def test_any_link_distance_beyond_all_values_is_the_same(distance):
+    valid = holes(0, (40, 50))
+    pre, expected = (
+        modeseek.segment(mosaic(0, (40, 50)), {"levels": ["pre"], "refine": {"link_distance": each}}, valid).labels
+        for each in (distance, 100)
+    )
+    assert pre.equals(expected)
+
+
+def test_only_the_main_thread_takes_more_cores_unasked():
+    with ThreadPoolExecutor(1) as pool:
+        assert [pool.submit(threads_for, 10**8, asked).result() for asked in (None, 3)] == [1, 3]
+    assert [threads_for(n_pixels, None) for n_pixels in (900_000, 10**10)] == [1, CPU_COUNT]

@@ -13,7 +13,7 @@ from modeseek.flow import memory
 from modeseek.flow.cluster import local
 from modeseek.flow.survey import Image
 from modeseek.flow.tiles import waves
-from modeseek.flow.tiles.tasks import Outcome
+from modeseek.flow.tiles.tasks import Outcome, Phase
 
 
 @pytest.fixture
@@ -47,11 +47,39 @@ def test_a_model_of_classes_still_needs_all_patches_at_once(laptop):
         check(20_000, model=model)
 
 
-def test_too_many_workers_are_refused_with_the_number_that_fits(laptop):
-    with pytest.raises(modeseek.SettingsError, match="Set cluster.workers = 2,"):
-        check(72_000, cluster={"workers": 3})
+def test_too_many_workers_get_a_warning_with_the_number_that_fits(laptop, caplog):
+    caplog.set_level("WARNING", "modeseek")
     check(72_000, cluster={"workers": 2})
     check(1000, cluster={"workers": 64})
+    assert not caplog.text
+    check(72_000, cluster={"workers": 3})
+    assert "set cluster.workers = 2." in caplog.text
+
+
+def test_an_untiled_image_that_may_not_fit_gets_a_warning(laptop, caplog):
+    caplog.set_level("WARNING", "modeseek")
+    check(9000, tile_size=9000)
+    assert "segmenting it whole needs up to" in caplog.text
+
+
+def test_small_tiles_are_named_as_the_cause(laptop):
+    with pytest.raises(modeseek.SettingsError, match="joining the regions .* use a larger tile_size"):
+        check(40_000, tile_size=256)
+
+
+@pytest.mark.parametrize(("side", "most_at_once"), [(4200, 3), (72_000, 1)])
+def test_the_large_steps_of_one_image_take_turns_if_memory_is_short(laptop, monkeypatch, side, most_at_once):
+    n_combining = []
+
+    def do_all(function, wave, job, data):
+        n_combining.append(sum(task.phase is Phase.COMBINE for task in wave))
+        return [(task, Outcome(committed=task.phase is Phase.COMMIT)) for task in wave]
+
+    monkeypatch.setattr(waves, "discard", lambda store, ids: None)
+    progress = SimpleNamespace(tile_steps=0)
+    pool = SimpleNamespace(is_local=True, n_threads=2, fit=lambda *_: None, map=do_all, progress=progress)
+    assert len(list(waves.segment_tiled([slide(side)], SimpleNamespace(store=True, config=Config()), pool, None))) == 1
+    assert max(n_combining) == most_at_once
 
 
 @pytest.mark.parametrize(("side", "n_workers", "n_at_once"), [(4200, 8, 3), (72_000, 2, 1)])

@@ -43,7 +43,8 @@ def windows(monkeypatch, tmp_path):
     def windows_glob(pattern, root_dir):
         return [path.replace("/", "\\") for path in posix_glob(pattern, root_dir=root_dir)]
 
-    monkeypatch.setattr(locations, "os", SimpleNamespace(name="nt", path=WindowsPaths(), fspath=os.fspath))
+    windows = SimpleNamespace(name="nt", path=WindowsPaths(), fspath=os.fspath, access=os.access, F_OK=os.F_OK)
+    monkeypatch.setattr(locations, "os", windows)
     monkeypatch.setattr(locations, "url2pathname", nturl2path.url2pathname)
     monkeypatch.setattr(glob, "glob", windows_glob)
     monkeypatch.setenv("USERPROFILE", "C:\\Users\\me")

@@ -16,7 +16,7 @@ from modeseek.config.levels import Base
 
 VALUE_SCALE = "value scale"
 # A method that is not named has revision 0.
-_REVISIONS = {"filter": 1, "refine": 1, "scale space": 1, "merge tree": 1}
+_REVISIONS = {"filter": 1, "refine": 1, "scale space": 1, "merge tree": 1, "instances": 1}
 
 
 def methods_for(config: Config) -> dict[str, str]:

@@ -8,6 +8,7 @@ from modeseek.flow import tasks
 from modeseek.flow.cluster.checks import Job
 from modeseek.flow.cluster.pool import Pool
 from modeseek.flow.survey import Image
+from modeseek.flow.tiles.sizing import tile_side
 
 log = logging.getLogger("modeseek")
 # Kernels are made for each number of channels. A collection with more kinds than this compiles the rest as it goes.
@@ -20,9 +21,15 @@ def compile_engine(images: Sequence[Image], job: Job, pool: Pool) -> None:
     levels = job.config.levels
     of_scale_space = [name for name in levels if level_named(name).base in (Base.MODES, Base.FIXED)]
     others = [name for name in levels if name not in of_scale_space]
-    if not (of_scale_space and others):
+    if job.config.model or not (of_scale_space and others):  # both halves would have the model's level
         return
-    largest_first = sorted(images, key=lambda image: image.shape[1] * image.shape[2], reverse=True)
+
+    def is_cheap_to_read(image: Image) -> bool:
+        return image.has_windows or tile_side(image.shape, job.config) is None
+
+    largest_first = sorted(
+        filter(is_cheap_to_read, images), key=lambda image: image.shape[1] * image.shape[2], reverse=True
+    )
     smallest_by_channels = {image.shape[0]: image for image in largest_first}
     examples = list(smallest_by_channels.values())[:_MOST_KINDS]
     pool.progress.begin("compiling")

@@ -1,5 +1,6 @@
 """How many threads `segment` gives one image."""
 
+import threading
 from numbers import Integral
 
 from modeseek.core.errors import SettingsError
@@ -11,7 +12,9 @@ _PIXELS_A_THREAD = 500_000
 def threads_for(n_pixels: int, asked: int | None) -> int:
     if asked is None:
         useful = n_pixels // _PIXELS_A_THREAD
-        return min(useful, _n_cores()) if useful > 1 else 1
+        # Any other thread is likely one of a pool, such as a Dask worker's, which has the cores busy already.
+        is_main = threading.current_thread() is threading.main_thread()
+        return min(useful, _n_cores()) if useful > 1 and is_main else 1
     if not isinstance(asked, Integral) or asked < 1:
         raise SettingsError(
             f"threads must be a whole number of at least 1, or None to choose by itself, not {asked!r}."

@@ -1,5 +1,6 @@
 """Refuse work that cannot fit in a worker's memory, before any of it is done."""
 
+import logging
 import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
@@ -14,6 +15,8 @@ from modeseek.engine.structures import lattice
 from modeseek.flow.cluster.pool import Pool
 from modeseek.flow.survey import Image
 from modeseek.flow.tiles.sizing import peak_bytes, tile_side
+
+log = logging.getLogger("modeseek")
 
 # A worker with its libraries and the compiled engine loaded,
 _WORKER_BYTES = 300_000_000
@@ -57,11 +60,14 @@ def require_memory(images: Sequence[Image], config: Config, pool: Pool) -> None:
     if not config.cluster.check_memory:
         return
     available = _worker_bytes(pool)
-    needs = {image.id: max(_needs(image, config)) for image in images}
+    if pool.is_local:
+        _warn_of_crowding(images, config)
+        # The estimate for a block is a rough upper bound, and an image that does not fit fails within seconds.
+        needs = {image.id: max(_whole_image_needs(image, config)) for image in images if tile_side(image.shape, config)}
+    else:
+        needs = {image.id: max(_needs(image, config)) for image in images}
     too_large = [image_id for image_id, need in needs.items() if need.n_bytes > available]
     if not too_large:
-        if pool.is_local and config.cluster.workers:
-            _require_room_beside_others(images, config, config.cluster.workers)
         return
     largest = max(too_large, key=needs.__getitem__)
     need = needs[largest]
@@ -87,16 +93,21 @@ def require_memory(images: Sequence[Image], config: Config, pool: Pool) -> None:
     )
 
 
-def _require_room_beside_others(images: Sequence[Image], config: Config, n_workers: int) -> None:
-    """The user chose the number of local workers, so the run cannot make room by stopping some."""
+def _warn_of_crowding(images: Sequence[Image], config: Config) -> None:
+    """Warn once if a block may not fit on this machine, or the workers that the user chose may not fit together."""
+    n_workers = config.cluster.workers or 1
     for image in images:
-        if tile_side(image.shape, config) and (most := workers_that_fit([image], config)) < n_workers:
-            need = max(_whole_image_needs(image, config))
-            raise SettingsError(
-                f"{image.id}: {need.step} needs about {need.n_bytes / 1e9:.1f} GB, and each other worker "
-                f"{_USED_WORKER_BYTES / 1e9:.1f} GB, but this machine has {MEMORY_LIMIT / 1e9:.1f} GB. "
-                f"Set cluster.workers = {most}, or {need.remedy}.\n{_ESTIMATE}"
-            )
+        need = next(_needs(image, config))
+        if need.n_bytes > MEMORY_LIMIT:
+            problem = f"{need.step} needs up to {need.n_bytes / 1e9:.1f} GB"
+            remedy = need.remedy
+        elif tile_side(image.shape, config) and 0 < (most := workers_that_fit([image], config)) < n_workers:
+            problem = f"{n_workers} workers may need more memory than there is"
+            remedy = f"set cluster.workers = {most}"
+        else:
+            continue
+        log.warning(f"{image.id}: {problem}; this machine has {MEMORY_LIMIT / 1e9:.1f} GB. If it fails, {remedy}.")
+        return
 
 
 def workers_that_fit(images: Sequence[Image], config: Config) -> int:
@@ -118,7 +129,7 @@ def _worker_bytes(pool: Pool) -> float:
 
 
 def _needs(image: Image, config: Config) -> Iterator[_Need]:
-    """The steps of an image that need the most."""
+    """The steps of an image that need the most. The first is the work on one block."""
     task_bytes = _WORKER_BYTES + peak_bytes(image.shape, config)
     if tile_side(image.shape, config) is None:
         yield _Need(task_bytes, "segmenting it whole", _SMALLER_TILES)
@@ -134,6 +145,7 @@ def _whole_image_needs(image: Image, config: Config) -> Iterator[_Need]:
     side = tile_side(image.shape, config)
     assert side is not None
     seam_pixels = 2 * pixels / side
+    fewer_seams = "use a larger tile_size" if side == config.tile_size < Config().tile_size else _COARSER
     bases = config.needed_bases
 
     def need(n_bytes: float, step: str, remedy: str = _COARSER) -> _Need:
@@ -143,7 +155,7 @@ def _whole_image_needs(image: Image, config: Config) -> Iterator[_Need]:
         # Measured on 8-bit RGB as PNG and JPEG. The type is not known here, and a wider one needs more.
         yield need(pixels * (3 * n_channels + 2), "decoding it whole", "convert it to a tiled TIFF or to Zarr")
     if Base.PRE in bases or Base.PATCHES in bases:
-        yield need(seam_pixels * _JOINING_BYTES_A_SEAM_PIXEL, "joining the regions of its tiles")
+        yield need(seam_pixels * _JOINING_BYTES_A_SEAM_PIXEL, "joining the regions of its tiles", fewer_seams)
     if Base.PATCHES in bases:
         # The cell's rows are gone before the tree is at its largest.
         n_bytes = max(pixels * _TREE_BYTES_A_PIXEL, min(pixels, lattice.SIDE**2) * _CELL_BYTES_A_PIXEL + pixels / 2)
@@ -158,4 +170,4 @@ def _whole_image_needs(image: Image, config: Config) -> Iterator[_Need]:
         yield need(width * _INSTANCES_BYTES_A_COLUMN + pixels * _INSTANCES_BYTES_A_PIXEL, "choosing its objects")
     # The rows of the regions that span tiles, and one part of the table in three stages of its making.
     part_bytes = min(pixels * _ROWS_A_PIXEL, PART_ROWS) * (300 + 70 * n_channels)
-    yield need(seam_pixels * _SPANNING_BYTES_A_SEAM_PIXEL + part_bytes, "its region table")
+    yield need(seam_pixels * _SPANNING_BYTES_A_SEAM_PIXEL + part_bytes, "its region table", fewer_seams)

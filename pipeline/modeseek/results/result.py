@@ -373,8 +373,7 @@ class Result:
         >>> modeseek.segment(squares).columns("refined")["area"].tolist()
         [256, 256, 256, 256]
         """
-        if rows.step not in (None, 1):
-            raise SettingsError(f"rows must be a slice with no step, not {rows}. Thin the columns afterwards.")
+        _require_no_step(rows)
         labels: WindowReader
         if isinstance(level, str):
             labels = partial(self.level, level)
@@ -449,6 +448,7 @@ class Result:
         >>> modeseek.segment(image, {"input": {"channels": [0]}}).n_missing("refined").tolist()
         [[0.0, 3.0]]
         """
+        _require_no_step(rows)
         return self._levels.missing(level, rows)
 
     def mean_color(self, level: str, window: Window = WHOLE) -> Array:
@@ -584,3 +584,8 @@ class Result:
 
 # The name of a level, labels (y, x), or another result and the name of its level.
 Parent = str | ArrayLike | tuple[Result, str]
+
+
+def _require_no_step(rows: slice) -> None:
+    if rows.step not in (None, 1):
+        raise SettingsError(f"rows must be a slice with no step, not {rows}. Thin the columns afterwards.")

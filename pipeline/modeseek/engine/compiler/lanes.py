@@ -6,7 +6,7 @@ from llvmlite import ir
 from numba.core import cgutils, types
 from numba.extending import intrinsic
 
-from modeseek.engine.compiler.simd import LANES, mask
+from modeseek.engine.compiler.simd import LANES, in_every_lane, mask
 
 # A mask is taken this many lanes at a time. Their flags, read as a number, are a row of `_PICKED`.
 _PART = min(LANES, 8)
@@ -34,8 +34,7 @@ def append_lanes(typing: Any, array: Any, count: Any, condition: Any, first: Any
         table = context.insert_unique_const(builder.module, "picked_lanes", cgutils.make_bytearray(b"".join(_PICKED)))
         rows = builder.bitcast(table, _ROW.as_pointer())
         bits = builder.zext(builder.bitcast(flags, ir.IntType(LANES)), _INDEX)
-        alone = builder.insert_element(_NUMBERS(None), builder.trunc(first_number, _NUMBERS.element), _INDEX(0))
-        firsts = builder.shuffle_vector(alone, alone, _NUMBERS(None))
+        firsts = in_every_lane(builder, builder.trunc(first_number, _NUMBERS.element), _PART)
         for lane in range(0, LANES, _PART):
             row = builder.and_(builder.lshr(bits, _INDEX(lane)), _INDEX(2**_PART - 1))
             picked = builder.zext(builder.load(builder.gep(rows, [row]), align=1), _NUMBERS)

@@ -78,11 +78,11 @@ def _pick_lanes(builder: Any, value: Any, lanes: list[int]) -> Any:
     return builder.shuffle_vector(value, value, ir.Constant(ir.VectorType(_INT, len(lanes)), lanes))
 
 
-def in_every_lane(builder: Any, number: Any) -> Any:
+def in_every_lane(builder: Any, number: Any, n_lanes: int = LANES) -> Any:
     """Emit a vector that repeats a number."""
-    empty = ir.Constant(ir.VectorType(number.type, LANES), ir.Undefined)
+    empty = ir.Constant(ir.VectorType(number.type, n_lanes), ir.Undefined)
     in_first_lane = builder.insert_element(empty, number, _INT(0))
-    return _pick_lanes(builder, in_first_lane, [0] * LANES)
+    return _pick_lanes(builder, in_first_lane, [0] * n_lanes)
 
 
 def _constant_ints(number: int) -> Any:

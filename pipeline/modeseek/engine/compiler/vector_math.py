@@ -18,11 +18,15 @@ _ROUNDER = 1.5 * 2**FRACTION_BITS + EXPONENT_BIAS
 # Callers start their sum of squares from this constant, so the offset that `gaussian` needs costs nothing.
 _WHOLE_BITS = 8
 NO_DISTANCE = 2**_WHOLE_BITS + EXPONENT_BIAS
-# Weights under 2**-60 are exactly 0, which also keeps slow denormal numbers out of the sums.
-_LEAST_NEARNESS = NO_DISTANCE - 60
+# Weights under this are exactly 0, which also keeps slow denormal numbers out of the sums.
+NO_WEIGHT = 2.0**-60
+_LEAST_NEARNESS = NO_DISTANCE + int(math.log2(NO_WEIGHT))
+# The papers' weight is e**-(d / h)^2. Scaling lengths by sqrt(LOG2_E) / h makes that 2**-d^2.
+LOG2_E = math.log2(math.e)
 
 # m**2 - LINEAR * m + CONSTANT is the minimax parabola, in relative error, for 2**(m - 1) / m on 1 <= m <= 2.
-# It is divided by its leading coefficient, which saves a product and makes it 4.279 times too large.
+# It is divided by its leading coefficient, which saves a product and makes it too large by the gain.
+GAUSSIAN_GAIN = 4.279
 _GAUSSIAN_LINEAR = 2.970525
 _GAUSSIAN_CONSTANT = 6.234778
 
@@ -90,7 +94,7 @@ def exact_gaussian(nearness: Vector) -> Vector:
 
 @helper
 def gaussian(nearness: Vector) -> Vector:
-    """Compute 4.279 times `exact_gaussian`, within 0.4%, in six operations. The factor cancels in a weighted mean.
+    """Compute GAUSSIAN_GAIN times `exact_gaussian`, within 0.4%, in six operations. The gain cancels in a mean.
 
     Write -d = n + f, with n whole and 0 <= f < 1. A nearness that counts lies between 256 and 512, where the
     first 8 bits of a float32's fraction hold its whole part, less 256. A shift makes them the exponent::

@@ -20,6 +20,7 @@ from numba.extending import intrinsic
 
 from modeseek.core.arrays import Array
 from modeseek.engine.compiler.jit import helper
+from modeseek.engine.compiler.simd import in_every_lane
 
 WORD = 64
 Word = Any  # in annotations
@@ -93,10 +94,8 @@ def _having(typing: Any, flags: Any, start: Any, wanted: Any) -> Any:
         array, index, bits = args
         loaded = _load(context, builder, flags, array, index)
         zeros = ir.Constant(loaded.type, None)
-        in_first_lane = builder.insert_element(zeros, bits, _WORD(0))
-        first_lane = ir.Constant(ir.VectorType(ir.IntType(32), WORD), None)
-        in_every_lane = builder.shuffle_vector(in_first_lane, zeros, first_lane)
-        return builder.bitcast(builder.icmp_unsigned("!=", builder.and_(loaded, in_every_lane), zeros), _WORD)
+        in_all_lanes = in_every_lane(builder, bits, WORD)
+        return builder.bitcast(builder.icmp_unsigned("!=", builder.and_(loaded, in_all_lanes), zeros), _WORD)
 
     return types.uint64(flags, types.intp, flags.dtype), build
 

@@ -16,6 +16,7 @@ from modeseek.core.arrays import Array
 from modeseek.core.boxes import Box
 from modeseek.engine.compiler.jit import plain
 from modeseek.engine.compiler.threads import side_by_side
+from modeseek.engine.compiler.vector_math import LOG2_E
 from modeseek.engine.filter.paths import Settings, follow_paths
 from modeseek.engine.filter.step import area_of, disc_of
 
@@ -23,8 +24,6 @@ from modeseek.engine.filter.step import area_of, disc_of
 _BOX_VALUES = 3 * 512**2
 # but is never so small that it is mostly margin.
 _LEAST_BOX_SIDE = 128
-# The paper's weight is e**-(d / h)^2. Scaling lengths by sqrt(log2(e)) / h makes that 2**-d^2.
-_LOG2_E = math.log2(math.e)
 
 
 class Filtered(NamedTuple):
@@ -79,11 +78,11 @@ def mean_shift_filter(
     """
     radius = window_radius(spatial_bandwidth)
     limit = path_limit(spatial_bandwidth)
-    per_pixel = math.sqrt(_LOG2_E) / spatial_bandwidth
+    per_pixel = math.sqrt(LOG2_E) / spatial_bandwidth
     settings = Settings(
         per_pixel=np.float32(per_pixel),
-        per_value=np.float32(math.sqrt(_LOG2_E) / range_bandwidth),
-        stop=np.float32(stop * _LOG2_E),
+        per_value=np.float32(math.sqrt(LOG2_E) / range_bandwidth),
+        stop=np.float32(stop * LOG2_E),
         squared_limit=np.float32(limit**2),
         disc=disc_of(radius, per_pixel, valid.shape),
     )

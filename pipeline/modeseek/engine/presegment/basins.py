@@ -168,7 +168,7 @@ def _list_edges(
     They come in the order of their later pixel, the left edge before the upper. That order breaks ties.
     """
     n_edges = 0
-    start = int(np.int64(1))  # for a bare 1, numba would compile the helpers twice
+    start = 1
     while start < basins.size:
         # The first row has words of its own, in which a pixel stands in for the one above it.
         end, back = (width, 0) if start < width else (basins.size, width)

@@ -35,6 +35,8 @@ LEFT_SIDE = 0
 UPPER_SIDE = 1
 # This many pixels are weighed at a time, so that their sums stay in the processor's cache.
 _CHUNK = 2048
+# Its square is still a float32, and no two values are further apart.
+_LONGEST_LINK = 1e19
 
 
 class Neighbours(NamedTuple):
@@ -48,8 +50,8 @@ class Neighbours(NamedTuple):
 
 
 def limit_of(link_distance: float) -> np.float32:
-    """Give the highest weight that linked neighbours have."""
-    return np.float32(link_distance**2)
+    """Give the highest weight that linked neighbours have. It is finite, since infinity stands for no neighbour."""
+    return np.float32(min(link_distance, _LONGEST_LINK) ** 2)
 
 
 def compare_neighbours(filtered: Array, valid: Array, link_distances: Collection[float]) -> Neighbours:

@@ -9,15 +9,13 @@ import numpy as np
 
 from modeseek.core.arrays import Array
 from modeseek.engine.compiler.jit import plain
-from modeseek.engine.compiler.vector_math import exact_gaussian, gaussian
+from modeseek.engine.compiler.vector_math import LOG2_E, exact_gaussian, gaussian
 from modeseek.engine.scale_tree.cells import fold_axes
 from modeseek.engine.scale_tree.paths import follower
 from modeseek.engine.scale_tree.point_tree import FAN, index_points, new_lists
 from modeseek.engine.scale_tree.sums import summer_around_points
 from modeseek.engine.structures.hashing import new_table
 
-# A point's weight falls as e**-(d / h)^2. Scaling lengths by sqrt(log2(e)) / h makes that 2**-d^2.
-_LOG2_E = math.log2(math.e)
 # Points that fill a cell evenly have the variance side**2 / 12 on each axis. Bins are taken to have half of that.
 # Their centroids have lost it, so it is added to the Gaussian's.
 _BIN_VARIANCE = 1 / 24
@@ -28,6 +26,8 @@ _NEGLECTED = 5e-3
 # So the first step is this many shifts long. It is taken in parts, after any of which the path may join another.
 _FIRST_STRETCH = 2.5
 _FIRST_PARTS = 3
+# It goes at most this share of h past the shift. Two modes are over 1.4 h apart, so it cannot cross to another.
+_FIRST_OVERSHOOT = 0.5
 # Paths are followed from the densest points first. Densities within one of this many parts of a doubling count as
 # equal, which keeps neighbours in the tree together, and is quick to sort.
 _RANKS_PER_DOUBLING = 4
@@ -104,7 +104,11 @@ class Density:
         turns = np.argsort(ranks, kind="stable").astype(np.uint32)
 
         part_of_step = sums[:-1, :n_points]
-        part_of_step *= min(_FIRST_STRETCH, self._most_stretch) / (_FIRST_PARTS * per_unit) / densities
+        part_of_step /= per_unit * densities  # the shift, for now
+        lengths = np.sqrt(np.einsum("ap,ap->p", part_of_step, part_of_step))
+        with np.errstate(divide="ignore"):
+            safe_stretch = 1 + _FIRST_OVERSHOOT * h / lengths
+        part_of_step *= np.minimum(safe_stretch, min(_FIRST_STRETCH, self._most_stretch)) / _FIRST_PARTS
         places = self._points.take(order, axis=1)
         per_cell = np.full(n_axes, 1 / shared_cell, np.float32)
         cells_before = np.ones((_FIRST_PARTS, n_points), np.int64)
@@ -120,7 +124,7 @@ class Density:
 
     def _per_unit(self, h: float) -> np.float32:
         variance = h * h / 2 + _BIN_VARIANCE * self._side**2
-        return np.float32(math.sqrt(_LOG2_E / (2 * variance)))
+        return np.float32(math.sqrt(LOG2_E / (2 * variance)))
 
     def _follow(
         self, starts: Array, turns: Array, h: float, cells_before: Array, per_cell: float

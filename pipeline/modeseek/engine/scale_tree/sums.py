@@ -13,15 +13,11 @@ import numpy as np
 from modeseek.core.arrays import Array
 from modeseek.engine.compiler.jit import helper, pixel_kernel
 from modeseek.engine.compiler.simd import LANES, Vector, load, registers, splat, store, store_totals
-from modeseek.engine.compiler.vector_math import NO_DISTANCE
+from modeseek.engine.compiler.vector_math import GAUSSIAN_GAIN, NO_DISTANCE, NO_WEIGHT
 from modeseek.engine.scale_tree.point_tree import FAN, NODES_OF_POINTS, POINTS, find_near, place_of
 
 Compiled = Callable[..., Any]
 
-# The quick `gaussian` is this many times too large, and so are the densities that it gives.
-_GAUSSIAN_GAIN = 4.279
-# Both gaussians give 0 for a weight below this.
-_NO_WEIGHT = 2.0**-60
 # Around a node, no point is left out that may weigh this much. So each point weighs on itself.
 _NEARLY_A_PIXEL = 0.9
 
@@ -29,7 +25,7 @@ _NEARLY_A_PIXEL = 0.9
 @helper
 def _least_nearness(weight: float) -> float:
     """Give the nearness at which a point has this weight."""
-    return np.log2(np.float32(max(weight, _NO_WEIGHT))) + np.float32(NO_DISTANCE)
+    return np.log2(np.float32(max(weight, NO_WEIGHT))) + np.float32(NO_DISTANCE)
 
 
 @cache
@@ -63,7 +59,7 @@ def summer_around_place(n_axes: int, weigh: Compiled) -> Compiled:
         sums = registers(n_sums)
         for axis in range(n_axes):
             centre[axis] = splat(place[axis])
-        least = _least_nearness(neglected / _GAUSSIAN_GAIN)
+        least = _least_nearness(neglected / GAUSSIAN_GAIN)
         n_near = find_near(nodes, level_starts, n_axes, (centre, centre), per_unit, least, NODES_OF_POINTS, lists)
         for axis in range(n_axes):
             centre[axis] *= per_unit
@@ -123,7 +119,7 @@ def summer_around_points(n_axes: int, weigh: Compiled) -> Compiled:
                     break
                 least_weight = _NEARLY_A_PIXEL
                 for member in range(n_near):
-                    least_weight = min(least_weight, out[n_axes, first + member] * (share / _GAUSSIAN_GAIN))
+                    least_weight = min(least_weight, out[n_axes, first + member] * (share / GAUSSIAN_GAIN))
                 for axis in range(n_axes):
                     low[axis] = splat(nodes[box + (1 + axis) * FAN])
                     high[axis] = splat(nodes[box + (1 + n_axes + axis) * FAN])

@@ -105,7 +105,7 @@ def _label(links: Array, needed: Array, backs: Array, runs: Array, labels: Array
     A run is a stretch of a row whose pixels are linked to the left. Runs are numbered from 1 in raster order, and
     `labels` holds those numbers until the last loop. `runs` is a union-find of them, with 0 for no-data.
     """
-    n_runs = np.int64(0)  # for a bare 0, numba would compile the helper twice
+    n_runs = 0
     for pixel in range(links.size):
         n_runs += (links[pixel] & (VALID | LEFT)) == VALID
         labels[pixel] = n_runs if links[pixel] else 0

@@ -38,9 +38,13 @@ def segment_tiled(
         return array_of(task.tiling.image) if array_of and task.reads_source else None
 
     def has_room_for(at_once: Sequence[Image]) -> bool:
-        if len(at_once) > pool.n_threads:
-            return False
-        return not pool.is_local or workers_that_fit(at_once, job.config) >= pool.n_threads
+        """Tell whether the workers can do the largest steps of these images side by side."""
+        is_checked = pool.is_local and job.config.cluster.check_memory
+        return not is_checked or workers_that_fit(at_once, job.config) >= pool.n_threads
+
+    def can_begin(image: Image) -> bool:
+        at_once = [image, *(tiled.image for tiled in active.values())]
+        return not active or (len(at_once) <= pool.n_threads and has_room_for(at_once))
 
     if images and pool.is_local:
         _leave_room_for_the_largest(images, job.config, pool)
@@ -48,11 +52,15 @@ def segment_tiled(
     active: dict[str, TiledImage] = {}
     while waiting or active:
         # One image for each worker keeps them all busy while stages combine, and bounds the scratch data.
-        while waiting and (not active or has_room_for([waiting[0], *(tiled.image for tiled in active.values())])):
+        while waiting and can_begin(waiting[0]):
             image = waiting.popleft()
             active[image.id] = TiledImage(image, job.config)
 
         wave = [task for tiled in active.values() for task in tiled.next_tasks()]
+        # Several stages of one image may be ready to combine. If those do not fit together, the others wait.
+        combining = [task for task in wave if task.phase is Phase.COMBINE]
+        while len(combining) > 1 and not has_room_for([task.tiling.image for task in combining[: pool.n_threads]]):
+            wave.remove(combining.pop())
         wave.sort(key=lambda task: task.phase is Phase.BLOCKS)  # a task for a whole image may be long, so it goes first
         for task, outcome in pool.map(run_task, wave, job, data=source_of if array_of else None):
             pool.progress.tile_steps += 1
