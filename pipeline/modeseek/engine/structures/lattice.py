@@ -10,6 +10,7 @@ cells then go on together, then four of those, and so on:
     |   |   |   |   |      |   |       |   |      |       |       |
     +---+---+---+---+      +-------+-------+      +---------------+
 
+The exception is a region that spreads over many cells, such as a background, which holds all its neighbours.
 The lattice has nothing to do with the tiles of a run, so no result depends on those.
 """
 
@@ -89,11 +90,15 @@ def with_regions_joined(parts: Sequence[Subgraph]) -> Subgraph:
 def joined(parts: Sequence[Subgraph]) -> Subgraph:
     """Add up the rows that name the same region or border, and sort both as a `RegionGraph` has them."""
     numbers, regions, ends, borders = with_regions_joined(parts)
+    return Subgraph(numbers, regions, *_joined_borders(ends, borders))
+
+
+def _joined_borders(ends: Array, borders: Array) -> tuple[Array, Array]:
     ends = np.column_stack([np.minimum(ends[:, 0], ends[:, 1]), np.maximum(ends[:, 0], ends[:, 1])])
     first_borders, borders = _added_by_key(keys_of(ends), borders)
     between_two = np.flatnonzero((ends[:, 0] != ends[:, 1])[first_borders])
     ends = ends.take(first_borders[between_two], axis=0)
-    return Subgraph(numbers, regions, ends, borders.take(between_two, axis=0))
+    return ends, borders.take(between_two, axis=0)
 
 
 def _added_by_key(keys: Array, rows: Array) -> tuple[Array, Array]:
@@ -119,11 +124,23 @@ def solve(shape: tuple[int, int], graph_of: Callable[[int], Subgraph | None], st
             graph = graph_of(group.top * cells.n_across + group.left)
         else:
             half = 1 << (max(group.shape) - 1).bit_length() - 1  # the largest power of two under its longer side
-            parts = [part for quarter in group.squares(half) if (part := left_of(quarter))]
-            graph = joined(parts) if parts else None
+            parts = list(filter(None, map(left_of, group.squares(half))))
+            graph = _drained(parts) if parts else None
         return _take_step(graph, step) if graph and graph.numbers.size else None
 
     left_of(Box.of((cells.n_blocks // cells.n_across, cells.n_across)))
+
+
+def _drained(parts: list[Subgraph]) -> Subgraph:
+    """Do as `joined` does for parts that share no region, and empty the list. The regions' rows are copied once."""
+    numbers = np.sort(np.concatenate([part.numbers for part in parts]))
+    all_ends = np.concatenate([part.ends for part in parts])
+    ends, borders = _joined_borders(all_ends, np.concatenate([part.borders for part in parts]))
+    regions = np.empty((numbers.size, parts[0].regions.shape[1]), parts[0].regions.dtype)
+    while parts:
+        part = parts.pop()
+        regions[numbers.searchsorted(part.numbers)] = part.regions
+    return Subgraph(numbers, regions, ends, borders)
 
 
 def _take_step(graph: Subgraph, step: Step) -> Subgraph:
