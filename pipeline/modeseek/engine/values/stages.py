@@ -63,7 +63,8 @@ def _read(outputs: tuple[Output, ...], block: Block) -> None:
     own = picture.cropped(block.frame.box.within(block.around))
     # The first block always goes on, so that an image with no valid pixel needs no stages of its own.
     if own.valid.any() or block.index == 0:
-        block.keep(VALUES, own.values)
+        # Files often have a pixel's channels side by side, and all later stages read them plane by plane.
+        block.keep(VALUES, np.ascontiguousarray(own.values))
         block.keep(VALID, own.valid)
         return
     block.leave_empty()
