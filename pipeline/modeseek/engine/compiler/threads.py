@@ -4,14 +4,21 @@ Work is shared out only in parts that write to different places, and whose resul
 number of threads changes no result. Outside `team`, as on Dask's workers, all work stays on the caller's thread.
 """
 
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
+from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeVar
 
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
+
+
+@dataclass(frozen=True, eq=False)
+class Step:
+    work: Callable[[], None]
+    after: Sequence["Step"]  # those that must have ended before it begins
 
 
 class Team(NamedTuple):
@@ -21,6 +28,21 @@ class Team(NamedTuple):
     def submit(self, function: Callable[..., Outcome], *arguments: Any) -> Future[Outcome]:
         """The context takes the team along to the other thread, and numpy's error state too."""
         return self.pool.submit(copy_context().run, function, *arguments)
+
+    def run_when_ready(self, steps: Sequence[Step]) -> Iterator[Step]:
+        """Begin each step as soon as it may, and yield it once it has ended."""
+        waiting = list(steps)
+        ended: set[Step] = set()
+        running: dict[Future[None], Step] = {}
+        while waiting or running:
+            for step in [step for step in waiting if ended.issuperset(step.after)]:
+                waiting.remove(step)
+                running[self.submit(step.work)] = step
+            for future in wait(running, return_when=FIRST_COMPLETED).done:
+                future.result()
+                step = running.pop(future)
+                ended.add(step)
+                yield step
 
 
 _TEAM: ContextVar[Team | None] = ContextVar("team", default=None)

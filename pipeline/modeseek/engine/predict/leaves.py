@@ -22,7 +22,7 @@ from modeseek.engine.structures.joining import (
     in_raster_order,
     numbered_through,
     offsets_of,
-    pairs_with_equal_keys,
+    places_of_equal_keys,
     tables_by_block,
 )
 from modeseek.engine.structures.labelling import LEFT, NEIGHBOURS, UP, VALID, label_linked
@@ -96,7 +96,7 @@ def join_leaves(parts: Sequence[Leaves]) -> tuple[Sequence[Array], Leaves]:
     offsets = offsets_of(part.first_pixel.size for part in parts)
     shared_pixel = np.concatenate([part.shared_pixel for part in parts])
     at_shared_pixel = numbered_through((part.shared_leaf for part in parts), offsets)
-    overlapping = pairs_with_equal_keys(at_shared_pixel, shared_pixel)
+    overlapping = at_shared_pixel[places_of_equal_keys(shared_pixel)]
     first_pixel = np.concatenate([part.first_pixel for part in parts])
     leaf_of = in_raster_order(components(offsets[-1], *overlapping), first_pixel)
     n_leaves = leaf_of.max(initial=-1) + 1

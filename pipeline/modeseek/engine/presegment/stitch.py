@@ -23,13 +23,7 @@ from modeseek.engine.presegment.neighbours import Neighbours, weights_between
 from modeseek.engine.presegment.watershed import grow
 from modeseek.engine.structures.disjoint import components
 from modeseek.engine.structures.graph import Contacts, RegionGraph, find_contacts, region_sums
-from modeseek.engine.structures.joining import (
-    first_pixels,
-    numbered_through,
-    offsets_of,
-    pairs_with_equal_keys,
-    places_of_equal_keys,
-)
+from modeseek.engine.structures.joining import first_pixels, numbered_through, offsets_of, places_of_equal_keys
 from modeseek.engine.structures.labelling import connected_pieces
 from modeseek.engine.structures.lattice import is_one_graph
 
@@ -201,4 +195,6 @@ def _late_seeds(seams: Sequence[Seam], same_pixel: Array) -> Array:
 
     waiting = np.flatnonzero(np.concatenate([seam.undecided_group for seam in seams]) >= 0)
     groups = group_of_part[numbered_through((seam.undecided_group for seam in seams), offsets)[waiting]]
-    return pairs_with_equal_keys(waiting[is_seed[groups]], groups[is_seed[groups]])
+    in_seed = waiting[is_seed[groups]]
+    to_itself = np.stack([in_seed, in_seed])  # so that a seed of one fragment is named too
+    return np.hstack([to_itself, in_seed[places_of_equal_keys(groups[is_seed[groups]])]])

@@ -2,9 +2,9 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, wait
+from functools import partial
 from itertools import chain
-from typing import Any, NamedTuple
+from typing import Any
 
 from modeseek.config import Config
 from modeseek.core.arrays import Array
@@ -12,14 +12,9 @@ from modeseek.core.blocks import Blocks
 from modeseek.core.boxes import Box
 from modeseek.core.description import ValueScale
 from modeseek.core.picture import Picture
-from modeseek.engine.compiler.threads import Team, team
+from modeseek.engine.compiler.threads import Step, Team, team
 from modeseek.engine.staging.slots import Output, Parcels, PerBlock, Raster, Slot, Typed, Value
 from modeseek.engine.staging.stage import Block, Stage, Whole, Workspace
-
-
-class _Step(NamedTuple):
-    stage: Stage
-    is_on_pixels: bool  # or else it is the stage's combining
 
 
 class InMemory(Workspace):
@@ -36,13 +31,12 @@ class InMemory(Workspace):
 
     def run(self, stages: Sequence[Stage], wanted: Collection[Slot], n_threads: int = 1) -> None:
         """Afterwards, `values` has those of the `wanted` slots that a stage gave."""
-        self._count_users(stages, wanted)
-        if n_threads > 1:
-            with team(n_threads) as members:
-                self._run_side_by_side(stages, members)
+        if n_threads == 1:
+            list(self.run_with_pauses(stages, wanted))
             return
-        for stage in stages:
-            self.run_stage(stage)
+        self._count_users(stages, wanted)
+        with team(n_threads) as members:
+            self._run_side_by_side(stages, members)
 
     def run_with_pauses(self, stages: Sequence[Stage], wanted: Collection[Slot]) -> Iterator[None]:
         """Do what `run` does on one thread, and yield after each stage."""
@@ -64,28 +58,24 @@ class InMemory(Workspace):
 
         Combining does not, so it runs beside that, as soon as it can.
         """
-        waiting = list(stages)
-        unfinished = list(stages)
-        running: dict[Future[None], _Step] = {}
-        while unfinished:
-            to_come = {slot for stage in unfinished for slot in stage.gives}
-            for stage in [stage for stage in waiting if to_come.isdisjoint(stage.needs)]:
-                is_next_on_pixels = stage is next((each for each in waiting if each.on_block), None)
-                if not stage.on_block:
-                    running[members.submit(self._combine, stage)] = _Step(stage, is_on_pixels=False)
-                elif is_next_on_pixels and not any(step.is_on_pixels for step in running.values()):
-                    running[members.submit(self._do_block, stage)] = _Step(stage, is_on_pixels=True)
-                else:
-                    continue
-                waiting.remove(stage)
-            for future in wait(running, return_when=FIRST_COMPLETED).done:
-                future.result()
-                stage, was_on_pixels = running.pop(future)
-                if was_on_pixels:
-                    running[members.submit(self._combine, stage)] = _Step(stage, is_on_pixels=False)
-                else:
-                    unfinished.remove(stage)
-                    self._let_go(stage)
+        steps: list[Step] = []
+        giver: dict[Slot, Step] = {}
+        ends: dict[Step, Stage] = {}
+        last_on_pixels: list[Step] = []
+        for stage in stages:
+            after = [giver[slot] for slot in stage.needs]
+            if stage.on_block:
+                on_pixels = Step(partial(self._do_block, stage), after + last_on_pixels)
+                steps.append(on_pixels)
+                last_on_pixels = [on_pixels]
+                after = [on_pixels]
+            combining = Step(partial(self._combine, stage), after)
+            steps.append(combining)
+            giver |= dict.fromkeys(stage.gives, combining)
+            ends[combining] = stage
+        for step in members.run_when_ready(steps):
+            if step in ends:
+                self._let_go(ends[step])
 
     def _do_block(self, stage: Stage) -> None:
         if stage.on_block:

@@ -41,12 +41,6 @@ def numbered_through(parts: Iterable[Array], offsets: Array) -> Array:
     return np.concatenate([part + offset for part, offset in zip(parts, offsets[:-1], strict=True)])
 
 
-def pairs_with_equal_keys(nodes: Array, keys: Array) -> Array:
-    """Pair each node with the first that has the same key, as edges (2, node)."""
-    _, first, which = np.unique(keys, return_index=True, return_inverse=True)
-    return np.stack([nodes, nodes[first[which]]])
-
-
 def places_of_equal_keys(keys: Array) -> Array:
     """Link the places that have the same key, as edges (2, n) from each to the next."""
     order = np.argsort(keys)
