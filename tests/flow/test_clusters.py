@@ -1,8 +1,11 @@
+import gc
+import operator
 import os
 import platform
 import shutil
 import subprocess
 import sys
+import tracemalloc
 
 import dask
 import pytest
@@ -12,6 +15,8 @@ import modeseek
 from clusters import after_mounting, assert_closed_to_strangers, markers, needs_mounts, until
 from helpers import ROOT, assert_same_stores, cli, files_in
 from modeseek.flow.cluster.local import default_workers
+from modeseek.flow.cluster.pool import connect
+from modeseek.flow.progress import Progress
 
 
 def test_a_tls_scheduler_with_no_workers_yet(processes, images, tmp_path):
@@ -148,3 +153,15 @@ with showing_progress():
 assert signal.getsignal(signal.SIGTERM) is print
 """
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+def test_the_driver_does_not_keep_the_arguments_of_finished_tasks():
+    like_a_model = bytes(10**6)
+    with connect(modeseek.Config(cluster={"workers": 1}).cluster, None, Progress(), 1) as pool:
+        tracemalloc.start()
+        for number in range(40):
+            list(pool.map(operator.is_, [number], like_a_model))
+        gc.collect()
+        kept, _ = tracemalloc.get_traced_memory()
+        tracemalloc.stop()
+    assert kept < 15 * len(like_a_model)

@@ -16,6 +16,7 @@ from importlib.util import find_spec
 from itertools import islice
 from typing import Any, TypeVar
 
+import dask
 from distributed import Client, Future, KilledWorker, Security, SpecCluster
 from distributed.comm import CommClosedError
 
@@ -30,6 +31,8 @@ from modeseek.flow.progress import Progress
 log = logging.getLogger("modeseek")
 Item = TypeVar("Item")
 
+# For debugging, Dask keeps the last 1,000 messages of each connection. Each of ours may hold a model or an image.
+_SHORT_LOGS = {"distributed.admin.low-level-log-length": 2}
 # Tasks are submitted this far ahead, so memory does not grow with the collection.
 _MIN_WINDOW = 200
 _QUIET_WAIT_SECONDS = 5
@@ -248,6 +251,8 @@ class Pool:
 def connect(settings: ClusterSettings, client: Client | None, progress: Progress, n_tasks: int) -> Iterator[Pool]:
     """Use the client, or the scheduler in the settings, or else start a cluster and stop it after."""
     with ExitStack() as stack:
+        if client is None:
+            stack.enter_context(dask.config.set(_SHORT_LOGS))
         if client is None and settings.scheduler:
             client = stack.enter_context(_client_of(settings))
         if client is not None:
