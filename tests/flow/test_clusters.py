@@ -156,7 +156,7 @@ assert signal.getsignal(signal.SIGTERM) is print
 
 
 def test_the_driver_does_not_keep_the_arguments_of_finished_tasks():
-    like_a_model = bytes(10**6)
+    like_a_model = bytes(400_000)
     with connect(modeseek.Config(cluster={"workers": 1}).cluster, None, Progress(), 1) as pool:
         tracemalloc.start()
         for number in range(40):

@@ -45,3 +45,9 @@ def test_a_run_announces_only_the_work_that_is_left(run, images, caplog, monkeyp
     for _ in range(2):
         run(images, output={"packed": True})
     assert caplog.text.count("This run will write about 3 files and") == 1
+
+
+def test_the_notice_names_the_room_that_a_slide_needs_meanwhile(caplog):
+    caplog.set_level("INFO", "modeseek")
+    forecast.announce([(3, 70_000, 70_000), (3, 64, 64)], modeseek.Config())
+    assert "19 GB. Its largest image needs about 110 GB until it is finished." in caplog.text

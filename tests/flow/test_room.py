@@ -5,6 +5,7 @@ from types import SimpleNamespace
 
 import pytest
 import tifffile
+import zarr
 
 import modeseek
 from helpers import ROOT, photo
@@ -108,3 +109,10 @@ def test_a_tiled_image_that_would_fill_the_disk_fails_before_its_work(threads, t
     assert "GB free. Make room" in summary.failed["a.tif"]
     settings["cluster"] = {"check_memory": False}
     assert modeseek.run(tmp_path / "a.tif", tmp_path / "out.zarr", settings, threads).done == 1
+
+
+def test_a_zarr_slide_is_refused_before_its_pixels_are_read(laptop, tmp_path):
+    zarr.create_array(tmp_path / "a.zarr", shape=(180_000, 180_000), chunks=(2048, 2048), dtype="uint8")
+    with pytest.raises(modeseek.SettingsError, match="a.zarr: its merge tree needs .* input.exclude"):
+        modeseek.run(tmp_path / "a.zarr", tmp_path / "out.zarr")
+    assert not (tmp_path / "out.zarr").exists()

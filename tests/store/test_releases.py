@@ -47,7 +47,7 @@ def test_a_store_of_the_first_release_takes_more_images(run, store, tmp_path, ca
     summary, collection = run(write_images(tmp_path / "more", 1))
     assert (summary.done, len(collection)) == (1, 3)
     assert collection.store.header.methods == methods.methods_for(collection.config)
-    assert "a little otherwise: filter, refine, scale space, merge tree" in caplog.text
+    assert "slightly differently: filter, refine, scale space, merge tree" in caplog.text
     markers = [collection.store.marker(image_id) for image_id in collection]
     made_by = {marker.version: (marker.header or {}).get("revisions") for marker in markers}
     assert made_by == {"0.1.0": None, modeseek.__version__: methods.revisions_for(collection.config)}

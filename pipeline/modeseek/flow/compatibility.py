@@ -49,13 +49,13 @@ def changed_methods(store: Store) -> list[str]:
 
 
 def warn_of_revisions(plan: Plan, store: Store) -> None:
-    """Say so if the run's results will lie beside some that were computed a little otherwise."""
+    """Say so if the run's results will lie beside some that were computed slightly differently."""
     ours = revisions_for(store.config)
     stored = store.header.revisions
     revised = [name for name in methods_for(store.config) if stored.get(name) != ours.get(name)]
     if revised and _kept_results(plan, store):
         log.warning(
-            "%s has results of an earlier modeseek, which computed these a little otherwise: %s. They stay, and "
+            "%s has results of an earlier modeseek, which computed these slightly differently: %s. They stay, and "
             "score the same on average. To make all results alike, run all inputs with --overwrite.",
             store.location,
             ", ".join(revised),

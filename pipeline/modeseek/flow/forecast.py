@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from modeseek.config import Config
 from modeseek.config.levels import TREE_LEAVES
-from modeseek.flow.tiles.sizing import blocks_of, tile_side
+from modeseek.flow.tiles.sizing import blocks_of, disk_bytes, tile_side
 from modeseek.store import layout
 from modeseek.store.root import parents_of
 
@@ -46,6 +46,8 @@ def announce(shapes: list[Shape], config: Config) -> None:
     if len(shapes) < _MANY_IMAGES and expected.n_bytes < _MANY_BYTES:
         return
     notice = f"This run will write about {expected.n_files:,} files and {_in_words(expected.n_bytes)}."
+    if n_while_tiled := max((disk_bytes(shape, config) for shape in shapes if tile_side(shape, config)), default=0):
+        notice += f" Its largest image needs about {_in_words(n_while_tiled)} until it is finished."
     n_if_packed = forecast(shapes, config.updated({"output.packed": True})).n_files
     if expected.n_files >= _MANY_FILES and n_if_packed <= expected.n_files / 2:
         log.warning(

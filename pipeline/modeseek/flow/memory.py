@@ -40,7 +40,7 @@ _INSTANCES_BYTES_A_COLUMN = 14_000
 _INSTANCES_BYTES_A_PIXEL = 0.1
 
 _SMALLER_TILES = "use a smaller tile_size"
-_COARSER = "choose a coarser input.pyramid_level"
+_COARSER = "choose a coarser input.pyramid_level if it has one, or leave it out with input.exclude"
 _ESTIMATE = (
     "This is an estimate. Images that are mostly blank need less; to try anyway, set cluster.check_memory = false."
 )
@@ -77,7 +77,7 @@ def require_memory(images: Sequence[Image], config: Config, pool: Pool) -> None:
     alternatives = f"or {need.remedy}.{also}\n{_ESTIMATE}"
     if pool.is_local:
         raise SettingsError(
-            f"{problem}, but this machine has {available / 1e9:.1f} GB. Use a larger one, {alternatives}"
+            f"{problem}, but this machine has {available / 1e9:.1f} GB. Use a machine with more, {alternatives}"
         )
     problem += f", but a worker has {available / 1e9:.1f} GB"
     if pool.batch is None:
@@ -159,8 +159,7 @@ def _whole_image_needs(image: Image, config: Config) -> Iterator[_Need]:
     if Base.PATCHES in bases:
         # The cell's rows are gone before the tree is at its largest.
         n_bytes = max(pixels * _TREE_BYTES_A_PIXEL, min(pixels, lattice.SIDE**2) * _CELL_BYTES_A_PIXEL + pixels / 2)
-        fewer_levels = f"leave the levels patches and objects out, or {_COARSER}"
-        yield need(n_bytes, "its merge tree", _COARSER if Base.CLASSES in bases else fewer_levels)
+        yield need(n_bytes, "its merge tree")
     if Base.MODES in bases or Base.FIXED in bases:
         n_bins = min(pixels / _PIXELS_A_BIN, _MOST_BINS)
         yield need(n_bins * _BYTES_A_BIN + pixels * _BIN_TABLE_BYTES_A_PIXEL, "finding its modes")

@@ -14,6 +14,7 @@ from modeseek.flow.array_inputs import survey_array
 from modeseek.flow.cluster.checks import Job
 from modeseek.flow.cluster.pool import Item, Pool, batches
 from modeseek.flow.failures import Failure, as_failure
+from modeseek.flow.memory import require_memory
 from modeseek.flow.survey import Image, Request, Surveyed
 from modeseek.sources.input_file import InputFile
 
@@ -52,6 +53,8 @@ def make_plan(files: Sequence[InputFile], sample: int | None, job: Job, pool: Po
     ids.refuse_shared_folders([image.id for image in images], names, job.store)
     if job.config.output.packed:
         ids.refuse_names_of_packs([image.id for image in images], names)
+    # A new image is sure to be work, so one that is too large is refused before all of its pixels are read.
+    require_memory([image for image in images if image.state == "unread" and not image.is_in_store], job.config, pool)
     images, unreadable = _read_planes(images, job, pool)
     if job.store:
         ids.refuse_taken_ids(images, job.store.location)

@@ -587,5 +587,5 @@ Parent = str | ArrayLike | tuple[Result, str]
 
 
 def _require_no_step(rows: slice) -> None:
-    if rows.step not in (None, 1):
-        raise SettingsError(f"rows must be a slice with no step, not {rows}. Thin the columns afterwards.")
+    if not isinstance(rows, slice) or rows.step not in (None, 1):
+        raise SettingsError(f"rows must be a slice with no step, such as slice(1000), not {rows!r}.")

@@ -31,7 +31,7 @@ from modeseek.flow.progress import Progress
 log = logging.getLogger("modeseek")
 Item = TypeVar("Item")
 
-# For debugging, Dask keeps the last 1,000 messages of each connection. Each of ours may hold a model or an image.
+# For debugging, Dask keeps the last 1,000 messages of each connection. Each of ours may hold a model.
 _SHORT_LOGS = {"distributed.admin.low-level-log-length": 2}
 # Tasks are submitted this far ahead, so memory does not grow with the collection.
 _MIN_WINDOW = 200
