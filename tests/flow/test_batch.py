@@ -314,7 +314,7 @@ def check_memory(shape, has_windows=True, levels=None, **cluster):
     require_memory([image], config, SimpleNamespace(is_local=False, batch=SimpleNamespace(settings=config.cluster)))
 
 
-@pytest.mark.parametrize("shape", [(3, 4096, 4096), (4, 4096, 4096), (40, 4096, 4096), (3, 52_000, 52_000)])
+@pytest.mark.parametrize("shape", [(3, 4096, 4096), (4, 4096, 4096), (40, 4096, 4096), (3, 49_000, 49_000)])
 def test_the_default_memory_is_enough_for_any_one_task(shape):
     check_memory(shape)
 

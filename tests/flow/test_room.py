@@ -34,7 +34,7 @@ def check(side, **settings):
 
 
 def test_an_image_beyond_the_machine_is_refused(laptop):
-    check(72_000)
+    check(68_000)
     with pytest.raises(modeseek.SettingsError, match="slide.svs: its merge tree needs .* this machine has 8.0 GB"):
         check(90_000)
     check(90_000, cluster={"check_memory": False})
@@ -50,10 +50,10 @@ def test_a_model_of_classes_still_needs_all_patches_at_once(laptop):
 
 def test_too_many_workers_get_a_warning_with_the_number_that_fits(laptop, caplog):
     caplog.set_level("WARNING", "modeseek")
-    check(72_000, cluster={"workers": 2})
+    check(68_000, cluster={"workers": 2})
     check(1000, cluster={"workers": 64})
     assert not caplog.text
-    check(72_000, cluster={"workers": 3})
+    check(68_000, cluster={"workers": 3})
     assert "set cluster.workers = 2." in caplog.text
 
 
@@ -68,7 +68,7 @@ def test_small_tiles_are_named_as_the_cause(laptop):
         check(40_000, tile_size=256)
 
 
-@pytest.mark.parametrize(("side", "most_at_once"), [(4200, 3), (72_000, 1)])
+@pytest.mark.parametrize(("side", "most_at_once"), [(4200, 3), (68_000, 1)])
 def test_the_large_steps_of_one_image_take_turns_if_memory_is_short(laptop, monkeypatch, side, most_at_once):
     n_combining = []
 
@@ -83,7 +83,7 @@ def test_the_large_steps_of_one_image_take_turns_if_memory_is_short(laptop, monk
     assert max(n_combining) == most_at_once
 
 
-@pytest.mark.parametrize(("side", "n_workers", "n_at_once"), [(4200, 8, 3), (72_000, 2, 1)])
+@pytest.mark.parametrize(("side", "n_workers", "n_at_once"), [(4200, 8, 3), (68_000, 2, 1)])
 def test_large_images_get_fewer_workers_and_take_turns(laptop, monkeypatch, side, n_workers, n_at_once):
     sizes_of_waves = []
 

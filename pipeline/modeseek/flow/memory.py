@@ -25,7 +25,7 @@ _USED_WORKER_BYTES = 700_000_000
 
 # The steps that see all of a tiled image, from tracemalloc and the sizes of their arrays. These are for an H&E slide.
 # Photographs need a sixth less.
-_TREE_BYTES_A_PIXEL = 1.2  # half of it is the finished merge tree
+_TREE_BYTES_A_PIXEL = 1.35  # from a worker's peak at a gigapixel; nearly half is the finished merge tree
 _CELL_BYTES_A_PIXEL = 25  # of one cell of the lattice, while its patches merge
 _JOINING_BYTES_A_SEAM_PIXEL = 800  # a tile has two sides of seam
 _SPANNING_BYTES_A_SEAM_PIXEL = 200
