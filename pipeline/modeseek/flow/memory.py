@@ -11,6 +11,7 @@ from modeseek.config import Config
 from modeseek.config.levels import Base
 from modeseek.core.errors import ClusterError, SettingsError, some
 from modeseek.engine.measure.table import PART_ROWS
+from modeseek.engine.scale_tree.cloud import MOST_BINS, PIXELS_A_BIN
 from modeseek.engine.structures import lattice
 from modeseek.flow.cluster.pool import Pool
 from modeseek.flow.survey import Image
@@ -30,8 +31,6 @@ _CELL_BYTES_A_PIXEL = 25  # of one cell of the lattice, while its patches merge
 _JOINING_BYTES_A_SEAM_PIXEL = 800  # a tile has two sides of seam
 _SPANNING_BYTES_A_SEAM_PIXEL = 200
 _BYTES_A_BIN = 300
-_PIXELS_A_BIN = 8
-_MOST_BINS = 4_000_000
 _BIN_TABLE_BYTES_A_PIXEL = 0.1
 _CLASSES_BYTES_A_PIXEL = 20
 _ROWS_A_PIXEL = 0.03
@@ -161,7 +160,7 @@ def _whole_image_needs(image: Image, config: Config) -> Iterator[_Need]:
         n_bytes = max(pixels * _TREE_BYTES_A_PIXEL, min(pixels, lattice.SIDE**2) * _CELL_BYTES_A_PIXEL + pixels / 2)
         yield need(n_bytes, "its merge tree")
     if Base.MODES in bases or Base.FIXED in bases:
-        n_bins = min(pixels / _PIXELS_A_BIN, _MOST_BINS)
+        n_bins = min(pixels / PIXELS_A_BIN, MOST_BINS)
         yield need(n_bins * _BYTES_A_BIN + pixels * _BIN_TABLE_BYTES_A_PIXEL, "finding its modes")
     if Base.CLASSES in bases:
         yield need(pixels * _CLASSES_BYTES_A_PIXEL, "classifying its patches")

@@ -16,9 +16,10 @@ from modeseek.engine.structures.label_tables import relabel
 
 # A panorama counts as at least this share of its width high, which bounds its cells and modes.
 _MIN_HEIGHT_SHARE = 1 / 8
-# There may be a bin for every 8 pixels, within these bounds. Past that, as in noise, cells widen in colour.
+# There may be a bin for so many pixels, within the two bounds. Past that, as in noise, cells widen in colour.
+PIXELS_A_BIN = 8
 _USUAL_BINS = 150_000
-_MOST_BINS = 4_000_000
+MOST_BINS = 4_000_000
 # A widening doubles the cells along a third of the colour axes, so this many double them along all.
 _WIDENINGS_TO_DOUBLE = 3
 # Past this many widenings, values are so scattered that only position can bound the bins.
@@ -116,7 +117,7 @@ def grid_for(shape: tuple[int, ...], n_colors: int, h: float, settings: ScaleTre
     cell = PRECISIONS[settings.precision].cell * h
     if cell:
         squares = min(height, int(height / (r0 * cell)) + 1) * min(width, int(width / (r0 * cell)) + 1)
-        return Grid(units, cell, max(_USUAL_BINS, min(height * width // 8, _MOST_BINS), 4 * squares))
+        return Grid(units, cell, max(_USUAL_BINS, min(height * width // PIXELS_A_BIN, MOST_BINS), 4 * squares))
     if height * width > MAX_LITERAL_PIXELS:
         raise InputError(
             f'scale_tree.precision = "literal" takes at most {MAX_LITERAL_PIXELS:,} pixels, and the image '
