@@ -15,7 +15,7 @@ from skimage.segmentation import expand_labels, find_boundaries, watershed
 from sklearn.ensemble import HistGradientBoostingClassifier
 
 from modeseek.core.arrays import Array
-from modeseek.evaluation.objects import count_objects, object_scores
+from modeseek.evaluation.scores import count_objects, object_scores
 
 Pairs = Sequence[tuple[Array, Array]]
 Method = Callable[[Array], Array]

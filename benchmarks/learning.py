@@ -27,8 +27,7 @@ import baselines
 import bsds
 import modeseek
 from modeseek.core.arrays import Array
-from modeseek.evaluation.classes import class_scores, count_classes
-from modeseek.evaluation.objects import count_objects, object_scores
+from modeseek.evaluation.scores import class_scores, count_classes, count_objects, object_scores
 
 
 class Row(NamedTuple):

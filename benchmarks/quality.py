@@ -13,8 +13,8 @@ from skimage.segmentation import felzenszwalb
 
 import bsds
 import modeseek
-from modeseek.evaluation.partitions import best_settings, score_labels
 from modeseek.evaluation.rasters import read_segments
+from modeseek.evaluation.scores import best_settings, score_labels
 
 ROOT = Path(__file__).parents[1]
 sys.path.append(str(ROOT / "tests"))

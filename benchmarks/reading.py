@@ -19,7 +19,7 @@ from distributed import Client
 import bsds
 import modeseek
 from command_line import write_crops
-from modeseek.results.overview import overview
+from modeseek.results.collections.overview import overview
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 import buckets

@@ -7,8 +7,8 @@ import tifffile
 
 from modeseek import Config
 from modeseek.learning import classes, instances
+from modeseek.learning.crops import input_files, pair_with_truths
 from modeseek.learning.example import in_this_process
-from modeseek.learning.pairs import input_files, pair_with_truths
 from modeseek.learning.steps import Lesson, learn_from
 
 EFFORTS = {

@@ -18,11 +18,10 @@ if TYPE_CHECKING:
     from modeseek.api import evaluate, learn, open, run, segment, submit, verify
     from modeseek.config import Config, Model
     from modeseek.evaluation.summary import Evaluation
-    from modeseek.flow.handle import Run
-    from modeseek.flow.progress import Progress, Summary
+    from modeseek.flow.progress import Progress, Run, Summary
     from modeseek.public import Collection, Result
-    from modeseek.results.stacks import Linked, Stack
-    from modeseek.results.tree import Tree
+    from modeseek.results.images.tree import Tree
+    from modeseek.results.series.stacks import Linked, Stack
 
 # Names load on first use, so that the command line and the workers import only what they need.
 _MODULES = {

@@ -22,8 +22,7 @@ if TYPE_CHECKING:
     from modeseek.evaluation.summary import Evaluation
     from modeseek.evaluation.truth import Task, Zero
     from modeseek.flow.driver import Inputs
-    from modeseek.flow.handle import Run
-    from modeseek.flow.progress import Progress, Summary
+    from modeseek.flow.progress import Progress, Run, Summary
     from modeseek.public import Collection, Result
 
 
@@ -69,7 +68,7 @@ def segment(
     from modeseek.flow.cluster.allocator import encourage_reuse
     from modeseek.flow.cores import threads_for
     from modeseek.public import Result
-    from modeseek.results.in_memory import InMemory
+    from modeseek.results.contents import InMemory
     from modeseek.sources.arrays import from_array
 
     encourage_reuse()
@@ -177,7 +176,7 @@ def submit(
     {}
     """
     from modeseek.flow.driver import drive
-    from modeseek.flow.handle import Run
+    from modeseek.flow.progress import Run
 
     return Run(partial(drive, inputs, store, as_config(config), client=client, overwrite=overwrite, sample=sample))
 
@@ -423,7 +422,7 @@ def verify(
     """
     from modeseek.flow.cluster.pool import connect
     from modeseek.flow.progress import Progress
-    from modeseek.flow.verifying import verify_store
+    from modeseek.flow.upkeep.verifying import verify_store
 
     collection = open(store)
     with connect(cluster or ClusterSettings(), client, progress or Progress(), len(collection)) as pool:

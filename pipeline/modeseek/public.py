@@ -12,8 +12,9 @@ from modeseek.config import ClusterSettings
 from modeseek.core.boxes import Window
 from modeseek.core.locations import Place
 from modeseek.flow.progress import Progress
-from modeseek.results import collection, result
-from modeseek.results.stacks import Stack, Stacks
+from modeseek.results.collections import collection
+from modeseek.results.images import result
+from modeseek.results.series.stacks import Stack, Stacks
 
 if TYPE_CHECKING:  # matplotlib and the exporters' libraries are imported when they are needed
     from distributed import Client
@@ -163,7 +164,7 @@ class Collection(collection.Collection[Result]):
         >>> collection.report("report", overwrite=True).name
         'index.html'
         """
-        from modeseek.view.report import report
+        from modeseek.view.report.page import report
 
         return report(self, folder, n_overlays=n_overlays, overwrite=overwrite)
 

@@ -5,17 +5,15 @@ import pytest
 from scipy.spatial.distance import cdist
 
 from helpers import photo, same_partition
-from modeseek.core.blocks import Blocks
+from modeseek.core.boxes import Blocks
 from modeseek.engine.compiler.vector_math import gaussian
-from modeseek.engine.scale_tree.close_points import link_close
-from modeseek.engine.scale_tree.cloud import Grid, PixelBinning
+from modeseek.engine.scale_tree.cells import link_close
+from modeseek.engine.scale_tree.cloud import BlockBins, Grid, PixelBinning, join_bins
 from modeseek.engine.scale_tree.density import Density
-from modeseek.engine.scale_tree.joining import BlockBins, join_bins
-from modeseek.engine.scale_tree.paths import TOLERANCE
+from modeseek.engine.scale_tree.paths import TOLERANCE, summer_around_points
 from modeseek.engine.scale_tree.point_tree import FAN, index_points, new_lists
 from modeseek.engine.scale_tree.scale_space import PRECISIONS, Cloud
-from modeseek.engine.scale_tree.sums import summer_around_points
-from modeseek.engine.structures.joining import first_pixels
+from modeseek.engine.structures.label_tables import first_pixels
 from reference import megret
 
 

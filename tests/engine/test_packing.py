@@ -3,8 +3,7 @@
 import numpy as np
 import pytest
 
-from modeseek.engine.structures.packed_labels import pack_labels, unpack_labels
-from modeseek.engine.structures.sparse_rows import put_rows, sparse_rows
+from modeseek.engine.structures.packing import pack_labels, put_rows, sparse_rows, unpack_labels
 
 
 @pytest.mark.parametrize("shape", [(1, 1), (1, 70), (70, 1), (5, 64), (9, 65), (6, 200)])

@@ -6,21 +6,21 @@ from scipy import ndimage
 
 from helpers import blobs, holes, random_network
 from modeseek.core.boxes import Box
-from modeseek.engine.predict.perceptrons import maps, pyramid
+from modeseek.engine.predict.perceptrons import maps, pixel_features
 from modeseek.engine.predict.perceptrons.pixel_features import n_features
 
 
 def test_the_levels_of_a_pyramid_are_means_of_the_valid_pixels():
     plane, valid = blobs(0, (200, 208))[0], holes(0, (200, 208))
-    found = pyramid.build_pyramid(np.where(valid, plane, 99)[None].astype(np.float32), valid)
-    inside = np.s_[pyramid.MARGIN : -pyramid.MARGIN, pyramid.MARGIN : -pyramid.MARGIN]
+    found = pixel_features.build_pyramid(np.where(valid, plane, 99)[None].astype(np.float32), valid)
+    inside = np.s_[pixel_features.MARGIN : -pixel_features.MARGIN, pixel_features.MARGIN : -pixel_features.MARGIN]
     sums = np.stack([plane * valid, valid]).astype(float)
-    for level, spacing in enumerate(pyramid.SPACINGS):
+    for level, spacing in enumerate(pixel_features.SPACINGS):
         taps = np.zeros(4 * spacing + 1)
         taps[::spacing] = np.array([1, 4, 6, 4, 1]) / 16
         sums = ndimage.convolve1d(ndimage.convolve1d(sums, taps, axis=1), taps, axis=2)
         expected = sums[0][inside][valid[inside]] / sums[1][inside][valid[inside]]
-        np.testing.assert_allclose(found[pyramid.SMOOTH + level][inside][valid[inside]], expected, rtol=1e-5)
+        np.testing.assert_allclose(found[pixel_features.SMOOTH + level][inside][valid[inside]], expected, rtol=1e-5)
 
 
 def maps_of(planes, valid, zoom, box=None, covered=None):

@@ -10,15 +10,12 @@ from scipy.sparse.csgraph import connected_components
 
 from helpers import blobs, holes, random_network, same_partition
 from modeseek.config.settings import InstanceSettings
-from modeseek.core.blocks import Blocks, Frame
-from modeseek.core.boxes import Box
+from modeseek.core.boxes import Blocks, Box, Frame
 from modeseek.core.predictors import InstancePredictor
 from modeseek.engine.predict import leaves, objects, shifts
-from modeseek.engine.predict.holes import with_holes_filled
 from modeseek.engine.predict.network import evaluate_rows
 from modeseek.engine.predict.resampling import Taps, resample, spanned
-from modeseek.engine.predict.seams import SettledBlock, settle_seams
-from modeseek.engine.predict.settling import settle
+from modeseek.engine.predict.settling import SettledBlock, settle, settle_seams, with_holes_filled
 from modeseek.engine.structures.hierarchy import Hierarchy
 from modeseek.learning.instances import are_solid
 from modeseek.learning.networks import averaged

@@ -7,8 +7,7 @@ from scipy.special import expit
 
 from helpers import blobs, holes
 from modeseek.config import Model
-from modeseek.core.blocks import Frame
-from modeseek.core.boxes import Box
+from modeseek.core.boxes import Box, Frame
 from modeseek.core.description import Facts
 from modeseek.engine.predict import contrast, shifts, sizes
 from modeseek.engine.predict.convolutions import INVERTED, SHIFT_NETWORK, SIZE_NETWORK, SIZES, planes_for, run_network

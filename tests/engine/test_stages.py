@@ -10,7 +10,7 @@ import modeseek
 from helpers import LEVELS_WITHOUT_A_MODEL, ROOT, holes, mosaic, photo
 from modeseek.config import Config, levels
 from modeseek.config.levels import LEVELS, Base
-from modeseek.core.blocks import Blocks
+from modeseek.core.boxes import Blocks
 from modeseek.engine.stages import stages_for
 from modeseek.engine.staging.in_memory import InMemory
 from modeseek.engine.staging.slots import LABELS, PIECES, Output, PerBlock, Shared

@@ -4,11 +4,10 @@ import numpy as np
 import pytest
 from scipy import ndimage
 
-from modeseek.core.blocks import Frame
-from modeseek.core.boxes import Box
+from modeseek.core.boxes import Box, Frame
 from modeseek.engine.filter.mean_shift import Filtered
 from modeseek.engine.presegment import stitch
-from modeseek.engine.presegment.neighbours import compare_neighbours
+from modeseek.engine.presegment.boundaries import compare_neighbours
 from modeseek.engine.structures.labelling import NEIGHBOURS, VALID, label_linked, possible_links
 from reference import song
 

@@ -6,8 +6,7 @@ from scipy import ndimage
 
 from helpers import holes, photo
 from modeseek.config import Config
-from modeseek.core.blocks import Blocks
-from modeseek.core.boxes import Box
+from modeseek.core.boxes import Blocks, Box
 from modeseek.engine.values.sample import N_EXTREMES, ValueSample, sample_box
 from modeseek.engine.values.stages import sample_block, scale_for
 from modeseek.sources.arrays import from_array

@@ -7,8 +7,7 @@ import tifffile
 import modeseek
 from helpers import cli
 from modeseek import InputError
-from modeseek.evaluation.classes import class_scores, count_classes
-from modeseek.evaluation.objects import count_objects, object_scores
+from modeseek.evaluation.scores import class_scores, count_classes, count_objects, object_scores
 from reference import scores as reference
 
 

@@ -21,14 +21,15 @@ import modeseek
 from clusters import assert_closed_to_strangers, markers, until
 from helpers import ROOT, assert_same_stores
 from modeseek.config import ClusterSettings, Config
-from modeseek.flow.cluster import batch, credentials, deaths, jobs
+from modeseek.flow import failures
+from modeseek.flow.cluster import batch, scheduler
+from modeseek.flow.cluster.batch import BatchJob, Stay
 from modeseek.flow.cluster.batch_system import BatchSystem
-from modeseek.flow.cluster.deaths import Cause
-from modeseek.flow.cluster.jobs import BatchJob, Stay
 from modeseek.flow.cluster.pool import connect
-from modeseek.flow.memory import require_memory
+from modeseek.flow.failures import Cause
+from modeseek.flow.planning.room import require_memory
+from modeseek.flow.planning.survey import Image
 from modeseek.flow.progress import Progress
-from modeseek.flow.survey import Image
 from stand_in_slurm import StandInSlurm, act, attempts
 
 SLURM = {"kind": "slurm", "interface": "lo", "cores": 2, "workers": 2}
@@ -76,7 +77,7 @@ def acting(pool, roles, folder):
 def test_new_jobs_take_over_and_only_a_task_longer_than_a_job_fails(slurm, tmp_path):
     with pool_of(walltime="00:00:08") as pool, acting(pool, ["wait", "a", "b", "c"], tmp_path) as results:
         outcomes = results()
-    advice = deaths.why_killed(outcomes.pop("wait"), pool.batch.settings)
+    advice = failures.why_killed(outcomes.pop("wait"), pool.batch.settings)
     assert "longer than a job lasts (cluster.walltime = 00:00:08)" in advice
     assert outcomes == {"a": "a", "b": "b", "c": "c"}
     assert len(set(attempts("wait", tmp_path))) >= 2
@@ -99,7 +100,7 @@ def test_a_task_is_not_blamed_for_jobs_that_are_ended_from_outside(slurm, tmp_pa
 def test_a_task_that_kills_its_worker_fails_alone(slurm, tmp_path):
     with pool_of() as pool, acting(pool, ["a", "crash", "b", "c"], tmp_path) as results:
         outcomes = results()
-    assert "raise cluster.memory" in deaths.why_killed(outcomes.pop("crash"), pool.batch.settings)
+    assert "raise cluster.memory" in failures.why_killed(outcomes.pop("crash"), pool.batch.settings)
     assert outcomes == {"a": "a", "b": "b", "c": "c"}
 
 
@@ -107,7 +108,7 @@ def test_a_job_that_loses_a_worker_for_good_gets_help(slurm, tmp_path, monkeypat
     with pool_of() as pool, acting(pool, ["wait-1", "wait-2"], tmp_path) as results:
         until(lambda: attempts("wait-1", tmp_path) and attempts("wait-2", tmp_path))
         [first_job] = slurm.submitted()
-        monkeypatch.setattr(jobs, "RESTART_SECONDS", 1)
+        monkeypatch.setattr(batch, "RESTART_SECONDS", 1)
         pool.client.retire_workers(list(pool.client.nthreads())[:1], close_workers=True)
         until(lambda: len(slurm.submitted()) > 1)
         assert first_job in slurm.queue()
@@ -177,7 +178,7 @@ def test_wrong_tls_settings_are_named(own_files):
         ({"tls_ca_file": "nowhere.pem", "tls_cert": cert, "tls_key": key}, "nowhere.pem does not exist"),
     ]:
         with pytest.raises(modeseek.SettingsError, match=message):
-            credentials.batch_security(ClusterSettings(**SLURM, **settings))
+            scheduler.batch_security(ClusterSettings(**SLURM, **settings))
 
 
 def test_a_run_is_stopped_in_each_way_and_then_finished(slurm, processes, undisturbed, tmp_path):
@@ -302,7 +303,7 @@ def test_why_a_task_was_lost_with_a_job_that_vanished(left, task_seconds, cause)
 
 @pytest.mark.parametrize("cause", [cause for cause in Cause if cause is not Cause.JOB_SPARE], ids=str)
 def test_no_task_is_tried_for_ever(cause):
-    tally = deaths.Tally()
+    tally = failures.Tally()
     with pytest.raises(KilledWorker):
         for _ in range(100):
             tally.count(KilledWorker("task", None, 0), cause)

@@ -6,7 +6,7 @@ import pytest
 
 from modeseek import Config
 from modeseek.flow.compiling import compile_engine
-from modeseek.flow.survey import Image
+from modeseek.flow.planning.survey import Image
 
 
 def trials_for(shapes, **settings):

@@ -12,8 +12,9 @@ import pytest
 import modeseek
 from clusters import after_mounting, is_gone, markers, needs_mounts, until
 from helpers import COMMAND, assert_same_results, assert_same_stores, cli, write_images
-from modeseek.flow import survey, tasks
+from modeseek.flow import tasks
 from modeseek.flow.cluster.checks import Job
+from modeseek.flow.planning import survey
 from modeseek.sources.discovery import find_images
 from modeseek.store.header import Header
 from modeseek.store.root import Store

@@ -5,7 +5,7 @@ from PIL import Image
 
 import modeseek
 from helpers import files_in, photo
-from modeseek.flow import forecast
+from modeseek.flow.planning import room
 
 
 @pytest.mark.parametrize(
@@ -24,7 +24,7 @@ def test_the_files_are_exact_and_the_bytes_within_a_factor_of_two(run, tmp_path,
     run(tmp_path / "a.png", **settings)
     files = files_in(tmp_path / "out.zarr/images")
     del files[tmp_path / "out.zarr/images/zarr.json"]
-    expected = forecast.forecast([(3, *image.shape[:2])], modeseek.Config(**settings))
+    expected = room.forecast([(3, *image.shape[:2])], modeseek.Config(**settings))
     assert expected.n_files == len(files)
     assert 0.5 < expected.n_bytes / sum(map(len, files.values())) < 2
 
@@ -35,12 +35,12 @@ def test_the_files_are_exact_and_the_bytes_within_a_factor_of_two(run, tmp_path,
 )
 def test_only_a_large_run_is_announced(caplog, count, packed, is_said, is_advised):
     caplog.set_level("INFO", "modeseek")
-    forecast.announce([(3, 64, 64)] * count, modeseek.Config(output={"packed": packed}))
+    room.announce([(3, 64, 64)] * count, modeseek.Config(output={"packed": packed}))
     assert ("will write about" in caplog.text, "output.packed" in caplog.text) == (is_said, is_advised)
 
 
 def test_a_run_announces_only_the_work_that_is_left(run, images, caplog, monkeypatch):
-    monkeypatch.setattr(forecast, "_MANY_IMAGES", 3)
+    monkeypatch.setattr(room, "_MANY_IMAGES", 3)
     caplog.set_level("INFO", "modeseek")
     for _ in range(2):
         run(images, output={"packed": True})
@@ -49,5 +49,5 @@ def test_a_run_announces_only_the_work_that_is_left(run, images, caplog, monkeyp
 
 def test_the_notice_names_the_room_that_a_slide_needs_meanwhile(caplog):
     caplog.set_level("INFO", "modeseek")
-    forecast.announce([(3, 70_000, 70_000), (3, 64, 64)], modeseek.Config())
+    room.announce([(3, 70_000, 70_000), (3, 64, 64)], modeseek.Config())
     assert "19 GB. Its largest image needs about 110 GB until it is finished." in caplog.text

@@ -12,7 +12,7 @@ from PIL import Image
 import modeseek
 from clusters import markers, until
 from helpers import ROOT, assert_same_results, assert_same_stores, cli, mosaic, on_both_layouts, photo, write_images
-from modeseek.store import flushing
+from modeseek.store import root
 from modeseek.store.folder import Folder
 from modeseek.store.runs import Record, Runs
 
@@ -125,11 +125,11 @@ def test_a_damaged_shard_is_a_clear_error(run, store, tmp_path, kept):
 def test_a_run_flushes_after_its_last_write_and_before_its_record_goes(run, images, store, monkeypatch):
     seen = []
 
-    def noting(folder, flush=flushing._flush_file_system):
+    def noting(folder, flush=root._flush_file_system):
         seen.append((len(markers(store)), (store / "metrics/zarr.json").exists(), len(list(store.glob("runs/*/")))))
         flush(folder)
 
-    monkeypatch.setattr(flushing, "_flush_file_system", noting)
+    monkeypatch.setattr(root, "_flush_file_system", noting)
     run(images)
     assert seen[0] == (0, False, 1)  # the record, which tells the next run what to check
     assert seen[-1] == (3, True, 1)
@@ -140,7 +140,7 @@ def test_other_systems_flush_each_file(run, images, store, monkeypatch):
     _, collection = run(images)
     flushed = set()
     monkeypatch.setattr(os, "fsync", lambda descriptor: flushed.add(os.fstat(descriptor).st_ino))
-    flushing.flush_files(collection.store, list(collection))
+    root.flush_files(collection.store, list(collection))
     assert flushed == {path.stat().st_ino for path in store.rglob("*") if path.is_file()}
 
 

@@ -10,9 +10,9 @@ import zarr
 import modeseek
 from helpers import ROOT, photo
 from modeseek import Config
-from modeseek.flow import memory
 from modeseek.flow.cluster import local
-from modeseek.flow.survey import Image
+from modeseek.flow.planning import room
+from modeseek.flow.planning.survey import Image
 from modeseek.flow.tiles import waves
 from modeseek.flow.tiles.tasks import Outcome, Phase
 
@@ -20,7 +20,7 @@ from modeseek.flow.tiles.tasks import Outcome, Phase
 @pytest.fixture
 def laptop(monkeypatch):
     """Eight cores and 8 GB."""
-    for module in (memory, local):
+    for module in (room, local):
         monkeypatch.setattr(module, "MEMORY_LIMIT", 8 * 10**9)
     monkeypatch.setattr(local, "CPU_COUNT", 8)
 
@@ -30,7 +30,7 @@ def slide(side, name="slide.svs"):
 
 
 def check(side, **settings):
-    memory.require_memory([slide(side)], Config(**settings), SimpleNamespace(is_local=True))
+    room.require_memory([slide(side)], Config(**settings), SimpleNamespace(is_local=True))
 
 
 def test_an_image_beyond_the_machine_is_refused(laptop):

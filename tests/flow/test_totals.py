@@ -12,7 +12,7 @@ import xarray as xr
 import modeseek
 from helpers import mosaic, on_both_layouts
 from modeseek.flow import steps
-from modeseek.results.overview import overview
+from modeseek.results.collections.overview import overview
 from modeseek.store.root import Store
 
 LEVELS = ["refined"]

@@ -13,12 +13,12 @@ from modeseek.core.locations import locate
 from modeseek.engine.methods import methods_for
 from modeseek.flow import tasks
 from modeseek.flow.cluster.checks import Job
-from modeseek.flow.cluster.deaths import Cause, GivenUp
 from modeseek.flow.cluster.pool import Pool
+from modeseek.flow.failures import Cause, GivenUp
+from modeseek.flow.planning.survey import Image, Request, survey_files
 from modeseek.flow.progress import Progress
-from modeseek.flow.survey import Image, Request, survey_files
 from modeseek.flow.whole_images import batches_by_load, segment_images
-from modeseek.sources.input_file import InputFile
+from modeseek.sources.patterns import InputFile
 from modeseek.store.header import Header
 from modeseek.store.marker import Source
 from modeseek.store.root import Store

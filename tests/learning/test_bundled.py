@@ -11,7 +11,7 @@ from scipy import ndimage
 import modeseek
 from helpers import ROOT
 from modeseek.config.model import BUNDLED
-from modeseek.evaluation.objects import count_objects, object_scores
+from modeseek.evaluation.scores import count_objects, object_scores
 from teaching import discs, fields, write
 
 FIELD = np.asarray(Image.open(ROOT / "pipeline/modeseek/nuclei/field.png"))

@@ -8,12 +8,21 @@ from modeseek import Config
 from modeseek.core.boxes import Box
 from modeseek.core.description import ValueScale
 from modeseek.engine.predict.classes import class_chances, vote
-from modeseek.engine.predict.patch_features import MIXING_STEPS, SHAPE_HEIGHTS, Described, feature_names, regions_at
-from modeseek.engine.predict.patch_sums import AREA, FIRST_TERM, REACH, join_sums, sum_patches
+from modeseek.engine.predict.patch_features import (
+    AREA,
+    FIRST_TERM,
+    MIXING_STEPS,
+    REACH,
+    SHAPE_HEIGHTS,
+    Described,
+    feature_names,
+    join_sums,
+    regions_at,
+    sum_patches,
+)
 from modeseek.engine.structures.hierarchy import Hierarchy
-from modeseek.learning.classes import Effort, _checked_times, _Drawn, _segmented, _within_budget, fit_classes
+from modeseek.learning.classes import Effort, Variety, _checked_times, _Drawn, _segmented, _within_budget, fit_classes
 from modeseek.learning.example import Example, in_this_process
-from modeseek.learning.patch_variety import Variety
 from modeseek.sources.arrays import from_array
 from reference import patch_features as reference
 

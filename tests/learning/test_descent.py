@@ -6,10 +6,9 @@ import pytest
 import modeseek
 from modeseek import Config, SettingsError
 from modeseek.engine.predict.convolutions import SHIFT_NETWORK, SHIFT_Y
-from modeseek.evaluation.objects import count_objects, object_scores
-from modeseek.learning.descent import random_weights
+from modeseek.evaluation.scores import count_objects, object_scores
+from modeseek.learning.descent import random_weights, with_numpy, with_torch
 from modeseek.learning.example import in_this_process
-from modeseek.learning.gradients import with_numpy, with_torch
 from modeseek.learning.instances import Effort
 from modeseek.learning.lighting import troubled
 from modeseek.learning.steps import Lesson, effort_of, learn_from

@@ -8,9 +8,9 @@ import modeseek
 from helpers import cli
 from modeseek import Config, InputError, SettingsError
 from modeseek.evaluation.truth import Meaning
-from modeseek.learning.agreeing import with_same_channels
+from modeseek.learning.crops import input_files, pair_with_truths
 from modeseek.learning.example import in_this_process
-from modeseek.learning.pairs import input_files, pair_with_truths
+from modeseek.learning.reading import with_same_channels
 from modeseek.learning.steps import Lesson, labelled_images, learn_on_cluster
 from teaching import EFFORTS, discs, fields, learned, pairs_in, write, write_drawing, write_examples
 

@@ -12,8 +12,7 @@ from distributed import Client
 
 import modeseek
 from modeseek import SettingsError, StoreError
-from modeseek.config.model import model_of
-from modeseek.config.model_file import decode
+from modeseek.config.model import decode, model_of
 from modeseek.core.class_colours import class_colour
 from modeseek.engine.stages import stages_for
 from modeseek.engine.staging.slots import Output
@@ -101,7 +100,7 @@ def test_tiles_give_the_whole_images_result(run, tmp_path, disc_model, field_mod
 
 
 def test_seams_that_cannot_fit_in_the_workers_memory_fail_the_image_with_advice(tmp_path, disc_model, monkeypatch):
-    monkeypatch.setattr("modeseek.flow.memory.MEMORY_LIMIT", 1000)  # which Dask takes from a container or a job
+    monkeypatch.setattr("modeseek.flow.planning.room.MEMORY_LIMIT", 1000)  # which Dask takes from a container or a job
     path, store = write(tmp_path / "a.tif", discs(9)[0]), tmp_path / "out.zarr"
     settings = {"model": disc_model, "tile_size": 40}
     # The worker is a thread of this process, so that it sees the patch.

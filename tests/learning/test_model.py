@@ -8,8 +8,7 @@ import pytest
 
 import modeseek
 from modeseek import Config, InputError, Model, SettingsError
-from modeseek.config.model import model_of
-from modeseek.config.model_file import decode
+from modeseek.config.model import decode, model_of
 from modeseek.core.predictors import Network
 from teaching import discs, fields
 

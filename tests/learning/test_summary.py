@@ -6,9 +6,8 @@ import pytest
 import tifffile
 
 import modeseek
-from modeseek.config.model import model_of
-from modeseek.config.model_file import decode
-from modeseek.results import batches
+from modeseek.config.model import decode, model_of
+from modeseek.results.collections import batches
 from teaching import CLASS_NUMBERS, discs, fields
 
 EMPTY = np.random.default_rng(0).normal(200, 25, (72, 96)).astype(np.uint16)

@@ -8,7 +8,7 @@ import pytest
 
 import modeseek
 from helpers import ROOT
-from modeseek.evaluation.objects import count_objects, object_scores
+from modeseek.evaluation.scores import count_objects, object_scores
 
 # A quarter of scikit-image's `immunohistochemistry`, from the Center for Microscopy And Molecular Imaging. It has no
 # known copyright restrictions.

@@ -13,7 +13,7 @@ import xarray as xr
 import modeseek
 from buckets import storage
 from helpers import editing, mosaic
-from modeseek.results import batches
+from modeseek.results.collections import batches
 from modeseek.store import metrics_table
 from modeseek.store.folder import Folder
 from modeseek.store.runs import Record, Runs

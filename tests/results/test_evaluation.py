@@ -14,8 +14,8 @@ from helpers import cli, holes, mosaic, same_partition, write_images, write_map
 from modeseek.engine.measure import agreement
 from modeseek.evaluation.matching import match_truths
 from modeseek.evaluation.rasters import read_segments
+from modeseek.learning.crops import input_files, pair_with_truths
 from modeseek.learning.example import in_this_process
-from modeseek.learning.pairs import input_files, pair_with_truths
 from reference import benchmark
 
 MEASURES = {"covering": benchmark.covering, "pri": benchmark.rand_index, "vi": benchmark.variation_of_information}

@@ -101,8 +101,8 @@ def test_ome_zarr_and_pixel_size(run, tmp_path):
 
 @pytest.mark.parametrize("dtype", ["uint8", ">u2", "float32"])
 def test_every_resolution_of_an_ome_zarr_stack_has_every_second_pixel(run, tmp_path, monkeypatch, dtype):
-    monkeypatch.setattr("modeseek.export.pyramids._CHUNK", 4)
-    monkeypatch.setattr("modeseek.export.pyramids._BLOCK", 8)
+    monkeypatch.setattr("modeseek.export.ome_zarr._CHUNK", 4)
+    monkeypatch.setattr("modeseek.export.ome_zarr._BLOCK", 8)
     values = np.array([np.moveaxis(mosaic(seed, (21, 37), 2), 2, 0) for seed in range(4)]).astype(dtype)
     values[:, :, :9, :17] = 0
     values = values.reshape(2, 2, 2, 21, 37)

@@ -18,10 +18,11 @@ from modeseek.core.boxes import Box
 from modeseek.core.metrics import coordinate_name
 from modeseek.engine.measure import pixels, shapes
 from modeseek.evaluation import scoring
-from modeseek.results import comparison, given_labels, levels, outlines, overlaps
+from modeseek.results.collections import overview
 from modeseek.results.contents import RegionRows
-from modeseek.results.region_table import channel_columns, region_columns
-from modeseek.results.shape_columns import shape_columns
+from modeseek.results.images import given_labels, levels
+from modeseek.results.regions import relations, unions
+from modeseek.results.regions.table import channel_columns, region_columns, shape_columns
 
 CUTS = ["merge_0.03", "merge_n7", "merge_n1", "merge_n99999", "scale_0.15", "scale_n5"]
 SHAPES = ["eccentricity", "axis_major_length", "axis_minor_length", "perimeter_crofton"]
@@ -55,7 +56,7 @@ def result(image):
 
 @pytest.fixture
 def small_blocks(monkeypatch):
-    for module in (given_labels, levels, outlines, overlaps):
+    for module in (given_labels, levels, unions, relations):
         monkeypatch.setattr(module, "BLOCK", 32)
     monkeypatch.setattr(pixels, "_BLOCK", 32)
 
@@ -257,7 +258,7 @@ def test_named_channels_physical_lengths_and_cuts_of_a_store(client, tmp_path):
     np.testing.assert_array_equal(table["sum_Cy_5"], result.regions("merge_n7")["sum_2"])
     for name in ("axis_major_length", "axis_minor_length", "perimeter_crofton"):
         np.testing.assert_allclose(table[f"{name}_physical"], table[name] / 2)
-    medians = comparison.compare(stores, ["merge_n7"]).levels["merge_n7"]
+    medians = overview.compare(stores, ["merge_n7"]).levels["merge_n7"]
     assert medians["objects"].model_dump() == pytest.approx(medians["merge_n7"].model_dump())
 
     tifffile.imwrite(tmp_path / "truth/a.tif", result.level("merge_n7"))

@@ -18,9 +18,9 @@ import modeseek
 from helpers import mosaic, write_map
 from modeseek.config import InputSettings
 from modeseek.core.description import Georeference
-from modeseek.flow.array_inputs import ArrayInput
+from modeseek.flow.planning.array_inputs import ArrayInput
 from modeseek.results.placing import map_coordinates, placed
-from modeseek.sources.formats import geotiff
+from modeseek.sources.formats.maps import geotiff
 
 pytestmark = pytest.mark.filterwarnings("ignore::PendingDeprecationWarning:rioxarray")
 

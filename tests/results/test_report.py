@@ -15,8 +15,8 @@ import modeseek
 from clusters import until
 from helpers import ROOT, mosaic, write_images
 from modeseek.store.runs import Runs
-from modeseek.view import report_pictures
-from modeseek.view.report_wells import find_wells
+from modeseek.view.report import pictures
+from modeseek.view.report.wells import find_wells
 from teaching import discs, fields, write
 
 NAME = "<img src=x onerror=alert(1)><script>$ #&image=1+%41.png"
@@ -185,9 +185,9 @@ def test_a_slide_gets_crops_of_its_tissue_at_full_resolution(scanned, tmp_path, 
 
 def test_pictures_have_fewer_pixels_where_bytes_are_scarce(scanned):
     results = [scanned[1]["slide.tif"]] * 2
-    roomy = report_pictures.draw_all([0, 1], results, 10_000_000)
+    roomy = pictures.draw_all([0, 1], results, 10_000_000)
     n_bytes = len(str(roomy)) * 9 // 10
-    tight = report_pictures.draw_all([0, 1], results, n_bytes)
+    tight = pictures.draw_all([0, 1], results, n_bytes)
     assert len(str(tight)) <= n_bytes
     assert tight[0]["parts"][0]["width"] < roomy[0]["parts"][0]["width"]
 

@@ -8,8 +8,8 @@ from rasterio import Affine
 
 import modeseek
 from helpers import holes, write_map
-from modeseek.results import batches, trees
-from modeseek.results.stored import Stored
+from modeseek.results.collections import batches
+from modeseek.results.contents import Stored
 from modeseek.store.reading import Snapshot
 
 ROWS_A_PART = 7
@@ -38,7 +38,7 @@ def rows_read(monkeypatch):
     """The number of rows of each read of a region table."""
     counts = []
     regions = Stored.regions
-    monkeypatch.setattr("modeseek.results.levels._FEW_ROWS", 0)
+    monkeypatch.setattr("modeseek.results.images.levels._FEW_ROWS", 0)
     monkeypatch.setattr(
         Stored, "regions", lambda self, rows: counts.append(rows.stop - rows.start) or regions(self, rows)
     )
@@ -108,7 +108,7 @@ def test_a_first_look_reads_no_rows_and_no_whole_tree(collection, rows_read, mon
         return values
 
     monkeypatch.setattr(Snapshot, "read", counting)
-    monkeypatch.setattr(trees, "_NODES_AT_ONCE", 10)
+    monkeypatch.setattr("modeseek.results.images.tree._NODES_AT_ONCE", 10)
     result = collection["in/a.tif"]
     assert "merge" in result.trees and "objects" in repr(result) and isinstance(result.metrics, xr.Dataset)
     collection.report(tmp_path)
@@ -120,7 +120,7 @@ def test_a_first_look_reads_no_rows_and_no_whole_tree(collection, rows_read, mon
 @pytest.mark.parametrize("name", ["merge", "scale"])
 @pytest.mark.parametrize("n_nodes", [0, 6, 10_000])
 def test_a_crown_is_the_top_of_its_tree(monkeypatch, name, n_nodes):
-    monkeypatch.setattr(trees, "_NODES_AT_ONCE", 10)
+    monkeypatch.setattr("modeseek.results.images.tree._NODES_AT_ONCE", 10)
     valid = holes(2, (24, 30))
     valid[:, 12] = False  # so that the merge tree has several roots
     result = modeseek.segment(squares(2), mask=valid)

@@ -16,8 +16,9 @@ from rasterio.features import rasterize
 
 import modeseek
 from helpers import cli, editing, mosaic, write_map
-from modeseek.results import linking, overlaps
-from modeseek.results.stack_layout import StackLayout, stack_layouts, z_step
+from modeseek.results.regions import relations
+from modeseek.results.series import linking
+from modeseek.results.series.stack_layout import StackLayout, stack_layouts, z_step
 from reference import linking as reference
 
 
@@ -115,7 +116,7 @@ def link_drawn(labels, missing=()):
 
 @pytest.mark.parametrize("seed", range(6))
 def test_linking_agrees_with_comparing_every_pair(seed, monkeypatch):
-    monkeypatch.setattr(overlaps, "BLOCK", 5)
+    monkeypatch.setattr(relations, "BLOCK", 5)
     coarse = np.random.default_rng(seed).integers(0, 7, (3, 3, 4, 4))
     dense = [np.unique(np.append(plane, 0), return_inverse=True)[1][:-1] for plane in coarse.reshape(9, 16)]
     labels = np.reshape(dense, coarse.shape).repeat(2, 2).repeat(3, 3)

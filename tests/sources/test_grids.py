@@ -19,7 +19,7 @@ from helpers import write_map
 from modeseek import InputError
 from modeseek.config import InputSettings
 from modeseek.sources.arrays import from_array
-from modeseek.sources.formats import netcdf, zarr_images
+from modeseek.sources.formats.grids import netcdf, zarr_images
 from modeseek.sources.formats.open_file import OpenFile
 from modeseek.sources.image_file import ImageFile
 from modeseek.sources.planes import planes_of

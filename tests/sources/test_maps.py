@@ -17,7 +17,7 @@ from modeseek.config import InputSettings
 from modeseek.core.description import Calibration
 from modeseek.sources.discovery import find_images
 from modeseek.sources.fingerprint import Fingerprint
-from modeseek.sources.formats.ground import ground_of
+from modeseek.sources.formats.maps.ground import ground_of
 from modeseek.sources.image_file import ImageFile
 
 UTM = Affine(10, 0, 500_000, 0, -10, 4_000_000)

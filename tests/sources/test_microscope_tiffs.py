@@ -12,7 +12,7 @@ import tifffile
 from modeseek import InputError
 from modeseek.config import InputSettings
 from modeseek.sources import image_file
-from modeseek.sources.formats import tiff_pixels, tiff_sets
+from modeseek.sources.formats.tiff import decoding, ome
 from modeseek.sources.image_file import ImageFile
 
 DATA = np.random.default_rng(0).integers(1, 4000, (3, 2, 32, 48)).astype("uint16")
@@ -302,7 +302,7 @@ def test_an_ome_tiff_in_object_storage_is_opened_by_its_header(tif, monkeypatch)
             return content
 
     monkeypatch.setattr(image_file, "open_file", lambda _: Counted(path.read_bytes()))
-    monkeypatch.setattr(tiff_sets, "is_remote", lambda _: True)
+    monkeypatch.setattr(ome, "is_remote", lambda _: True)
     with opened(path) as file:
         assert max(sizes) < PLANE.nbytes
         np.testing.assert_array_equal(file.read().values, DATA[0])
@@ -431,7 +431,7 @@ def test_a_ventana_slide_is_refused_only_if_its_tiles_overlap(tif):
 @pytest.mark.parametrize("by_windows", [True, False])
 def test_the_tiles_that_a_slide_lacks_are_no_data(tif, monkeypatch, compression, by_windows):
     if not by_windows:
-        monkeypatch.setattr(tiff_pixels, "LARGE_SEGMENT", 1)
+        monkeypatch.setattr(decoding, "LARGE_SEGMENT", 1)
     glass = np.full((16, 16, 3), 240, "uint8")
     is_stored = np.array([[1, 0, 1], [0, 1, 1]], bool)
     tiles = (glass if stored else None for stored in is_stored.flat)

@@ -13,7 +13,7 @@ import pytest
 from modeseek import InputError
 from modeseek.config import InputSettings
 from modeseek.sources import image_file
-from modeseek.sources.formats import nikon_nd2, zeiss_czi
+from modeseek.sources.formats.microscopes import nikon_nd2, zeiss_czi
 from modeseek.sources.image_file import ImageFile
 
 ND2_MAGIC = b"\xda\xce\xbe\x0a"

@@ -20,5 +20,5 @@ def test_tifffile_still_cannot_read_a_window(tmp_path):
     np.testing.assert_array_equal(found, image[window])
     pytest.fail(
         f"tifffile {tifffile.__version__} reads windows with zarr {zarr.__version__}. Once pyproject.toml allows only "
-        "such pairs, replace the decoding in sources/formats/tiff_pixels.py with `aszarr`, and delete this test."
+        "such pairs, replace the decoding in sources/formats/tiff/decoding.py with `aszarr`, and delete this test."
     )

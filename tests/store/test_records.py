@@ -3,7 +3,7 @@ import pytest
 
 from modeseek.core.description import Facts
 from modeseek.core.picture import Picture
-from modeseek.store.records import Damaged, pack, unpack
+from modeseek.store.scratch import Damaged, pack, unpack
 
 
 def test_nested_records_come_back_with_their_types():
@@ -23,7 +23,7 @@ def test_damage_is_noticed(spoil):
 
 
 def test_a_large_array_goes_in_pieces(monkeypatch):
-    monkeypatch.setattr("modeseek.store.records._PIECE_VALUES", 7)
+    monkeypatch.setattr("modeseek.store.scratch._PIECE_VALUES", 7)
     values = np.arange(60, dtype=np.float32).reshape(6, 10)[:, ::2]
     np.testing.assert_array_equal(unpack(pack(values), np.ndarray), values)
 

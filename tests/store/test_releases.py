@@ -11,14 +11,14 @@ from PIL import Image
 
 import modeseek
 from helpers import ROOT, assert_same_results, cli, editing, files_in, mosaic, write_images
-from modeseek.core.blocks import Blocks
+from modeseek.core.boxes import Blocks
 from modeseek.engine import methods
-from modeseek.flow.survey import Image as SurveyedImage
+from modeseek.flow.planning.survey import Image as SurveyedImage
 from modeseek.flow.tiles.tasks import Outcome
 from modeseek.flow.tiles.workspace import InScratch, Tiling
 from modeseek.sources.fingerprint import Fingerprint
 from modeseek.sources.image_file import ImageFile
-from modeseek.store import codecs, header
+from modeseek.store import encoding, header
 from modeseek.store.marker import Marker, Source
 from modeseek.store.root import Store
 
@@ -167,7 +167,7 @@ def test_an_interrupted_tiled_image_keeps_no_shard_of_other_codecs(tmp_path, mon
     image = SurveyedImage("a", "a.png", "", {}, (1, 40, 40), Source(path="a.png"))
     tiling = Tiling(image, Blocks((40, 40), 16), [])
     with monkeypatch.context() as earlier_release:
-        earlier_release.setattr(codecs, "VERSION", codecs.VERSION - 1)
+        earlier_release.setattr(encoding, "VERSION", encoding.VERSION - 1)
         interrupted = InScratch(tiling, store, config).scratch
         interrupted.begin()
         interrupted.finish("labels", Outcome())

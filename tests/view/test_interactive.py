@@ -18,18 +18,17 @@ from helpers import ROOT, mosaic, same_partition
 from modeseek.config.text import parse_assignment
 from modeseek.core.boxes import Box
 from modeseek.evaluation.truth import meaning_of, open_truth
+from modeseek.learning.crops import input_files, pair_with_truths
 from modeseek.learning.example import in_this_process
-from modeseek.learning.pairs import input_files, pair_with_truths
 from modeseek.sources.discovery import find_images
 from modeseek.view.interactive import pyramids, saving
-from modeseek.view.interactive.colours import looks_of, pixel_scale
 from modeseek.view.interactive.cuts import N_STOPS, Slider, cut_name
 from modeseek.view.interactive.listing import Listing
 from modeseek.view.interactive.painting import Paintings, Sheet, canvas_around, with_accepted
-from modeseek.view.interactive.source import Source, StackSources, planes_around
-from modeseek.view.interactive.truths import write_truth
+from modeseek.view.interactive.saving import write_truth
+from modeseek.view.interactive.source import Source, StackSources, looks_of, pixel_scale, planes_around
+from modeseek.view.plugin.launch import reader_for
 from modeseek.view.plugin.learning import found_by, learn_painted, summary_of
-from modeseek.view.plugin.reader import reader_for
 from teaching import discs, write
 
 

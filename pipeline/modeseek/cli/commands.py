@@ -162,7 +162,7 @@ def info(store: StoreArgument, as_json: JsonOption = False) -> None:
     """Show a store's settings, progress, failures and metrics."""
     from modeseek import api
     from modeseek.cli.tables import print_overview
-    from modeseek.results.overview import overview
+    from modeseek.results.collections.overview import overview
 
     facts = overview(api.open(store))
     if as_json:
@@ -211,7 +211,7 @@ def verify(store: StoreArgument, workers: WorkersOption = None, scheduler: Sched
     from modeseek import api
     from modeseek.cli.running import showing_progress
     from modeseek.cli.tables import inert
-    from modeseek.flow.verifying import MENDED
+    from modeseek.flow.upkeep.verifying import MENDED
 
     cluster = _cluster(workers, scheduler)
     with showing_progress() as progress:
@@ -324,15 +324,15 @@ def compare(
     """Set stores side by side: the settings that differ, and what they did."""
     from modeseek import api
     from modeseek.cli.tables import print_comparison
-    from modeseek.results import comparison
+    from modeseek.results.collections import overview
 
     collections = {store: api.open(store) for store in stores}
-    facts = comparison.compare(collections, [level] if level else [])
+    facts = overview.compare(collections, [level] if level else [])
     if output:
         from modeseek.view.figures import save, side_by_side
 
         rows = [{name: each[image] for name, each in collections.items()} for image in facts.images[:6]]
-        save(side_by_side(rows, level or comparison.telling_level(facts)), output, overwrite)
+        save(side_by_side(rows, level or overview.telling_level(facts)), output, overwrite)
     if as_json:
         print(json.dumps(facts.model_dump(mode="json"), indent=2))
     else:

@@ -8,8 +8,7 @@ from modeseek.config import Config, flatten
 
 if TYPE_CHECKING:  # `modeseek run` uses this module too, and needs none of these
     from modeseek.evaluation.summary import PlainEvaluation
-    from modeseek.results.comparison import Comparison
-    from modeseek.results.overview import Overview
+    from modeseek.results.collections.overview import Comparison, Overview
 
 
 def inert(text: str) -> str:

@@ -29,7 +29,7 @@ from pydantic import (
 from modeseek.config.levels import MODEL_LEVELS, TREE_LEAVES, Base, level_named
 from modeseek.config.model import Model, ModelReference, reference_to
 from modeseek.core.errors import SettingsError, suggest
-from modeseek.core.name_pattern import NamePattern
+from modeseek.core.names import NamePattern
 from modeseek.core.predictors import InstancePredictor
 from modeseek.core.text import decoded
 

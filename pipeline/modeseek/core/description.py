@@ -19,7 +19,7 @@ class Record(BaseModel):
 
 
 class Georeference(Record):
-    """Where an image lies on a map. `sources.formats.georeference` reads and writes it."""
+    """Where an image lies on a map. `sources.formats.maps.gdal` reads and writes it."""
 
     epsg: int | None  # None where the system has no code
     # a, b, c, d, e, f: east = a x + b y + c and north = d x + e y + f, with x and y from the image's top left corner.

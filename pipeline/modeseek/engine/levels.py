@@ -16,7 +16,7 @@ from modeseek.engine.scale_tree.stages import FIXED_MODES
 from modeseek.engine.staging.slots import CLASS_NUMBERS, LEVEL_COUNTS, LEVEL_TABLES, TABLE, TREES, LevelTables, Shared
 from modeseek.engine.staging.stage import Stage, Whole
 from modeseek.engine.structures.grouping import label_table
-from modeseek.engine.structures.joining import identity_table, locally_numbered
+from modeseek.engine.structures.label_tables import identity_table, locally_numbered
 
 # What comes with each base, for its rules to work on.
 _STRUCTURES: dict[Base, Shared[Any]] = {

@@ -9,7 +9,7 @@ import numpy as np
 
 from modeseek.core.arrays import Array
 from modeseek.core.description import Facts
-from modeseek.core.plane_suffix import plane_numbers
+from modeseek.core.names import plane_numbers
 
 # QGIS leaves the name of the attribute to the user. The first of these that a file has holds the class.
 CLASS_ATTRIBUTES = (

@@ -26,7 +26,7 @@ from modeseek.evaluation.features import (
     class_attribute,
     class_key,
 )
-from modeseek.results.georeference import completed
+from modeseek.results.placing import completed
 
 # This attribute says which image a shape belongs to, as in our own export. Scenes may overlap.
 _IMAGE_ATTRIBUTE = "image"

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from modeseek.core.errors import InputError, some
 from modeseek.core.locations import child, filesystem, is_remote, listed_location, printable
-from modeseek.core.plane_suffix import plane_numbers, split_plane
+from modeseek.core.names import plane_numbers, split_plane
 from modeseek.core.text import caseless
 from modeseek.evaluation import drawings
 from modeseek.evaluation.drawings import is_drawn, read_drawn

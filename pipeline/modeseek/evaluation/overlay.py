@@ -9,7 +9,7 @@ from modeseek.core.arrays import Array
 from modeseek.core.boxes import Box
 from modeseek.evaluation.features import Grid
 from modeseek.evaluation.masks import UNKNOWN, Mask
-from modeseek.results.georeference import completed
+from modeseek.results.placing import completed
 
 _PLACED_SIDE = 512
 _SAME_PLACE = 0.25  # pixels, at the image's corners

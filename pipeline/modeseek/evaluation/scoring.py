@@ -15,18 +15,25 @@ from modeseek.core.boxes import Box
 from modeseek.core.errors import InputError, SettingsError, some
 from modeseek.core.predictors import ClassPredictor
 from modeseek.engine.scale_tree.scale_space import scales_of
-from modeseek.evaluation.classes import ClassCounts, count_classes, require_few_classes
 from modeseek.evaluation.features import Grid
 from modeseek.evaluation.matching import Matches, lies_in, match_truths
-from modeseek.evaluation.objects import ObjectCounts, SharedPixels, mostly_known
-from modeseek.evaluation.partitions import score_cuts, score_labels
+from modeseek.evaluation.scores import (
+    ClassCounts,
+    ObjectCounts,
+    SharedPixels,
+    count_classes,
+    mostly_known,
+    require_few_classes,
+    score_cuts,
+    score_labels,
+)
 from modeseek.evaluation.truth import Meaning, Task, Truth, Zero, check_choices, meaning_of, open_truth
-from modeseek.results.collection import Collection
-from modeseek.results.level_names import checked_level
-from modeseek.results.result import Result
+from modeseek.results.collections.collection import Collection
+from modeseek.results.images.levels import checked_level
+from modeseek.results.images.result import Result
 from modeseek.results.windows import BLOCK
 from modeseek.sources.by_products import masks_among
-from modeseek.sources.originals import open_original
+from modeseek.sources.fingerprint import open_original
 from modeseek.store.marker import Marker
 from modeseek.store.root import Store
 

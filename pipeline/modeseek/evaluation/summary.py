@@ -10,13 +10,11 @@ import xarray as xr
 
 from modeseek.core.arrays import Array
 from modeseek.core.errors import InputError, some
-from modeseek.evaluation import partitions
-from modeseek.evaluation.classes import class_scores
 from modeseek.evaluation.matching import Matches
-from modeseek.evaluation.objects import ObjectCounts, object_scores
+from modeseek.evaluation.scores import COLUMNS, ObjectCounts, best_settings, class_scores, object_scores, pooled
 from modeseek.evaluation.scoring import ImageScores, Outcome, Request, heights_of
 from modeseek.evaluation.truth import warn_of_doubts
-from modeseek.results.collection import Collection
+from modeseek.results.collections.collection import Collection
 
 
 class Recommendation(TypedDict):
@@ -133,11 +131,11 @@ class _Tables:
     def add_partitions(self) -> None:
         self.tasks.append("partition")
         rows = np.array([[image.partitions[level] for level in self.levels.index] for image in self._images])
-        self.levels = self.levels.join(partitions.pooled(rows).set_axis(self.levels.index))
-        self.by_image |= {name: rows[..., column] for column, name in enumerate(partitions.COLUMNS[:3])}
+        self.levels = self.levels.join(pooled(rows).set_axis(self.levels.index))
+        self.by_image |= {name: rows[..., column] for column, name in enumerate(COLUMNS[:3])}
         for tree, heights in self._heights.items():
             cuts = np.array([image.partitions_of_cuts[tree] for image in self._images])
-            self.trees[tree] |= partitions.best_settings(cuts, heights)
+            self.trees[tree] |= best_settings(cuts, heights)
 
     def add_instances(self) -> None:
         self.tasks.append("instances")

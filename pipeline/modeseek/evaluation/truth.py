@@ -23,15 +23,14 @@ from modeseek.core.boxes import Box
 from modeseek.core.description import Facts
 from modeseek.core.errors import InputError, SettingsError, some, suggest
 from modeseek.core.locations import printable
-from modeseek.core.plane_suffix import split_plane
+from modeseek.core.names import split_plane
 from modeseek.evaluation.class_names import number_classes
 from modeseek.evaluation.drawings import is_drawn, read_drawn
 from modeseek.evaluation.features import CLASS_ATTRIBUTES, FRAME_CLASS, IGNORED_CLASS, Feature, Grid
-from modeseek.evaluation.frames import find_frames, is_bare_core
 from modeseek.evaluation.masks import UNKNOWN, Mask, separate
 from modeseek.evaluation.matching import drawn_on, name_in_file
 from modeseek.evaluation.overlay import overlay_of
-from modeseek.evaluation.polygons import Shapes, place
+from modeseek.evaluation.polygons import Shapes, find_frames, is_bare_core, place
 from modeseek.evaluation.rasters import colour_name, open_raster, planes_in
 
 log = logging.getLogger("modeseek")

@@ -10,8 +10,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.csv
 
-from modeseek.export.parts import Destination, Gathered
-from modeseek.export.schema import METRICS
+from modeseek.export.schema import METRICS, Destination, Gathered
 
 IS_BY_LEVEL = True
 HAS_POLYGONS = False

@@ -12,8 +12,7 @@ import pyarrow as pa
 
 from modeseek.config.levels import level_named
 from modeseek.core.errors import SettingsError, some
-from modeseek.export.parts import GEOMETRY, Destination, Gathered
-from modeseek.export.schema import LINKED, METRICS, REGIONS
+from modeseek.export.schema import GEOMETRY, LINKED, METRICS, REGIONS, Destination, Gathered
 
 IS_BY_LEVEL = True
 HAS_POLYGONS = True

@@ -1,4 +1,4 @@
-"""Regions as valid polygons along pixel sides, traced a block at a time, and perhaps simplified."""
+"""Regions as valid polygons along pixel sides, traced a block at a time, and placed on a map or in pixels."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -9,7 +9,10 @@ import shapely
 
 from modeseek.core.arrays import Array
 from modeseek.core.boxes import Box
+from modeseek.core.description import Description, Georeference
+from modeseek.results.placing import completed
 from modeseek.results.windows import BLOCK, WindowReader, read_with_ring
+from modeseek.sources.formats.maps.gdal import NO_TRANSFORM
 
 
 class Outlines(NamedTuple):
@@ -134,3 +137,32 @@ def _simplified(outlines: Outlines, tolerance: float) -> Outlines:
             return Outlines.of_shapes(outlines.labels, simpler)
         tolerance /= 2
     return outlines
+
+
+class Placement(NamedTuple):
+    transform: list[float]  # as in `Georeference`
+    georeference: Georeference | None  # None if they are in pixels
+
+    @classmethod
+    def of(cls, description: Description, *, pixels: bool) -> "Placement":
+        georeference = description.georeference
+        if georeference and georeference.transform and not pixels:
+            return cls(georeference.transform, georeference)
+        down, across = description.downsample or (1, 1)  # QuPath counts pixels of the finest level
+        return cls([across, 0, 0, 0, down, 0], None)
+
+    def crs(self) -> str | None:
+        """The coordinate system, by its code if it has one, and else as WKT."""
+        if self.georeference is None:
+            return None
+        if self.georeference.epsg:
+            return f"EPSG:{self.georeference.epsg}"
+        return completed(self.georeference).wkt
+
+    def apply(self, outlines: Outlines) -> Outlines:
+        if self.transform == NO_TRANSFORM:
+            return outlines
+        a, b, c, d, e, f = self.transform
+        x, y = outlines.vertices.T.astype(float)
+        # No matrix product: its rounding may depend on the row, and neighbours must get the very same vertices.
+        return outlines._replace(vertices=np.column_stack([a * x + b * y + c, d * x + e * y + f]))

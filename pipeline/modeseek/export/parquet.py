@@ -6,8 +6,7 @@ from pathlib import Path
 import pyarrow as pa
 import pyarrow.parquet
 
-from modeseek.export.parts import Destination, Gathered
-from modeseek.export.schema import METRICS
+from modeseek.export.schema import METRICS, Destination, Gathered
 
 IS_BY_LEVEL = False
 HAS_POLYGONS = False

@@ -1,20 +1,21 @@
-"""The columns of an export's tables, which are settled before any rows are read so that all parts share them."""
+"""The columns of an export's tables, settled before any rows are read, and the parts that share them."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import Any, NamedTuple, Protocol
 
 import pandas as pd
 import pyarrow as pa
 import xarray as xr
 
 from modeseek.export.request import Request
-from modeseek.results.batches import Reader
-from modeseek.results.collection import Collection
-from modeseek.results.linked_table import linked_columns
-from modeseek.results.region_parts import RegionQuery, column_types, coordinate_columns
-from modeseek.results.region_table import MODEL_COLUMNS
-from modeseek.results.stack_layout import DIMS, StackLayout
-from modeseek.results.status import done_mask, done_rows
+from modeseek.results.collections.batches import Reader
+from modeseek.results.collections.collection import Collection
+from modeseek.results.collections.listing import done_mask, done_rows
+from modeseek.results.collections.region_parts import RegionQuery, column_types, coordinate_columns
+from modeseek.results.regions.table import MODEL_COLUMNS
+from modeseek.results.series.linking import linked_columns
+from modeseek.results.series.stack_layout import DIMS, StackLayout
 
 REGIONS = "regions"
 LINKED = "linked"
@@ -82,3 +83,53 @@ def _as_arrow(values: Any) -> pa.Array:
     if values.dtype.kind in "OTU":
         return pa.array(values.tolist(), pa.string(), from_pandas=True)
     return pa.array(values, from_pandas=True)
+
+
+GEOMETRY = "\0geometry"  # no user's column has this name
+
+
+class Destination(NamedTuple):
+    """What a part is a part of."""
+
+    table: str  # REGIONS or LINKED
+    level: str | None  # None in a format whose parts mix the levels
+    crs: str | None = None  # of polygons on a map
+
+
+class Part(NamedTuple):
+    destination: Destination
+    path: Path
+
+
+class Gathered(NamedTuple):
+    """All that the tasks of an export gave."""
+
+    levels: Sequence[str]
+    metrics: pa.Table
+    schemas: dict[str, pa.Schema]  # of the other tables, by name
+    parts: list[Part]  # in order of their images
+
+    def paths(self, destination: Destination) -> list[Path]:
+        return [part.path for part in self.parts if part.destination == destination]
+
+
+class TableFormat(Protocol):
+    """A module that writes tables."""
+
+    IS_BY_LEVEL: bool  # whether a part must hold one level only
+    HAS_POLYGONS: bool
+
+    def file_names(self, tables: Sequence[str]) -> list[str]:
+        """What `assemble` makes, if there are these tables beside the metrics."""
+
+    def files_of(self, table: Path) -> list[Path]:
+        """The files of a table, one of the `file_names`, that are named as an export names them."""
+
+    def require_replaceable(self, table: Path) -> None:
+        """Refuse a file that holds more than an export puts there."""
+
+    def write_part(self, table: pa.Table, path: Path) -> None:
+        """Write some rows, on a worker."""
+
+    def assemble(self, gathered: Gathered, folder: Path) -> None:
+        """Make the files in `folder`. This uses up the parts."""

@@ -13,15 +13,14 @@ from modeseek.config import ClusterSettings
 from modeseek.core.errors import ClusterError
 from modeseek.core.locations import Place
 from modeseek.core.outputs import is_signed, local_path, put, require_free, scratch_in, sign, writing_to
-from modeseek.export import files, tables
-from modeseek.export.parts import Gathered
+from modeseek.export import tables
 from modeseek.export.request import Request
-from modeseek.export.schema import LINKED, REGIONS, metrics_table, schemas_for
-from modeseek.export.tasks import Batch, Order, Outcome, export_batch, export_on_worker
+from modeseek.export.schema import LINKED, REGIONS, Gathered, metrics_table, schemas_for
+from modeseek.export.tasks import Batch, Order, Outcome, export_batch, export_on_worker, files_of
 from modeseek.flow.progress import Progress
-from modeseek.results.collection import Collection, warn_if_incomplete
-from modeseek.results.stack_layout import StackLayout, stack_layouts
-from modeseek.results.status import done_rows
+from modeseek.results.collections.collection import Collection, warn_if_incomplete
+from modeseek.results.collections.listing import done_rows
+from modeseek.results.series.stack_layout import StackLayout, stack_layouts
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -60,9 +59,7 @@ class Export:
         """What the export writes. A million images have too many files to keep a list of."""
         if self._table_format:
             return (self._folder / name for name in self._table_format.file_names(self._tables))
-        return (
-            self._folder / file.name for layout in self._layouts() for file in files.files_of(layout, self._request)
-        )
+        return (self._folder / file.name for layout in self._layouts() for file in files_of(layout, self._request))
 
     def run(
         self, *, overwrite: bool, client: "Client | None", cluster: ClusterSettings | None, progress: Progress

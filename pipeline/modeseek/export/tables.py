@@ -11,13 +11,10 @@ import pyarrow as pa
 import shapely
 
 from modeseek.export import csv, gpkg, parquet
-from modeseek.export.outlines import trace
-from modeseek.export.parts import GEOMETRY, Destination, Part, TableFormat
-from modeseek.export.placement import Placement
-from modeseek.export.planes import Planes
-from modeseek.export.request import Request
-from modeseek.export.schema import LINKED, REGIONS
-from modeseek.results.linked_table import Columns
+from modeseek.export.outlines import Placement, trace
+from modeseek.export.request import Planes, Request
+from modeseek.export.schema import GEOMETRY, LINKED, REGIONS, Destination, Part, TableFormat
+from modeseek.results.series.linking import Columns
 
 FORMATS: dict[str, TableFormat] = {"csv": csv, "parquet": parquet, "gpkg": gpkg}
 _BYTES_A_PART = 64 * 2**20

@@ -1,19 +1,63 @@
-"""What a worker does for an export: one batch of images or stacks."""
+"""What a worker does for an export: one batch of images or stacks, as files of their own or parts of tables."""
 
 import uuid
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import pyarrow as pa
 
 from modeseek.core.errors import ClusterError
-from modeseek.core.outputs import writing_to
-from modeseek.export import files, tables
-from modeseek.export.parts import Part
-from modeseek.export.planes import Planes
-from modeseek.export.request import Request
-from modeseek.results.stack_layout import StackLayout
+from modeseek.core.locations import as_file_name
+from modeseek.core.outputs import put, writing_to
+from modeseek.export import geojson, ome_zarr, tables, tiff
+from modeseek.export.request import Planes, Request
+from modeseek.export.schema import Part
+from modeseek.results.series.stack_layout import StackLayout
 from modeseek.store.root import Store
+
+
+class _Format(NamedTuple):
+    extension: str
+    write: Callable[..., None]  # takes the path, the planes, the layout of those to write, and the level if it has one
+    is_by_level: bool
+    put: Callable[[Path, Path], None] = put  # moves what is written to its place
+
+
+FORMATS = {
+    "tiff": _Format("tif", tiff.write_level, is_by_level=True),
+    "geojson": _Format("geojson", geojson.write_level, is_by_level=True),
+    "ome-zarr": _Format("ome.zarr", ome_zarr.write, is_by_level=False, put=ome_zarr.put_keeping_additions),
+}
+
+
+class File(NamedTuple):
+    name: str  # its path from the export's folder
+    layout: StackLayout
+    level: str | None  # None if it holds them all
+
+
+def files_of(layout: StackLayout, request: Request) -> Iterator[File]:
+    format = FORMATS[request.format]
+    for part in [layout] if request.stack else map(StackLayout.lone, layout.planes.values()):
+        stem = as_file_name(part.id)  # a store from another system may hold any id
+        if format.is_by_level:
+            yield from (File(f"{stem}.{level}.{format.extension}", part, level) for level in request.levels)
+        else:
+            yield File(f"{stem}.{format.extension}", part, None)
+
+
+def write_files(planes: Planes, folder: Path, scratch: Path) -> None:
+    """Write each file in `scratch`, which no other task uses, and move it to `folder` once it is whole."""
+    format = FORMATS[planes.request.format]
+    written = scratch / f"unfinished.{format.extension}"
+    for file in files_of(planes.layout, planes.request):
+        path = folder / file.name
+        with writing_to(path):
+            format.write(written, planes, file.layout, *([file.level] if file.level else []))
+            if not path.parent.is_dir():
+                path.parent.mkdir(parents=True, exist_ok=True)
+            format.put(written, path)
 
 
 class Order(NamedTuple):
@@ -50,7 +94,7 @@ def export_batch(batch: Batch, order: Order) -> Outcome:
         scratch.mkdir()
         if batch.images is None:
             for planes in all_planes:
-                files.write_files(planes, order.folder, scratch)
+                write_files(planes, order.folder, scratch)
             return Outcome([], [])
 
         gatherer = tables.Gatherer(request, order.schemas, batch.images, scratch)

@@ -12,10 +12,10 @@ from modeseek.core.arrays import Array
 from modeseek.core.boxes import Box
 from modeseek.core.description import Facts
 from modeseek.core.units import UNITS, converted
-from modeseek.export.planes import Planes
-from modeseek.results.stack_layout import StackLayout, z_step
+from modeseek.export.request import Planes
+from modeseek.results.series.stack_layout import StackLayout, z_step
 from modeseek.results.windows import WHOLE, WindowReader
-from modeseek.sources.formats import geotiff
+from modeseek.sources.formats.maps import geotiff
 
 _TILE = 512
 _ZERO_IS_NO_DATA: geotiff.ExtraTag = (42113, "s", 0, "0", True)  # GDAL's tag

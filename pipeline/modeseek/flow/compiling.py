@@ -7,7 +7,7 @@ from modeseek.config.levels import Base, level_named
 from modeseek.flow import tasks
 from modeseek.flow.cluster.checks import Job
 from modeseek.flow.cluster.pool import Pool
-from modeseek.flow.survey import Image
+from modeseek.flow.planning.survey import Image
 from modeseek.flow.tiles.sizing import tile_side
 
 log = logging.getLogger("modeseek")

@@ -12,14 +12,14 @@ from modeseek.core.errors import SettingsError
 from modeseek.core.locations import Place, locate
 from modeseek.engine.methods import methods_of_models
 from modeseek.engine.predict.usable import usable_predictor
-from modeseek.flow import compatibility, overwriting
-from modeseek.flow.array_inputs import ArrayInput
 from modeseek.flow.cluster.pool import connect
-from modeseek.flow.planning import ArrayOf, sampled
+from modeseek.flow.planning import compatibility, overwriting
+from modeseek.flow.planning.array_inputs import ArrayInput
+from modeseek.flow.planning.plan import ArrayOf, sampled
 from modeseek.flow.progress import Progress, Summary
 from modeseek.flow.steps import Order, Steps
 from modeseek.sources.discovery import find_images
-from modeseek.sources.input_file import Found
+from modeseek.sources.patterns import Found
 from modeseek.store.opening import find_store
 from modeseek.store.runs import Runs
 

@@ -1,9 +1,36 @@
-"""What a run tells its caller, while it runs and at its end."""
+"""What a run tells its caller: its workers' warnings, its progress and its end, also from the background."""
 
+import logging
 import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future
+from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass, field
 
 from modeseek.core.errors import RunStopped
+
+_kept: ContextVar[list[str] | None] = ContextVar("notices", default=None)
+
+
+@contextmanager
+def keeping_notices() -> Iterator[list[str]]:
+    """Keep what this thread logs, for the driver to log in its place."""
+    notices: list[str] = []
+    token = _kept.set(notices)
+    try:
+        yield notices
+    finally:
+        _kept.reset(token)
+
+
+def _keep(record: logging.LogRecord) -> bool:
+    if (notices := _kept.get()) is not None:
+        notices.append(record.getMessage())
+    return notices is None
+
+
+logging.getLogger("modeseek").addFilter(_keep)
 
 
 @dataclass
@@ -105,3 +132,79 @@ class Summary:
     passed_over: dict[str, int]
     seconds: float
     suggested_pattern: str | None = None
+
+
+class Run:
+    """A run that goes on in the background. `submit` returns one.
+
+    Attributes
+    ----------
+    progress : Progress
+        How far it is.
+
+    Examples
+    --------
+    >>> import numpy as np, xarray as xr, modeseek
+    >>> squares = np.kron([[0, 80], [160, 240]], np.ones((16, 16)))
+    >>> images = xr.DataArray([squares, squares.T], {"image": ["a", "b"]}, ("image", "y", "x"))
+    >>> run = modeseek.submit(images, "squares.zarr")
+    >>> summary = run.result()
+    >>> run.done()
+    True
+    """
+
+    def __init__(self, work: Callable[[Progress], Summary]) -> None:
+        self.progress = Progress()
+        self._outcome: Future[Summary] = Future()
+        threading.Thread(target=self._work, args=[work], name="modeseek run", daemon=True).start()
+
+    def _work(self, work: Callable[[Progress], Summary]) -> None:
+        try:
+            self._outcome.set_result(work(self.progress))
+        except BaseException as error:
+            self._outcome.set_exception(error)
+        self.progress.stage = "stopped" if self._outcome.exception() else "finished"
+
+    def done(self) -> bool:
+        """Tell whether the run has ended, without waiting.
+
+        Returns
+        -------
+        bool
+            True once it has finished, failed or been cancelled.
+        """
+        return self._outcome.done()
+
+    def result(self, timeout: float | None = None) -> Summary:
+        """Wait for the end of the run.
+
+        Parameters
+        ----------
+        timeout
+            The most seconds to wait. By default there is no limit.
+
+        Returns
+        -------
+        Summary
+            What `run` would return.
+
+        Raises
+        ------
+        ModeseekError
+            What `run` would raise, or `RunStopped` after `cancel`.
+        TimeoutError
+            If the time is up. The run goes on.
+        """
+        return self._outcome.result(timeout)
+
+    def cancel(self) -> None:
+        """Stop the run, and wait until it has stopped. Finished images are kept."""
+        self.progress.cancelled.set()
+        self._outcome.exception()
+
+    def __repr__(self) -> str:
+        progress = self.progress
+        return (
+            f"<modeseek.Run {progress.stage}: {progress.done} done, {progress.skipped} skipped, {progress.failed} "
+            "failed>"
+        )

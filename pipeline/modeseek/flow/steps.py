@@ -11,30 +11,28 @@ from modeseek.core.errors import ModeseekError, RunStopped
 from modeseek.core.locations import filesystem, locate
 from modeseek.engine.compiler.jit import is_compiled
 from modeseek.engine.methods import methods_for, revisions_for
-from modeseek.flow import compatibility, forecast, overwriting, ranges, reduction, tasks
-from modeseek.flow.batching import on_batches
-from modeseek.flow.checking import Faults, check_images
+from modeseek.flow import tasks
 from modeseek.flow.cluster.checks import Job, check_workers
 from modeseek.flow.cluster.pool import Pool
 from modeseek.flow.compiling import compile_engine
 from modeseek.flow.failures import Failure, as_failure
-from modeseek.flow.memory import require_memory
-from modeseek.flow.missing import missing_during
-from modeseek.flow.planning import ArrayOf, Plan, make_plan
-from modeseek.flow.presence import Presence
-from modeseek.flow.survey import Image
+from modeseek.flow.planning import compatibility, overwriting, ranges, room
+from modeseek.flow.planning.plan import ArrayOf, Plan, make_plan, missing_during
+from modeseek.flow.planning.room import require_memory
+from modeseek.flow.planning.survey import Image
 from modeseek.flow.tiles.sizing import blocks_of, peak_bytes, tile_side
 from modeseek.flow.tiles.waves import segment_tiled
+from modeseek.flow.upkeep import checking
+from modeseek.flow.upkeep.checking import Faults, check_images, on_batches
+from modeseek.flow.upkeep.presence import Presence
 from modeseek.flow.whole_images import segment_whole
-from modeseek.sources.input_file import InputFile
+from modeseek.sources.patterns import InputFile
 from modeseek.store import metrics_table, scratch
 from modeseek.store.clearing import clear
-from modeseek.store.flushing import flush
 from modeseek.store.folder import Folder
 from modeseek.store.header import Header
-from modeseek.store.model_copy import keep_model
 from modeseek.store.opening import find_store, mend_header
-from modeseek.store.root import Store
+from modeseek.store.root import Store, flush, keep_model
 from modeseek.store.runs import Failures, Ledger, Runs
 
 
@@ -69,7 +67,7 @@ class Steps:
         self._pool.wait_for_worker()
         before = self._other_activity()
         plan = self._plan()
-        forecast.announce([image.shape for image in plan.work], self._order.config)
+        room.announce([image.shape for image in plan.work], self._order.config)
         with self._presence as presence:
             with presence.turn():
                 if presence.live_others() or self._other_activity() != before:
@@ -281,8 +279,8 @@ class Steps:
             scratch.tidy(store)
         if is_alone and store.header.is_packed:
             store.image_folder("").sweep()  # a commit sweeps its own folder, and a pack has none
-        reduction.reduce(self._job, self._pool, done, behind=not is_alone)
-        reduction.flush_everywhere(self._job, self._pool, [image.id for image in plan.images if image.state != "done"])
+        checking.reduce(self._job, self._pool, done, behind=not is_alone)
+        checking.flush_everywhere(self._job, self._pool, [image.id for image in plan.images if image.state != "done"])
         presence.leave()
 
 

@@ -16,7 +16,7 @@ from modeseek.engine.segment import Products, segment, segment_with_pauses
 from modeseek.flow.cluster.allocator import undo_eager_trimming
 from modeseek.flow.cluster.checks import Job
 from modeseek.flow.failures import Failure, stops_the_run
-from modeseek.flow.survey import Image, stored_under
+from modeseek.flow.planning.survey import Image, stored_under
 from modeseek.flow.tiles.sizing import tile_side
 from modeseek.sources.arrays import from_array
 from modeseek.sources.fingerprint import plane_content

@@ -9,8 +9,8 @@ from modeseek.flow import tasks
 from modeseek.flow.cluster.checks import Job
 from modeseek.flow.cluster.pool import Pool
 from modeseek.flow.failures import Failure
-from modeseek.flow.planning import ArrayOf
-from modeseek.flow.survey import Image
+from modeseek.flow.planning.plan import ArrayOf
+from modeseek.flow.planning.survey import Image
 
 # A load is counted in samples: pixels times channels. This one is a megapixel of RGB, or under a second's work,
 # so progress and cancelling stay prompt.

@@ -16,17 +16,15 @@ import numpy as np
 import tifffile
 from numpy.random import Generator
 
-from modeseek.config.model import Model, model_of
-from modeseek.config.model_file import ModelContents
+from modeseek.config.model import Model, ModelContents, model_of
 from modeseek.core.arrays import Array
 from modeseek.core.outputs import replacing
 from modeseek.core.predictors import Appearance, InstancePredictor, PixelNetworks
 from modeseek.engine.methods import methods_of_task
 from modeseek.engine.predict.convolutions import SHIFT_NETWORK, SIZE_NETWORK, Architecture
 from modeseek.engine.predict.sizes import zoom_towards
-from modeseek.learning import made_up, regions
-from modeseek.learning.descent import Batch, Descent, Schedule, random_weights
-from modeseek.learning.gradients import Weights, with_torch
+from modeseek.learning import lighting, regions
+from modeseek.learning.descent import Batch, Descent, Schedule, Weights, random_weights, with_torch
 from modeseek.learning.instances import halved
 from modeseek.learning.lighting import troubled
 from modeseek.learning.targets import shift_batch, size_batch
@@ -54,8 +52,8 @@ SETS = {
     "kromp": DataSet("bright", 0.09, "S-BSST265, also S-BIAD634 (CC0): Kromp et al., Scientific Data 7, 2020"),
     "bbbc039": DataSet("bright", 0.025, "BBBC039 (CC0): Caicedo et al., Cytometry A 95, 2019"),
     "embryos_3d": DataSet("bright", 0.015, "BBBC050 (CC BY 3.0): Tokuoka et al., npj Systems Biology 6, 2020"),
-    "discs": DataSet("bright", 0.01, make=made_up.discs),
-    "cells": DataSet("other", 0.07, make=made_up.cells),
+    "discs": DataSet("bright", 0.01, make=lighting.discs),
+    "cells": DataSet("other", 0.07, make=lighting.cells),
 }
 
 

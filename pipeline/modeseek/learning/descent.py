@@ -1,17 +1,135 @@
-"""Fit the weights of a convolutional network by gradient descent.
+"""Fit a convolutional network by gradient descent, differentiated by autograd on numpy, or by PyTorch.
+
+Both take planes and give outputs as (image, y, x, channel), and both give the same numbers but for rounding.
 
 The steps are those of Muon (Jordan et al., 2024): each layer moves equally far in all directions of its gradient.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
+import autograd
+import autograd.numpy as anp
 import numpy as np
+from autograd.extend import defvjp, primitive
+from numpy.lib.stride_tricks import sliding_window_view
 
 from modeseek.core.arrays import Array
-from modeseek.engine.predict.convolutions import Architecture
-from modeseek.learning.gradients import Differentiate, Weights
+from modeseek.engine.predict.convolutions import Architecture, Layer, kernel_of
+
+Weights = Mapping[str, Array]
+# The outputs, and a function from the gradient of a loss in the outputs to its gradient in the weights.
+Pass = tuple[Array, Callable[[Array], Weights]]
+Differentiate = Callable[[Architecture, Weights, Array], Pass]
+
+
+def with_numpy(architecture: Architecture, weights: Weights, planes: Array) -> Pass:
+    def forward(traced: Weights) -> Any:
+        return architecture.forward(_NumpyOperations(architecture, traced), planes)
+
+    backward, outputs = autograd.make_vjp(forward)(dict(weights))
+    return outputs, backward
+
+
+def with_torch(architecture: Architecture, weights: Weights, planes: Array) -> Pass:
+    """Works on a GPU if there is one."""
+    import torch
+
+    device = torch.accelerator.current_accelerator(check_available=True)
+    traced = {name: torch.tensor(matrix, device=device, requires_grad=True) for name, matrix in weights.items()}
+    inputs = torch.as_tensor(planes, device=device).permute(0, 3, 1, 2)
+    outputs = architecture.forward(_TorchOperations(architecture, traced), inputs).permute(0, 2, 3, 1)
+
+    def backward(slope: Array) -> Weights:
+        gradients = torch.autograd.grad(outputs, list(traced.values()), torch.as_tensor(slope, device=device))
+        return {name: gradient.cpu().numpy() for name, gradient in zip(traced, gradients, strict=True)}
+
+    return outputs.detach().cpu().numpy(), backward
+
+
+class _TorchOperations:
+    def __init__(self, architecture: Architecture, weights: Mapping[str, Any]) -> None:
+        from torch.nn import functional
+
+        self._functions = functional
+        self._layers = architecture.layers
+        self._weights = weights
+
+    def convolve(self, x: Any, name: str) -> Any:
+        layer = self._layers[name]
+        kernel = kernel_of(self._weights[name], layer).contiguous().permute(0, 3, 1, 2)
+        return self._functions.conv2d(x, kernel, self._weights[name][:, -1].contiguous(), layer.stride, layer.padding)
+
+    def relu(self, x: Any) -> Any:
+        return x.relu_()
+
+    def add(self, x: Any, y: Any) -> Any:
+        return x + y
+
+    def doubled(self, x: Any) -> Any:
+        return self._functions.interpolate(x, scale_factor=2)
+
+
+class _NumpyOperations:
+    def __init__(self, architecture: Architecture, weights: Mapping[str, Any]) -> None:
+        self._layers = architecture.layers
+        self._weights = weights
+
+    def convolve(self, x: Any, name: str) -> Any:
+        layer = self._layers[name]
+        n_images, height, width, _ = x.shape
+        rows = _affine(_windows(x, layer), self._weights[name])
+        return anp.reshape(rows, (n_images, height // layer.stride, width // layer.stride, -1))
+
+    def relu(self, x: Any) -> Any:
+        return _relu(x)
+
+    def add(self, x: Any, y: Any) -> Any:
+        return x + y
+
+    def doubled(self, x: Any) -> Any:
+        return anp.repeat(anp.repeat(x, 2, axis=2), 2, axis=1)
+
+
+@primitive
+def _windows(x: Array, layer: Layer) -> Array:
+    """Give a row for each pixel of the layer's output, with the inputs that it sees."""
+    around = (layer.padding, layer.padding)
+    windows = sliding_window_view(np.pad(x, ((0, 0), around, around, (0, 0))), (layer.side, layer.side), axis=(1, 2))
+    return np.moveaxis(windows[:, :: layer.stride, :: layer.stride], 3, 5).reshape(-1, layer.shape[1] - 1)
+
+
+def _from_windows(rows: Array, shape: tuple[int, ...], layer: Layer) -> Array:
+    """Add each entry of the rows to the input that `_windows` took it from."""
+    n_images, height, width, n_inputs = shape
+    _, _, side, stride = layer
+    windows = rows.reshape(n_images, height // stride, width // stride, side, side, n_inputs)
+    padded = np.zeros((n_images, height + side, width + side, n_inputs), np.float32)
+    for y, x in np.ndindex(side, side):
+        padded[:, y : y + height : stride, x : x + width : stride] += windows[:, :, :, y, x]
+    return padded[:, layer.padding :, layer.padding :][:, :height, :width]
+
+
+# autograd's own forms of these two work in float64, at twice the time.
+@primitive
+def _affine(rows: Array, weights: Array) -> Array:
+    return rows @ weights[:, :-1].T + weights[:, -1]
+
+
+@primitive
+def _relu(x: Array) -> Array:
+    return np.maximum(x, 0)
+
+
+defvjp(_windows, lambda _, x, layer: lambda slope: _from_windows(slope, x.shape, layer))
+defvjp(_relu, lambda _, x: lambda slope: slope * (x > 0))
+defvjp(
+    _affine,
+    lambda _, rows, weights: lambda slope: slope @ weights[:, :-1],
+    lambda _, rows, weights: lambda slope: np.column_stack([slope.T @ rows, slope.sum(axis=0)]),
+)
+
 
 _MOMENTUM = 0.9
 _DECAY = 0.03

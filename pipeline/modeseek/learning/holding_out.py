@@ -6,12 +6,19 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from modeseek.config import Config, Model
-from modeseek.config.model_file import HeldOutScore
+from modeseek.config.model import HeldOutScore
 from modeseek.core.arrays import Array
 from modeseek.core.boxes import Box
 from modeseek.engine.segment import segment
-from modeseek.evaluation.classes import ClassCounts, class_scores, count_classes
-from modeseek.evaluation.objects import ObjectCounts, count_objects, mostly_known, object_scores
+from modeseek.evaluation.scores import (
+    ClassCounts,
+    ObjectCounts,
+    class_scores,
+    count_classes,
+    count_objects,
+    mostly_known,
+    object_scores,
+)
 from modeseek.learning.example import Example, Workers
 
 Item = TypeVar("Item")

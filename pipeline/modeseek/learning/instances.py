@@ -21,9 +21,8 @@ from modeseek.engine.predict.shifts import mixed
 from modeseek.engine.values.scale import unscaled
 from modeseek.flow.progress import Progress
 from modeseek.learning import regions
-from modeseek.learning.descent import Descent, Schedule
+from modeseek.learning.descent import Descent, Schedule, with_numpy, with_torch
 from modeseek.learning.example import Example
-from modeseek.learning.gradients import with_numpy, with_torch
 from modeseek.learning.lighting import relit, troubled
 from modeseek.learning.networks import averaged
 from modeseek.learning.targets import shift_batch

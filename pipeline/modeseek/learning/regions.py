@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 
 from modeseek.core.arrays import Array
-from modeseek.core.blocks import Blocks
+from modeseek.core.boxes import Blocks
 from modeseek.core.predictors import Network, PixelNetworks
 from modeseek.engine.predict import objects, shifts
 from modeseek.engine.predict.leaves import AREA, are_leaves, find_leaves, graph_among

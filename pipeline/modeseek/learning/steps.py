@@ -8,8 +8,7 @@ import numpy as np
 from distributed import Client
 
 from modeseek.config import Config, Model, flatten
-from modeseek.config.model import BUNDLED, model_of
-from modeseek.config.model_file import ModelContents
+from modeseek.config.model import BUNDLED, ModelContents, model_of
 from modeseek.core.errors import InputError, SettingsError, some, suggest
 from modeseek.core.locations import Place, locate, printable
 from modeseek.engine.compiler.jit import is_compiled
@@ -20,12 +19,11 @@ from modeseek.flow.cluster.checks import check_workers
 from modeseek.flow.cluster.pool import connect
 from modeseek.flow.progress import Progress
 from modeseek.flow.steps import for_workers
-from modeseek.learning import agreeing, classes, holding_out, instances
-from modeseek.learning.crops import SIZES, choose_crops, survey_truth
+from modeseek.learning import classes, holding_out, instances, reading
+from modeseek.learning.crops import SIZES, Pair, choose_crops, input_files, pair_with_truths, survey_truth
 from modeseek.learning.example import Example, Workers, in_this_process
 from modeseek.learning.holding_out import Split
 from modeseek.learning.on_dask import OnDask
-from modeseek.learning.pairs import Pair, input_files, pair_with_truths
 from modeseek.learning.reading import LabelledImage, read_examples
 from modeseek.learning.variants import diameters_of
 
@@ -101,14 +99,14 @@ def learn_from(
     # A truth of instances is read with 0 as background. `read_examples` then narrows down where that is sure.
     zero = None if (lesson.task, lesson.zero) == ("instances", "unlabelled") else lesson.zero
     meaning = meaning_of([pair.truth for pair in pairs], lesson.task, zero)
-    images = agreeing.with_same_channels(labelled_images(pairs, lesson, meaning, config, workers))
-    scale = agreeing.shared_scale(images, lesson.task, config.values)
+    images = reading.with_same_channels(labelled_images(pairs, lesson, meaning, config, workers))
+    scale = reading.shared_scale(images, lesson.task, config.values)
     by_image = [[example._replace(scale=scale or example.scale) for example in image.examples] for image in images]
     examples = [example for image in by_image for example in image]
     facts: dict[str, Any] = {
         "task": lesson.task,
         "n_channels": len(examples[0].scale.channels),
-        "channel_names": agreeing.shared_names(images),
+        "channel_names": reading.shared_names(images),
         "value_kind": examples[0].scale.kind,
         "value_range": list(zip(scale.low, scale.high, strict=True)) if scale else None,
         "settings": {"values.transform": "log"} if config.values.transform == "log" else {},

@@ -1,14 +1,23 @@
-"""What a `Result` reads its arrays through. `in_memory` and `stored` each implement it."""
+"""What a `Result` reads its arrays through: those that `segment` has just made, or those in a store."""
 
 from collections.abc import Sequence
-from contextlib import AbstractContextManager
-from typing import NamedTuple, Protocol
+from contextlib import AbstractContextManager, nullcontext
+from typing import TYPE_CHECKING, NamedTuple, Protocol
 
 import numpy as np
 import xarray as xr
 
+from modeseek.config import InputSettings
+from modeseek.config.levels import TREE_LEAVES
 from modeseek.core.arrays import Array
 from modeseek.results.windows import WindowReader
+from modeseek.store import layout
+from modeseek.store.marker import Marker
+from modeseek.store.reading import Snapshot
+
+if TYPE_CHECKING:
+    from modeseek.engine.segment import Products
+
 
 ALL_ROWS = slice(None)
 
@@ -93,3 +102,122 @@ class Contents(Protocol):
 
     def source(self) -> AbstractContextManager[WindowReader | None]:
         """Open the image that was segmented, (c, y, x). None if it is gone or has changed."""
+
+
+class InMemory:
+    """`Contents` that are the engine's own arrays, with no copy."""
+
+    def __init__(self, products: "Products", levels: Sequence[str], source: Array) -> None:
+        self.tree_names = [name for name in TREE_LEAVES if name in products.trees]
+        self._levels = levels
+        self._labels = products.labels
+        self._filtered = products.filtered
+        self._convergence = products.convergence
+        self._trees = products.trees
+        self._source = source
+        assert products.table is not None
+        table = products.table.regions
+        self._regions = RegionRows(
+            products.table.labels,
+            table.area,
+            table.centroid,
+            table.bbox,
+            table.perimeter,
+            table.mean,
+            table.std,
+            products.table.scores,
+            table.extremes,
+            table.moments,
+            table.missing,
+            products.table.clipped,
+        )
+
+    def has(self, part: str) -> bool:
+        present = {
+            "labels": True,
+            "regions": True,
+            "filtered": self._filtered is not None,
+            "convergence": self._convergence is not None,
+            "trees": bool(self._trees),
+        }
+        return present.get(part, False)
+
+    def labels(self) -> xr.DataArray:
+        return xr.DataArray(self._labels, {"level": np.array(self._levels, object)}, ("level", "y", "x"), name="label")
+
+    def filtered(self) -> xr.DataArray:
+        return xr.DataArray(self._filtered, dims=("c", "y", "x"), name="filtered")
+
+    def convergence(self) -> xr.DataArray:
+        return xr.DataArray(np.asarray(self._convergence, np.uint32), dims=("y", "x"), name="convergence")
+
+    def values(self, raster: str, selection: tuple[int | slice, ...]) -> Array:
+        return getattr(self, raster)().values[selection]
+
+    def regions(self, rows: slice) -> RegionRows:
+        return RegionRows._make(None if column is None else column[rows] for column in self._regions)
+
+    def tree(self, name: str) -> TreeArrays:
+        tree = self._trees[name]
+        return TreeArrays(
+            np.asarray(tree.parent, np.int64), np.asarray(tree.birth, float), np.asarray(tree.death, float)
+        )
+
+    def source(self) -> AbstractContextManager[WindowReader | None]:
+        return nullcontext(lambda window: self._source[:, *window])
+
+
+class Stored:
+    """`Contents` that are read on request. The snapshot raises a StoreError if they are replaced or damaged."""
+
+    def __init__(self, snapshot: Snapshot, marker: Marker, settings: InputSettings) -> None:
+        self._snapshot = snapshot
+        self._marker = marker
+        self._settings = settings
+        self._paths = snapshot.members.keys() & layout.IMAGE_VARIABLES.keys()
+        self.tree_names = [name for name in TREE_LEAVES if f"trees/{name}/parent" in self._paths]
+
+    def has(self, part: str) -> bool:
+        return any(path.partition("/")[0] == part for path in self._paths)
+
+    def labels(self) -> xr.DataArray:
+        return self._snapshot.open_group("labels/stack")["label"]
+
+    def filtered(self) -> xr.DataArray:
+        return self._snapshot.open_group()["filtered"]
+
+    def convergence(self) -> xr.DataArray:
+        return self._snapshot.open_group()["convergence"]
+
+    def values(self, raster: str, selection: tuple[int | slice, ...]) -> Array:
+        return self._snapshot.read(layout.LABELS if raster == "labels" else raster, selection)
+
+    def regions(self, rows: slice) -> RegionRows:
+        paths = [f"regions/{column}" for column in RegionRows._fields]
+        kept = [path for path in paths if path in self._paths]
+        arrays = dict(zip(kept, self._snapshot.read_each(kept, (rows,)), strict=True))
+        return RegionRows._make(map(arrays.get, paths))
+
+    def tree(self, name: str) -> TreeArrays:
+        return TreeArrays._make(_Column(self._snapshot, f"trees/{name}/{field}") for field in TreeArrays._fields)
+
+    def source(self) -> AbstractContextManager[WindowReader | None]:
+        from modeseek.sources.fingerprint import open_original  # here, since it loads every image library
+
+        source = self._marker.source
+        return open_original(
+            source.path, source.channels, self._marker.plane, self._settings, stamp=source.stamp, content=source.content
+        )
+
+
+class _Column:
+    def __init__(self, snapshot: Snapshot, path: str) -> None:
+        self._snapshot = snapshot
+        self._path = path
+
+    def __len__(self) -> int:
+        (size,) = self._snapshot.members[self._path]["shape"]
+        return int(size)
+
+    def __getitem__(self, part: slice) -> Array:
+        return self._snapshot.read(self._path, (part,))

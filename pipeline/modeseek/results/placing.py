@@ -1,4 +1,4 @@
-"""The coordinates that put a result on its source's map, as rioxarray writes and reads them."""
+"""The georeference of a result, and the coordinates that put it on its source's map, as rioxarray has them."""
 
 import json
 from typing import Any
@@ -6,8 +6,17 @@ from typing import Any
 import xarray as xr
 
 from modeseek.core.description import Description, Georeference
-from modeseek.results.georeference import completed
-from modeseek.sources.formats.grid_place import Steps
+from modeseek.sources.formats.grids.place import Steps
+
+
+def completed(georeference: Georeference) -> Georeference:
+    """Release 0.1.0 stored GeoTIFF's tags, where later ones store what those mean."""
+    if not georeference.tags:
+        return georeference
+    from modeseek.sources.formats.maps.geotiff import from_tags  # here, since it loads tifffile and GDAL
+
+    return from_tags(georeference)
+
 
 _GRID_MAPPING = "spatial_ref"
 

@@ -7,8 +7,8 @@ from itertools import product
 
 from modeseek.config.levels import level_named
 from modeseek.core.locations import IMAGE_EXTENSIONS, child
-from modeseek.sources.formats import zarr_images
-from modeseek.sources.formats.maps import ENVI_EXTENSIONS
+from modeseek.sources.formats.grids import zarr_images
+from modeseek.sources.formats.maps.rasters import ENVI_EXTENSIONS
 
 _THUMBNAIL_TAG = re.compile(r"[-_ .]thumb(nail)?(?=$|[-_ .])|^thumb(nail)?[-_ ]")
 _THUMBNAIL_FOLDER = re.compile(r"[_.]?thumb(nail)?s?")

@@ -29,15 +29,14 @@ from modeseek.core.locations import (
     printable,
     split_root,
 )
-from modeseek.core.name_pattern import CHANNEL, NamePattern
+from modeseek.core.names import CHANNEL, NamePattern
 from modeseek.sources import by_products
-from modeseek.sources.file_columns import Evidence
 from modeseek.sources.folders import entries_of, is_hidden_folder, matches_of
-from modeseek.sources.formats import maps, zarr_images
+from modeseek.sources.formats.grids import zarr_images
+from modeseek.sources.formats.maps import rasters
 from modeseek.sources.image_file import mask_location
-from modeseek.sources.input_file import Found, InputFile, overlaid
-from modeseek.sources.lists import Entry, read_list
-from modeseek.sources.patterns import stack_place, suggest_pattern, with_pattern
+from modeseek.sources.lists import Entry, Evidence, read_list
+from modeseek.sources.patterns import Found, InputFile, overlaid, stack_place, suggest_pattern, with_pattern
 from modeseek.sources.planes import is_chosen
 
 log = logging.getLogger("modeseek")
@@ -315,7 +314,7 @@ def _ends_like(path: str, pattern: str) -> bool:
 
 def _has_header(location: str, beside: Container[str] | None = None) -> bool:
     """Tell whether a file may be ENVI data. `beside` has the names in its folder, if those are known."""
-    headers = [] if _is_image_name(location) else maps.envi_header_names(location)
+    headers = [] if _is_image_name(location) else rasters.envi_header_names(location)
     if beside is not None:
         return any(header in beside for header in headers)
     return bool(headers and existing_files(headers))
@@ -326,7 +325,7 @@ def _envi_data_of(location: str) -> str | None:
     stem, extension = posixpath.splitext(location)
     if extension.lower() != ".hdr":
         return None
-    names = [stem + case(ending) for ending in maps.ENVI_EXTENSIONS for case in (str.lower, str.upper)]
+    names = [stem + case(ending) for ending in rasters.ENVI_EXTENSIONS for case in (str.lower, str.upper)]
     return next(iter(existing_files(names)), None)
 
 

@@ -6,7 +6,7 @@ import posixpath
 
 from modeseek.core.errors import InputError
 from modeseek.core.locations import child, filesystem, is_remote, listed_location, locate, parent, printable
-from modeseek.sources.formats import zarr_images
+from modeseek.sources.formats.grids import zarr_images
 
 _SYSTEM_FOLDERS = ("__macosx", "$recycle.bin", "system volume information")
 

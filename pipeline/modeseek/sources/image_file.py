@@ -15,14 +15,15 @@ from modeseek.config import InputSettings
 from modeseek.core.boxes import Window
 from modeseek.core.errors import InputError, some
 from modeseek.core.locations import is_folder, locate, open_file, printable, split_root
-from modeseek.core.name_pattern import NamePattern
+from modeseek.core.names import NamePattern
 from modeseek.core.picture import Picture, has_data
-from modeseek.sources.formats import readers, tiff, zarr_images
+from modeseek.sources.formats import readers
+from modeseek.sources.formats.grids import zarr_images
 from modeseek.sources.formats.open_file import OpenFile
 from modeseek.sources.formats.series import Series
-from modeseek.sources.joining import joined_planes
+from modeseek.sources.formats.tiff import pages
+from modeseek.sources.joining import Regridded, joined_planes
 from modeseek.sources.planes import Plane, planes_of
-from modeseek.sources.regridding import Regridded
 
 _pattern_of = lru_cache(NamePattern)
 
@@ -31,7 +32,7 @@ _pattern_of = lru_cache(NamePattern)
 def blaming(location: str) -> Iterator[None]:
     """Turn whatever a decoder raises into an InputError that names the file."""
     try:
-        with tiff.quietly():
+        with pages.quietly():
             yield
     except InputError as error:
         raise InputError(f"{printable(location)}: {error}") from None

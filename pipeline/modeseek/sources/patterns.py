@@ -1,18 +1,105 @@
-"""input.pattern: take coordinates from the names of files, and join the files of one image's channels."""
+"""Input files and their coordinates: cells as numbers, and input.pattern, which also joins an image's channels."""
 
 import posixpath
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 from modeseek.core.errors import InputError
 from modeseek.core.locations import printable
 from modeseek.core.metrics import coordinate_name, plain_spelling, spelling_key
-from modeseek.core.name_pattern import CHANNEL, NamePattern
+from modeseek.core.names import CHANNEL, NamePattern
 from modeseek.core.text import caseless, natural_order
-from modeseek.sources.cells import typed
-from modeseek.sources.input_file import InputFile, overlaid
+
+
+class InputFile(NamedTuple):
+    """A file or a Zarr image that a run was asked for. `ImageFile` opens it.
+
+    An image that is joined from several files has the location of the first.
+    """
+
+    id: str
+    location: str
+    coords: dict[str, Any]  # None where a list's cell is blank
+    channel_files: dict[str, str] | None = None  # by the channel's name; "" where its file is missing
+
+    @property
+    def locations(self) -> list[str]:
+        return list(filter(None, self.channel_files.values())) if self.channel_files else [self.location]
+
+
+class Found(NamedTuple):
+    """The outcome of a search for inputs."""
+
+    files: list[InputFile]
+    passed_over: dict[str, int]  # by extension, or by another reason
+    suggested_pattern: str | None = None  # where the files seem to be one a channel, and no pattern joins them
+
+
+def overlaid(below: dict[str, Any], above: dict[str, Any]) -> dict[str, Any]:
+    """Join two sets of coordinates. A value from `above` wins, but a blank hides nothing."""
+    return below | {name: value for name, value in above.items() if value is not None or name not in below}
+
+
+_MISSING = ("", "na", "n/a", "nan", "#n/a", "null")
+_INTEGER = r"[+-]?(0|[1-9]\d{0,17})"  # with no leading zero, and within 64 bits
+_THOUSANDS_COMMA = r"-?[1-9]\d{0,2}(,\d{3})?|0"
+_THOUSANDS_POINTS = r"[+-]?[1-9]\d{0,2}(\.\d{3})+(,\d+)?"
+
+
+def typed(cells: Sequence[str], *, commas_are_decimal: bool = False) -> list[Any]:
+    """Turn a column into numbers if every cell is one. 007 and 1,000 stay text, and so do 1.1 and 1.10 together.
+
+    A blank is None. So is NA, but not among words, where it may be one: sodium, or North America.
+    """
+    numbers = [_without_thousands(cell) for cell in cells] if commas_are_decimal else cells
+    present = _present(numbers)
+    # Beside decimal commas, a column with both 1.200 and 0.5 has its points for decimals after all.
+    if commas_are_decimal and any("." in cell for cell in present):
+        return typed(cells)
+    if _all_match(_INTEGER, present):
+        return [None if cell.lower() in _MISSING else int(cell) for cell in numbers]
+    are_numbers = _all_match(_decimal_pattern(r"\."), present) or (commas_are_decimal and has_decimal_commas(cells))
+    if are_numbers and _stay_distinct(present):
+        return [None if cell.lower() in _MISSING else float(cell.replace(",", ".")) for cell in numbers]
+    return [cell or None for cell in cells]
+
+
+def has_decimal_commas(cells: Sequence[str]) -> bool:
+    """Tell whether all are numbers, and some have a comma that cannot be one of thousands."""
+    present = _present(cells)
+    are_numbers = _all_match(_decimal_pattern(","), [_without_thousands(cell) for cell in present])
+    return are_numbers and any("," in cell for cell in present) and not _all_match(_THOUSANDS_COMMA, present)
+
+
+def may_have_thousands_points(cells: Sequence[str]) -> bool:
+    """Tell whether there are points, and each could be one of thousands."""
+    with_points = [cell for cell in cells if "." in cell]
+    return bool(with_points) and _all_match(_THOUSANDS_POINTS, with_points)
+
+
+def _stay_distinct(numbers: Sequence[str]) -> bool:
+    """Cells that differ and would be one number, as 1E1 and 10, are names. People do write one number as 1 and 1.0."""
+    spellings = {re.sub(r"(?<=\d)\.0+$", "", cell.replace(",", ".")) for cell in numbers}
+    return len({float(spelling) for spelling in spellings}) == len(spellings)
+
+
+def _without_thousands(cell: str) -> str:
+    return cell.replace(".", "") if re.fullmatch(_THOUSANDS_POINTS, cell) else cell
+
+
+def _present(cells: Sequence[str]) -> list[str]:
+    return [cell for cell in cells if cell.lower() not in _MISSING]
+
+
+def _decimal_pattern(mark: str) -> str:
+    return rf"({_INTEGER}({mark}\d+)?|[+-]?{mark}\d+)([eE][+-]?\d{{1,2}})?"
+
+
+def _all_match(pattern: str, cells: Sequence[str]) -> bool:
+    return all(re.fullmatch(pattern, cell) for cell in cells)
+
 
 _STACK_FIELDS = ("z", "t")
 STAINS = "dapi|hoechst|dna|e?gfp|fitc|[rcy]fp|tritc|mcherry|txred|texas ?red|cy[357]|bf|brightfield|red|green|blue|nir"

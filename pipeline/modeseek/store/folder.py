@@ -1,4 +1,4 @@
-"""Whole objects under one location: the only operations that the commit protocol needs."""
+"""Whole objects under one location: the only operations that the commit protocol and the readers need."""
 
 import errno
 import json
@@ -11,11 +11,44 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, suppress
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Protocol, Self, TypeVar
 
 from modeseek.core.errors import ModeseekError, StoreError
 from modeseek.core.locations import filesystem, is_remote, listed_location
-from modeseek.store.container import Span
+
+# Where some bytes start, and where they stop.
+Span = tuple[int, int]
+
+
+class Container(Protocol):
+    """Its zarr.json describes all its other objects. What is not there reads as None."""
+
+    location: str
+
+    def afresh(self) -> Self:
+        """The same place, with nothing remembered of what it held."""
+
+    def get(self, key: str) -> bytes | None:
+        """One object."""
+
+    def get_each(self, keys: Sequence[str]) -> Iterator[bytes | None]:
+        """Many objects, in few requests."""
+
+    def get_end(self, key: str, size: int) -> bytes | None:
+        """The last bytes of an object."""
+
+    def get_spans(self, key: str, spans: Sequence[Span]) -> list[bytes] | None:
+        """Parts of an object."""
+
+    def put_group(self, objects: Mapping[str, bytes], metadata: bytes) -> None:
+        """Write objects and their zarr.json, which never appears before they do."""
+
+    def put_metadata(self, metadata: bytes) -> None:
+        """Replace the zarr.json alone."""
+
+    def remove_metadata(self) -> None:
+        """Delete the zarr.json, if it is there. The other objects may go with it."""
+
 
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")

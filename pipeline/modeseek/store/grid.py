@@ -6,7 +6,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from modeseek.core.arrays import Array
-from modeseek.store.codecs import Codec
+from modeseek.store.encoding import Codec
 
 Selector = int | slice | Array  # along one axis
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from modeseek.core.errors import StoreError
 from modeseek.core.metrics import SCORES, coordinate_of, level_metrics, plain_spelling, spelling_key
-from modeseek.core.plane_suffix import split_plane
+from modeseek.core.names import split_plane
 from modeseek.core.text import caseless, natural_order
 from modeseek.store import encoding, layout
 from modeseek.store.clearing import remove_own

@@ -13,8 +13,7 @@ from typing import NamedTuple, Self
 from zlib import crc32
 
 from modeseek.store import layout
-from modeseek.store.container import Span
-from modeseek.store.folder import Folder
+from modeseek.store.folder import Folder, Span
 
 SUFFIX = ".zip"
 # A larger zip needs the records of zip64, which `_read_directory` does not know.

@@ -14,9 +14,8 @@ import numpy as np
 
 from modeseek.core.arrays import Array
 from modeseek.core.errors import StoreError
-from modeseek.store import codecs
-from modeseek.store.container import Container
-from modeseek.store.folder import parse_metadata, side_by_side
+from modeseek.store import encoding
+from modeseek.store.folder import Container, parse_metadata, side_by_side
 from modeseek.store.grid import Cut, Grid, Selector, cuts_along, take
 from modeseek.store.marker import COMMITTED
 
@@ -118,15 +117,15 @@ class Snapshot:
         """Fetch the index, and then the chunks of these pieces, as far as the shard has them."""
         assert grid.index_codecs is not None
         counts = grid.chunks_a_block
-        encoded = self.container.get_end(key, codecs.index_size(math.prod(counts), grid.index_codecs))
+        encoded = self.container.get_end(key, encoding.index_size(math.prod(counts), grid.index_codecs))
         if encoded is None:
             raise self.fault(key, "missing")
         with self._decoding(key):
-            index = codecs.decode(encoded, grid.index_codecs, np.dtype(np.uint64), [*counts, 2])
+            index = encoding.decode(encoded, grid.index_codecs, np.dtype(np.uint64), [*counts, 2])
         present, spans = [], []
         for piece in pieces:
             start, size = index[tuple(cut.chunk % n for cut, n in zip(piece, counts, strict=True))].tolist()
-            if start == size == codecs.NO_CHUNK:
+            if start == size == encoding.NO_CHUNK:
                 continue
             if not size or start + size > _MOST_SHARD_BYTES:
                 raise self.fault(key, "damaged")
@@ -139,7 +138,7 @@ class Snapshot:
 
     def _decode(self, key: str, data: bytes, grid: Grid) -> Array:
         with self._decoding(key):
-            return codecs.decode(data, grid.codecs, grid.dtype, grid.chunk)
+            return encoding.decode(data, grid.codecs, grid.dtype, grid.chunk)
 
     @contextmanager
     def _decoding(self, key: str) -> Iterator[None]:

@@ -1,18 +1,25 @@
-"""A store: its header, and the images that are committed in it."""
+"""A store: its header, its copy of the model, the images that are committed in it, and flushing those to the disk."""
 
+import ctypes
+import json
+import os
+import sys
 import zlib
 from collections import abc
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from functools import cached_property, lru_cache
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from numpy.typing import NDArray
 
-from modeseek.config import Config
-from modeseek.core.errors import StoreError
+from modeseek.config import Config, Model
+from modeseek.config.model import as_bytes
+from modeseek.core.errors import SettingsError, StoreError
+from modeseek.core.locations import is_remote
 from modeseek.store import encoding, layout, pack
-from modeseek.store.container import Container
-from modeseek.store.folder import Folder, parse_metadata
+from modeseek.store.folder import Container, Folder, parse_metadata
 from modeseek.store.header import Header
 from modeseek.store.marker import COMMITTED, WITHDRAWN, Marker
 from modeseek.store.pack import Pack
@@ -256,3 +263,69 @@ def _mend(group: Folder) -> bool:
 def _mend_once(location: str, run: str | None) -> None:
     """No group is deleted while a run writes, so each of its workers needs to look at one only once."""
     _mend(Folder(location))
+
+
+def read_model(store: Store) -> Model | None:
+    """None if the store was made without a model, or if its copy is lost or damaged."""
+    reference = store.config.model
+    if reference is None:
+        return None
+    try:
+        model = Model(as_bytes((store.folder / layout.MODEL).attributes() or {}), reference.name)
+    except SettingsError:
+        return None
+    return model if model.digest == reference.digest else None
+
+
+def keep_model(store: Store, model: Model) -> None:
+    """Write the copy, unless a whole one is there."""
+    if read_model(store) is None:
+        group = encoding.group(json.loads(bytes(model)))
+        (store.folder / layout.MODEL).put({"zarr.json": encoding.to_json(group)})
+
+
+def settings_with_model(store: Store) -> Config:
+    """The store's settings, with the model itself in the place of the header's reference, if the copy is whole."""
+    model = read_model(store)
+    return store.config.model_copy(update={"model": model}) if model else store.config
+
+
+def flush(store: Store, image_ids: Iterable[str] = ()) -> None:
+    """Flush these images and the store's own records, as far as this machine holds them in memory."""
+    if is_remote(store.location):  # an object is safe once it is written
+        return
+    try:
+        if sys.platform == "linux":
+            # That is a tenth of the cost of flushing each file. images/ may be a link to another disk.
+            _flush_file_system(store.location)
+            _flush_file_system(store.image_folder("").location)
+        else:
+            flush_files(store, image_ids)
+    except OSError as error:
+        raise StoreError(
+            f"{store.location}: the results could not be flushed to the disk: {error.strerror}. "
+            "Check the disk, then run the same command again."
+        ) from error
+
+
+def _flush_file_system(folder: str) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        if ctypes.CDLL(None, use_errno=True).syncfs(descriptor):
+            raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
+    finally:
+        os.close(descriptor)
+
+
+def flush_files(store: Store, image_ids: Iterable[str]) -> None:
+    root = Path(store.location)
+    paths = {root / "zarr.json", *(root / layout.RUNS).rglob("*"), *(root / layout.METRICS).rglob("*")}
+    paths.add(root / layout.MODEL / "zarr.json")
+    for image_id in image_ids:
+        paths.update((root / layout.IMAGES / image_id).rglob("*"))
+        paths.add(root / layout.IMAGES / f"{image_id}{pack.SUFFIX}")
+        paths.update(root / layout.IMAGES / group / "zarr.json" for group in parents_of(image_id))
+    for path in filter(Path.is_file, paths):
+        # Windows flushes only a file that is open for writing. Another run may have renamed this one away.
+        with suppress(FileNotFoundError), path.open("rb+") as file:
+            os.fsync(file.fileno())

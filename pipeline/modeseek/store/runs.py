@@ -42,7 +42,7 @@ class Record(BaseModel):
     done: int = 0
     stopped: bool = False
     is_writing: bool = True  # it has begun to change the store
-    has_turn: bool = False  # see `flow.presence`
+    has_turn: bool = False  # see `flow.upkeep.presence`
     failures: Failures = {}
 
     def is_live(self) -> bool:

@@ -1,15 +1,120 @@
-"""scratch/: what the tiles of one image pass to each other, until the image is committed."""
+"""scratch/: what the tiles of one image pass to each other as records of arrays, until the image is committed.
+
+The bytes are a CRC-32, one line of JSON, and then the arrays. The JSON has the record, with
+{"array": [type, shape, stored size of each piece]} in the place of each array. A boolean takes one bit.
+"""
 
 import hashlib
+import json
+import math
 import re
 from collections.abc import Iterable
 from contextlib import suppress
+from functools import cache
 from typing import Any, TypeVar
 
+import numpy as np
+from imagecodecs import deflate_crc32
+from numcodecs import Blosc
+from pydantic import BaseModel, ConfigDict, TypeAdapter
+
+from modeseek.core.arrays import Array
 from modeseek.store import layout
 from modeseek.store.folder import Folder
-from modeseek.store.records import Damaged, pack, unpack
 from modeseek.store.root import PLAIN_GROUP, Store
+
+_SHUFFLING = Blosc("lz4", clevel=1, shuffle=Blosc.SHUFFLE, blocksize=2**18)
+# Noisy values, such as a photograph's, are slow to compress and hardly shrink. A sample of this size tells.
+_SAMPLE_BYTES = 2**14
+_WORTHWHILE_SHARE = 2 / 3
+_CHECKSUM_BYTES = 4
+# Blosc takes at most 2 GB at a time, which the merge tree of a large slide exceeds.
+_PIECE_VALUES = 2**24
+
+
+class Damaged(Exception):
+    """The bytes are not as they were written."""
+
+
+def _pieces(flat: Array) -> list[Array]:
+    return [flat[first : first + _PIECE_VALUES] for first in range(0, flat.size, _PIECE_VALUES)]
+
+
+def _encoded(piece: Array) -> bytes | memoryview:
+    """Compress a piece, or leave it as it is. Only in that case does it keep its size."""
+    as_it_is = piece.view(np.uint8).data
+    if piece.nbytes >= 4 * _SAMPLE_BYTES:
+        sample = piece[piece.size // 2 :][: _SAMPLE_BYTES // piece.itemsize]
+        if len(_SHUFFLING.encode(sample)) > _WORTHWHILE_SHARE * sample.nbytes:
+            return as_it_is
+    compressed = _SHUFFLING.encode(piece)
+    return compressed if len(compressed) < piece.nbytes else as_it_is
+
+
+def _decode(body: memoryview, out: Array) -> None:
+    if len(body) == out.nbytes:
+        out[:] = np.frombuffer(body, out.dtype)
+    else:
+        _SHUFFLING.decode(body, out)
+
+
+def pack(record: Any) -> bytes:
+    bodies: list[bytes | memoryview] = []
+
+    def as_json(value: Any) -> Any:
+        if isinstance(value, BaseModel):
+            return value.model_dump()
+        if isinstance(value, np.generic):
+            return value.item()
+        flat = np.packbits(np.ravel(value)) if value.dtype == bool else np.ravel(value)
+        pieces = [_encoded(piece) for piece in _pieces(flat)]
+        bodies.extend(pieces)
+        return {"array": [value.dtype.str, value.shape, [len(piece) for piece in pieces]]}
+
+    line = json.dumps(record, default=as_json).encode()
+    parts: list[bytes | memoryview] = [line, b"\n", *bodies]
+    return b"".join([_checksum(*parts), *parts])
+
+
+def unpack(data: bytes, kind: Any) -> Any:
+    """Give the record back, as the type `kind`."""
+    view = memoryview(data)
+    if data[:_CHECKSUM_BYTES] != _checksum(view[_CHECKSUM_BYTES:]) or len(data) == _CHECKSUM_BYTES:
+        raise Damaged
+    line_end = data.index(b"\n", _CHECKSUM_BYTES)
+    position = line_end + 1
+
+    def from_json(fields: dict[str, Any]) -> Any:
+        # JSON is read in the order in which it was written, and so are the bodies.
+        nonlocal position
+        if list(fields) != ["array"]:
+            return fields
+        dtype, shape, sizes = fields["array"]
+        n_values = math.prod(shape)
+        is_bits = np.dtype(dtype) == bool
+        flat = np.empty(-(-n_values // 8), np.uint8) if is_bits else np.empty(n_values, dtype)
+        for piece, size in zip(_pieces(flat), sizes, strict=True):
+            _decode(view[position : position + size], out=piece)
+            position += size
+        return (np.unpackbits(flat, count=n_values).view(bool) if is_bits else flat).reshape(shape)
+
+    record = json.loads(data[_CHECKSUM_BYTES:line_end], object_hook=from_json)
+    return _adapter(kind).validate_python([record])[0]
+
+
+@cache
+def _adapter(kind: Any) -> TypeAdapter[Any]:
+    """It is for a list, since pydantic takes these options only for a type that has none of its own."""
+    return TypeAdapter(list[kind], config=ConfigDict(arbitrary_types_allowed=True))
+
+
+def _checksum(*parts: bytes | memoryview) -> bytes:
+    """The same CRC-32 as zlib's, in a fifth of the time."""
+    checksum = 0
+    for part in filter(len, parts):
+        checksum = deflate_crc32(part, checksum)  # type: ignore[arg-type]
+    return checksum.to_bytes(_CHECKSUM_BYTES)
+
 
 Value = TypeVar("Value")
 _ALIVE = "alive"

@@ -12,8 +12,7 @@ from typing import NamedTuple
 
 from modeseek.core.errors import StoreError, some
 from modeseek.core.locations import is_remote, open_file
-from modeseek.store.container import Span
-from modeseek.store.folder import Folder
+from modeseek.store.folder import Folder, Span
 
 _NAME_IS_UTF8 = 0x800
 

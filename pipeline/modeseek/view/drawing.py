@@ -8,7 +8,7 @@ from modeseek.core.boxes import Window
 from modeseek.core.description import ValueScale
 from modeseek.core.picture import has_data
 from modeseek.engine.measure.agreement import boundary_of
-from modeseek.results.result import Result
+from modeseek.results.images.result import Result
 from modeseek.results.windows import read_window
 
 OUTLINE = (255, 230, 0)

@@ -20,8 +20,8 @@ from modeseek.core.errors import SettingsError
 from modeseek.core.locations import Place
 from modeseek.core.outputs import local_path, replacing, require_free
 from modeseek.engine.structures.hierarchy import Hierarchy
-from modeseek.results.result import Result
-from modeseek.results.tree import path_to_root
+from modeseek.results.images.result import Result
+from modeseek.results.images.tree import path_to_root
 from modeseek.results.windows import overview_window
 from modeseek.view.drawing import background, with_outline
 from modeseek.view.words import counted

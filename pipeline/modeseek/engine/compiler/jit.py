@@ -1,4 +1,4 @@
-"""The JIT defaults of every kernel.
+"""The JIT defaults of every kernel, and working memory that begins with a cache line, as numpy's may not.
 
     decorator       called from      may allocate    cached on disk
     `kernel`        Python           yes             yes
@@ -11,6 +11,8 @@ Kernels often cast an index to an unsigned type, as in `row[np.uint64(x)]`. That
 negative index. Cast last: numba makes a float of the sum of a uint64 and a signed integer.
 """
 
+import ctypes
+import math
 import os
 from collections.abc import Callable
 from typing import Any
@@ -72,3 +74,13 @@ def _add_closure_to_name(function: Callable[..., Any]) -> None:
 def is_compiled() -> bool:
     """Tell whether this version of the engine has left any compiled code in the cache."""
     return os.path.isdir(engine_folder())
+
+
+_CACHE_LINE = 64
+
+
+def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> Array:
+    n_bytes = math.prod(shape) * np.dtype(dtype).itemsize
+    room = np.zeros(n_bytes + _CACHE_LINE, np.uint8)
+    address = ctypes.addressof(ctypes.c_char.from_buffer(room.data))  # `room.ctypes.data` is several times slower
+    return np.ndarray(shape, dtype, room, -address % _CACHE_LINE)

@@ -6,10 +6,9 @@ from typing import Any
 import numpy as np
 
 from modeseek.core.arrays import Array
-from modeseek.engine.compiler.aligned import aligned_zeros
-from modeseek.engine.compiler.jit import helper, pixel_kernel, plain
+from modeseek.engine.compiler.jit import aligned_zeros, helper, pixel_kernel, plain
+from modeseek.engine.compiler.lanes import load_part, load_parts, pair_sums, store_part
 from modeseek.engine.compiler.loops import one_by_one
-from modeseek.engine.compiler.row_ends import load_part, load_parts, pair_sums, store_part
 from modeseek.engine.compiler.simd import LANES, load, load_each, splat, store
 
 

@@ -12,20 +12,17 @@ import numpy as np
 
 from modeseek.config.levels import Base
 from modeseek.core.arrays import Array
-from modeseek.core.blocks import Frame
-from modeseek.core.boxes import Box
+from modeseek.core.boxes import Box, Frame
 from modeseek.engine.compiler.jit import pixel_kernel
-from modeseek.engine.compiler.loops import ones
+from modeseek.engine.compiler.loops import WORD, differing, ones
 from modeseek.engine.compiler.threads import side_by_side
-from modeseek.engine.compiler.words import WORD, differing
 from modeseek.engine.measure import regions
 from modeseek.engine.measure.regions import ValueSums
 from modeseek.engine.measure.table import taken
 from modeseek.engine.measure.uniformity import with_clipped_channels
 from modeseek.engine.staging.slots import LEVEL_COUNTS, LEVEL_TABLES, PIECES, PerBlock, Shared
 from modeseek.engine.staging.stage import Block, Stage, Whole
-from modeseek.engine.structures.joining import distinct, locally_numbered, offsets_of
-from modeseek.engine.structures.label_tables import relabel
+from modeseek.engine.structures.label_tables import distinct, locally_numbered, offsets_of, relabel
 from modeseek.engine.values.stages import SOURCE, VALUES
 
 

@@ -13,13 +13,11 @@ from modeseek.core.arrays import Array
 from modeseek.core.boxes import Box
 from modeseek.core.description import ValueScale
 from modeseek.core.picture import is_number
-from modeseek.engine.compiler.aligned import aligned_zeros
-from modeseek.engine.compiler.jit import pixel_kernel, plain
-from modeseek.engine.compiler.loops import one_by_one, ones
+from modeseek.engine.compiler.jit import aligned_zeros, pixel_kernel, plain
+from modeseek.engine.compiler.loops import WORD, is_one, one_by_one, ones
 from modeseek.engine.compiler.threads import shares, side_by_side
-from modeseek.engine.compiler.words import WORD, is_one
 from modeseek.engine.measure.shapes import Shapes, row_offsets
-from modeseek.engine.structures.stacks import stack_ends
+from modeseek.engine.structures.graph import stack_ends
 from modeseek.engine.values.lengths import LONGEST
 
 # The square of a float64 can overflow or vanish. So, as in Blue's norm, the deviations that are

@@ -9,9 +9,8 @@ import numpy as np
 from modeseek.core.arrays import Array
 from modeseek.core.boxes import Box
 from modeseek.engine.compiler.jit import helper, pixel_kernel, plain
-from modeseek.engine.compiler.loops import ones
+from modeseek.engine.compiler.loops import WORD, count_ones, differing, first_bits, ones
 from modeseek.engine.compiler.threads import side_by_side
-from modeseek.engine.compiler.words import WORD, count_ones, differing, first_bits
 
 # The columns of an outline: five sums, two minima, and two maxima.
 _AREA, _SUM_Y, _SUM_X, _PERIMETER, _DIAGONALS, _TOP, _LEFT, _BOTTOM, _RIGHT = range(9)

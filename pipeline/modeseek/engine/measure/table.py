@@ -15,7 +15,7 @@ from modeseek.engine.measure.regions import RegionTable
 from modeseek.engine.measure.uniformity import sums_by_level
 from modeseek.engine.staging.slots import Parcels, Shared
 from modeseek.engine.staging.stage import Block, Workspace
-from modeseek.engine.structures.joining import distinct
+from modeseek.engine.structures.label_tables import distinct
 
 Columns = TypeVar("Columns", bound=tuple[Any, ...])
 # The rows in a part of a tiled image's table. An image of one block has one part.

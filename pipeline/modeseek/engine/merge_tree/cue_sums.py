@@ -9,10 +9,9 @@ import numpy as np
 
 from modeseek.core.arrays import Array
 from modeseek.core.boxes import Box
-from modeseek.engine.compiler.aligned import aligned_zeros
-from modeseek.engine.compiler.jit import helper, pixel_kernel, plain
+from modeseek.engine.compiler.jit import aligned_zeros, helper, pixel_kernel, plain
+from modeseek.engine.compiler.lanes import load_parts
 from modeseek.engine.compiler.loops import one_by_one
-from modeseek.engine.compiler.row_ends import load_parts
 from modeseek.engine.compiler.simd import LANES, Vector, sqrt, store
 from modeseek.engine.compiler.vector_math import half_turns, log
 from modeseek.engine.merge_tree.cue_planes import WidePlanes, cue_planes_of, squashed

@@ -20,7 +20,7 @@ from modeseek.engine.presegment.boundaries import STEP
 from modeseek.engine.structures.graph import QUANTUM, RegionGraph, add_by, contract, keys_of
 from modeseek.engine.structures.label_tables import compact
 from modeseek.engine.structures.lattice import Subgraph
-from modeseek.engine.structures.sparse_rows import SparseRows, put_rows, sparse_rows
+from modeseek.engine.structures.packing import SparseRows, put_rows, sparse_rows
 
 SQUARE = 512
 # Scaled values beyond this count as this, so that no sum overflows.

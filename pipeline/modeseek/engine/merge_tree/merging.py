@@ -29,8 +29,8 @@ from modeseek.engine.compiler.simd import prefetch
 from modeseek.engine.merge_tree.cue_rows import AREA, BORDER_WIDTH, REGION_WIDTH
 from modeseek.engine.merge_tree.merge_cost import FEATURE_WIDTH, weight_row, weighted_cost
 from modeseek.engine.structures.adjacency import Adjacency, absorb, adjacency_of, ends_of, list_borders, prefetch_links
+from modeseek.engine.structures.containers import pop, push
 from modeseek.engine.structures.graph import RegionGraph
-from modeseek.engine.structures.heap import pop, push
 from modeseek.engine.structures.hierarchy import Hierarchy
 from modeseek.engine.structures.lattice import Subgraph, solve
 

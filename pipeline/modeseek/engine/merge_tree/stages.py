@@ -16,8 +16,7 @@ from modeseek.engine.presegment.stages import VISITED
 from modeseek.engine.staging.slots import PIECES, TABLE, TREES, Parcels, PerBlock, Shared
 from modeseek.engine.staging.stage import Block, Stage, Whole
 from modeseek.engine.structures.graph import RegionGraph
-from modeseek.engine.structures.joining import locally_numbered
-from modeseek.engine.structures.label_tables import relabel
+from modeseek.engine.structures.label_tables import locally_numbered, relabel
 from modeseek.engine.structures.lattice import Subgraph, by_home, is_one_graph, joined
 from modeseek.engine.values.stages import AXES, PLANES, planes_of
 

@@ -11,8 +11,16 @@ from modeseek.core.arrays import Array
 from modeseek.core.boxes import Box
 from modeseek.core.predictors import ClassPredictor, Network
 from modeseek.engine.predict.network import evaluate_rows
-from modeseek.engine.predict.patch_features import Described, Patches, regions_at
-from modeseek.engine.predict.patch_sums import AREA, REACH, PatchSums, join_sums, sum_patches
+from modeseek.engine.predict.patch_features import (
+    AREA,
+    REACH,
+    Described,
+    Patches,
+    PatchSums,
+    join_sums,
+    regions_at,
+    sum_patches,
+)
 from modeseek.engine.presegment.boundaries import LENGTH
 from modeseek.engine.presegment.regions import GRAPH
 from modeseek.engine.staging.slots import PIECES, TABLE, TREES, PerBlock

@@ -1,6 +1,6 @@
 """The two convolutional networks of a model of instances, and running them with onnxruntime.
 
-Each is written once, in terms of `Operations`. Here those build an ONNX graph; `learning.gradients` has two more
+Each is written once, in terms of `Operations`. Here those build an ONNX graph; `learning.descent` has two more
 kinds, which can be differentiated.
 """
 

@@ -17,8 +17,7 @@ from modeseek.engine.predict import shifts, sizes
 from modeseek.engine.predict.contrast import without_padding
 from modeseek.engine.predict.leaves import Leaves, Mapped, find_leaves
 from modeseek.engine.predict.perceptrons import maps as perceptrons
-from modeseek.engine.predict.seams import SettledBlock, settle_seams
-from modeseek.engine.predict.settling import Settled, settle
+from modeseek.engine.predict.settling import Settled, SettledBlock, settle, settle_seams
 from modeseek.engine.predict.sizes import Sight, Votes, zoom_for
 from modeseek.engine.staging.slots import PIECES, TABLE, PerBlock, Shared
 from modeseek.engine.staging.stage import Block, Stage, Whole

@@ -11,12 +11,11 @@ from typing import NamedTuple
 import numpy as np
 
 from modeseek.core.arrays import Array
-from modeseek.core.blocks import Frame
-from modeseek.core.boxes import Box
+from modeseek.core.boxes import Box, Frame
 from modeseek.engine.compiler.jit import helper, pixel_kernel, plain
 from modeseek.engine.structures.disjoint import components
 from modeseek.engine.structures.graph import QUANTUM, RegionGraph, add_by, contract, find_contacts
-from modeseek.engine.structures.joining import (
+from modeseek.engine.structures.label_tables import (
     first_pixels,
     in_raster_order,
     numbered_through,

@@ -6,8 +6,7 @@ import numpy as np
 
 from modeseek.core.arrays import Array
 from modeseek.core.predictors import Network
-from modeseek.engine.compiler.aligned import aligned_zeros
-from modeseek.engine.compiler.jit import helper, pixel_kernel, plain
+from modeseek.engine.compiler.jit import aligned_zeros, helper, pixel_kernel, plain
 from modeseek.engine.compiler.simd import LANES, load, registers, splat, store
 
 # A step of the kernel gives _GROUP outputs for _VECTORS vectors of inputs, which about fills the registers.

@@ -1,12 +1,18 @@
-"""Settle the objects in a part of an image, as far as that part can tell, and pass on only what must wait.
+"""Settle the objects, with their holes, as far as a block can tell, and then what waits at seams, by rows of blocks.
 
 A *group* is a connected set of leaves. Its tree and its objects depend on nothing else, and its ties are broken in
 raster order, which is the same in any part. So a group with no shared pixel is settled as in the whole image.
 
 So are the holes of its objects. A hole lies within its object's bounding box, and shared pixels lie only along the
 sides of a part. Hence nothing that is connected to a shared pixel can be a hole in an object that is settled here.
+
+Each step joins a row to what waits above it, and settles all that does not reach the next row. So memory holds
+the seams of one row, the groups that are still open, and a few numbers for each object.
 """
 
+from collections.abc import Callable, Iterable
+from itertools import groupby
+from operator import attrgetter
 from typing import NamedTuple
 
 import numpy as np
@@ -15,11 +21,37 @@ from modeseek.config.settings import InstanceSettings
 from modeseek.core.arrays import Array
 from modeseek.core.predictors import InstancePredictor
 from modeseek.engine.predict import objects
-from modeseek.engine.predict.holes import with_holes_filled
-from modeseek.engine.predict.leaves import AREA, CUT_SIDE, EDGE_SIDE, Leaves, are_leaves, graph_among
+from modeseek.engine.predict.leaves import AREA, CUT_SIDE, EDGE_SIDE, Leaves, are_leaves, graph_among, join_leaves
 from modeseek.engine.structures.disjoint import components
 from modeseek.engine.structures.graph import RegionGraph, add_by, contract
 from modeseek.engine.structures.grouping import number_by_first
+from modeseek.engine.structures.label_tables import offsets_of
+
+
+def with_holes_filled(pieces: RegionGraph, owner: Array) -> Array:
+    """`owner` is each piece's object, or 0. Give it anew, with the holes in their objects.
+
+    A hole is a connected part of the rest that touches one object and nothing else: neither a second object, nor
+    no-data, nor the image's edge.
+    """
+    n_pieces = owner.size
+    is_free = owner == 0
+    among_free = pieces.ends[is_free[pieces.ends].all(axis=1)]
+    part_of = components(n_pieces, *among_free.T)
+
+    both_ways = np.vstack([pieces.ends, pieces.ends[:, ::-1]])
+    free, owned = both_ways[is_free[both_ways[:, 0]] & ~is_free[both_ways[:, 1]]].T
+    part, neighbour = np.unique(np.stack([part_of[free], owner[owned]]), axis=1)
+    has_one_neighbour = np.bincount(part, minlength=n_pieces) == 1
+    is_enclosed = np.bincount(part_of, pieces.regions[:, CUT_SIDE], n_pieces) == 0
+    # What is larger than the object around it, like the inside of a thin ring, is no flaw in that object.
+    part_area = np.bincount(part_of, pieces.regions[:, AREA], n_pieces)
+    is_smaller = part_area[part] < np.bincount(owner, pieces.regions[:, AREA])[neighbour]
+
+    is_hole = has_one_neighbour[part] & is_enclosed[part] & is_smaller
+    filling = np.zeros(n_pieces, owner.dtype)
+    filling[part[is_hole]] = neighbour[is_hole]
+    return np.where(is_free, filling[part_of], owner)
 
 
 class Objects(NamedTuple):
@@ -124,3 +156,71 @@ def _condensed(pieces: Leaves, is_waiting: Array, is_open_leaf: Array) -> tuple[
         shared_pixel=pieces.shared_pixel,
         shared_leaf=new_number[place_among_waiting[pieces.shared_leaf]],
     )
+
+
+Settle = Callable[[Leaves], tuple[Array, Settled]]
+
+
+class SettledBlock(NamedTuple):
+    top: int  # of its ringed box
+    settled: Settled
+
+
+def settle_seams(blocks: Iterable[SettledBlock], shape: tuple[int, int], settle: Settle) -> tuple[list[Array], Array]:
+    """Give each block's table from its labels to the image's objects, and their scores. Blocks come in raster order."""
+    height, width = shape
+    parts = _Parts(settle)
+    of_blocks = []
+    for top, row in groupby(blocks, attrgetter("top")):
+        parts.join_waiting(first_shared_pixel=top * width)
+        of_blocks += [parts.add(block.settled) for block in row]
+    parts.join_waiting(first_shared_pixel=height * width)
+    tables, scores = parts.numbered()
+    return [tables[part] for part in of_blocks], scores
+
+
+class _Parts:
+    """The blocks, and the larger parts that they are joined into. They are numbered as they are added."""
+
+    def __init__(self, settle: Settle) -> None:
+        self._settle = settle
+        self._objects: list[Objects] = []
+        self._waiting: dict[int, Leaves] = {}
+        # By part: the later part that took over its waiting pieces, and the label that each has there.
+        self._taken_over: dict[int, tuple[int, Array]] = {}
+
+    def add(self, settled: Settled) -> int:
+        part = len(self._objects)
+        self._objects.append(settled.objects)
+        if settled.waiting.first_pixel.size:
+            self._waiting[part] = settled.waiting
+        return part
+
+    def join_waiting(self, first_shared_pixel: int) -> None:
+        """Make one part of all that waits. No block that is yet to come has a pixel before `first_shared_pixel`."""
+        if not self._waiting:
+            return
+        earlier = list(self._waiting)
+        to_joined, joined = join_leaves([self._waiting.pop(part) for part in earlier])
+        is_shared = joined.shared_pixel >= first_shared_pixel
+        joined = joined._replace(shared_pixel=joined.shared_pixel[is_shared], shared_leaf=joined.shared_leaf[is_shared])
+        table, settled = self._settle(joined)
+        later = self.add(settled)
+        for part, own in zip(earlier, to_joined, strict=True):
+            self._taken_over[part] = later, table[own[1:]]
+
+    def numbered(self) -> tuple[dict[int, Array], Array]:
+        """Number all objects in raster order. Give each part's table from its labels to those, and their scores."""
+        raster_order = np.argsort(np.concatenate([each.first_pixel for each in self._objects]))
+        numbers = np.empty(raster_order.size, np.uint32)
+        numbers[raster_order] = np.arange(1, numbers.size + 1)
+        offsets = offsets_of(each.scores.size for each in self._objects)
+
+        tables: dict[int, Array] = {}
+        for part in reversed(range(len(self._objects))):
+            table = np.append(np.uint32(0), numbers[offsets[part] : offsets[part + 1]])
+            if part in self._taken_over:
+                later, labels = self._taken_over[part]
+                table = np.append(table, tables[later][labels])
+            tables[part] = table
+        return tables, np.concatenate([each.scores for each in self._objects])[raster_order]

@@ -15,8 +15,7 @@ from itertools import pairwise, product
 import numpy as np
 
 from modeseek.core.arrays import Array
-from modeseek.core.blocks import Frame
-from modeseek.core.boxes import Box
+from modeseek.core.boxes import Box, Frame
 from modeseek.core.predictors import Appearance, PixelNetworks
 from modeseek.engine.compiler.jit import helper, pixel_kernel, plain
 from modeseek.engine.compiler.threads import side_by_side

@@ -20,10 +20,10 @@ import numpy as np
 from modeseek.core.arrays import Array
 from modeseek.engine.compiler.jit import helper, pixel_kernel
 from modeseek.engine.presegment.boundaries import LENGTH, SPURIOUS
+from modeseek.engine.structures.containers import pop, push
 from modeseek.engine.structures.disjoint import find, roots_of
 from modeseek.engine.structures.graph import REGION_AREA, RegionGraph
 from modeseek.engine.structures.grouping import label_table
-from modeseek.engine.structures.heap import pop, push
 from modeseek.engine.structures.lattice import Subgraph, solve
 
 # The columns of an entry, which is one region's record of one of its borders.

@@ -15,7 +15,7 @@ from modeseek.engine.presegment.stitch import Fragments, Seam, join_seams
 from modeseek.engine.staging.slots import Parcels, PerBlock
 from modeseek.engine.staging.stage import Block, Whole
 from modeseek.engine.structures.graph import RegionGraph
-from modeseek.engine.structures.joining import distinct, identity_table
+from modeseek.engine.structures.label_tables import distinct, identity_table
 from modeseek.engine.structures.lattice import Subgraph, by_home, homes_of, is_one_graph, with_regions_joined
 
 _BASES = (Base.PRE, Base.PATCHES)

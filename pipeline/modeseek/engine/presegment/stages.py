@@ -11,8 +11,7 @@ from modeseek.config.levels import Base, Refined, level_named
 from modeseek.core.arrays import Array
 from modeseek.engine.compiler.threads import side_by_side
 from modeseek.engine.filter.mean_shift import Filtered, mean_shift_filter, path_limit, window_radius
-from modeseek.engine.presegment.boundaries import edge_pixels
-from modeseek.engine.presegment.neighbours import compare_neighbours
+from modeseek.engine.presegment.boundaries import compare_neighbours, edge_pixels
 from modeseek.engine.presegment.regions import BY_CELL, FOUND, join_regions, put_fragments
 from modeseek.engine.presegment.stitch import find_fragments
 from modeseek.engine.staging.slots import CONVERGENCE, FILTERED, PIECES, TABLE, Raster, Shared

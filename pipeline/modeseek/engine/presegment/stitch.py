@@ -16,14 +16,12 @@ from typing import NamedTuple
 import numpy as np
 
 from modeseek.core.arrays import Array
-from modeseek.core.blocks import Frame
-from modeseek.engine.presegment.basins import HAS_CORE, MIN_GROUP, Basins, RimGroups, grow_basins
-from modeseek.engine.presegment.boundaries import border_sums
-from modeseek.engine.presegment.neighbours import Neighbours, weights_between
-from modeseek.engine.presegment.watershed import grow
+from modeseek.core.boxes import Frame
+from modeseek.engine.presegment.basins import HAS_CORE, MIN_GROUP, Basins, RimGroups, grow, grow_basins
+from modeseek.engine.presegment.boundaries import Neighbours, border_sums, weights_between
 from modeseek.engine.structures.disjoint import components
 from modeseek.engine.structures.graph import Contacts, RegionGraph, find_contacts, region_sums
-from modeseek.engine.structures.joining import first_pixels, numbered_through, offsets_of, places_of_equal_keys
+from modeseek.engine.structures.label_tables import first_pixels, numbered_through, offsets_of, places_of_equal_keys
 from modeseek.engine.structures.labelling import connected_pieces
 from modeseek.engine.structures.lattice import is_one_graph
 

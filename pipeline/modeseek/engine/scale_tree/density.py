@@ -11,10 +11,9 @@ from modeseek.core.arrays import Array
 from modeseek.engine.compiler.jit import plain
 from modeseek.engine.compiler.vector_math import LOG2_E, exact_gaussian, gaussian
 from modeseek.engine.scale_tree.cells import fold_axes
-from modeseek.engine.scale_tree.paths import follower
+from modeseek.engine.scale_tree.paths import follower, summer_around_points
 from modeseek.engine.scale_tree.point_tree import FAN, index_points, new_lists
-from modeseek.engine.scale_tree.sums import summer_around_points
-from modeseek.engine.structures.hashing import new_table
+from modeseek.engine.structures.containers import new_table
 
 # Points that fill a cell evenly have the variance side**2 / 12 on each axis. Bins are taken to have half of that.
 # Their centroids have lost it, so it is added to the Gaussian's.

@@ -19,8 +19,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from modeseek.core.arrays import Array
-from modeseek.engine.compiler.aligned import aligned_zeros
-from modeseek.engine.compiler.jit import helper, pixel_kernel, plain
+from modeseek.engine.compiler.jit import aligned_zeros, helper, pixel_kernel, plain
 from modeseek.engine.compiler.lanes import append_lanes
 from modeseek.engine.compiler.loops import one_by_one
 from modeseek.engine.compiler.simd import LANES, load, splat

@@ -11,8 +11,7 @@ import numpy as np
 
 from modeseek.config import ScaleTreeSettings
 from modeseek.core.arrays import Array
-from modeseek.engine.scale_tree.cells import Binning
-from modeseek.engine.scale_tree.close_points import link_close
+from modeseek.engine.scale_tree.cells import Binning, link_close
 from modeseek.engine.scale_tree.density import Density
 from modeseek.engine.structures.graph import add_by
 from modeseek.engine.structures.grouping import number_by_first

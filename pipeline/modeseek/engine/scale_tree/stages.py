@@ -7,13 +7,12 @@ import numpy as np
 
 from modeseek.config import Config
 from modeseek.config.levels import Base
-from modeseek.engine.scale_tree.cloud import Grid, PixelBinning, grid_for
-from modeseek.engine.scale_tree.joining import BlockBins, join_bins
+from modeseek.engine.scale_tree.cloud import BlockBins, Grid, PixelBinning, grid_for, join_bins
 from modeseek.engine.scale_tree.scale_space import PRECISIONS, Modes, find_modes, scale_tree
 from modeseek.engine.staging.slots import PIECES, TABLE, TREES, PerBlock, Shared
 from modeseek.engine.staging.stage import Block, Stage, Whole
 from modeseek.engine.structures.grouping import label_table
-from modeseek.engine.structures.joining import first_pixels
+from modeseek.engine.structures.label_tables import first_pixels
 from modeseek.engine.values.planes import smoothing_reach
 from modeseek.engine.values.stages import AXES, PLANES, SOURCE, planes_of
 

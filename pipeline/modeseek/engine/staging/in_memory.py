@@ -8,8 +8,7 @@ from typing import Any
 
 from modeseek.config import Config
 from modeseek.core.arrays import Array
-from modeseek.core.blocks import Blocks
-from modeseek.core.boxes import Box
+from modeseek.core.boxes import Blocks, Box
 from modeseek.core.description import ValueScale
 from modeseek.core.picture import Picture
 from modeseek.engine.compiler.threads import Step, Team, team

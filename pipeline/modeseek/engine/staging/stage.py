@@ -9,8 +9,7 @@ from typing import Any
 
 from modeseek.config import Config
 from modeseek.core.arrays import Array
-from modeseek.core.blocks import Blocks, Frame
-from modeseek.core.boxes import Box
+from modeseek.core.boxes import Blocks, Box, Frame
 from modeseek.core.description import ValueScale
 from modeseek.core.picture import Picture
 from modeseek.engine.staging.slots import Output, Parcels, PerBlock, Raster, Shared, Slot, Typed, Value

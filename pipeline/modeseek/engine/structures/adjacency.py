@@ -21,7 +21,7 @@ import numpy as np
 from modeseek.core.arrays import Array
 from modeseek.engine.compiler.jit import helper, pixel_kernel
 from modeseek.engine.compiler.simd import prefetch
-from modeseek.engine.structures.hashing import bucket_of, pair_key
+from modeseek.engine.structures.containers import bucket_of, pair_key
 
 
 class Adjacency(NamedTuple):

@@ -1,5 +1,14 @@
 """The region adjacency graph of a label image, with sums over its regions and borders.
 
+Adding each pixel to its region's row is slow, since every addition waits for the one before. So a kernel walks down
+a strip of WORD columns, and keeps a running sum for each column. Adding a row of pixels to those takes a few vector
+instructions. Only where a stack ends does its sum go to its region::
+
+    for y in range(top, bottom + 1):
+        for x in ones(stack_ends(labels, y * width + left, width, count, y == top or y == bottom)):
+            ...  # hand over the sum of column x, and begin again
+        ...  # add row y, unless it is `bottom`
+
 Region r is the pixels with label r + 1; label 0 is no-data and belongs to no region. A border is all the pairs
 of 4-neighbours that have one pixel in each of two regions.
 """
@@ -10,13 +19,24 @@ import numpy as np
 
 from modeseek.core.arrays import Array
 from modeseek.core.boxes import Box
-from modeseek.engine.compiler.aligned import aligned_zeros
-from modeseek.engine.compiler.jit import pixel_kernel, plain
-from modeseek.engine.compiler.loops import one_by_one, ones
-from modeseek.engine.compiler.words import WORD, differing, is_one
-from modeseek.engine.structures.hashing import bucket_of, pair_key
+from modeseek.engine.compiler.jit import aligned_zeros, helper, pixel_kernel, plain
+from modeseek.engine.compiler.loops import WORD, Word, differing, first_bits, is_one, one_by_one, ones
+from modeseek.engine.compiler.simd import prefetch
+from modeseek.engine.structures.containers import bucket_of, pair_key
 from modeseek.engine.structures.label_tables import relabel
-from modeseek.engine.structures.stacks import stack_ends
+
+# The processor does not foresee a walk down a strip, so labels are asked for this many rows ahead.
+_ROWS_AHEAD = 8
+_LABELS_PER_CACHE_LINE = 16
+
+
+@helper
+def stack_ends(labels: Array, start: int, width: int, count: int, ends_all: bool) -> Word:
+    """Ask whether a stack ends above each of `count` pixels, from the index `start` of the flat `labels`."""
+    for x in range(0, WORD + 1, _LABELS_PER_CACHE_LINE):
+        prefetch(labels, start + _ROWS_AHEAD * width + x)
+    return first_bits(count) if ends_all else differing(labels, start, start - width, count)
+
 
 # Values are rounded to multiples of this before they are summed. In float64 such sums are exact up to 2**37, so
 # their order does not matter, and the sums of tiles add up to those of the whole image.

@@ -1,4 +1,9 @@
-"""Tables that take one labelling to another: `table[old label]` is the new label, and no-data stays 0."""
+"""Tables between labellings, such as from blocks' pieces to regions. `table[old]` is the new label; no-data stays 0.
+
+The pieces of all blocks are numbered through from 0, block after block.
+"""
+
+from collections.abc import Iterable, Sequence
 
 import numpy as np
 
@@ -41,3 +46,72 @@ def _mark_present(labels: Array, is_present: Array) -> None:
 def _relabel(table: Array, labels: Array, out: Array) -> None:
     for pixel in range(out.size):
         out[pixel] = table[labels[pixel]]
+
+
+# Looking through this many numbers costs about as much as sorting one.
+_DENSE = 16
+
+
+def first_pixels(labels: Array) -> Array:
+    """Find the flat index at which each of the labels 1..n first occurs. They must be in raster order."""
+    first = np.empty(labels.max(), np.int64)
+    _first_pixels(plain(labels, np.uint32).ravel(), first)
+    return first
+
+
+@pixel_kernel
+def _first_pixels(labels: Array, first: Array) -> None:
+    n_seen = 0
+    for pixel in range(labels.size):
+        if labels[pixel] > n_seen:
+            first[n_seen] = pixel
+            n_seen += 1
+
+
+def offsets_of(counts: Iterable[int]) -> Array:
+    """Give the number of each block's first piece, and last the number of all pieces."""
+    return np.cumsum([0, *counts])
+
+
+def numbered_through(parts: Iterable[Array], offsets: Array) -> Array:
+    """Put together arrays, one a block, that name each block's pieces from 0."""
+    return np.concatenate([part + offset for part, offset in zip(parts, offsets[:-1], strict=True)])
+
+
+def places_of_equal_keys(keys: Array) -> Array:
+    """Link the places that have the same key, as edges (2, n) from each to the next."""
+    order = np.argsort(keys)
+    in_order = keys[order]
+    repeats = np.flatnonzero(in_order[1:] == in_order[:-1])
+    return np.stack([order[repeats], order[repeats + 1]])
+
+
+def in_raster_order(groups: Array, first_pixel: Array) -> Array:
+    """Number the groups of pieces from 0, by the earliest of their pieces' first pixels."""
+    earliest = np.full(groups.max(initial=0) + 1, np.iinfo(np.int64).max)
+    np.minimum.at(earliest, groups, first_pixel)
+    rank = np.argsort(np.argsort(earliest))  # numbers that no group has come last
+    return rank[groups]
+
+
+def tables_by_block(regions: Array, offsets: Array) -> Sequence[Array]:
+    """Make each block's table from its labels 0..n to the image's, given the region of every piece from 0."""
+    return [np.append(0, part + 1).astype(np.uint32) for part in np.split(regions, offsets[1:-1])]
+
+
+def locally_numbered(table: Array) -> tuple[Array, Array]:
+    """Do what `compact` does to a block's table, in a time that does not grow with the image."""
+    if table.max() <= _DENSE * table.size:
+        return compact(table)
+    labels, local_table = np.unique(table, return_inverse=True)  # every table begins with the 0 of no-data
+    return labels[1:].astype(np.int64) - 1, local_table.astype(np.uint32)
+
+
+def distinct(numbers: Array) -> Array:
+    """Do what `np.unique` does, by sorting. Its hash table takes many times as long."""
+    in_order = np.sort(numbers)
+    return np.concatenate([in_order[:1], in_order[1:][in_order[1:] != in_order[:-1]]])
+
+
+def identity_table(n_labels: int) -> Array:
+    return np.arange(n_labels + 1, dtype=np.uint32)

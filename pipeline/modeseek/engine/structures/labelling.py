@@ -11,8 +11,7 @@ import numpy as np
 
 from modeseek.core.arrays import Array
 from modeseek.engine.compiler.jit import helper, pixel_kernel, plain
-from modeseek.engine.compiler.loops import ones
-from modeseek.engine.compiler.words import WORD, having
+from modeseek.engine.compiler.loops import WORD, having, ones
 from modeseek.engine.structures.disjoint import union
 
 LEFT = 1

@@ -20,10 +20,9 @@ from typing import NamedTuple
 import numpy as np
 
 from modeseek.core.arrays import Array
-from modeseek.core.blocks import Blocks, Frame
-from modeseek.core.boxes import Box
+from modeseek.core.boxes import Blocks, Box, Frame
 from modeseek.engine.structures.graph import RegionGraph, add_by, keys_of
-from modeseek.engine.structures.joining import distinct
+from modeseek.engine.structures.label_tables import distinct
 
 # An image within one cell is one graph, and holds nothing back. Results change with this.
 SIDE = 4096

@@ -11,8 +11,7 @@ from modeseek.core.arrays import Array
 from modeseek.core.description import ValueScale
 from modeseek.core.errors import InputError
 from modeseek.engine.compiler.jit import pixel_kernel, plain
-from modeseek.engine.values.noise import noise_step
-from modeseek.engine.values.outliers import color_extremes, ordered_values, usual_extremes
+from modeseek.engine.values.noise import color_extremes, noise_step, ordered_values, usual_extremes
 from modeseek.engine.values.sample import ValueSample, as_floats
 
 FULL_SCALES = (1, 255, 1023, 4095, 16383, 65535)

@@ -8,18 +8,16 @@ import numpy as np
 
 from modeseek.config import Config, Model
 from modeseek.core.arrays import Array
-from modeseek.core.blocks import Frame
-from modeseek.core.boxes import Box
+from modeseek.core.boxes import Box, Frame
 from modeseek.core.description import Description, ValueScale
 from modeseek.core.picture import Picture
 from modeseek.engine.staging.slots import FILTERED, Output, PerBlock, Raster, Shared
 from modeseek.engine.staging.stage import Block, Stage, Whole
 from modeseek.engine.values.axes import Axes
-from modeseek.engine.values.channels import channels_for
 from modeseek.engine.values.lengths import scaled_lengths
-from modeseek.engine.values.outliers import channel_extremes
+from modeseek.engine.values.noise import channel_extremes
 from modeseek.engine.values.planes import Planes
-from modeseek.engine.values.sample import ValueSample, sample_box, sample_spacing
+from modeseek.engine.values.sample import ValueSample, channels_for, sample_box, sample_spacing
 from modeseek.engine.values.scale import choose_scale
 
 

@@ -23,7 +23,7 @@ from distributed import Security
 from distributed.system import MEMORY_LIMIT
 
 from modeseek.core.errors import ClusterError
-from modeseek.flow.cluster import allocator, credentials
+from modeseek.flow.cluster import allocator, scheduler
 from modeseek.flow.cluster.scheduler import WORKER_SETTINGS, start_scheduler
 
 _IDLE_WORKER_BYTES = 500_000_000
@@ -110,7 +110,7 @@ class LocalWorkers:
         return {
             **os.environ,
             **WORKER_ENVIRONMENT,
-            **credentials.worker_environment(self.cluster.security),
+            **scheduler.worker_environment(self.cluster.security),
             "PYTHONPATH": os.pathsep.join(import_path),
             "DASK_TEMPORARY_DIRECTORY": self._scratch.name,
         }

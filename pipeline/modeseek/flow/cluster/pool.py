@@ -23,7 +23,8 @@ from distributed.comm import CommClosedError
 
 from modeseek.config import ClusterSettings
 from modeseek.core.errors import ClusterError, ModeseekError
-from modeseek.flow.cluster import checks, deaths
+from modeseek.flow import failures
+from modeseek.flow.cluster import checks
 from modeseek.flow.cluster.batch import BatchWorkers, batch_workers
 from modeseek.flow.cluster.local import LocalWorkers, default_workers
 from modeseek.flow.cluster.scheduler import dashboard_link
@@ -66,7 +67,7 @@ class Pool:
         self._local = local
         self._fixed = fixed
         self._awaited = awaited
-        self._deaths = deaths.Tally()
+        self._deaths = failures.Tally()
         self._ticked = 0.0
         self._next_notice = time.monotonic() + _QUIET_WAIT_SECONDS
 
@@ -112,7 +113,7 @@ class Pool:
         """
         suspects = []
         for item, result in self._stream(function, iter(items), args, data):
-            if isinstance(result, KilledWorker) and not deaths.was_too_long(result):
+            if isinstance(result, KilledWorker) and not failures.was_too_long(result):
                 suspects.append(item)
             else:
                 yield item, result
@@ -130,7 +131,7 @@ class Pool:
         for batch, results in self._stream(function, iter(batched), args, None):
             if not isinstance(results, KilledWorker):
                 yield from zip(batch, results, strict=True)
-            elif len(batch) == 1 and deaths.was_too_long(results):
+            elif len(batch) == 1 and failures.was_too_long(results):
                 yield batch[0], results
             else:
                 suspects += batch

@@ -4,7 +4,7 @@ import shutil
 
 from modeseek.config import Config
 from modeseek.config.levels import Base
-from modeseek.core.blocks import Blocks
+from modeseek.core.boxes import Blocks
 from modeseek.core.errors import InputError
 from modeseek.core.locations import is_remote
 from modeseek.engine.stages import stages_for

@@ -16,9 +16,9 @@ from modeseek.flow.cluster.checks import Job
 from modeseek.flow.cluster.local import default_workers
 from modeseek.flow.cluster.pool import Pool
 from modeseek.flow.failures import Failure
-from modeseek.flow.memory import workers_that_fit
-from modeseek.flow.planning import ArrayOf
-from modeseek.flow.survey import Image
+from modeseek.flow.planning.plan import ArrayOf
+from modeseek.flow.planning.room import workers_that_fit
+from modeseek.flow.planning.survey import Image
 from modeseek.flow.tiles.sizing import blocks_of, peak_bytes
 from modeseek.flow.tiles.tasks import Outcome, Phase, Task, run_task
 from modeseek.flow.tiles.workspace import Tiling

@@ -9,8 +9,7 @@ import numpy as np
 
 from modeseek.config import Config
 from modeseek.core.arrays import Array
-from modeseek.core.blocks import Blocks
-from modeseek.core.boxes import Box
+from modeseek.core.boxes import Blocks, Box
 from modeseek.core.picture import Picture
 from modeseek.engine.stages import stages_for
 from modeseek.engine.staging.slots import (
@@ -26,10 +25,10 @@ from modeseek.engine.staging.slots import (
     Value,
 )
 from modeseek.engine.staging.stage import Workspace
-from modeseek.engine.structures.packed_labels import PackedLabels, pack_labels, unpack_labels
-from modeseek.flow.memory import own_bytes
-from modeseek.flow.survey import Image
-from modeseek.store import codecs, layout
+from modeseek.engine.structures.packing import PackedLabels, pack_labels, unpack_labels
+from modeseek.flow.planning.room import own_bytes
+from modeseek.flow.planning.survey import Image
+from modeseek.store import encoding, layout
 from modeseek.store.encoding import Encoding, encoding_for
 from modeseek.store.root import Store, checksums
 from modeseek.store.scratch import Scratch
@@ -66,7 +65,7 @@ class InScratch(Workspace):
             store.header.methods,
             store.header.revisions,
             __version__,
-            codecs.VERSION,
+            encoding.VERSION,
         )
         self.scratch = Scratch(store, tiling.image.id, recipe)
         self.decoded: tuple[Picture, Box] | None = None  # the part of the source that the task has read

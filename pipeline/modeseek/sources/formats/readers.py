@@ -1,9 +1,101 @@
-"""Choose the reader that a file's content calls for."""
+"""Choose the reader that a file's first bytes call for, or name its format, so that a sound file is not called
+damaged.
+"""
+
+import re
+from collections.abc import Callable
+from importlib.util import find_spec
+from typing import NamedTuple
 
 from modeseek.core.errors import InputError
-from modeseek.sources.formats import common_formats, maps, microscopes, other_formats, tiff
+from modeseek.sources.formats import common_formats
+from modeseek.sources.formats.maps import rasters
+from modeseek.sources.formats.microscopes import leica_lif, nikon_nd2, zeiss_czi
 from modeseek.sources.formats.open_file import OpenFile
 from modeseek.sources.formats.series import Series, at_level
+from modeseek.sources.formats.tiff import pages
+
+_BY_BIO_FORMATS = "Convert it to OME-TIFF, as with Fiji or bfconvert"
+_BY_GDAL = "Convert it to GeoTIFF with gdal_translate"
+_BY_AN_EDITOR = "Export it as TIFF or PNG"
+_DICOM = rb".{128}DICM"
+# A pattern for the start, what such a file is, and what to do with it.
+_KINDS = (
+    (rb"version https://git-lfs", "a Git LFS pointer, not the image itself", "Run `git lfs pull`"),
+    (rb"(\.\./)*\.git/annex/|/annex/objects/", "a git-annex pointer, not the image itself", "Run `git annex get`"),
+    (rb"(?i)\W*<(!doctype html|html)", "a web page, as a failed download leaves", "Download the image again"),
+    (rb"(?i).*<svg", "an SVG drawing", _BY_AN_EDITOR),
+    (rb"%PDF|%!PS", "a PDF or PostScript document", _BY_AN_EDITOR),
+    (rb"PK\x03\x04|\x1f\x8b|7z\xbc\xaf|Rar!|BZh|\xfd7zXZ|.{257}ustar", "an archive", "Unpack it"),
+    (_DICOM, "DICOM", _BY_BIO_FORMATS),
+    (rb".{344}n\+1\0", "NIfTI", _BY_BIO_FORMATS),
+    (rb".{208}MAP ", "MRC", _BY_BIO_FORMATS),
+    (rb"NRRD", "NRRD", _BY_BIO_FORMATS),
+    (rb"SIMPLE  =", "FITS", _BY_BIO_FORMATS),
+    (rb"OLYMPUSRAWFORMAT", "Olympus OIR", _BY_BIO_FORMATS),
+    (rb"\xd0\xcf\x11\xe0", "a compound document, as Olympus OIB and Zeiss ZVI are", _BY_BIO_FORMATS),
+    (rb"\x0e\x03\x13\x01", "HDF4", _BY_GDAL),
+    (rb"NITF|NSIF", "NITF", _BY_GDAL),
+    (rb"EHFA_HEADER_TAG", "ERDAS Imagine", _BY_GDAL),
+    (rb"GRIB", "GRIB", _BY_GDAL),
+    (rb"SQLite format 3", "a database, such as a GeoPackage", _BY_GDAL),
+    (rb"8BPS", "a Photoshop document", _BY_AN_EDITOR),
+    (rb".{4}ftyp(hei|hev|mif|msf)", "HEIC", _BY_AN_EDITOR),
+    (rb".{4}ftyp|RIFF.{4}AVI|\x1aE\xdf\xa3", "a video", "Export its frames as TIFF or PNG"),
+    (rb"\xff\x0a|\0\0\0\x0cJXL ", "JPEG XL", _BY_AN_EDITOR),
+    (rb"v/1\x01|#\?(RADIANCE|RGBE)", "OpenEXR or Radiance", "Export it as a TIFF of floats"),
+    (rb"\x93NUMPY", "a NumPy array", "Load it, and give it to modeseek.segment"),
+)
+
+
+def is_dicom(start: bytes) -> bool:
+    return re.match(_DICOM, start, re.DOTALL) is not None
+
+
+def refusal(start: bytes) -> InputError:
+    for pattern, kind, remedy in _KINDS:
+        if re.match(pattern, start, re.DOTALL):
+            return InputError(f"it is {kind}, which modeseek does not read. {remedy}, or take it out of the inputs.")
+    return InputError(
+        "its content is not of a format that modeseek reads, such as TIFF, PNG or JPEG. "
+        "Convert it to one of those, or take it out of the inputs."
+    )
+
+
+class _Format(NamedTuple):
+    name: str
+    magic: bytes  # a pattern for its first bytes
+    package: str  # as both pip and import name it
+    series_of: Callable[[OpenFile, int], list[Series]]
+
+
+_FORMATS = (
+    _Format("Zeiss CZI", rb"ZISRAWFILE", "pylibCZIrw", zeiss_czi.series_of),
+    # The oldest ND2 begins as JPEG 2000 does.
+    _Format("Nikon ND2", rb"\xda\xce\xbe\x0a|\0\0\0\x0cjP", "nd2", nikon_nd2.series_of),
+    _Format("Leica LIF", rb"\x70\0\0\0.{4}\x2a", "liffile", leica_lif.series_of),
+)
+
+
+def _format_of(start: bytes) -> _Format | None:
+    return next((kind for kind in _FORMATS if re.match(kind.magic, start, re.DOTALL)), None)
+
+
+def is_of_a_microscope(start: bytes) -> bool:
+    return _format_of(start) is not None
+
+
+def series_of(file: OpenFile, pyramid_level: int) -> list[Series]:
+    """Describe the scenes of a file for which `is_of_a_microscope` holds."""
+    kind = _format_of(file.start)
+    assert kind is not None
+    if find_spec(kind.package) is None:
+        raise InputError(
+            f"it is a {kind.name} file, which needs the microscopy extra. Run `pip install {kind.package}`, "
+            'or `pip install ".[microscopy]"` in the folder of modeseek.'
+        )
+    return kind.series_of(file, pyramid_level)
+
 
 N_TELLING_BYTES = 512
 _NETCDF_MAGIC = (b"CDF\x01", b"CDF\x02", b"CDF\x05", b"\x89HDF\r\n\x1a\n")  # NetCDF 4 is HDF5
@@ -13,25 +105,27 @@ def series_in(file: OpenFile, pyramid_level: int) -> list[Series]:
     """Read the header of a file, and describe its arrays."""
     if not file.start:
         raise InputError("the file is empty. Copy it again, or take it out of the inputs.")
-    if driver := maps.driver_by_header(file):  # first, since bare pixels may begin like any format
-        return maps.series_of(file, driver, pyramid_level)
-    if file.start.startswith(tiff.MAGIC):
+    if driver := rasters.driver_by_header(file):  # first, since bare pixels may begin like any format
+        return rasters.series_of(file, driver, pyramid_level)
+    if file.start.startswith(pages.MAGIC):
         # The first bytes of DICOM are free. Some files are a sound TIFF as well, and others only begin like one.
-        if other_formats.is_dicom(file.start) and not tiff.has_a_page(file):
-            raise other_formats.refusal(file.start)
-        return tiff.series_of(file, pyramid_level)
-    driver = maps.driver_for(file.start)
+        if is_dicom(file.start) and not pages.has_a_page(file):
+            raise refusal(file.start)
+        return pages.series_of(file, pyramid_level)
+    driver = rasters.driver_for(file.start)
     if driver and not file.location.lower().endswith(".nd2"):  # the oldest ND2 begins as JPEG 2000 does
-        return maps.series_of(file, driver, pyramid_level)
+        return rasters.series_of(file, driver, pyramid_level)
     if file.start.startswith(_NETCDF_MAGIC):
-        from modeseek.sources.formats import netcdf  # xarray is slow to import, and most collections have no NetCDF
+        from modeseek.sources.formats.grids import (
+            netcdf,  # xarray is slow to import, and most collections have no NetCDF
+        )
 
         return netcdf.series_of(file, pyramid_level)
-    if microscopes.is_of_a_microscope(file.start):
-        return microscopes.series_of(file, pyramid_level)
+    if is_of_a_microscope(file.start):
+        return series_of(file, pyramid_level)
     if plain := common_formats.format_of(file.start):
         series = at_level([common_formats.series_of(file, plain)], pyramid_level)
-        return maps.with_side_cars([series], file, plain.gdal_driver)
-    if maps.is_named_like_bare_pixels(file.location):
+        return rasters.with_side_cars([series], file, plain.gdal_driver)
+    if rasters.is_named_like_bare_pixels(file.location):
         raise InputError("it holds bare pixels, but the .hdr file that describes them is missing. Put that beside it.")
-    raise other_formats.refusal(file.start)
+    raise refusal(file.start)

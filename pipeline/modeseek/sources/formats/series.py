@@ -1,8 +1,9 @@
-"""What every reader gives: a stored array with named axes, and what its samples mean."""
+"""What every reader gives: a stored array with named axes, perhaps read frame by frame, and what its samples mean."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
+from itertools import product
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -11,6 +12,59 @@ from numpy.typing import NDArray
 from modeseek.core.boxes import Window
 from modeseek.core.description import Facts, Georeference
 from modeseek.core.errors import InputError
+
+# The axes that hold several images, each with the setting that chooses among them.
+STACK_AXES = {"p": "page", "t": "t", "z": "z"}
+
+_DIM_NAMES = {
+    "y": ("y", "lat", "latitude"),
+    "x": ("x", "lon", "longitude"),
+    "c": ("c", "channel", "channels", "band", "rgb"),
+    "z": ("z",),
+    "t": ("t", "time"),
+    "p": ("page", "plane", "image"),
+}
+AXIS_OF_DIM = {name: axis for axis, names in _DIM_NAMES.items() for name in names}
+# In a file, one of these holds the channels, unless another dim does. "variable" is of xarray's to_dataarray.
+_OTHER_CHANNEL_DIMS = ("bands", "wavelength", "wavelengths", "variable")
+# CF's standard names of coordinates.
+_AXIS_OF_STANDARD_NAME = {
+    "time": "t",
+    **dict.fromkeys(["latitude", "grid_latitude", "projection_y_coordinate"], "y"),
+    **dict.fromkeys(["longitude", "grid_longitude", "projection_x_coordinate"], "x"),
+}
+
+
+def looks_channels_last(shape: Sequence[int]) -> bool:
+    """Tell whether an array with no axis names can only sensibly be (y, x, c)."""
+    return len(shape) == 3 and shape[2] <= 16 and shape[2] < min(shape[:2])
+
+
+def stored_axes(dims: Sequence[Hashable], shape: Sequence[int], attributes: Mapping[Hashable, Any]) -> str:
+    """Give each axis of a file's array a letter: by its name, by its coordinate's `attributes`, or by the shape.
+
+    Beside y and x, axes of unknown names are pages.
+    """
+    named = [AXIS_OF_DIM.get(str(dim).lower()) or _cf_axis(attributes.get(dim, {})) for dim in dims]
+    spectral = [position for position, dim in enumerate(dims) if str(dim).lower() in _OTHER_CHANNEL_DIMS]
+    if spectral and "c" not in named:
+        named[spectral[-1]] = "c"
+    axes = "".join(axis or "p" for axis in named)
+    if axes.count("y") == axes.count("x") == 1:
+        return axes
+    if len(shape) == 2:
+        return "yx"
+    if looks_channels_last(shape):
+        return "yxc"
+    if named and all(named[:-2]) and not any(named[-2:]) and not {"y", "x"} & set(axes):
+        return axes[:-2] + "yx"  # as in (time, south_north, west_east)
+    return "?" * max(len(shape), 1)
+
+
+def _cf_axis(attributes: Mapping[str, Any]) -> str | None:
+    axis = str(attributes.get("axis")).lower()
+    return axis if axis in ("y", "x", "t") else _AXIS_OF_STANDARD_NAME.get(str(attributes.get("standard_name")))
+
 
 Selection = tuple[int | slice, ...]  # one entry for each axis
 Index = dict[int, int]  # a plane's place along each stack axis, by the axis's position
@@ -38,7 +92,7 @@ class Series:
     dtype: np.dtype[Any]
     read: Callable[[Selection], NDArray[Any]]
     is_rgb: bool = False
-    alpha: int | None = None  # the sample that the file tags as alpha. `sources.alpha` checks that
+    alpha: int | None = None  # the sample that the file tags as alpha. `sources.planes` checks that
     tags_alpha_by_default: bool = False  # writers of this format tag any fourth band so
     conversion: Conversion | None = None
     nodata: float | None = None
@@ -127,3 +181,24 @@ def _coarser(georeference: Georeference, down: float, across: float) -> Georefer
             rpcs[f"{axis}_scale"] /= factor
             rpcs[f"{axis}_off"] = (rpcs[f"{axis}_off"] + 0.5) / factor - 0.5  # these count from a pixel's centre
     return georeference.model_copy(update=changes)
+
+
+# Takes a frame's place along the outer axes, and what is wanted of the frame's own axes.
+FrameReader = Callable[[tuple[int, ...], Selection], NDArray[Any]]
+
+
+def read_frames(read_frame: FrameReader, outer_shape: Sequence[int], selection: Selection) -> NDArray[Any]:
+    """Read from an array whose first axes, of `outer_shape`, number its frames. The result is a copy."""
+    outer = selection[: len(outer_shape)]
+    inner = selection[len(outer_shape) :]
+    chosen = [range(size)[part] for size, part in zip(outer_shape, outer, strict=True)]
+    places = product(*(numbers if isinstance(numbers, range) else [numbers] for numbers in chosen))
+    frames = stacked([read_frame(place, inner) for place in places])
+    kept_shape = [len(numbers) for numbers in chosen if isinstance(numbers, range)]
+    return frames.reshape(*kept_shape, *frames.shape[1:])
+
+
+def scene_coords(names: Sequence[str | None], axis: int | None, index: Index) -> dict[str, Any]:
+    """Name a plane's scene. `names` run along the axis at position `axis`, or are just one if that is None."""
+    number = 0 if axis is None else index[axis]
+    return {"scene": names[number]} if number < len(names) and names[number] else {}

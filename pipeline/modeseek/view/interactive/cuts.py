@@ -9,7 +9,7 @@ import pandas as pd
 from modeseek.config.levels import TREE_LEAVES, Cut, CutToCount, level_named
 from modeseek.core.arrays import Array
 from modeseek.core.boxes import Box
-from modeseek.results.result import Result
+from modeseek.results.images.result import Result
 
 N_STOPS = 1000
 HEIGHT_DECIMALS = 5

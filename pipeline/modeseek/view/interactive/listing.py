@@ -7,8 +7,8 @@ import pandas as pd
 
 from modeseek.core.arrays import Array
 from modeseek.core.text import natural_order
-from modeseek.results.collection import Collection
-from modeseek.results.status import done_mask
+from modeseek.results.collections.collection import Collection
+from modeseek.results.collections.listing import done_mask
 
 _FIRST_COLUMNS = ("image", "n_regions", "U", "E")
 

@@ -12,8 +12,8 @@ import platformdirs
 from modeseek.core.arrays import Array
 from modeseek.core.boxes import Box
 from modeseek.core.outputs import replacing
-from modeseek.results.collection import Collection
-from modeseek.results.result import Result
+from modeseek.results.collections.collection import Collection
+from modeseek.results.images.result import Result
 from modeseek.view.interactive.pyramids import Shape
 from modeseek.view.interactive.source import marker_of
 

@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 
 from modeseek.core.arrays import Array
 from modeseek.core.boxes import Window
-from modeseek.results.stack_layout import Position
+from modeseek.results.series.stack_layout import Position
 from modeseek.results.windows import WindowReader, read_window
 
 Shape = tuple[int, int]

@@ -10,8 +10,8 @@ from qtpy.QtCore import QObject, QTimer
 from modeseek import ModeseekError
 from modeseek.core.arrays import Array
 from modeseek.core.boxes import Box
-from modeseek.view.interactive.colours import class_colours
 from modeseek.view.interactive.painting import KINDS, Kind, Painting, Sheet, Task
+from modeseek.view.interactive.source import class_colours
 from modeseek.view.plugin.scene import Scene
 from modeseek.view.plugin.widgets import Note
 

@@ -7,7 +7,7 @@ from napari.layers import Labels
 from qtpy.QtCore import Qt, QTimer
 from qtpy.QtWidgets import QComboBox, QDoubleSpinBox, QGroupBox, QSlider, QVBoxLayout
 
-from modeseek.results.level_names import stored_trees
+from modeseek.results.images.levels import stored_trees
 from modeseek.view.interactive.cuts import HEIGHT_DECIMALS, N_STOPS, Slider, cut_name
 from modeseek.view.interactive.pyramids import Resolution, as_arrays
 from modeseek.view.plugin.scene import Scene

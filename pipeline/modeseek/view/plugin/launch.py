@@ -1,7 +1,8 @@
-"""Open a window on a store."""
+"""Open a store: in a new window, or when it is dropped on napari."""
 
 import os
 import sys
+from collections.abc import Callable
 from importlib.util import find_spec
 
 import modeseek
@@ -27,3 +28,27 @@ def view(collection: modeseek.Collection, image_id: str | None) -> None:
     image_id = first_image(collection, image_id)
     attach(napari.Viewer(title="modeseek"), collection, image_id)
     napari.run()
+
+
+# How a reader tells napari that it has succeeded, and has no layer for napari to add.
+_NO_LAYERS = [(None,)]
+
+
+def reader_for(path: str | list[str]) -> Callable[[str], list[tuple[None]]] | None:
+    """Decline all but one store."""
+    if not isinstance(path, str):
+        return None
+    try:
+        modeseek.open(path)
+    except (modeseek.ModeseekError, OSError):
+        return None
+    return _read
+
+
+def _read(path: str) -> list[tuple[None]]:
+    import napari
+
+    from modeseek.view.plugin.panel import attach
+
+    attach(napari.current_viewer() or napari.Viewer(), modeseek.open(path))
+    return _NO_LAYERS

@@ -12,7 +12,7 @@ from modeseek import Collection, Config, InputError, Model, Progress
 from modeseek.core.arrays import Array
 from modeseek.core.boxes import Box
 from modeseek.core.locations import locate
-from modeseek.results.result import Result
+from modeseek.results.images.result import Result
 from modeseek.view.interactive.painting import Painting, Task
 from modeseek.view.interactive.saving import ZERO, write_examples
 from modeseek.view.interactive.source import Source

@@ -4,7 +4,7 @@ contributions:
   commands:
     - id: modeseek.reader_for
       title: Open a modeseek store
-      python_name: modeseek.view.plugin.reader:reader_for
+      python_name: modeseek.view.plugin.launch:reader_for
   readers:
     - command: modeseek.reader_for
       filename_patterns: ["*.zarr", "*.zip"]

@@ -14,11 +14,18 @@ from modeseek import Collection
 from modeseek.config.levels import first_level
 from modeseek.core.arrays import Array
 from modeseek.core.boxes import Box
-from modeseek.results.result import Result
-from modeseek.results.stack_layout import Position
-from modeseek.view.interactive.colours import Look, class_colours, label_colours, looks_of, pixel_scale
+from modeseek.results.images.result import Result
+from modeseek.results.series.stack_layout import Position
 from modeseek.view.interactive.pyramids import LazyArray, Resolution, as_arrays, result_pyramid, steps_for
-from modeseek.view.interactive.source import Source, StackSources
+from modeseek.view.interactive.source import (
+    Look,
+    Source,
+    StackSources,
+    class_colours,
+    label_colours,
+    looks_of,
+    pixel_scale,
+)
 from modeseek.view.plugin.widgets import as_text
 
 CONVERGENCE = "M(s)"

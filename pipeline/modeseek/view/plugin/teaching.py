@@ -18,11 +18,10 @@ from modeseek.core.arrays import Array
 from modeseek.core.boxes import Box
 from modeseek.view.interactive.painting import Kind, Paintings, Task, canvas_around, with_accepted
 from modeseek.view.interactive.source import Source
-from modeseek.view.plugin.background import Job
 from modeseek.view.plugin.canvas import Canvas
 from modeseek.view.plugin.cutting import CUT, Cutting
 from modeseek.view.plugin.scene import Scene, style_of
-from modeseek.view.plugin.widgets import Note, as_text, button, row
+from modeseek.view.plugin.widgets import Job, Note, as_text, button, row
 
 FOUND = "found"
 _HINTS: dict[Task, str] = {

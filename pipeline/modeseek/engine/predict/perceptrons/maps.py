@@ -8,17 +8,24 @@ from typing import NamedTuple
 import numpy as np
 
 from modeseek.core.arrays import Array
-from modeseek.core.blocks import Frame
-from modeseek.core.boxes import Box
+from modeseek.core.boxes import Box, Frame
 from modeseek.core.predictors import Network
-from modeseek.engine.compiler.aligned import aligned_zeros
-from modeseek.engine.compiler.jit import helper, pixel_kernel
+from modeseek.engine.compiler.jit import aligned_zeros, helper, pixel_kernel
 from modeseek.engine.compiler.simd import LANES, load, store
 from modeseek.engine.compiler.vector_math import logistic
 from modeseek.engine.predict.leaves import N_MAPS, Mapped, link
 from modeseek.engine.predict.network import CHUNK, Packed, evaluate_chunk
-from modeseek.engine.predict.perceptrons.pixel_features import describe_chunk, n_features_of, vectors_with
-from modeseek.engine.predict.perceptrons.pyramid import HIGHEST, MARGIN, OTHERS, SLOPE, SMOOTH, build_pyramid
+from modeseek.engine.predict.perceptrons.pixel_features import (
+    HIGHEST,
+    MARGIN,
+    OTHERS,
+    SLOPE,
+    SMOOTH,
+    build_pyramid,
+    describe_chunk,
+    n_features_of,
+    vectors_with,
+)
 from modeseek.engine.predict.resampling import Taps, resample, spanned
 from modeseek.engine.values.axes import project as mix_channels
 from modeseek.engine.values.blur import Blur, reach

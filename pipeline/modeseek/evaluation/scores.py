@@ -1,0 +1,226 @@
+"""Scores against a truth: of separate objects on a background of 0, of classes, and of partitions.
+
+scores = object_scores([count_objects(found, true) for found, true in images])
+
+scores = class_scores([count_classes(found, true, known) for found, true, known in images])
+"""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+
+from modeseek.core.arrays import Array
+from modeseek.core.errors import InputError
+from modeseek.engine.measure import agreement
+from modeseek.engine.structures.hierarchy import Hierarchy
+from modeseek.results.regions.relations import Overlaps
+
+# Two objects match if their intersection over union (IoU) is above a threshold. From 0.5 up, matches are unique.
+IOU_THRESHOLDS = np.arange(50, 95, 5) / 100
+
+
+class ObjectCounts(NamedTuple):
+    """What the scores need of one image."""
+
+    n_found: int
+    n_true: int
+    n_matched: Array  # at each of IOU_THRESHOLDS
+    intersection: int  # the two sums of the aggregated Jaccard index, in pixels
+    union: int
+
+    @property
+    def f1(self) -> float:
+        """The image's own F1."""
+        return _share(2 * self.n_matched[0], self.n_found + self.n_true)
+
+
+class ObjectScores(NamedTuple):
+    """Scores pooled over images. All are 1 at best, but `count_error` is 0."""
+
+    f1: float  # this, precision and recall are at an IoU over 0.5
+    object_precision: float
+    object_recall: float
+    ap: float  # matched / (matched + false + missed), as a mean over IOU_THRESHOLDS
+    aji: float  # the aggregated Jaccard index (Kumar et al., IEEE TMI 36, 2017)
+    count_error: float  # each image's |found - true|, added up, as a share of all true objects
+
+
+class SharedPixels(NamedTuple):
+    """How many pixels each pair of a found label and a true label shares, for the pairs that share any."""
+
+    found: Array
+    true: Array
+    pixels: Array
+
+    @classmethod
+    def of(cls, found: Array, true: Array, weights: Array | None = None) -> Self:
+        """Count the pairs in two equally shaped arrays of labels below 2**32."""
+        return cls(*Overlaps.of(found, true, weights))
+
+    def relabelled(self, table: Array) -> Self:
+        """Replace found label k by `table[k]`, as a cut of a tree does."""
+        return self.of(table[self.found], self.true, self.pixels)
+
+    def without_largest(self) -> Self:
+        """Make the largest found region the background, for a level that has none."""
+        if not self.found.size:
+            return self
+        largest = np.bincount(self.found, self.pixels).argmax()
+        return self.of(np.where(self.found == largest, 0, self.found), self.true, self.pixels)
+
+    def counts(self) -> ObjectCounts:
+        found_area = np.bincount(self.found, self.pixels, minlength=1)
+        true_area = np.bincount(self.true, self.pixels, minlength=1)
+        of_objects = (self.found > 0) & (self.true > 0)
+        found, true, shared = self.found[of_objects], self.true[of_objects], self.pixels[of_objects]
+        iou = shared / (found_area[found] + true_area[true] - shared)
+
+        # The aggregated index pairs each true object with its best match, however poor, and charges for the rest.
+        best_first = np.argsort(-iou, kind="stable")
+        _, first_of_true = np.unique(true[best_first], return_index=True)
+        best = best_first[first_of_true]
+        unused_area = found_area[1:].sum() - found_area[np.unique(found[best])].sum()
+        intersection = shared[best].sum()
+        union = true_area[1:].sum() + found_area[found[best]].sum() - intersection + unused_area
+        return ObjectCounts(
+            n_found=int(np.count_nonzero(found_area[1:])),
+            n_true=int(np.count_nonzero(true_area[1:])),
+            n_matched=(iou[:, np.newaxis] > IOU_THRESHOLDS).sum(axis=0),
+            intersection=int(intersection),
+            union=int(union),
+        )
+
+
+def count_objects(found: Array, true: Array, known: Array | None = None) -> ObjectCounts:
+    """Compare two label images (y, x), within the `known` pixels if those are given."""
+    if known is not None:
+        found, true = found[known], true[known]
+    return SharedPixels.of(found, true).counts()
+
+
+def mostly_known(objects: Array, known: Array) -> Array:
+    """Drop the objects that lie mainly where nobody has labelled. They are neither right nor wrong."""
+    area = np.bincount(objects.ravel())
+    known_area = np.bincount(objects[known], minlength=area.size)
+    return np.where((2 * known_area > area)[objects], objects, 0)
+
+
+def object_scores(images: Iterable[ObjectCounts]) -> ObjectScores:
+    """Pool the counts of one or more images. Finding nothing where there is nothing is perfect."""
+    n_found, n_true, n_matched, intersection, union = map(np.array, zip(*images, strict=True))
+    matched = n_matched.sum(axis=0)
+    n_objects = n_found.sum() + n_true.sum()
+    return ObjectScores(
+        f1=_share(2 * matched[0], n_objects),
+        object_precision=_share(matched[0], n_found.sum()),
+        object_recall=_share(matched[0], n_true.sum()),
+        ap=float(np.mean([_share(count, n_objects - count) for count in matched])),
+        aji=_share(intersection.sum(), union.sum()),
+        count_error=float(np.abs(n_found - n_true).sum() / max(n_true.sum(), 1)),
+    )
+
+
+def _share(part: int, whole: int) -> float:
+    return float(part / whole) if whole else 1.0
+
+
+# Pixels, by their true class and their found class.
+ClassCounts = Counter[tuple[int, int]]
+# A model's memory grows with the number of classes, and that of the confusion matrix with its square.
+MOST_CLASSES = 1000
+
+
+class ClassScores(NamedTuple):
+    """Scores from the pooled pixels of all images."""
+
+    accuracy: float
+    mean_iou: float  # over the classes that the truth holds, background among them
+    iou: dict[int, float]  # by the numbers of those classes
+    classes: list[int]  # all that are true or found
+    confusion: Array  # (true class, found class): pixels, in the order of `classes`
+
+
+def require_few_classes(n_classes: int, source: str) -> None:
+    """`source` names what has that many."""
+    if n_classes > MOST_CLASSES:
+        raise InputError(
+            f"There are {n_classes:,} classes in {source}, and at most {MOST_CLASSES:,} can be used. If each number "
+            "is an object, use --task instances. Otherwise, join classes."
+        )
+
+
+def count_classes(found: Array, true: Array, known: Array | None = None) -> ClassCounts:
+    """Compare two images of class numbers (y, x), within the `known` pixels if those are given."""
+    if known is not None:
+        found, true = found[known], true[known]
+    shared = SharedPixels.of(found, true)
+    pairs = zip(shared.true.tolist(), shared.found.tolist(), strict=True)
+    return Counter(dict(zip(pairs, shared.pixels.tolist(), strict=True)))
+
+
+def class_scores(images: Iterable[ClassCounts]) -> ClassScores:
+    """Pool the counts of images, which must hold at least one pixel between them."""
+    pooled: ClassCounts = sum(images, Counter())
+    require_few_classes(len({true for true, _ in pooled} - {0}), "the truths")
+    classes = sorted({number for pair in pooled for number in pair})
+    confusion = np.array([[pooled[true, found] for found in classes] for true in classes])
+    right = confusion.diagonal()
+    n_true = confusion.sum(axis=1)
+    union = n_true + confusion.sum(axis=0) - right
+    iou = {number: float(right[i] / union[i]) for i, number in enumerate(classes) if n_true[i]}
+    return ClassScores(float(right.sum() / n_true.sum()), float(np.mean(list(iou.values()))), iou, classes, confusion)
+
+
+# One row a segmentation. The last four are counts of boundary pixels, and `weight` is pixels x truths.
+COLUMNS = ("covering", "pri", "vi", "n_regions", "weight", "found", "found_matched", "true", "true_matched")
+
+
+def score_cuts(tree: Hierarchy, leaves: Array, heights: Array, truths: Sequence[Array]) -> Array:
+    """The COLUMNS of a tree's cut at each height."""
+    overlaps = agreement.Overlaps.of(leaves, truths)
+    by_region = [(*overlaps.scores(tree.at_height(height)), overlaps.pixels.sum()) for height in heights]
+    boundaries = [agreement.boundary_of(truth, leaves > 0) for truth in truths]
+    strength = agreement.on_pixels(*agreement.boundary_strength(tree, leaves))
+    return np.hstack([by_region, agreement.boundary_counts(strength, boundaries, heights)])
+
+
+def score_labels(labels: Array, truths: Sequence[Array]) -> Array:
+    """The COLUMNS of one label image."""
+    valid = labels > 0
+    overlaps = agreement.Overlaps.of(labels, truths)
+    boundaries = [agreement.boundary_of(truth, valid) for truth in truths]
+    counts = agreement.boundary_counts(agreement.boundary_of(labels, valid).astype(float), boundaries, np.zeros(1))
+    return np.array([*overlaps.scores(np.arange(labels.max())), overlaps.pixels.sum(), *counts[0]])
+
+
+def pooled(rows: Array) -> pd.DataFrame:
+    """The dataset's scores at each setting, from (image, setting, COLUMNS)."""
+    covering, pri, vi, n_regions, weight, *counts = np.moveaxis(rows, 2, 0)
+    table = {"covering": np.average(covering, axis=0, weights=weight), "pri": pri.mean(axis=0), "vi": vi.mean(axis=0)}
+    table |= zip(("precision", "recall", "f"), _boundary_scores(*np.sum(counts, axis=1)), strict=True)
+    return pd.DataFrame(table | {"n_regions": n_regions.mean(axis=0)})
+
+
+def _boundary_scores(found: Array, found_matched: Array, true: Array, true_matched: Array) -> tuple[Array, ...]:
+    precision = np.where(found, found_matched / np.maximum(found, 1), 1)
+    recall = np.where(true, true_matched / np.maximum(true, 1), 1)
+    return precision, recall, 2 * precision * recall / np.maximum(precision + recall, 1e-12)
+
+
+def best_settings(rows: Array, settings: Array) -> dict[str, float]:
+    """ODS and OIS from (image, setting, COLUMNS). Each measure chooses its own setting."""
+    curves = pooled(rows)
+    best: dict[str, float] = {}
+    merits = {"covering": rows[..., 0], "pri": rows[..., 1], "vi": -rows[..., 2]}
+    merits["f"] = _boundary_scores(*np.moveaxis(rows[..., -4:], 2, 0))[2]
+    for name, merit in merits.items():
+        at = int(curves[name].to_numpy().argmin() if name == "vi" else curves[name].to_numpy().argmax())
+        each_best = pooled(np.take_along_axis(rows, merit.argmax(axis=1)[:, None, None], axis=1))
+        best[f"{name}_ods"] = curves[name][at]
+        best[f"{name}_ois"] = each_best[name][0]
+        best[f"{name}_ods_height"] = settings[at]
+    at_best_f = int(curves["f"].to_numpy().argmax())
+    return best | {f"{name}_ods": curves[name][at_best_f] for name in ("precision", "recall")}

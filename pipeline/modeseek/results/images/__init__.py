@@ -1,0 +1,1 @@
+"""One image's `Result`, with its levels and its trees."""

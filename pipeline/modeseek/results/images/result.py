@@ -1,0 +1,592 @@
+"""The segmentation of one image, whether in memory or in a store."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property, partial
+from html import escape
+from typing import Any, cast
+
+import pandas as pd
+import xarray as xr
+from numpy.typing import ArrayLike
+
+from modeseek.config import Config
+from modeseek.config.levels import Base
+from modeseek.core.arrays import Array
+from modeseek.core.boxes import Window
+from modeseek.core.description import Description
+from modeseek.core.errors import SettingsError
+from modeseek.core.metrics import metrics_from
+from modeseek.results.contents import ALL_ROWS, Contents
+from modeseek.results.images.given_labels import checked_labels, rows_of_labels
+from modeseek.results.images.levels import Levels
+from modeseek.results.images.tree import Trees
+from modeseek.results.placing import map_coordinates, placed
+from modeseek.results.regions.relations import find_parents
+from modeseek.results.regions.table import (
+    as_frame,
+    channel_columns,
+    classes_of,
+    ground_for,
+    measured_columns,
+    only_rows,
+    painted,
+    physical_columns,
+    region_values,
+    row_numbers,
+    rows_spanning,
+)
+from modeseek.results.windows import WHOLE, WindowReader, read_window
+from modeseek.sources.formats.maps.ground import Ground
+
+# Fields of a marker that concern only the store.
+_BOOKKEEPING = ("checksums", "header", "run")
+
+
+class Result:
+    """Reads one image's segmentation. `modeseek.Result` adds `plot` to this."""
+
+    def __init__(self, image_id: str | None, config: Config, description: Description, contents: Contents) -> None:
+        self.id = image_id
+        self.config = config
+        self.description = description
+        self._contents = contents
+        self._levels = Levels(config, description, contents)
+
+    @cached_property
+    def attrs(self) -> dict[str, Any]:
+        """The `description` as plain values.
+
+        It has `value_scale` and, where the source has them, `channel_names`, `pixel_size`, `unit` and `georeference`.
+        """
+        fields = self.description.as_dict(mode="python" if self.id is None else "json")
+        if not fields.get("damaged"):  # users see this key only on an image that `verify` has marked
+            fields.pop("damaged", None)
+        return {name: value for name, value in fields.items() if name not in _BOOKKEEPING}
+
+    @property
+    def levels(self) -> list[str]:
+        """The names of the stored levels, in the order of `labels`. Any cut of a tree can be asked for as well."""
+        return self.config.stored_levels
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The image's height and width."""
+        return self.description.height, self.description.width
+
+    @cached_property
+    def labels(self) -> xr.DataArray:
+        """The label images of all levels, (level, y, x) uint32.
+
+        Regions are 1..n in raster order of their first pixel, and 0 is no-data. In `instances` and `classes`, 0 is
+        also the background, and classes have the numbers of their truth.
+
+        If the source is on a map, this and the other rasters have its x, y and CRS, as rioxarray reads them.
+
+        Examples
+        --------
+        >>> import numpy as np, modeseek
+        >>> squares = np.kron([[0, 80], [160, 240]], np.ones((16, 16)))
+        >>> result = modeseek.segment(squares)
+        >>> result.labels.sel(level="refined").shape
+        (32, 32)
+        """
+        return placed(self._contents.labels(), self._map_coordinates, nodata=0)
+
+    @cached_property
+    def convergence(self) -> xr.DataArray:
+        """M(s), (y, x): how many pixels' mean-shift paths end at each pixel.
+
+        Raises
+        ------
+        NotFoundError
+            If no level needed the filter, or `output.convergence` was off.
+        """
+        self._levels.require("convergence")
+        return placed(self._contents.convergence(), self._map_coordinates, nodata=0)
+
+    @cached_property
+    def filtered(self) -> xr.DataArray:
+        """F(s), (c, y, x): the filtered image, in the source's units and type.
+
+        Raises
+        ------
+        NotFoundError
+            If no level needed the filter, or `output.filtered` was off.
+        """
+        self._levels.require("filtered")
+        filtered = placed(self._contents.filtered(), self._map_coordinates)
+        names = self.description.channel_names
+        return filtered if names is None else filtered.assign_coords(c=names)
+
+    @cached_property
+    def metrics(self) -> xr.Dataset:
+        """U, E, U_literal, E_literal and n_regions, over level."""
+        rows = [self.metrics_of(level) for level in self.levels]
+        return xr.Dataset({name: ("level", [row[name] for row in rows]) for name in rows[0]}, {"level": self.levels})
+
+    @cached_property
+    def trees(self) -> Trees:
+        """Each `Tree` by its name: "scale" and "merge", where the levels needed them."""
+        return Trees(self._levels, self.config.scale_tree.lifetime)
+
+    def metrics_of(self, level: str) -> dict[str, float]:
+        """Give U, E and the number of regions of one level.
+
+        Parameters
+        ----------
+        level
+            One of `levels`, or a cut such as "merge_0.03" or "scale_n12".
+
+        Returns
+        -------
+        dict
+            U, E, U_literal, E_literal and n_regions. E_literal needs the source's pixels, so it is NaN for a cut that
+            the run did not store.
+
+        Raises
+        ------
+        NotFoundError
+            If there is no such level, or it is not stored and `output.regions` was off.
+
+        Examples
+        --------
+        >>> import numpy as np, modeseek
+        >>> squares = np.kron([[0, 80], [160, 240]], np.ones((16, 16)))
+        >>> modeseek.segment(squares).metrics_of("merge_n2")["n_regions"]
+        2
+        """
+        return metrics_from(self._levels.sums(level), self.description.greatest_variance)
+
+    def n_regions(self, level: str) -> int:
+        """Count the regions of one level, without reading its labels or its table.
+
+        Parameters
+        ----------
+        level
+            One of `levels`, or a cut such as "merge_0.03" or "scale_n12".
+
+        Returns
+        -------
+        int
+            For `instances` the objects, and for `classes` those that the image has.
+
+        Raises
+        ------
+        NotFoundError
+            If there is no such level.
+
+        Examples
+        --------
+        >>> import numpy as np, modeseek
+        >>> squares = np.kron([[0, 80], [160, 240]], np.ones((16, 16)))
+        >>> modeseek.segment(squares).n_regions("merge_n3")
+        3
+        """
+        return self._levels.count(level)
+
+    def has(self, name: str) -> bool:
+        """Tell whether a part of the result was computed and kept.
+
+        Parameters
+        ----------
+        name
+            "filtered", "convergence", "regions" or "trees".
+
+        Returns
+        -------
+        bool
+            False if no level needed it, or the store's `output` settings left it out.
+
+        Examples
+        --------
+        >>> import numpy as np, modeseek
+        >>> squares = np.kron([[0, 80], [160, 240]], np.ones((16, 16)))
+        >>> result = modeseek.segment(squares)
+        >>> result.has("trees")
+        True
+        """
+        return self._contents.has(name)
+
+    def level(self, name: str, window: Window = WHOLE) -> Array:
+        """Read the labels of one level into memory.
+
+        Parameters
+        ----------
+        name
+            One of `levels`, or a cut such as "merge_0.03" or "scale_n12".
+        window
+            The rows and columns to read, as two slices. Steps, as in `np.s_[::8, ::8]`, give an overview.
+
+        Returns
+        -------
+        labels : (y, x) uint32
+            Regions are 1..n in raster order over the whole image, and 0 is no-data.
+
+        Raises
+        ------
+        NotFoundError
+            If there is no such level.
+        SettingsError
+            If the window holds no pixel.
+
+        Examples
+        --------
+        >>> import numpy as np, modeseek
+        >>> squares = np.kron([[0, 80], [160, 240]], np.ones((16, 16)))
+        >>> result = modeseek.segment(squares)
+        >>> result.level("refined", np.s_[::16, ::16]).tolist()
+        [[1, 2], [3, 4]]
+        """
+        return self._levels.labels(name, window)
+
+    def read(self, name: str, window: Window = WHOLE) -> Array:
+        """Read F(s) or M(s) into memory.
+
+        Parameters
+        ----------
+        name
+            "filtered" or "convergence".
+        window
+            The rows and columns to read, as two slices, which may have steps.
+
+        Returns
+        -------
+        values : (c, y, x) or (y, x)
+            That part of `filtered` or `convergence`.
+
+        Raises
+        ------
+        NotFoundError
+            If the result does not have it.
+
+        Examples
+        --------
+        >>> import numpy as np, modeseek
+        >>> squares = np.kron([[0, 80], [160, 240]], np.ones((16, 16)))
+        >>> result = modeseek.segment(squares)
+        >>> result.read("filtered", np.s_[:4, :8]).shape
+        (1, 4, 8)
+        """
+        self._levels.require(name)
+        channels = (slice(None),) if name == "filtered" else ()
+        return read_window(lambda part: self._contents.values(name, (*channels, *part)), self.shape, window)
+
+    @contextmanager
+    def pixels(self) -> Iterator[tuple[WindowReader | None, str]]:
+        """Open the source image, or F(s) if the source is gone or has changed.
+
+        Yields
+        ------
+        read : callable or None
+            Gives the values (c, y, x) in a window of two slices without steps. None if there is neither image.
+        name : str
+            Which image it is, as a title for a picture.
+
+        Examples
+        --------
+        >>> import numpy as np, modeseek
+        >>> squares = np.kron([[0, 80], [160, 240]], np.ones((16, 16)))
+        >>> result = modeseek.segment(squares)
+        >>> with result.pixels() as (read, name):
+        ...     print(name, read(np.s_[:4, :8]).shape)
+        source (1, 4, 8)
+        """
+        with self._contents.source() as read_source:
+            if read_source:
+                yield read_source, "source"
+            elif self.has("filtered"):
+                yield partial(self.read, "filtered"), "F(s), in place of the source"
+            else:
+                yield None, "the source is gone"
+
+    def regions(
+        self, level: str | ArrayLike, *, parent: "Parent | None" = None, channel_names: bool = False
+    ) -> pd.DataFrame:
+        """Read the region table of one level.
+
+        Parameters
+        ----------
+        level
+            One of `levels`; a cut such as "merge_0.03" or "scale_n12"; or the labels (y, x) that `Tree.cut` or
+            `Tree.simplify` gave. Where `connected=True` has divided a leaf, the values are measured in the source,
+            and are NaN if that is gone.
+        parent
+            Add the column `parent`: the label, in other regions, that most of each region's pixels have. That is 0
+            if most lie in none. Give the name of a level, labels (y, x), or a pair of another result and the name
+            of its level. The level `classes` also adds `parent_class`.
+        channel_names
+            Name the columns as `mean_DAPI`, not `mean_0`, if the source names its channels.
+
+        Returns
+        -------
+        pandas.DataFrame
+            One row a region, in order of label: its size, place and shape, and the mean, standard deviation,
+            minimum, maximum and sum of each channel in the source's units. A pixel size adds physical measures.
+
+        Raises
+        ------
+        NotFoundError
+            If there is no such level, or `output.regions` was off.
+        SettingsError
+            If labels or a parent have another shape than the image, or the labels are no union of a tree's leaves.
+
+        Examples
+        --------
+        >>> import numpy as np, modeseek
+        >>> squares = np.kron([[0, 80], [160, 240]], np.ones((16, 16)))
+        >>> result = modeseek.segment(squares)
+        >>> result.regions("refined").area.tolist()
+        [256, 256, 256, 256]
+        >>> result.regions("merge_n1").max_0.tolist()
+        [240.0]
+        >>> result.regions("refined", parent=squares > 100).parent.tolist()
+        [0, 0, 1, 1]
+        """
+        return as_frame(self.columns(level, parent=parent, channel_names=channel_names))
+
+    def columns(
+        self,
+        level: str | ArrayLike,
+        *,
+        parent: "Parent | None" = None,
+        channel_names: bool = False,
+        rows: slice = ALL_ROWS,
+    ) -> dict[str, Array]:
+        """Read the columns of `regions` as arrays, which is faster for many small images.
+
+        Parameters
+        ----------
+        level, parent, channel_names
+            As for `regions`.
+        rows
+            Only these rows, as a slice with no step. Of a stored level no others are read, which suits a slide.
+
+        Returns
+        -------
+        dict
+            Each column by its name, in order.
+
+        Examples
+        --------
+        >>> import numpy as np, modeseek
+        >>> squares = np.kron([[0, 80], [160, 240]], np.ones((16, 16)))
+        >>> modeseek.segment(squares).columns("refined")["area"].tolist()
+        [256, 256, 256, 256]
+        """
+        _require_no_step(rows)
+        labels: WindowReader
+        if isinstance(level, str):
+            labels = partial(self.level, level)
+            columns = self._levels.columns(level, rows)
+        else:
+            given = checked_labels(level, self.shape, "level")
+            labels = given.__getitem__
+            columns = only_rows(measured_columns(rows_of_labels(given, self._levels), self.shape), rows)
+        if self._ground:
+            columns |= physical_columns(columns, self._ground, self.shape, labels)
+        columns = region_values(level if isinstance(level, str) else "", columns, self.description)
+        if parent is not None:
+            columns |= only_rows(self._parent_columns(labels, parent), rows)
+        if channel_names:
+            renamed = channel_columns(self.description.channel_names)
+            columns = {renamed.get(name, name): values for name, values in columns.items()}
+        return columns
+
+    def region_means(self, level: str) -> Array:
+        """Read the mean values of one level's regions.
+
+        Parameters
+        ----------
+        level
+            One of `levels`, or a cut such as "merge_0.03" or "scale_n12".
+
+        Returns
+        -------
+        means : (region, c) float64
+            In the source's units. Label k is row k - 1.
+
+        Raises
+        ------
+        NotFoundError
+            As for `regions`.
+
+        Examples
+        --------
+        >>> import numpy as np, modeseek
+        >>> squares = np.kron([[0, 80], [160, 240]], np.ones((16, 16)))
+        >>> result = modeseek.segment(squares)
+        >>> result.region_means("refined").tolist()
+        [[0.0], [80.0], [160.0], [240.0]]
+        """
+        return self._levels.means(level)[1]
+
+    def n_missing(self, level: str, *, rows: slice = ALL_ROWS) -> Array:
+        """Count the values that the region table leaves out, since they are NaN, infinite or fill.
+
+        Parameters
+        ----------
+        level
+            One of `levels`, or a cut such as "merge_0.03" or "scale_n12".
+        rows
+            As for `columns`.
+
+        Returns
+        -------
+        counts : (region, c) float64
+            Only a channel that is not segmented can have any. NaN if a store of release 0.1.0 cannot tell.
+
+        Raises
+        ------
+        NotFoundError
+            As for `regions`.
+
+        Examples
+        --------
+        >>> import numpy as np, modeseek
+        >>> image = np.ones((16, 16, 2))
+        >>> image[0, :3, 1] = np.nan
+        >>> modeseek.segment(image, {"input": {"channels": [0]}}).n_missing("refined").tolist()
+        [[0.0, 3.0]]
+        """
+        _require_no_step(rows)
+        return self._levels.missing(level, rows)
+
+    def mean_color(self, level: str, window: Window = WHOLE) -> Array:
+        """Paint each region in its mean value.
+
+        Parameters
+        ----------
+        level
+            One of `levels`, or a cut such as "merge_0.03" or "scale_n12".
+        window
+            The rows and columns to paint, as two slices, which may have steps.
+
+        Returns
+        -------
+        picture : (y, x, c) float64
+            In the source's units, and NaN for no-data.
+
+        Raises
+        ------
+        NotFoundError
+            As for `regions`.
+
+        Examples
+        --------
+        >>> import numpy as np, modeseek
+        >>> squares = np.kron([[0, 80], [160, 240]], np.ones((16, 16)))
+        >>> result = modeseek.segment(squares)
+        >>> result.mean_color("refined")[0, -1].tolist()
+        [80.0]
+        """
+        labels = self.level(level, window)
+        rows = ALL_ROWS if level == Base.CLASSES else rows_spanning(labels)  # only classes have gaps in their labels
+        in_table, means = self._levels.means(level, rows)
+        return painted(means, row_numbers(in_table, labels))
+
+    def adjacency(self, level: str) -> pd.DataFrame:
+        """List the regions of one level that touch.
+
+        Parameters
+        ----------
+        level
+            One of `levels`, or a cut such as "merge_0.03" or "scale_n12".
+
+        Returns
+        -------
+        pandas.DataFrame
+            One row for each pair of labels `a` < `b`, with the `length` of their border in pixel sides.
+
+        Raises
+        ------
+        NotFoundError
+            If there is no such level.
+
+        Examples
+        --------
+        >>> import numpy as np, modeseek
+        >>> squares = np.kron([[0, 80], [160, 240]], np.ones((16, 16)))
+        >>> result = modeseek.segment(squares)
+        >>> result.adjacency("refined").values.tolist()
+        [[1, 2, 16], [1, 3, 16], [2, 4, 16], [3, 4, 16]]
+        """
+        from modeseek.results.regions.relations import adjacency
+
+        return adjacency(partial(self.level, level), self.shape)
+
+    def boundaries(self) -> xr.Dataset:
+        """Compute Song et al.'s boundary maps of the level `pre`.
+
+        Returns
+        -------
+        xarray.Dataset
+            Three maps (y, x): B has all boundary pixels, B0 the spurious ones, and B1 those on an edge. Such a
+            pixel holds its label in `pre`, and every other holds 0.
+
+        Raises
+        ------
+        NotFoundError
+            If the result lacks the level `pre`, or M(s).
+
+        Examples
+        --------
+        >>> import numpy as np, modeseek
+        >>> squares = np.kron([[0, 80], [160, 240]], np.ones((16, 16)))
+        >>> result = modeseek.segment(squares)
+        >>> list(result.boundaries())
+        ['B', 'B0', 'B1']
+        """
+        from modeseek.engine.presegment import boundaries
+        from modeseek.engine.structures import graph
+
+        pre = self.level("pre")
+        settings = self.config.refine
+        on_edge = boundaries.edge_pixels(
+            self.read("convergence"), pre > 0, window=settings.edge_window, count=settings.edge_count
+        )
+        maps = boundaries.boundary_maps(pre, graph.find_contacts(pre), on_edge)
+        rasters = {name: xr.DataArray(values, dims=("y", "x")) for name, values in maps._asdict().items()}
+        return xr.Dataset({name: placed(raster, self._map_coordinates, nodata=0) for name, raster in rasters.items()})
+
+    @cached_property
+    def _map_coordinates(self) -> dict[str, xr.Variable]:
+        return map_coordinates(self.description)
+
+    @cached_property
+    def _ground(self) -> Ground | None:
+        return ground_for(self.description)
+
+    def _parent_columns(self, labels: WindowReader, parent: "Parent") -> dict[str, Array]:
+        match (self, parent) if isinstance(parent, str) else parent:
+            case (Result() as other, str() as level):
+                if other.shape != self.shape:
+                    raise SettingsError(
+                        f"The parent has the shape {other.shape}, not {self.shape}. Give a result of the same image."
+                    )
+                parents = find_parents(labels, partial(other.level, level), self.shape)
+                if level == Base.CLASSES:
+                    return {"parent": parents, "parent_class": classes_of(parents, other.description)}
+                return {"parent": parents}
+            case Result():
+                raise SettingsError('Say which level of that result is the parent, as in parent=(other, "classes").')
+        given = checked_labels(cast(ArrayLike, parent), self.shape, "parent")
+        return {"parent": find_parents(labels, given.__getitem__, self.shape)}
+
+    def __repr__(self) -> str:
+        counts = ", ".join(f"{level} {self.description.levels[level].regions:,}" for level in self.levels)
+        name = f" {self.id!r}" if self.id else ""
+        return f"<modeseek.Result{name}: {self.shape[0]} x {self.shape[1]} pixels; regions: {counts}>"
+
+    def _repr_html_(self) -> str:
+        title = f"{escape(self.id or 'Result')}: {self.shape[0]} x {self.shape[1]} pixels"
+        return f"<p>{title}</p>{self.metrics.to_dataframe().to_html()}"
+
+
+# The name of a level, labels (y, x), or another result and the name of its level.
+Parent = str | ArrayLike | tuple[Result, str]
+
+
+def _require_no_step(rows: slice) -> None:
+    if not isinstance(rows, slice) or rows.step not in (None, 1):
+        raise SettingsError(f"rows must be a slice with no step, such as slice(1000), not {rows!r}.")

@@ -1,0 +1,66 @@
+"""Which regions touch, how many pixels those of two label images share, and in which region each lies."""
+
+from collections.abc import Iterable
+from typing import NamedTuple, Self
+
+import numpy as np
+import pandas as pd
+
+from modeseek.core.arrays import Array
+from modeseek.core.boxes import Box
+from modeseek.engine.structures.graph import find_contacts
+from modeseek.results.windows import BLOCK, WindowReader
+
+
+def adjacency(read: WindowReader, shape: tuple[int, int]) -> pd.DataFrame:
+    """List the pairs of labels a < b that touch, with their border's length. Memory holds one block of labels."""
+    parts = []
+    for box in Box.of(shape).squares(BLOCK):
+        ringed = box.grown(1, shape)
+        contacts = find_contacts(read(ringed.window), box.within(ringed))
+        parts.append(np.column_stack([contacts.ends + 1, np.bincount(contacts.border)]).astype(np.int64))
+    return pd.DataFrame(np.vstack(parts), columns=["a", "b", "length"]).groupby(["a", "b"], as_index=False).sum()
+
+
+class Overlaps(NamedTuple):
+    """Each pair of labels that occurs, 0 included, in order of the first and then of the second."""
+
+    first: Array
+    second: Array
+    pixels: Array
+
+    @classmethod
+    def of(cls, first: Array, second: Array, weights: Array | None = None) -> Self:
+        """Count the pairs in two equally shaped arrays of labels below 2**32, or add up their `weights`."""
+        # Two 32-bit numbers in one sort as the pair does.
+        keys = (first.astype(np.uint64) << 32 | second.astype(np.uint64)).ravel()
+        if weights is None:  # neighbours are mostly of one pair, so runs are far fewer to sort than pixels
+            begins_run = np.ones(keys.size, bool)
+            begins_run[1:] = keys[1:] != keys[:-1]
+            weights = np.diff(np.flatnonzero(begins_run), append=keys.size)
+            keys = keys[begins_run]
+        pairs, pair_of_key = np.unique(keys, return_inverse=True)
+        pixels = np.bincount(pair_of_key, weights).astype(np.int64)
+        return cls((pairs >> 32).astype(np.int64), (pairs & 0xFFFFFFFF).astype(np.int64), pixels)
+
+    @classmethod
+    def summed(cls, parts: Iterable["Overlaps"]) -> Self:
+        """Join those of one or more parts of the images."""
+        first, second, pixels = map(np.concatenate, zip(*parts, strict=True))
+        return cls.of(first, second, pixels)
+
+    @classmethod
+    def read(cls, first: WindowReader, second: WindowReader, shape: tuple[int, int]) -> Self:
+        """Compare two whole images, a block at a time."""
+        return cls.summed(cls.of(first(box.window), second(box.window)) for box in Box.of(shape).squares(BLOCK))
+
+
+def find_parents(labels: WindowReader, parents: WindowReader, shape: tuple[int, int]) -> Array:
+    """For each label but 0, in order, find the parent that has most of its pixels.
+
+    The parent 0 competes like any other, and the lowest label wins a tie.
+    """
+    label, parent, pixels = Overlaps.read(labels, parents, shape)
+    best_first = np.lexsort((-pixels, label))  # it is stable, and the pairs are in order of parent
+    found, firsts = np.unique(label[best_first], return_index=True)
+    return parent[best_first[firsts[found > 0]]].astype(np.uint32)

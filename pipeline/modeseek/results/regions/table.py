@@ -1,0 +1,240 @@
+"""The region table as users get it, with scikit-image's measures of shape and the columns in units of length."""
+
+import math
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+import pandas as pd
+
+from modeseek.config.levels import Base
+from modeseek.core.arrays import Array
+from modeseek.core.boxes import Box
+from modeseek.core.description import Description
+from modeseek.core.metrics import as_word
+from modeseek.results.contents import RegionRows
+from modeseek.results.placing import completed
+from modeseek.results.windows import BLOCK, WindowReader
+from modeseek.sources.formats.maps.ground import Ground, ground_of
+
+
+def shape_columns(rows: RegionRows, shape: tuple[int, int]) -> dict[str, Array]:
+    assert rows.moments is not None  # `Levels` finds them from the labels where none are stored
+    sum_yy, sum_xx, sum_xy, diagonal_exits = rows.moments.T
+    area = rows.area.astype(float)
+    top, left, bottom, right = rows.bbox.T
+    sum_y = np.rint((rows.centroid[:, 0] - top) * area)
+    sum_x = np.rint((rows.centroid[:, 1] - left) * area)
+
+    # The covariances, times the square of the area. As whole numbers they tell a symmetric region exactly.
+    yy = area * sum_yy - sum_y * sum_y
+    xx = area * sum_xx - sum_x * sum_x
+    twice_xy = 2 * (area * sum_xy - sum_y * sum_x)
+    excess = yy - xx
+    trace = yy + xx
+    gap = np.sqrt(excess * excess + twice_xy * twice_xy)  # between the two eigenvalues
+    twice_major = trace + gap
+    twice_minor = np.maximum(trace - gap, 0)
+
+    orientation = np.arctan2(twice_xy, excess) / 2
+    orientation[gap == 0] = -math.pi / 4  # scikit-image's choice for a region that has no long axis
+    return {
+        # Only a single pixel has a `twice_major` under 1, and its gap is 0.
+        "eccentricity": np.sqrt(np.minimum(2 * gap / np.maximum(twice_major, 1), 1)),
+        "axis_major_length": np.sqrt(8 * twice_major) / area,
+        "axis_minor_length": np.sqrt(8 * twice_minor) / area,
+        "orientation": orientation,
+        # Crofton's formula over four directions. Diagonal lines of pixels lie closer together than rows do.
+        "perimeter_crofton": math.pi / 8 * (rows.perimeter + diagonal_exits / math.sqrt(2)),
+        "touches_edge": (top == 0) | (left == 0) | (bottom == shape[0]) | (right == shape[1]),
+    }
+
+
+SIDES = ("top", "left", "bottom", "right")
+STATISTICS = ("mean", "std", "min", "max", "sum")
+_SHAPES = ("eccentricity", "axis_major_length", "axis_minor_length", "orientation", "perimeter_crofton")
+_PHYSICAL = (
+    "area",
+    "perimeter",
+    "centroid_y",
+    "centroid_x",
+    "axis_major_length",
+    "axis_minor_length",
+    "perimeter_crofton",
+)
+# The last column of the levels that a model makes.
+MODEL_COLUMNS = {Base.INSTANCES.value: "score", Base.CLASSES.value: "class"}
+
+
+def region_columns(level: str, n_channels: int, *, physical: bool, named: bool) -> dict[str, str]:
+    """The columns in their order, with their types. `physical` adds those that need a pixel size.
+
+    A class is given by its name if the classes are `named`, and else by its number.
+    """
+    columns = {"label": "uint32", "area": "int64", "centroid_y": "float64", "centroid_x": "float64"}
+    columns |= dict.fromkeys((*SIDES, "perimeter"), "int64")
+    columns |= {f"{name}_{channel}": "float64" for name in STATISTICS for channel in range(n_channels)}
+    columns |= dict.fromkeys(_SHAPES, "float64")
+    columns["touches_edge"] = "bool"
+    if physical:
+        columns |= {f"{name}_physical": "float64" for name in _PHYSICAL}
+        columns["unit"] = "string"
+    if level == Base.INSTANCES:
+        columns["score"] = "float64"
+    if level == Base.CLASSES:
+        columns["class"] = "string" if named else "int64"
+    return columns
+
+
+def measured_columns(rows: RegionRows, shape: tuple[int, int]) -> dict[str, Array]:
+    """Make the columns that need only the rows, which may be of several levels. They may be views of the rows."""
+    columns = {"label": rows.label, "area": rows.area, "perimeter": rows.perimeter}
+    columns.update(zip(("centroid_y", "centroid_x"), rows.centroid.T, strict=True))
+    columns.update(zip(SIDES, rows.bbox.T, strict=True))
+    n_regions, n_channels = rows.mean.shape
+    extremes = np.full((n_regions, 2, n_channels), np.nan) if rows.extremes is None else rows.extremes
+    statistics = (rows.mean, rows.std, extremes[:, 0], extremes[:, 1], rows.sums)
+    for name, values in zip(STATISTICS, statistics, strict=True):
+        for channel in range(n_channels):
+            columns[f"{name}_{channel}"] = values[:, channel]
+    if rows.score is not None:
+        columns["score"] = rows.score
+    return columns | shape_columns(rows, shape)
+
+
+def region_values(level: str, columns: dict[str, Array], facts: Description) -> dict[str, Array]:
+    """Give one level's measured and physical columns their order and their types, and add its classes."""
+    if level == Base.CLASSES:
+        columns = columns | {"class": classes_of(columns["label"], facts)}
+    types = region_columns(level, facts.channels, physical="unit" in columns, named=bool(facts.class_names))
+    return {name: np.asarray(columns[name], object if dtype == "string" else dtype) for name, dtype in types.items()}
+
+
+def classes_of(labels: Array, facts: Description) -> Array:
+    """Give the names of classes, with None for 0; or their numbers, if the model has no names."""
+    if not facts.class_names:
+        return labels.astype(np.int64)
+    names = {0: None} | facts.class_names
+    return np.array([names.get(label, str(label)) for label in labels.tolist()], object)
+
+
+def channel_columns(channel_names: Sequence[str] | None) -> dict[str, str]:
+    """Map columns such as mean_0 to those with their channel's name, such as mean_DAPI.
+
+    A name becomes one word, or the channel's number if it has no letter or digit. Names that are the same, in any
+    case, get their channels' numbers after them, since databases ignore case.
+    """
+    words = [as_word(name) or str(channel) for channel, name in enumerate(channel_names or ())]
+    while True:
+        uses = Counter(word.casefold() for word in words)
+        if len(uses) == len(words):
+            break
+        words = [f"{word}_{channel}" if uses[word.casefold()] > 1 else word for channel, word in enumerate(words)]
+    return {f"{name}_{channel}": f"{name}_{word}" for name in STATISTICS for channel, word in enumerate(words)}
+
+
+def channels_of(columns: Iterable[str]) -> list[str]:
+    """The channels' numbers or names, as a table's columns have them."""
+    return [name.removeprefix("mean_") for name in columns if name.startswith("mean_")]
+
+
+def with_counts(columns: dict[str, Array], n_missing: Array) -> dict[str, Array]:
+    """Add count_<c> to one image's table: how many values each mean is of, and so its weight when it is pooled."""
+    counts = columns["area"] - np.nan_to_num(n_missing).T  # where it is unknown, none is the best guess
+    return columns | {f"count_{channel}": count for channel, count in zip(channels_of(columns), counts, strict=True)}
+
+
+def only_rows(columns: dict[str, Array], rows: slice) -> dict[str, Array]:
+    return {name: values[rows] for name, values in columns.items()}
+
+
+def as_frame(columns: dict[str, Array]) -> pd.DataFrame:
+    typed = {name: pd.array(values, "string") if values.dtype == object else values for name, values in columns.items()}
+    return pd.DataFrame(typed)
+
+
+def row_numbers(in_table: Array, labels: Array) -> Array:
+    """Turn labels into their places among those `in_table`, counted from 1; 0 stays. That closes any gaps."""
+    if in_table.max(initial=0) == in_table.size:
+        return labels
+    return np.searchsorted(in_table, labels, side="right")
+
+
+def rows_spanning(labels: Array) -> slice:
+    """The rows from that of the least label to that of the greatest, where label k is row k - 1."""
+    greatest = int(labels.max())
+    least = int(labels.min(where=labels > 0, initial=max(greatest, 1)))
+    return slice(least - 1, greatest)
+
+
+def painted(values: Array, labels: Array) -> Array:
+    """Give each pixel the row of `values` (region, c) that belongs to its label, and NaN where that is 0."""
+    no_data = np.full(values.shape[1], np.nan)
+    return np.vstack([no_data, values])[labels]
+
+
+# Where the area of pixels departs from a plane by less than this share, a region's is that at its centroid.
+_NEARLY_LINEAR = 2e-4
+_LENGTHS = ("perimeter", "perimeter_crofton", "axis_major_length", "axis_minor_length")
+
+
+def ground_for(description: Description) -> Ground | None:
+    """Tell how large an image's pixels are, if its source says."""
+    georeference = description.georeference and completed(description.georeference)
+    if georeference and (ground := ground_of(georeference, (description.height, description.width))):
+        return ground
+    if description.pixel_size is None:
+        return None
+    return Ground(description.pixel_size, description.unit or "", np.array([[np.prod(description.pixel_size)]]))
+
+
+def physical_columns(
+    columns: dict[str, Array], ground: Ground, shape: tuple[int, int], labels: WindowReader
+) -> dict[str, Array]:
+    height, width = ground.pixel_size
+    n_pixels = columns["area"]
+    sides: Array | float
+    if ground.areas.size == 1:
+        areas = n_pixels * ground.areas.item()
+        # Perimeters and axes count upright and level steps alike, so they have a length only if pixels are square.
+        sides = width if abs(height / width - 1) < 0.001 else np.nan
+    else:
+        areas = _areas_on(ground.areas, columns, shape, labels)
+        # On the ellipsoid, the pixels of Web Mercator are up to 0.7% from square.
+        sides = np.sqrt(areas / n_pixels) if abs(height / width - 1) < 0.01 else np.nan
+    return {
+        "area_physical": areas,
+        **{f"{name}_physical": columns[name] * sides for name in _LENGTHS},
+        "centroid_y_physical": columns["centroid_y"] * height,
+        "centroid_x_physical": columns["centroid_x"] * width,
+        "unit": np.full(n_pixels.size, ground.unit, object),
+    }
+
+
+def _areas_on(lattice: Array, columns: dict[str, Array], shape: tuple[int, int], labels: WindowReader) -> Array:
+    """Give the regions' areas, where that of a pixel varies over the image as `lattice` says."""
+    corners = lattice[np.ix_([0, -1], [0, -1])]
+    between_corners = _interpolation(np.linspace(0, 1, len(lattice)), 2)
+    last_pixel = np.maximum(np.subtract(shape, 1), 1)
+    if np.abs(between_corners @ corners @ between_corners.T / lattice - 1).max() < _NEARLY_LINEAR:
+        down = _interpolation(columns["centroid_y"] / last_pixel[0], 2)
+        across = _interpolation(columns["centroid_x"] / last_pixel[1], 2)
+        return columns["area"] * np.einsum("ri,ij,rj->r", down, corners, across)
+
+    in_table = columns["label"]
+    by_row = np.zeros(in_table.size + 1)
+    for box in Box.of(shape).squares(BLOCK):
+        if not ((columns["top"] < box.bottom) & (columns["bottom"] > box.top)).any():
+            continue
+        down = _interpolation(np.arange(box.top, box.bottom) / last_pixel[0], len(lattice))
+        across = _interpolation(np.arange(box.left, box.right) / last_pixel[1], len(lattice))
+        found = labels(box.window)
+        is_listed = (in_table[0] <= found) & (found <= in_table[-1])  # the table may be some of a level's rows
+        rows = row_numbers(in_table, found * is_listed)
+        by_row += np.bincount(rows.ravel(), (down @ lattice @ across.T).ravel(), by_row.size)
+    return by_row[1:]
+
+
+def _interpolation(places: Array, n_knots: int) -> Array:
+    """Give the weights (place, knot) that interpolate linearly between knots that are spread evenly from 0 to 1."""
+    return np.maximum(1 - np.abs(places[:, None] * (n_knots - 1) - np.arange(n_knots)), 0)

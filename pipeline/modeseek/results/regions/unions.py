@@ -1,0 +1,117 @@
+"""The rows of unions of a tree's leaves: from the leaves' rows, and the outlines from the labels. No compiler is
+needed.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from modeseek.core.arrays import Array
+from modeseek.core.boxes import Box
+from modeseek.results.contents import RegionRows
+from modeseek.results.windows import BLOCK, WindowReader, read_with_ring
+
+
+def measure_outlines(labels: WindowReader, shape: tuple[int, int], bbox: Array) -> tuple[Array, Array]:
+    """Give the `perimeter` and the `moments` of `RegionRows`. Label k has the bounding box `bbox[k - 1]`."""
+    corners = np.vstack([(0, 0), bbox[:, :2]]).astype(float)
+    sides = np.zeros(len(corners), np.int64)
+    diagonals = np.zeros(len(corners), np.int64)
+    products = np.zeros((3, len(corners)))
+    for box in Box.of(shape).squares(BLOCK):
+        ringed = read_with_ring(labels, box, shape)
+        own = ringed[1:-1, 1:-1]
+        # A line of pixels leaves a region as often as it enters it, so each entry counts twice.
+        for total, neighbours in (
+            (sides, ringed[1:-1, :-2]),
+            (sides, ringed[:-2, 1:-1]),
+            (diagonals, ringed[:-2, :-2]),
+            (diagonals, ringed[:-2, 2:]),
+        ):
+            np.add.at(total, own[own != neighbours], 2)
+        _add_products(products, own, box, corners)
+    return sides[1:], np.column_stack([*products, diagonals])[1:]
+
+
+def _add_products(products: Array, labels: Array, box: Box, corners: Array) -> None:
+    """Add up y y, x x and x y by runs, the stretches of a row that have one label."""
+    begins_run = np.ones(labels.shape, bool)
+    begins_run[:, 1:] = labels[:, 1:] != labels[:, :-1]
+    starts = np.flatnonzero(begins_run)
+    length = np.diff(starts, append=labels.size).astype(float)
+    label = labels[begins_run]
+    y, x = np.divmod(starts, labels.shape[1])
+    row = y + box.top - corners[label, 0]
+    first = x + box.left - corners[label, 1]
+    last = first + length - 1
+    sum_yy, sum_xx, sum_xy = products
+    np.add.at(sum_yy, label, row * row * length)
+    np.add.at(sum_xx, label, first * last * length + length * (length - 1) * (2 * length - 1) / 6)
+    np.add.at(sum_xy, label, row * (first + last) * length / 2)
+
+
+class Unions(NamedTuple):
+    """Leaves, and the region that each belongs to."""
+
+    leaves: RegionRows
+    order: Array  # of the leaves, such that each region's follow one another. A leaf of no region is left out
+    starts: Array  # where in that order each region begins
+
+    @classmethod
+    def of(cls, leaves: RegionRows, table: Array) -> "Unions":
+        """`table[k]` is the region 1..n of the leaf with the label k, or 0 for none. Each region has a leaf."""
+        regions = table[1:]
+        order = np.argsort(regions, kind="stable")[np.count_nonzero(regions == 0) :]
+        return cls(leaves, order, np.flatnonzero(np.diff(regions[order], prepend=0)))
+
+    def area(self) -> Array:
+        return self._reduced(np.add, self.leaves.area)
+
+    def mean(self) -> Array:
+        with np.errstate(invalid="ignore", over="ignore"):
+            return self._reduced(np.add, self.leaves.sums) / self._reduced(np.add, self.leaves.n_values)
+
+    def std(self, mean: Array) -> Array:
+        """A region's variance is the mean, over its values, of their leaf's variance and squared offset."""
+        n_values = self.leaves.n_values[self.order]
+        with np.errstate(invalid="ignore", over="ignore"):
+            offset = self.leaves.mean[self.order] - self._for_each_leaf(mean)
+            share = n_values / self._for_each_leaf(np.add.reduceat(n_values, self.starts))
+            # hypot adds squares without forming them, which could overflow or vanish.
+            parts = np.where(share == 0, 0, np.sqrt(share) * np.hypot(self.leaves.std[self.order], offset))
+            return np.hypot.reduceat(parts, self.starts)
+
+    def missing(self) -> Array | None:
+        return None if self.leaves.missing is None else self._reduced(np.add, self.leaves.missing)
+
+    def rows(self, labels: WindowReader, shape: tuple[int, int]) -> RegionRows:
+        """Make the whole table. Outlines do not add up, so they come from the regions' `labels`."""
+        leaves = self.leaves
+        area = self.area()
+        mean = self.mean()
+        centroid = self._reduced(np.add, np.rint(leaves.centroid * leaves.area[:, None])) / area[:, None]
+        bbox = np.hstack([self._reduced(np.minimum, leaves.bbox[:, :2]), self._reduced(np.maximum, leaves.bbox[:, 2:])])
+        perimeter, moments = measure_outlines(labels, shape, bbox)
+        extremes = None
+        if leaves.extremes is not None:
+            least = self._reduced(np.fmin, leaves.extremes[:, 0])
+            greatest = self._reduced(np.fmax, leaves.extremes[:, 1])
+            extremes = np.stack([least, greatest], axis=1)
+        return RegionRows(
+            label=np.arange(1, area.size + 1, dtype=np.uint32),
+            area=area,
+            centroid=centroid,
+            bbox=bbox,
+            perimeter=perimeter,
+            mean=mean,
+            std=self.std(mean),
+            extremes=extremes,
+            moments=moments,
+            missing=self.missing(),
+        )
+
+    def _reduced(self, operation: np.ufunc, of_leaves: Array) -> Array:
+        return operation.reduceat(of_leaves[self.order], self.starts)
+
+    def _for_each_leaf(self, of_regions: Array) -> Array:
+        return of_regions.repeat(np.diff(self.starts, append=self.order.size), axis=0)

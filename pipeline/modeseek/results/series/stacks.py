@@ -1,0 +1,223 @@
+"""The planes of a z-stack or a time series as one array, and the objects that are followed through them."""
+
+import uuid
+from collections.abc import Iterator, Mapping, Sequence
+from functools import cached_property, partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from modeseek.core.arrays import Array
+from modeseek.core.errors import NotFoundError, SettingsError, some
+from modeseek.results.collections.collection import Collection
+from modeseek.results.images.levels import checked_level
+from modeseek.results.images.result import Result
+from modeseek.results.placing import map_coordinates, placed
+from modeseek.results.regions.table import as_frame, with_counts
+from modeseek.results.series import linking
+from modeseek.results.series.linking import PlaneOpener, linked_values, renumbered
+from modeseek.results.series.stack_layout import StackLayout, stack_layouts, z_step
+from modeseek.results.windows import BLOCK
+from modeseek.store.root import Store
+
+
+class Stack:
+    """Images that differ only in t or z. `Collection.stacks` has them.
+
+    Attributes
+    ----------
+    id : str
+        The id of the planes' file, or what the planes' ids have in common.
+
+    Examples
+    --------
+    >>> import numpy as np, xarray as xr, modeseek
+    >>> squares = np.kron([[0, 80], [160, 240]], np.ones((16, 16)))
+    >>> movie = xr.DataArray([squares, np.roll(squares, 2, 1)], dims=("time", "y", "x"))
+    >>> (stack,) = modeseek.open(modeseek.run(movie, "movie.zarr").store).stacks.values()
+    >>> stack.labels.sel(level="refined").shape
+    (2, 32, 32)
+    >>> stack.link("refined").objects.n_planes.tolist()[:4]
+    [2, 2, 2, 2]
+    """
+
+    def __init__(self, store: Store, layout: StackLayout) -> None:
+        self.id = layout.id
+        self._store = store
+        self._layout = layout
+        self._open = PlaneOpener(store, layout)
+
+    @cached_property
+    def images(self) -> xr.DataArray:
+        """The id of each plane, over t, z or both. It is "" where a plane is missing or failed."""
+        ids = np.full(self._layout.counts, "", object)
+        for position, image_id in self._layout.planes.items():
+            ids[position] = image_id
+        coords = {dim: list(values) for dim, values in self._layout.axes.items()}
+        return xr.DataArray(ids, coords, tuple(coords), name="image")
+
+    @property
+    def labels(self) -> xr.DataArray:
+        """The labels of all planes as one Dask-backed array, such as (t, z, level, y, x).
+
+        Each plane has its own numbers; `link` gives shared ones. A plane that is missing or failed is 0.
+        """
+        return _lazy_labels(self, self._store.config.stored_levels, None)
+
+    def link(self, level: str, min_overlap: float = linking.MIN_OVERLAP) -> "Linked":
+        """Follow the regions of one level through the planes, so that one object keeps one number.
+
+        Slices are linked into volumes, and those are followed in t. Each region continues at most one other: the
+        pairs with the greatest intersection over union are taken first.
+
+        Parameters
+        ----------
+        level
+            A stored level, or any cut.
+        min_overlap
+            The share of the smaller of two regions that must lie in the other. Smaller values follow faster
+            objects, and join more that only pass each other.
+
+        Returns
+        -------
+        Linked
+            The labels and the tables of the objects.
+
+        Raises
+        ------
+        NotFoundError
+            If there is no such level.
+        SettingsError
+            If `min_overlap` is not between 0 and 1, or the planes lie at different places of a map.
+
+        Examples
+        --------
+        >>> import numpy as np, xarray as xr, modeseek
+        >>> squares = np.kron([[0, 80], [160, 240]], np.ones((16, 16)))
+        >>> movie = xr.DataArray([squares, np.roll(squares, 2, 1)], dims=("time", "y", "x"))
+        >>> (stack,) = modeseek.open(modeseek.run(movie, "movie.zarr").store).stacks.values()
+        >>> stack.link("refined").labels[:, 0, 8].values.tolist()
+        [1, 1]
+        """
+        if not 0 <= min_overlap <= 1:
+            raise SettingsError(f"min_overlap is a share between 0 and 1, not {min_overlap}.")
+        level = checked_level(level, self._store.config)
+        return Linked(self, level, linking.link(self._layout, self._open, level, min_overlap))
+
+    def __repr__(self) -> str:
+        sizes = ", ".join(f"{dim}: {len(values)}" for dim, values in self._layout.axes.items())
+        return f"<modeseek.Stack {self.id!r}: {sizes}>"
+
+
+class Stacks(Mapping[str, Stack]):
+    """The stacks of a collection, by id."""
+
+    def __init__(self, collection: Collection[Any]) -> None:
+        self._store = collection.store
+        self._layouts = {layout.id: layout for layout in stack_layouts(collection.metrics)}
+
+    def __getitem__(self, stack_id: str) -> Stack:
+        if stack_id not in self._layouts:
+            raise NotFoundError("stack", stack_id, self._layouts)
+        return Stack(self._store, self._layouts[stack_id])
+
+    def with_plane(self, image_id: str) -> Stack | None:
+        layout = self._layout_by_plane.get(image_id)
+        return Stack(self._store, layout) if layout else None
+
+    @cached_property
+    def _layout_by_plane(self) -> dict[str, StackLayout]:
+        return {image_id: layout for layout in self._layouts.values() for image_id in layout.planes.values()}
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._layouts)
+
+    def __len__(self) -> int:
+        return len(self._layouts)
+
+    def __repr__(self) -> str:
+        return f"<stacks: {some(list(self._layouts)) or 'none'}>"
+
+
+class Linked:
+    """The objects of one level of a `Stack`, numbered from 1 in order of their first appearance.
+
+    `Stack.link` returns one.
+
+    Attributes
+    ----------
+    level : str
+        The level that was linked.
+    """
+
+    def __init__(self, stack: Stack, level: str, links: linking.Links) -> None:
+        self.level = level
+        self._stack = stack
+        self._links = links
+
+    @property
+    def labels(self) -> xr.DataArray:
+        """The objects' numbers as one Dask-backed array, such as (t, z, y, x)."""
+        return _lazy_labels(self._stack, [self.level], self._links.numbers).isel(level=0)
+
+    @property
+    def objects(self) -> pd.DataFrame:
+        """One row an object: its voxels, its first and last t and z, its centroid and box, and its pooled values."""
+        layout = self._stack._layout
+        step = z_step(layout, self._stack._open.first.description)
+        results = map(self._stack._open, layout.planes.values())
+        tables = (with_counts(self._columns(result), result.n_missing(self.level)) for result in results)
+        return as_frame(linked_values(layout, self._links, tables, step))
+
+    @property
+    def regions(self) -> pd.DataFrame:
+        """The region tables of all planes. `label` is the object's number, and `plane_label` the plane's own."""
+        layout = self._stack._layout
+        tables = []
+        for position, image_id in layout.planes.items():
+            table = as_frame(self._columns(self._stack._open(image_id)))
+            place = {dim: layout.axes[dim][index] for dim, index in layout.indices(position).items()}
+            tables.append(table.assign(image=image_id, **place)[["image", *place, *table]])
+        return pd.concat(tables, ignore_index=True)
+
+    def _columns(self, result: Result) -> dict[str, Array]:
+        return renumbered(result.columns(self.level), self._links.numbers[str(result.id)])
+
+    def __repr__(self) -> str:
+        count = max(int(numbers.max()) for numbers in self._links.numbers.values())
+        return f"<modeseek.Linked {self._stack.id!r}: {self.level}, numbered up to {count:,}>"
+
+
+def _lazy_labels(stack: Stack, levels: Sequence[str], numbers: dict[str, Array] | None) -> xr.DataArray:
+    import dask.array
+
+    layout = stack._layout
+    first = stack._open.first
+    shape = (*layout.counts, len(levels), *first.shape)
+    levels_a_chunk = max(1, BLOCK**2 // (first.shape[0] * first.shape[1]))
+    chunks = dask.array.core.normalize_chunks((*[1] * len(layout.axes), levels_a_chunk, BLOCK, BLOCK), shape)
+    read = partial(_read_chunk, stack._open, layout, levels, numbers)
+    meta = np.empty((0,) * len(shape), np.uint32)
+    lazy = dask.array.map_blocks(read, chunks=chunks, dtype=np.uint32, meta=meta, name=f"stack-{uuid.uuid4().hex}")
+    coords = {**stack.images.coords, "image": stack.images, "level": list(levels)}
+    labels = xr.DataArray(lazy, coords, (*layout.axes, "level", "y", "x"), name="label")
+    return placed(labels, map_coordinates(first.description), nodata=0)
+
+
+def _read_chunk(
+    open_plane: PlaneOpener,
+    layout: StackLayout,
+    levels: Sequence[str],
+    numbers: dict[str, Array] | None,
+    block_info: Any = None,
+) -> Array:
+    chunk = block_info[None]
+    *along_stack, chosen, rows, columns = (slice(*ends) for ends in chunk["array-location"])
+    image_id = layout.planes.get(tuple(part.start for part in along_stack))
+    if image_id is None:
+        return np.zeros(chunk["chunk-shape"], np.uint32)
+    result = open_plane(image_id)
+    labels = np.stack([result.level(level, (rows, columns)) for level in levels[chosen]])
+    return (labels if numbers is None else numbers[image_id][labels]).reshape(chunk["chunk-shape"])

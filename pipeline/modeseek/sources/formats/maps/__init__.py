@@ -1,0 +1,1 @@
+"""Files with a place on the Earth, as GDAL reads them."""

@@ -1,0 +1,1 @@
+"""TIFF, with the headers of OME, ImageJ, microscopes and slide scanners."""

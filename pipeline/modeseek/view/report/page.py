@@ -1,0 +1,178 @@
+"""Gather what the report shows of a store, and fill its page.
+
+The other modules each make one part of its data. `assets` has the page, which draws that data.
+"""
+
+import base64
+import gzip
+import json
+from collections import Counter
+from importlib.resources import files
+from pathlib import Path
+from typing import Any, TypedDict
+
+import jinja2
+import numpy as np
+import xarray as xr
+from matplotlib.colors import to_hex
+
+from modeseek.config import Config, flatten
+from modeseek.config.levels import MODEL_LEVELS, Base, first_level
+from modeseek.core.arrays import Array
+from modeseek.core.class_colours import class_colour
+from modeseek.core.locations import Place
+from modeseek.core.outputs import local_path, replacing, require_free
+from modeseek.results.collections.collection import Collection
+from modeseek.results.collections.listing import done_ids, done_mask, missing_mask
+from modeseek.results.collections.overview import overview
+from modeseek.view.report.pictures import draw_all
+from modeseek.view.report.sentences import level_meaning, run_notices, source_notices
+from modeseek.view.report.wells import find_wells
+from modeseek.view.report.worst import images_to_draw, rankings
+
+
+class ClassArea(TypedDict):
+    name: str
+    color: str
+    areas: list[float]  # by image; 0 for one that failed
+
+
+class ClassAreas(TypedDict):
+    unit: str  # of area
+    classes: list[ClassArea]
+
+
+def class_areas(collection: Collection) -> ClassAreas | None:
+    """Physical if every image has a pixel size, and else in pixels. None if the store has no areas."""
+    ids = collection.metrics["image"].values
+    done = done_ids(collection.metrics)
+    if not done or not collection.config.output.regions:
+        return None
+    summary = collection.summary(Base.CLASSES.value, by="image")
+    measured = summary[summary["n_images"] > 0]
+    column, unit = "area", "pixels"
+    if "area_physical" in measured and measured[["area_physical", "unit"]].notna().all(axis=None):
+        column, unit = "area_physical", f"{measured['unit'].iloc[0]}²"
+    areas = measured[column].astype(float).unstack("class").reindex(ids).fillna(0)
+
+    # The summary has a class's name where the model has names, and else its number. 0 is no class.
+    names = collection[done[0]].description.class_names
+    keys = names or {int(number): number for number in areas if number}
+    classes = [
+        ClassArea(name=key if names else f"Class {key}", color=to_hex(class_colour(number)), areas=areas[key].tolist())
+        for number, key in sorted(keys.items())
+        if key in areas
+    ]
+    return ClassAreas(unit=unit, classes=classes)
+
+
+# In the order in which they are joined into one script. Only the last one does anything when it is loaded.
+_SCRIPTS = ["text", "address", "table", "lines", "layers", "camera", "viewer"]
+_SCRIPTS += ["gallery", "scores", "images", "groups", "plates", "main"]
+# Mail encodes a file in a third more bytes, and commonly allows 25 million.
+_PAGE_BYTES = 17_000_000
+_LEAST_PICTURE_BYTES = 8_000_000
+_MOST_UNPACKED_BYTES = 1_000_000
+
+
+def report(collection: Collection, folder: Place, *, n_overlays: int = 48, overwrite: bool = False) -> Path:
+    """Write `folder`/index.html, and return its path. The worst images are drawn first, then an even sample."""
+    path = local_path(folder) / "index.html"
+    require_free([path], overwrite)
+    metrics = collection.metrics
+    levels = collection.config.stored_levels
+    opening_level = first_level(levels)
+    worst = {level: rankings(metrics, level) for level in levels}
+    table = _packed(_table(collection))
+
+    rows = images_to_draw(metrics, worst, opening_level, n_overlays)
+    results = (collection[image_id] for image_id in metrics["image"].values[rows].tolist())
+    pictures = draw_all(rows, results, max(_PAGE_BYTES - len(_as_json(table)), _LEAST_PICTURE_BYTES))
+
+    data = {
+        "levels": levels,
+        "meanings": {level: level_meaning(level) for level in levels},
+        "firstLevel": opening_level,
+        "worst": worst,
+        "table": table,
+        "pictures": pictures,
+    }
+    notices = run_notices(collection.store) + source_notices(Counter(picture["shows"] for picture in pictures))
+    if Base.CLASSES in levels and not collection.config.output.regions:
+        notices.append("The store has no class areas, since output.regions was off.")
+    _write_page(path, collection, data, notices)
+    return path
+
+
+def _table(collection: Collection) -> dict[str, Any]:
+    """All that has a value for each image, failed ones included. Elsewhere an image is named by its row here."""
+    metrics = collection.metrics
+    levels = collection.config.stored_levels
+    is_done = done_mask(metrics)
+    is_missing = missing_mask(metrics)
+    coords = {str(name): metrics[name].values for name in metrics.coords if name not in ("image", "level")}
+    ids = metrics["image"].values.tolist()
+    has_model = any(level in MODEL_LEVELS for level in levels)
+    return {
+        "ids": ids,
+        "errors": _with_blanks(metrics["error"].values, is_done),
+        "missing": is_missing.astype(int).tolist() if is_missing.any() else None,
+        "coords": {name: _plain(values) for name, values in coords.items()},
+        "scores": {level: _scores(metrics.sel(level=level), is_done) for level in levels},
+        "classes": class_areas(collection) if Base.CLASSES in levels else None,
+        "wells": find_wells(ids, coords) if has_model else None,
+    }
+
+
+def _scores(level: xr.Dataset, is_done: Array) -> dict[str, list[Any]]:
+    """Rounded to the digits that the page shows, since the rest would be most of a large page."""
+    return {
+        "n_regions": _with_blanks(level["n_regions"].values, ~is_done),
+        "U": _plain(level["U"].values.round(5)),
+        "E": _plain(np.array([float(f"{value:.4g}") for value in level["E"].values.tolist()])),
+    }
+
+
+def _plain(values: Array) -> list[Any]:
+    """JSON has no NaN, so a blank is None."""
+    is_blank = ~np.isfinite(values) if values.dtype.kind == "f" else values.astype(object) == ""
+    return _with_blanks(values, is_blank)
+
+
+def _with_blanks(values: Array, is_blank: Array) -> list[Any]:
+    objects = values.astype(object)
+    objects[is_blank] = None
+    return list(objects)
+
+
+def _as_json(value: Any) -> str:
+    return json.dumps(value, separators=(",", ":"), allow_nan=False)
+
+
+def _packed(table: dict[str, Any]) -> dict[str, Any] | str:
+    """A large table becomes gzip in base64. A small one stays as it is, so that the page shows it at once."""
+    text = _as_json(table)
+    if len(text) <= _MOST_UNPACKED_BYTES:
+        return table
+    return base64.b64encode(gzip.compress(text.encode(), compresslevel=6, mtime=0)).decode()
+
+
+def _write_page(path: Path, collection: Collection, data: dict[str, Any], notices: list[str]) -> None:
+    def read(name: str) -> str:
+        return (files(__package__) / "assets" / name).read_text("utf-8")
+
+    environment = jinja2.Environment(autoescape=True)
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
+    facts = overview(collection)
+    page = environment.from_string(read("page.html")).stream(
+        facts=facts,
+        name=facts.store.rpartition("/")[2],
+        notices=notices,
+        settings=flatten(facts.config),
+        defaults=flatten(Config().model_dump(mode="json")),
+        data=data,
+        style=read("style.css"),
+        script="\n".join(read(f"{name}.js") for name in _SCRIPTS),
+    )
+    with replacing(path) as written:
+        page.dump(str(written), encoding="utf-8", errors="replace")

@@ -1,0 +1,84 @@
+"""The sentences of a report that depend on its store: what a level is, and what the reader must be warned of."""
+
+from collections import Counter
+
+from modeseek.config.levels import Cut, CutToCount, level_named, tree_cut_by
+from modeseek.results.collections.collection import Collection
+from modeseek.results.collections.listing import missing_mask
+from modeseek.store.root import Store
+from modeseek.store.runs import Record, Runs
+from modeseek.view.report.pictures import Shown
+from modeseek.view.words import counted
+
+_MEANINGS = {
+    "pre": "the first, fine regions of similar colour, which “refined” merges",
+    "refined": "areas of one colour, with small details kept",
+    "modes": "the finest groups by place and colour, which are the leaves of the scale tree",
+    "stable": "the groups by place and colour that last longest as the scale grows",
+    "top_level": "stable groups by place and colour, chosen from the top of the scale tree down",
+    "longest_lifetime": "the groups that live longest on their branch of the scale tree",
+    "fixed": "groups by place and colour at one fixed scale",
+    "grouped": "the groups of “fixed”, with close ones joined",
+    "patches": "superpixels, which are the leaves of the merge tree",
+    "objects": "whole things and their large parts, much as a person would outline them",
+    "instances": "the separate objects that the model found",
+    "classes": "the class that the model gave each pixel",
+}
+
+
+def level_meaning(level: str) -> str:
+    match tree_cut_by(level), level_named(level).rule:
+        case str(tree), Cut(height):
+            return f"the {tree} tree, cut at the height {height}"
+        case str(tree), CutToCount(n_regions):
+            return f"the {tree} tree, cut to about {counted(n_regions, 'region')}"
+    return _MEANINGS[level]
+
+
+def source_notices(shown: Counter[Shown]) -> list[str]:
+    """`shown` counts the pictures by what lies under their boundaries."""
+    cause = "The source is missing, has changed or is too large to read for"
+    notices = []
+    if count := shown["filtered"]:
+        notices.append(
+            f"{cause} {counted(count, 'picture')}. F(s), the filtered image, stands in for it. "
+            "F(s) is smoother than the source, so boundaries look better on it than they are."
+        )
+    if count := shown["nothing"]:
+        notices.append(f"{cause} {counted(count, 'picture')}, and the store has no F(s). Only boundaries are drawn.")
+    return notices
+
+
+def run_notices(store: Store) -> list[str]:
+    """One for each run that has not finished."""
+    runs = Runs(store.folder)
+    unfinished = {run_id: record for run_id, record in runs.records().items() if record.is_writing}
+    if not unfinished:
+        return []
+    # Of the whole store, since the report may be of a selection.
+    metrics = Collection(store).metrics
+    settled = set(metrics["image"].values[~missing_mask(metrics)].tolist())
+    return [_run_notice(record, _n_left(store, run_id, record, settled)) for run_id, record in unfinished.items()]
+
+
+def _n_left(store: Store, run_id: str, record: Record, settled: set[str]) -> int:
+    """Counted from the images, since the record's own count is some seconds old when a run is killed."""
+
+    def is_from_this_run(image_id: str) -> bool:
+        marker = store.marker(image_id)
+        return image_id in record.failures or (marker is not None and marker.run == run_id)
+
+    # A run's claims name its images, except those whose content is known only once they are decoded.
+    claims = Runs(store.folder).claims(run_id)
+    named = set(claims.contents if claims else ())
+    n_unnamed = record.total - len(named)
+    if n_unnamed > 0:
+        n_unnamed -= sum(map(is_from_this_run, settled - named))
+    return len(named - settled) + max(n_unnamed, 0)
+
+
+def _run_notice(record: Record, n_left: int) -> str:
+    left = f"{n_left:,} of its {counted(record.total, 'image')} left" if record.total else "an unknown number left"
+    if record.is_live():
+        return f"A run is under way, with {left}. This report lacks them."
+    return f"A run was interrupted, with {left}. This report lacks them. Start the same run again to finish it."
