@@ -111,7 +111,7 @@ def test_directions_are_shared_between_two_bins_and_wrap_around():
     angle = np.pi * 7.76 / cue.DIRECTIONS  # three quarters of the way from the last bin to the first
     lab = np.zeros((3, 40, 40), np.float32)
     lab[0] = 0.0101 * (y * np.sin(angle) + x * np.cos(angle))  # just over half the full strength
-    inside = Box(1, 1, 39, 39)
+    inside = Box((1, 1), (39, 39))
     row = sum_square(lab, x >= 0, x, np.ones((40, 40), np.uint32), inside, 1).regions[0]
     assert row[cue.AREA] == 38 * 38 * 2**16
     shares = row[cue.ORIENTATION : cue.ORIENTATION + cue.DIRECTIONS + 1] / row[cue.AREA]

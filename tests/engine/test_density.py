@@ -97,13 +97,13 @@ def test_blocks_that_widen_as_they_go_give_the_bins_of_the_whole_image(shape, si
     valid = rng.random(shape) > 0.1
     # Sides that are powers of two make the cells the same in any precision.
     grid = Grid(np.array([128.0, 128, 1, 1, 1]), cell=0.25, most=most)
-    blocks = Blocks(shape, side)
+    blocks = Blocks(shape, (side, side))
     frames = [blocks.frame(index) for index in range(blocks.n_blocks)]
     pieces, parts = [], []
     for frame in frames:
         weights = valid[frame.ringed.window] * np.where(frame.is_inner(), 1, -1)
         pixels = PixelBinning(grid, weights.size, in_raster_order=True)
-        members = pixels.add_box(lambda box: colors[:, *box.window], weights, frame.ringed, frame.ringed.corner)
+        members = pixels.add_box(lambda box: colors[:, *box.window], weights, frame.ringed, frame.ringed.start)
         pieces.append(members)
         parts.append(BlockBins(pixels.binning.bins(), pixels.widening, frame.in_image(first_pixels(members))))
     cloud, tables = join_bins(grid, valid.size, lambda: parts)

@@ -29,7 +29,7 @@ def random_cues(seed, side=512, shape=(60, 70)):
     ends = find_contacts(labels).ends
     parts = (
         cue_parts(lambda box: lab[:, *box.window].copy(), labels > 0, convergence, labels, box)
-        for box in Box.of(shape).squares(side)
+        for box in Box.of(shape).tiles(side)
     )
     steps = Subgraph(np.arange(35), np.ones((35, 0)), ends, rng.uniform(0, 5, (len(ends), 1)))
     _, regions, ends, borders = join_parts(steps, chain.from_iterable(parts))

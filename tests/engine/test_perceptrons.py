@@ -41,7 +41,7 @@ def test_the_maps_turn_and_flip_with_the_image():
 
 
 @pytest.mark.parametrize("zoom", [1, 0.6, 1.7])
-@pytest.mark.parametrize("box", [Box(301, 303, 330, 341), Box(0, 590, 33, 620)])
+@pytest.mark.parametrize("box", [Box((301, 303), (330, 341)), Box((0, 590), (33, 620))])
 def test_the_maps_of_a_box_need_only_its_halo(zoom, box):
     planes, valid = blobs(0, (610, 620)), holes(0, (610, 620))
     valid[:, 400:] = True  # so that some squares have no hole at all

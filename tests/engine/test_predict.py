@@ -60,7 +60,7 @@ def mapped_from(made_up, valid, covered, frame):
 
 def pieces_of_blocks(made_up, valid, side):
     """The frames of the blocks that have a valid pixel, their labels, and their leaves."""
-    blocks = Blocks(valid.shape, side)
+    blocks = Blocks(valid.shape, (side, side))
     found = []
     for frame in map(blocks.frame, range(blocks.n_blocks)):
         covered = frame.box.grown(2, valid.shape)
@@ -165,7 +165,7 @@ def objects_by_blocks(made_up, valid, side, predictor, **settings):
         sizes.append(joined.first_pixel.size)
         return settle_part(joined)
 
-    blocks = [SettledBlock(frame.ringed.top, each) for frame, each in zip(frames, settled, strict=True)]
+    blocks = [SettledBlock(frame.ringed.start[0], each) for frame, each in zip(frames, settled, strict=True)]
     tables, scores = settle_seams(blocks, valid.shape, settle_joined)
     return painted(frames, pieces, map(np.take, tables, to_settled)), scores, max(sizes)
 
@@ -198,13 +198,13 @@ def test_objects_past_four_gigapixels_are_those_near_the_origin():
 
     def found_at(corner):
         shape = (corner + 100, corner + 100)
-        covered = Box(corner, corner, corner + 64, corner + 64)
-        frames = [Frame(box, shape) for box in covered.grown(-8, shape).squares(24)]
+        covered = Box((corner, corner), (corner + 64, corner + 64))
+        frames = [Frame(box, shape) for box in covered.grown(-8, shape).tiles(24)]
         blocks, pieces = [], []
         for frame in frames:
             labels, part = leaves.find_leaves(frame, mapped_from(made_up, valid, covered, frame))
             table, settled = settle_part(part)
-            blocks.append(SettledBlock(frame.ringed.top, settled))
+            blocks.append(SettledBlock(frame.ringed.start[0], settled))
             pieces.append(table[labels])
         tables, _ = settle_seams(blocks, shape, settle_part)
         return np.array(list(map(np.take, tables, pieces)))

@@ -29,7 +29,7 @@ def made_up_labels(shape, seed=0):
 def boxes(shape):
     """Give the whole image, and what is inside a ring along each axis that has room for one."""
     top, left = (int(side > 2) for side in shape)
-    return Box.of(shape), Box(top, left, shape[0] - top, shape[1] - left)
+    return Box.of(shape), Box((top, left), (shape[0] - top, shape[1] - left))
 
 
 def test_contacts_are_the_neighbours_in_different_regions(shape):
@@ -37,8 +37,8 @@ def test_contacts_are_the_neighbours_in_different_regions(shape):
     for box in boxes(shape):
         expected = [
             [y * shape[1] + x, v * shape[1] + u]
-            for y in range(box.top, box.bottom)
-            for x in range(box.left, box.right)
+            for y in range(*box.spans[0])
+            for x in range(*box.spans[1])
             for v, u in ((y, x + 1), (y + 1, x))
             if v < shape[0] and u < shape[1] and 0 != labels[y, x] != labels[v, u] != 0
         ]
@@ -60,9 +60,9 @@ def test_region_sums_are_exact(shape):
 def test_outlines_of_blocks_agree_with_counting_pixels(shape, side):
     labels = np.stack([made_up_labels(shape, seed) for seed in range(2)])
     found = Outlines.blank(2 * N_LABELS)
-    for box in Box.of(shape).squares(side):
+    for box in Box.of(shape).tiles(side):
         ringed = box.grown(1, shape)
-        part = outlines(labels[:, *ringed.window], box.within(ringed), ringed.corner, [N_LABELS] * 2)
+        part = outlines(labels[:, *ringed.window], box.within(ringed), ringed.start, [N_LABELS] * 2)
         found.add(np.arange(2 * N_LABELS), part)
     with np.errstate(invalid="ignore"):  # a label may be absent
         shapes = shapes_of(found)

@@ -106,7 +106,7 @@ def mapped(values, valid, box, zoom=1):
         return values[:, *wanted.window], valid[wanted.window]
 
     found = shifts.mapped(read, Frame(box, valid.shape), PREDICTOR.pixels, zoom)
-    around = Box(*np.min(read_boxes, axis=0)[:2], *np.max(read_boxes, axis=0)[2:])
+    around = Box.around(read_boxes)
     return found.maps[:, *box.within(found.covered).window], around
 
 
@@ -135,7 +135,12 @@ def test_m_counts_where_the_foreground_arrives_by_the_networks_shifts():
 def test_the_maps_of_a_box_are_the_whole_images_to_the_last_bit_and_need_only_its_halo(zoom):
     values, valid = blobs(0, (70, 2700)), holes(0, (70, 2700))
     whole, _ = mapped(values, valid, Box.of(valid.shape), zoom)
-    for box in [Box(3, 500, 40, 531), Box(0, 2040, 70, 2060), Box(30, 2048, 70, 2700), Box(0, 1022, 9, 1024)]:
+    for box in [
+        Box((3, 500), (40, 531)),
+        Box((0, 2040), (70, 2060)),
+        Box((30, 2048), (70, 2700)),
+        Box((0, 1022), (9, 1024)),
+    ]:
         own, around = mapped(values, valid, box, zoom)
         np.testing.assert_array_equal(own, whole[:, *box.window])
         assert box.grown(shifts.halo_for(zoom), valid.shape).overlap(around) == around

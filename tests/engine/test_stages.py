@@ -10,7 +10,7 @@ import modeseek
 from helpers import LEVELS_WITHOUT_A_MODEL, ROOT, holes, mosaic, photo
 from modeseek.config import Config, levels
 from modeseek.config.levels import LEVELS, Base
-from modeseek.core.boxes import Blocks
+from modeseek.core.boxes import Blocks, Box
 from modeseek.engine.stages import stages_for
 from modeseek.engine.staging.in_memory import InMemory
 from modeseek.engine.staging.slots import LABELS, PIECES, Output, PerBlock, Shared
@@ -85,10 +85,30 @@ def test_the_bases_are_let_go_as_the_levels_are_painted():
     assert not {PIECES[base] for base in Base} & set(held)
 
 
+def random_blocks(rng, n_axes):
+    return Blocks(tuple(rng.integers(1, 14, n_axes).tolist()), tuple(rng.integers(3, 9, n_axes).tolist()))
+
+
+@pytest.mark.parametrize("n_axes", [2, 3])
+@pytest.mark.parametrize("seed", range(10))
+def test_blocks_cover_an_image_once_in_raster_order(seed, n_axes):
+    blocks = random_blocks(np.random.default_rng(seed), n_axes)
+    boxes = [blocks.frame(index).box for index in range(blocks.n_blocks)]
+    assert boxes == Box.of(blocks.shape).tiles(blocks.tile)
+    owner = blocks.holding(np.indices(blocks.shape))
+    flat = np.arange(owner.size).reshape(blocks.shape)
+    for index, box in enumerate(boxes):
+        assert (owner == index).sum() == (owner[box.window] == index).sum() == np.prod(box.shape)
+        frame = blocks.frame(index)
+        assert blocks.meeting(frame.ringed) == np.unique(owner[frame.ringed.window]).tolist()
+        in_ringed = flat[frame.ringed.window].ravel()
+        np.testing.assert_array_equal(frame.in_image(np.arange(in_ringed.size)), in_ringed)
+
+
+@pytest.mark.parametrize("n_axes", [2, 3])
 @pytest.mark.parametrize("seed", range(20))
-def test_shared_pixels_are_those_that_another_block_labels(seed):
-    rng = np.random.default_rng(seed)
-    blocks = Blocks(tuple(rng.integers(1, 14, 2).tolist()), int(rng.integers(3, 9)))
+def test_shared_pixels_are_those_that_another_block_labels(seed, n_axes):
+    blocks = random_blocks(np.random.default_rng(seed), n_axes)
     frames = [blocks.frame(index) for index in range(blocks.n_blocks)]
     times_labelled = np.zeros(blocks.shape, int)
     for frame in frames:

@@ -30,7 +30,7 @@ def whole(filtered, valid):
 
 
 def by_tiles(filtered, valid, side):
-    frames = [Frame(box, valid.shape) for box in Box.of(valid.shape).squares(side) if valid[box.window].any()]
+    frames = [Frame(box, valid.shape) for box in Box.of(valid.shape).tiles(side) if valid[box.window].any()]
     found = []
     for frame in frames:
         *near, present = (np.ascontiguousarray(raster[..., *frame.ringed.window]) for raster in (*filtered, valid))

@@ -170,7 +170,7 @@ def test_a_truth_on_a_map_is_placed_by_it(tmp_path, facts, form):
     write_map(path, values, crs=crs, transform=transform)
     with open_truth(str(path), meaning_of([], "classes", "background"), "a.tif", LABELS.shape, facts) as truth:
         labels, known = truth.read()
-        np.testing.assert_array_equal(truth.read(Box(9, 9, 40, 50)).labels, labels[9:40, 9:50])
+        np.testing.assert_array_equal(truth.read(Box((9, 9), (40, 50))).labels, labels[9:40, 9:50])
         assert same_partition(truth.segments()[0][known], LABELS[known])
     np.testing.assert_array_equal(known, covered)
     np.testing.assert_array_equal(labels, LABELS * covered)

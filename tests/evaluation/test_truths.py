@@ -37,7 +37,9 @@ def test_each_piece_of_a_mask_is_an_object(tmp_path, kind):
 
 def test_a_label_in_two_pieces_is_one_object_even_in_a_box_that_has_no_other(tmp_path):
     tifffile.imwrite(tmp_path / "a.tif", 70_000 * covered(TWO_PARTS) + 5 * covered(RING))
-    np.testing.assert_array_equal(read(tmp_path / "a.tif", box=Box(0, 28, 40, 50)).labels, covered(TWO_PARTS)[:, 28:])
+    np.testing.assert_array_equal(
+        read(tmp_path / "a.tif", box=Box((0, 28), (40, 50))).labels, covered(TWO_PARTS)[:, 28:]
+    )
 
 
 def test_a_large_truth_is_never_held_whole(tmp_path):
@@ -45,7 +47,7 @@ def test_a_large_truth_is_never_held_whole(tmp_path):
     tiles = (np.full((512, 512), index == 25, np.uint8) for index in range(24 * 24))
     tifffile.imwrite(tmp_path / "a.tif", tiles, shape=shape, dtype=np.uint8, tile=(512, 512), compression="zstd")
     tracemalloc.start()
-    labels, _ = read(tmp_path / "a.tif", "classes", "background", Box(500, 500, 600, 600), shape=shape)
+    labels, _ = read(tmp_path / "a.tif", "classes", "background", Box((500, 500), (600, 600)), shape=shape)
     _, peak = tracemalloc.get_traced_memory()
     tracemalloc.stop()
     assert labels.sum() == 88 * 88 and peak < np.prod(shape) / 10
@@ -97,7 +99,7 @@ def test_polygons_cover_the_pixels_whose_centres_they_hold(tmp_path, form):
     facts = Facts(downsample=[2, 4]) if form == "coarser level" else None
     expected = covered(RING) + 2 * covered(TWO_PARTS)
     np.testing.assert_array_equal(read(path, facts=facts).labels, expected)
-    for box in Box.of(SHAPE).squares(17):
+    for box in Box.of(SHAPE).tiles(17):
         assert same_partition(read(path, box=box, facts=facts).labels, expected[box.window])
 
 
@@ -147,7 +149,7 @@ def test_a_cells_nucleus_is_the_object_and_only_its_frame_is_known(tmp_path, fra
     np.testing.assert_array_equal(labels, covered(nucleus))
     np.testing.assert_array_equal(known, covered(shapely.geometry.shape(frame["geometry"])) & ~covered(ignored))
     with open_truth(str(path), meaning_of([], "instances"), "a.tif", SHAPE, Facts()) as truth:
-        assert truth.labelled_boxes(10) == [Box(10, 10, 20, 20)]
+        assert truth.labelled_boxes(10) == [Box((10, 10), (20, 20))]
         assert known[truth.extent.window].sum() == known.sum() and truth.extent.right < 30
 
 

@@ -55,7 +55,7 @@ def predicted(predictor, image):
 
 def summed(planes, labels, side):
     parts = []
-    for box in Box.of(labels.shape).squares(side):
+    for box in Box.of(labels.shape).tiles(side):
         allowed = box.grown(REACH, labels.shape)
 
         def read(wanted, allowed=allowed):

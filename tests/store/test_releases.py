@@ -165,7 +165,7 @@ def test_an_interrupted_tiled_image_keeps_no_shard_of_other_codecs(tmp_path, mon
     config = modeseek.Config()
     store = Store(str(tmp_path), header.Header.new(config, {}))
     image = SurveyedImage("a", "a.png", "", {}, (1, 40, 40), Source(path="a.png"))
-    tiling = Tiling(image, Blocks((40, 40), 16), [])
+    tiling = Tiling(image, Blocks((40, 40), (16, 16)), [])
     with monkeypatch.context() as earlier_release:
         earlier_release.setattr(encoding, "VERSION", encoding.VERSION - 1)
         interrupted = InScratch(tiling, store, config).scratch

@@ -126,7 +126,7 @@ def test_the_slider_gives_the_named_cuts_and_the_larger_part_keeps_its_colour(tr
             areas = np.bincount(finer[shown == number])
             assert areas[number] == areas.max()
         np.testing.assert_array_equal(
-            slider.mask_at(level, 5, 7, Box(2, 3, 30, 40)), (shown == shown[5, 7])[2:30, 3:40]
+            slider.mask_at(level, 5, 7, Box((2, 3), (30, 40))), (shown == shown[5, 7])[2:30, 3:40]
         )
         finer = shown
     for stop in range(0, N_STOPS + 1, 100):
@@ -200,7 +200,7 @@ def test_a_square_is_scaled_as_its_whole_image_is(run, tmp_path):
     model = modeseek.Model.load(ROOT / "tests/learning/format-1-instances.model")  # it depends on the value scale
     result = run(tmp_path / "in", model=model)[1]["in/dim.tif"]
     source = Source(result)
-    box = Box(0, 56, 72, 96)
+    box = Box((0, 56), (72, 96))
     found = found_by(model, source, box)
     np.testing.assert_array_equal(found_by(model, source, Box.of(result.shape)), result.level("instances"))
     with pytest.raises(modeseek.InputError, match="here: the model needs 2 channel"):

@@ -11,6 +11,14 @@ from enum import StrEnum
 from modeseek.core.errors import suggest
 
 
+class Kind(StrEnum):
+    """What the labels of a level mean. Code that treats levels differently asks for this, and not for a name."""
+
+    PARTITION = "partition"  # regions that cover the image, and 0 is no-data
+    INSTANCES = "instances"  # separate objects, and 0 is also the background
+    CLASSES = "classes"  # the numbers of classes, which mean the same in every image
+
+
 class Base(StrEnum):
     """A label image that the engine makes from the pixels. The comments say what comes with it."""
 
@@ -22,6 +30,7 @@ class Base(StrEnum):
     CLASSES = "classes"  # the same, but its labels are the numbers of classes, and may have gaps
 
 
+_KINDS = {Base.INSTANCES: Kind.INSTANCES, Base.CLASSES: Kind.CLASSES}
 # The level that holds the leaves of each tree.
 TREE_LEAVES = {"scale": Base.MODES.value, "merge": Base.PATCHES.value}
 # The levels that only a model makes. Each has the name of that model's task.
@@ -83,6 +92,10 @@ class Level:
     def __post_init__(self) -> None:
         if self.base not in _BASES_OF.get(type(self.rule), Base):
             raise TypeError(f"The rule {type(self.rule).__name__} does not work on the base {self.base}.")
+
+    @property
+    def kind(self) -> Kind:
+        return _KINDS.get(self.base, Kind.PARTITION)
 
 
 LEVELS = {

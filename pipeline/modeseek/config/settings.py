@@ -26,7 +26,7 @@ from pydantic import (
     model_validator,
 )
 
-from modeseek.config.levels import MODEL_LEVELS, TREE_LEAVES, Base, level_named
+from modeseek.config.levels import MODEL_LEVELS, TREE_LEAVES, Base, Kind, level_named
 from modeseek.config.model import Model, ModelReference, reference_to
 from modeseek.core.errors import SettingsError, suggest
 from modeseek.core.names import NamePattern
@@ -479,6 +479,27 @@ class Config(Section):
         """
         leaves = [name for name in TREE_LEAVES.values() if name in self.bases]
         return list(dict.fromkeys(self.levels + leaves))
+
+    def kind_of(self, level: str) -> Kind:
+        """Tell what the labels of a level mean.
+
+        Parameters
+        ----------
+        level
+            One of `stored_levels`, or a cut of a tree.
+
+        Returns
+        -------
+        str
+            "partition" for regions that cover the image, "instances" for objects on a background, or "classes".
+
+        Examples
+        --------
+        >>> import modeseek
+        >>> modeseek.Config().kind_of("merge_n50") == "partition"
+        True
+        """
+        return level_named(level).kind
 
     def result_settings(self) -> dict[str, Any]:
         """List the settings that change what is stored for an image. Runs into one store must agree on them.

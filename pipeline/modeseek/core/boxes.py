@@ -1,79 +1,125 @@
-"""Boxes of an image, and its blocks. An ordinary image is one block; the blocks of a large one are its tiles."""
+"""Boxes of an image, and its blocks. An ordinary image is one block; the blocks of a large one are its tiles.
 
-from collections.abc import Sequence
-from itertools import product
-from typing import NamedTuple, Self
+All of it is by axis, in the order of an array's, for any number of axes.
+"""
+
+import math
+from collections.abc import Iterable, Sequence
+from itertools import pairwise, product
+from operator import add, sub
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from modeseek.core.arrays import Array
 
-Window = tuple[slice, slice]
+Shape = tuple[int, ...]
+Window = tuple[Any, ...]  # of slices. numpy's stubs refuse any number of those after an ellipsis
+# A box as a plain tuple, which numba dispatches on several times as fast as on a named one.
+Corners = tuple[tuple[int, ...], ...]
+# One length for every axis, or one for each.
+Lengths = int | Sequence[int]
 _BAND_VALUES = 2**17
 
 
 class Box(NamedTuple):
-    """Rows top..bottom and columns left..right. As in a slice, `bottom` and `right` are not included."""
+    """The pixels from `start` to `stop` along each axis. As in a slice, `stop` is not included."""
 
-    top: int
-    left: int
-    bottom: int
-    right: int
+    start: tuple[int, ...]
+    stop: tuple[int, ...]
 
     @classmethod
     def of(cls, shape: Sequence[int]) -> Self:
         """All of an image."""
-        return cls(0, 0, shape[0], shape[1])
+        return cls((0,) * len(shape), tuple(shape))
+
+    @classmethod
+    def at(cls, start: Sequence[int], lengths: Lengths) -> Self:
+        return cls(tuple(start), tuple(map(add, start, _by_axis(lengths, len(start)))))
+
+    @classmethod
+    def spanning(cls, spans: Iterable[tuple[int, int]]) -> Self:
+        """The box with a start and a stop for each axis."""
+        return cls(*zip(*spans, strict=True))
+
+    @classmethod
+    def around(cls, boxes: Iterable["Box"]) -> Self:
+        """The smallest box that holds all of these."""
+        starts, stops = zip(*boxes, strict=True)
+        return cls(tuple(map(min, zip(*starts, strict=True))), tuple(map(max, zip(*stops, strict=True))))
+
+    @property
+    def spans(self) -> list[tuple[int, int]]:
+        return list(zip(self.start, self.stop, strict=True))
 
     @property
     def window(self) -> Window:
-        return slice(self.top, self.bottom), slice(self.left, self.right)
+        return tuple(map(slice, self.start, self.stop))
 
     @property
-    def corner(self) -> tuple[int, int]:
-        return self.top, self.left
+    def shape(self) -> Shape:
+        return tuple(map(sub, self.stop, self.start))
 
-    @property
-    def shape(self) -> tuple[int, int]:
-        return self.bottom - self.top, self.right - self.left
+    def holds(self, point: Sequence[float]) -> bool:
+        return all(start <= place < stop for place, (start, stop) in zip(point, self.spans, strict=True))
 
-    def grown(self, margin: int, shape: Sequence[int]) -> Self:
-        """With a margin on every side, as far as an image of that shape goes."""
-        top, left, bottom, right = self
-        return type(self)(
-            max(top - margin, 0), max(left - margin, 0), min(bottom + margin, shape[0]), min(right + margin, shape[1])
-        )
+    def grown(self, margin: Lengths, shape: Sequence[int] | None = None) -> Self:
+        """With a margin at both ends of each axis, but only as far as an image of `shape` goes."""
+        margins = _by_axis(margin, len(self.start))
+        grown = type(self)(tuple(map(sub, self.start, margins)), tuple(map(add, self.stop, margins)))
+        return grown if shape is None else grown.overlap(Box.of(shape))
 
     def within(self, outer: "Box") -> Self:
         """This box in the coordinates of an array that covers `outer`."""
-        return type(self)(
-            self.top - outer.top, self.left - outer.left, self.bottom - outer.top, self.right - outer.left
-        )
+        return type(self)(tuple(map(sub, self.start, outer.start)), tuple(map(sub, self.stop, outer.start)))
 
     def overlap(self, other: "Box") -> Self:
         """The part that both boxes cover. If they do not meet, a side of its shape is 0 or negative."""
-        return type(self)(
-            max(self.top, other.top),
-            max(self.left, other.left),
-            min(self.bottom, other.bottom),
-            min(self.right, other.right),
-        )
+        return type(self)(tuple(map(max, self.start, other.start)), tuple(map(min, self.stop, other.stop)))
 
-    def from_even_corner(self) -> Self:
-        """Extended by at most a pixel up and to the left, so that `top` and `left` are even."""
-        return type(self)(self.top - self.top % 2, self.left - self.left % 2, self.bottom, self.right)
+    def along(self, axis: int, start: int, stop: int) -> Self:
+        """With another span along one axis."""
+        spans = self.spans
+        spans[axis] = start, stop
+        return self.spanning(spans)
 
-    def bands(self, n_channels: int = 1) -> list["Box"]:
-        """The box cut into rows, so few that what is computed from them stays in the processor's cache."""
-        rows = max(1, _BAND_VALUES // max(n_channels * (self.right - self.left), 1))
-        return [
-            self._replace(top=top, bottom=min(top + rows, self.bottom)) for top in range(self.top, self.bottom, rows)
-        ]
+    def aligned(self, step: int) -> Self:
+        """Extended backwards, so that it starts at a multiple of `step` along each axis."""
+        return self._replace(start=tuple(start - start % step for start in self.start))
 
-    def squares(self, side: int) -> list["Box"]:
-        """The box cut up in raster order."""
-        corners = product(range(self.top, self.bottom, side), range(self.left, self.right, side))
-        return [Box(top, left, min(top + side, self.bottom), min(left + side, self.right)) for top, left in corners]
+    def rims(self, width: Lengths) -> list[Self]:
+        """The slabs just inside each face: the two ends of the first axis, then those of the next."""
+        rims = []
+        for axis, ((start, stop), depth) in enumerate(zip(self.spans, _by_axis(width, len(self.start)), strict=True)):
+            rims.append(self.along(axis, start, min(start + depth, stop)))
+            rims.append(self.along(axis, max(stop - depth, start), stop))
+        return rims
+
+    def bands(self, n_channels: int = 1) -> list[Self]:
+        """The box cut along its first axis, so thin that the work on a band stays in the processor's cache."""
+        others = [max(length, 1) for length in self.shape[1:]]
+        return self.tiles((max(1, _BAND_VALUES // (n_channels * math.prod(others))), *others))
+
+    def tiles(self, lengths: Lengths) -> list[Self]:
+        """The box cut up in raster order. The last tiles along an axis may be shorter."""
+        by_axis = zip(self.spans, _by_axis(lengths, len(self.start)), strict=True)
+        return self._between([*range(start, stop, length), stop] for (start, stop), length in by_axis)
+
+    def evenly(self, most: Lengths) -> list[Self]:
+        """The box cut into few parts of nearly equal size, since a sliver may cost almost as much as they do."""
+        edges = []
+        for (start, stop), longest in zip(self.spans, _by_axis(most, len(self.start)), strict=True):
+            n_parts = math.ceil((stop - start) / longest)
+            edges.append([start + (stop - start) * part // n_parts for part in range(n_parts + 1)])
+        return self._between(edges)
+
+    @classmethod
+    def _between(cls, edges_by_axis: Iterable[list[int]]) -> list[Self]:
+        return list(map(cls.spanning, product(*map(pairwise, edges_by_axis))))
+
+
+def _by_axis(lengths: Lengths, n_axes: int) -> Sequence[int]:
+    return lengths if isinstance(lengths, Sequence) else (lengths,) * n_axes
 
 
 class Frame(NamedTuple):
@@ -84,12 +130,12 @@ class Frame(NamedTuple):
     """
 
     box: Box
-    image_shape: tuple[int, int]
+    image_shape: Shape
 
     @property
     def is_whole(self) -> bool:
         """Whether this is the image's only block. It then has no ring, and nothing to join."""
-        return self.box == (0, 0, *self.image_shape)
+        return self.box == Box.of(self.image_shape)
 
     @property
     def ringed(self) -> Box:
@@ -100,6 +146,11 @@ class Frame(NamedTuple):
     def inner(self) -> Box:
         """The box in the coordinates of the ringed box."""
         return self.box.within(self.ringed)
+
+    @property
+    def ring(self) -> list[Box]:
+        """The ring's slabs, in the coordinates of the ringed box. They overlap at its corners."""
+        return [rim for rim in Box.of(self.ringed.shape).rims(1) if min(rim.overlap(self.inner).shape) <= 0]
 
     def is_inner(self) -> Array:
         """Mark the pixels of the ringed box that are the block's own."""
@@ -114,48 +165,47 @@ class Frame(NamedTuple):
         """
         if self.is_whole:
             return np.empty(0, np.int64)
-        height, width = self.ringed.shape
-        inner = self.inner
-        top = 2 if inner.top else 0
-        left = 2 if inner.left else 0
-        bottom = height - 2 if inner.bottom < height else height
-        right = width - 2 if inner.right < width else width
-        is_shared = valid.copy()
-        is_shared[top:bottom, left:right] = False
+        is_shared = np.zeros(valid.shape, bool)
+        for slab in self.ring:
+            window = slab.grown(1, valid.shape).window
+            is_shared[window] = valid[window]
         return np.flatnonzero(is_shared)
 
     def in_image(self, flat: Array) -> Array:
         """Turn flat indices in the ringed box into flat indices in the image."""
-        y, x = np.divmod(flat.astype(np.int64), self.ringed.shape[1])
-        return (y + self.ringed.top) * self.image_shape[1] + x + self.ringed.left
+        places = np.unravel_index(flat, self.ringed.shape)
+        return np.ravel_multi_index(tuple(map(add, places, self.ringed.start)), self.image_shape)
 
 
 class Blocks(NamedTuple):
-    """The squares of one side that cover an image, numbered in raster order."""
+    """The tiles of one shape that cover an image, numbered in raster order."""
 
-    shape: tuple[int, int]
-    side: int
+    shape: Shape
+    tile: Shape
 
     @classmethod
-    def one(cls, shape: tuple[int, int]) -> Self:
-        return cls(shape, max(shape))
+    def one(cls, shape: Shape) -> Self:
+        return cls(shape, shape)
 
     @property
-    def n_across(self) -> int:
-        return -(-self.shape[1] // self.side)
+    def grid(self) -> Shape:
+        """How many blocks there are along each axis."""
+        return tuple(math.ceil(length / side) for length, side in zip(self.shape, self.tile, strict=True))
 
     @property
     def n_blocks(self) -> int:
-        n_down = -(-self.shape[0] // self.side)
-        return n_down * self.n_across
+        return math.prod(self.grid)
 
     def frame(self, index: int) -> Frame:
-        row, column = divmod(index, self.n_across)
-        square = Box(row * self.side, column * self.side, (row + 1) * self.side, (column + 1) * self.side)
-        return Frame(square.overlap(Box.of(self.shape)), self.shape)
+        start = [int(place) * side for place, side in zip(np.unravel_index(index, self.grid), self.tile, strict=True)]
+        return Frame(Box.at(start, self.tile).overlap(Box.of(self.shape)), self.shape)
+
+    def holding(self, places: Sequence[Array]) -> Array:
+        """Give the block of each pixel, from its coordinates by axis."""
+        return np.ravel_multi_index([place // side for place, side in zip(places, self.tile, strict=True)], self.grid)
 
     def meeting(self, box: Box) -> list[int]:
         """List the blocks that have a pixel of a box."""
-        rows = range(box.top // self.side, (box.bottom - 1) // self.side + 1)
-        columns = range(box.left // self.side, (box.right - 1) // self.side + 1)
-        return [row * self.n_across + column for row in rows for column in columns]
+        by_axis = zip(box.spans, self.tile, strict=True)
+        firsts = np.ix_(*(range(start - start % side, stop, side) for (start, stop), side in by_axis))
+        return self.holding(firsts).ravel().tolist()

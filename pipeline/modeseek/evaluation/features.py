@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from modeseek.core.arrays import Array
+from modeseek.core.boxes import Shape
 from modeseek.core.description import Facts
 from modeseek.core.names import plane_numbers
 
@@ -76,13 +77,13 @@ class Drawing(NamedTuple):
     features: list[Feature]
     crs: str | None = None  # the coordinate system that the file names
     is_in_pixels: bool = True  # or else they may be on a map
-    shape: tuple[int, int] | None = None  # of the image that they were drawn on, if the file says
+    shape: Shape | None = None  # of the image that they were drawn on, if the file says
 
 
 class Grid(NamedTuple):
     """The pixels of an image."""
 
-    shape: tuple[int, int]
+    shape: Shape
     facts: Facts
 
 

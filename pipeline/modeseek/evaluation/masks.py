@@ -81,9 +81,7 @@ class Mask:
     def surrounding_value(self) -> int:
         """Find the value that lies around the objects, as a background does. That is 0 unless another clearly does."""
         height, width = self.raster.shape
-        sides = [Box(0, 0, 1, width), Box(height - 1, 0, height, width)]
-        sides += [Box(0, 0, height, 1), Box(0, width - 1, height, width)]
-        border = np.concatenate([self.values(side).ravel() for side in sides])
+        border = np.concatenate([self.values(side).ravel() for side in Box.of(self.raster.shape).rims(1)])
         usual = _commonest(border)
         has_zero = 0 in self.areas
         if usual in (0, UNKNOWN) or (NO_DATA in self._areas and not has_zero):
@@ -112,10 +110,10 @@ class Mask:
 
         That is 4 for each piece and -4 for each hole, so it is positive for objects and negative for what is around.
         """
-        height, width = self.raster.shape
         turning = 0
-        for top, left, bottom, right in self.raster.blocks:
-            own = (self.values(Box(top, left, min(bottom + 1, height), min(right + 1, width))) == value).view(np.uint8)
+        for box in self.raster.blocks:
+            with_next = Box(box.start, box.grown(1, self.raster.shape).stop)
+            own = (self.values(with_next) == value).view(np.uint8)
             at_corner = own[:-1, :-1] + own[:-1, 1:] + own[1:, :-1] + own[1:, 1:]
             turning += int(np.count_nonzero(at_corner == 1)) - int(np.count_nonzero(at_corner == 3))
         return turning
@@ -125,7 +123,7 @@ class Mask:
         areas: dict[int, int] = {}
         for box in self.raster.blocks:
             if self.raster.is_uniform(box):
-                values = self._hardened(Box(box.top, box.left, box.top + 1, box.left + 1))[0]
+                values = self._hardened(Box.at(box.start, 1))[0]
                 counts = np.prod(box.shape, keepdims=True)
             else:
                 values, counts = np.unique(self._hardened(box), return_counts=True)
@@ -150,7 +148,7 @@ def _greys_of_soft_mask(raster: Raster) -> tuple[int, int] | None:
     """Give the dark and the bright value of a binary mask that was smoothed or compressed, or None for hard labels."""
     if raster.annotations:
         return None
-    squares = (square for box in raster.blocks if not raster.is_uniform(box) for square in box.squares(_SAMPLED_SIDE))
+    squares = (square for box in raster.blocks if not raster.is_uniform(box) for square in box.tiles(_SAMPLED_SIDE))
     varied = (square for square in squares if not raster.is_uniform(square))
     blocks = [raster.brightness(box) for box in islice(varied, _SAMPLED_SQUARES)]
     if not blocks:

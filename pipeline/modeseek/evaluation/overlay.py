@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from modeseek.core.arrays import Array
-from modeseek.core.boxes import Box
+from modeseek.core.boxes import Box, Shape
 from modeseek.evaluation.features import Grid
 from modeseek.evaluation.masks import UNKNOWN, Mask
 from modeseek.results.placing import completed
@@ -26,18 +26,18 @@ class Overlay(NamedTuple):
     def values(self, box: Box) -> Array:
         """Each pixel takes the value under its centre, or UNKNOWN if the mask does not reach there."""
         values = np.full(box.shape, UNKNOWN)
-        for square in box.squares(_PLACED_SIDE):
+        for square in box.tiles(_PLACED_SIDE):
             y, x = np.mgrid[square.window] + 0.5
             rows, columns = self.in_mask(y, x)
             is_covered = self._covers(rows, columns)
             if is_covered.any():
                 rows, columns = rows[is_covered].astype(int), columns[is_covered].astype(int)
-                under = Box(int(rows.min()), int(columns.min()), int(rows.max()) + 1, int(columns.max()) + 1)
+                under = Box.spanning((int(places.min()), int(places.max()) + 1) for places in (rows, columns))
                 part = values[square.within(box).window]
-                part[is_covered] = self.mask.values(under)[rows - under.top, columns - under.left]
+                part[is_covered] = self.mask.values(under)[rows - under.start[0], columns - under.start[1]]
         return values
 
-    def extent(self, shape: tuple[int, int]) -> Box | None:
+    def extent(self, shape: Shape) -> Box | None:
         """Find the part of the image that the mask may cover, or None if it lies elsewhere."""
         from rasterio.warp import transform_bounds
 
@@ -50,7 +50,7 @@ class Overlay(NamedTuple):
         x, y, _ = np.linalg.solve(self.to_map, [[west, east, west, east], [south, south, north, north], [1] * 4])
         if not np.isfinite([x, y]).all():
             return Box.of(shape)
-        covered = Box.of(shape).overlap(Box(round(y.min()), round(x.min()), round(y.max()), round(x.max())))
+        covered = Box.of(shape).overlap(Box.spanning((round(places.min()), round(places.max())) for places in (y, x)))
         return covered if min(covered.shape) > 0 else None
 
     def in_mask(self, y: Array, x: Array) -> tuple[Array, Array]:

@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from modeseek.core.arrays import Array
-from modeseek.core.boxes import Box
+from modeseek.core.boxes import Box, Shape
 from modeseek.core.description import Facts
 from modeseek.core.errors import InputError
 from modeseek.evaluation.features import FRAME_CLASS, IGNORED_CLASS, Drawing, Feature, Geometry, Grid, points_of
@@ -50,8 +50,7 @@ class Shapes(NamedTuple):
 
     def near(self, box: Box) -> Array:
         """Mark the shapes whose bounds reach into a box."""
-        top, left, bottom, right = self.bounds.T
-        return (top < box.bottom) & (left < box.right) & (bottom >= box.top) & (right >= box.left)
+        return np.all((self.bounds[:, :2] < box.stop) & (self.bounds[:, 2:] >= box.start), axis=1)
 
     def within(self, index: int) -> Array:
         """Mark the other shapes whose bounds lie within those of one shape."""
@@ -69,7 +68,8 @@ class Shapes(NamedTuple):
             return np.zeros(box.shape, np.uint32)
         sizes = np.prod(self.bounds[near, 2:] - self.bounds[near, :2], axis=1)
         largest_first = near[np.argsort(-sizes, kind="stable")]
-        from_box = self.matrix @ [[1, 0, box.left], [0, 1, box.top], [0, 0, 1]]
+        y, x = box.start
+        from_box = self.matrix @ [[1, 0, x], [0, 1, y], [0, 0, 1]]
         numbered = [(self.geometries[index], int(index) + 1) for index in largest_first]
         return rasterize(numbered, box.shape, transform=Affine(*from_box[:2].ravel()), dtype="uint32")
 
@@ -98,7 +98,7 @@ def place(location: str, drawing: Drawing, grid: Grid) -> Placement:
     )
 
 
-def _require_same_size(location: str, drawn_on: tuple[int, int], grid: Grid) -> None:
+def _require_same_size(location: str, drawn_on: Shape, grid: Grid) -> None:
     downsample = np.array(grid.facts.downsample or (1, 1))
     if (np.abs(downsample * grid.shape - drawn_on) >= downsample).any():  # a coarser level's size is rounded
         raise InputError(
@@ -204,4 +204,4 @@ def _holds_several(shapes: Shapes, index: int) -> bool:
 def _centre_of(shapes: Shapes, index: int) -> Box:
     """The pixel in the middle of a shape's bounds."""
     y, x = shapes.bounds[index].reshape(2, 2).mean(axis=0).astype(int).tolist()
-    return Box(y, x, y + 1, x + 1)
+    return Box.at((y, x), 1)

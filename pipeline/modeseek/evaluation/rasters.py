@@ -8,7 +8,7 @@ import numpy as np
 
 from modeseek.config import InputSettings
 from modeseek.core.arrays import Array
-from modeseek.core.boxes import Box
+from modeseek.core.boxes import Box, Shape
 from modeseek.core.description import Georeference
 from modeseek.core.errors import InputError
 from modeseek.core.locations import filesystem
@@ -77,7 +77,7 @@ class Raster:
 
     @property
     def blocks(self) -> list[Box]:
-        return Box.of(self.shape).squares(_SCAN_SIDE)
+        return Box.of(self.shape).tiles(_SCAN_SIDE)
 
     def is_uniform(self, box: Box) -> bool:
         """Tell whether all pixels in a box are equal. That is quick, and true of most of a slide's truth."""
@@ -86,7 +86,7 @@ class Raster:
 
     @cached_property
     def _first_pixel(self) -> Array:
-        return self._read(Box(0, 0, 1, 1))[0]
+        return self._read(Box.of((1, 1)))[0]
 
     @cached_property
     def _greatest_alpha(self) -> float:
@@ -113,7 +113,7 @@ def colour_name(value: int) -> str:
 
 
 @contextmanager
-def open_raster(location: str, shape: tuple[int, int] | None = None, suffix: str = "") -> Iterator[Raster]:
+def open_raster(location: str, shape: Shape | None = None, suffix: str = "") -> Iterator[Raster]:
     """Open a file of labels, upright as images are.
 
     Of a pyramid, take the level that has `shape`. Of a stack, take the plane for the image that has `suffix`.
@@ -159,7 +159,7 @@ def read_segments(location: str) -> list[Array]:
         return raster.segments()
 
 
-def _open(location: str, shape: tuple[int, int] | None, suffix: str, open_files: ExitStack) -> Raster:
+def _open(location: str, shape: Shape | None, suffix: str, open_files: ExitStack) -> Raster:
     if location.lower().endswith(".mat"):
         annotations = _bsds_annotations(location)
         first = annotations[0]
@@ -186,7 +186,7 @@ def _open(location: str, shape: tuple[int, int] | None, suffix: str, open_files:
     return Raster(location, plane.shape, read, plane.facts.georeference)
 
 
-def _pyramid_level(location: str, shape: tuple[int, int] | None, open_files: ExitStack) -> ImageFile:
+def _pyramid_level(location: str, shape: Shape | None, open_files: ExitStack) -> ImageFile:
     """Open the level that has the shape, or else the finest."""
     finest = open_files.enter_context(_labels_at(location, 0))
     file = finest

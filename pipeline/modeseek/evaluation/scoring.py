@@ -164,7 +164,7 @@ def score_image(pair: tuple[str, str], store: Store, request: Request) -> Outcom
 
 
 def _add_classes(scores: ImageScores, result: Result, has_data: HasData, truth: Truth) -> None:
-    for box in truth.extent.squares(BLOCK):
+    for box in truth.extent.tiles(BLOCK):
         true, known = truth.read(box)
         if known.any():
             scores.classes += count_classes(result.level("classes", box.window), true, known & has_data(box))

@@ -19,7 +19,7 @@ import numpy as np
 from scipy import ndimage
 
 from modeseek.core.arrays import Array
-from modeseek.core.boxes import Box
+from modeseek.core.boxes import Box, Shape
 from modeseek.core.description import Facts
 from modeseek.core.errors import InputError, SettingsError, some, suggest
 from modeseek.core.locations import printable
@@ -88,7 +88,7 @@ class Truth(ABC):
     # Whether its objects fill the image, unless a value other than 0 is taken for their background.
     lacks_zero = False
 
-    def __init__(self, location: str, meaning: Meaning, shape: tuple[int, int]) -> None:
+    def __init__(self, location: str, meaning: Meaning, shape: Shape) -> None:
         self.location = location
         self.meaning = meaning
         self.shape = shape
@@ -117,7 +117,7 @@ class Truth(ABC):
 
     def labelled_boxes(self, side: int) -> list[Box]:
         """Cut the image into squares, and list those that hold an object or a class."""
-        return [box for box in Box.of(self.shape).squares(side) if self.read(box).labels.any()]
+        return [box for box in Box.of(self.shape).tiles(side) if self.read(box).labels.any()]
 
     def segments(self) -> list[Array]:
         """Read each annotation of the whole image as a partition, in which 0 is a segment like others."""
@@ -134,7 +134,7 @@ class Truth(ABC):
 
 
 @contextmanager
-def open_truth(location: str, meaning: Meaning, image_id: str, shape: tuple[int, int], facts: Facts) -> Iterator[Truth]:
+def open_truth(location: str, meaning: Meaning, image_id: str, shape: Shape, facts: Facts) -> Iterator[Truth]:
     """Open the truth of the image that has this id, shape and facts. An InputError says why it does not fit."""
     grid = Grid(shape, facts)
     if is_drawn(location):
@@ -301,7 +301,7 @@ class _DrawnTruth(Truth):
     def labelled_boxes(self, side: int) -> list[Box]:
         if self.meaning.task == "classes" and self.meaning.zero is None:
             return super().labelled_boxes(side)  # any square may hold a pixel that needs `zero`
-        near_a_shape = [box for box in Box.of(self.shape).squares(side) if self._shapes.near(box).any()]
+        near_a_shape = [box for box in Box.of(self.shape).tiles(side) if self._shapes.near(box).any()]
         return [box for box in near_a_shape if self.read(box).labels.any()]
 
     @property
@@ -310,9 +310,9 @@ class _DrawnTruth(Truth):
         bounds = self._frames.bounds[self._frames.near(whole)]
         if not len(bounds):
             return whole
-        top, left = np.floor(bounds[:, :2].min(axis=0)).astype(int).tolist()
-        bottom, right = np.floor(bounds[:, 2:].max(axis=0) + 1).astype(int).tolist()
-        return whole.overlap(Box(top, left, bottom, right))
+        start = np.floor(bounds[:, :2].min(axis=0)).astype(int).tolist()
+        stop = np.floor(bounds[:, 2:].max(axis=0) + 1).astype(int).tolist()
+        return whole.overlap(Box(tuple(start), tuple(stop)))
 
     def _read(self, box: Box) -> Labelled:
         drawn = self._shapes.draw(box)

@@ -12,7 +12,7 @@ import numpy as np
 
 from modeseek.config.levels import level_named
 from modeseek.core.arrays import Array
-from modeseek.core.boxes import Box
+from modeseek.core.boxes import Box, Shape
 from modeseek.core.description import Description, Facts
 from modeseek.core.errors import NotFoundError, SettingsError
 from modeseek.core.outputs import put
@@ -31,7 +31,7 @@ _BLOCK = 2 * _CHUNK  # the side of what is read and written at once
 class Pyramid:
     """Each resolution takes every second pixel of the one before: a mean would invent labels."""
 
-    def __init__(self, folder: Path, counts: dict[str, int], shape: tuple[int, int], dtype: Any, meaning: str) -> None:
+    def __init__(self, folder: Path, counts: dict[str, int], shape: Shape, dtype: Any, meaning: str) -> None:
         """Make empty arrays in `folder`. `counts` has the length of those of t, c and z that they have."""
         self.folder = folder
         self._leading = [dim for dim in ("t", "c", "z") if dim in counts]  # in the order that NGFF demands
@@ -56,11 +56,13 @@ class Pyramid:
         if resolution == 0:
             values = read(box.window)
         else:
-            finer = Box(*(2 * side for side in box)).overlap(self._extent(resolution - 1))
+            finer = Box.spanning((2 * start, 2 * stop) for start, stop in box.spans).overlap(
+                self._extent(resolution - 1)
+            )
             rows: dict[int, list[Array]] = {}
-            for part in finer.squares(_BLOCK):
+            for part in finer.tiles(_BLOCK):
                 halved = self._fill_block(indices, read, resolution - 1, part)[..., ::2, ::2]
-                rows.setdefault(part.top, []).append(halved.copy())  # a view would keep the finer block alive
+                rows.setdefault(part.start[0], []).append(halved.copy())  # a view would keep the finer block alive
             values = np.block(list(rows.values()))
         if values.any():  # a chunk that is left out reads as 0
             self._write(indices, resolution, box, values)
@@ -68,7 +70,7 @@ class Pyramid:
 
     def _write(self, indices: dict[str, int], resolution: int, box: Box, values: Array) -> None:
         lengths = [-1 if dim == "c" else 1 for dim in self._leading]
-        corner = [*(indices.get(dim, 0) for dim in self._leading), *box.corner]
+        corner = [*(indices.get(dim, 0) for dim in self._leading), *box.start]
         for key, data in self._encodings[resolution].objects(values.reshape(*lengths, *box.shape), corner).items():
             self.folder.joinpath(str(resolution), key).write_bytes(data)
 

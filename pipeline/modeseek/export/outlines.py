@@ -8,7 +8,7 @@ import numpy as np
 import shapely
 
 from modeseek.core.arrays import Array
-from modeseek.core.boxes import Box
+from modeseek.core.boxes import Box, Shape
 from modeseek.core.description import Description, Georeference
 from modeseek.results.placing import completed
 from modeseek.results.windows import BLOCK, WindowReader, read_with_ring
@@ -50,11 +50,9 @@ class Outlines(NamedTuple):
         return Outlines(self.labels[1:], self.vertices[vertex:], *starts, self.region_starts[1:] - polygon)
 
 
-def trace(
-    read: WindowReader, shape: tuple[int, int], table: Mapping[str, Array], simplify: float
-) -> Iterator[Outlines]:
+def trace(read: WindowReader, shape: Shape, table: Mapping[str, Array], simplify: float) -> Iterator[Outlines]:
     """Outline each region of `table` once, in pixels. Memory holds one block, and the regions that go on beyond it."""
-    boxes = Box.of(shape).squares(BLOCK)
+    boxes = Box.of(shape).tiles(BLOCK)
     if len(boxes) == 1:
         outlines = _trace_block(read, boxes[0], shape, simplify)
         yield from [outlines] if outlines.labels.size else []
@@ -94,7 +92,7 @@ class _Crossing:
 
     def add(self, part: Any, box: Box) -> None:
         polygons = shapely.get_parts(part)
-        reaches_side = (shapely.bounds(polygons) == [box.left, box.top, box.right, box.bottom]).any(axis=1)
+        reaches_side = (shapely.bounds(polygons) == [*box.start[::-1], *box.stop[::-1]]).any(axis=1)
         self._inner.extend(polygons[~reaches_side])
         for polygon in polygons[reaches_side]:
             rings = shapely.get_rings(polygon)
@@ -111,14 +109,14 @@ class _Crossing:
         return shapely.multipolygons([*(shapely.polygons(each[0], each[1:] or None) for each in rings), *self._inner])
 
 
-def _trace_block(read: WindowReader, box: Box, shape: tuple[int, int], simplify: float) -> Outlines:
+def _trace_block(read: WindowReader, box: Box, shape: Shape, simplify: float) -> Outlines:
     from modeseek.engine.measure.rings import trace_rings  # here, since numba is slow to load
 
     rings = trace_rings(read_with_ring(read, box, shape))
     polygon_starts = _starts(rings.pieces)
     polygon_labels = rings.labels[polygon_starts[:-1]]
     region_starts = _starts(polygon_labels)
-    vertices = rings.vertices + np.array([box.left, box.top], np.int32)
+    vertices = rings.vertices + np.array(box.start[::-1], np.int32)
     outlines = Outlines(polygon_labels[region_starts[:-1]], vertices, rings.starts, polygon_starts, region_starts)
     return (_simplified(outlines, simplify) if simplify else outlines).without_zero()
 

@@ -9,7 +9,7 @@ import numpy as np
 import tifffile
 
 from modeseek.core.arrays import Array
-from modeseek.core.boxes import Box
+from modeseek.core.boxes import Box, Shape
 from modeseek.core.description import Facts
 from modeseek.core.units import UNITS, converted
 from modeseek.export.request import Planes
@@ -38,7 +38,7 @@ def write_level(path: Path, planes: Planes, layout: StackLayout, level: str) -> 
     tifffile.imwrite(path, pieces(), ome=True, metadata=_ome_metadata(layout, first.description, level), **options)
 
 
-def write(path: Path, shape: tuple[int, int], read: WindowReader, facts: Facts) -> None:
+def write(path: Path, shape: Shape, read: WindowReader, facts: Facts) -> None:
     """Write the labels that `read` gives, one tile at a time."""
     labels = _pieces(shape, read) if _is_tiled(shape) else read(WHOLE).astype(np.uint32, copy=False)
     tifffile.imwrite(path, labels, ome=False, metadata=None, **_options(shape, facts))
@@ -48,9 +48,9 @@ def _is_tiled(shape: tuple[int, ...]) -> bool:
     return shape[-2] * shape[-1] > _TILE**2
 
 
-def _pieces(shape: tuple[int, int], read: WindowReader | None) -> Iterator[Array]:
+def _pieces(shape: Shape, read: WindowReader | None) -> Iterator[Array]:
     """Give a plane's tiles, or the whole of a small one. A plane with no reader is 0."""
-    for box in Box.of(shape).squares(_TILE) if _is_tiled(shape) else [Box.of(shape)]:
+    for box in Box.of(shape).tiles(_TILE) if _is_tiled(shape) else [Box.of(shape)]:
         yield read(box.window).astype(np.uint32, copy=False) if read else np.zeros(box.shape, np.uint32)
 
 

@@ -85,8 +85,8 @@ def try_image(image: Image, job: Job, array: Any = None) -> Failure | None:
         for base in {Base.MODES, Base.FIXED}.intersection(job.config.bases):  # the grid has a limit on the size
             grid_for(image.shape[1:], image.shape[0], first_scale(base, job.config), job.config.scale_tree)
         side = tile_side(image.shape, job.config)
-        picture = picture_of(image, job.config, array, Box(0, 0, side, side).window if side else None)
-        segment(picture.cropped(Box(0, 0, _TRIAL_SIDE, _TRIAL_SIDE)), job.config)
+        picture = picture_of(image, job.config, array, Box.of((side, side)).window if side else None)
+        segment(picture.cropped(Box.of((_TRIAL_SIDE, _TRIAL_SIDE))), job.config)
     except Exception as error:
         return Failure.of(image, error)
     return None

@@ -168,7 +168,7 @@ def survey_truth(pair: Pair, settings: InputSettings, meaning: Meaning) -> Surve
             meaning.task == "instances"
             and math.prod(shape) > sizes.most_whole_pixels
             and truth.extent == whole  # or else a frame says where the labelling was done
-            and len(squares) < _FULLY_LABELLED * len(whole.squares(side))
+            and len(squares) < _FULLY_LABELLED * len(whole.tiles(side))
         )
         crops = [_crop_of(square, truth, is_in_part) for square in squares]
     kept = sorted(set(_one_for_each_label(crops)).union(_spread(len(crops))[:_MOST_CROPS_AN_IMAGE]))
@@ -177,8 +177,8 @@ def survey_truth(pair: Pair, settings: InputSettings, meaning: Meaning) -> Surve
 
 def _crop_of(square: Box, truth: Truth, is_labelled_in_part: bool) -> Crop:
     labelled = truth.read(square)
-    top, left, bottom, right = _bounds(labelled.labels > 0 if is_labelled_in_part else labelled.known)
-    bounds = Box(square.top + top, square.left + left, square.top + bottom, square.left + right)
+    in_square = _bounds(labelled.labels > 0 if is_labelled_in_part else labelled.known)
+    bounds = Box.at(np.add(square.start, in_square.start).tolist(), in_square.shape)
     box = bounds.grown(SIZES[truth.meaning.task].context, truth.shape)
     return Crop(box, square.overlap(box), _labels_in(labelled, truth))
 
@@ -186,7 +186,7 @@ def _crop_of(square: Box, truth: Truth, is_labelled_in_part: bool) -> Crop:
 def _bounds(marked: Array) -> Box:
     rows = np.flatnonzero(marked.any(axis=1)).tolist()
     columns = np.flatnonzero(marked.any(axis=0)).tolist()
-    return Box(rows[0], columns[0], rows[-1] + 1, columns[-1] + 1)
+    return Box((rows[0], columns[0]), (rows[-1] + 1, columns[-1] + 1))
 
 
 def _labels_in(labelled: Labelled, truth: Truth) -> frozenset[int]:

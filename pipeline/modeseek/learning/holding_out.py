@@ -74,12 +74,10 @@ def _cut_in_two(example: Example) -> tuple[list[Example], list[Example]]:
     """Cut across the longer side, where a fifth of the labelled pixels lie beyond."""
     whole = Box.of(example.truth.shape)
     rows, columns = np.nonzero(example.known & (example.truth > 0))
-    if np.ptp(rows) > np.ptp(columns):
-        cut = int(np.quantile(rows, 1 - _HELD_OUT_SHARE))
-        before, beyond = whole._replace(bottom=cut), whole._replace(top=cut)
-    else:
-        cut = int(np.quantile(columns, 1 - _HELD_OUT_SHARE))
-        before, beyond = whole._replace(right=cut), whole._replace(left=cut)
+    axis, places = (0, rows) if np.ptp(rows) > np.ptp(columns) else (1, columns)
+    cut = int(np.quantile(places, 1 - _HELD_OUT_SHARE))
+    before = whole.along(axis, 0, cut)
+    beyond = whole.along(axis, cut, whole.stop[axis])
     return [_cropped(example, before)], [_cropped(example, beyond)]
 
 

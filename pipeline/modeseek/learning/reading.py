@@ -53,7 +53,7 @@ def read_examples(survey: Survey, config: Config, meaning: Meaning, only_near: b
         pictures = [read(crop.box) for crop in survey.crops]
         sample = _sample_of(pictures[0])
         if pictures[0].valid.shape != shape and not _is_8_bit_color(pictures[0], sample, config.values):
-            sample = _sample_by_blocks(read, Blocks(shape, _BLOCK_SIDE))
+            sample = _sample_by_blocks(read, Blocks(shape, (_BLOCK_SIDE, _BLOCK_SIDE)))
     with blaming(pair.location):
         scale = scale_for(pictures[0], sample, config)
 

@@ -132,7 +132,7 @@ def pieces(truth: Array) -> Array:
 
 def crowded(variant: Variant, rng: Generator) -> Variant:
     """Put copies of some bright objects against others. Objects that touch are rare in most examples, and hard."""
-    boxes = [Box(y.start, x.start, y.stop, x.stop) for y, x in ndimage.find_objects(variant.truth)]
+    boxes = [Box((y.start, x.start), (y.stop, x.stop)) for y, x in ndimage.find_objects(variant.truth)]
     if not boxes or variant.truth.all():
         return variant
     whole = Box.of(variant.truth.shape)
@@ -167,7 +167,7 @@ def _pixels_to_copy(box: Box, rng: Generator) -> Array:
     """Give the row and the column (2, y, x) from which each pixel of a turned, and perhaps shrunk, copy comes."""
     is_shrunk = min(box.shape) > _LEAST_SIDE_TO_SHRINK and rng.random() < _SHRUNK_SHARE
     step = _MOST_SHRINKING ** rng.random() if is_shrunk else 1
-    places = np.mgrid[box.top : box.bottom - 0.5 : step, box.left : box.right - 0.5 : step].astype(int)
+    places = np.mgrid[*(slice(start, stop - 0.5, step) for start, stop in box.spans)].astype(int)
     return np.rot90(places, int(rng.integers(4)), axes=(1, 2))
 
 
@@ -175,6 +175,5 @@ def _beside(neighbour: Box, shape: tuple[int, ...], rng: Generator) -> Box:
     """Place a box of an object with its fringe so that the object about touches its neighbour."""
     angle = rng.uniform(0, 2 * np.pi)
     reach = (np.add(shape, neighbour.shape) / 2 - _FRINGE) * rng.uniform(0.7, 1.05)
-    centre = np.add(neighbour.corner, np.divide(neighbour.shape, 2)) + reach * [np.sin(angle), np.cos(angle)]
-    top, left = np.rint(centre - np.divide(shape, 2)).astype(int).tolist()
-    return Box(top, left, top + shape[0], left + shape[1])
+    centre = np.add(neighbour.start, np.divide(neighbour.shape, 2)) + reach * [np.sin(angle), np.cos(angle)]
+    return Box.at(np.rint(centre - np.divide(shape, 2)).astype(int).tolist(), shape)

@@ -9,7 +9,7 @@ from collections.abc import Callable
 import numpy as np
 
 from modeseek.core.arrays import Array
-from modeseek.core.boxes import Box, Window
+from modeseek.core.boxes import Box, Shape, Window
 from modeseek.core.errors import SettingsError
 
 WHOLE: Window = (slice(None), slice(None))
@@ -19,13 +19,13 @@ BLOCK = 2048
 WindowReader = Callable[[Window], Array]
 
 
-def overview_window(shape: tuple[int, int], longest_side: int) -> Window:
+def overview_window(shape: Shape, longest_side: int) -> Window:
     """Take every n-th pixel, so that neither side is longer than `longest_side`."""
     step = -(-max(shape) // longest_side)  # rounded up
     return slice(None, None, step), slice(None, None, step)
 
 
-def read_window(read: WindowReader, shape: tuple[int, int], window: Window) -> Array:
+def read_window(read: WindowReader, shape: Shape, window: Window) -> Array:
     """Read a window whose slices may have steps. `read` never sees a step: it is given a block at a time instead."""
     rows, columns = (range(size)[part] for size, part in zip(shape, window, strict=True))
     if not (rows and columns) or min(rows.step, columns.step) < 0:
@@ -40,10 +40,10 @@ def read_window(read: WindowReader, shape: tuple[int, int], window: Window) -> A
     return np.block([[thinned(ys, xs) for xs in _by_block(columns)] for ys in _by_block(rows)])
 
 
-def read_with_ring(labels: WindowReader, box: Box, shape: tuple[int, int]) -> Array:
+def read_with_ring(labels: WindowReader, box: Box, shape: Shape) -> Array:
     """Read the labels of a box and of one pixel around it, which is 0 beyond the image."""
     covered = box.grown(1, shape)
-    ring = Box(box.top - 1, box.left - 1, box.bottom + 1, box.right + 1)
+    ring = box.grown(1)
     ringed = np.zeros(ring.shape, np.uint32)
     ringed[covered.within(ring).window] = labels(covered.window)
     return ringed

@@ -92,7 +92,7 @@ def plane_content(file: ImageFile, suffix: str) -> str:
     whole = Box.of(plane.shape)
     side = 2048 if plane.n_channels <= 16 else 512
     digest = hashlib.sha256(repr(plane.shape).encode())
-    for box in whole.squares(side) if file.has_windows(suffix) else [whole]:
+    for box in whole.tiles(side) if file.has_windows(suffix) else [whole]:
         picture = file.read(suffix, box.window)
         digest.update(
             json.dumps([picture.values.dtype.name, picture.is_rgb, picture.facts.as_dict()], sort_keys=True).encode()

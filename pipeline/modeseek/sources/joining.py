@@ -119,7 +119,7 @@ class JoinedPlane(Plane):
             except InputError as error:
                 raise InputError(f"its channel {name} {error}") from None
         n_channels = sum(member.n_channels for member in members.values())
-        check_size(*self._finest.shape, n_channels, np.dtype(float), MAX_WINDOWED_PIXELS)
+        check_size(self._finest.shape[0], self._finest.shape[1], n_channels, np.dtype(float), MAX_WINDOWED_PIXELS)
         super().__init__(self._finest.shape, n_channels, self._finest.place, settings)
 
     @property

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 
 from modeseek.config import InputSettings
 from modeseek.core.arrays import Array
-from modeseek.core.boxes import Box, Window
+from modeseek.core.boxes import Box, Shape, Window
 from modeseek.core.description import Calibration, Facts
 from modeseek.core.errors import InputError
 from modeseek.core.picture import (
@@ -45,11 +45,11 @@ def with_true_alpha(series: Series) -> Series:
 
 
 def _windows(series: Series) -> list[Window]:
-    whole = Box(0, 0, series.size("y"), series.size("x"))
+    whole = Box.of((series.size("y"), series.size("x")))
     if not series.has_windows or series.size("yx") <= LARGE_SEGMENT:
         return [whole.window]
     tops, lefts = ([size * (2 * i + 1) // (2 * _N_WINDOWS) for i in range(_N_WINDOWS)] for size in whole.shape)
-    boxes = [Box(top, left, top + _WINDOW_SIDE, left + _WINDOW_SIDE) for top, left in product(tops, lefts)]
+    boxes = [Box.at(start, _WINDOW_SIDE) for start in product(tops, lefts)]
     return [box.overlap(whole).window for box in boxes]
 
 
@@ -96,7 +96,7 @@ class _Turn(NamedTuple):
             values = np.flip(values, -1)
         return values
 
-    def stored_window(self, window: Window, shape: tuple[int, int]) -> Window:
+    def stored_window(self, window: Window, shape: Shape) -> Window:
         """Find the stored rows and columns of a window of the upright image, whose shape is given."""
         rows = _stored_span(window[0], shape[0], self.flip_y)
         columns = _stored_span(window[1], shape[1], self.flip_x)
@@ -133,7 +133,7 @@ class Stored(NamedTuple):
 class Plane(ABC):
     """One 2-D image, upright and not yet read. `place` has the page, t and z that tell it from its file's others."""
 
-    def __init__(self, shape: tuple[int, int], n_channels: int, place: dict[str, int], settings: InputSettings) -> None:
+    def __init__(self, shape: Shape, n_channels: int, place: dict[str, int], settings: InputSettings) -> None:
         self.shape = shape
         self.n_channels = n_channels
         self.place = place

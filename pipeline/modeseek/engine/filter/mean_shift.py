@@ -7,7 +7,6 @@ number of paths that end at s. `paths.py` follows the paths, and `step.py` compu
 
 import math
 from collections.abc import Callable
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -87,7 +86,7 @@ def mean_shift_filter(
         disc=disc_of(radius, per_pixel, valid.shape),
     )
     valid = plain(valid, bool)
-    first_pixel = Box(0, 0, 1, 1)
+    first_pixel = Box.of((1, 1))
     n_channels = len(features(first_pixel))
     values = np.zeros((n_channels, *valid.shape), np.float32)
     has_moved = np.zeros(valid.shape, bool)
@@ -96,32 +95,20 @@ def mean_shift_filter(
         """Fill in the box's F. Return where its paths can end, and their number at each pixel there."""
         # A path stays within the limit and, as a mean of pixels, within the image. Its window reaches further.
         reached = box.grown(limit, valid.shape)
-        seen = Box(reached.top - radius, reached.left - radius, reached.bottom + radius + 1, reached.right + radius + 1)
+        seen = Box(reached.grown(radius).start, reached.grown(radius + 1).stop)
         in_image = seen.overlap(Box.of(valid.shape))
         nearby = features(in_image)
         # F begins as the pixels' own values, and the paths add how far they move.
         own_values = nearby[:, *box.within(in_image).window]
         values[:, *box.window] = own_values
         area = area_of(nearby, settings.per_value, valid[in_image.window], in_image.within(seen), seen.shape)
-        counts = follow_paths(area, seen.corner, box, radius, settings, values)
+        counts = follow_paths(area, seen.start, box, radius, settings, values)
         has_moved[box.window] = (values[:, *box.window] != own_values).any(axis=0)
         return reached, counts[reached.within(seen).window]
 
     convergence = np.zeros(valid.shape, np.uint32)
     side = max(math.isqrt(_BOX_VALUES // n_channels), _LEAST_BOX_SIDE)
-    boxes = [box for box in _boxes(starts or Box.of(valid.shape), side, radius) if valid[box.window].any()]
+    boxes = [box for box in (starts or Box.of(valid.shape)).evenly(side) if valid[box.window].any()]
     for reached, counts in side_by_side(filter_box, boxes):
         convergence[reached.window] += counts
     return Filtered(values, convergence, has_moved)
-
-
-def _boxes(whole: Box, side: int, margin: int) -> list[Box]:
-    """Cut a box into nearly equal ones that have, with their margins, about as many pixels as a square of `side`."""
-    height, width = whole.shape
-    most_pixels = (side + 2 * margin) ** 2
-    # The parts of a thin box are long.
-    n_down = math.ceil(height / max(side, most_pixels // (width + 2 * margin)))
-    n_across = math.ceil(width / max(side, most_pixels // (height + 2 * margin)))
-    rows = [whole.top + height * part // n_down for part in range(n_down + 1)]
-    columns = [whole.left + width * part // n_across for part in range(n_across + 1)]
-    return [Box(top, left, bottom, right) for top, bottom in pairwise(rows) for left, right in pairwise(columns)]

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 
 from modeseek.core.arrays import Array
-from modeseek.core.boxes import Box
+from modeseek.core.boxes import Box, Corners
 from modeseek.engine.compiler.jit import helper, pixel_kernel
 from modeseek.engine.compiler.simd import LANES, load, splat, store, totals, where
 from modeseek.engine.filter.step import ABSENT, FIRST_CHANNEL, Area, Disc, X, Y, first_sums, window_sums
@@ -53,7 +53,7 @@ class _Work(NamedTuple):
 
 
 def follow_paths(
-    area: Area, area_corner: tuple[int, int], box: Box, radius: int, settings: Settings, values: Array
+    area: Area, area_corner: tuple[int, ...], box: Box, radius: int, settings: Settings, values: Array
 ) -> Array:
     """Follow the paths that start in a box of the image, and add how far they move to `values` (c, y, x).
 
@@ -98,14 +98,14 @@ def _climber(n_channels: int, radius: int) -> Callable[..., Any]:
     @pixel_kernel
     def climb(
         area: Area,
-        area_corner: tuple[int, int],
-        box: tuple[int, int, int, int],
+        area_corner: tuple[int, ...],
+        box: Corners,
         settings: Settings,
         work: _Work,
         values: Array,
         counts: Array,
     ) -> None:
-        top, left, bottom, right = box
+        (top, left), (bottom, right) = box
         for x in range(left, right, _N_SLOTS):
             n_paths = min(right - x, _N_SLOTS)
             for y in range(top, bottom):

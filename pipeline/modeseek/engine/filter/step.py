@@ -19,7 +19,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from modeseek.core.arrays import Array
-from modeseek.core.boxes import Box
+from modeseek.core.boxes import Box, Shape
 from modeseek.engine.compiler.jit import helper, pixel_kernel
 from modeseek.engine.compiler.simd import LANES, load, registers, splat, store, total, where
 from modeseek.engine.compiler.vector_math import NO_DISTANCE, rough_gaussian
@@ -58,7 +58,7 @@ class Area(NamedTuple):
     blocks: Array  # (y, channel, x, r): the pixel r rows below (y, x)
 
 
-def area_of(features: Array, gain: np.float32, valid: Array, place: Box, shape: tuple[int, int]) -> Area:
+def area_of(features: Array, gain: np.float32, valid: Array, place: Box, shape: Shape) -> Area:
     """Lay out an area of `shape` that has the valid `features`, times `gain`, at `place`, and no-data elsewhere."""
     height, width = shape
     n_channels = len(features)

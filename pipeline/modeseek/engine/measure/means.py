@@ -12,7 +12,7 @@ import numpy as np
 
 from modeseek.config.levels import Base
 from modeseek.core.arrays import Array
-from modeseek.core.boxes import Box, Frame
+from modeseek.core.boxes import Box, Corners, Frame
 from modeseek.engine.compiler.jit import pixel_kernel
 from modeseek.engine.compiler.loops import WORD, differing, ones
 from modeseek.engine.compiler.threads import side_by_side
@@ -167,8 +167,8 @@ def _areas(labels: Array, box: Box, n_regions: int) -> Array:
 
 
 @pixel_kernel
-def _count_by_runs(labels: Array, width: int, box: tuple[int, int, int, int], areas: Array) -> None:
-    top, left, bottom, right = box
+def _count_by_runs(labels: Array, width: int, box: Corners, areas: Array) -> None:
+    (top, left), (bottom, right) = box
     for y in range(top, bottom):
         before_run = y * width + left - 1
         last = y * width + right - 1

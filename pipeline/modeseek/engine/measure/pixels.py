@@ -24,7 +24,7 @@ def table_of(labels: Array, shapes: Shapes, read: Callable[[Window], Array], des
     """Add the values (c, y, x) that `read` gives to the `shapes_in` the same labels."""
 
     def blocks() -> Iterator[tuple[Array, Array, Box, Array]]:
-        for box in Box.of(labels.shape).squares(_BLOCK):
+        for box in Box.of(labels.shape).tiles(_BLOCK):
             rows, local_labels = compact(labels[box.window])
             yield rows, local_labels[None], Box.of(box.shape), read(box.window)
 

@@ -182,7 +182,7 @@ def _pieces(labels: Array, levels: slice, box: Box, values: Array, counts: Seque
         box = Box.of(values.shape[1:])
     n_levels, height, width = labels.shape
     flat_labels = plain(labels, np.uint32).ravel()
-    corners = (np.arange(n_levels)[levels] * height + box.top) * width + box.left
+    corners = (np.arange(n_levels)[levels] * height + box.start[0]) * width + box.start[1]
     offsets = row_offsets(counts)[levels].copy()
 
     n_rows = min(box.shape[0], _PIECE_HEIGHT)

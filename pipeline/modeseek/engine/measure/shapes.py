@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from modeseek.core.arrays import Array
-from modeseek.core.boxes import Box
+from modeseek.core.boxes import Box, Corners
 from modeseek.engine.compiler.jit import helper, pixel_kernel, plain
 from modeseek.engine.compiler.loops import WORD, count_ones, differing, first_bits, ones
 from modeseek.engine.compiler.threads import side_by_side
@@ -61,17 +61,17 @@ def row_offsets(counts: Sequence[int]) -> Array:
     return np.array(list(accumulate(counts[:-1], initial=-1)))
 
 
-def outlines(labels: Array, box: Box, corner: tuple[int, int], counts: Sequence[int]) -> Outlines:
+def outlines(labels: Array, box: Box, corner: tuple[int, ...], counts: Sequence[int]) -> Outlines:
     """Find the outline of each region in a box of `labels` (level, y, x), which begin at `corner` of the image."""
     # Turning changes which block counts a step between two blocks. But a box with no ring at its sides is as wide as
     # its image, so all of that image's blocks are turned.
     if box.shape[1] == labels.shape[2] < _NARROW:
-        turned = _outlines(labels.swapaxes(1, 2), Box(box.left, box.top, box.right, box.bottom), corner[::-1], counts)
+        turned = _outlines(labels.swapaxes(1, 2), Box(box.start[::-1], box.stop[::-1]), corner[::-1], counts)
         return Outlines(turned.counts.take(_TURNED_COUNTS, axis=1), turned.products.take(_TURNED_PRODUCTS, axis=1))
     return _outlines(labels, box, corner, counts)
 
 
-def _outlines(labels: Array, box: Box, corner: tuple[int, int], counts: Sequence[int]) -> Outlines:
+def _outlines(labels: Array, box: Box, corner: tuple[int, ...], counts: Sequence[int]) -> Outlines:
     found = Outlines.blank(sum(counts))
     offsets = row_offsets(counts)
 
@@ -105,13 +105,7 @@ def _products_from(corners: Array, found: Outlines) -> Array:
 
 @pixel_kernel
 def _outline(
-    labels: Array,
-    width: int,
-    box: tuple[int, int, int, int],
-    corner: tuple[int, int],
-    offset: int,
-    found: Array,
-    products: Array,
+    labels: Array, width: int, box: Corners, corner: tuple[int, ...], offset: int, found: Array, products: Array
 ) -> None:
     """Add up runs, the stretches of a row that have one label. `labels` is flat; label k has the row `offset + k`.
 
@@ -119,7 +113,7 @@ def _outline(
     the later pixel takes it off for both. So the perimeters that blocks find add up to the region's. The same goes for
     the 4 n diagonal steps from its pixels.
     """
-    top, left, bottom, right = box
+    (top, left), (bottom, right) = box
     for y in range(top, bottom):
         in_row = y * width
         above = in_row - width

@@ -66,7 +66,7 @@ def _paint_and_measure(block: Block) -> None:
     to_base, levels, sums, spanning = block.get(BLOCK_VALUES)
     counts = [level.present.size for level in levels]
     stack = _painted(block, to_base, levels)
-    found = outlines(stack, frame.inner, frame.ringed.corner, counts)
+    found = outlines(stack, frame.inner, frame.ringed.start, counts)
     with np.errstate(invalid="ignore"):  # a region that is only in the ring has no area here
         shapes = shapes_of(found)
     means = regions.divide_by_counts(sums.sums, shapes.area, sums.missing)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from modeseek.core.arrays import Array
-from modeseek.core.boxes import Box
+from modeseek.core.boxes import Box, Corners
 from modeseek.engine.compiler.jit import aligned_zeros, helper, pixel_kernel, plain
 from modeseek.engine.compiler.lanes import load_parts
 from modeseek.engine.compiler.loops import one_by_one
@@ -192,11 +192,9 @@ def _region_terms(
 
 
 @pixel_kernel
-def _sum_regions(
-    labels: Array, planes: tuple[Array, ...], box: tuple[int, int, int, int], terms: Array, by_label: Array
-) -> None:
+def _sum_regions(labels: Array, planes: tuple[Array, ...], box: Corners, terms: Array, by_label: Array) -> None:
     """Add the `_region_terms` of the pixels in a box to the rows of their flat `labels`. `terms` is working memory."""
-    top, left, bottom, right = box
+    (top, left), (bottom, right) = box
     width = planes[0].shape[1]
     for y in range(top, bottom):
         for first in range(left, right, _STRETCH):

@@ -46,7 +46,7 @@ class Part(NamedTuple):
 
 def cue_window(box: Box, shape: tuple[int, ...]) -> Box:
     """Grow a box to the pixels that its cues depend on, from an even corner so that halved planes line up."""
-    return box.grown(REACH, shape).from_even_corner()
+    return box.grown(REACH, shape).aligned(2)
 
 
 def cue_parts(
@@ -57,7 +57,7 @@ def cue_parts(
     The arrays cover the box's `cue_window`, or the whole image. `make_lab` gives the lightness and the two colour
     planes of a box, in a new array that is this function's to change.
     """
-    squares = [square for square in box.squares(_side_for(box)) if valid[square.window].any()]
+    squares = [square for square in box.tiles(_side_for(box)) if valid[square.window].any()]
     return side_by_side(partial(_part, make_lab, valid, convergence, labels), squares)
 
 

@@ -24,6 +24,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from modeseek.core.arrays import Array
+from modeseek.core.boxes import Shape
 from modeseek.engine.compiler.jit import helper, kernel, plain
 from modeseek.engine.compiler.simd import prefetch
 from modeseek.engine.merge_tree.cue_rows import AREA, BORDER_WIDTH, REGION_WIDTH
@@ -74,7 +75,7 @@ def merge_tree(cues: RegionGraph, weights: Mapping[str, float], *, overwrite: bo
 
 
 def merge_tree_by_cells(
-    shape: tuple[int, int], n_patches: int, cues_of: Callable[[int], Subgraph | None], weights: Mapping[str, float]
+    shape: Shape, n_patches: int, cues_of: Callable[[int], Subgraph | None], weights: Mapping[str, float]
 ) -> Hierarchy:
     """Do as `merge_tree` does, by the cells of the lattice. `cues_of` is as in `lattice.solve`, in float32."""
     model = weight_row(weights)

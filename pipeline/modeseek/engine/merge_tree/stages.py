@@ -128,7 +128,7 @@ MERGE_TREE = Stage(
     name="merge_tree",
     needs=(*PLANES, VISITED, PIECES[Base.PATCHES], GRAPH[Base.PATCHES], _BLOCK_PATCHES, _N_PATCHES),
     gives=(CUE_PARTS, TREES["merge"]),
-    halo=REACH,
+    halo=(REACH, REACH),
     on_block=_sum_cues,
     combine=_build_tree,
 )

@@ -44,7 +44,7 @@ def instances_stages(predictor: InstancePredictor, config: Config) -> list[Stage
         name="object_size",
         needs=PLANES,
         gives=(_VOTES, SIGHT) if is_probed else (SIGHT,),
-        halo=sizes.HALO if is_probed else 0,
+        halo=(sizes.HALO, sizes.HALO) if is_probed else (0, 0),
         on_block=partial(_probe_block, predictor) if is_probed else None,
         combine=partial(_choose_sight, predictor, is_probed),
     )
@@ -52,7 +52,7 @@ def instances_stages(predictor: InstancePredictor, config: Config) -> list[Stage
         name="instances",
         needs=(*PLANES, SIGHT),
         gives=(PIECES[Base.INSTANCES], _SETTLED, TABLE[Base.INSTANCES], SCORES),
-        halo=halo,
+        halo=(halo, halo),
         on_block=partial(_settle_block, predictor),
         combine=partial(_settle_seams, predictor),
     )
@@ -61,8 +61,7 @@ def instances_stages(predictor: InstancePredictor, config: Config) -> list[Stage
 
 def _reader(block: Block, predictor: InstancePredictor, boxes: Sequence[Box]) -> shifts.Read:
     """Read what some boxes cover once, and serve the planes that the networks take."""
-    tops, lefts, bottoms, rights = zip(*boxes, strict=True)
-    covered = Box(min(tops), min(lefts), max(bottoms), max(rights))
+    covered = Box.around(boxes)
     values = block.read(VALUES, covered)
     valid = block.read(VALID, covered)
     scale = block.shared(SOURCE).value_scale
@@ -92,7 +91,7 @@ def _settle_block(predictor: InstancePredictor, block: Block) -> None:
     labels, leaves = find_leaves(block.frame, _mapped(predictor, block, zoom, sight.is_inverted))
     table, settled = settle(predictor, zoom, block.config.instances, leaves)
     block.put(PIECES[Base.INSTANCES], relabel(table, labels, out=labels))
-    block.put(_SETTLED, SettledBlock(block.frame.ringed.top, settled))
+    block.put(_SETTLED, SettledBlock(block.frame.ringed.start[0], settled))
 
 
 def _mapped(predictor: InstancePredictor, block: Block, zoom: float, is_inverted: bool) -> Mapped:

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from modeseek.core.arrays import Array
-from modeseek.core.boxes import Box, Frame
+from modeseek.core.boxes import Box, Corners, Frame
 from modeseek.engine.compiler.jit import helper, pixel_kernel, plain
 from modeseek.engine.structures.disjoint import components
 from modeseek.engine.structures.graph import QUANTUM, RegionGraph, add_by, contract, find_contacts
@@ -76,10 +76,10 @@ def find_leaves(frame: Frame, mapped: Mapped) -> tuple[Array, Leaves]:
 
     maps = plain(mapped.maps, np.float32)
     regions = np.zeros((n_leaves + 1, REGION_WIDTH))
-    _sum_regions(labels, is_foreground, maps, ringed.corner, tuple(frame.inner), frame.ringed.corner, regions)
+    _sum_regions(labels, is_foreground, maps, ringed.start, tuple(frame.inner), frame.ringed.start, regions)
     contacts = find_contacts(labels, frame.inner)
     borders = np.zeros((len(contacts.ends), BORDER_WIDTH))
-    _sum_borders(contacts.pixels, contacts.border, labels.shape[1], maps, ringed.corner, borders)
+    _sum_borders(contacts.pixels, contacts.border, labels.shape[1], maps, ringed.start, borders)
 
     shared = frame.shared_pixels(labels > 0)
     return labels, Leaves(
@@ -144,12 +144,12 @@ def _sum_regions(
     is_leaf: Array,
     maps: Array,
     in_maps: tuple[int, int],
-    box: tuple[int, int, int, int],
+    box: Corners,
     in_image: tuple[int, int],
     rows: Array,
 ) -> None:
     """Sum over a box of the labels. Their corner lies at `in_maps` in the maps, and at `in_image` in the image."""
-    top, left, bottom, right = box
+    (top, left), (bottom, right) = box
     n_rows, n_columns = labels.shape
     own_maps = maps[:, in_maps[0] :, in_maps[1] :]
     for y in range(top, bottom):

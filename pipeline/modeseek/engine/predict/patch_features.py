@@ -17,7 +17,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from modeseek.core.arrays import Array
-from modeseek.core.boxes import Box
+from modeseek.core.boxes import Box, Shape
 from modeseek.engine.compiler.jit import pixel_kernel, plain
 from modeseek.engine.compiler.pixelwise import pixelwise
 from modeseek.engine.compiler.simd import Vector, sqrt
@@ -65,13 +65,13 @@ def row_width(n_planes: int) -> int:
 
 
 def sum_patches(
-    read: Callable[[Box], tuple[Array, Array]], shape: tuple[int, int], labels: Array, box: Box
+    read: Callable[[Box], tuple[Array, Array]], shape: Shape, labels: Array, box: Box
 ) -> Iterator[PatchSums]:
     """Sum the terms over the `labels` of a box, square by square.
 
     `read` gives the model's planes and the valid pixels of any box of the image within REACH of that one.
     """
-    for square in box.squares(_SQUARE):
+    for square in box.tiles(_SQUARE):
         patches, local_labels = compact(labels[square.within(box).window])
         if not patches.size:
             continue
@@ -88,11 +88,9 @@ def join_sums(parts: Iterable[PatchSums], n_patches: int, n_planes: int) -> Arra
     return rows
 
 
-def _read_with_margin(
-    read: Callable[[Box], tuple[Array, Array]], shape: tuple[int, int], square: Box
-) -> tuple[Array, Array]:
+def _read_with_margin(read: Callable[[Box], tuple[Array, Array]], shape: Shape, square: Box) -> tuple[Array, Array]:
     """Read a square and REACH around it. What lies beyond the image is no-data."""
-    wanted = Box(square.top - REACH, square.left - REACH, square.bottom + REACH, square.right + REACH)
+    wanted = square.grown(REACH)
     present = square.grown(REACH, shape)
     present_planes, present_valid = read(present)
     window = present.within(wanted).window
@@ -106,7 +104,7 @@ def _read_with_margin(
 def _sum_places(labels: Array, n_patches: int, square: Box) -> Array:
     """Give AREA, Y and X. They are summed within the square first, since float32 holds only small numbers exactly."""
     sums = region_sums(labels, np.indices(labels.shape, np.float32), n_patches)
-    sums[:, [Y, X]] += sums[:, [AREA]] * square.corner
+    sums[:, [Y, X]] += sums[:, [AREA]] * square.start
     return sums
 
 

@@ -43,7 +43,7 @@ def mirrored(places: Array, size: int) -> Array:
 
 
 def spanned(rows: Taps, columns: Taps) -> Box:
-    return Box(rows.span.start, columns.span.start, rows.span.stop, columns.span.stop)
+    return Box((rows.span.start, columns.span.start), (rows.span.stop, columns.span.stop))
 
 
 def resample(planes: Array, rows: Taps, columns: Taps) -> Array:

@@ -19,6 +19,7 @@ import numpy as np
 
 from modeseek.config.settings import InstanceSettings
 from modeseek.core.arrays import Array
+from modeseek.core.boxes import Shape
 from modeseek.core.predictors import InstancePredictor
 from modeseek.engine.predict import objects
 from modeseek.engine.predict.leaves import AREA, CUT_SIDE, EDGE_SIDE, Leaves, are_leaves, graph_among, join_leaves
@@ -166,7 +167,7 @@ class SettledBlock(NamedTuple):
     settled: Settled
 
 
-def settle_seams(blocks: Iterable[SettledBlock], shape: tuple[int, int], settle: Settle) -> tuple[list[Array], Array]:
+def settle_seams(blocks: Iterable[SettledBlock], shape: Shape, settle: Settle) -> tuple[list[Array], Array]:
     """Give each block's table from its labels to the image's objects, and their scores. Blocks come in raster order."""
     height, width = shape
     parts = _Parts(settle)

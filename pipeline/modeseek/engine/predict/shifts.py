@@ -15,7 +15,7 @@ from itertools import pairwise, product
 import numpy as np
 
 from modeseek.core.arrays import Array
-from modeseek.core.boxes import Box, Frame
+from modeseek.core.boxes import Box, Corners, Frame
 from modeseek.core.predictors import Appearance, PixelNetworks
 from modeseek.engine.compiler.jit import helper, pixel_kernel, plain
 from modeseek.engine.compiler.threads import side_by_side
@@ -83,8 +83,8 @@ def cells_of(frame: Frame, zoom: float) -> list[tuple[Box, Box]]:
     """List the cells that a block needs, each with the window that the network sees for it."""
     shape = frame.image_shape
     covered = frame.box.grown(_AROUND, shape)
-    rows, columns = (_spans(wanted, size, _cell_side(zoom)) for wanted, size in zip(covered.window, shape, strict=True))
-    cells = [Box(top, left, bottom, right) for (top, bottom), (left, right) in product(rows, columns)]
+    by_axis = (_spans(wanted, size, _cell_side(zoom)) for wanted, size in zip(covered.window, shape, strict=True))
+    cells = map(Box.spanning, product(*by_axis))
     return [(cell, cell.grown(math.ceil(_MARGIN / zoom), shape)) for cell in cells]
 
 
@@ -198,12 +198,12 @@ def _within(place: float, size: int) -> np.float32:
 
 
 @pixel_kernel
-def link_along_shifts(maps: Array, is_foreground: Array, box: tuple[int, int, int, int], links: Array) -> None:
+def link_along_shifts(maps: Array, is_foreground: Array, box: Corners, links: Array) -> None:
     """Link each foreground pixel of the box to the neighbour that lies most in its shift's direction.
 
     Link the pixels of a core to each other too. Links that leave the box are left out.
     """
-    top, left, bottom, right = box
+    (top, left), (bottom, right) = box
     n_rows, n_columns = is_foreground.shape
     for y in range(top, bottom):
         for x in range(left, right):

@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from modeseek.core.arrays import Array
-from modeseek.core.boxes import Box
+from modeseek.core.boxes import Box, Shape
 from modeseek.core.description import Facts
 from modeseek.core.predictors import Appearance, InstancePredictor, PixelNetworks
 from modeseek.core.units import converted
@@ -67,9 +67,9 @@ def largest_diameter(predictor: InstancePredictor) -> float:
     return max(predictor.diameter, predictor.seen_diameter * _MOST_SHRUNK, 2 ** _OCTAVES[-1])
 
 
-def windows_over(box: Box, shape: tuple[int, int]) -> list[Box]:
+def windows_over(box: Box, shape: Shape) -> list[Box]:
     rows, columns = (range(span.start - span.start % HALO, span.stop, HALO) for span in box.window)
-    return [Box(top, left, top + HALO, left + HALO).overlap(Box.of(shape)) for top, left in product(rows, columns)]
+    return [Box.at(start, HALO).overlap(Box.of(shape)) for start in product(rows, columns)]
 
 
 def probe(read: Read, windows: Sequence[Box], networks: PixelNetworks) -> Votes:
@@ -81,7 +81,7 @@ def probe(read: Read, windows: Sequence[Box], networks: PixelNetworks) -> Votes:
             counts[1] = _count_votes(*the_other_way(values, networks.appearance), valid, networks)
         return counts
 
-    return Votes(np.array([window.corner for window in windows]), np.array(side_by_side(both_ways, windows)))
+    return Votes(np.array([window.start for window in windows]), np.array(side_by_side(both_ways, windows)))
 
 
 def _count_votes(values: Array, appearance: Appearance, valid: Array, networks: PixelNetworks) -> Array:

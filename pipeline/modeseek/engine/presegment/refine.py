@@ -18,6 +18,7 @@ from typing import NamedTuple
 import numpy as np
 
 from modeseek.core.arrays import Array
+from modeseek.core.boxes import Shape
 from modeseek.engine.compiler.jit import helper, pixel_kernel
 from modeseek.engine.presegment.boundaries import LENGTH, SPURIOUS
 from modeseek.engine.structures.containers import pop, push
@@ -72,12 +73,7 @@ def for_refining(graph: RegionGraph) -> RegionGraph:
 
 
 def refine_by_cells(
-    shape: tuple[int, int],
-    n_regions: int,
-    graph_of: Callable[[int], Subgraph | None],
-    *,
-    merge_distance: float,
-    min_size: int,
+    shape: Shape, n_regions: int, graph_of: Callable[[int], Subgraph | None], *, merge_distance: float, min_size: int
 ) -> Array:
     """Do as `refine` does, by the cells of the lattice. `graph_of` is as in `lattice.solve`.
 

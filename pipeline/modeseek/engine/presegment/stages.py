@@ -29,12 +29,13 @@ def filter_stage(config: Config) -> Stage:
     distances = {base: distance for base, distance in distances.items() if base in config.needed_bases}
     bandwidth = config.filter.spatial_bandwidth
     outputs = (FILTERED, CONVERGENCE) if config.has_filtered else ()
+    reach = _start_margin(config) + path_limit(bandwidth) + window_radius(bandwidth)
     return Stage(
         name="filter",
         needs=PLANES,
         gives=(*outputs, VISITED, *(PIECES[b] for b in distances), *(slot for b in distances for slot in FOUND[b])),
         # The furthest path that counts goes outwards from its start, and reads a window there.
-        halo=_start_margin(config) + path_limit(bandwidth) + window_radius(bandwidth),
+        halo=(reach, reach),
         on_block=partial(_filter_and_presegment, distances),
     )
 

@@ -84,8 +84,7 @@ def _sums_without_ring(frame: Frame, labels: Array, planes: Array) -> Array:
     n_regions = int(labels.max())
     if frame.is_whole:
         return region_sums(labels, planes, n_regions)
-    top, left, bottom, right = frame.inner
-    ring = (labels[:top], labels[bottom:], labels[:, :left], labels[:, right:])
+    ring = [labels[slab.window] for slab in frame.ring]
     saved = [side.copy() for side in ring]
     for side in ring:
         side.fill(0)

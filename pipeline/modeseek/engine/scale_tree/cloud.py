@@ -77,7 +77,7 @@ class PixelBinning:
             table = to_wider if table is None else to_wider[table]
         return table
 
-    def add_box(self, colors: Callable[[Box], Array], weights: Array, box: Box, corner: tuple[int, int]) -> Array:
+    def add_box(self, colors: Callable[[Box], Array], weights: Array, box: Box, corner: tuple[int, ...]) -> Array:
         """Add the pixels of a box, which have `weights` and begin at `corner` of the image.
 
         Return each pixel's bin, as `Binning.add` does.
@@ -101,12 +101,7 @@ class PixelBinning:
 
 def _runs_of(box: Box) -> list[Box]:
     """Cut a box into runs of at most BATCH pixels in raster order: several whole rows, or a part of one."""
-    n_rows = max(BATCH // box.shape[1], 1)
-    return [
-        Box(top, left, min(top + n_rows, box.bottom), min(left + BATCH, box.right))
-        for top in range(box.top, box.bottom, n_rows)
-        for left in range(box.left, box.right, BATCH)
-    ]
+    return box.tiles((max(BATCH // box.shape[1], 1), BATCH))
 
 
 def grid_for(shape: tuple[int, ...], n_colors: int, h: float, settings: ScaleTreeSettings) -> Grid:

@@ -25,7 +25,7 @@ def clustering_stage(base: Base, config: Config) -> Stage:
         name=base.value,
         needs=PLANES,
         gives=(PIECES[base], _BINS[base], TABLE[base], TREES["scale"] if base is Base.MODES else FIXED_MODES),
-        halo=1 + smoothing_reach(config),  # the ring is binned too
+        halo=(1 + smoothing_reach(config),) * 2,  # the ring is binned too
         on_block=partial(_bin, base),
         combine=partial(_cluster, base),
     )
@@ -49,7 +49,7 @@ def _bin(base: Base, block: Block) -> None:
     weights = np.negative(planes.valid[ringed.window], dtype=np.int8)
     weights[frame.inner.window] *= -1
     pixels = PixelBinning(_grid(base, block), weights.size, in_raster_order=True)
-    members = pixels.add_box(planes.for_scale_space, weights, ringed, frame.ringed.corner)
+    members = pixels.add_box(planes.for_scale_space, weights, ringed, frame.ringed.start)
     first_pixel = None if frame.is_whole else frame.in_image(first_pixels(members))
     block.put(PIECES[base], members)
     block.put(_BINS[base], BlockBins(pixels.binning.bins(), pixels.widening, first_pixel))

@@ -9,7 +9,7 @@ from typing import Any
 
 from modeseek.config import Config
 from modeseek.core.arrays import Array
-from modeseek.core.boxes import Blocks, Box, Frame
+from modeseek.core.boxes import Blocks, Box, Frame, Shape
 from modeseek.core.description import ValueScale
 from modeseek.core.picture import Picture
 from modeseek.engine.staging.slots import Output, Parcels, PerBlock, Raster, Shared, Slot, Typed, Value
@@ -26,7 +26,7 @@ class Stage:
     name: str
     needs: tuple[Slot, ...]
     gives: tuple[Slot, ...]
-    halo: int = 0  # how far beyond its box a block reads rasters
+    halo: tuple[int, ...] = (0, 0)  # by axis: how far beyond its box a block reads rasters
     on_block: Callable[["Block"], None] | None = None
     combine: Callable[["Whole"], None] | None = None
 
@@ -34,9 +34,9 @@ class Stage:
     def slots(self) -> frozenset[Slot]:
         return frozenset((*self.needs, *self.gives))
 
-    def around(self, box: Box, shape: tuple[int, int]) -> Box:
+    def around(self, box: Box, shape: Shape) -> Box:
         """A box with the halo. It begins at an even corner, so that halving it takes the same pixels in any block."""
-        return box.grown(self.halo, shape).from_even_corner()
+        return box.grown(self.halo, shape).aligned(2)
 
 
 class Workspace(ABC):

@@ -18,7 +18,7 @@ from typing import NamedTuple
 import numpy as np
 
 from modeseek.core.arrays import Array
-from modeseek.core.boxes import Box
+from modeseek.core.boxes import Box, Corners
 from modeseek.engine.compiler.jit import aligned_zeros, helper, pixel_kernel, plain
 from modeseek.engine.compiler.loops import WORD, Word, differing, first_bits, is_one, one_by_one, ones
 from modeseek.engine.compiler.simd import prefetch
@@ -132,13 +132,13 @@ def find_contacts(labels: Array, box: Box | None = None) -> Contacts:
 
 
 @pixel_kernel
-def _list_pairs(labels: Array, width: int, box: tuple[int, int, int, int], pixels: Array) -> int:
+def _list_pairs(labels: Array, width: int, box: Corners, pixels: Array) -> int:
     """Write the pairs to `pixels`, and return their number.
 
     Of a pixel that differs from either neighbour, both candidates are written to the next free row, and the count
     moves past one only if it is a pair. At the image's edge a pixel stands in for its missing neighbour.
     """
-    top, left, bottom, right = box
+    (top, left), (bottom, right) = box
     n_pairs = 0
     for y in range(top, bottom):
         last_in_row = (y + 1) * width - 1

@@ -20,7 +20,7 @@ from typing import NamedTuple
 import numpy as np
 
 from modeseek.core.arrays import Array
-from modeseek.core.boxes import Blocks, Box, Frame
+from modeseek.core.boxes import Blocks, Box, Frame, Shape
 from modeseek.engine.structures.graph import RegionGraph, add_by, keys_of
 from modeseek.engine.structures.label_tables import distinct
 
@@ -42,8 +42,8 @@ class Subgraph(NamedTuple):
 Step = Callable[[Array, RegionGraph, Array], Subgraph]
 
 
-def cells_of(shape: tuple[int, int]) -> Blocks:
-    return Blocks(shape, SIDE)
+def cells_of(shape: Shape) -> Blocks:
+    return Blocks(shape, (SIDE,) * len(shape))
 
 
 def is_one_graph(frame: Frame) -> bool:
@@ -51,11 +51,9 @@ def is_one_graph(frame: Frame) -> bool:
     return frame.is_whole and max(frame.image_shape) <= SIDE
 
 
-def homes_of(first_pixels: Array, shape: tuple[int, int]) -> Array:
+def homes_of(first_pixels: Array, shape: Shape) -> Array:
     """Give the cell of each flat index in an image."""
-    cells = cells_of(shape)
-    y, x = np.divmod(first_pixels, shape[1])
-    return (y // cells.side * cells.n_across + x // cells.side).astype(np.int32)
+    return cells_of(shape).holding(np.unravel_index(first_pixels, shape)).astype(np.int32)
 
 
 def by_home(graph: RegionGraph, numbers: Array, homes: Array) -> dict[int, Subgraph]:
@@ -111,7 +109,7 @@ def _added_by_key(keys: Array, rows: Array) -> tuple[Array, Array]:
     return order[is_first], add_by(groups, rows, int(is_first.sum())).astype(rows.dtype, copy=False)
 
 
-def solve(shape: tuple[int, int], graph_of: Callable[[int], Subgraph | None], step: Step) -> None:
+def solve(shape: Shape, graph_of: Callable[[int], Subgraph | None], step: Step) -> None:
     """Take a step on each cell, and on what is left of ever larger groups of cells, until nothing is held.
 
     `graph_of(cell)` is the cell's parts with at least their regions joined, or None if it is no region's home.
@@ -119,15 +117,15 @@ def solve(shape: tuple[int, int], graph_of: Callable[[int], Subgraph | None], st
     cells = cells_of(shape)
 
     def left_of(group: Box) -> Subgraph | None:
-        if group.shape == (1, 1):
-            graph = graph_of(group.top * cells.n_across + group.left)
+        if max(group.shape) == 1:
+            graph = graph_of(int(np.ravel_multi_index(group.start, cells.grid)))
         else:
             half = 1 << (max(group.shape) - 1).bit_length() - 1  # the largest power of two under its longer side
-            parts = list(filter(None, map(left_of, group.squares(half))))
+            parts = list(filter(None, map(left_of, group.tiles(half))))
             graph = _drained(parts) if parts else None
         return _take_step(graph, step) if graph and graph.numbers.size else None
 
-    left_of(Box.of((cells.n_blocks // cells.n_across, cells.n_across)))
+    left_of(Box.of(cells.grid))
 
 
 def _drained(parts: list[Subgraph]) -> Subgraph:

@@ -79,12 +79,11 @@ def sample_box(values: Array, valid: Array, spacing: int, box: Box, covered: Box
     """
     own = box.within(covered).window
     present = values[:, *own].reshape(len(values), -1) if valid[own].all() else values[:, *own][:, valid[own]]
-    rows = np.arange(math.ceil(box.top / spacing) * spacing, box.bottom, spacing)
-    columns = np.arange(math.ceil(box.left / spacing) * spacing, box.right, spacing)
+    rows, columns = (np.arange(math.ceil(start / spacing) * spacing, stop, spacing) for start, stop in box.spans)
     blocks = np.zeros((len(values), 2, 2, rows.size, columns.size), values.dtype)
     blocks_valid = np.zeros(blocks.shape[1:], bool)
     for y, x in np.ndindex(2, 2) if blocks.size else ():
-        part = np.s_[rows[0] - covered.top + y :: spacing, columns[0] - covered.left + x :: spacing]
+        part = np.s_[rows[0] - covered.start[0] + y :: spacing, columns[0] - covered.start[1] + x :: spacing]
         height, width = valid[part][: rows.size, : columns.size].shape
         blocks[:, y, x, :height, :width] = values[:, *part][:, :height, :width]
         blocks_valid[y, x, :height, :width] = valid[part][:height, :width]

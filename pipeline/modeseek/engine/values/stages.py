@@ -44,7 +44,7 @@ def reading_stage(outputs: tuple[Output, ...]) -> Stage:
         name="read",
         needs=(),
         gives=(*PLANES, _SAMPLE, *outputs),
-        halo=SAMPLE_HALO,
+        halo=(SAMPLE_HALO, SAMPLE_HALO),
         on_block=partial(_read, outputs),
         combine=_choose_scale,
     )

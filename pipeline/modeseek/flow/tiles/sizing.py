@@ -1,10 +1,11 @@
 """Which images are cut into tiles, and how large those are."""
 
+import math
 import shutil
 
 from modeseek.config import Config
 from modeseek.config.levels import Base
-from modeseek.core.boxes import Blocks
+from modeseek.core.boxes import Blocks, Box
 from modeseek.core.errors import InputError
 from modeseek.core.locations import is_remote
 from modeseek.engine.stages import stages_for
@@ -37,7 +38,7 @@ def tile_side(shape: tuple[int, int, int], config: Config) -> int | None:
 
 def blocks_of(shape: tuple[int, int, int], config: Config) -> Blocks:
     side = tile_side(shape, config)
-    return Blocks(shape[1:], side) if side else Blocks.one(shape[1:])
+    return Blocks(shape[1:], (side, side)) if side else Blocks.one(shape[1:])
 
 
 def peak_bytes(shape: tuple[int, int, int], config: Config) -> int:
@@ -73,6 +74,5 @@ def _halo_bytes(shape: tuple[int, int, int], tile: tuple[int, int], config: Conf
     """Halos are narrow, except that of a model of instances. It is read, and worked on a small part at a time."""
     if Base.INSTANCES not in config.bases:
         return 0
-    halo = max(stage.halo for stage in stages_for(config))
-    height, width = (min(side + 2 * halo, size) for side, size in zip(tile, shape[1:], strict=True))
-    return (1 + 4 * shape[0]) * (height * width - tile[0] * tile[1])
+    read = Box.around(Box.of(tile).grown(stage.halo) for stage in stages_for(config))
+    return (1 + 4 * shape[0]) * (math.prod(map(min, read.shape, shape[1:])) - math.prod(tile))

@@ -116,7 +116,7 @@ def _do_blocks(task: Task, stage: Stage, workspace: InScratch, array: Any) -> No
         # These blocks are part of one row, or else all, so together they are a box.
         first = workspace.blocks.frame(task.blocks[0]).box
         last = workspace.blocks.frame(task.blocks[-1]).box
-        covered = stage.around(Box(first.top, first.left, last.bottom, last.right), workspace.blocks.shape)
+        covered = stage.around(Box(first.start, last.stop), workspace.blocks.shape)
         workspace.decoded = tasks.picture_of(task.tiling.image, workspace.config, array, covered.window), covered
     for index in task.blocks:
         stage.on_block(Block(workspace, stage, index))

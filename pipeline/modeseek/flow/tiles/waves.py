@@ -4,6 +4,7 @@ A wave is every task whose inputs are there, of a few images at once. The next w
 So the blocks of a stage run side by side, and so do stages that do not need each other, and other images.
 """
 
+import math
 from collections import deque
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -147,7 +148,8 @@ class TiledImage:
             return [range(index, index + 1) for index in tiling.occupied]
         if not self.image.has_windows:
             return [range(blocks.n_blocks)]
-        at_once = max(1, _DECODED_AT_ONCE // (self.image.shape[0] * blocks.side**2))
+        at_once = max(1, _DECODED_AT_ONCE // (self.image.shape[0] * math.prod(blocks.tile)))
         # A group stays within one row of tiles, so that it is one window of the source.
-        rows = [range(first, first + blocks.n_across) for first in range(0, blocks.n_blocks, blocks.n_across)]
-        return [row[start : start + at_once] for row in rows for start in range(0, blocks.n_across, at_once)]
+        n_across = blocks.grid[-1]
+        rows = [range(first, first + n_across) for first in range(0, blocks.n_blocks, n_across)]
+        return [row[start : start + at_once] for row in rows for start in range(0, n_across, at_once)]

@@ -60,7 +60,7 @@ class InScratch(Workspace):
         # All that decides what the tiles give. Scratch data from any other recipe is dropped.
         recipe = (
             tiling.image.source.content,
-            tiling.blocks.side,
+            tiling.blocks.tile,
             store.header.digest,
             store.header.methods,
             store.header.revisions,
@@ -132,23 +132,15 @@ class InScratch(Workspace):
         return out
 
     @cached_property
-    def _strip_width(self) -> int:
-        """Enough for the widest halo under half a tile. A wider one reads whole tiles."""
-        widths = (stage.halo + 1 for stage in stages_for(self.config))  # a halo grows to an even corner
-        return max(width for width in widths if 2 * width < self.blocks.side)
+    def _strip_widths(self) -> list[int]:
+        """By axis, enough for the widest halo under half a tile. A wider one reads whole tiles."""
+        widths = np.array([stage.halo for stage in stages_for(self.config)]) + 1  # a halo grows to an even corner
+        return np.max(widths, axis=0, where=2 * widths < self.blocks.tile, initial=1).tolist()
 
     def _parts(self, tile: Box) -> dict[str, Box]:
         """The parts of a tile that are kept, the smallest first."""
-        if self.blocks.side < _LEAST_SIDE_WITH_STRIPS:
-            return {"all": tile}
-        strip = self._strip_width
-        return {
-            "top": tile._replace(bottom=min(tile.top + strip, tile.bottom)),
-            "bottom": tile._replace(top=max(tile.bottom - strip, tile.top)),
-            "left": tile._replace(right=min(tile.left + strip, tile.right)),
-            "right": tile._replace(left=max(tile.right - strip, tile.left)),
-            "all": tile,
-        }
+        strips = tile.rims(self._strip_widths) if min(self.blocks.tile) >= _LEAST_SIDE_WITH_STRIPS else []
+        return {f"strip{number}": strip for number, strip in enumerate(strips)} | {"all": tile}
 
     def output(self, slot: Output, index: int, values: Array | None) -> None:
         """Write the tile's shard."""
@@ -158,7 +150,7 @@ class InScratch(Workspace):
         variable = layout.IMAGE_VARIABLES[path]
         if values is None:  # a shard with no chunk reads as zeros
             values = np.empty((0,) * len(variable.dims), variable.dtype)
-        objects = self.encoding(path, values.dtype.name).objects(values, self.blocks.frame(index).box.corner)
+        objects = self.encoding(path, values.dtype.name).objects(values, self.blocks.frame(index).box.start)
         self.write(path, objects)
         self.dtypes[path] = values.dtype.name
 
@@ -174,4 +166,4 @@ class InScratch(Workspace):
         variable = layout.IMAGE_VARIABLES[path]
         depths = {"c": self._tiling.image.shape[0], "level": len(self.config.stored_levels)}
         shape = (*(depths[dim] for dim in variable.dims[:-2]), *self.blocks.shape)
-        return encoding_for(variable, shape, dtype, self.blocks.side)
+        return encoding_for(variable, shape, dtype, self.blocks.tile[0])

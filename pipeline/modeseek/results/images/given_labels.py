@@ -5,7 +5,7 @@ from numpy.typing import ArrayLike
 
 from modeseek.config.levels import TREE_LEAVES
 from modeseek.core.arrays import Array
-from modeseek.core.boxes import Box
+from modeseek.core.boxes import Box, Shape
 from modeseek.core.errors import SettingsError
 from modeseek.results.contents import RegionRows
 from modeseek.results.images.levels import Levels
@@ -16,7 +16,7 @@ from modeseek.results.windows import BLOCK
 _LARGEST_LABEL = np.iinfo(np.uint32).max
 
 
-def checked_labels(given: ArrayLike, shape: tuple[int, int], what: str) -> Array:
+def checked_labels(given: ArrayLike, shape: Shape, what: str) -> Array:
     """Give the labels as uint32, or raise a SettingsError that calls them `what`."""
     labels = np.asarray(given)
     if labels.shape != shape:
@@ -32,7 +32,7 @@ def checked_labels(given: ArrayLike, shape: tuple[int, int], what: str) -> Array
 def rows_of_labels(labels: Array, levels: Levels) -> RegionRows:
     """Measure regions that are unions of a tree's leaves, or of their connected pieces."""
     levels.require("trees")
-    boxes = Box.of(levels.shape).squares(BLOCK)
+    boxes = Box.of(levels.shape).tiles(BLOCK)
     present = np.unique(np.concatenate([np.unique(labels[box.window]) for box in boxes]))
     present = present[present > 0]
     in_pieces = None
@@ -59,7 +59,7 @@ def _owners(labels: Array, leaves: str, levels: Levels) -> tuple[Array, Array] |
     least = np.full(levels.count(leaves) + 1, _LARGEST_LABEL, np.uint32)
     greatest = np.zeros_like(least)
     least[0] = 0
-    for box in Box.of(levels.shape).squares(BLOCK):
+    for box in Box.of(levels.shape).tiles(BLOCK):
         window = box.grown(1, levels.shape).window
         leaf = levels.labels(leaves, window)
         label = labels[window]

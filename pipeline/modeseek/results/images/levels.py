@@ -210,7 +210,7 @@ class Levels:
             missing[:, others] = np.nan
             return missing[1:]
         read_rows = self._row_reader(name, rows)
-        for box in Box.of(self.shape).squares(BLOCK):
+        for box in Box.of(self.shape).tiles(BLOCK):
             for channel in others:
                 values = self.contents.values("filtered", (channel, *box.window))
                 if values.dtype.kind != "f":

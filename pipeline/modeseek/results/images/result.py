@@ -22,7 +22,7 @@ from modeseek.results.images.given_labels import checked_labels, rows_of_labels
 from modeseek.results.images.levels import Levels
 from modeseek.results.images.tree import Trees
 from modeseek.results.placing import map_coordinates, placed
-from modeseek.results.regions.relations import find_parents
+from modeseek.results.regions.relations import adjacency, find_parents
 from modeseek.results.regions.table import (
     as_frame,
     channel_columns,
@@ -511,8 +511,6 @@ class Result:
         >>> result.adjacency("refined").values.tolist()
         [[1, 2, 16], [1, 3, 16], [2, 4, 16], [3, 4, 16]]
         """
-        from modeseek.results.regions.relations import adjacency
-
         return adjacency(partial(self.level, level), self.shape)
 
     def boundaries(self) -> xr.Dataset:

@@ -9,7 +9,7 @@ import pandas as pd
 
 from modeseek.config.levels import TREE_LEAVES
 from modeseek.core.arrays import Array
-from modeseek.core.boxes import Window
+from modeseek.core.boxes import Shape, Window
 from modeseek.core.errors import NotFoundError, SettingsError
 from modeseek.engine.structures.grouping import label_table
 from modeseek.engine.structures.hierarchy import Hierarchy
@@ -22,7 +22,7 @@ from modeseek.results.windows import WHOLE, WindowReader
 class Leaves(NamedTuple):
     """The level whose regions are a tree's leaves. Nothing is read until it is called for."""
 
-    shape: tuple[int, int]
+    shape: Shape
     labels: WindowReader
     regions: Callable[[], RegionRows]
 

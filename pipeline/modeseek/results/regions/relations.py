@@ -7,15 +7,16 @@ import numpy as np
 import pandas as pd
 
 from modeseek.core.arrays import Array
-from modeseek.core.boxes import Box
-from modeseek.engine.structures.graph import find_contacts
+from modeseek.core.boxes import Box, Shape
 from modeseek.results.windows import BLOCK, WindowReader
 
 
-def adjacency(read: WindowReader, shape: tuple[int, int]) -> pd.DataFrame:
+def adjacency(read: WindowReader, shape: Shape) -> pd.DataFrame:
     """List the pairs of labels a < b that touch, with their border's length. Memory holds one block of labels."""
+    from modeseek.engine.structures.graph import find_contacts  # here, since it loads numba
+
     parts = []
-    for box in Box.of(shape).squares(BLOCK):
+    for box in Box.of(shape).tiles(BLOCK):
         ringed = box.grown(1, shape)
         contacts = find_contacts(read(ringed.window), box.within(ringed))
         parts.append(np.column_stack([contacts.ends + 1, np.bincount(contacts.border)]).astype(np.int64))
@@ -50,12 +51,12 @@ class Overlaps(NamedTuple):
         return cls.of(first, second, pixels)
 
     @classmethod
-    def read(cls, first: WindowReader, second: WindowReader, shape: tuple[int, int]) -> Self:
+    def read(cls, first: WindowReader, second: WindowReader, shape: Shape) -> Self:
         """Compare two whole images, a block at a time."""
-        return cls.summed(cls.of(first(box.window), second(box.window)) for box in Box.of(shape).squares(BLOCK))
+        return cls.summed(cls.of(first(box.window), second(box.window)) for box in Box.of(shape).tiles(BLOCK))
 
 
-def find_parents(labels: WindowReader, parents: WindowReader, shape: tuple[int, int]) -> Array:
+def find_parents(labels: WindowReader, parents: WindowReader, shape: Shape) -> Array:
     """For each label but 0, in order, find the parent that has most of its pixels.
 
     The parent 0 competes like any other, and the lowest label wins a tie.

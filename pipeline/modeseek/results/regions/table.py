@@ -9,7 +9,7 @@ import pandas as pd
 
 from modeseek.config.levels import Base
 from modeseek.core.arrays import Array
-from modeseek.core.boxes import Box
+from modeseek.core.boxes import Box, Shape
 from modeseek.core.description import Description
 from modeseek.core.metrics import as_word
 from modeseek.results.contents import RegionRows
@@ -18,7 +18,7 @@ from modeseek.results.windows import BLOCK, WindowReader
 from modeseek.sources.formats.maps.ground import Ground, ground_of
 
 
-def shape_columns(rows: RegionRows, shape: tuple[int, int]) -> dict[str, Array]:
+def shape_columns(rows: RegionRows, shape: Shape) -> dict[str, Array]:
     assert rows.moments is not None  # `Levels` finds them from the labels where none are stored
     sum_yy, sum_xx, sum_xy, diagonal_exits = rows.moments.T
     area = rows.area.astype(float)
@@ -86,7 +86,7 @@ def region_columns(level: str, n_channels: int, *, physical: bool, named: bool) 
     return columns
 
 
-def measured_columns(rows: RegionRows, shape: tuple[int, int]) -> dict[str, Array]:
+def measured_columns(rows: RegionRows, shape: Shape) -> dict[str, Array]:
     """Make the columns that need only the rows, which may be of several levels. They may be views of the rows."""
     columns = {"label": rows.label, "area": rows.area, "perimeter": rows.perimeter}
     columns.update(zip(("centroid_y", "centroid_x"), rows.centroid.T, strict=True))
@@ -188,9 +188,7 @@ def ground_for(description: Description) -> Ground | None:
     return Ground(description.pixel_size, description.unit or "", np.array([[np.prod(description.pixel_size)]]))
 
 
-def physical_columns(
-    columns: dict[str, Array], ground: Ground, shape: tuple[int, int], labels: WindowReader
-) -> dict[str, Array]:
+def physical_columns(columns: dict[str, Array], ground: Ground, shape: Shape, labels: WindowReader) -> dict[str, Array]:
     height, width = ground.pixel_size
     n_pixels = columns["area"]
     sides: Array | float
@@ -211,7 +209,7 @@ def physical_columns(
     }
 
 
-def _areas_on(lattice: Array, columns: dict[str, Array], shape: tuple[int, int], labels: WindowReader) -> Array:
+def _areas_on(lattice: Array, columns: dict[str, Array], shape: Shape, labels: WindowReader) -> Array:
     """Give the regions' areas, where that of a pixel varies over the image as `lattice` says."""
     corners = lattice[np.ix_([0, -1], [0, -1])]
     between_corners = _interpolation(np.linspace(0, 1, len(lattice)), 2)
@@ -223,11 +221,11 @@ def _areas_on(lattice: Array, columns: dict[str, Array], shape: tuple[int, int],
 
     in_table = columns["label"]
     by_row = np.zeros(in_table.size + 1)
-    for box in Box.of(shape).squares(BLOCK):
-        if not ((columns["top"] < box.bottom) & (columns["bottom"] > box.top)).any():
+    for box in Box.of(shape).tiles(BLOCK):
+        if not ((columns["top"] < box.stop[0]) & (columns["bottom"] > box.start[0])).any():
             continue
-        down = _interpolation(np.arange(box.top, box.bottom) / last_pixel[0], len(lattice))
-        across = _interpolation(np.arange(box.left, box.right) / last_pixel[1], len(lattice))
+        down = _interpolation(np.arange(*box.spans[0]) / last_pixel[0], len(lattice))
+        across = _interpolation(np.arange(*box.spans[1]) / last_pixel[1], len(lattice))
         found = labels(box.window)
         is_listed = (in_table[0] <= found) & (found <= in_table[-1])  # the table may be some of a level's rows
         rows = row_numbers(in_table, found * is_listed)

@@ -7,18 +7,18 @@ from typing import NamedTuple
 import numpy as np
 
 from modeseek.core.arrays import Array
-from modeseek.core.boxes import Box
+from modeseek.core.boxes import Box, Shape
 from modeseek.results.contents import RegionRows
 from modeseek.results.windows import BLOCK, WindowReader, read_with_ring
 
 
-def measure_outlines(labels: WindowReader, shape: tuple[int, int], bbox: Array) -> tuple[Array, Array]:
+def measure_outlines(labels: WindowReader, shape: Shape, bbox: Array) -> tuple[Array, Array]:
     """Give the `perimeter` and the `moments` of `RegionRows`. Label k has the bounding box `bbox[k - 1]`."""
     corners = np.vstack([(0, 0), bbox[:, :2]]).astype(float)
     sides = np.zeros(len(corners), np.int64)
     diagonals = np.zeros(len(corners), np.int64)
     products = np.zeros((3, len(corners)))
-    for box in Box.of(shape).squares(BLOCK):
+    for box in Box.of(shape).tiles(BLOCK):
         ringed = read_with_ring(labels, box, shape)
         own = ringed[1:-1, 1:-1]
         # A line of pixels leaves a region as often as it enters it, so each entry counts twice.
@@ -41,8 +41,8 @@ def _add_products(products: Array, labels: Array, box: Box, corners: Array) -> N
     length = np.diff(starts, append=labels.size).astype(float)
     label = labels[begins_run]
     y, x = np.divmod(starts, labels.shape[1])
-    row = y + box.top - corners[label, 0]
-    first = x + box.left - corners[label, 1]
+    row = y + box.start[0] - corners[label, 0]
+    first = x + box.start[1] - corners[label, 1]
     last = first + length - 1
     sum_yy, sum_xx, sum_xy = products
     np.add.at(sum_yy, label, row * row * length)
@@ -84,7 +84,7 @@ class Unions(NamedTuple):
     def missing(self) -> Array | None:
         return None if self.leaves.missing is None else self._reduced(np.add, self.leaves.missing)
 
-    def rows(self, labels: WindowReader, shape: tuple[int, int]) -> RegionRows:
+    def rows(self, labels: WindowReader, shape: Shape) -> RegionRows:
         """Make the whole table. Outlines do not add up, so they come from the regions' `labels`."""
         leaves = self.leaves
         area = self.area()

@@ -139,7 +139,7 @@ def _link_slices(
 def _n_labels(result: Result, level: str) -> int:
     """The highest label. Only classes have gaps between theirs."""
     if level == Base.CLASSES:
-        return max(int(result.level(level, box.window).max()) for box in Box.of(result.shape).squares(BLOCK))
+        return max(int(result.level(level, box.window).max()) for box in Box.of(result.shape).tiles(BLOCK))
     return result.n_regions(level)
 
 

@@ -54,7 +54,7 @@ class Slider:
     def mask_at(self, level: str, y: int, x: int, box: Box) -> Array:
         """Mark, within a box, the node of a cut that holds a pixel. No-data is in none."""
         table = self.table(level)
-        number = table[self._result.level(self.leaf_level, Box(y, x, y + 1, x + 1).window).item()]
+        number = table[self._result.level(self.leaf_level, Box.at((y, x), 1).window).item()]
         return ((table == number) & (table > 0))[self._result.level(self.leaf_level, box.window)]
 
     @cached_property

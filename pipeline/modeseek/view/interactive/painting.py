@@ -30,11 +30,11 @@ def canvas_around(y: float, x: float, shape: Shape) -> Box:
     """The part of an image that is painted at one time: all of it, or on a slide a square around a point."""
     if max(shape) <= _MOST_WHOLE_SIDE:
         return Box.of(shape)
-    top, left = (
+    start = [
         max(0, min(round(centre) - _CANVAS_SIDE // 2, size - _CANVAS_SIDE))
         for centre, size in zip((y, x), shape, strict=True)
-    )
-    return Box(top, left, top + _CANVAS_SIDE, left + _CANVAS_SIDE).overlap(Box.of(shape))
+    ]
+    return Box.at(start, _CANVAS_SIDE).overlap(Box.of(shape))
 
 
 class Painting:
@@ -47,8 +47,8 @@ class Painting:
     def squares(self, kind: Kind) -> Iterator[tuple[Box, Array]]:
         """Each square that has labels, in raster order."""
         corners = sorted(tuple(map(int, path.stem.split("_")[1:])) for path in self.folder.glob(f"{kind}_*.npz"))
-        for top, left in corners:
-            square = self._square_at(top, left)
+        for corner in corners:
+            square = self._square_at(corner)
             if (labels := self._load(kind, square)).any():
                 yield square, labels
 
@@ -61,7 +61,7 @@ class Painting:
         if max(shape) <= _MOST_WHOLE_SIDE:
             return Box.of(shape)
         squares = (square for task in KINDS for square, _ in self.squares(task))
-        return next((canvas_around(square.top, square.left, shape) for square in squares), None)
+        return next((canvas_around(square.start[0], square.start[1], shape) for square in squares), None)
 
     def read(self, kind: Kind, box: Box) -> Array:
         labels = np.zeros(box.shape, np.uint32)
@@ -86,17 +86,16 @@ class Painting:
 
     def _overlaps(self, box: Box) -> Iterator[tuple[Box, Any, Any]]:
         """Each square that meets a box, with the window that they share in the square and in the box."""
-        aligned = box._replace(top=box.top - box.top % _SQUARE, left=box.left - box.left % _SQUARE)
-        for part in aligned.squares(_SQUARE):
-            square = self._square_at(*part.corner)
+        for part in box.aligned(_SQUARE).tiles(_SQUARE):
+            square = self._square_at(part.start)
             shared = square.overlap(box)
             yield square, shared.within(square).window, shared.within(box).window
 
-    def _square_at(self, top: int, left: int) -> Box:
-        return Box(top, left, top + _SQUARE, left + _SQUARE).overlap(Box.of(self.result.shape))
+    def _square_at(self, start: tuple[int, ...]) -> Box:
+        return Box.at(start, _SQUARE).overlap(Box.of(self.result.shape))
 
     def _path(self, kind: Kind, square: Box) -> Path:
-        return self.folder / f"{kind}_{square.top}_{square.left}.npz"
+        return self.folder / f"{kind}_{square.start[0]}_{square.start[1]}.npz"
 
     def _load(self, kind: Kind, square: Box) -> Array:
         path = self._path(kind, square)

@@ -9,11 +9,10 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from modeseek.core.arrays import Array
-from modeseek.core.boxes import Window
+from modeseek.core.boxes import Shape, Window
 from modeseek.results.series.stack_layout import Position
 from modeseek.results.windows import WindowReader, read_window
 
-Shape = tuple[int, int]
 _MOST_PLAIN_SIDE = 2048  # a larger image is a pyramid
 _OVERVIEW_SIDE = 1024
 # A store has no pyramid, so an overview of a result reads all of it. Beyond this size, only close views are drawn.

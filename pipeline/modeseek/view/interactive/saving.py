@@ -83,7 +83,7 @@ def _pieces(painting: Painting, kind: Kind) -> list[tuple[int, shapely.Polygon]]
     parts = defaultdict(list)
     for square, labels in painting.squares(kind):
         values, numbered = np.unique(labels, return_inverse=True)  # GDAL traces no uint32
-        corner = Affine.translation(square.left, square.top)
+        corner = Affine.translation(*square.start[::-1])
         for outline, number in shapes(numbered.astype(np.int32), mask=labels > 0, transform=corner):
             parts[int(values[int(number)])].append(shapely.geometry.shape(outline))
     return [(label, piece) for label in sorted(parts) for piece in shapely.get_parts(shapely.union_all(parts[label]))]

@@ -190,7 +190,7 @@ class Source:
         """Whether the file calls its channels red, green and blue, however they were segmented."""
         if not self.is_original or self.result.description.channels != 3 or self.overview.dtype != np.uint8:
             return False
-        return self.picture(Box(0, 0, 1, 1)).is_rgb
+        return self.picture(Box.of((1, 1))).is_rgb
 
     def picture(self, box: Box) -> Picture:
         """Read a box as a run does. This opens the file anew, so any thread may call it."""

@@ -179,7 +179,7 @@ class Scene:
         **options: Any,
     ) -> Any:
         """Show data (y, x) that covers the image or a box of it. The `options` count only for a new layer."""
-        corner = np.multiply(box.corner if box else (0, 0), self._scale)
+        corner = np.multiply(box.start if box else (0, 0), self._scale)
         if layer := self.get(key):
             _replace_data(layer, pyramid)
             if box:

@@ -131,7 +131,7 @@ class Teaching(QGroupBox):
         y, x = pixel or self._scene.pixel_at(self._scene.viewer.scene.camera.center)
         box = self.canvas.box
         wanted = canvas_around(y, x, self._scene.result.shape)
-        is_there = box is not None and (box == wanted or (box.top <= y < box.bottom and box.left <= x < box.right))
+        is_there = box is not None and (box == wanted or box.holds((y, x)))
         if not is_there and self.canvas.save():
             self.follow_image(wanted)
         assert self.canvas.box is not None

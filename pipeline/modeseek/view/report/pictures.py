@@ -18,7 +18,7 @@ from scipy import ndimage
 
 from modeseek.config.levels import Base
 from modeseek.core.arrays import Array
-from modeseek.core.boxes import Box, Window
+from modeseek.core.boxes import Box, Shape, Window
 from modeseek.core.class_colours import class_colour
 from modeseek.results.images.result import Result
 from modeseek.results.windows import overview_window
@@ -39,7 +39,7 @@ def texture_of(rgb: Array) -> Array:
     return np.asarray(np.minimum(slope, _CLEAR_SLOPE))
 
 
-def crop_boxes(texture: Array, step: int, shape: tuple[int, int], side: int, count: int) -> list[Box]:
+def crop_boxes(texture: Array, step: int, shape: Shape, side: int, count: int) -> list[Box]:
     """Up to `count` squares that do not overlap. `texture` is that of every `step`-th pixel of the image."""
     height, width = min(side, shape[0]), min(side, shape[1])
     stride = max(side // _PLACES_A_SIDE, step)
@@ -50,7 +50,7 @@ def crop_boxes(texture: Array, step: int, shape: tuple[int, int], side: int, cou
 
     best_first = np.argsort(-scores, kind="stable")
     candidates = corners[best_first[scores[best_first] >= _ENOUGH_TEXTURE * scores.max()]]
-    return [Box(top, left, top + height, left + width) for top, left in sorted(_far_apart(candidates, count, side))]
+    return [Box.at(start, (height, width)) for start in sorted(_far_apart(candidates, count, side))]
 
 
 def _far_apart(corners: Array, count: int, side: int) -> list[list[int]]:
@@ -71,7 +71,7 @@ Shown = Literal["source", "filtered", "nothing"]
 class Part(TypedDict):
     """The whole of an image, or a crop."""
 
-    box: Box  # in the image's pixels
+    box: tuple[int, ...]  # its start and then its stop, in the image's pixels
     width: int  # of the picture, which is less than that of the box if it is reduced
     height: int
     picture: str
@@ -194,7 +194,7 @@ def _part(view: _View, box: Box) -> Part:
         sides[level] = None if is_too_fine else _sides_url(marks)
     picture = _data_url(Image.fromarray(view.rgb), "webp", quality=75 if is_reduced else 90, method=2)
     tint = _tint_url(view.labels[Base.CLASSES]) if Base.CLASSES in view.labels else None
-    return Part(box=box, width=width, height=height, picture=picture, sides=sides, tint=tint)
+    return Part(box=box.start + box.stop, width=width, height=height, picture=picture, sides=sides, tint=tint)
 
 
 def boundary_sides(labels: Array) -> Array:

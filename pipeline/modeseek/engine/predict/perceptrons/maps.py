@@ -2,13 +2,12 @@
 
 import math
 from collections.abc import Callable, Sequence
-from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
 from modeseek.core.arrays import Array
-from modeseek.core.boxes import Box, Frame
+from modeseek.core.boxes import Box, Corners, Frame, Shape
 from modeseek.core.predictors import Network
 from modeseek.engine.compiler.jit import aligned_zeros, helper, pixel_kernel
 from modeseek.engine.compiler.simd import LANES, load, store
@@ -68,7 +67,7 @@ class Source(NamedTuple):
     """An image, as far as a block has it."""
 
     read: Callable[[Box], tuple[Array, Array]]  # the model's planes and the valid pixels, of a box of the image
-    shape: tuple[int, int]
+    shape: Shape
 
 
 def project(scaled: Array, projection: Array) -> Array:
@@ -102,12 +101,12 @@ def mapped(
 
 
 @pixel_kernel
-def _link_uphill(height: Array, is_foreground: Array, box: tuple[int, int, int, int], links: Array) -> None:
+def _link_uphill(height: Array, is_foreground: Array, box: Corners, links: Array) -> None:
     """Link each foreground pixel of the box to its highest neighbour, if that is higher and lies in the box.
 
     Of equal heights, the earlier in raster order counts as higher, so a plateau is not left as single pixels.
     """
-    top, left, bottom, right = box
+    (top, left), (bottom, right) = box
     n_rows, n_columns = height.shape
     for y in range(top, bottom):
         for x in range(left, right):
@@ -126,7 +125,7 @@ def _link_uphill(height: Array, is_foreground: Array, box: tuple[int, int, int, 
                 link(links, y - top, x - left, best_y - top, best_x - left)
 
 
-def source_of(planes: Array, valid: Array, covered: Box, shape: tuple[int, int]) -> Source:
+def source_of(planes: Array, valid: Array, covered: Box, shape: Shape) -> Source:
     """Serve arrays that cover a box of an image."""
 
     def read(box: Box) -> tuple[Array, Array]:
@@ -151,7 +150,7 @@ def _held(source: Source, box: Box) -> Source:
     """Read a box once, since the squares of both rounds overlap."""
     planes = None
     valid = np.empty(box.shape, bool)
-    for square in box.squares(_SMALL_SQUARE):
+    for square in box.tiles(_SMALL_SQUARE):
         window = square.within(box).window
         own, valid[window] = source.read(square)
         if planes is None:
@@ -159,14 +158,6 @@ def _held(source: Source, box: Box) -> Source:
         planes[:, *window] = own
     assert planes is not None
     return source_of(planes, valid, box, source.shape)
-
-
-def _cut_evenly(box: Box, most: int) -> list[Box]:
-    """Cut a box into few rectangles of about equal size, since a sliver costs nearly as much as they do."""
-    n_down, n_across = (math.ceil(side / most) for side in box.shape)
-    rows = np.linspace(box.top, box.bottom, n_down + 1, dtype=int).tolist()
-    columns = np.linspace(box.left, box.right, n_across + 1, dtype=int).tolist()
-    return [Box(top, left, bottom, right) for top, bottom in pairwise(rows) for left, right in pairwise(columns)]
 
 
 class Pyramids:
@@ -185,9 +176,9 @@ class Pyramids:
         if square not in self._last:
             present = square.grown(MARGIN, self.source.shape)
             planes, valid = self.source.read(present)
-            inner = square.within(present)
-            rows = (MARGIN - inner.top, MARGIN + inner.bottom - present.shape[0])
-            columns = (MARGIN - inner.left, MARGIN + inner.right - present.shape[1] + -square.shape[1] % LANES)
+            (top, left), (bottom, right) = square.within(present)
+            rows = (MARGIN - top, MARGIN + bottom - present.shape[0])
+            columns = (MARGIN - left, MARGIN + right - present.shape[1] + -square.shape[1] % LANES)
             planes = np.pad(planes, ((0, 0), rows, columns), "symmetric")
             pyramid = build_pyramid(planes, np.pad(valid, (rows, columns), "symmetric"), self._room)
             self._room = max(self._room, pyramid.ravel(), key=len)
@@ -210,7 +201,7 @@ def predict_maps(source: Source, box: Box, networks: Sequence[Network], zoom: fl
     first, second = map(Packed.of, networks)
     maps = np.zeros((N_MAPS, *box.shape), np.float32)
     if zoom == 1:
-        for part in _cut_evenly(box, _PART):
+        for part in box.evenly(_PART):
             _both_rounds(source, part, first, second, maps[:, *part.within(box).window])
         return maps
 
@@ -220,11 +211,11 @@ def predict_maps(source: Source, box: Box, networks: Sequence[Network], zoom: fl
         rows, columns = wanted.window
         return Taps.of(rows, 1 / zoom, source.shape[0]), Taps.of(columns, 1 / zoom, source.shape[1])
 
-    for part in _cut_evenly(box, math.ceil(_ZOOMED_PART / zoom)):
+    for part in box.evenly(math.ceil(_ZOOMED_PART / zoom)):
         zoomed_part = spanned(*taps_for(part))
         zoomed_maps = np.zeros((N_MAPS, *zoomed_part.shape), np.float32)
         _both_rounds(source, zoomed_part, first, second, zoomed_maps)
-        for square in part.squares(_SMALL_SQUARE):
+        for square in part.tiles(_SMALL_SQUARE):
             taps = taps_for(square)
             window = spanned(*taps).within(zoomed_part).window
             maps[:, *square.within(box).window] = resample(zoomed_maps[:, *window], *taps)
@@ -235,7 +226,7 @@ def _both_rounds(source: Source, box: Box, first: Packed, second: Packed, maps: 
     """Fill the maps of a box, which start as zeros."""
     image = Pyramids(_held(source, box.grown(_REACH, source.shape)))
     draft = Pyramids(draft_of(image, box, first, maps))
-    for square in _cut_evenly(box, _SQUARE):
+    for square in box.evenly(_SQUARE):
         (relief, _), _ = draft.source.read(square.grown(_RELIEF_REACH, source.shape))
         # No mean of these can be in doubt. The factor allows for rounding.
         if relief.max() < 0.99 * _FAINTEST_RELIEF:
@@ -252,7 +243,7 @@ def draft_of(image: Pyramids, box: Box, first: Packed, maps: Array) -> Source:
     source = image.source
     around = box.grown(MARGIN, source.shape)
     planes = np.empty((N_DRAFT_PLANES, *around.shape), np.float32)
-    for square in _cut_evenly(around, _SQUARE):
+    for square in around.evenly(_SQUARE):
         probed = _out_to_probes(square, source.shape[0])
         pyramid = image.of(probed)
         draft = _draft_of_square(pyramid, probed, first)
@@ -267,9 +258,10 @@ def draft_of(image: Pyramids, box: Box, first: Packed, maps: Array) -> Source:
 
 def _out_to_probes(square: Box, image_height: int) -> Box:
     """Extend a square so that its first and last rows are probed ones. The image's last row is one too."""
-    last = square.bottom - 1
+    first = square.start[0]
+    last = square.stop[0] - 1
     last = min(last + -last % _PROBE_SPACING, image_height - 1)
-    return square._replace(top=square.top - square.top % _PROBE_SPACING, bottom=last + 1)
+    return square.along(0, first - first % _PROBE_SPACING, last + 1)
 
 
 def _draft_of_square(pyramid: Array, square: Box, first: Packed) -> Array:
@@ -279,7 +271,7 @@ def _draft_of_square(pyramid: Array, square: Box, first: Packed) -> Array:
         found = _one_round(pyramid, None, is_needed, first)
         return draft_planes(found[FOREGROUND], found[CONTACT], found[DEPTH])
 
-    is_probed = np.arange(square.top, square.bottom) % _PROBE_SPACING == 0
+    is_probed = np.arange(*square.spans[0]) % _PROBE_SPACING == 0
     is_probed[-1] = True
     probes = draft_at(np.broadcast_to(is_probed[:, None], square.shape))[:, is_probed]
     has_something = probes.max(axis=0) > _FAINTEST_PROBE

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from modeseek.core.arrays import Array
+from modeseek.core.boxes import Shape
 from modeseek.core.description import Facts, Georeference
 from modeseek.sources.formats.maps.gdal import gdal, placement_for_rasterio
 
@@ -28,7 +29,7 @@ class Ground(NamedTuple):
     is_all_on_planet: bool = True  # or else pixels beyond its limb have the area of the nearest on it
 
 
-def map_facts(georeference: Georeference | None, shape: tuple[int, int]) -> Facts:
+def map_facts(georeference: Georeference | None, shape: Shape) -> Facts:
     """Record a georeference, and the pixel size that follows from it."""
     ground = ground_of(georeference, shape, lattice=3) if georeference else None
     if ground is None:
@@ -36,7 +37,7 @@ def map_facts(georeference: Georeference | None, shape: tuple[int, int]) -> Fact
     return Facts(georeference=georeference, pixel_size=ground.pixel_size, unit=ground.unit)
 
 
-def ground_of(georeference: Georeference, shape: tuple[int, int], lattice: int = _LATTICE) -> Ground | None:
+def ground_of(georeference: Georeference, shape: Shape, lattice: int = _LATTICE) -> Ground | None:
     """None if the georeference does not tell how large pixels are."""
     system = _system_of(georeference.wkt)
     nominal = _nominal(georeference, system)
@@ -97,7 +98,7 @@ def _nominal(georeference: Georeference, system: _System) -> Ground | None:
     return Ground([math.hypot(b, e), math.hypot(a, d)], "m" if system.metres else "map unit", np.array([[area]]))
 
 
-def _measured(georeference: Georeference, system: _System, shape: tuple[int, int], lattice: int) -> Ground | None:
+def _measured(georeference: Georeference, system: _System, shape: Shape, lattice: int) -> Ground | None:
     """Measure some pixels by the steps in space between the middles of their sides."""
     from rasterio._err import CPLE_BaseError
     from rasterio.errors import RasterioError

@@ -13,7 +13,7 @@ from xml.etree import ElementTree
 import numpy as np
 from numpy.typing import NDArray
 
-from modeseek.core.boxes import Window
+from modeseek.core.boxes import Shape, Window
 from modeseek.core.description import Calibration, Facts
 from modeseek.core.errors import InputError
 from modeseek.core.locations import IMAGE_EXTENSIONS, filesystem, is_remote, locate
@@ -126,7 +126,7 @@ def _with_facts(series: Series, finest_facts: Facts, dataset: Any) -> Series:
     return _with_no_data(series, dataset, dataset)
 
 
-def facts_of(dataset: Any, shape: tuple[int, int]) -> Facts:
+def facts_of(dataset: Any, shape: Shape) -> Facts:
     """Read the georeference, and the names, scales and offsets of the bands."""
     names = list(dataset.descriptions) if all(dataset.descriptions) else None
     calibration = Calibration.stated(dataset.scales, dataset.offsets, dataset.units)
@@ -223,7 +223,7 @@ def _with_no_data(series: Series, finest: Any, dataset: Any) -> Series:
     return replace(series, read_mask=partial(_read_mask, dataset, dataset.indexes if len(values) > 1 else [1]))
 
 
-def _covered_by_sources(finest: Any, shape: tuple[int, int]) -> NDArray[Any] | None:
+def _covered_by_sources(finest: Any, shape: Shape) -> NDArray[Any] | None:
     """List top, left, bottom and right of each source of a VRT, in a level of this shape. None stands for all of it."""
     if finest.driver != "VRT":
         return None
