@@ -5,15 +5,16 @@ import json
 import numpy as np
 import tifffile
 
-from modeseek import Config
-from modeseek.learning import classes, instances
-from modeseek.learning.crops import input_files, pair_with_truths
-from modeseek.learning.example import in_this_process
+from modeseek import Config, Progress
+from modeseek.config.levels import Kind
+from modeseek.learning.classes import ClassEffort
+from modeseek.learning.examples import input_files, pair_with_truths
+from modeseek.learning.instances import TuningEffort
 from modeseek.learning.steps import Lesson, learn_from
 
 EFFORTS = {
-    "instances": instances.Effort(trial_steps=3, final_steps=3, trial_scenes=2, final_scenes=4),
-    "classes": classes.Effort(rows=20_000, networks=1),
+    "instances": TuningEffort(trial_steps=3, final_steps=3, trial_scenes=2, final_scenes=4),
+    "classes": ClassEffort(rows=20_000, networks=1),
 }
 CLASS_NUMBERS = (3, 700, 65535)
 
@@ -65,10 +66,16 @@ def write_drawing(path, truth, names):
     path.write_text(json.dumps({"type": "FeatureCollection", "features": features}))
 
 
+def in_this_process(stage, function, items, *args):
+    """Stands for the workers of a cluster."""
+    return [function(item, *args) for item in items]
+
+
 def pairs_in(folder):
     truth, settings = (folder / "truth").as_posix(), Config().input
     return pair_with_truths(input_files(folder, truth, settings), truth, settings, in_this_process)
 
 
 def learned(folder, task, zero=None, **settings):
-    return learn_from(pairs_in(folder), Lesson(task, zero, EFFORTS[task]), Config(**settings), in_this_process)
+    lesson = Lesson(Kind(task), zero, EFFORTS[task])
+    return learn_from(pairs_in(folder), lesson, Config(**settings), in_this_process, Progress())

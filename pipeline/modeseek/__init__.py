@@ -17,7 +17,7 @@ from modeseek.version import __version__
 if TYPE_CHECKING:
     from modeseek.api import evaluate, learn, open, run, segment, submit, verify
     from modeseek.config import Config, Model
-    from modeseek.evaluation.summary import Evaluation
+    from modeseek.evaluation.scoring import Evaluation
     from modeseek.flow.progress import Progress, Run, Summary
     from modeseek.public import Collection, Result
     from modeseek.results.images.tree import Tree
@@ -34,7 +34,7 @@ _MODULES = {
     "verify": "api",
     "Collection": "public",
     "Config": "config",
-    "Evaluation": "evaluation.summary",
+    "Evaluation": "evaluation.scoring",
     "Linked": "results.stacks",
     "Model": "config",
     "Progress": "flow.progress",

@@ -18,9 +18,8 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
     from modeseek.core.locations import Place
-    from modeseek.evaluation.scoring import Outcome
-    from modeseek.evaluation.summary import Evaluation
-    from modeseek.evaluation.truth import Task, Zero
+    from modeseek.evaluation.scoring import Evaluation, ImageScores
+    from modeseek.evaluation.truth import Zero
     from modeseek.flow.driver import Inputs
     from modeseek.flow.progress import Progress, Run, Summary
     from modeseek.public import Collection, Result
@@ -243,9 +242,9 @@ def learn(
     >>> summary = modeseek.run("everything", "all.zarr", {"model": model})  # doctest: +SKIP
     """
     from modeseek.flow.progress import Progress
-    from modeseek.learning.steps import Lesson, effort_of, learn_on_cluster
+    from modeseek.learning.steps import learn_on_cluster, lesson_of
 
-    lesson = Lesson(task, zero, effort_of(task, effort))
+    lesson = lesson_of(task, zero, effort)
     return learn_on_cluster(inputs, truth, lesson, as_config(config), client, progress or Progress())
 
 
@@ -288,7 +287,7 @@ def evaluate(
     truth: Place,
     client: Client | None = None,
     *,
-    task: Task | None = None,
+    task: Literal["partition", "instances", "classes"] | None = None,
     zero: Zero | None = None,
     levels: Sequence[str] | str | None = None,
     cluster: ClusterSettings | None = None,
@@ -349,7 +348,6 @@ def evaluate(
 
     from modeseek.core.locations import locate
     from modeseek.evaluation import scoring
-    from modeseek.evaluation.summary import summarize
     from modeseek.evaluation.truth import refuse_if_none_is_readable
     from modeseek.flow.cluster.checks import Job, check_workers
     from modeseek.flow.cluster.pool import connect
@@ -364,7 +362,7 @@ def evaluate(
     refuse_if_none_is_readable(matches.truth_of.values() or matches.unused)
     request = scoring.request_for(collection, matches.truth_of.values(), task, zero, levels)
     pairs = [pair for pair in matches.truth_of.items() if pair[0] not in failed]
-    outcomes: dict[str, Outcome] = {
+    outcomes: dict[str, ImageScores | str] = {
         image_id: "it failed in the run" if status_of[image_id] == "failed" else "its result is missing"
         for image_id in failed & matches.truth_of.keys()
     }
@@ -376,7 +374,7 @@ def evaluate(
             for (image_id, _), outcome in pool.map(scoring.score_image, pairs, collection.store, request):
                 outcomes[image_id] = "its worker died" if isinstance(outcome, KilledWorker) else outcome
                 progress.completed += 1
-    return summarize(outcomes, matches, collection, request)
+    return scoring.evaluation_of(outcomes, matches, collection, request)
 
 
 def verify(

@@ -16,7 +16,7 @@ from roifile import ROI_TYPE, ImagejRoi, roiwrite
 from modeseek import InputError
 from modeseek.core.description import Facts, Georeference
 from modeseek.core.locations import filesystem
-from modeseek.evaluation.features import Grid
+from modeseek.evaluation.features import ImageGrid
 from modeseek.evaluation.matching import match_truths
 from modeseek.evaluation.truth import meaning_of
 from truths import RING, SHAPE, TWO_PARTS, covered, read
@@ -127,7 +127,7 @@ def scene(east):
     """The grid of an image whose left edge is so many pixels east of the first one's."""
     transform = [10, 0, 500_000 + 10 * east, 0, -10, 5_000_000]
     wkt = rasterio.CRS.from_epsg(32633).to_wkt()
-    return Grid(SHAPE, Facts(georeference=Georeference(epsg=32633, transform=transform, wkt=wkt)))
+    return ImageGrid(SHAPE, Facts(georeference=Georeference(epsg=32633, transform=transform, wkt=wkt)))
 
 
 def write_layer(path, shapes, layer_options=None, layer=None, **attributes):

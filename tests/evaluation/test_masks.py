@@ -130,16 +130,14 @@ def test_an_object_that_is_cut_or_has_a_stray_pixel_stays_one():
     labels = LABELS.copy()
     labels[12, :24] = 0
     labels[0, -1] = 5
-    objects, n_added = separate(labels)
-    np.testing.assert_array_equal(objects, labels)
-    assert n_added == 0
+    np.testing.assert_array_equal(separate(labels), labels)
 
 
 @pytest.mark.parametrize("seed", range(3))
 def test_reused_numbers_give_the_connected_pieces_of_each(seed):
     labels = np.kron(np.random.default_rng(seed).integers(0, 6, (12, 15)), np.ones((2, 2), int))
     expected = sum(1000 * k * (labels == k) + ndimage.label(labels == k, np.ones((3, 3)))[0] for k in range(1, 6))
-    assert same_partition(separate(labels).objects, expected)
+    assert same_partition(separate(labels), expected)
 
 
 @pytest.fixture

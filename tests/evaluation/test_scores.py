@@ -38,7 +38,8 @@ def test_object_scores_follow_their_definitions(seed):
 def test_half_an_object_is_no_match_and_unknown_pixels_do_not_count():
     found, true = np.array([[1, 1, 0, 0, 0, 2]]), np.array([[1, 1, 1, 1, 0, 0]])
     assert count_objects(found, true).f1 == 0
-    assert count_objects(found, true, known=np.array([[1, 1, 1, 0, 1, 0]], bool)).f1 == 1
+    known = np.array([[1, 1, 1, 0, 1, 0]], bool)
+    assert count_objects(found[known], true[known]).f1 == 1
     assert object_scores([count_objects(0 * found, 0 * true)]) == (1, 1, 1, 1, 1, 0)
 
 
@@ -53,8 +54,8 @@ def test_class_scores_pool_the_known_pixels():
     assert scores.iou == pytest.approx(expected)
     assert scores.mean_iou == pytest.approx(np.mean(list(expected.values())))
     assert scores.accuracy == pytest.approx(np.concatenate([found == true for found, true in pairs]).mean())
-    assert scores.classes == [0, 2, 7, 9]
-    assert scores.confusion[1, 3] == sum(((true == 2) & (found == 9)).sum() for found, true in pairs)
+    assert (list(scores.confusion.index), list(scores.confusion.columns)) == ([0, 2, 7], [0, 2, 7, 9])
+    assert scores.confusion.loc[2, 9] == sum(((true == 2) & (found == 9)).sum() for found, true in pairs)
 
 
 @pytest.fixture
@@ -103,7 +104,7 @@ def test_the_task_and_zero_choose_what_is_scored(faint_discs, client):
     touched = [len(np.unique(modeseek.open(store)[i].level("patches")[true > 0])) for i, true in truths.items()]
     assert labelled_only.tasks == ["partition"] and labelled_only.levels.n_regions["patches"] == np.mean(touched)
 
-    with pytest.raises(modeseek.SettingsError, match="has no level classes"):
+    with pytest.raises(modeseek.SettingsError, match="has no level of classes"):
         modeseek.evaluate(store, folder, client, task="classes")
     with pytest.raises(modeseek.SettingsError, match="Did you mean 'unlabelled'"):
         modeseek.evaluate(store, folder, client, zero="unlabeled")
@@ -112,4 +113,4 @@ def test_the_task_and_zero_choose_what_is_scored(faint_discs, client):
 def test_a_confusion_matrix_of_thousands_of_classes_is_refused():
     true = np.arange(60_000).reshape(200, 300)
     with pytest.raises(InputError, match="59,999 classes"):
-        class_scores([count_classes(true % 3, true)])
+        class_scores([count_classes(true % 3, true, true >= 0)])

@@ -150,7 +150,7 @@ def test_a_cells_nucleus_is_the_object_and_only_its_frame_is_known(tmp_path, fra
     np.testing.assert_array_equal(known, covered(shapely.geometry.shape(frame["geometry"])) & ~covered(ignored))
     with open_truth(str(path), meaning_of([], "instances"), "a.tif", SHAPE, Facts()) as truth:
         assert truth.labelled_boxes(10) == [Box((10, 10), (20, 20))]
-        assert known[truth.extent.window].sum() == known.sum() and truth.extent.right < 30
+        assert known[truth.extent.window].sum() == known.sum() and truth.extent.stop[1] < 30
 
 
 def test_one_file_labels_the_planes_of_a_stack_that_it_has_shapes_on(tmp_path):

@@ -1,6 +1,6 @@
 import pytest
 
-from teaching import discs, fields, learned, write_examples
+from teaching import discs, fields, learned, write, write_drawing, write_examples
 
 
 @pytest.fixture(scope="session")
@@ -17,3 +17,13 @@ def disc_model(disc_examples):
 def field_model(tmp_path_factory):
     folder = write_examples(tmp_path_factory.mktemp("fields"), map(fields, range(3)))
     return learned(folder, "classes", "background", filter={"spatial_bandwidth": 3})
+
+
+@pytest.fixture(scope="session")
+def named_model(tmp_path_factory):
+    """From one image, whose truth is drawn and names its classes."""
+    folder = tmp_path_factory.mktemp("named")
+    image, truth = fields(0, (96, 120))
+    write(folder / "a.tif", image)
+    write_drawing(folder / "truth/a.geojson", truth, {3: "water", 700: "crop", 65535: "town"})
+    return learned(folder, "classes", "unlabelled", values={"range": [0, 2000]})

@@ -21,13 +21,23 @@ from modeseek.engine.predict.patch_features import (
     sum_patches,
 )
 from modeseek.engine.structures.hierarchy import Hierarchy
-from modeseek.learning.classes import Effort, Variety, _checked_times, _Drawn, _segmented, _within_budget, fit_classes
-from modeseek.learning.example import Example, in_this_process
+from modeseek.engine.values.scale import apply_scale
+from modeseek.learning.classes import (
+    ClassEffort,
+    Variety,
+    _checked_times,
+    _Drawn,
+    _segmented,
+    _within_budget,
+    fit_classes,
+)
+from modeseek.learning.examples import Example
 from modeseek.sources.arrays import from_array
 from reference import patch_features as reference
+from teaching import in_this_process
 
 CONFIG = Config(levels=["patches"])
-QUICK = Effort(rows=6000, networks=1)
+QUICK = ClassEffort(rows=6000, networks=1)
 
 
 def example_of(image, truth=None, known=None, valid=None):
@@ -76,7 +86,8 @@ def random_planes(n_planes, shape):
 def described_photo():
     image = photo(reduce=6)
     example = example_of(image, valid=holes(1, image.shape[:2]))
-    return example.scaled(), *_segmented(example, np.eye(3, 4, dtype=np.float32), CONFIG)
+    planes = apply_scale(example.scale, example.picture.values, example.picture.valid)
+    return planes, *_segmented(example, np.eye(3, 4, dtype=np.float32), CONFIG)
 
 
 @pytest.mark.parametrize("n_planes", [1, 2, 4])
@@ -159,7 +170,7 @@ def test_texture_alone_tells_classes_apart():
 def test_many_classes():
     colors = 30 + 48 * np.array(list(np.ndindex(5, 5, 5)))
     examples = [example_of(*squares(seed, colors, grid=(20, 25))) for seed in range(2)]
-    predictor = fit_classes(examples, in_this_process, CONFIG, Effort().trial())
+    predictor = fit_classes(examples, in_this_process, CONFIG, ClassEffort().trial())
     image, truth = squares(2, colors, grid=(10, 25))
     assert (predicted(predictor, image) == truth).mean() > 0.75  # of 125 classes, from eight patches each
 
@@ -181,7 +192,7 @@ def test_wrongly_borrowed_labels_lose_their_rows_to_others_of_their_class_and_ex
     features = rng.normal(true_classes[:, None], 0.3, (600, len(feature_names(1)))).astype(np.float32)
     classes = np.array([3, 70])[true_classes ^ is_wrong]
     examples = rng.integers(3, size=600)
-    drawn = _Drawn(features, classes, np.full(600, 40), is_borrowed, examples, int((~is_borrowed).sum()))
+    drawn = _Drawn(features, classes, np.full(600, 40), is_borrowed, examples, np.bincount(examples[~is_borrowed]))
 
     times = _checked_times(drawn, 1)
     assert times[is_wrong].sum() < drawn.times[is_wrong].sum() / 2

@@ -5,16 +5,16 @@ import pytest
 
 import modeseek
 from modeseek import Config, SettingsError
+from modeseek.config.levels import Kind
 from modeseek.engine.predict.convolutions import SHIFT_NETWORK, SHIFT_Y
 from modeseek.evaluation.scores import count_objects, object_scores
 from modeseek.learning.descent import random_weights, with_numpy, with_torch
-from modeseek.learning.example import in_this_process
-from modeseek.learning.instances import Effort
+from modeseek.learning.instances import TuningEffort
 from modeseek.learning.lighting import troubled
-from modeseek.learning.steps import Lesson, effort_of, learn_from
+from modeseek.learning.steps import Lesson, learn_from, lesson_of
 from modeseek.learning.targets import true_outputs
 from modeseek.learning.variants import Variant, part_of
-from teaching import discs, pairs_in, write_examples
+from teaching import discs, in_this_process, pairs_in, write_examples
 
 
 def test_the_true_shifts_lead_round_a_bend_to_one_place():
@@ -58,8 +58,7 @@ def test_pytorch_gives_the_same_gradients(problem):
 @pytest.mark.parametrize(("appearance", "n_colours"), [("bright", 1), ("stained", 3), ("other", 1)])
 def test_troubled_variants_are_finite_and_keep_their_shape(appearance, n_colours):
     image, truth = discs(0)
-    values, everywhere = np.float32([image / image.max()] * n_colours), np.ones(truth.shape, bool)
-    source = Variant(values, everywhere, truth.astype(np.uint32), everywhere, appearance, 14)
+    source = Variant.whole(np.float32([image / image.max()] * n_colours), truth, appearance)
     for rng in map(np.random.default_rng, range(150)):
         variant = troubled(part_of(source, 16, 48, rng), rng)
         assert variant.values.shape[1:] == variant.truth.shape == (48, 48)
@@ -78,7 +77,8 @@ def test_learning_finds_what_the_bundled_model_does_not(tmp_path):
 
     progress = modeseek.Progress()
     pairs = pairs_in(write_examples(tmp_path, map(rings, range(3))))
-    learned = learn_from(pairs, Lesson("instances", effort=Effort(60, 30, 3, 8)), Config(), in_this_process, progress)
+    lesson = Lesson(Kind.INSTANCES, None, TuningEffort(60, 30, 3, 8))
+    learned = learn_from(pairs, lesson, Config(), in_this_process, progress)
     assert progress.completed == progress.total == 101
     image, truth = rings(9)
     before, after = (
@@ -91,4 +91,4 @@ def test_learning_finds_what_the_bundled_model_does_not(tmp_path):
 @pytest.mark.parametrize(("task", "effort"), [("instances", 0), ("instances", float("nan")), ("classes", 2)])
 def test_an_effort_that_makes_no_sense_is_refused(task, effort):
     with pytest.raises(SettingsError, match="effort"):
-        effort_of(task, effort)
+        lesson_of(task, None, effort)

@@ -7,10 +7,14 @@ import pytest
 
 import modeseek
 from helpers import cli
+from modeseek import Config
 from modeseek.cli.tables import print_evaluation
+from modeseek.config.levels import LEVELS, Kind
+from modeseek.evaluation import scoring
+from modeseek.results.images.result import Result
 from reference import benchmark
 from reference import scores as reference
-from teaching import CLASS_NUMBERS, discs, fields, learned, write, write_drawing, write_examples
+from teaching import CLASS_NUMBERS, discs, fields, write, write_drawing, write_examples
 
 
 def test_a_model_of_instances_is_scored_by_its_objects(run, disc_model, tmp_path, client):
@@ -46,15 +50,14 @@ def test_a_model_of_classes_is_scored_by_its_pixels(run, field_model, tmp_path, 
         modeseek.evaluate(summary.store, tmp_path / "named", client, zero="unlabelled")
 
 
-def test_classes_are_matched_by_name(run, tmp_path, client, capsys):
+def test_classes_are_matched_by_name(run, named_model, tmp_path, client, capsys):
     image, truth = fields(0)
     write(tmp_path / "images/0.tif", image)
-    write_drawing(tmp_path / "truth/0.geojson", truth, dict(zip(CLASS_NUMBERS, ["crop", "road", "water"], strict=True)))
-    summary, _ = run(tmp_path / "images", model=learned(tmp_path, "classes", "unlabelled"))
+    summary, _ = run(tmp_path / "images", model=named_model)
     # Numbered on their own, these names would make water the second class.
-    write_drawing(tmp_path / "other/0.geojson", truth, dict(zip(CLASS_NUMBERS, ["wood", "road", "water"], strict=True)))
+    write_drawing(tmp_path / "other/0.geojson", truth, {3: "water", 700: "wood", 65535: "town"})
     evaluation = modeseek.evaluate(summary.store, tmp_path / "other", client, zero="unlabelled")
-    assert evaluation.confusion.idxmax(axis=1).to_dict() == {"road": "road", "water": "water", "wood": "crop"}
+    assert evaluation.confusion.idxmax(axis=1).to_dict() == {"town": "town", "water": "water", "wood": "crop"}
     assert evaluation.classes.iou["wood"] == 0 and evaluation.classes.iou["water"] > 0.9
     print_evaluation(evaluation.to_dict())
     assert f"mean IoU {evaluation.classes.iou.mean():.3f}" in capsys.readouterr().out
@@ -80,3 +83,39 @@ def test_objects_where_the_image_has_no_data_are_not_missed(run, tmp_path, clien
     write_examples(tmp_path, [(np.where(np.arange(96) < 48, image, np.nan), truth)])
     summary, _ = run(tmp_path / "images", model="nuclei-fluorescent", levels=["instances"])
     assert modeseek.evaluate(summary.store, tmp_path / "truth", client).images.n_true.item() == 6
+
+
+@pytest.mark.parametrize("kind", [Kind.INSTANCES, Kind.CLASSES])
+def test_every_level_of_a_kind_is_scored_under_any_name(
+    run, disc_model, field_model, tmp_path, monkeypatch, capsys, kind
+):
+    """The store is made to seem to have two more levels: the truth itself, and the model's with other labels."""
+    (image, truth), model = (discs(7), disc_model) if kind is Kind.INSTANCES else (fields(7), field_model)
+    truth[:18] = 0
+    write_examples(tmp_path, [(image, truth)])
+    _, collection = run(tmp_path / "images", model=model)
+    found = collection["images/0.tif"].level(model.task)
+    others = {"renumbered": 7 * found, "right": truth}
+    read_level = Result.level
+    monkeypatch.setattr(
+        Result,
+        "level",
+        lambda self, name, window: others[name][window] if name in others else read_level(self, name, window),
+    )
+    monkeypatch.setattr(Config, "stored_levels", [model.task, *others])
+    for name in others:
+        monkeypatch.setitem(LEVELS, name, LEVELS[model.task])
+
+    matches = scoring.match_stored(collection, [], (tmp_path / "truth").as_posix())
+    request = scoring.request_for(collection, matches.truth_of.values(), None, "background")
+    outcomes = {pair[0]: scoring.score_image(pair, collection.store, request) for pair in matches.truth_of.items()}
+    evaluation = scoring.evaluation_of(outcomes, matches, collection, request)
+    assert (evaluation.tasks, evaluation.recommended["level"]) == ([kind], "right")
+    print_evaluation(evaluation.to_dict())
+    assert "renumbered" in capsys.readouterr().out
+    if kind is Kind.INSTANCES:
+        assert evaluation.levels.f1.tolist() == [reference.f1([(found, truth)])] * 2 + [1]
+    else:
+        accuracies = [np.mean(labels == truth) for labels in (found, *others.values())]
+        assert evaluation.levels.accuracy.tolist() == evaluation.images.accuracy[0].values.tolist() == accuracies
+        assert (evaluation.classes.iou == 1).all()

@@ -7,21 +7,20 @@ from PIL import Image
 import modeseek
 from helpers import cli
 from modeseek import Config, InputError, SettingsError
+from modeseek.config.levels import Kind
 from modeseek.evaluation.truth import Meaning
-from modeseek.learning.crops import input_files, pair_with_truths
-from modeseek.learning.example import in_this_process
-from modeseek.learning.reading import with_same_channels
-from modeseek.learning.steps import Lesson, labelled_images, learn_on_cluster
-from teaching import EFFORTS, discs, fields, learned, pairs_in, write, write_drawing, write_examples
+from modeseek.learning.examples import _LIMITS, input_files, labelled_images, pair_with_truths
+from modeseek.learning.steps import Lesson, learn_on_cluster
+from teaching import EFFORTS, discs, fields, in_this_process, learned, pairs_in, write, write_examples
 
 
-def images_in(folder, lesson):
-    meaning = Meaning(lesson.task, lesson.zero, {})
-    return labelled_images(pairs_in(folder), lesson, meaning, Config(), in_this_process)
+def images_in(folder, task, zero=None):
+    meaning = Meaning(Kind(task), zero, {})
+    return labelled_images(pairs_in(folder), meaning, Config(), in_this_process, only_near=zero == "unlabelled")
 
 
 def test_a_cluster_learns_the_same_bytes_as_one_process(disc_examples, disc_model, client):
-    lesson = Lesson("instances", effort=EFFORTS["instances"])
+    lesson = Lesson(Kind.INSTANCES, None, EFFORTS["instances"])
     places = disc_examples / "images", disc_examples / "truth"
     assert bytes(learn_on_cluster(*places, lesson, Config(), client, modeseek.Progress())) == bytes(disc_model)
 
@@ -35,14 +34,10 @@ def test_a_model_records_its_examples_and_its_score(disc_model, field_model):
     np.testing.assert_allclose(field_model.settings["values.range"], [[160, 1540]] * 2, atol=30)
 
 
-def test_one_image_with_a_drawing_gives_names_and_a_score(tmp_path):
-    image, truth = fields(0, (96, 120))
-    write(tmp_path / "a.tif", image)
-    write_drawing(tmp_path / "truth/a.geojson", truth, {3: "water", 700: "crop", 65535: "town"})
-    model = learned(tmp_path, "classes", "unlabelled", values={"range": [0, 2000]})
-    assert model.class_names == {1: "crop", 2: "town", 3: "water"}
-    assert model.settings["values.range"] == [(0, 2000)] * 2
-    assert model.score.held_out == "a part of the one labelled image"
+def test_one_image_with_a_drawing_gives_names_and_a_score(named_model):
+    assert named_model.class_names == {1: "crop", 2: "town", 3: "water"}
+    assert named_model.settings["values.range"] == [(0, 2000)] * 2
+    assert named_model.score.held_out == "a part of the one labelled image"
 
 
 def test_images_with_no_truth_are_passed_over_with_a_notice(tmp_path, caplog):
@@ -75,14 +70,15 @@ def test_grey_saved_as_rgb_is_learned_as_one_channel(tmp_path):
     image, truth = discs(1)
     Image.fromarray((image // 8).astype(np.uint8)).convert("RGB").save(tmp_path / "images/1.png")
     write(tmp_path / "truth/1.tif", truth)
-    examples = [image.examples[0] for image in with_same_channels(images_in(tmp_path, Lesson("instances")))]
-    assert [(len(example.scaled()), example.scale.kind) for example in examples] == [(1, "measurement")] * 2
+    examples = [image.examples[0] for image in images_in(tmp_path, "instances")]
+    assert [(len(example.scale.channels), example.scale.kind) for example in examples] == [(1, "measurement")] * 2
 
 
-def test_the_examples_are_bounded_and_evenly_spread_and_have_every_class(tmp_path):
+def test_the_examples_are_bounded_and_evenly_spread_and_have_every_class(tmp_path, monkeypatch):
+    monkeypatch.setitem(_LIMITS, Kind.CLASSES, _LIMITS[Kind.CLASSES]._replace(most_values=850))
     examples = [(np.full((10, 10), number, np.uint8), np.ones((10, 10), np.uint8)) for number in range(40)]
     examples[17][1][0, 0] = 2
-    images = images_in(write_examples(tmp_path, examples), Lesson("classes", most_values=850))
+    images = images_in(write_examples(tmp_path, examples), "classes")
     numbers = [image.examples[0].picture.values[0, 0, 0] for image in images]
     assert len(numbers) == 8
     assert 17 in numbers
@@ -94,7 +90,7 @@ def test_a_slide_that_is_labelled_in_part_gives_a_crop_with_the_whole_slides_sca
     image[:100] = 4000
     truth = np.zeros_like(image)
     image[600:672, 600:696], truth[600:672, 600:696] = discs(0)
-    ((_, (example,), _, _),) = images_in(write_examples(tmp_path, [(image, truth)]), Lesson("instances"))
+    ((_, (example,), _, _),) = images_in(write_examples(tmp_path, [(image, truth)]), "instances")
     assert example.scale.high == (4000,)
     assert example.truth.size < 200**2
     assert np.count_nonzero(example.truth[example.known]) == np.count_nonzero(truth)
@@ -105,7 +101,7 @@ def test_a_slide_that_is_labelled_in_part_gives_a_crop_with_the_whole_slides_sca
 def test_with_zero_unlabelled_only_the_rim_of_an_object_is_background(tmp_path):
     image, truth = discs(0)
     write_examples(tmp_path, [(image, truth * (truth == 6))])
-    (example,) = images_in(tmp_path, Lesson("instances", "unlabelled"))[0].examples
+    (example,) = images_in(tmp_path, "instances", "unlabelled")[0].examples
     assert example.known[truth == 0].any()
     assert np.unique(truth[example.known]).tolist() == [0, 6]
 
@@ -114,7 +110,7 @@ def test_points_on_a_slide_each_get_a_small_crop(tmp_path):
     truth = np.zeros((2300, 2400), np.uint8)
     truth[200::800, 200::800] = np.arange(1, 10).reshape(3, 3)
     write_examples(tmp_path, [(truth, truth)])
-    (image,) = images_in(tmp_path, Lesson("classes", "unlabelled"))
+    (image,) = images_in(tmp_path, "classes", "unlabelled")
     assert [example.truth[example.known].item() for example in image.examples] == list(range(1, 10))
     assert max(example.truth.size for example in image.examples) == 257**2
 
@@ -148,7 +144,7 @@ def test_too_many_classes_are_refused_before_they_fill_the_memory(tmp_path, n_im
     squares = np.kron(np.arange(1, 1201, dtype=np.uint16).reshape(30, 40), np.ones((4, 4), np.uint16))
     write_examples(tmp_path, [(part, part) for part in np.split(squares, n_images)])
     with pytest.raises(InputError, match=f"1,200 classes in .*{source} at most 1,000.*--task instances"):
-        images_in(tmp_path, Lesson("classes"))
+        images_in(tmp_path, "classes")
 
 
 def test_a_channel_that_never_varies_gets_no_say(tmp_path):

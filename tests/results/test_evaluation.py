@@ -11,12 +11,13 @@ from scipy.io import savemat
 
 import modeseek
 from helpers import cli, holes, mosaic, same_partition, write_images, write_map
+from modeseek.cli.tables import print_evaluation
 from modeseek.engine.measure import agreement
 from modeseek.evaluation.matching import match_truths
 from modeseek.evaluation.rasters import read_segments
-from modeseek.learning.crops import input_files, pair_with_truths
-from modeseek.learning.example import in_this_process
+from modeseek.learning.examples import input_files, pair_with_truths
 from reference import benchmark
+from teaching import in_this_process
 
 MEASURES = {"covering": benchmark.covering, "pri": benchmark.rand_index, "vi": benchmark.variation_of_information}
 
@@ -68,7 +69,7 @@ def test_boundary_matchings_are_as_large_as_can_be(seed):
         assert row.tolist() == [(strength > height).sum(), matched, true.sum(), matched]
 
 
-def test_what_cannot_be_scored_is_reported(run, tmp_path):
+def test_what_cannot_be_scored_is_reported(run, tmp_path, capsys):
     summary, _ = run(write_images(tmp_path / "in", 4), levels=["refined"])
     (tmp_path / "truth").mkdir()
     for name, labels in [("00", truth(0)), ("01", truth(1).T), ("other", truth(2))]:
@@ -78,7 +79,8 @@ def test_what_cannot_be_scored_is_reported(run, tmp_path):
     assert found["n_images"] == 1 and found["unused_truths"] == [str(tmp_path / "truth/other.png")]
     for why, word in zip(found["skipped"].values(), ["size", "not a label image", "no truth"], strict=True):
         assert word in why
-    assert "Not scored: in/01.png" in cli("evaluate", summary.store, "--truth", tmp_path / "truth").stdout
+    print_evaluation(found)
+    assert "Not scored: in/01.png" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize("orientation", [1, 6])

@@ -6,9 +6,8 @@ import tifffile
 
 import modeseek
 from modeseek.learning import steps
-from modeseek.learning.example import in_this_process
 from modeseek.view.interactive import painting, pyramids
-from teaching import EFFORTS, discs, write
+from teaching import EFFORTS, discs, in_this_process, write
 
 AWKWARD = "<b>it's $(x) & co"
 

@@ -18,8 +18,7 @@ from helpers import ROOT, mosaic, same_partition
 from modeseek.config.text import parse_assignment
 from modeseek.core.boxes import Box
 from modeseek.evaluation.truth import meaning_of, open_truth
-from modeseek.learning.crops import input_files, pair_with_truths
-from modeseek.learning.example import in_this_process
+from modeseek.learning.examples import input_files, pair_with_truths
 from modeseek.sources.discovery import find_images
 from modeseek.view.interactive import pyramids, saving
 from modeseek.view.interactive.cuts import N_STOPS, Slider, cut_name
@@ -29,7 +28,7 @@ from modeseek.view.interactive.saving import write_truth
 from modeseek.view.interactive.source import Source, StackSources, looks_of, pixel_scale, planes_around
 from modeseek.view.plugin.launch import reader_for
 from modeseek.view.plugin.learning import found_by, learn_painted, summary_of
-from teaching import discs, write
+from teaching import discs, in_this_process, write
 
 
 def paint(collection, image_id, kind, labels):

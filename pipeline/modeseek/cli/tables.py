@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from modeseek.config import Config, flatten
 
 if TYPE_CHECKING:  # `modeseek run` uses this module too, and needs none of these
-    from modeseek.evaluation.summary import PlainEvaluation
+    from modeseek.evaluation.scoring import PlainEvaluation
     from modeseek.results.collections.overview import Comparison, Overview
 
 
@@ -104,7 +104,13 @@ def _print_object_scores(scores: "PlainEvaluation") -> None:
 
 
 def _print_class_scores(scores: "PlainEvaluation") -> None:
-    overall = scores["levels"]["classes"]
+    best = scores["recommended"]["level"]
+    if len(scores["levels"]) > 1:
+        print_table(
+            ["level", "accuracy", "mean IoU"], ([name, *row.values()] for name, row in scores["levels"].items())
+        )
+        print(f"\nThe rest is of the level {inert(best)}.")
+    overall = scores["levels"][best]
     print(f"\nAccuracy {overall['accuracy']:.3f}, mean IoU {overall['mean_iou']:.3f}.")
     print("Each row is a true class: its IoU, and how many of its pixels were given each class.")
     found_classes = [inert(name) for name in next(iter(scores["confusion"].values()))]
@@ -116,7 +122,7 @@ def _print_recommendation(scores: "PlainEvaluation") -> None:
     best = scores["recommended"]
     if len(scores["levels"]) == 1:
         return
-    measure = "F1" if best["measure"] == "f1" else best["measure"]
+    measure = {"f1": "F1", "mean_iou": "mean IoU"}.get(best["measure"], best["measure"])
     print(f"\nBy {measure}, the best level is {best['level']}.")
     if best["merge_height"] is not None:
         print(f"The level objects is at its best with --set merge_tree.height={best['merge_height']:g}")

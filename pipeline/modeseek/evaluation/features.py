@@ -1,16 +1,18 @@
-"""Shapes that someone has drawn, and how GeoJSON holds them, as QuPath and QGIS write it."""
+"""Shapes that someone has drawn, where they lie on an image, and the frames that say where the labelling was done."""
 
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator
-from itertools import chain
+from collections.abc import Callable, Collection, Iterator, Sequence
+from itertools import chain, islice
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from modeseek.core.arrays import Array
-from modeseek.core.boxes import Shape
-from modeseek.core.description import Facts
+from modeseek.core.boxes import Box, Shape
+from modeseek.core.description import Facts, Georeference
+from modeseek.core.errors import InputError
 from modeseek.core.names import plane_numbers
+from modeseek.results.placing import completed
 
 # QGIS leaves the name of the attribute to the user. The first of these that a file has holds the class.
 CLASS_ATTRIBUTES = (
@@ -18,19 +20,15 @@ CLASS_ATTRIBUTES = (
     *("class", "class_name", "classname", "class_id", "classid", "label", "category", "type", "name"),
 )
 _ROW_NUMBERS = ("id", "fid", "ogc_fid", "objectid")
-# QuPath's kinds of object, by the names that its releases have written for them. Release 0.2 wrote them as the id.
-_QUPATH_TYPES = {
-    **dict.fromkeys(["annotation", "PathAnnotationObject"], "annotation"),
-    **dict.fromkeys(["detection", "PathDetectionObject"], "detection"),
-    **dict.fromkeys(["cell", "PathCellObject"], "cell"),
-    **dict.fromkeys(["tile", "PathTileObject"], "tile"),
-    **dict.fromkeys(["tmaCore", "tma_core", "TMACoreObject"], "core"),
-    **dict.fromkeys(["root", "PathRootObject"], "root"),
-}
 _AREAS = ("Polygon", "MultiPolygon")
 # How many lists lie around each position, in every kind of geometry that has coordinates of its own.
 _NESTING = {"Point": 0, "MultiPoint": 1, "LineString": 1, "MultiLineString": 2, "Polygon": 2, "MultiPolygon": 3}
-_GEOMETRIES = (*_NESTING, "GeometryCollection")
+GEOMETRIES = (*_NESTING, "GeometryCollection")
+_LONGITUDE_LATITUDE = "OGC:CRS84"
+# A free outline is a frame if it holds this many shapes. One, such as a cell's nucleus, is too few.
+_FEWEST_HELD = 2
+# It is looked into only if its bounds have this many times the area of the usual shape's.
+_LEAST_SIZE = 2
 
 Geometry = dict[str, Any]
 ClassKey = str | int  # a class's name, or its number
@@ -80,7 +78,21 @@ class Drawing(NamedTuple):
     shape: Shape | None = None  # of the image that they were drawn on, if the file says
 
 
-class Grid(NamedTuple):
+class MapPlace(NamedTuple):
+    """Where pixels lie on a map."""
+
+    to_map: Array  # (3, 3): from (column, row, 1)
+    wkt: str | None  # the coordinate system
+
+    @classmethod
+    def of(cls, georeference: Georeference | None) -> Self | None:
+        """None if no transform places them."""
+        if georeference is None or georeference.transform is None:
+            return None
+        return cls(np.reshape([*georeference.transform, 0, 0, 1], (3, 3)), completed(georeference).wkt)
+
+
+class ImageGrid(NamedTuple):
     """The pixels of an image."""
 
     shape: Shape
@@ -93,12 +105,18 @@ class DrawnFile(NamedTuple):
     class_keys: set[ClassKey | None]
     image_names: Collection[str]  # if it says which image its shapes belong to
     # From one of those names, or else None, and the image's grid if it is known. Shapes off the grid may be left out.
-    drawing: Callable[[str | None, Grid | None], Drawing]
+    drawing: Callable[[str | None, ImageGrid | None], Drawing]
 
     @classmethod
     def of(cls, drawing: Drawing, image_names: Collection[str] = ()) -> Self:
         """The file of one drawing."""
         return cls({feature.class_key for feature in drawing.features}, image_names, lambda name, grid: drawing)
+
+
+def corners_of(shape: Shape) -> Array:
+    """Give the corners of an image as four columns of (column, row, 1)."""
+    height, width = shape
+    return np.array([[0, width, 0, width], [0, 0, height, height], [1] * 4])
 
 
 def points_of(geometry: Geometry) -> Array:
@@ -114,55 +132,6 @@ def points_of(geometry: Geometry) -> Array:
     return points
 
 
-def read_geojson(document: Any) -> DrawnFile:
-    """Read a FeatureCollection, a bare list of features or of geometries, or one of them."""
-    if isinstance(document, list):
-        document = {"features": document}
-    records = [record for record in _records(document.get("features", [document])) if _is_drawn(record)]
-    attributes = {name for record in records for name in record["properties"]}
-    is_from_qupath = any(map(_is_from_qupath, records))
-    attribute = "classification" if is_from_qupath else class_attribute(attributes)
-    features = [_feature_of(record, attribute) for record in records]
-    crs = document["crs"]["properties"]["name"] if document.get("crs") else None
-    return DrawnFile.of(Drawing(features, crs, is_in_pixels=is_from_qupath and crs is None))
-
-
-def _records(items: Iterable[dict[str, Any]]) -> Iterator[dict[str, Any]]:
-    """Give every item as a feature with properties, and after it the objects that QuPath has nested in it."""
-    for item in items:
-        if item["type"] in _GEOMETRIES:
-            yield {"geometry": item, "properties": {}}
-            continue
-        properties = item.get("properties") or {}
-        yield item | {"properties": properties}
-        yield from _records(properties.get("childObjects") or [])
-
-
-def _is_drawn(record: dict[str, Any]) -> bool:
-    object_type = _qupath_type(record)
-    is_missing_core = object_type == "core" and record["properties"].get("isMissing")
-    return object_type != "root" and not is_missing_core and has_coordinates(record["geometry"])
-
-
-def _is_from_qupath(record: dict[str, Any]) -> bool:
-    """The values decide, since a user of QGIS may give an attribute any of QuPath's names."""
-    return _qupath_type(record) is not None or isinstance(record["properties"].get("classification"), dict)
-
-
-def _qupath_type(record: dict[str, Any]) -> str | None:
-    properties = record["properties"]
-    return _QUPATH_TYPES.get(str(properties.get("objectType") or properties.get("object_type") or record.get("id")))
-
-
-def has_coordinates(geometry: Geometry | None) -> bool:
-    """QGIS keeps the row of a shape that was erased."""
-    if geometry is None:
-        return False
-    if geometry["type"] not in _GEOMETRIES:
-        raise ValueError(f"there is no geometry {geometry['type']!r}")
-    return bool(geometry.get("coordinates") or geometry.get("geometries"))
-
-
 def class_attribute(attributes: Collection[str]) -> str | None:
     """Choose an attribute with a usual name, or else the only one that does not number the rows."""
     by_lower_case = {name.lower(): name for name in sorted(attributes)}
@@ -173,17 +142,6 @@ def class_attribute(attributes: Collection[str]) -> str | None:
     return others[0] if len(others) == 1 else None
 
 
-def _feature_of(record: dict[str, Any], attribute: str | None) -> Feature:
-    plane = record["geometry"].get("plane") or {}
-    return Feature(
-        geometry=record["geometry"],
-        nucleus=record.get("nucleusGeometry"),
-        class_key=class_key(record["properties"].get(attribute)),
-        object_type=_qupath_type(record),
-        plane=StackPlace(int(plane.get("t", 0)), int(plane.get("z", 0))),
-    )
-
-
 def class_key(value: Any) -> ClassKey | None:
     """Read a class as a number if it is a whole one, and else as a name. A blank is None."""
     if isinstance(value, dict):  # QuPath's classification; a derived class has several names
@@ -191,3 +149,176 @@ def class_key(value: Any) -> ClassKey | None:
     text = "" if value is None or value != value else str(value).strip()
     whole_number = re.fullmatch(r"(\d{1,9})(\.0*)?", text)
     return int(whole_number[1]) if whole_number else text or None
+
+
+class ShapePlacement(NamedTuple):
+    """How a file's coordinates relate to an image's pixels."""
+
+    matrix: Array  # (3, 3): from (column, row, 1) to the image's own coordinates
+    reprojection: tuple[str, str] | None = None  # from the file's coordinate system to the image's
+    is_on_map: bool = False
+
+
+class PlacedShapes(NamedTuple):
+    """Geometries in the image's own coordinates."""
+
+    geometries: list[Geometry]
+    starts: Array  # (shape, axis): where the bounds of each begin, in pixels
+    stops: Array
+    matrix: Array
+
+    @classmethod
+    def of(cls, geometries: Sequence[Geometry], placement: ShapePlacement) -> Self:
+        from rasterio.warp import transform_geom
+
+        placed = list(geometries)
+        if placement.reprojection and placed:
+            placed = transform_geom(*placement.reprojection, placed)
+        extremes = [(points.min(axis=0), points.max(axis=0)) for points in map(points_of, placed)]
+        west, south, east, north = np.reshape(extremes, (-1, 4)).T
+        # A map may be turned against the image, so all four corners count.
+        corners = np.array([[west, west, east, east], [south, north, south, north], np.ones((4, len(placed)))])
+        in_pixels = np.tensordot(np.linalg.inv(placement.matrix), corners, axes=1)[[1, 0]].T  # (shape, corner, axis)
+        return cls(placed, in_pixels.min(axis=1), in_pixels.max(axis=1), placement.matrix)
+
+    @property
+    def sizes(self) -> Array:
+        """The areas of their bounds."""
+        return np.prod(self.stops - self.starts, axis=1)
+
+    def only(self, chosen: Array) -> "PlacedShapes":
+        geometries = [self.geometries[index] for index in np.flatnonzero(chosen)]
+        return PlacedShapes(geometries, self.starts[chosen], self.stops[chosen], self.matrix)
+
+    def near(self, box: Box) -> Array:
+        """Mark the shapes whose bounds reach into a box."""
+        return np.all((self.starts < box.stop) & (self.stops >= box.start), axis=1)
+
+    def within(self, index: int) -> Array:
+        """Mark the other shapes whose bounds lie within those of one shape."""
+        margins = np.hstack([self.starts - self.starts[index], self.stops[index] - self.stops])
+        return (margins.min(axis=1) >= 0) & (margins.max(axis=1) > 0)
+
+    def centre(self, index: int | np.integer) -> Box:
+        """The pixel in the middle of a shape's bounds."""
+        return Box.at(((self.starts[index] + self.stops[index]) / 2).astype(int).tolist(), 1)
+
+    def draw(self, box: Box) -> Array:
+        """Give each pixel whose centre is in shape k the value k + 1. Smaller shapes lie on top of larger ones."""
+        from rasterio import Affine
+        from rasterio.features import rasterize
+
+        near = np.flatnonzero(self.near(box))
+        if not near.size:
+            return np.zeros(box.shape, np.uint32)
+        largest_first = near[np.argsort(-self.sizes[near], kind="stable")]
+        y, x = box.start
+        from_box = self.matrix @ [[1, 0, x], [0, 1, y], [0, 0, 1]]
+        numbered = [(self.geometries[index], int(index) + 1) for index in largest_first]
+        return rasterize(numbered, box.shape, transform=Affine(*from_box[:2].ravel()), dtype="uint32")
+
+
+def place(location: str, drawing: Drawing, grid: ImageGrid) -> ShapePlacement:
+    """Find the reading of a file's coordinates that puts shapes on the image."""
+    shape, facts = grid
+    downsample = np.array(facts.downsample or (1, 1))  # a coarser level's size is rounded
+    if drawing.shape and (np.abs(downsample * shape - drawing.shape) >= downsample).any():
+        raise InputError(
+            f"{location} was drawn on an image of the size {drawing.shape}, but this one has {shape}. "
+            "Use the image that it was drawn on."
+        )
+    geometries = [feature.geometry for feature in drawing.features]
+    if not geometries:
+        return ShapePlacement(np.eye(3))
+    try:
+        for placement in _placements(drawing, facts):
+            if PlacedShapes.of(geometries, placement).near(Box.of(shape)).any():
+                return placement
+    except Exception as error:  # GDAL's errors have no public base
+        raise InputError(
+            f"{location}: its shapes cannot be placed on the image ({type(error).__name__}: {error}). "
+            "Export it again, in the image's coordinate system."
+        ) from error
+    raise InputError(
+        f"{location}: none of its shapes lies on the image of {shape[0]} x {shape[1]} pixels. Check that it was "
+        "drawn on this image. Map coordinates need an image with a georeference."
+    )
+
+
+def _placements(drawing: Drawing, facts: Facts) -> Iterator[ShapePlacement]:
+    """List what the coordinates may mean, the likeliest first."""
+    down, across = facts.downsample or (1, 1)  # drawing programs count the pixels of a pyramid's finest level
+    in_pixels = ShapePlacement(np.diag([across, down, 1.0]))
+    if drawing.is_in_pixels:
+        yield in_pixels
+        return
+    as_written = PlacedShapes.of([feature.geometry for feature in drawing.features], ShapePlacement(np.eye(3)))
+    ys, xs = np.vstack([as_written.starts, as_written.stops]).T
+    map_place = MapPlace.of(facts.georeference)
+    if map_place is None:
+        if ys.mean() < 0:  # QGIS hangs an image that has no georeference below the x axis
+            yield ShapePlacement(np.diag([across, -down, 1.0]))
+        elif drawing.crs is None:
+            yield in_pixels
+    else:
+        on_map, image_crs = map_place
+        if drawing.crs and image_crs:
+            yield ShapePlacement(on_map, (drawing.crs, image_crs), is_on_map=True)
+            return
+        yield ShapePlacement(on_map, is_on_map=True)
+        if image_crs and np.abs(xs).max() <= 180 and np.abs(ys).max() <= 90:
+            yield ShapePlacement(on_map, (_LONGITUDE_LATITUDE, image_crs), is_on_map=True)
+        # The longitudes and latitudes of some other place would crowd into a pixel or two.
+        if drawing.crs is None and max(np.ptp(xs), np.ptp(ys)) > 2:
+            yield in_pixels
+
+
+def find_frames(features: list[Feature], shapes: PlacedShapes, is_core: Array, *, has_classes: bool) -> Array:
+    """Mark the shapes of the class Region*, and annotations and cores of a tissue microarray around others.
+
+    Where the labels are classes, a shape that has a class is a label. `is_core` marks the cores that are none.
+    """
+    is_frame = np.array([feature.class_key == FRAME_CLASS for feature in features], bool)
+    is_detected = np.array([feature.object_type in ("detection", "cell") for feature in features], bool)
+    has_detections = is_detected.any()
+    sizes = shapes.sizes
+    least_size = _LEAST_SIZE * np.median(sizes) if features else 0
+    empty_rectangles = []
+    for index, feature in enumerate(features):
+        has_role = feature.class_key in (FRAME_CLASS, IGNORED_CLASS)
+        is_class_label = has_classes and feature.class_key is not None
+        if feature.object_type != "annotation" or has_role or is_class_label:
+            continue
+        if _is_rectangle(feature):
+            is_frame[index] = shapes.within(index).any()
+            if not is_frame[index]:
+                empty_rectangles.append(index)
+        elif has_detections and (shapes.within(index) & is_detected).any():
+            is_frame[index] = True
+        elif sizes[index] > least_size:
+            is_frame[index] = _holds_several(shapes, index)
+
+    # Where there are frames, the objects lie in them. So a rectangle apart from them is a frame with no object.
+    frames = shapes.only(is_frame)
+    if frames.geometries:
+        for index in empty_rectangles:
+            is_frame[index] = not frames.near(shapes.centre(index)).any()
+
+    # QuPath lays out every core, labelled or not. Frames within one say more exactly where the labelling was done.
+    for index in np.flatnonzero(is_core).tolist():
+        held = shapes.within(index) & ~is_core
+        is_frame[index] = is_core.all() or (held.any() and not (held & is_frame).any())
+    return is_frame
+
+
+def _is_rectangle(feature: Feature) -> bool:
+    if feature.geometry["type"] != "Polygon":
+        return False
+    xs, ys = points_of(feature.geometry).T
+    return len(set(xs)) == len(set(ys)) == 2
+
+
+def _holds_several(shapes: PlacedShapes, index: int) -> bool:
+    outline = shapes.only(np.arange(len(shapes.geometries)) == index)
+    held = (other for other in np.flatnonzero(shapes.within(index)) if outline.draw(shapes.centre(other)).any())
+    return len(list(islice(held, _FEWEST_HELD))) == _FEWEST_HELD

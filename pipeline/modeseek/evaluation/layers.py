@@ -21,12 +21,13 @@ from modeseek.evaluation.features import (
     Drawing,
     DrawnFile,
     Feature,
-    Grid,
+    ImageGrid,
+    MapPlace,
     StackPlace,
     class_attribute,
     class_key,
+    corners_of,
 )
-from modeseek.results.placing import completed
 
 # This attribute says which image a shape belongs to, as in our own export. Scenes may overlap.
 _IMAGE_ATTRIBUTE = "image"
@@ -51,7 +52,7 @@ class _Layer(NamedTuple):
         crs = about["crs"] if about["crs"] and "undefined" not in about["crs"][:40].lower() else None
         return cls(geometries[is_drawn], list(map(class_key, classes)), image_names, crs)
 
-    def drawing(self, image_name: str | None, grid: Grid | None) -> Drawing:
+    def drawing(self, image_name: str | None, grid: ImageGrid | None) -> Drawing:
         is_own = np.ones(len(self.geometries), bool)
         if image_name is not None and self.image_names is not None:
             is_own = self.image_names == image_name
@@ -61,15 +62,14 @@ class _Layer(NamedTuple):
         features = [Feature(mapping(self.geometries[i]), self.class_keys[i], plane=StackPlace()) for i in chosen]
         return Drawing(features, self.crs, is_in_pixels=False)
 
-    def _is_near(self, grid: Grid | None) -> Array:
+    def _is_near(self, grid: ImageGrid | None) -> Array:
         """Mark the shapes whose bounds meet those of an image, or all if that cannot be told."""
         everywhere = np.ones(len(self.geometries), bool)
-        georeference = grid and grid.facts.georeference and completed(grid.facts.georeference)
-        if not (grid and georeference and georeference.transform and georeference.wkt and self.crs):
+        map_place = MapPlace.of(grid.facts.georeference) if grid else None
+        if not (grid and map_place and map_place.wkt and self.crs):
             return everywhere
-        height, width = grid.shape
-        corners = np.reshape(georeference.transform, (2, 3)) @ [[0, width, 0, width], [0, 0, height, height], [1] * 4]
-        bounds = transform_bounds(georeference.wkt, self.crs, *corners.min(axis=1), *corners.max(axis=1))
+        corners = map_place.to_map[:2] @ corners_of(grid.shape)
+        bounds = transform_bounds(map_place.wkt, self.crs, *corners.min(axis=1), *corners.max(axis=1))
         if not np.isfinite(bounds).all() or bounds[0] > bounds[2]:  # as across the antimeridian
             return everywhere
         return shapely.intersects(shapely.envelope(self.geometries), shapely.box(*bounds))
@@ -85,7 +85,7 @@ def read_layers(location: str) -> DrawnFile:
         (only,) = layers.values()
         return DrawnFile(class_keys, [] if only.image_names is None else sorted(set(only.image_names)), only.drawing)
 
-    def drawing(name: str | None, grid: Grid | None) -> Drawing:
+    def drawing(name: str | None, grid: ImageGrid | None) -> Drawing:
         if name is None:
             raise ValueError(f"it needs one layer of shapes, or one named as each image, but has {some(names) or 0}")
         return layers[name].drawing(None, grid)

@@ -1,21 +1,25 @@
 """What the values of a label image stand for, since people's programs keep to no one rule.
 
 A mask may have soft edges, a background that is not 0, a value for "unlabelled", or one number for several objects.
+One that has a place on a map is laid over its image by that. rasterio and pyproj are loaded only then.
 """
 
-from collections.abc import Iterator
-from functools import cached_property
+import math
+from collections import Counter
+from functools import cached_property, lru_cache
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import ndimage, sparse
+from scipy import ndimage
 from scipy.sparse.csgraph import connected_components
 
 from modeseek.core.arrays import Array
-from modeseek.core.boxes import Box
+from modeseek.core.boxes import Box, Shape
 from modeseek.core.errors import InputError
-from modeseek.evaluation.rasters import NO_DATA, Raster, colour_name
+from modeseek.engine.structures.labelling import NEIGHBOURS, label_linked, possible_links
+from modeseek.evaluation.features import ImageGrid, MapPlace, corners_of
+from modeseek.evaluation.rasters import NO_DATA, LabelRaster, colour_name
 
 # Stands for the pixels that nobody has labelled.
 UNKNOWN = NO_DATA + 1
@@ -36,12 +40,14 @@ _CRUMB = 0.05
 # Numbers are reused throughout if there are so many more pieces than numbers, both as a count and as a share.
 _FEWEST_REUSES = 3
 _LEAST_REUSED_SHARE = 0.25
+_PLACED_SIDE = 512
+_SAME_PLACE = 0.25  # pixels, at the image's corners
 
 
 class Mask:
     """A raster's values as they were meant. Making one raises an InputError if they cannot be labels."""
 
-    def __init__(self, raster: Raster) -> None:
+    def __init__(self, raster: LabelRaster) -> None:
         self.raster = raster
         self._greys = _greys_of_soft_mask(raster)
 
@@ -80,7 +86,6 @@ class Mask:
 
     def surrounding_value(self) -> int:
         """Find the value that lies around the objects, as a background does. That is 0 unless another clearly does."""
-        height, width = self.raster.shape
         border = np.concatenate([self.values(side).ravel() for side in Box.of(self.raster.shape).rims(1)])
         usual = _commonest(border)
         has_zero = 0 in self.areas
@@ -97,7 +102,7 @@ class Mask:
         if not has_zero and self.areas[usual] > _OUTSIZED * next_largest:
             return usual
         holds_the_border = not has_zero or np.mean(border == usual) > 0.5
-        is_large = self.areas[usual] >= height * width / 4
+        is_large = self.areas[usual] >= math.prod(self.raster.shape) / 4
         return usual if holds_the_border and is_large and self.turning(usual) < 0 else 0
 
     def is_like_an_object(self, value: int, *, beside: int) -> bool:
@@ -119,16 +124,13 @@ class Mask:
         return turning
 
     @cached_property
-    def _areas(self) -> dict[int, int]:
-        areas: dict[int, int] = {}
+    def _areas(self) -> Counter[int]:
+        areas: Counter[int] = Counter()
         for box in self.raster.blocks:
-            if self.raster.is_uniform(box):
-                values = self._hardened(Box.at(box.start, 1))[0]
-                counts = np.prod(box.shape, keepdims=True)
+            if self.raster.is_uniform(box):  # which spares a slide's sparse truth 60% of this time
+                areas[self._hardened(Box.at(box.start, 1)).item()] += math.prod(box.shape)
             else:
-                values, counts = np.unique(self._hardened(box), return_counts=True)
-            for value, count in zip(values.tolist(), counts.tolist(), strict=True):
-                areas[value] = areas.get(value, 0) + count
+                areas.update(areas_of(self._hardened(box)))
         return areas
 
     def _hardened(self, box: Box) -> Array:
@@ -139,12 +141,17 @@ class Mask:
         return np.where(values == NO_DATA, NO_DATA, np.where(2 * values > dark + bright, bright, dark))
 
 
-def _commonest(values: Array) -> int:
+def areas_of(values: Array) -> Counter[int]:
+    """Count the pixels of each value, in the order of the values."""
     distinct, counts = np.unique(values, return_counts=True)
-    return int(distinct[counts.argmax()])
+    return Counter(dict(zip(distinct.tolist(), counts.tolist(), strict=True)))
 
 
-def _greys_of_soft_mask(raster: Raster) -> tuple[int, int] | None:
+def _commonest(values: Array) -> int:
+    return areas_of(values).most_common(1)[0][0]
+
+
+def _greys_of_soft_mask(raster: LabelRaster) -> tuple[int, int] | None:
     """Give the dark and the bright value of a binary mask that was smoothed or compressed, or None for hard labels."""
     if raster.annotations:
         return None
@@ -155,7 +162,9 @@ def _greys_of_soft_mask(raster: Raster) -> tuple[int, int] | None:
         return None
     n_steps = 0
     blends = []
-    for before, middle, after in _triples(blocks):
+    # Each pixel lies between its neighbours above and below, and between those to its left and right.
+    for values in [*blocks, *map(np.transpose, blocks)]:
+        before, middle, after = values[:-2], values[1:-1], values[2:]
         n_steps += int(np.count_nonzero(middle != before))
         blends.append(middle[(np.minimum(before, after) < middle) & (middle < np.maximum(before, after))])
     blended = np.concatenate(blends)
@@ -176,13 +185,6 @@ def _greys_of_soft_mask(raster: Raster) -> tuple[int, int] | None:
     return None
 
 
-def _triples(blocks: list[Array]) -> Iterator[tuple[Array, Array, Array]]:
-    """Give each pixel between its neighbours above and below, and then between those to its left and right."""
-    for block in blocks:
-        for values in (block, block.T):
-            yield values[:-2], values[1:-1], values[2:]
-
-
 def _two_greys(blocks: list[Array]) -> tuple[int, int] | None:
     """Find the two greys of a binary mask: others occur only on the slopes between them, or as noise near them."""
     values = np.concatenate([block.ravel() for block in blocks])
@@ -192,7 +194,8 @@ def _two_greys(blocks: list[Array]) -> tuple[int, int] | None:
         return None
     is_dark, is_bright = values < low + span / 4, values > high - span / 4
     is_between = ~is_dark & ~is_bright
-    is_flat = np.concatenate([ndimage.morphological_gradient(block, 3).ravel() <= span / 16 for block in blocks])
+    slopes = np.concatenate([ndimage.morphological_gradient(block, 3).ravel() for block in blocks])
+    is_flat = slopes <= span / 16
     n_of_rarer = min(is_dark.sum(), is_bright.sum())
     if is_between.sum() > 2 * n_of_rarer or (is_between & is_flat).sum() > n_of_rarer / 100:
         return None
@@ -200,18 +203,13 @@ def _two_greys(blocks: list[Array]) -> tuple[int, int] | None:
     if np.isin(values, [dark, bright]).mean() < 1 / 3:  # a picture of bright objects has noise everywhere
         return None
     # Objects with numbers near the lowest or the highest would pass so far. They are level, and noise is not.
-    is_level = np.concatenate([ndimage.morphological_gradient(block, 3).ravel() == 0 for block in blocks])
+    is_level = slopes == 0
     is_of_neither = np.minimum(np.abs(values - dark), np.abs(values - bright)) > span / 32
     return None if (is_level & is_of_neither).sum() > n_of_rarer / 100 else (dark, bright)
 
 
-class Separated(NamedTuple):
-    objects: Array  # (y, x), numbered 1..n
-    n_added: int  # how many more objects there are than numbers
-
-
-def separate(labels: Array) -> Separated:
-    """Tell apart the objects that share one of the numbers 1..n.
+def separate(labels: Array) -> Array:
+    """Tell apart the objects that share one of the numbers 1..n, which adds higher numbers.
 
     Pieces that lie within a diameter of each other are one object that something cuts in two. But if numbers are
     reused throughout, as by a few colours or at 255, every piece is an object.
@@ -219,56 +217,105 @@ def separate(labels: Array) -> Separated:
     n_numbers = int(labels.max())
     pieces, number_of = _pieces(labels)
     if number_of.size == n_numbers:
-        return Separated(labels, 0)
+        return labels
     areas = np.bincount(pieces.ravel())[1:]
     usual_area = np.quantile(areas, 0.5, weights=areas, method="inverted_cdf")
     is_whole = areas >= _CRUMB * usual_area
     n_reuses = int(is_whole.sum()) - np.unique(number_of[is_whole]).size
     if n_reuses >= max(_FEWEST_REUSES, _LEAST_REUSED_SHARE * n_numbers):
-        return Separated(pieces, number_of.size - n_numbers)
+        return pieces
 
-    bounds = np.array([[y.start, x.start, y.stop, x.stop] for y, x in ndimage.find_objects(pieces)])
+    spans = np.array([[(span.start, span.stop) for span in window] for window in ndimage.find_objects(pieces)])
+    starts, stops = np.moveaxis(spans, -1, 0)  # each (piece, axis)
     diameters = 2 * np.sqrt(np.maximum(areas, np.median(areas[is_whole])) / np.pi)
     object_of = number_of.copy()
     n_objects = n_numbers
     for number in np.flatnonzero(np.bincount(number_of[is_whole]) > 1):
         own = np.flatnonzero(number_of == number)
         whole = own[is_whole[own]]
-        gaps = _gaps(bounds[own], bounds[whole])
+        apart = np.maximum(starts[own, None] - stops[whole], starts[whole] - stops[own, None])
+        gaps = np.linalg.norm(apart.clip(min=0), axis=2)  # (own, whole): the distances between their bounds
         is_near = gaps[is_whole[own]] <= diameters[whole]
         n_groups, group_of_whole = connected_components(is_near, directed=False)
         group = group_of_whole[gaps.argmin(axis=1)]  # a crumb goes with the nearest piece
         object_of[own] = np.where(group == 0, number, n_objects + group)
         n_objects += n_groups - 1
-    return Separated(np.append(0, object_of)[pieces], n_objects - n_numbers)
-
-
-def _gaps(first: Array, second: Array) -> Array:
-    """The distances (first, second) between bounds, each of which is top, left, bottom and right."""
-    apart = np.maximum(first[:, None, :2] - second[:, 2:], second[:, :2] - first[:, None, 2:])
-    return np.linalg.norm(apart.clip(min=0), axis=2)
+    return np.append(0, object_of)[pieces]
 
 
 def _pieces(labels: Array) -> tuple[Array, Array]:
-    """Number the connected pieces of equal labels from 1, and give the label of each. Corners connect.
+    """Number the connected pieces of equal labels from 1, and give the label of each. Corners connect."""
+    links = possible_links(labels > 0)
+    for side, step in enumerate(NEIGHBOURS):
+        is_other = labels != np.roll(labels, np.negative(step), axis=(0, 1))  # what wraps around has no link
+        links[is_other] &= ~np.uint8(1 << side)
+    pieces, n_pieces = label_linked(links)
+    label_of = np.zeros(n_pieces + 1, labels.dtype)
+    label_of[pieces] = labels
+    return pieces, label_of[1:]
 
-    scipy's `label` would join different labels that touch. This joins the runs of neighbouring rows.
-    """
-    starts_run = np.ones(labels.shape, bool)
-    starts_run[:, 1:] = labels[:, 1:] != labels[:, :-1]
-    label_of_run = labels[starts_run]
-    runs = np.cumsum(starts_run, dtype=np.uint32).reshape(labels.shape) - 1
-    links = []
-    everything, but_first, but_last = slice(None), slice(1, None), slice(None, -1)
-    for upper, lower in ((everything, everything), (but_first, but_last), (but_last, but_first)):
-        # Where two runs first meet, one of them starts.
-        is_link = (labels[:-1, upper] == labels[1:, lower]) & (starts_run[:-1, upper] | starts_run[1:, lower])
-        links.append([runs[:-1, upper][is_link], runs[1:, lower][is_link]])
-    above, below = np.hstack(links)
-    graph = sparse.coo_array((np.ones(above.size, bool), (above, below)), shape=(label_of_run.size,) * 2)
-    _, component_of_run = connected_components(graph, directed=False)
-    is_object = label_of_run > 0
-    _, first_run, piece = np.unique(component_of_run[is_object], return_index=True, return_inverse=True)
-    piece_of_run = np.zeros(label_of_run.size, np.uint32)
-    piece_of_run[is_object] = piece + 1
-    return piece_of_run[runs], label_of_run[is_object][first_run]
+
+class Overlay(NamedTuple):
+    """A mask that has a place on the map, read on the pixels of an image that has another."""
+
+    mask: Mask
+    to_map: Array  # (3, 3): from the image's (column, row, 1)
+    from_map: Array  # to the mask's
+    reprojection: tuple[str, str] | None  # from the image's coordinate system to the mask's
+
+    def values(self, box: Box) -> Array:
+        """Each pixel takes the value under its centre, or UNKNOWN if the mask does not reach there."""
+        values = np.full(box.shape, UNKNOWN)
+        height, width = self.mask.raster.shape
+        for square in box.tiles(_PLACED_SIDE):
+            y, x = np.mgrid[square.window] + 0.5
+            rows, columns = self.in_mask(y, x)
+            is_covered = (rows >= 0) & (rows < height) & (columns >= 0) & (columns < width)
+            if is_covered.any():
+                rows, columns = rows[is_covered].astype(int), columns[is_covered].astype(int)
+                under = Box.spanning((int(places.min()), int(places.max()) + 1) for places in (rows, columns))
+                part = values[square.within(box).window]
+                part[is_covered] = self.mask.values(under)[rows - under.start[0], columns - under.start[1]]
+        return values
+
+    def extent(self, shape: Shape) -> Box | None:
+        """Find the part of the image that the mask may cover, or None if it lies elsewhere."""
+        from rasterio.warp import transform_bounds
+
+        corners = np.linalg.solve(self.from_map, corners_of(self.mask.raster.shape))[:2]
+        west, south = corners.min(axis=1)
+        east, north = corners.max(axis=1)
+        if self.reprojection:
+            west, south, east, north = transform_bounds(*self.reprojection[::-1], west, south, east, north)
+        x, y, _ = np.linalg.solve(self.to_map, [[west, east, west, east], [south, south, north, north], [1] * 4])
+        if not np.isfinite([x, y]).all():
+            return Box.of(shape)
+        covered = Box.of(shape).overlap(Box.spanning((round(places.min()), round(places.max())) for places in (y, x)))
+        return covered if min(covered.shape) > 0 else None
+
+    def in_mask(self, y: Array, x: Array) -> tuple[Array, Array]:
+        """Turn places in the image into rows and columns of the mask, both counted from the corner."""
+        east, north, ones = np.tensordot(self.to_map, [x, y, np.ones_like(x)], axes=1)
+        if self.reprojection:
+            east, north = _transformer(*self.reprojection).transform(east, north)
+        columns, rows, _ = np.tensordot(self.from_map, [east, north, ones], axes=1)
+        return rows, columns
+
+
+def overlay_of(mask: Mask, grid: ImageGrid) -> Overlay | None:
+    """None if either has no place on a map, or both have the same pixels."""
+    ours, theirs = MapPlace.of(grid.facts.georeference), MapPlace.of(mask.raster.georeference)
+    if not (ours and theirs):
+        return None
+    reprojection = (ours.wkt, theirs.wkt) if ours.wkt and theirs.wkt and ours.wkt != theirs.wkt else None
+    placed = Overlay(mask, ours.to_map, np.linalg.inv(theirs.to_map), reprojection)
+    x, y, _ = corners_of(grid.shape)
+    strays = np.abs(np.subtract(placed.in_mask(y, x), (y, x)))
+    return None if mask.raster.shape == grid.shape and strays.max() < _SAME_PLACE else placed
+
+
+@lru_cache(maxsize=4)
+def _transformer(source: str, target: str) -> Any:
+    from pyproj import Transformer
+
+    return Transformer.from_crs(source, target, always_xy=True)

@@ -5,7 +5,7 @@ import os
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from functools import lru_cache
 from typing import NamedTuple
@@ -14,11 +14,9 @@ from modeseek.core.errors import InputError, some
 from modeseek.core.locations import child, filesystem, is_remote, listed_location, printable
 from modeseek.core.names import plane_numbers, split_plane
 from modeseek.core.text import caseless
-from modeseek.evaluation import drawings
-from modeseek.evaluation.drawings import is_drawn, read_drawn
-from modeseek.evaluation.features import DrawnFile, Feature, Grid, StackPlace
+from modeseek.evaluation.drawings import DRAWN_EXTENSIONS, is_drawn, read_drawn
+from modeseek.evaluation.features import Feature, ImageGrid, StackPlace, place
 from modeseek.evaluation.masks import Mask
-from modeseek.evaluation.polygons import place
 from modeseek.evaluation.rasters import counterpart, open_raster, planes_in
 from modeseek.sources.by_products import MASK_TAGS, is_export, stem_of, without_image_tag, without_mask_tag
 from modeseek.sources.folders import is_hidden_folder
@@ -33,11 +31,11 @@ _PREFERRED = (
     (".bmp", ".gif", ".jpg", ".jpeg"),
     (".npy",),
 )
-EXTENSIONS = tuple(extension for group in _PREFERRED for extension in group)
+_EXTENSIONS = tuple(extension for group in _PREFERRED for extension in group)
 _FILES_OF_SCENES = (".czi", ".nd2", ".lif")  # whose pages are scenes, named or not
 _NOT_IN_FILE_NAMES = re.compile(r'[\\/:*?"<>|]')
 
-GridOf = Callable[[str], Grid | None]
+GridOf = Callable[[str], ImageGrid | None]
 
 
 class Matches(NamedTuple):
@@ -138,8 +136,8 @@ def _name_parts(path: str) -> list[str]:
 
 def _without_extensions(name: str) -> str:
     """Make a@z1 of a.tif@z1.geojson."""
-    file_name, suffix = split_plane(stem_of(name, EXTENSIONS))
-    return stem_of(file_name, EXTENSIONS) + suffix
+    file_name, suffix = split_plane(stem_of(name, _EXTENSIONS))
+    return stem_of(file_name, _EXTENSIONS) + suffix
 
 
 def _untagged_truth(path: str) -> list[str]:
@@ -163,11 +161,16 @@ def _slashed(name: str) -> str:
 
 @lru_cache(maxsize=1)  # a file may name thousands of images, each of which asks
 def _names_by_ending(names: tuple[str, ...]) -> dict[tuple[str, ...], list[str]]:
+    return _by_ending(names, lambda name: _name_parts(_slashed(name)))
+
+
+def _by_ending(paths: Iterable[str], parts_of: Callable[[str], list[str]]) -> dict[tuple[str, ...], list[str]]:
+    """File each path under all its endings."""
     by_ending = defaultdict(list)
-    for name in names:
-        parts = _name_parts(_slashed(name))
+    for path in paths:
+        parts = parts_of(path)
         for depth in range(1, len(parts) + 1):
-            by_ending[tuple(parts[:depth])].append(name)
+            by_ending[tuple(parts[:depth])].append(path)
     return by_ending
 
 
@@ -180,13 +183,13 @@ def _truth_files(truth: str, images: Collection[str], image_ids: Sequence[str]) 
         listed = [truth] if fs.isfile(truth) else []
     image_files = set(map(_identity, images))
     others = [path for path in listed if _identity(path) not in image_files]
-    found = [path for path in others if path.lower().endswith(EXTENSIONS)]
+    found = [path for path in others if path.lower().endswith(_EXTENSIONS)]
     if not found:
         seen = f" It has only {some(map(posixpath.basename, others))}." if others else ""
         if listed and not others:
             seen = " It has only the images themselves. Beside a.tif, name its truth a_masks.png."
         raise InputError(
-            printable(f"{truth} is not a folder with {', '.join(EXTENSIONS)} files in it.{seen} Check --truth.")
+            printable(f"{truth} is not a folder with {', '.join(_EXTENSIONS)} files in it.{seen} Check --truth.")
         )
 
     rivals = defaultdict(list)
@@ -214,22 +217,17 @@ def _preferred(rivals: list[str], image_names: set[str], image_stems: set[str]) 
     has_tagged_mask = any(_is_tagged_mask(path) for path in others)
     if others and (has_tagged_mask or not all(map(_holds_labels, namesakes))):
         rivals = others
-    for extensions in _PREFERRED:
-        if chosen := [path for path in rivals if path.lower().endswith(extensions)]:
-            _warn_of_passed_over(chosen, rivals)
-            return chosen
-    return []
-
-
-def _warn_of_passed_over(chosen: list[str], rivals: list[str]) -> None:
-    """Shapes beside a label image may be what it was made from, or they may be the real truth."""
+    by_group = ([path for path in rivals if path.lower().endswith(extensions)] for extensions in _PREFERRED)
+    chosen = next(filter(None, by_group))
+    # Shapes beside a label image may be what it was made from, or they may be the real truth.
     if drawn := [path for path in rivals if path not in chosen and path.lower().endswith(_PREFERRED[1])]:
         log.warning(printable(f"{some(chosen)} is the truth, and not {some(drawn)}. If that is wrong, move it."))
+    return chosen
 
 
 def _is_tagged_mask(path: str) -> bool:
     name = _name_parts(path)[0]
-    return without_mask_tag(name) != name and not path.lower().endswith((".npy", *drawings.EXTENSIONS))
+    return without_mask_tag(name) != name and not path.lower().endswith((".npy", *DRAWN_EXTENSIONS))
 
 
 def _holds_labels(location: str) -> bool:
@@ -353,42 +351,37 @@ def _pair_named_within(image_ids: Sequence[str], found: Sequence[str]) -> Matche
     """Pair images with the names that files have for them. Each stands as a file within its file, as a.png.json."""
     location_of: dict[str, str] = {}
     for location in found if image_ids else ():
-        if is_drawn(location) and not location.lower().endswith(".geojson") and (file := _readable(location)):
-            location_of |= {f"{location}/{_slashed(name)}.json": location for name in file.image_names}
+        if is_drawn(location) and not location.lower().endswith(".geojson"):
+            with suppress(InputError):
+                names = read_drawn(location).image_names
+                location_of |= {f"{location}/{_slashed(name)}.json": location for name in names}
     paired = _pair_equal_names(image_ids, list(location_of))
     truth_of = {image_id: location_of[name] for image_id, name in paired.truth_of.items()}
     return Matches(truth_of, paired.ambiguous, sorted(set(found) - set(truth_of.values())))
 
 
-def _readable(location: str) -> DrawnFile | None:
-    with suppress(InputError):
-        return read_drawn(location)
-    return None
-
-
 def _pair_by_map(image_ids: Sequence[str], found: Sequence[str], grid_of: GridOf) -> Matches:
     """Two layers may be two years or two splits, so the user must choose."""
-    layers_on: dict[str, list[str]] = defaultdict(list)
     grids = {image_id: grid_of(image_id) for image_id in image_ids} if any(map(is_drawn, found)) else {}
     on_map = {image_id: grid for image_id, grid in grids.items() if grid and grid.facts.georeference}
-    for location in filter(is_drawn, found) if on_map else ():
-        if file := _readable(location):
-            for image_id, grid in on_map.items():
-                if _has_shapes_on(location, file, image_id, grid):
-                    layers_on[image_id].append(location)
-    layers = sorted({location for locations in layers_on.values() for location in locations})
+    drawn = filter(is_drawn, found) if on_map else ()
+    pairs = [(image_id, location) for location in drawn for image_id in _images_under(location, on_map)]
+    layers = sorted({location for _, location in pairs})
     if len(layers) > 1:
         why = f"no truth has its name, and {some(layers)} all lie on the images. Give one of those files as --truth"
-        return Matches({}, dict.fromkeys(layers_on, why), list(found))
-    truth_of = {image_id: locations[0] for image_id, locations in layers_on.items()}
-    return Matches(truth_of, {}, sorted(set(found) - set(layers)))
+        return Matches({}, {image_id: why for image_id, _ in pairs}, list(found))
+    return Matches(dict(pairs), {}, sorted(set(found) - set(layers)))
 
 
-def _has_shapes_on(location: str, file: DrawnFile, image_id: str, grid: Grid) -> bool:
+def _images_under(location: str, grids: Mapping[str, ImageGrid]) -> Iterator[str]:
+    """List the images that a file has shapes on, by the map."""
     with suppress(InputError):
-        drawing = file.drawing(None, grid)
-        return place(location, drawing, grid).is_on_map and bool(drawn_on(image_id, drawing.features, location))
-    return False
+        file = read_drawn(location)
+        for image_id, grid in grids.items():
+            with suppress(InputError):
+                drawing = file.drawing(None, grid)
+                if place(location, drawing, grid).is_on_map and drawn_on(image_id, drawing.features, location):
+                    yield image_id
 
 
 def _pair_names(
@@ -397,14 +390,8 @@ def _pair_names(
     parts_of_truth: Callable[[str], list[str]] = _name_parts,
     parts_of_image: Callable[[str], list[str]] = _name_parts,
 ) -> Matches:
-    # Each path is filed under all its endings; the longest ending that a truth shares is the match.
-    truths: dict[tuple[str, ...], list[str]] = defaultdict(list)
-    images: dict[tuple[str, ...], list[str]] = defaultdict(list)
-    for index, paths, parts_of in ((truths, found, parts_of_truth), (images, image_ids, parts_of_image)):
-        for path in paths:
-            parts = parts_of(path)
-            for depth in range(1, len(parts) + 1):
-                index[tuple(parts[:depth])].append(path)
+    """The longest ending that a truth shares with an image is the match."""
+    truths, images = _by_ending(found, parts_of_truth), _by_ending(image_ids, parts_of_image)
     truth_of: dict[str, str] = {}
     ambiguous: dict[str, str] = {}
     taken: set[str] = set()

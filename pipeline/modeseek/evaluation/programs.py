@@ -21,7 +21,7 @@ from modeseek.evaluation.features import (
     DrawnFile,
     Feature,
     Geometry,
-    Grid,
+    ImageGrid,
     StackPlace,
     class_key,
 )
@@ -113,8 +113,7 @@ def _geometry_of_labelme(shape: dict[str, Any]) -> Geometry:
             return {"type": "MultiPoint", "coordinates": points.tolist()}
         case "mask":
             mask = Image.open(io.BytesIO(base64.b64decode(shape["mask"])), formats=["PNG"])
-            left, top = points[0].astype(int).tolist()
-            return _outline(np.asarray(mask) != 0, left, top)
+            return _outline(np.asarray(mask) != 0, *points[0].astype(int).tolist())
         case other:
             raise ValueError(f"the shape_type {other!r} is not known")
 
@@ -141,7 +140,7 @@ def read_coco(document: dict[str, Any]) -> DrawnFile:
         is_crowd = has_crowds and annotation.get("iscrowd") and "attributes" not in annotation
         return Feature(_geometry_of_coco(annotation["segmentation"]), key_of(annotation), "crowd" if is_crowd else None)
 
-    def drawing(name: str | None, grid: Grid | None) -> Drawing:
+    def drawing(name: str | None, grid: ImageGrid | None) -> Drawing:
         if name is None and len(images) != 1:
             raise ValueError(f"none of its {len(images):,} images has this image's name")
         image = images[name or next(iter(images))]
@@ -161,7 +160,7 @@ def _geometry_of_coco(segmentation: Any) -> Geometry:
     if sum(runs) != height * width:
         raise ValueError("the runs of a mask do not add up to its size")
     mask = np.repeat(np.arange(len(runs)) % 2 == 1, runs).reshape(width, height).T
-    return _outline(mask, left=0, top=0)
+    return _outline(mask, x=0, y=0)
 
 
 def _unpacked_runs(text: str) -> list[int]:
@@ -195,7 +194,7 @@ def _ellipse(centre: Array, radii: Array) -> Geometry:
     return _polygon(centre + radii * circle[:-1])
 
 
-def _outline(mask: Array, left: int, top: int) -> Geometry:
+def _outline(mask: Array, x: int, y: int) -> Geometry:
     """Trace the pixels of a mask whose first pixel is at this place in the image."""
     from rasterio import Affine
     from rasterio.features import shapes
@@ -204,7 +203,7 @@ def _outline(mask: Array, left: int, top: int) -> Geometry:
     if not rows.size:
         return _joined([])
     cropped = mask[rows[0] : rows[-1] + 1, columns[0] : columns[-1] + 1].astype(np.uint8)
-    corner = Affine.translation(left + columns[0], top + rows[0])
+    corner = Affine.translation(x + columns[0], y + rows[0])
     return _joined([piece for piece, _ in shapes(cropped, cropped, transform=corner)])
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -22,28 +23,21 @@ NO_DATA = -(2**62)
 SampleReader = Callable[[Box], tuple[Array, Array]]
 
 
-class Raster:
-    """An open file of labels. `annotations` has every person's labels in a BSDS file, and is empty for others."""
+@dataclass
+class LabelRaster:
+    """An open file of labels."""
 
-    def __init__(
-        self,
-        location: str,
-        shape: tuple[int, ...],
-        read: SampleReader,
-        georeference: Georeference | None = None,
-        annotations: tuple[Array, ...] = (),
-    ) -> None:
-        self.location = location
-        self.shape = shape
-        self._read = read
-        self.georeference = georeference
-        self.annotations = annotations
+    location: str
+    shape: Shape
+    read: SampleReader
+    georeference: Georeference | None = None
+    annotations: tuple[Array, ...] = ()  # every person's labels in a BSDS file
 
     def segments(self) -> list[Array]:
         """Read each annotation whole. Every value or colour is a segment."""
         if self.annotations:
             return list(self.annotations)
-        samples, _ = self._read(Box.of(self.shape))
+        samples, _ = self.read(Box.of(self.shape))
         self._require_whole_numbers(samples)
         if len(samples) == 1:
             return [samples[0]]
@@ -81,20 +75,20 @@ class Raster:
 
     def is_uniform(self, box: Box) -> bool:
         """Tell whether all pixels in a box are equal. That is quick, and true of most of a slide's truth."""
-        samples, valid = self._read(box)
+        samples, valid = self.read(box)
         return not valid.any() or bool(valid.all() and (samples == samples[:, :1, :1]).all())
 
     @cached_property
     def _first_pixel(self) -> Array:
-        return self._read(Box.of((1, 1)))[0]
+        return self.read(Box.of((1, 1)))[0]
 
     @cached_property
     def _greatest_alpha(self) -> float:
-        return max(float(self._read(box)[0][-1].max()) for box in self.blocks)
+        return max(float(self.read(box)[0][-1].max()) for box in self.blocks)
 
     def _visible_samples(self, box: Box) -> tuple[Array, Array]:
         """Read the grey or the RGB samples as int64, with 0 where there is no data, and which pixels have data."""
-        samples, valid = self._read(box)
+        samples, valid = self.read(box)
         is_visible = valid
         if len(samples) in (2, 4):  # the last is alpha, which fades out at the edge of a soft brush
             is_visible = valid & (samples[-1] > self._greatest_alpha / 2)
@@ -113,7 +107,7 @@ def colour_name(value: int) -> str:
 
 
 @contextmanager
-def open_raster(location: str, shape: Shape | None = None, suffix: str = "") -> Iterator[Raster]:
+def open_raster(location: str, shape: Shape | None = None, suffix: str = "") -> Iterator[LabelRaster]:
     """Open a file of labels, upright as images are.
 
     Of a pyramid, take the level that has `shape`. Of a stack, take the plane for the image that has `suffix`.
@@ -159,17 +153,17 @@ def read_segments(location: str) -> list[Array]:
         return raster.segments()
 
 
-def _open(location: str, shape: Shape | None, suffix: str, open_files: ExitStack) -> Raster:
+def _open(location: str, shape: Shape | None, suffix: str, open_files: ExitStack) -> LabelRaster:
     if location.lower().endswith(".mat"):
         annotations = _bsds_annotations(location)
         first = annotations[0]
-        return Raster(location, first.shape, _reader_of(first[np.newaxis]), annotations=annotations)
+        return LabelRaster(location, first.shape, _reader_of(first[np.newaxis]), annotations=annotations)
     if location.lower().endswith(".npy"):
         with filesystem(location).open(location) as handle:
             labels = np.load(handle, allow_pickle=False)
         if labels.ndim != 2 or labels.dtype.kind not in "biuf":
             raise InputError(f"it holds {labels.dtype} of the shape {labels.shape}. Save one plane of whole numbers.")
-        return Raster(location, labels.shape, _reader_of(labels[np.newaxis]))
+        return LabelRaster(location, labels.shape, _reader_of(labels[np.newaxis]))
     file = _pyramid_level(location, shape, open_files)
     own_suffix = counterpart(suffix, file.planes) if len(file.planes) > 1 else next(iter(file.planes))
     plane = None if own_suffix is None else file.planes[own_suffix]
@@ -177,13 +171,13 @@ def _open(location: str, shape: Shape | None, suffix: str, open_files: ExitStack
         raise InputError("it holds a stack. Save each plane as a file, named like movie@t3z0.png.")
     if not file.has_windows(plane.suffix):
         whole = file.read(plane.suffix)
-        return Raster(location, plane.shape, _reader_of(whole.values, whole.valid), plane.facts.georeference)
+        return LabelRaster(location, plane.shape, _reader_of(whole.values, whole.valid), plane.facts.georeference)
 
     def read(box: Box) -> tuple[Array, Array]:
         picture = file.read(plane.suffix, box.window)
         return picture.values, picture.valid
 
-    return Raster(location, plane.shape, read, plane.facts.georeference)
+    return LabelRaster(location, plane.shape, read, plane.facts.georeference)
 
 
 def _pyramid_level(location: str, shape: Shape | None, open_files: ExitStack) -> ImageFile:

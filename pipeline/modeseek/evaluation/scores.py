@@ -1,13 +1,13 @@
 """Scores against a truth: of separate objects on a background of 0, of classes, and of partitions.
 
 scores = object_scores([count_objects(found, true) for found, true in images])
-
 scores = class_scores([count_classes(found, true, known) for found, true, known in images])
+
+The first labels of any `Overlaps` here are the found ones, and the second the true ones.
 """
 
-from collections import Counter
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
@@ -20,6 +20,10 @@ from modeseek.results.regions.relations import Overlaps
 
 # Two objects match if their intersection over union (IoU) is above a threshold. From 0.5 up, matches are unique.
 IOU_THRESHOLDS = np.arange(50, 95, 5) / 100
+# A model's memory grows with the number of classes, and that of the confusion matrix with its square.
+MOST_CLASSES = 1000
+# One row a segmentation. The last four are counts of boundary pixels, and `weight` is pixels x truths.
+COLUMNS = ("covering", "pri", "vi", "n_regions", "weight", "found", "found_matched", "true", "true_matched")
 
 
 class ObjectCounts(NamedTuple):
@@ -48,57 +52,35 @@ class ObjectScores(NamedTuple):
     count_error: float  # each image's |found - true|, added up, as a share of all true objects
 
 
-class SharedPixels(NamedTuple):
-    """How many pixels each pair of a found label and a true label shares, for the pairs that share any."""
-
-    found: Array
-    true: Array
-    pixels: Array
-
-    @classmethod
-    def of(cls, found: Array, true: Array, weights: Array | None = None) -> Self:
-        """Count the pairs in two equally shaped arrays of labels below 2**32."""
-        return cls(*Overlaps.of(found, true, weights))
-
-    def relabelled(self, table: Array) -> Self:
-        """Replace found label k by `table[k]`, as a cut of a tree does."""
-        return self.of(table[self.found], self.true, self.pixels)
-
-    def without_largest(self) -> Self:
-        """Make the largest found region the background, for a level that has none."""
-        if not self.found.size:
-            return self
-        largest = np.bincount(self.found, self.pixels).argmax()
-        return self.of(np.where(self.found == largest, 0, self.found), self.true, self.pixels)
-
-    def counts(self) -> ObjectCounts:
-        found_area = np.bincount(self.found, self.pixels, minlength=1)
-        true_area = np.bincount(self.true, self.pixels, minlength=1)
-        of_objects = (self.found > 0) & (self.true > 0)
-        found, true, shared = self.found[of_objects], self.true[of_objects], self.pixels[of_objects]
-        iou = shared / (found_area[found] + true_area[true] - shared)
-
-        # The aggregated index pairs each true object with its best match, however poor, and charges for the rest.
-        best_first = np.argsort(-iou, kind="stable")
-        _, first_of_true = np.unique(true[best_first], return_index=True)
-        best = best_first[first_of_true]
-        unused_area = found_area[1:].sum() - found_area[np.unique(found[best])].sum()
-        intersection = shared[best].sum()
-        union = true_area[1:].sum() + found_area[found[best]].sum() - intersection + unused_area
-        return ObjectCounts(
-            n_found=int(np.count_nonzero(found_area[1:])),
-            n_true=int(np.count_nonzero(true_area[1:])),
-            n_matched=(iou[:, np.newaxis] > IOU_THRESHOLDS).sum(axis=0),
-            intersection=int(intersection),
-            union=int(union),
-        )
+def count_regions(found: Array, true: Array, pixels: Array) -> ObjectCounts:
+    """Count the objects of a partition, by its overlaps. It has no background, so its largest region is that."""
+    largest = np.bincount(found, pixels).argmax()
+    return count_objects(np.where(found == largest, 0, found), true, pixels)
 
 
-def count_objects(found: Array, true: Array, known: Array | None = None) -> ObjectCounts:
-    """Compare two label images (y, x), within the `known` pixels if those are given."""
-    if known is not None:
-        found, true = found[known], true[known]
-    return SharedPixels.of(found, true).counts()
+def count_objects(found: Array, true: Array, pixels: Array | None = None) -> ObjectCounts:
+    """Compare two arrays of labels, which may have gaps. Each entry stands for one pixel, or for so many `pixels`."""
+    found, true, pixels = Overlaps.of(found, true, pixels)
+    found_area = np.bincount(found, pixels, minlength=1)
+    true_area = np.bincount(true, pixels, minlength=1)
+    of_objects = (found > 0) & (true > 0)
+    found, true, shared = found[of_objects], true[of_objects], pixels[of_objects]
+    iou = shared / (found_area[found] + true_area[true] - shared)
+
+    # The aggregated index pairs each true object with its best match, however poor, and charges for the rest.
+    best_first = np.argsort(-iou, kind="stable")
+    _, first_of_true = np.unique(true[best_first], return_index=True)
+    best = best_first[first_of_true]
+    unused_area = found_area[1:].sum() - found_area[np.unique(found[best])].sum()
+    intersection = shared[best].sum()
+    union = true_area[1:].sum() + found_area[found[best]].sum() - intersection + unused_area
+    return ObjectCounts(
+        n_found=int(np.count_nonzero(found_area[1:])),
+        n_true=int(np.count_nonzero(true_area[1:])),
+        n_matched=(iou[:, np.newaxis] > IOU_THRESHOLDS).sum(axis=0),
+        intersection=int(intersection),
+        union=int(union),
+    )
 
 
 def mostly_known(objects: Array, known: Array) -> Array:
@@ -127,24 +109,18 @@ def _share(part: int, whole: int) -> float:
     return float(part / whole) if whole else 1.0
 
 
-# Pixels, by their true class and their found class.
-ClassCounts = Counter[tuple[int, int]]
-# A model's memory grows with the number of classes, and that of the confusion matrix with its square.
-MOST_CLASSES = 1000
-
-
 class ClassScores(NamedTuple):
     """Scores from the pooled pixels of all images."""
 
     accuracy: float
     mean_iou: float  # over the classes that the truth holds, background among them
     iou: dict[int, float]  # by the numbers of those classes
-    classes: list[int]  # all that are true or found
-    confusion: Array  # (true class, found class): pixels, in the order of `classes`
+    confusion: pd.DataFrame  # pixels, with a row for each of those, and a column for each class that is true or found
 
 
-def require_few_classes(n_classes: int, source: str) -> None:
-    """`source` names what has that many."""
+def require_few_classes(classes: Iterable[int], source: str) -> None:
+    """`source` names what has them."""
+    n_classes = len(set(classes) - {0})
     if n_classes > MOST_CLASSES:
         raise InputError(
             f"There are {n_classes:,} classes in {source}, and at most {MOST_CLASSES:,} can be used. If each number "
@@ -152,30 +128,24 @@ def require_few_classes(n_classes: int, source: str) -> None:
         )
 
 
-def count_classes(found: Array, true: Array, known: Array | None = None) -> ClassCounts:
-    """Compare two images of class numbers (y, x), within the `known` pixels if those are given."""
-    if known is not None:
-        found, true = found[known], true[known]
-    shared = SharedPixels.of(found, true)
-    pairs = zip(shared.true.tolist(), shared.found.tolist(), strict=True)
-    return Counter(dict(zip(pairs, shared.pixels.tolist(), strict=True)))
+def count_classes(found: Array, true: Array, known: Array) -> Overlaps:
+    """Compare two images of class numbers, within the `known` pixels."""
+    return Overlaps.of(found[known], true[known])
 
 
-def class_scores(images: Iterable[ClassCounts]) -> ClassScores:
+def class_scores(images: Iterable[Overlaps]) -> ClassScores:
     """Pool the counts of images, which must hold at least one pixel between them."""
-    pooled: ClassCounts = sum(images, Counter())
-    require_few_classes(len({true for true, _ in pooled} - {0}), "the truths")
-    classes = sorted({number for pair in pooled for number in pair})
-    confusion = np.array([[pooled[true, found] for found in classes] for true in classes])
+    found, true, pixels = Overlaps.summed(images)
+    require_few_classes(true, "the truths")
+    classes = np.union1d(found, true)
+    confusion = np.zeros((classes.size, classes.size), np.int64)
+    confusion[classes.searchsorted(true), classes.searchsorted(found)] = pixels
     right = confusion.diagonal()
     n_true = confusion.sum(axis=1)
     union = n_true + confusion.sum(axis=0) - right
-    iou = {number: float(right[i] / union[i]) for i, number in enumerate(classes) if n_true[i]}
-    return ClassScores(float(right.sum() / n_true.sum()), float(np.mean(list(iou.values()))), iou, classes, confusion)
-
-
-# One row a segmentation. The last four are counts of boundary pixels, and `weight` is pixels x truths.
-COLUMNS = ("covering", "pri", "vi", "n_regions", "weight", "found", "found_matched", "true", "true_matched")
+    iou = {int(number): float(right[i] / union[i]) for i, number in enumerate(classes) if n_true[i]}
+    table = pd.DataFrame(confusion, classes, classes).loc[list(iou)]
+    return ClassScores(float(right.sum() / n_true.sum()), float(np.mean(list(iou.values()))), iou, table)
 
 
 def score_cuts(tree: Hierarchy, leaves: Array, heights: Array, truths: Sequence[Array]) -> Array:

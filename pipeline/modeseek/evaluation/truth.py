@@ -11,30 +11,36 @@ import logging
 from abc import ABC, abstractmethod
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import Literal, NamedTuple, get_args
 
 import numpy as np
 from scipy import ndimage
 
+from modeseek.config.levels import Kind
 from modeseek.core.arrays import Array
 from modeseek.core.boxes import Box, Shape
 from modeseek.core.description import Facts
 from modeseek.core.errors import InputError, SettingsError, some, suggest
 from modeseek.core.locations import printable
 from modeseek.core.names import split_plane
-from modeseek.evaluation.class_names import number_classes
 from modeseek.evaluation.drawings import is_drawn, read_drawn
-from modeseek.evaluation.features import CLASS_ATTRIBUTES, FRAME_CLASS, IGNORED_CLASS, Feature, Grid
-from modeseek.evaluation.masks import UNKNOWN, Mask, separate
+from modeseek.evaluation.features import (
+    CLASS_ATTRIBUTES,
+    FRAME_CLASS,
+    IGNORED_CLASS,
+    Feature,
+    ImageGrid,
+    PlacedShapes,
+    find_frames,
+    place,
+)
+from modeseek.evaluation.masks import UNKNOWN, Mask, overlay_of, separate
 from modeseek.evaluation.matching import drawn_on, name_in_file
-from modeseek.evaluation.overlay import overlay_of
-from modeseek.evaluation.polygons import Shapes, find_frames, is_bare_core, place
 from modeseek.evaluation.rasters import colour_name, open_raster, planes_in
 
 log = logging.getLogger("modeseek")
-Task = Literal["partition", "instances", "classes"]
 Zero = Literal["background", "unlabelled"]
 _LARGEST_CLASS = 2**32 - 1
 _TURNING_OF_A_MESH = -8  # over two holes more than pieces
@@ -43,7 +49,7 @@ _TURNING_OF_A_MESH = -8  # over two holes more than pieces
 class Meaning(NamedTuple):
     """What the values and names in a set of truths stand for. It can be sent to a worker."""
 
-    task: Task
+    task: Kind
     zero: Zero | None
     class_names: dict[int, str]  # by number; empty where the truths have only numbers
 
@@ -56,27 +62,88 @@ class Labelled(NamedTuple):
 
 
 def check_choices(task: str | None, zero: str | None) -> None:
-    for name, value, choices in (("task", task, get_args(Task)), ("zero", zero, get_args(Zero))):
+    for name, value, choices in (("task", task, tuple(map(str, Kind))), ("zero", zero, get_args(Zero))):
         if value is not None and value not in choices:
             raise SettingsError(f"There is no {name} {value!r}. {suggest(value, choices)}")
 
 
 def meaning_of(
-    locations: Iterable[str], task: Task, zero: Zero | None = None, class_names: Mapping[int, str] | None = None
+    locations: Iterable[str], task: str, zero: Zero | None = None, class_names: Mapping[int, str] | None = None
 ) -> Meaning:
     """Number the classes that the truths name, alike for all files.
 
-    Names in `class_names`, such as a model's, keep their numbers. Others follow in alphabetical order.
+    Names in `class_names`, such as a model's, keep their numbers. Others follow in alphabetical order, whatever
+    their letter case.
     """
     check_choices(task, zero)
-    if task == "instances" and zero == "unlabelled":
+    kind = Kind(task)
+    if kind is Kind.INSTANCES and zero == "unlabelled":
         raise SettingsError(
             "Objects can only be scored against a background, so leave out --zero unlabelled. To score a part "
             f"of an image, crop it, or draw a {FRAME_CLASS} annotation around that part in QuPath."
         )
-    if task != "classes":
-        return Meaning(task, zero, {})
-    return Meaning(task, zero, number_classes(locations, class_names or {}))
+    return Meaning(kind, zero, _number_classes(locations, class_names or {}) if kind is Kind.CLASSES else {})
+
+
+def _number_classes(locations: Iterable[str], of_model: Mapping[int, str]) -> dict[int, str]:
+    spellings: set[str] = set()
+    naming: list[str] = []
+    numbering: list[str] = []
+    for location in sorted(set(locations)):
+        with suppress(InputError):  # opening the file for its image reports the cause
+            names, has_numbers = _classes_in(location)
+            spellings |= names
+            naming += [location] * bool(names)
+            numbering += [location] * has_numbers
+
+    # An empty truth suits any classes. Reading one through takes time, so that is done only where it matters.
+    numbered = next((location for location in numbering if _has_labels(location)), None) if naming or of_model else None
+    if numbered and not of_model:
+        raise InputError(
+            printable(
+                f"{naming[0]} gives classes names or colours, and {numbered} gives them numbers, so it is not "
+                "clear which are the same. Use names in all truths, or numbers in all."
+            )
+        )
+    if numbered:
+        listed = ", ".join(f"{number} {name}" for number, name in of_model.items())
+        log.warning("The numbers in %s are read as the model has them: %s.", *map(printable, (numbered, listed)))
+
+    by_folded = {name.casefold(): name for name in sorted(spellings)}
+    known = {name.casefold() for name in of_model.values()}
+    if by_folded and known and known.isdisjoint(by_folded):
+        raise InputError(
+            printable(
+                f"The truths have the classes {some(by_folded.values())}, and the model {some(of_model.values())}. "
+                "Name the truths' classes as the model does, or score another level."
+            )
+        )
+    new_names = [by_folded[folded] for folded in sorted(by_folded.keys() - known)]
+    return dict(of_model) | dict(enumerate(new_names, start=max(of_model, default=0) + 1))
+
+
+def _classes_in(location: str) -> tuple[set[str], bool]:
+    """Give a file's names of classes, and whether it has classes that are only numbers."""
+    if is_drawn(location):
+        keys = read_drawn(location).class_keys - {FRAME_CLASS, IGNORED_CLASS}
+        return {key for key in keys if isinstance(key, str)}, any(isinstance(key, int) and key for key in keys)
+    colours: set[str] = set()
+    for suffix in planes_in(location):
+        with open_raster(location, suffix=suffix) as raster:
+            if raster.n_samples < 3:
+                break
+            colours |= Mask(raster).colours()
+    return colours, not colours
+
+
+def _has_labels(location: str) -> bool:
+    if is_drawn(location):
+        return True
+    for suffix in planes_in(location):
+        with suppress(InputError), open_raster(location, suffix=suffix) as raster:
+            if any((raster.values(box) > 0).any() for box in raster.blocks):
+                return True
+    return False
 
 
 class Truth(ABC):
@@ -92,6 +159,7 @@ class Truth(ABC):
         self.location = location
         self.meaning = meaning
         self.shape = shape
+        self.extent = Box.of(shape)  # outside it nothing is known
         self.doubts: set[str] = set()
         self._class_numbers = {name.casefold(): number for number, name in meaning.class_names.items()}
 
@@ -104,7 +172,7 @@ class Truth(ABC):
             If classes leave a pixel at 0, and the meaning does not say what that is.
         """
         labels, known = self._read(box or Box.of(self.shape))
-        if self.meaning.task == "classes" and self.meaning.zero != "background":
+        if self.meaning.task is Kind.CLASSES and self.meaning.zero != "background":
             is_zero = known & (labels == 0)
             if self.meaning.zero is None and is_zero.any():
                 raise SettingsError(
@@ -123,11 +191,6 @@ class Truth(ABC):
         """Read each annotation of the whole image as a partition, in which 0 is a segment like others."""
         return [self.read().labels]
 
-    @property
-    def extent(self) -> Box:
-        """A box outside which nothing is known."""
-        return Box.of(self.shape)
-
     @abstractmethod
     def _read(self, box: Box) -> Labelled:
         """Read a box, with any 0 as background."""
@@ -136,7 +199,7 @@ class Truth(ABC):
 @contextmanager
 def open_truth(location: str, meaning: Meaning, image_id: str, shape: Shape, facts: Facts) -> Iterator[Truth]:
     """Open the truth of the image that has this id, shape and facts. An InputError says why it does not fit."""
-    grid = Grid(shape, facts)
+    grid = ImageGrid(shape, facts)
     if is_drawn(location):
         yield _DrawnTruth(location, meaning, image_id, grid)
         return
@@ -173,7 +236,7 @@ def warn_of_doubts(doubts_by_location: Iterable[tuple[str, set[str]]]) -> None:
 class _RasterTruth(Truth):
     """A label image or a mask. If it and the image are both on a map, that says which pixels are the same."""
 
-    def __init__(self, mask: Mask, meaning: Meaning, grid: Grid) -> None:
+    def __init__(self, mask: Mask, meaning: Meaning, grid: ImageGrid) -> None:
         super().__init__(mask.raster.location, meaning, grid.shape)
         self._mask = mask
         self._overlay = overlay_of(mask, grid)
@@ -181,18 +244,14 @@ class _RasterTruth(Truth):
             raise InputError(
                 f"{self.location} has the size {mask.raster.shape}, but the image {grid.shape}. Save it at that size."
             )
-        extent = self._overlay.extent(grid.shape) if self._overlay else Box.of(grid.shape)
+        extent = self._overlay.extent(grid.shape) if self._overlay else self.extent
         if extent is None:
             raise InputError(
                 f"{self.location} lies elsewhere on the map than its image, by their georeferences. Check that it "
                 "is the truth of this image, and correct or remove its georeference."
             )
-        self._extent = extent
+        self.extent = extent
         self._values = (self._overlay or mask).values
-
-    @property
-    def extent(self) -> Box:
-        return self._extent
 
     def segments(self) -> list[Array]:
         if self._overlay is None and not self._mask.is_soft:
@@ -206,7 +265,7 @@ class _RasterTruth(Truth):
         known = values != UNKNOWN
         if (values[known] < 0).any() and self._mask.unlabelled is not None:
             known &= is_background | (values != self._mask.unlabelled)
-        if self.meaning.task == "classes":
+        if self.meaning.task is Kind.CLASSES:
             return Labelled(self._classes(values * known), known)
         return Labelled(self._objects(values, known & ~is_background), known)
 
@@ -214,7 +273,7 @@ class _RasterTruth(Truth):
     def _backgrounds(self) -> list[int]:
         """Find the values that are no object. For classes that is only 0, since the others keep their numbers."""
         mask = self._mask
-        if self.meaning.task != "instances" or mask.raster.annotations:
+        if self.meaning.task is not Kind.INSTANCES or mask.raster.annotations:
             return [0]
         if self.meaning.zero == "background" and 0 in mask.areas:
             return [0]
@@ -236,17 +295,20 @@ class _RasterTruth(Truth):
             pieces, _ = ndimage.label(is_object)
             return pieces
         labels = _renumbered(values, is_object)
-        if self.meaning.task != "instances" or self._mask.raster.annotations:
+        if self.meaning.task is not Kind.INSTANCES or self._mask.raster.annotations:
             return labels
-        objects, n_added = separate(labels)
-        if n_added:
+        objects = separate(labels)
+        if objects.max() > labels.max():
             self.doubts.add("Pieces that have one number or colour but lie apart are read as separate objects.")
         return objects
 
     def _classes(self, values: Array) -> Array:
-        if self.meaning.zero == "unlabelled" and values.all():
-            self._doubt_white()
-        if self._mask.raster.is_coloured:
+        mask = self._mask
+        # Scribbles on a white sheet look like a map in which white is a class.
+        white = 0xFFFFFF if mask.raster.is_coloured else 255
+        if self.meaning.zero == "unlabelled" and values.all() and white in mask.areas and 0 not in mask.areas:
+            self.doubts.add(f"{mask.name_of(white)} is read as a class. If it means unlabelled, make it 0.")
+        if mask.raster.is_coloured:
             colours, colour_of_pixel = np.unique(values, return_inverse=True)
             numbers = [self._class_numbers[colour_name(colour)] if colour else 0 for colour in colours]
             return np.array(numbers)[colour_of_pixel]
@@ -257,33 +319,29 @@ class _RasterTruth(Truth):
             )
         return values
 
-    def _doubt_white(self) -> None:
-        """Scribbles on a white sheet look like a map in which white is a class."""
-        white = 0xFFFFFF if self._mask.raster.is_coloured else 255
-        if white in self._mask.areas and 0 not in self._mask.areas:
-            self.doubts.add(f"{self._mask.name_of(white)} is read as a class. If it means unlabelled, make it 0.")
-
 
 class _DrawnTruth(Truth):
     """Shapes from a file. If some of them are frames, only what lies in a frame is known."""
 
-    def __init__(self, location: str, meaning: Meaning, image_id: str, grid: Grid) -> None:
+    def __init__(self, location: str, meaning: Meaning, image_id: str, grid: ImageGrid) -> None:
         super().__init__(location, meaning, grid.shape)
         file = read_drawn(location)
         drawing = file.drawing(name_in_file(image_id, file.image_names), grid)
         placement = place(location, drawing, grid)
-        has_classes = meaning.task == "classes"
+        has_classes = meaning.task is Kind.CLASSES
         features = drawn_on(image_id, drawing.features, location)
         # QuPath's tiles only divide an annotation, unless they were classified.
         features = [each for each in features if each.object_type != "tile" or (has_classes and each.class_key)]
         geometries = [feature.geometry for feature in features]
-        if meaning.task == "instances":
+        if meaning.task is Kind.INSTANCES:
             geometries = [feature.nucleus or feature.geometry for feature in features]
-        shapes = Shapes.of(geometries, placement)
+        shapes = PlacedShapes.of(geometries, placement)
 
-        is_frame = find_frames(features, shapes, has_classes=has_classes)
+        # A core of a tissue microarray is a label only if it has a class, and those are wanted.
+        cores = [each.object_type == "core" and not (has_classes and each.class_key is not None) for each in features]
+        is_core = np.array(cores, bool)
+        is_frame = find_frames(features, shapes, is_core, has_classes=has_classes)
         is_ignored = np.array([_is_ignored(feature, has_classes) for feature in features], bool)
-        is_core = np.array([is_bare_core(feature, has_classes=has_classes) for feature in features], bool)
         is_label = ~is_frame & ~is_ignored & ~is_core
         labelling = [features[index] for index in np.flatnonzero(is_label)]
         self._is_object = np.array([False, *(feature.object_type != "background" for feature in labelling)])
@@ -297,29 +355,24 @@ class _DrawnTruth(Truth):
         self._shapes = shapes.only(is_label)
         self._frames = shapes.only(is_frame)
         self._ignored = shapes.only(is_ignored)
+        frames = self._frames.only(self._frames.near(self.extent))
+        if frames.geometries:
+            start, stop = np.floor([frames.starts.min(axis=0), frames.stops.max(axis=0) + 1]).astype(int).tolist()
+            self.extent = self.extent.overlap(Box(tuple(start), tuple(stop)))
 
     def labelled_boxes(self, side: int) -> list[Box]:
-        if self.meaning.task == "classes" and self.meaning.zero is None:
+        if self.meaning.task is Kind.CLASSES and self.meaning.zero is None:
             return super().labelled_boxes(side)  # any square may hold a pixel that needs `zero`
+        # On a slide with a few shapes, drawing every square would take over 30 times as long.
         near_a_shape = [box for box in Box.of(self.shape).tiles(side) if self._shapes.near(box).any()]
         return [box for box in near_a_shape if self.read(box).labels.any()]
-
-    @property
-    def extent(self) -> Box:
-        whole = Box.of(self.shape)
-        bounds = self._frames.bounds[self._frames.near(whole)]
-        if not len(bounds):
-            return whole
-        start = np.floor(bounds[:, :2].min(axis=0)).astype(int).tolist()
-        stop = np.floor(bounds[:, 2:].max(axis=0) + 1).astype(int).tolist()
-        return whole.overlap(Box(tuple(start), tuple(stop)))
 
     def _read(self, box: Box) -> Labelled:
         drawn = self._shapes.draw(box)
         known = self._ignored.draw(box) == 0
         if self._frames.geometries:
             known &= (self._frames.draw(box) > 0) | (drawn > 0)
-        if self.meaning.task == "classes":
+        if self.meaning.task is Kind.CLASSES:
             return Labelled(self._class_of_shape[drawn], known)
         return Labelled(_renumbered(drawn, self._is_object[drawn] & known), known)
 

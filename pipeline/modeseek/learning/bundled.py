@@ -24,11 +24,11 @@ from modeseek.engine.methods import methods_of_task
 from modeseek.engine.predict.convolutions import SHIFT_NETWORK, SIZE_NETWORK, Architecture
 from modeseek.engine.predict.sizes import zoom_towards
 from modeseek.learning import lighting, regions
-from modeseek.learning.descent import Batch, Descent, Schedule, Weights, random_weights, with_torch
+from modeseek.learning.descent import Descent, Schedule, TrainingBatch, Weights, random_weights, with_torch
 from modeseek.learning.instances import halved
 from modeseek.learning.lighting import troubled
 from modeseek.learning.targets import shift_batch, size_batch
-from modeseek.learning.variants import Variant, diameters_of, drawing_weights, part_of, shrunk_to
+from modeseek.learning.variants import Variant, drawing_weights, part_of, shrunk_to, usual_diameters
 
 
 class DataSet(NamedTuple):
@@ -89,7 +89,7 @@ _OWN_SIZE_SCHEDULE = Schedule(n_steps=3_500, rate=0.005)
 _STEPS_A_CHECKPOINT = 250
 
 
-def read_set(folder: Path, data_set: DataSet) -> Iterator[Variant]:
+def _read_set(folder: Path, data_set: DataSet) -> Iterator[Variant]:
     if data_set.make:
         yield from (data_set.make(np.random.default_rng(seed)) for seed in range(_N_MADE_UP))
         return
@@ -107,9 +107,7 @@ def read_set(folder: Path, data_set: DataSet) -> Iterator[Variant]:
 def _variant_of(image: Array, truth: Array, appearance: Appearance) -> Variant:
     values = np.moveaxis(np.atleast_3d(image), -1, 0)[: 3 if appearance == "stained" else 1].astype(np.float32, "C")
     values /= np.percentile(values[:, ::2, ::2], 99.9) + 1
-    everywhere = np.ones(truth.shape, bool)
-    diameter = float(np.median(diameters_of(truth)))
-    return Variant(values, everywhere, truth.astype(np.uint32), everywhere, appearance, diameter)
+    return Variant.whole(values, truth, appearance)
 
 
 class Library:
@@ -120,7 +118,7 @@ class Library:
         self._shrunk: dict[tuple[int, float], Variant] = {}
         shares: list[float] = []
         for name, data_set in sets.items():
-            examples = list(read_set(folder / name, data_set))
+            examples = list(_read_set(folder / name, data_set))
             weights = drawing_weights(examples)
             shares += list(data_set.share * weights / weights.sum())
             self._examples += examples
@@ -146,16 +144,12 @@ class Library:
     def examples_of(self, appearance: Appearance) -> list[Variant]:
         return [example for example in self._examples if example.appearance == appearance]
 
-    def usual_diameters(self, appearance: Appearance) -> list[float]:
-        diameters = [diameters_of(example.truth) for example in self.examples_of(appearance)]
-        return np.percentile(np.concatenate(diameters), [5, 50, 95]).round(1).tolist()
 
-
-def _for_shifts(library: Library, troubled_share: float, rng: Generator) -> Batch:
+def _for_shifts(library: Library, troubled_share: float, rng: Generator) -> TrainingBatch:
     return shift_batch([library.draw(_SEEN_DIAMETERS, _SIDE, rng, troubled_share) for _ in range(6)])
 
 
-def _for_sizes(library: Library, troubled_share: float, rng: Generator) -> Batch:
+def _for_sizes(library: Library, troubled_share: float, rng: Generator) -> TrainingBatch:
     variants = [library.draw(_PROBED_DIAMETERS, _SIDE, rng, troubled_share) for _ in range(8)]
     are_inverted = [variant.appearance != "other" and rng.random() < 0.08 for variant in variants]
     for place in np.flatnonzero(are_inverted):
@@ -164,9 +158,9 @@ def _for_sizes(library: Library, troubled_share: float, rng: Generator) -> Batch
     return size_batch(variants, are_inverted)
 
 
-def fit_weights(
+def _fit_weights(
     architecture: Architecture,
-    draw: Callable[[Generator], Batch],
+    draw: Callable[[Generator], TrainingBatch],
     schedule: Schedule,
     checkpoint: Path,
     start: Weights | None = None,
@@ -191,12 +185,12 @@ def fit_pixel_networks(name: str, library: Library, checkpoints: Path) -> PixelN
     """Fit both networks to all sets, unless the checkpoints have that, and then to the model's own."""
     recipe = _RECIPES[name]
     own = library.mostly_for(recipe)
-    shifts = fit_weights(SHIFT_NETWORK, partial(_for_shifts, library, 1), _SHIFT_SCHEDULE, checkpoints / "shifts.npz")
+    shifts = _fit_weights(SHIFT_NETWORK, partial(_for_shifts, library, 1), _SHIFT_SCHEDULE, checkpoints / "shifts.npz")
     draw = partial(_for_shifts, own, _OWN_TROUBLED)
-    shifts = fit_weights(SHIFT_NETWORK, draw, recipe.own_schedule, checkpoints / f"{name}.npz", shifts)
-    sizes = fit_weights(SIZE_NETWORK, partial(_for_sizes, library, 1), _SIZE_SCHEDULE, checkpoints / "sizes.npz")
+    shifts = _fit_weights(SHIFT_NETWORK, draw, recipe.own_schedule, checkpoints / f"{name}.npz", shifts)
+    sizes = _fit_weights(SIZE_NETWORK, partial(_for_sizes, library, 1), _SIZE_SCHEDULE, checkpoints / "sizes.npz")
     draw = partial(_for_sizes, own, _OWN_TROUBLED)
-    sizes = fit_weights(SIZE_NETWORK, draw, _OWN_SIZE_SCHEDULE, checkpoints / f"{name}-sizes.npz", sizes)
+    sizes = _fit_weights(SIZE_NETWORK, draw, _OWN_SIZE_SCHEDULE, checkpoints / f"{name}-sizes.npz", sizes)
     return PixelNetworks(
         appearance=recipe.appearance, micrometres=recipe.micrometres, shifts=halved(shifts), sizes=halved(sizes)
     )
@@ -206,7 +200,7 @@ def fit_model(name: str, pixels: PixelNetworks, library: Library) -> Model:
     """Fit the networks of the regions, to variants of any size and to the examples, and put the model together."""
     recipe = _RECIPES[name]
     rng = np.random.default_rng(0)
-    scenes: list[regions.Scene] = []
+    scenes: list[regions.LeafScene] = []
     while len(scenes) < _N_SCENES:
         diameter = recipe.seen_diameter * 2 ** rng.uniform(-1, 1.3)
         variant = library.draw((diameter, diameter), round(10 * diameter), rng, _SCENES_TROUBLED)
@@ -216,7 +210,7 @@ def fit_model(name: str, pixels: PixelNetworks, library: Library) -> Model:
     for example in library.examples_of(recipe.appearance):
         scenes.append(regions.scene_of(example, pixels, zoom_towards(recipe.seen_diameter, example.diameter)))
     merging = regions.fit_merging(scenes, regions.fit_merging(scenes, None, _ROWS_SEEN // 3), _ROWS_SEEN)
-    choice = regions.fit_choice(scenes, merging, _ROWS_SEEN, n_fits=3)
+    choice, least_chance = regions.fit_choice(scenes, merging, _ROWS_SEEN, n_fits=3)
     predictor = InstancePredictor(
         projection=np.eye(recipe.n_channels, recipe.n_channels + 1),
         diameter=recipe.seen_diameter,
@@ -224,13 +218,13 @@ def fit_model(name: str, pixels: PixelNetworks, library: Library) -> Model:
         pixels=pixels,
         merging=merging,
         choice=choice,
-        least_chance=regions.fit_least_chance(scenes, merging, choice),
+        least_chance=least_chance,
     )
     contents = ModelContents(
         task="instances",
         n_channels=recipe.n_channels,
         value_kind="auto",
-        object_diameters=library.usual_diameters(recipe.appearance),
+        object_diameters=usual_diameters(example.truth for example in library.examples_of(recipe.appearance)),
         credits=f"Fitted on images and labels of {'; '.join(each.credit for each in SETS.values() if each.credit)}.",
         methods=methods_of_task("instances"),
         predictor=predictor,

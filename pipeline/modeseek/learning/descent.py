@@ -7,6 +7,7 @@ The steps are those of Muon (Jordan et al., 2024): each layer moves equally far 
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
+from types import ModuleType
 from typing import Any, NamedTuple, Self
 
 import autograd
@@ -23,10 +24,18 @@ Weights = Mapping[str, Array]
 Pass = tuple[Array, Callable[[Array], Weights]]
 Differentiate = Callable[[Architecture, Weights, Array], Pass]
 
+_MOMENTUM = 0.9
+_DECAY = 0.03
+# The rate rises over the first of these shares of the steps, and falls to 0 over the last.
+_RISING = 0.03
+_FALLING = 0.7
+# Directions of a gradient under this share of the strongest are mostly noise, and are not raised in full.
+_FAINTEST = 0.01
+
 
 def with_numpy(architecture: Architecture, weights: Weights, planes: Array) -> Pass:
     def forward(traced: Weights) -> Any:
-        return architecture.forward(_NumpyOperations(architecture, traced), planes)
+        return architecture.forward(_NumpyOperations(architecture.layers, traced), planes)
 
     backward, outputs = autograd.make_vjp(forward)(dict(weights))
     return outputs, backward
@@ -39,7 +48,8 @@ def with_torch(architecture: Architecture, weights: Weights, planes: Array) -> P
     device = torch.accelerator.current_accelerator(check_available=True)
     traced = {name: torch.tensor(matrix, device=device, requires_grad=True) for name, matrix in weights.items()}
     inputs = torch.as_tensor(planes, device=device).permute(0, 3, 1, 2)
-    outputs = architecture.forward(_TorchOperations(architecture, traced), inputs).permute(0, 2, 3, 1)
+    operations = _TorchOperations(architecture.layers, traced, torch.nn.functional)
+    outputs = architecture.forward(operations, inputs).permute(0, 2, 3, 1)
 
     def backward(slope: Array) -> Weights:
         gradients = torch.autograd.grad(outputs, list(traced.values()), torch.as_tensor(slope, device=device))
@@ -48,18 +58,15 @@ def with_torch(architecture: Architecture, weights: Weights, planes: Array) -> P
     return outputs.detach().cpu().numpy(), backward
 
 
-class _TorchOperations:
-    def __init__(self, architecture: Architecture, weights: Mapping[str, Any]) -> None:
-        from torch.nn import functional
-
-        self._functions = functional
-        self._layers = architecture.layers
-        self._weights = weights
+class _TorchOperations(NamedTuple):
+    layers: Mapping[str, Layer]
+    weights: Mapping[str, Any]
+    functions: ModuleType  # PyTorch's, which is loaded only if it is used
 
     def convolve(self, x: Any, name: str) -> Any:
-        layer = self._layers[name]
-        kernel = kernel_of(self._weights[name], layer).contiguous().permute(0, 3, 1, 2)
-        return self._functions.conv2d(x, kernel, self._weights[name][:, -1].contiguous(), layer.stride, layer.padding)
+        layer = self.layers[name]
+        kernel = kernel_of(self.weights[name], layer).contiguous().permute(0, 3, 1, 2)
+        return self.functions.conv2d(x, kernel, self.weights[name][:, -1].contiguous(), layer.stride, layer.padding)
 
     def relu(self, x: Any) -> Any:
         return x.relu_()
@@ -68,18 +75,17 @@ class _TorchOperations:
         return x + y
 
     def doubled(self, x: Any) -> Any:
-        return self._functions.interpolate(x, scale_factor=2)
+        return self.functions.interpolate(x, scale_factor=2)
 
 
-class _NumpyOperations:
-    def __init__(self, architecture: Architecture, weights: Mapping[str, Any]) -> None:
-        self._layers = architecture.layers
-        self._weights = weights
+class _NumpyOperations(NamedTuple):
+    layers: Mapping[str, Layer]
+    weights: Mapping[str, Any]
 
     def convolve(self, x: Any, name: str) -> Any:
-        layer = self._layers[name]
+        layer = self.layers[name]
         n_images, height, width, _ = x.shape
-        rows = _affine(_windows(x, layer), self._weights[name])
+        rows = _affine(_windows(x, layer), self.weights[name])
         return anp.reshape(rows, (n_images, height // layer.stride, width // layer.stride, -1))
 
     def relu(self, x: Any) -> Any:
@@ -131,16 +137,7 @@ defvjp(
 )
 
 
-_MOMENTUM = 0.9
-_DECAY = 0.03
-# The rate rises over the first of these shares of the steps, and falls to 0 over the last.
-_RISING = 0.03
-_FALLING = 0.7
-# Directions of a gradient under this share of the strongest are mostly noise, and are not raised in full.
-_FAINTEST = 0.01
-
-
-class Batch(NamedTuple):
+class TrainingBatch(NamedTuple):
     planes: Array  # (image, y, x, plane)
     loss: Callable[[Array], tuple[float, Array]]  # from the network's outputs, with its gradient in them
 
@@ -168,7 +165,7 @@ class Descent:
         return cls({name: matrix.copy() for name, matrix in weights.items()}, momenta)
 
     def advance(
-        self, architecture: Architecture, differentiate: Differentiate, batch: Batch, schedule: Schedule
+        self, architecture: Architecture, differentiate: Differentiate, batch: TrainingBatch, schedule: Schedule
     ) -> float:
         """Take one step, and give the loss before it."""
         outputs, backward = differentiate(architecture, self.weights, batch.planes)

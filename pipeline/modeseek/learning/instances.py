@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator, Sequence
-from functools import cache
 from importlib.util import find_spec
 from typing import NamedTuple, Self
 
@@ -14,7 +13,7 @@ from modeseek.config import Model
 from modeseek.core.arrays import Array
 from modeseek.core.boxes import Box
 from modeseek.core.description import Facts
-from modeseek.core.predictors import Appearance, ConvolutionalNetwork, InstancePredictor, Network, PixelNetworks
+from modeseek.core.predictors import Appearance, ConvolutionalNetwork, InstancePredictor, PixelNetworks
 from modeseek.engine.predict import sizes
 from modeseek.engine.predict.convolutions import SHIFT_NETWORK, run_network
 from modeseek.engine.predict.shifts import mixed
@@ -22,11 +21,10 @@ from modeseek.engine.values.scale import unscaled
 from modeseek.flow.progress import Progress
 from modeseek.learning import regions
 from modeseek.learning.descent import Descent, Schedule, with_numpy, with_torch
-from modeseek.learning.example import Example
+from modeseek.learning.examples import Example
 from modeseek.learning.lighting import relit, troubled
-from modeseek.learning.networks import averaged
 from modeseek.learning.targets import shift_batch
-from modeseek.learning.variants import Variant, diameters_of, drawing_weights, part_of, shrunk_to
+from modeseek.learning.variants import Variant, diameters_of, drawing_weights, median_diameter, part_of, shrunk_to
 
 _RATE = 0.006
 _STEP_SIDE = 64
@@ -46,7 +44,7 @@ _MOST_PROBED = 12
 _MOST_WITH_HOLES = 0.1
 
 
-class Effort(NamedTuple):
+class TuningEffort(NamedTuple):
     """How much is fitted. The model goes on from the trial model, so the trial takes most of the steps."""
 
     trial_steps: int = 200
@@ -74,44 +72,45 @@ class Effort(NamedTuple):
 class Tuning:
     """Tunes one model further with each call of `fit`. It works in this process, since each step needs the last."""
 
-    def __init__(self, examples: Sequence[Example], effort: Effort, progress: Progress) -> None:
+    def __init__(self, examples: Sequence[Example], effort: TuningEffort, progress: Progress) -> None:
         self._progress = progress
         self._rng = np.random.default_rng(0)
         self._differentiate = with_torch if effort.may_use_torch and find_spec("torch") else with_numpy
         self._start, self._is_familiar = _best_start(examples, self._rng)
-        assert isinstance(self._start.pixels, PixelNetworks)
-        self._pixels = self._start.pixels
-        self._descent = Descent.starting_at(self._pixels.shifts.layers)
+        self._descent = Descent.starting_at(_networks_of(self._start).shifts.layers)
 
     def fit(self, examples: Sequence[Example], n_steps: int, n_scenes: int, rate_share: float = 1) -> InstancePredictor:
+        start = self._start
         # One thread, since the order of sums would otherwise depend on the machine.
         with threadpool_limits(1 if self._differentiate is with_numpy else None):
-            variants = _Variants(examples, self._start, self._rng, _TROUBLED_SHARE * self._is_familiar)
+            variants = _Variants(examples, start, self._rng, _TROUBLED_SHARE * self._is_familiar)
             # Where the network knows the objects already, large steps would lose more than they gain.
             schedule = Schedule(n_steps, _RATE * rate_share * (0.25 if self._is_familiar else 1))
             self._descent.step = 0
             for _ in self._counted(n_steps):
                 batch = shift_batch([variants.draw(_STEP_SIDE) for _ in range(_VARIANTS_A_STEP)])
                 self._descent.advance(SHIFT_NETWORK, self._differentiate, batch, schedule)
-            pixels = self._pixels.model_copy(update={"shifts": halved(self._descent.weights)})
+            pixels = _networks_of(start).model_copy(update={"shifts": halved(self._descent.weights)})
 
             scenes = [regions.scene_of(variants.draw(_SCENE_SIDE), pixels, 1) for _ in self._counted(n_scenes)]
             n_seen = n_scenes * _ROWS_A_SCENE
-            merging = self._with_start(regions.fit_merging(scenes, self._start.merging, n_seen), self._start.merging)
-            choice = self._with_start(regions.fit_choice(scenes, merging, n_seen, n_fits=1), self._start.choice)
-            least_chance = regions.fit_least_chance(scenes, merging, choice)
+            # The bundled networks have seen far more mistakes than a few examples show. For nuclei, they keep a say.
+            kept_merging, kept_choice = (start.merging, start.choice) if self._is_familiar else (None, None)
+            merging = regions.fit_merging(scenes, start.merging, n_seen, beside=kept_merging)
+            choice, least_chance = regions.fit_choice(scenes, merging, n_seen, n_fits=1, beside=kept_choice)
         fitted = {"pixels": pixels, "merging": merging, "choice": choice, "least_chance": least_chance}
-        return self._start.model_copy(update=fitted)
-
-    def _with_start(self, fitted: Network, bundled: Network) -> Network:
-        """The bundled networks have seen far more mistakes than a few examples show. For nuclei, they keep a say."""
-        return averaged([bundled, fitted]) if self._is_familiar else fitted
+        return start.model_copy(update=fitted)
 
     def _counted(self, count: int) -> Iterator[None]:
         for _ in range(count):
             self._progress.check_cancelled()
             yield
             self._progress.completed += 1
+
+
+def _networks_of(model: InstancePredictor) -> PixelNetworks:
+    assert isinstance(model.pixels, PixelNetworks)  # the perceptrons of format 1 are never tuned
+    return model.pixels
 
 
 def halved(weights: dict[str, Array]) -> ConvolutionalNetwork:
@@ -141,19 +140,15 @@ class _Variants:
 
 
 def _as_variant(example: Example, model: InstancePredictor) -> Variant:
-    assert isinstance(model.pixels, PixelNetworks)
+    networks = _networks_of(model)
     picture = example.picture
     values = mixed(unscaled(example.scale, picture.values, picture.valid), model.projection)
     values = values / max(float(np.abs(values).max()), 1e-30)
-    if model.pixels.sizes and example.truth.any():
-        diameter = _usual_diameter([example])
+    if networks.sizes and example.truth.any():
+        diameter = median_diameter([example.truth])
     else:
         diameter = sizes.choose_sight(model, [], picture.facts).diameter
-    return Variant(values, picture.valid, example.truth, example.known, model.pixels.appearance, diameter)
-
-
-def _usual_diameter(examples: Sequence[Example]) -> float:
-    return float(np.median(np.concatenate([diameters_of(example.truth) for example in examples])))
+    return Variant(values, picture.valid, example.truth, example.known, networks.appearance, diameter)
 
 
 def _best_start(examples: Sequence[Example], rng: np.random.Generator) -> tuple[InstancePredictor, bool]:
@@ -163,22 +158,22 @@ def _best_start(examples: Sequence[Example], rng: np.random.Generator) -> tuple[
     """
     labelled = [example for example in examples if example.truth.any()]
     tried = labelled[:: math.ceil(len(labelled) / _MOST_PROBED)]
-    facts = {"diameter": _usual_diameter(labelled), "is_solid": are_solid([each.truth for each in tried])}
+    diameter = median_diameter(each.truth for each in labelled)
+    of_objects = {"diameter": diameter, "is_solid": are_solid([each.truth for each in tried])}
     seed = rng.integers(2**32)
     micrometres = _micrometres(labelled)
-    load = cache(Model.load)  # several ways start from one model
     starts = []
     for projection, appearance in _ways_to_show(examples):
-        bundled = load("nuclei-stained" if appearance == "stained" else "nuclei-fluorescent").predictor
-        assert isinstance(bundled, InstancePredictor) and isinstance(bundled.pixels, PixelNetworks)
-        pixels = bundled.pixels.model_copy(update={"appearance": appearance, "micrometres": micrometres})
-        starts.append(bundled.model_copy(update={**facts, "projection": projection, "pixels": pixels}))
+        bundled = Model.load("nuclei-stained" if appearance == "stained" else "nuclei-fluorescent").predictor
+        assert isinstance(bundled, InstancePredictor)
+        pixels = _networks_of(bundled).model_copy(update={"appearance": appearance, "micrometres": micrometres})
+        starts.append(bundled.model_copy(update={**of_objects, "projection": projection, "pixels": pixels}))
     errors = [_error_of(start, tried, np.random.default_rng(seed)) for start in starts]
     start = starts[int(np.argmin(errors))]
-    assert isinstance(start.pixels, PixelNetworks)
-    is_familiar = min(errors) < _FAMILIAR and start.pixels.appearance != "other"
+    pixels = _networks_of(start)
+    is_familiar = min(errors) < _FAMILIAR and pixels.appearance != "other"
     if not (is_familiar and _knows_their_sizes(start, tried)):
-        start = start.model_copy(update={"pixels": start.pixels.model_copy(update={"sizes": None})})
+        start = start.model_copy(update={"pixels": pixels.model_copy(update={"sizes": None})})
     return start, is_familiar
 
 
@@ -216,26 +211,24 @@ def _telling_mix(examples: Sequence[Example]) -> Array:
 
 def _error_of(model: InstancePredictor, examples: Sequence[Example], rng: np.random.Generator) -> float:
     """Give the shift network's loss, as a share of that of finding nothing."""
-    assert isinstance(model.pixels, PixelNetworks)
     variants = _Variants(examples, model, rng)
     batch = shift_batch([variants.draw(2 * _STEP_SIDE) for _ in range(8)])
     inputs = np.ascontiguousarray(np.moveaxis(batch.planes, -1, 1))
-    outputs = np.stack([run_network(SHIFT_NETWORK, model.pixels.shifts, planes) for planes in inputs])
+    outputs = np.stack([run_network(SHIFT_NETWORK, _networks_of(model).shifts, planes) for planes in inputs])
     outputs = np.moveaxis(outputs, 1, -1)
     nothing = np.broadcast_to(np.repeat([-20.0, -20.0, 0, 0], 4), outputs.shape)
     return batch.loss(outputs)[0] / max(batch.loss(nothing)[0], 1e-9)
 
 
 def _knows_their_sizes(model: InstancePredictor, examples: Sequence[Example]) -> bool:
-    errors = [abs(math.log2(_found_diameter(model, each) / _usual_diameter([each]))) for each in examples]
+    errors = [abs(math.log2(_found_diameter(model, each) / median_diameter([each.truth]))) for each in examples]
     return bool(np.mean(np.less(errors, _MOST_SIZE_ERROR)) >= _SIZES_KNOWN)
 
 
 def _found_diameter(model: InstancePredictor, example: Example) -> float:
-    assert isinstance(model.pixels, PixelNetworks)
     variant = _as_variant(example, model)
     whole = Box.of(variant.valid.shape)
-    votes = sizes.probe(variant.read, sizes.windows_over(whole, whole.shape), model.pixels)
+    votes = sizes.probe(variant.read, sizes.windows_over(whole, whole.shape), _networks_of(model))
     return sizes.choose_sight(model, [votes], Facts()).diameter
 
 

@@ -11,8 +11,9 @@ from scipy.spatial import KDTree
 from scipy.special import expit
 
 from modeseek.core.arrays import Array
+from modeseek.core.predictors import Appearance
 from modeseek.engine.predict.resampling import zoomed
-from modeseek.learning.variants import Variant, crowded, diameters_of, pieces
+from modeseek.learning.variants import Variant, crowded, pieces
 
 # The optical densities of haematoxylin, eosin and DAB in red, green and blue (Ruifrok and Johnston, 2001).
 _HAEMATOXYLIN = np.array([0.65, 0.70, 0.29], np.float32)
@@ -22,6 +23,7 @@ _INKS = np.array([[1, 1, 1], [1, 0.3, 0.6], [1, 0.7, 0.1], [0.1, 1, 1], [0.1, 0.
 _UNMIXING = np.linalg.pinv(np.column_stack([_HAEMATOXYLIN, _EOSIN]))
 # Where objects cover less than this share, there is room to crowd them.
 _SPARSE = 0.35
+_SHAPE = (256, 256)  # of a made-up picture
 
 
 def relit(variant: Variant, rng: Generator) -> Variant:
@@ -60,18 +62,18 @@ def _reimaged(variant: Variant, rng: Generator) -> Variant:
     light /= max(np.abs(light[:, is_object]).mean(), 1e-30)
     light = np.sign(light) * np.abs(light) ** np.exp(rng.normal(0, 0.2))
     if rng.random() < 0.3:  # strong nuclei beside faint ones
-        light *= np.exp(smooth_field(shape, 30, rng) * rng.uniform(0, 0.8))
+        light *= np.exp(_field(shape, 30, rng) * rng.uniform(0, 0.8))
     if rng.random() < 0.25:  # a grain within them, or foci
-        grain = smooth_field(shape, rng.uniform(1.5, 5), rng)
+        grain = _field(shape, rng.uniform(1.5, 5), rng)
         light *= 1 + rng.uniform(0, 0.3) * (grain if rng.random() < 0.6 else 6 * np.maximum(grain - 1, 0))
     if rng.random() < 0.15:  # a few that are far brighter
         gains = np.where(rng.random(variant.truth.max() + 1) < 0.12, 30 ** rng.random(), 0) * _is_label(variant.truth)
         light *= 1 + _blurred(gains[variant.truth], 0.7)
     if rng.random() < 0.12:  # haze, or a cytoplasm that shines a little
-        mottle = np.exp(0.4 * smooth_field(shape, rng.uniform(4, 20), rng))
+        mottle = np.exp(0.4 * _field(shape, rng.uniform(4, 20), rng))
         light += _blurred(light.clip(0, 2), rng.uniform(3, 8)) * mottle * rng.uniform(0.2, 1)
     if rng.random() < 0.25:
-        light += smooth_field(shape, rng.uniform(50, 200), rng) * rng.uniform(0, 1) ** 2
+        light += _field(shape, rng.uniform(50, 200), rng) * rng.uniform(0, 1) ** 2
     if rng.random() < 0.12:
         light += _flecks(shape, rng) * ~ndimage.maximum_filter(is_object, 3) * 60 ** rng.random()
     if rng.random() < 0.1:
@@ -94,7 +96,7 @@ def _blank_well(shape: tuple[int, ...], rng: Generator) -> Array:
     if rng.random() < 0.35:
         mottle = _blurred(rng.standard_normal(shape, np.float32), rng.uniform(3, 12))
         light += mottle / mottle.std() * rng.uniform(0.2, 2.5)
-    light += smooth_field(shape, rng.uniform(80, 400), rng) * rng.choice([0, 0, 1, 8])
+    light += _field(shape, rng.uniform(80, 400), rng) * rng.choice([0, 0, 1, 8])
     if rng.random() < 0.15:
         light += _flecks(shape, rng) * 300 ** rng.random()
     if rng.random() < 0.5:
@@ -106,8 +108,8 @@ def _flecks(shape: tuple[int, ...], rng: Generator) -> Array:
     """Make hot pixels, or a fibre."""
     if rng.random() < 0.6:
         return (rng.random(shape) < 10 ** rng.uniform(-4, -2.8)) * rng.random(shape, np.float32)
-    course = smooth_field(shape, 90, rng)
-    return np.exp(-((course / rng.uniform(0.005, 0.03)) ** 2)) * (smooth_field(shape, 60, rng) > 0)
+    course = _field(shape, 90, rng)
+    return np.exp(-((course / rng.uniform(0.005, 0.03)) ** 2)) * (_field(shape, 60, rng) > 0)
 
 
 def _restained(variant: Variant, rng: Generator) -> Variant:
@@ -119,17 +121,17 @@ def _restained(variant: Variant, rng: Generator) -> Variant:
     elif rng.random() < 0.8:
         density = _with_other_stains(density, variant.truth > 0, rng)
     if rng.random() < 0.06:  # the edge of the tissue, which often stains darker, or nothing but glass
-        inside = smooth_field(shape, 120, rng) + 0.05 * smooth_field(shape, 8, rng) + rng.choice([0.3, 0.3, -9])
+        inside = _field(shape, 120, rng) + 0.05 * _field(shape, 8, rng) + rng.choice([0.3, 0.3, -9])
         rim = 1 + rng.uniform(0, 1.5) * np.exp(-np.abs(inside) * 25)
         density = density * expit(inside * 150) * rim
         variant = variant._replace(truth=pieces(variant.truth * (inside > 0)))
     if rng.random() < 0.05:  # ink, pigment or dust
-        blots = smooth_field(shape, 70, rng) + 0.5 * smooth_field(shape, rng.uniform(2, 6), rng) - rng.uniform(0.6, 1.4)
+        blots = _field(shape, 70, rng) + 0.5 * _field(shape, rng.uniform(2, 6), rng) - rng.uniform(0.6, 1.4)
         ink = rng.uniform(1.5, 4) * rng.choice(_INKS)
         density = density + _tinted(expit(blots * 12), ink)
         variant = variant._replace(known=variant.known & ((blots < 0) | (variant.truth == 0)))
     if rng.random() < 0.2:
-        density = density + 0.15 * smooth_field(shape, 150, rng)
+        density = density + 0.15 * _field(shape, 150, rng)
     light = _through_optics(np.exp(-density + rng.normal(0, 0.04, (3, 1, 1))), rng)
     if rng.random() < 0.3:
         light += _noise((rng.choice([1, 3]), *shape), rng) * rng.uniform(0, 0.14) ** 2
@@ -151,7 +153,7 @@ def _with_other_stains(density: Array, is_object: Array, rng: Generator) -> Arra
     if rng.random() < 0.15:
         along, across = rng.uniform(2, 10), rng.uniform(0.8, 4)
         grain = ndimage.gaussian_filter(rng.standard_normal(shape, np.float32), rng.permutation([along, across]))
-        grain = grain / grain.std() + 0.7 * smooth_field(shape, 60, rng) + rng.uniform(-1, 1)
+        grain = grain / grain.std() + 0.7 * _field(shape, 60, rng) + rng.uniform(-1, 1)
         amount = expit(grain * rng.uniform(1.5, 6)) * (1 - 0.8 * _blurred(is_object, 1))
         pink = np.array([rng.uniform(0.05, 0.3), 1, rng.uniform(0.3, 0.7)]) * rng.uniform(0.2, 1.3)
         density = density + _tinted(amount, pink)
@@ -178,14 +180,14 @@ def _as_immunostain(density: Array, truth: Array, rng: Generator) -> Array:
         counterstain *= 1 - rng.uniform(0.3, 0.9) * positive.clip(0, 1)
     elif truth.any():
         distance, nearest = ndimage.distance_transform_edt(truth == 0, return_indices=True)
-        reach = rng.uniform(3, 10) * np.exp(0.25 * smooth_field(shape, 10, rng))
+        reach = rng.uniform(3, 10) * np.exp(0.25 * _field(shape, 10, rng))
         cells = truth[tuple(nearest)] * (distance < reach)
         membranes = ndimage.maximum_filter(cells, 2) != ndimage.minimum_filter(cells, 2)
         dab = (cells > 0) * (0.4 + rest + nuclear) * rng.uniform(0.05, 1 if place == "cytoplasm" else 0.5)
-        dab = dab + membranes * (place == "membranes") * np.exp(0.6 * smooth_field(shape, 7, rng)) * rng.uniform(0.4, 2)
+        dab = dab + membranes * (place == "membranes") * np.exp(0.6 * _field(shape, 7, rng)) * rng.uniform(0.4, 2)
         dab = _blurred(dab * np.where(truth > 0, rng.uniform(0, 0.35), 1), rng.uniform(0.6, 1.2))
-        dab *= np.exp(0.35 * smooth_field(shape, rng.uniform(1.5, 3), rng)) * rng.uniform(0.3, 1.3)
-        dab *= expit(3 * smooth_field(shape, 50, rng) + rng.uniform(0, 4))
+        dab *= np.exp(0.35 * _field(shape, rng.uniform(1.5, 3), rng)) * rng.uniform(0.3, 1.3)
+        dab *= expit(3 * _field(shape, 50, rng) + rng.uniform(0, 4))
     blue = np.array([0.7, rng.uniform(0.5, 0.7), rng.uniform(0.22, 0.42)])
     return _tinted(counterstain, blue) + _tinted(dab, _DAB + rng.normal(0, 0.05, 3)) + rng.uniform(0, 0.1)
 
@@ -247,14 +249,11 @@ def _noise(shape: tuple[int, ...], rng: Generator) -> Array:
     return noise / noise.std()
 
 
-def smooth_field(shape: tuple[int, ...], spacing: float, rng: Generator) -> Array:
+def _field(shape: tuple[int, ...], spacing: float, rng: Generator) -> Array:
     """Interpolate between standard normal values that lie `spacing` pixels apart."""
     knots = rng.standard_normal([int(size / spacing) + 3 for size in shape], np.float32)
     top, left = rng.integers(int(spacing) + 1, size=2) + int(spacing / 2)
     return zoomed(knots, spacing, (top + shape[0], left + shape[1]))[top:, left:]
-
-
-_SHAPE = (256, 256)
 
 
 def discs(rng: Generator) -> Variant:
@@ -267,26 +266,26 @@ def discs(rng: Generator) -> Variant:
     brightness = np.exp(rng.normal(0, rng.uniform(0, 0.3), len(points)))[nearest] * (truth > 0)
     dome = np.sqrt(np.maximum(1 - rng.choice([0, 0.8]) * (distance / radii[nearest]) ** 2, 0))
     light = ndimage.gaussian_filter(brightness * dome, rng.uniform(0, 1.6))
-    return _variant(light + rng.normal(0, rng.choice([0, 0.02, 0.1]), _SHAPE), truth)._replace(appearance="bright")
+    return _variant(light + rng.normal(0, rng.choice([0, 0.02, 0.1]), _SHAPE), truth, "bright")
 
 
 def cells(rng: Generator) -> Variant:
     """Cells of many sizes and shapes, with membranes or halos, as in tissue or in a culture without a stain."""
     points = _scattered(int(rng.integers(60, 260)), 7, rng)
     # The points' density varies, and so do the cells' sizes.
-    points = points[smooth_field(_SHAPE, 60, rng)[*points.T] + rng.normal(0.4, 0.6, len(points)) > 0]
-    bends = [smooth_field(_SHAPE, 45, rng) * rng.uniform(2, 11) + smooth_field(_SHAPE, 9, rng) for _ in _SHAPE]
+    points = points[_field(_SHAPE, 60, rng)[*points.T] + rng.normal(0.4, 0.6, len(points)) > 0]
+    bends = [_field(_SHAPE, 45, rng) * rng.uniform(2, 11) + _field(_SHAPE, 9, rng) for _ in _SHAPE]
     distance, nearest = KDTree(points).query(np.moveaxis(np.indices(_SHAPE) + bends, 0, -1))
     is_culture = rng.random() < 0.5
-    reach = rng.uniform(7, 20) * np.exp(0.35 * smooth_field(_SHAPE, 14, rng)) if is_culture else np.inf
+    reach = rng.uniform(7, 20) * np.exp(0.35 * _field(_SHAPE, 14, rng)) if is_culture else np.inf
     truth = (nearest + 1) * (distance < reach)
     is_cell = truth > 0
     depth = ndimage.distance_transform_edt(ndimage.maximum_filter(truth, 2) == ndimage.minimum_filter(truth, 2))
 
-    width = rng.uniform(0.7, 1.8) * np.exp(0.3 * smooth_field(_SHAPE, 12, rng))
-    membranes = np.exp(-((depth / width) ** 2)) * np.exp(rng.uniform(0.1, 0.6) * smooth_field(_SHAPE, 9, rng))
-    grain = smooth_field(_SHAPE, rng.uniform(1.2, 3), rng) * rng.uniform(0.05, 0.35)
-    organelles = np.clip(3 * (smooth_field(_SHAPE, rng.uniform(4, 10), rng) - 0.9), 0, 1) * rng.uniform(-0.9, 0.2)
+    width = rng.uniform(0.7, 1.8) * np.exp(0.3 * _field(_SHAPE, 12, rng))
+    membranes = np.exp(-((depth / width) ** 2)) * np.exp(rng.uniform(0.1, 0.6) * _field(_SHAPE, 9, rng))
+    grain = _field(_SHAPE, rng.uniform(1.2, 3), rng) * rng.uniform(0.05, 0.35)
+    organelles = np.clip(3 * (_field(_SHAPE, rng.uniform(4, 10), rng) - 0.9), 0, 1) * rng.uniform(-0.9, 0.2)
     tones = rng.normal(0, rng.uniform(0, 0.25), len(points))[nearest]
     inside = (grain * np.exp(rng.normal(0, 0.4, len(points)))[nearest] + organelles * (depth > 2) + tones) * is_cell
     if is_culture:  # phase contrast shows what is thicker than its surroundings as dark, with a bright halo
@@ -297,7 +296,7 @@ def cells(rng: Generator) -> Variant:
         light = inside - membranes
         truth = truth * (depth > width * rng.choice([-1, 0.6]))
     light = ndimage.gaussian_filter(light, rng.uniform(0.3, 0.9)) + rng.normal(0, rng.uniform(0.01, 0.07), _SHAPE)
-    return _variant(light * rng.choice([1, 1, -1]), truth)
+    return _variant(light * rng.choice([1, 1, -1]), truth, "other")
 
 
 def _scattered(n_tries: int, least_distance: float, rng: Generator) -> Array:
@@ -306,7 +305,5 @@ def _scattered(n_tries: int, least_distance: float, rng: Generator) -> Array:
     return np.delete(points, too_close[:, 1], axis=0)
 
 
-def _variant(light: Array, truth: Array) -> Variant:
-    everywhere = np.ones(_SHAPE, bool)
-    diameter = float(np.median(diameters_of(truth)))
-    return Variant(light[np.newaxis].astype(np.float32), everywhere, pieces(truth), everywhere, "other", diameter)
+def _variant(light: Array, truth: Array, appearance: Appearance) -> Variant:
+    return Variant.whole(light[np.newaxis].astype(np.float32), truth, appearance)._replace(truth=pieces(truth))

@@ -9,14 +9,14 @@ so that the best cut lies at cost 0.
 
 import argparse
 import json
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
 from itertools import takewhile
 from os import cpu_count
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple
 
 import numpy as np
 from PIL import Image
@@ -38,9 +38,7 @@ from modeseek.engine.structures.grouping import number_by_first
 from modeseek.evaluation.rasters import read_segments
 from modeseek.sources.arrays import from_array
 
-Weights = dict[str, float]  # by feature
-_Item = TypeVar("_Item")
-_Outcome = TypeVar("_Outcome")
+CostWeights = dict[str, float]  # by feature
 
 # Grey images have none of these.
 COLOR_FEATURES = frozenset(
@@ -55,6 +53,7 @@ _EXTRA_SIZES = (0.05, 0.1, 0.15, 0.2, 0.25)
 _USUAL_LOG2_SIZE = 10
 _RIDGE = 2e-4
 _NEWTON_STEPS = 7
+_THREADS = ThreadPoolExecutor(cpu_count())  # the engine releases the GIL. They start when first used
 
 
 class Photograph(NamedTuple):
@@ -93,15 +92,16 @@ def read_split(folder: Path, split: str, config: Config, *, grey: bool) -> list[
     paths = sorted((folder / "images" / split).glob("*.jpg"))
     if not paths:
         raise InputError(f"{folder} has no images/{split}/*.jpg. Name BSDS500's folder of images and groundTruth.")
-    return _on_threads(partial(_photograph, truths=folder / "groundTruth" / split, config=config, grey=grey), paths)
+    read = partial(_photograph, truths=folder / "groundTruth" / split, config=config, grey=grey)
+    return list(_THREADS.map(read, paths))
 
 
-def fit(photographs: Sequence[Photograph], names: Sequence[str]) -> Weights:
+def fit(photographs: Sequence[Photograph], names: Sequence[str]) -> CostWeights:
     """Fit the weights of the named features, which must include "constant" and "size"."""
     weights = _FIRST_GUESS
     of_last_round: list[Borders] = []
     for _ in range(_ROUNDS):
-        of_this_round = _on_threads(partial(_borders_met, weights=weights), photographs)
+        of_this_round = list(_THREADS.map(partial(_borders_met, weights=weights), photographs))
         regressed = _regress(_joined([*of_last_round, *of_this_round]), names)
         weights = _with_extra_size(regressed, _EXTRA_SIZE_IN_ROUNDS)
         of_last_round = of_this_round
@@ -115,14 +115,15 @@ def fit(photographs: Sequence[Photograph], names: Sequence[str]) -> Weights:
     return {name: round(float(weight), 4) for name, weight in weights.items()}
 
 
-def score(photographs: Sequence[Photograph], weights: Weights) -> Curves:
+def score(photographs: Sequence[Photograph], weights: CostWeights) -> Curves:
     """Score the trees that some weights give."""
 
     def scores_of(photograph: Photograph) -> list[tuple[float, ...]]:
         tree = merging.merge_tree(photograph.cues, weights)
         return [photograph.overlaps.scores(tree.at_height(height))[:3] for height in expit(_SCORED_COSTS)]
 
-    covering, pri, vi = np.moveaxis(np.array(_on_threads(scores_of, photographs)), 2, 0)  # each (image, cost)
+    scores = np.array(list(_THREADS.map(scores_of, photographs)))
+    covering, pri, vi = np.moveaxis(scores, 2, 0)  # each (image, cost)
     n_truths = [photograph.overlaps.n_truths for photograph in photographs]
     return Curves(
         covering=np.average(covering, axis=0, weights=n_truths),
@@ -144,7 +145,7 @@ def _photograph(path: Path, truths: Path, config: Config, grey: bool) -> Photogr
     return Photograph(cues, Overlaps.of(patches, read_segments(str(truths / f"{path.stem}.mat"))))
 
 
-def _borders_met(photograph: Photograph, weights: Weights) -> Borders:
+def _borders_met(photograph: Photograph, weights: CostWeights) -> Borders:
     """Collect the borders in several cuts of the tree that the weights give."""
     cues, overlaps = photograph
     tree = merging.merge_tree(cues, weights)
@@ -169,7 +170,7 @@ def _joined(parts: Sequence[Borders]) -> Borders:
     return Borders(*map(np.concatenate, zip(*parts, strict=True)))
 
 
-def _regress(borders: Borders, names: Sequence[str]) -> Weights:
+def _regress(borders: Borders, names: Sequence[str]) -> CostWeights:
     """Fit a logistic regression by Newton's method. scikit-learn's takes no chances as targets."""
     features = borders.features[:, [FEATURES.index(name) for name in names]].astype(float)
     importance = borders.importance / borders.importance.sum()
@@ -183,14 +184,9 @@ def _regress(borders: Borders, names: Sequence[str]) -> Weights:
     return dict(zip(names, weights, strict=True))
 
 
-def _with_extra_size(weights: Weights, extra: float) -> Weights:
+def _with_extra_size(weights: CostWeights, extra: float) -> CostWeights:
     """Make small regions merge sooner and large ones later. One of the usual size keeps its cost."""
     return weights | {"size": weights["size"] + extra, "constant": weights["constant"] - _USUAL_LOG2_SIZE * extra}
-
-
-def _on_threads(function: Callable[[_Item], _Outcome], items: Iterable[_Item]) -> list[_Outcome]:
-    with ThreadPoolExecutor(cpu_count()) as threads:  # the engine releases the GIL
-        return list(threads.map(function, items))
 
 
 def main(arguments: Sequence[str] | None = None) -> None:

@@ -1,37 +1,58 @@
 """The steps of `learn`, in order: pair, survey, read, try a model on held-out examples, and fit the one to keep."""
 
 import logging
-from collections.abc import Iterable, Sequence
-from typing import Any, Literal, NamedTuple
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from itertools import chain
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
-from distributed import Client
+from distributed import Client, KilledWorker
 
 from modeseek.config import Config, Model, flatten
-from modeseek.config.model import BUNDLED, ModelContents, model_of
-from modeseek.core.errors import InputError, SettingsError, some, suggest
-from modeseek.core.locations import Place, locate, printable
+from modeseek.config.levels import Kind
+from modeseek.config.model import BUNDLED, HeldOutScore, ModelContents, model_of
+from modeseek.core.arrays import Array
+from modeseek.core.boxes import Box
+from modeseek.core.description import ValueScale
+from modeseek.core.errors import ClusterError, SettingsError, suggest
+from modeseek.core.locations import Place, locate
+from modeseek.core.predictors import ClassPredictor, InstancePredictor
 from modeseek.engine.compiler.jit import is_compiled
 from modeseek.engine.methods import methods_of_task
-from modeseek.engine.values.sample import SAMPLE_PIXELS
-from modeseek.evaluation.truth import Meaning, Zero, check_choices, meaning_of, warn_of_doubts
+from modeseek.engine.segment import segment
+from modeseek.evaluation.scores import (
+    ObjectCounts,
+    class_scores,
+    count_classes,
+    count_objects,
+    mostly_known,
+    object_scores,
+)
+from modeseek.evaluation.truth import Meaning, Zero, check_choices, meaning_of
 from modeseek.flow.cluster.checks import check_workers
-from modeseek.flow.cluster.pool import connect
+from modeseek.flow.cluster.pool import Pool, connect
 from modeseek.flow.progress import Progress
 from modeseek.flow.steps import for_workers
-from modeseek.learning import classes, holding_out, instances, reading
-from modeseek.learning.crops import SIZES, Pair, choose_crops, input_files, pair_with_truths, survey_truth
-from modeseek.learning.example import Example, Workers, in_this_process
-from modeseek.learning.holding_out import Split
-from modeseek.learning.on_dask import OnDask
-from modeseek.learning.reading import LabelledImage, read_examples
-from modeseek.learning.variants import diameters_of
+from modeseek.learning.classes import ClassEffort, fit_classes
+from modeseek.learning.examples import (
+    Example,
+    Pair,
+    Workers,
+    input_files,
+    is_enough,
+    labelled_images,
+    pair_with_truths,
+    shared_scale,
+)
+from modeseek.learning.instances import Tuning, TuningEffort
+from modeseek.learning.variants import usual_diameters
+from modeseek.results.regions.relations import Overlaps
 
 log = logging.getLogger("modeseek")
-TASKS = ("instances", "classes")
 # For instances the workers only read, and for classes most of the fitting is one task. So more workers than these
 # would mainly spend their time on starting.
-_FEWEST_WORKERS = {"instances": 1, "classes": 2}
+_FEWEST_WORKERS = {Kind.INSTANCES: 1, Kind.CLASSES: 2}
 _MOST_WORKERS = 8
 _FILES_A_WORKER = 50
 _MOST_EFFORT = 1000
@@ -39,26 +60,39 @@ _MOST_EFFORT = 1000
 _FINAL_RATE_SHARE = 0.35
 # The patches and the merge tree that a model of classes works on. Where `objects` cuts that tree is of no account.
 _FEATURE_SETTINGS = ("filter.", "merge_tree.link_distance", "merge_tree.min_size")
+_HELD_OUT_SHARE = 0.2
+_Item = TypeVar("_Item")
 
 
 class Lesson(NamedTuple):
-    """What to learn. Only the tests change the last."""
+    """What to learn."""
 
-    task: Literal["instances", "classes"]
-    zero: Zero | None = None
-    effort: instances.Effort | classes.Effort | None = None  # by default, the task's usual one
-    most_values: int | None = None  # by default, that of `crops.SIZES`
+    task: Kind
+    zero: Zero | None
+    effort: TuningEffort | ClassEffort  # the one for the task
 
 
-def effort_of(task: str, factor: float) -> instances.Effort | None:
-    """Turn what a user asks for, a multiple of the usual effort, into that of a `Lesson`."""
-    if not 0 < factor <= _MOST_EFFORT:
+class _Split(NamedTuple):
+    fitted: list[Example]
+    held_out: list[Example]
+    description: str
+
+
+def lesson_of(task: str, zero: Zero | None, effort: float) -> Lesson:
+    """Check what a user asks for. `effort` is a multiple of the usual one."""
+    tasks = [Kind.INSTANCES.value, Kind.CLASSES.value]
+    if task not in tasks:
+        raise SettingsError(f"There is no task {task!r} to learn. {suggest(str(task), tasks)}")
+    check_choices(task, zero)
+    if not 0 < effort <= _MOST_EFFORT:
         raise SettingsError(
-            f"The effort must be over 0 and at most {_MOST_EFFORT:,}, not {factor}. The usual one is 1."
+            f"The effort must be over 0 and at most {_MOST_EFFORT:,}, not {effort}. The usual one is 1."
         )
-    if task == "classes" and factor != 1:
+    if task == Kind.INSTANCES:
+        return Lesson(Kind.INSTANCES, zero, TuningEffort().times(effort))
+    if effort != 1:
         raise SettingsError("Only a model of instances gains from more effort. Leave the effort out.")
-    return instances.Effort().times(factor) if task == "instances" else None
+    return Lesson(Kind.CLASSES, zero, ClassEffort())
 
 
 def learn_on_cluster(
@@ -69,9 +103,6 @@ def learn_on_cluster(
     client: Client | None,
     progress: Progress,
 ) -> Model:
-    if lesson.task not in TASKS:
-        raise SettingsError(f"There is no task {lesson.task!r} to learn. {suggest(str(lesson.task), TASKS)}")
-    check_choices(lesson.task, lesson.zero)
     # The settings of a run will do, so the model that they name is of no account.
     config = for_workers(config.updated({"model": None, "object_diameter": None}))
     folder = locate(truth)
@@ -82,7 +113,7 @@ def learn_on_cluster(
     n_workers = min(max(len(files) // _FILES_A_WORKER, _FEWEST_WORKERS[lesson.task]), _MOST_WORKERS)
     with connect(config.cluster, client, progress, n_workers) as pool:
         pool.wait_for_worker()
-        workers = OnDask(pool)
+        workers = partial(_on_dask, pool)
         if not pool.is_local:
             check_workers(pool.client, inputs=[files[0].location])
         pairs = pair_with_truths(files, folder, config.input, workers)
@@ -93,97 +124,140 @@ def learn_on_cluster(
         return learn_from(pairs, lesson, config, workers, progress)
 
 
-def learn_from(
-    pairs: Sequence[Pair], lesson: Lesson, config: Config, workers: Workers, progress: Progress | None = None
-) -> Model:
-    # A truth of instances is read with 0 as background. `read_examples` then narrows down where that is sure.
-    zero = None if (lesson.task, lesson.zero) == ("instances", "unlabelled") else lesson.zero
-    meaning = meaning_of([pair.truth for pair in pairs], lesson.task, zero)
-    images = reading.with_same_channels(labelled_images(pairs, lesson, meaning, config, workers))
-    scale = reading.shared_scale(images, lesson.task, config.values)
+def _on_dask(pool: Pool, stage: str, function: Callable[..., Any], items: Sequence[Any], *args: Any) -> list[Any]:
+    """`Workers` on a cluster."""
+    pool.progress.begin(stage, len(items))
+    results = {}
+    for (place, _), result in pool.map(learn_step, enumerate(items), function, *args):
+        if isinstance(result, KilledWorker):
+            raise ClusterError(
+                f"A worker died while {stage}, most likely for lack of memory or time. Give workers more, "
+                "or convert large images and truths to tiled TIFF."
+            )
+        results[place] = result
+        pool.progress.completed += 1
+    return [results[place] for place in range(len(items))]
+
+
+def learn_step(numbered: tuple[int, Any], function: Callable[..., Any], *args: Any) -> Any:
+    return function(numbered[1], *args)
+
+
+def learn_from(pairs: Sequence[Pair], lesson: Lesson, config: Config, workers: Workers, progress: Progress) -> Model:
+    task, zero, effort = lesson
+    # A truth of instances is read with 0 as background. Reading the examples then narrows down where that is sure.
+    only_near = task is Kind.INSTANCES and zero == "unlabelled"
+    meaning = meaning_of([pair.truth for pair in pairs], task, None if only_near else zero)
+    images = labelled_images(pairs, meaning, config, workers, only_near=only_near)
+    scale = shared_scale(images, task, config.values)
     by_image = [[example._replace(scale=scale or example.scale) for example in image.examples] for image in images]
-    examples = [example for image in by_image for example in image]
-    facts: dict[str, Any] = {
-        "task": lesson.task,
-        "n_channels": len(examples[0].scale.channels),
-        "channel_names": reading.shared_names(images),
-        "value_kind": examples[0].scale.kind,
-        "value_range": list(zip(scale.low, scale.high, strict=True)) if scale else None,
-        "settings": {"values.transform": "log"} if config.values.transform == "log" else {},
-        "methods": methods_of_task(lesson.task),
-    }
-    parts = holding_out.split(by_image, lesson.task)
-    if lesson.task == "instances":
-        assert not isinstance(lesson.effort, classes.Effort)
-        return _learn_instances(examples, parts, facts, lesson.effort or instances.Effort(), progress or Progress())
-    assert not isinstance(lesson.effort, instances.Effort)
-    facts["class_names"] = meaning.class_names
-    return _learn_classes(examples, parts, facts, lesson.effort or classes.Effort(), config, workers)
+    examples = list(chain(*by_image))
+    parts = _split(by_image, task)
+    model_with = partial(_model_with, examples, scale, meaning, config)
 
+    score = None
+    if isinstance(effort, ClassEffort):
+        if parts:
+            trial = model_with(fit_classes(parts.fitted, workers, config, effort.trial()))
+            mean_iou = class_scores(workers("scoring", _count_classes, parts.held_out, trial)).mean_iou
+            score = HeldOutScore(name="mean IoU", value=round(mean_iou, 4), held_out=parts.description)
+        return model_with(fit_classes(examples, workers, config, effort), score)
 
-def _learn_instances(
-    examples: Sequence[Example],
-    parts: Split | None,
-    facts: dict[str, Any],
-    effort: instances.Effort,
-    progress: Progress,
-) -> Model:
     progress.begin("learning", effort.n_units)
     first_examples = parts.fitted if parts else examples
-    tuning = instances.Tuning(first_examples, effort, progress)
-    trial = model_of(
-        ModelContents(**facts, predictor=tuning.fit(first_examples, effort.trial_steps, effort.trial_scenes))
-    )
-    score = holding_out.score_held_out(trial, parts, in_this_process) if parts else None
-    predictor = tuning.fit(examples, effort.final_steps, effort.final_scenes, _FINAL_RATE_SHARE)
-    diameters = np.concatenate([diameters_of(example.truth) for example in examples])
-    usual = np.percentile(diameters, [5, 50, 95]).round(1).tolist()
-    # The model holds what the bundled networks have learned, so their credits are its too.
-    credits = Model.load(BUNDLED[0]).credits
-    return model_of(ModelContents(**facts, object_diameters=usual, score=score, credits=credits, predictor=predictor))
-
-
-def _learn_classes(
-    examples: Sequence[Example],
-    parts: Split | None,
-    facts: dict[str, Any],
-    effort: classes.Effort,
-    config: Config,
-    workers: Workers,
-) -> Model:
-    settings = flatten(config.model_dump(mode="json"))
-    facts["settings"] |= {name: value for name, value in settings.items() if name.startswith(_FEATURE_SETTINGS)}
-    score = None
+    tuning = Tuning(first_examples, effort, progress)
+    trial = model_with(tuning.fit(first_examples, effort.trial_steps, effort.trial_scenes))
     if parts:
-        trial = classes.fit_classes(parts.fitted, workers, config, effort.trial())
-        score = holding_out.score_held_out(model_of(ModelContents(**facts, predictor=trial)), parts, workers)
-    predictor = classes.fit_classes(examples, workers, config, effort)
-    return model_of(ModelContents(**facts, score=score, predictor=predictor))
+        f1 = object_scores(_count_objects(example, trial) for example in parts.held_out).f1
+        score = HeldOutScore(name="F1", value=round(f1, 4), held_out=parts.description)
+    return model_with(tuning.fit(examples, effort.final_steps, effort.final_scenes, _FINAL_RATE_SHARE), score)
 
 
-def labelled_images(
-    pairs: Sequence[Pair], lesson: Lesson, meaning: Meaning, config: Config, workers: Workers
-) -> list[LabelledImage]:
-    """Read as many examples as `lesson.most_values` allows. Each image that is returned has some."""
-    surveys = workers("surveying the truths", survey_truth, pairs, config.input, meaning)
-    warn_of_doubts((survey.pair.truth, survey.doubts) for survey in surveys)
-    if in_part := [survey.pair.id for survey in surveys if survey.crops and survey.is_labelled_in_part]:
-        log.warning("Labelled only in part, so only what is near an outline counts: %s.", printable(some(in_part)))
-    chosen = choose_crops(surveys, lesson.most_values or SIZES[lesson.task].most_values)
-    n_found, n_chosen = (sum(len(survey.crops) for survey in each) for each in (surveys, chosen))
-    if n_chosen < n_found:
-        log.info(f"Learning from {n_chosen:,} of the {n_found:,} labelled images and crops, evenly spread.")
+def _model_with(
+    examples: Sequence[Example],
+    scale: ValueScale | None,
+    meaning: Meaning,
+    config: Config,
+    predictor: InstancePredictor | ClassPredictor,
+    score: HeldOutScore | None = None,
+) -> Model:
+    """Put a predictor together with what a run must know of its examples. `scale` is the one that all share."""
+    is_of_instances = meaning.task is Kind.INSTANCES
+    settings = {"values.transform": "log"} if config.values.transform == "log" else {}
+    if not is_of_instances:
+        given = flatten(config.model_dump(mode="json"))
+        settings |= {name: value for name, value in given.items() if name.startswith(_FEATURE_SETTINGS)}
+    names, *other_names = (example.picture.facts.channel_names for example in examples)
+    contents = ModelContents(
+        task=predictor.task,
+        n_channels=len(examples[0].scale.channels),
+        channel_names=names if all(others == names for others in other_names) else None,
+        value_kind=examples[0].scale.kind,
+        value_range=list(zip(scale.low, scale.high, strict=True)) if scale else None,
+        settings=settings,
+        object_diameters=usual_diameters(example.truth for example in examples) if is_of_instances else None,
+        class_names=meaning.class_names,
+        score=score,
+        # The model holds what the bundled networks have learned, so their credits are its too.
+        credits=Model.load(BUNDLED[0]).credits if is_of_instances else "",
+        methods=methods_of_task(predictor.task),
+        predictor=predictor,
+    )
+    return model_of(contents)
 
-    n_squares = max(4, SAMPLE_PIXELS // 4 // max(sum(survey.n_channels for survey in chosen), 1))
-    only_near = lesson.zero == "unlabelled"
-    images = workers("reading the examples", read_examples, chosen, config, meaning, only_near, n_squares)
-    images = [image for image in images if image.examples]
-    if not holding_out.is_enough([example for image in images for example in image.examples], lesson.task):
-        truths = printable(some((pair.truth for pair in pairs), 3))
-        if lesson.task == "instances":
-            raise InputError(f"{truths}: no object is labelled where the images have data. Outline some.")
-        raise InputError(
-            f"{truths}: fewer than two classes are labelled where the images have data. Label another, "
-            "or give --zero background if 0 is the other."
-        )
-    return images
+
+def _split(images: Sequence[Sequence[Example]], task: Kind) -> _Split | None:
+    """Set about a fifth of the examples aside, which are given by image. None if either part would lack labels."""
+    labelled = [image for image in images if _has_labels(image)]
+    empty = [example for image in images if not _has_labels(image) for example in image]
+    if len(labelled) > 1:
+        fitted_images, held_images = _with_a_fifth_aside(labelled)
+        fitted, held_out = list(chain(*fitted_images)), list(chain(*held_images))
+        description = f"{len(held_images):,} of {len(images):,} images"
+    else:
+        (crops,) = labelled
+        fitted, held_out = _with_a_fifth_aside(crops) if len(crops) > 1 else _cut_in_two(crops[0])
+        description = "a part of the one labelled image"
+    if not is_enough(fitted, task) or not _has_labels(held_out):
+        return None
+    return _Split(fitted + empty, held_out, description)
+
+
+def _has_labels(examples: Sequence[Example]) -> bool:
+    return any(example.truth[example.known].any() for example in examples)
+
+
+def _with_a_fifth_aside(items: Sequence[_Item]) -> tuple[list[_Item], list[_Item]]:
+    count = max(1, round(_HELD_OUT_SHARE * len(items)))
+    aside = {int((turn + 0.5) * len(items) / count) for turn in range(count)}
+    return [item for at, item in enumerate(items) if at not in aside], [items[at] for at in sorted(aside)]
+
+
+def _cut_in_two(example: Example) -> tuple[list[Example], list[Example]]:
+    """Cut across the longer side, where a fifth of the labelled pixels lie beyond."""
+    whole = Box.of(example.truth.shape)
+    rows, columns = np.nonzero(example.known & (example.truth > 0))
+    axis, places = (0, rows) if np.ptp(rows) > np.ptp(columns) else (1, columns)
+    cut = int(np.quantile(places, 1 - _HELD_OUT_SHARE))
+    before = whole.along(axis, 0, cut)
+    beyond = whole.along(axis, cut, whole.stop[axis])
+    return [_cropped(example, before)], [_cropped(example, beyond)]
+
+
+def _cropped(example: Example, box: Box) -> Example:
+    return Example(example.picture.cropped(box), example.scale, example.truth[box.window], example.known[box.window])
+
+
+def _found_in(example: Example, model: Model) -> Array:
+    labels = segment(example.picture, Config(model=model), {example.picture.family: example.scale}).labels
+    assert labels is not None
+    return labels[0]
+
+
+def _count_classes(example: Example, model: Model) -> Overlaps:
+    return count_classes(_found_in(example, model), example.truth, example.known)
+
+
+def _count_objects(example: Example, model: Model) -> ObjectCounts:
+    found = mostly_known(_found_in(example, model), example.known)
+    return count_objects(found, mostly_known(example.truth, example.known))

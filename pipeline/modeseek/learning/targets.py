@@ -9,7 +9,6 @@ from scipy.special import expit, log_softmax
 
 from modeseek.core.arrays import Array
 from modeseek.engine.compiler.jit import pixel_kernel
-from modeseek.engine.predict import convolutions
 from modeseek.engine.predict.contrast import contrast_planes
 from modeseek.engine.predict.convolutions import (
     INVERTED,
@@ -22,8 +21,9 @@ from modeseek.engine.predict.convolutions import (
     SHIFT_Y,
     SIZE_NETWORK,
     SIZES,
+    Architecture,
 )
-from modeseek.learning.descent import Batch
+from modeseek.learning.descent import TrainingBatch
 from modeseek.learning.variants import Variant
 
 _OUTPUT_WEIGHTS = np.array([1, 0.5, 2, 2], np.float32)
@@ -37,15 +37,15 @@ _SIZE_SQUARE = 16
 _SIZE_SPREAD = 0.2
 
 
-def shift_batch(variants: Sequence[Variant]) -> Batch:
+def shift_batch(variants: Sequence[Variant]) -> TrainingBatch:
     targets = np.stack([_by_fours(true_outputs(variant.truth)) for variant in variants])
     weights = np.stack([_by_fours(_weights(variant)) for variant in variants])
-    return Batch(_planes(variants, SHIFT_NETWORK), partial(_shift_loss, targets, weights))
+    return TrainingBatch(_planes(variants, SHIFT_NETWORK), partial(_shift_loss, targets, weights))
 
 
-def size_batch(variants: Sequence[Variant], are_inverted: Sequence[bool]) -> Batch:
+def size_batch(variants: Sequence[Variant], are_inverted: Sequence[bool]) -> TrainingBatch:
     targets = np.stack([_true_sizes(*each) for each in zip(variants, are_inverted, strict=True)])
-    return Batch(_planes(variants, SIZE_NETWORK), partial(_size_loss, targets))
+    return TrainingBatch(_planes(variants, SIZE_NETWORK), partial(_size_loss, targets))
 
 
 def true_outputs(truth: Array) -> Array:
@@ -56,14 +56,10 @@ def true_outputs(truth: Array) -> Array:
     for neighbour in (around[:-2, 1:-1], around[2:, 1:-1], around[1:-1, :-2], around[1:-1, 2:]):
         outputs[IS_OUTLINE][neighbour != truth] = 1
     labels = np.pad(truth.astype(np.uint32), 1)
-    windows = ndimage.find_objects(labels)
-    boxes = [(label, y.start, x.start, y.stop, x.stop) for label, (y, x) in _present(windows)]
+    windows = {label: window for label, window in enumerate(ndimage.find_objects(labels), start=1) if window}
+    boxes = [(label, y.start, x.start, y.stop, x.stop) for label, (y, x) in windows.items()]
     _point_to_centres(labels, np.array(boxes, np.int64).reshape(-1, 5), np.zeros(labels.shape), outputs)
     return outputs
-
-
-def _present(windows: Sequence[tuple[slice, slice] | None]) -> list[tuple[int, tuple[slice, slice]]]:
-    return [(label, window) for label, window in enumerate(windows, start=1) if window]
 
 
 @pixel_kernel
@@ -127,7 +123,7 @@ def _by_fours(planes: Array) -> Array:
     return squares.reshape(height // 2, width // 2, n_planes, 4)
 
 
-def _planes(variants: Sequence[Variant], architecture: convolutions.Architecture) -> Array:
+def _planes(variants: Sequence[Variant], architecture: Architecture) -> Array:
     planes = np.stack([contrast_planes(v.values, v.valid, v.appearance, architecture.cell) for v in variants])
     return np.ascontiguousarray(np.moveaxis(planes, 1, -1))
 

@@ -1,7 +1,7 @@
 """Variants of an example: parts of it, turned, stretched and magnified, and with more objects that touch."""
 
-from collections.abc import Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple, Self
 
 import numpy as np
 from numpy.random import Generator
@@ -12,7 +12,7 @@ from modeseek.core.boxes import Box
 from modeseek.core.predictors import Appearance
 from modeseek.engine.compiler.jit import helper, pixel_kernel, plain
 from modeseek.engine.predict.resampling import zoomed_where_valid
-from modeseek.engine.structures.labelling import LEFT, UP, VALID, label_linked
+from modeseek.engine.structures.labelling import connected_pieces
 
 # The share of variants that are turned by quarters only. Interpolation smooths noise, which real images keep.
 _UPRIGHT_SHARE = 0.4
@@ -37,6 +37,12 @@ class Variant(NamedTuple):
     appearance: Appearance
     diameter: float  # of its usual object
 
+    @classmethod
+    def whole(cls, values: Array, truth: Array, appearance: Appearance) -> Self:
+        """A picture that has data and labels everywhere."""
+        everywhere = np.ones(truth.shape, bool)
+        return cls(values, everywhere, truth.astype(np.uint32), everywhere, appearance, median_diameter([truth]))
+
     def read(self, box: Box) -> tuple[Array, Array]:
         """Serve the picture as the engine's `shifts.Read` does."""
         return self.values[:, *box.window], self.valid[box.window]
@@ -46,6 +52,15 @@ def diameters_of(truth: Array) -> Array:
     """Give the diameter of a disc of each object's area."""
     areas = np.unique(truth[truth > 0], return_counts=True)[1]
     return 2 * np.sqrt(areas / np.pi)
+
+
+def median_diameter(truths: Iterable[Array]) -> float:
+    return float(np.median(np.concatenate(list(map(diameters_of, truths)))))
+
+
+def usual_diameters(truths: Iterable[Array]) -> tuple[float, float, float]:
+    """Give the percentiles that a model records."""
+    return tuple(np.percentile(np.concatenate(list(map(diameters_of, truths))), [5, 50, 95]).round(1).tolist())
 
 
 def drawing_weights(examples: Sequence[Variant]) -> Array:
@@ -123,11 +138,7 @@ def _between(place: float, size: int) -> tuple[int, int, float]:
 
 def pieces(truth: Array) -> Array:
     """Number the connected objects from 1. One and its mirror image get labels of their own, unless they touch."""
-    is_object = truth > 0
-    links = is_object * np.uint8(VALID)
-    links[:, 1:] |= (is_object[:, 1:] & (truth[:, 1:] == truth[:, :-1])) * np.uint8(LEFT)
-    links[1:] |= (is_object[1:] & (truth[1:] == truth[:-1])) * np.uint8(UP)
-    return label_linked(links)[0]
+    return connected_pieces(truth, truth > 0)
 
 
 def crowded(variant: Variant, rng: Generator) -> Variant:

@@ -28,7 +28,7 @@ from modeseek.core.names import NamePattern
 from modeseek.core.outputs import replacing, writing_to
 from modeseek.evaluation.features import FRAME_CLASS
 from modeseek.export.geojson import plane_in_file, qupath_annotation, qupath_plane
-from modeseek.learning.reading import rim_width
+from modeseek.learning.examples import rim_width
 from modeseek.results.collections.collection import Collection
 from modeseek.results.collections.listing import done_rows
 from modeseek.view.interactive.painting import Kind, Painting, Task
