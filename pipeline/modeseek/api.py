@@ -68,14 +68,14 @@ def segment(
     from modeseek.flow.cluster.allocator import encourage_reuse
     from modeseek.flow.cores import threads_for
     from modeseek.public import Result
-    from modeseek.results.contents import InMemory
+    from modeseek.results.contents import ContentsInMemory
     from modeseek.sources.arrays import from_array
 
     encourage_reuse()
     config = as_config(config)
     picture = from_array(array, config.input, mask)
     products = segment_picture(picture, config, n_threads=threads_for(picture.valid.size, threads))
-    return Result(None, config, products.description, InMemory(products, config.stored_levels, picture.values))
+    return Result(None, config, products.description, ContentsInMemory(products, picture.values))
 
 
 def run(

@@ -18,6 +18,7 @@ from modeseek.evaluation.matching import match_truths
 from modeseek.evaluation.truth import meaning_of, open_truth
 from modeseek.sources.discovery import find_images
 from modeseek.sources.image_file import ImageFile
+from modeseek.store import upgrade
 from truths import RING, SHAPE, TWO_PARTS, annotation, covered, feature, read, write
 
 
@@ -120,7 +121,9 @@ def test_map_coordinates_follow_the_images_georeference(tmp_path, system, is_nam
 
     with tifffile.TiffFile(tmp_path / "a.tif") as file:
         tags = {str(tag.code): tag.value for tag in file.pages.first.tags if 33550 <= tag.code <= 34737}
-    of_first_release = Facts(georeference={"epsg": 32633, "transform": transform[:6], "tags": tags})
+    of_first_release = Facts(
+        georeference=upgrade.georeference({"epsg": 32633, "transform": transform[:6], "tags": tags})
+    )
     np.testing.assert_array_equal(read(path, facts=of_first_release).labels, covered(RING))
 
     elsewhere = shapely.transform(drawn, lambda xy: xy * 1.01)

@@ -127,7 +127,7 @@ def test_one_task_runs_twice_at_once(client, undisturbed, store, packed):
     planned = Store(str(store), Header.new(config, {}))
     planned.write_header()
     job = Job(config, planned)
-    requests = [survey.Request(file, []) for file in find_images([undisturbed[0]]).files[:6]]
+    requests = [survey.FileToSurvey(file, []) for file in find_images([undisturbed[0]]).files[:6]]
     for entry in survey.survey_files(requests, job):
         assert list(client.run(tasks.segment_image, entry.images[0], job).values()) == [None, None]
         assert not planned.damage(entry.file.id)

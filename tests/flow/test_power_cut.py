@@ -14,7 +14,7 @@ from clusters import markers, until
 from helpers import ROOT, assert_same_results, assert_same_stores, cli, mosaic, on_both_layouts, photo, write_images
 from modeseek.store import root
 from modeseek.store.folder import Folder
-from modeseek.store.runs import Record, Runs
+from modeseek.store.runs import RunRecord, Runs
 
 GROUPS = ["zarr.json", "images/zarr.json", "images/in/zarr.json", "runs/zarr.json", "metrics/zarr.json"]
 
@@ -160,7 +160,7 @@ def test_metrics_say_when_they_are_behind(processes, undisturbed, client, store)
 def test_a_run_that_is_not_missed_yet_is_checked_too(run, images, store):
     run(images)
     wrote = modeseek.open(store).store.marker("in/00.png").run
-    Runs(Folder(str(store))).write_record(wrote, Record(host="another machine", time=time.time()))
+    Runs(Folder(str(store))).write_record(wrote, RunRecord(host="another machine", time=time.time()))
     (store / "images/in/00.png/regions/area/c.0").write_bytes(b"")
     assert run(images)[0].done == 1
 

@@ -112,10 +112,10 @@ def test_verify_finds_damage_and_the_next_run_repairs_it(run, tmp_path):
 def test_a_newer_format_is_refused(run, images, tmp_path):
     run(images)
     root = json.loads((tmp_path / "out.zarr/zarr.json").read_text())
-    root["attributes"]["modeseek"]["format"] = 2
+    root["attributes"]["modeseek"]["format"] = 4
     (tmp_path / "out.zarr/zarr.json").write_text(json.dumps(root))
     for attempt in (lambda: modeseek.open(tmp_path / "out.zarr"), lambda: run(images, overwrite=True)):
-        with pytest.raises(modeseek.StoreError, match="format 2.*Upgrade"):
+        with pytest.raises(modeseek.StoreError, match="format 4.*Upgrade"):
             attempt()
 
 

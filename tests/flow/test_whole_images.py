@@ -15,17 +15,17 @@ from modeseek.flow import tasks
 from modeseek.flow.cluster.checks import Job
 from modeseek.flow.cluster.pool import Pool
 from modeseek.flow.failures import Cause, GivenUp
-from modeseek.flow.planning.survey import Image, Request, survey_files
+from modeseek.flow.planning.survey import FileToSurvey, Image, survey_files
 from modeseek.flow.progress import Progress
 from modeseek.flow.whole_images import batches_by_load, segment_images
 from modeseek.sources.patterns import InputFile
 from modeseek.store.header import Header
-from modeseek.store.marker import Source
+from modeseek.store.marker import Origin
 from modeseek.store.root import Store
 
 
 def images_of(sides):
-    return [Image(str(n), "", "", {}, (3, side, side), Source(path="")) for n, side in enumerate(sides)]
+    return [Image(str(n), "", "", {}, (3, side, side), Origin(path="")) for n, side in enumerate(sides)]
 
 
 def test_batches_keep_the_order_and_hold_a_megapixel_at_most():
@@ -60,7 +60,7 @@ def surveyed(tmp_path):
     store.write_header()
     job = Job(config, store)
     files = [InputFile(path.name, locate(path), {}) for path in sorted(write_images(tmp_path / "in", 5).iterdir())]
-    return [entry.images[0] for entry in survey_files([Request(file, []) for file in files], job)], job
+    return [entry.images[0] for entry in survey_files([FileToSurvey(file, []) for file in files], job)], job
 
 
 def test_images_that_take_turns_get_their_own_results_and_seconds(surveyed, monkeypatch):

@@ -16,7 +16,7 @@ from helpers import editing, mosaic
 from modeseek.results.collections import batches
 from modeseek.store import metrics_table
 from modeseek.store.folder import Folder
-from modeseek.store.runs import Record, Runs
+from modeseek.store.runs import RunRecord, Runs
 
 PLANES = [f"a.tif@t{t}" for t in range(20)]
 
@@ -57,7 +57,7 @@ def marker_file(store, image_id):
 def test_planes_come_in_natural_order(copied, state):
     store = modeseek.open(copied).store
     if state == "behind":
-        Runs(store.folder).write_record("0" * 32, Record())
+        Runs(store.folder).write_record("0" * 32, RunRecord())
     if state == "sorted by characters":  # as release 0.1.0 wrote it
         old = xr.open_zarr(copied / "metrics").load().sel(image=sorted(PLANES))
         columns = {

@@ -23,6 +23,7 @@ from modeseek.results.contents import RegionRows
 from modeseek.results.images import given_labels, levels
 from modeseek.results.regions import relations, unions
 from modeseek.results.regions.table import channel_columns, region_columns, shape_columns
+from modeseek.store import upgrade
 
 CUTS = ["merge_0.03", "merge_n7", "merge_n1", "merge_n99999", "scale_0.15", "scale_n5"]
 SHAPES = ["eccentricity", "axis_major_length", "axis_minor_length", "perimeter_crofton"]
@@ -100,7 +101,7 @@ def test_the_columns_are_those_of_scikit_image(result, image, level, small_block
 )
 def test_symmetric_regions_have_the_orientation_of_scikit_image(mask):
     labels = np.pad(np.array(mask, np.uint32), 3)
-    rows = RegionRows(label=None, mean=None, std=None, **pixels.shapes_in(labels, 1)._asdict())
+    rows = RegionRows(label=None, mean=None, std=None, extremes=None, **pixels.shapes_in(labels, 1)._asdict())
     assert shape_columns(rows, labels.shape)["orientation"][0] == pytest.approx(regionprops(labels)[0].orientation)
 
 
@@ -111,7 +112,7 @@ def test_moments_neither_overflow_nor_cancel_on_a_slide():
     far = 2**30
     for row, corner, labels in [(0, (far, far), square), (0, (0, 0), square), (1, (far, far - 9), square[:, :2])]:
         total.add(np.array([row]), shapes.outlines(labels, Box.of(labels.shape[1:]), corner, [1]))
-    rows = RegionRows(label=None, mean=None, std=None, **shapes.shapes_of(total)._asdict())
+    rows = RegionRows(label=None, mean=None, std=None, extremes=None, **shapes.shapes_of(total)._asdict())
     columns = shape_columns(rows, (2 * far, 2 * far))
     variances = [Fraction(63, 12) + Fraction(far**2, 2), Fraction(63, 12)]
     np.testing.assert_allclose(columns["axis_major_length"], 4 * np.sqrt(np.array(variances, float)), 1e-12)
@@ -296,7 +297,9 @@ def test_missing_values_are_counted_in_the_filtered_image_if_they_were_not_store
     expected = modeseek.segment(blobs("float32"), SETTINGS).regions("merge_n7").filter(regex="^(mean|std|sum)_")
     result = modeseek.segment(blobs("float32"), SETTINGS)  # another, since a result remembers its latest cut
     contents = result._contents
-    contents._regions = contents._regions._replace(extremes=None, moments=None, missing=None)
+    for column in ("extremes", "moments", "missing"):
+        del contents.shapes[f"regions/{column}"]
+    contents.unmeasured = upgrade.unmeasured_columns(contents.shapes)
     pd.testing.assert_frame_equal(result.regions("merge_n7")[expected.columns], expected)
 
 

@@ -21,6 +21,7 @@ from modeseek.core.description import Georeference
 from modeseek.flow.planning.array_inputs import ArrayInput
 from modeseek.results.placing import map_coordinates, placed
 from modeseek.sources.formats.maps import geotiff
+from modeseek.store import upgrade
 
 pytestmark = pytest.mark.filterwarnings("ignore::PendingDeprecationWarning:rioxarray")
 
@@ -79,7 +80,8 @@ def test_control_points_are_kept(tmp_path):
 def test_a_record_of_tags_is_placed(tmp_path):
     source = scene(tmp_path / "a.tif", transform=TRANSFORM)
     with tifffile.TiffFile(tmp_path / "a.tif") as tiff:
-        old = Georeference(epsg=32633, transform=tuple(TRANSFORM)[:6], tags=geotiff._tags_of(tiff.pages.first))
+        stored = {"epsg": 32633, "transform": TRANSFORM[:6], "tags": geotiff._tags_of(tiff.pages.first)}
+    old = Georeference(**upgrade.georeference(stored))
     result = modeseek.segment(mosaic(0), REFINED)
     coordinates = map_coordinates(result.description.model_copy(update={"georeference": old}))
     assert_on_the_map_of(source, placed(result.labels, coordinates), tmp_path)

@@ -9,7 +9,7 @@ from rasterio import Affine
 import modeseek
 from helpers import holes, write_map
 from modeseek.results.collections import batches
-from modeseek.results.contents import Stored
+from modeseek.results.contents import ContentsInStore
 from modeseek.store.reading import Snapshot
 
 ROWS_A_PART = 7
@@ -37,10 +37,10 @@ def collection(client, tmp_path_factory):
 def rows_read(monkeypatch):
     """The number of rows of each read of a region table."""
     counts = []
-    regions = Stored.regions
+    regions = ContentsInStore.regions
     monkeypatch.setattr("modeseek.results.images.levels._FEW_ROWS", 0)
     monkeypatch.setattr(
-        Stored, "regions", lambda self, rows: counts.append(rows.stop - rows.start) or regions(self, rows)
+        ContentsInStore, "regions", lambda self, rows: counts.append(rows.stop - rows.start) or regions(self, rows)
     )
     return counts
 
@@ -101,11 +101,10 @@ def test_a_first_look_reads_no_rows_and_no_whole_tree(collection, rows_read, mon
     nodes_read = []
     read = Snapshot.read
 
-    def counting(self, path, selection=()):
-        values = read(self, path, selection)
-        if path.startswith("trees/"):
-            nodes_read.append(values.size)
-        return values
+    def counting(self, paths, selection=()):
+        arrays = read(self, paths, selection)
+        nodes_read.extend(values.size for path, values in zip(paths, arrays, strict=True) if path.startswith("trees/"))
+        return arrays
 
     monkeypatch.setattr(Snapshot, "read", counting)
     monkeypatch.setattr("modeseek.results.images.tree._NODES_AT_ONCE", 10)

@@ -16,6 +16,7 @@ from modeseek.config import InputSettings
 from modeseek.core.description import Facts
 from modeseek.export import tiff
 from modeseek.sources.image_file import ImageFile
+from modeseek.store import upgrade
 
 GREY = mosaic(0)[..., 0]
 UTM = rasterio.Affine(30, 0, 500_000, 0, -20, 4_000_000)
@@ -126,7 +127,7 @@ def test_pages_have_places_of_their_own(tmp_path):
 
 
 def test_a_record_of_format_1_is_exported(tmp_path):
-    with exported(Facts(georeference=FORMAT_1), tmp_path) as found:
+    with exported(Facts(georeference=upgrade.georeference(FORMAT_1)), tmp_path) as found:
         assert found.crs.to_epsg() == 32633
         assert found.transform == UTM
         np.testing.assert_array_equal(found.read(1), GREY)

@@ -18,7 +18,7 @@ from helpers import ROOT, assert_same_results, assert_same_stores, files_in, mos
 from modeseek.store import pack
 from modeseek.store.folder import Folder
 from modeseek.store.header import Header
-from modeseek.store.runs import Record, Runs
+from modeseek.store.runs import RunRecord, Runs
 
 packed = pytest.mark.parametrize("run", ["packed"], indirect=True)
 
@@ -44,7 +44,7 @@ def test_a_pack_holds_the_objects_of_the_folder_and_tiled_images_keep_theirs(run
         found = {name: archive.read(name) for name in archive.namelist()}
     assert found.pop("zarr.json") and expected.pop("zarr.json")
     assert found == expected
-    assert [modeseek.open(each).store.header.format for each in (plain, store)] == [1, 2]
+    assert [modeseek.open(each).store.header.features for each in (plain, store)] == [[], ["packed"]]
     assert modeseek.verify(store, client) == {}
 
 
@@ -118,13 +118,13 @@ def test_after_a_power_cut_the_packs_of_the_unfinished_run_are_checked(run, imag
         images = shutil.move(images, tmp_path / "moved/in")
         run(images)
     runs = Runs(Folder(str(store)))
-    runs.write_record(runs.ledger().last_run, Record())
+    runs.write_record(runs.ledger().last_run, RunRecord())
     flip_in(store / "images/in/00.png.zip", "regions/mean/c.0.0")
     (store / f"images/in/01.png.zip.{'0' * 32}.partial").touch()
     (store / "zarr.json").write_bytes(b"")
     assert run(images)[0].done == 1
     assert not list(store.rglob("*.partial"))
-    assert modeseek.open(store).store.header.format == 2
+    assert modeseek.open(store).store.header.features == ["packed"]
 
 
 @on_both_layouts

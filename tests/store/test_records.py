@@ -36,10 +36,10 @@ def test_booleans_come_back_from_a_bit_each(shape):
     np.testing.assert_array_equal(unpack(data, np.ndarray), values, strict=True)
 
 
-@pytest.mark.parametrize(("n_random", "is_compressed"), [(4, True), (100_000, False)])
-def test_a_large_array_is_compressed_only_if_its_sample_shrinks(n_random, is_compressed):
+@pytest.mark.parametrize("n_random", [4, 150_000])
+def test_a_large_array_comes_back_whether_or_not_it_shrinks(n_random):
     values = np.zeros(150_000, np.uint8)
     values[:n_random] = np.random.default_rng(0).integers(256, size=n_random)
     data = pack(values)
-    assert (len(data) < values.size) == is_compressed
+    assert len(data) < n_random + 2000
     np.testing.assert_array_equal(unpack(data, np.ndarray), values, strict=True)

@@ -12,14 +12,15 @@ from PIL import Image
 import modeseek
 from helpers import ROOT, assert_same_results, cli, editing, files_in, mosaic, write_images
 from modeseek.core.boxes import Blocks
+from modeseek.core.description import Facts, Georeference
 from modeseek.engine import methods
 from modeseek.flow.planning.survey import Image as SurveyedImage
 from modeseek.flow.tiles.tasks import Outcome
 from modeseek.flow.tiles.workspace import InScratch, Tiling
 from modeseek.sources.fingerprint import Fingerprint
 from modeseek.sources.image_file import ImageFile
-from modeseek.store import encoding, header
-from modeseek.store.marker import Marker, Source
+from modeseek.store import encoding, header, upgrade
+from modeseek.store.marker import Marker, Origin
 from modeseek.store.root import Store
 
 
@@ -136,15 +137,37 @@ def test_a_renamed_setting_keeps_its_value(run, images, store, monkeypatch):
     with editing(store / "zarr.json") as attributes:
         settings = attributes["modeseek"]["config"]["filter"]
         settings["old_threshold"] = settings.pop("stop_threshold")
-    monkeypatch.setitem(header.RENAMED_SETTINGS, "filter.old_threshold", "filter.stop_threshold")
+    monkeypatch.setitem(upgrade.RENAMED_SETTINGS, "filter.old_threshold", "filter.stop_threshold")
     assert modeseek.open(store).config.filter.stop_threshold == 0.02
     assert run(images, filter={"stop_threshold": 0.02})[0].skipped == 3
 
 
-def test_an_older_format_is_not_called_newer(run, images, store, monkeypatch):
+@pytest.mark.parametrize(("format", "is_packed"), [(1, False), (2, True)])
+def test_a_store_from_before_features_opens_unchanged_and_keeps_its_format(run, images, store, format, is_packed):
+    assert run(images, output={"packed": is_packed})[1].store.header.format == 3
+    with editing(store / "zarr.json") as attributes:
+        attributes["modeseek"] |= {"format": format, "revisions": {}}
+        del attributes["modeseek"]["features"]
+    before = files_in(store)
+    assert_same_results(modeseek.open(store)["in/00.png"], modeseek.segment(mosaic(0)))
+    assert files_in(store) == before
+    summary, collection = run(write_images(images, 4), output={"packed": is_packed})
+    assert (summary.done, summary.skipped, collection.store.header.format) == (1, 3, format)
+    assert (store / "images/in/03.png.zip").exists() == is_packed
+
+
+def test_an_unknown_feature_is_refused_by_name(run, images, store):
     run(images)
-    monkeypatch.setattr(header.layout, "FORMAT", 2)
-    assert len(modeseek.open(store)) == 3
+    with editing(store / "zarr.json") as attributes:
+        attributes["modeseek"]["features"] = ["holograms"]
+    for attempt in (lambda: modeseek.open(store), lambda: run(images, overwrite=True)):
+        with pytest.raises(modeseek.StoreError, match="does not know: holograms. Upgrade"):
+            attempt()
+
+
+def test_a_georeference_has_the_keys_that_the_digests_of_stored_sources_include():
+    facts = Facts(georeference=Georeference(epsg=None, transform=None)).as_dict()
+    assert list(facts["georeference"]) == ["epsg", "transform", "wkt", "control_points", "rpcs", "centres", "tags"]
 
 
 @pytest.mark.parametrize("is_listed", [False, True])
@@ -164,7 +187,7 @@ def test_an_image_of_the_first_release_whose_source_is_gone_stays(run, store, tm
 def test_an_interrupted_tiled_image_keeps_no_shard_of_other_codecs(tmp_path, monkeypatch):
     config = modeseek.Config()
     store = Store(str(tmp_path), header.Header.new(config, {}))
-    image = SurveyedImage("a", "a.png", "", {}, (1, 40, 40), Source(path="a.png"))
+    image = SurveyedImage("a", "a.png", "", {}, (1, 40, 40), Origin(path="a.png"))
     tiling = Tiling(image, Blocks((40, 40), (16, 16)), [])
     with monkeypatch.context() as earlier_release:
         earlier_release.setattr(encoding, "VERSION", encoding.VERSION - 1)

@@ -9,8 +9,7 @@ from PIL import Image
 
 import modeseek
 from helpers import ROOT, assert_same_stores, cli, files_in, mosaic, on_both_layouts
-from modeseek.store.folder import Folder
-from modeseek.store.zipped import folder_at
+from modeseek.store.folder import Folder, folder_at
 
 
 def zip_as_macos_does(store, path):
@@ -42,7 +41,7 @@ def test_a_zipped_store_reads_as_its_folder_does(run, client, images, tmp_path):
 
 
 def test_every_method_of_a_zipped_folder_either_only_reads_or_is_refused():
-    reads = {"afresh", "attributes", "entries", "file_stamp", "is_link", "metadata", "names", "subfolders"}
+    reads = {"afresh", "attributes", "entries", "is_link", "metadata", "names", "subfolders"}
     folder = folder_at(str(ROOT / "tests/store/format-1.zip"))
     writes = [name for name in vars(Folder) if not name.startswith(("_", "get")) and name not in reads]
     assert "put" in writes

@@ -30,8 +30,7 @@ class Georeference(Record):
     rpcs: dict[str, Any] | None = None  # a sensor's rational polynomial coefficients, as rasterio names them
     # The north of each row and the east of each column, of a grid whose own no transform gives exactly.
     centres: tuple[list[float], list[float]] | None = None
-    # Release 0.1.0 kept the GeoTIFF tags, by their numbers, in place of `wkt` and `control_points`.
-    tags: dict[str, Any] | None = None
+    tags: None = None  # always empty, but part of the digests by which stores know arrays and Zarr images
 
 
 class Calibration(Record):

@@ -26,7 +26,6 @@ from modeseek.evaluation.features import (
     class_attribute,
     class_key,
 )
-from modeseek.results.placing import completed
 
 # This attribute says which image a shape belongs to, as in our own export. Scenes may overlap.
 _IMAGE_ATTRIBUTE = "image"
@@ -64,7 +63,7 @@ class _Layer(NamedTuple):
     def _is_near(self, grid: Grid | None) -> Array:
         """Mark the shapes whose bounds meet those of an image, or all if that cannot be told."""
         everywhere = np.ones(len(self.geometries), bool)
-        georeference = grid and grid.facts.georeference and completed(grid.facts.georeference)
+        georeference = grid and grid.facts.georeference
         if not (grid and georeference and georeference.transform and georeference.wkt and self.crs):
             return everywhere
         height, width = grid.shape

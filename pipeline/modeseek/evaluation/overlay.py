@@ -9,7 +9,6 @@ from modeseek.core.arrays import Array
 from modeseek.core.boxes import Box, Shape
 from modeseek.evaluation.features import Grid
 from modeseek.evaluation.masks import UNKNOWN, Mask
-from modeseek.results.placing import completed
 
 _PLACED_SIDE = 512
 _SAME_PLACE = 0.25  # pixels, at the image's corners
@@ -69,7 +68,7 @@ class Overlay(NamedTuple):
 def overlay_of(mask: Mask, grid: Grid) -> Overlay | None:
     """None if either has no place on a map, or both have the same pixels."""
     theirs = mask.raster.georeference
-    ours = grid.facts.georeference and completed(grid.facts.georeference)
+    ours = grid.facts.georeference
     if not (ours and ours.transform and theirs and theirs.transform):
         return None
     to_map, mask_to_map = (np.reshape([*each, 0, 0, 1], (3, 3)) for each in (ours.transform, theirs.transform))

@@ -10,7 +10,6 @@ from modeseek.core.boxes import Box, Shape
 from modeseek.core.description import Facts
 from modeseek.core.errors import InputError
 from modeseek.evaluation.features import FRAME_CLASS, IGNORED_CLASS, Drawing, Feature, Geometry, Grid, points_of
-from modeseek.results.placing import completed
 
 _LONGITUDE_LATITUDE = "OGC:CRS84"
 
@@ -122,7 +121,7 @@ def _placements(drawing: Drawing, as_written: Array, facts: Facts) -> Iterator[P
             yield in_pixels
     else:
         on_map = np.reshape([*georeference.transform, 0, 0, 1], (3, 3))
-        image_crs = completed(georeference).wkt
+        image_crs = georeference.wkt
         if drawing.crs and image_crs:
             yield Placement(on_map, (drawing.crs, image_crs), is_on_map=True)
             return

@@ -10,7 +10,6 @@ import shapely
 from modeseek.core.arrays import Array
 from modeseek.core.boxes import Box, Shape
 from modeseek.core.description import Description, Georeference
-from modeseek.results.placing import completed
 from modeseek.results.windows import BLOCK, WindowReader, read_with_ring
 from modeseek.sources.formats.maps.gdal import NO_TRANSFORM
 
@@ -155,7 +154,7 @@ class Placement(NamedTuple):
             return None
         if self.georeference.epsg:
             return f"EPSG:{self.georeference.epsg}"
-        return completed(self.georeference).wkt
+        return self.georeference.wkt
 
     def apply(self, outlines: Outlines) -> Outlines:
         if self.transform == NO_TRANSFORM:

@@ -203,7 +203,7 @@ class Steps:
         for image_id, failure in ledger.failures.items():
             if image_id in plan.retried:
                 continue
-            self._store.amend(image_id, {}, withdrawn=True)  # release 0.1.0 left a failed image's old result standing
+            self._store.amend(image_id, {}, withdrawn=True)  # a failed image's old result may still stand
             if failure.source not in plan.fully_retried and filesystem(failure.source).exists(failure.source):
                 kept[image_id] = failure
         if kept != ledger.failures:

@@ -1,19 +1,22 @@
 """What a `Result` reads its arrays through: those that `segment` has just made, or those in a store."""
 
-from collections.abc import Sequence
+from abc import ABC, abstractmethod
+from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
-from typing import TYPE_CHECKING, NamedTuple, Protocol
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 import xarray as xr
+from xarray.backends import BackendArray, BackendEntrypoint
+from xarray.core import indexing
 
 from modeseek.config import InputSettings
 from modeseek.config.levels import TREE_LEAVES
 from modeseek.core.arrays import Array
 from modeseek.results.windows import WindowReader
-from modeseek.store import layout
+from modeseek.store import layout, upgrade
 from modeseek.store.marker import Marker
-from modeseek.store.reading import Snapshot
+from modeseek.store.reading import Selection, Snapshot
 
 if TYPE_CHECKING:
     from modeseek.engine.segment import Products
@@ -32,10 +35,9 @@ class RegionRows(NamedTuple):
     perimeter: Array
     mean: Array  # (region, c)
     std: Array  # (region, c)
+    extremes: Array  # (region, 2, c): the least and the greatest value
+    moments: Array  # (region, 4): sums of yy, xx and xy from the corner of bbox; diagonal steps out
     score: Array | None = None  # only a result with the level instances has this
-    # Release 0.1.0 stored none of the next three.
-    extremes: Array | None = None  # (region, 2, c): the least and the greatest value
-    moments: Array | None = None  # (region, 4): sums of yy, xx and xy from the corner of bbox; diagonal steps out
     missing: Array | None = None  # (region, c): values that are no number. Stored only if there is any
     clipped: Array | None = None  # (region, 2, segmented channel): mean and std for U and E, if there are outliers
 
@@ -52,154 +54,118 @@ class RegionRows(NamedTuple):
             sums = self.mean * n_values
         if self.missing is not None:
             sums[n_values == 0] = 0
-        is_whole = self.extremes is not None and self.extremes.dtype.kind in "iu"
-        return np.rint(sums) if is_whole else sums
+        return np.rint(sums) if self.extremes.dtype.kind in "iu" else sums
 
 
-class Column(Protocol):
-    """An array of one axis, which need not be read until it is sliced."""
+class _Column:
+    """An array of one axis, which is not read until it is sliced."""
 
-    def __len__(self) -> int: ...
+    def __init__(self, contents: "Contents", path: str) -> None:
+        self._contents = contents
+        self._path = path
 
-    def __getitem__(self, part: slice, /) -> Array: ...
+    def __len__(self) -> int:
+        return self._contents.shapes[self._path][0]
+
+    def __getitem__(self, part: slice) -> Array:
+        return self._contents.values(self._path, (part,))
 
 
 class TreeArrays(NamedTuple):
     """The fields of the engine's `Hierarchy`."""
 
-    parent: Column
-    birth: Column
-    death: Column
+    parent: _Column
+    birth: _Column
+    death: _Column
 
 
-class Contents(Protocol):
-    """The arrays of one image. Ask only for a part that it `has`."""
+class Contents(ABC):
+    """The arrays of one image, with their `shapes` by their paths in a store. Ask only for a part that it `has`."""
 
-    @property
-    def tree_names(self) -> Sequence[str]:
-        """The trees that there are."""
+    def __init__(self, shapes: Mapping[str, Sequence[int]]) -> None:
+        self.shapes = shapes
+        self.tree_names = [name for name in TREE_LEAVES if f"trees/{name}/parent" in shapes]
+        self.unmeasured = upgrade.unmeasured_columns(shapes)  # of `RegionRows`
 
-    def has(self, part: str) -> bool:
-        """Whether "labels", "filtered", "convergence", "regions" or "trees" is there."""
+    @abstractmethod
+    def _read(self, paths: Sequence[str], selection: Selection) -> list[Array]:
+        """The same part of several arrays."""
 
-    def labels(self) -> xr.DataArray:
-        """(level, y, x), with the levels' names."""
+    @abstractmethod
+    def _data_array(self, path: str) -> xr.DataArray:
+        """One array, which need not be read until it is used."""
 
-    def filtered(self) -> xr.DataArray:
-        """(c, y, x)."""
-
-    def convergence(self) -> xr.DataArray:
-        """(y, x)."""
-
-    def values(self, raster: str, selection: tuple[int | slice, ...]) -> Array:
-        """Part of "labels", "filtered" or "convergence", without the cost of a DataArray."""
-
-    def regions(self, rows: slice) -> RegionRows:
-        """Rows of the one table in which each level's regions follow those of the level before."""
-
-    def tree(self, name: str) -> TreeArrays:
-        """One of `tree_names`."""
-
+    @abstractmethod
     def source(self) -> AbstractContextManager[WindowReader | None]:
         """Open the image that was segmented, (c, y, x). None if it is gone or has changed."""
 
-
-class InMemory:
-    """`Contents` that are the engine's own arrays, with no copy."""
-
-    def __init__(self, products: "Products", levels: Sequence[str], source: Array) -> None:
-        self.tree_names = [name for name in TREE_LEAVES if name in products.trees]
-        self._levels = levels
-        self._labels = products.labels
-        self._filtered = products.filtered
-        self._convergence = products.convergence
-        self._trees = products.trees
-        self._source = source
-        assert products.table is not None
-        table = products.table.regions
-        self._regions = RegionRows(
-            products.table.labels,
-            table.area,
-            table.centroid,
-            table.bbox,
-            table.perimeter,
-            table.mean,
-            table.std,
-            products.table.scores,
-            table.extremes,
-            table.moments,
-            table.missing,
-            products.table.clipped,
-        )
-
     def has(self, part: str) -> bool:
-        present = {
-            "labels": True,
-            "regions": True,
-            "filtered": self._filtered is not None,
-            "convergence": self._convergence is not None,
-            "trees": bool(self._trees),
-        }
-        return present.get(part, False)
+        """Whether "labels", "filtered", "convergence", "regions" or "trees" is there."""
+        return any(path.partition("/")[0] == part for path in self.shapes)
 
     def labels(self) -> xr.DataArray:
-        return xr.DataArray(self._labels, {"level": np.array(self._levels, object)}, ("level", "y", "x"), name="label")
+        """(level, y, x), with the levels' names."""
+        return self._data_array(layout.LABELS).assign_coords(level=self._data_array(layout.LEVELS).variable)
 
     def filtered(self) -> xr.DataArray:
-        return xr.DataArray(self._filtered, dims=("c", "y", "x"), name="filtered")
+        return self._data_array("filtered")
 
     def convergence(self) -> xr.DataArray:
-        return xr.DataArray(np.asarray(self._convergence, np.uint32), dims=("y", "x"), name="convergence")
+        return self._data_array("convergence")
 
-    def values(self, raster: str, selection: tuple[int | slice, ...]) -> Array:
-        return getattr(self, raster)().values[selection]
+    def values(self, path: str, selection: Selection) -> Array:
+        """Part of "labels", or of any array by its path, without the cost of a DataArray."""
+        return self._read([layout.LABELS if path == "labels" else path], selection)[0]
 
     def regions(self, rows: slice) -> RegionRows:
-        return RegionRows._make(None if column is None else column[rows] for column in self._regions)
+        """Rows of the one table in which each level's regions follow those of the level before."""
+        names = [name for name in RegionRows._fields if f"regions/{name}" in self.shapes]
+        columns = dict(zip(names, self._read([f"regions/{name}" for name in names], (rows,)), strict=True))
+        n_rows, n_channels = columns["mean"].shape
+        if "extremes" in self.unmeasured:
+            columns["extremes"] = np.full((n_rows, 2, n_channels), np.nan)
+        if "moments" in self.unmeasured:
+            columns["moments"] = np.full((n_rows, 4), np.nan)
+        return RegionRows(**columns)
 
     def tree(self, name: str) -> TreeArrays:
-        tree = self._trees[name]
-        return TreeArrays(
-            np.asarray(tree.parent, np.int64), np.asarray(tree.birth, float), np.asarray(tree.death, float)
-        )
+        """One of `tree_names`."""
+        return TreeArrays._make(_Column(self, f"trees/{name}/{field}") for field in TreeArrays._fields)
+
+
+class ContentsInMemory(Contents):
+    """The engine's own arrays."""
+
+    def __init__(self, products: "Products", source: Array) -> None:
+        self._arrays = layout.image_arrays(products)
+        self._source = source
+        super().__init__({path: values.shape for path, values in self._arrays.items()})
+
+    def _read(self, paths: Sequence[str], selection: Selection) -> list[Array]:
+        return [self._arrays[path][selection] for path in paths]
+
+    def _data_array(self, path: str) -> xr.DataArray:
+        return xr.DataArray(self._arrays[path], dims=layout.IMAGE_VARIABLES[path].dims, name=path.rpartition("/")[2])
 
     def source(self) -> AbstractContextManager[WindowReader | None]:
         return nullcontext(lambda window: self._source[:, *window])
 
 
-class Stored:
-    """`Contents` that are read on request. The snapshot raises a StoreError if they are replaced or damaged."""
+class ContentsInStore(Contents):
+    """Arrays that are read on request. The snapshot raises a StoreError if they are replaced or damaged."""
 
     def __init__(self, snapshot: Snapshot, marker: Marker, settings: InputSettings) -> None:
         self._snapshot = snapshot
         self._marker = marker
         self._settings = settings
-        self._paths = snapshot.members.keys() & layout.IMAGE_VARIABLES.keys()
-        self.tree_names = [name for name in TREE_LEAVES if f"trees/{name}/parent" in self._paths]
+        super().__init__({path: member["shape"] for path, member in snapshot.members.items() if "shape" in member})
 
-    def has(self, part: str) -> bool:
-        return any(path.partition("/")[0] == part for path in self._paths)
+    def _read(self, paths: Sequence[str], selection: Selection) -> list[Array]:
+        return self._snapshot.read(paths, selection)
 
-    def labels(self) -> xr.DataArray:
-        return self._snapshot.open_group("labels/stack")["label"]
-
-    def filtered(self) -> xr.DataArray:
-        return self._snapshot.open_group()["filtered"]
-
-    def convergence(self) -> xr.DataArray:
-        return self._snapshot.open_group()["convergence"]
-
-    def values(self, raster: str, selection: tuple[int | slice, ...]) -> Array:
-        return self._snapshot.read(layout.LABELS if raster == "labels" else raster, selection)
-
-    def regions(self, rows: slice) -> RegionRows:
-        paths = [f"regions/{column}" for column in RegionRows._fields]
-        kept = [path for path in paths if path in self._paths]
-        arrays = dict(zip(kept, self._snapshot.read_each(kept, (rows,)), strict=True))
-        return RegionRows._make(map(arrays.get, paths))
-
-    def tree(self, name: str) -> TreeArrays:
-        return TreeArrays._make(_Column(self._snapshot, f"trees/{name}/{field}") for field in TreeArrays._fields)
+    def _data_array(self, path: str) -> xr.DataArray:
+        lazy: Any = _LazyArray(self._snapshot, path)
+        return xr.open_dataset(lazy, engine=_Backend)[path.rpartition("/")[2]]
 
     def source(self) -> AbstractContextManager[WindowReader | None]:
         from modeseek.sources.fingerprint import open_original  # here, since it loads every image library
@@ -210,14 +176,32 @@ class Stored:
         )
 
 
-class _Column:
+class _LazyArray(BackendArray):
+    """What xarray reads a stored array through, so that its values pass the snapshot's checks."""
+
     def __init__(self, snapshot: Snapshot, path: str) -> None:
         self._snapshot = snapshot
-        self._path = path
+        self._array = snapshot.array(path)
+        self.shape = self._array.shape
+        self.dtype = self._array.dtype
 
-    def __len__(self) -> int:
-        (size,) = self._snapshot.members[self._path]["shape"]
-        return int(size)
+    def __getitem__(self, key: indexing.ExplicitIndexer) -> Any:
+        return indexing.explicit_indexing_adapter(key, self.shape, indexing.IndexingSupport.OUTER, self._part)
 
-    def __getitem__(self, part: slice) -> Array:
-        return self._snapshot.read(self._path, (part,))
+    def _part(self, selection: Selection) -> Array:
+        return self._snapshot.read([self._array.path], selection)[0]
+
+    def as_dataset(self) -> xr.Dataset:
+        path, chunk = self._array.path, self._array.chunk
+        metadata = self._snapshot.members[path]
+        dims = metadata["dimension_names"]
+        encoding = {"chunks": chunk, "preferred_chunks": dict(zip(dims, chunk, strict=True))}
+        variable = xr.Variable(dims, indexing.LazilyIndexedArray(self), metadata["attributes"], encoding)
+        return xr.Dataset({path.rpartition("/")[2]: variable})
+
+
+class _Backend(BackendEntrypoint):
+    """Opened through this, lazy variables keep what they have read, and take assignments, as those of a file do."""
+
+    def open_dataset(self, filename_or_obj: Any, *, drop_variables: Any = None) -> xr.Dataset:
+        return filename_or_obj.as_dataset()

@@ -8,24 +8,14 @@ import xarray as xr
 from modeseek.core.description import Description, Georeference
 from modeseek.sources.formats.grids.place import Steps
 
-
-def completed(georeference: Georeference) -> Georeference:
-    """Release 0.1.0 stored GeoTIFF's tags, where later ones store what those mean."""
-    if not georeference.tags:
-        return georeference
-    from modeseek.sources.formats.maps.geotiff import from_tags  # here, since it loads tifffile and GDAL
-
-    return from_tags(georeference)
-
-
 _GRID_MAPPING = "spatial_ref"
 
 
 def map_coordinates(description: Description) -> dict[str, xr.Variable]:
     """Give y, x and the grid mapping. A rotated grid has only the last, and an image on no map has none."""
-    if description.georeference is None:
+    georeference = description.georeference
+    if georeference is None:
         return {}
-    georeference = completed(description.georeference)
     coordinates = {_GRID_MAPPING: xr.Variable((), 0, _grid_mapping(georeference))}
     north: Any
     east: Any

@@ -53,7 +53,7 @@ class Fingerprint:
         return marks + _short_digest([entry.key for entry in self._entries]) if self.is_by_plane else marks
 
     def has_stamp(self, stamp: str) -> bool:
-        """If so, the content is the same too. Stores of release 0.1.0 hold only the first digest."""
+        """If so, the content is the same too. A stored stamp may be only the first digest."""
         return bool(stamp) and self.stamp.startswith(stamp)
 
     @cached_property

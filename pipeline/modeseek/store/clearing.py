@@ -31,7 +31,8 @@ def clear(store: Store, run_id: str) -> None:
     remove_own(metrics)
     remove_own(store.image_folder(""), packed=store.header.is_packed)
     remove_own(store.folder / layout.MODEL)
-    scratch.discard_all(store)
+    scratch.discard(store)
+    scratch.tidy(store)
     runs.write_ledger(run_id, Ledger())
     for other, record in runs.records().items():
         if other != run_id and not record.is_live():

@@ -6,8 +6,7 @@ last. The zarr library also costs 3 ms an array, which is most of the time of a 
 
 import json
 import math
-from collections.abc import Mapping, Sequence
-from functools import lru_cache
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -18,8 +17,8 @@ from modeseek.core.arrays import Array
 from modeseek.store.layout import Variable
 
 Codec = Mapping[str, Any]  # as an array's metadata names it
-# Raise this when the same values come to be other bytes, so that no unfinished tiled image keeps shards of both kinds.
-VERSION = 4
+# Raise this when shards or scratch data come to be other bytes, so that no unfinished tiled image keeps both kinds.
+VERSION = 5
 
 _BYTES = {"name": "bytes", "configuration": {"endian": "little"}}
 _TEXT = {"name": "vlen-utf8", "configuration": {}}
@@ -28,7 +27,7 @@ _CHECKSUM = {"name": "crc32c"}
 _ZSTD_SETTINGS = {"level": 2, "checksum": True}
 _COMPRESS = {"name": "zstd", "configuration": _ZSTD_SETTINGS}
 _INTERLEAVE = {"name": "transpose", "configuration": {"order": [1, 2, 0]}}
-PLAIN: Sequence[Codec] = (_BYTES, _COMPRESS)  # what every reader of Zarr v3 decodes
+_PLAIN: Sequence[Codec] = (_BYTES, _COMPRESS)  # what every reader of Zarr v3 decodes
 _ZSTD = Zstd(**_ZSTD_SETTINGS)
 _SHUFFLE = {"cname": "zstd", "clevel": 1, "blocksize": 2**22}
 _BLOSC = Blosc(shuffle=Blosc.SHUFFLE, **_SHUFFLE)
@@ -36,12 +35,17 @@ _CRC32C = CRC32C()
 _DISK_BLOCK = 4096
 # In a shard's index, the offset and the size of a chunk that was left out.
 NO_CHUNK = np.iinfo(np.uint64).max
+# A raster of more pixels than this is sharded, so that a window or a level can be read alone.
+_ONE_CHUNK_PIXELS = 2**20
+CHUNK_SIDE = 512
+_TABLE_ROWS = 2**18
+_JSON = json.JSONEncoder(separators=(",", ":"), allow_nan=False)
 
 # Its threads write their blocks in the order that they finish, and a task that runs twice must write the same bytes.
 blosc.use_threads = False
 
 
-def for_chunks(dtype: np.dtype[Any], shape: Sequence[int], *, is_raster: bool) -> list[Codec]:
+def _chunk_codecs(dtype: np.dtype[Any], shape: Sequence[int], *, is_raster: bool) -> list[Codec]:
     """Choose what makes the results of photographs small in little time. Each choice has a checksum."""
     if dtype.kind == "O":
         return [_TEXT, _COMPRESS]
@@ -55,8 +59,8 @@ def for_chunks(dtype: np.dtype[Any], shape: Sequence[int], *, is_raster: bool) -
     return [*order, _BYTES, _COMPRESS]
 
 
-def for_shards(dtype: np.dtype[Any], chunk: Sequence[int]) -> list[Codec]:
-    inner = {"chunk_shape": chunk, "codecs": for_chunks(dtype, chunk, is_raster=True)}
+def _shard_codecs(dtype: np.dtype[Any], chunk: Sequence[int]) -> list[Codec]:
+    inner = {"chunk_shape": chunk, "codecs": _chunk_codecs(dtype, chunk, is_raster=True)}
     index = {"index_codecs": [_BYTES, _CHECKSUM], "index_location": "end"}
     return [{"name": "sharding_indexed", "configuration": inner | index}]
 
@@ -103,7 +107,11 @@ def decode(encoded: bytes, codecs: Sequence[Codec], dtype: np.dtype[Any], shape:
     return data.reshape(shape)
 
 
-def shard_of(chunks: Sequence[bytes]) -> bytes:
+def chunk_key(position: Iterable[int]) -> str:
+    return ".".join(["c", *map(str, position)])
+
+
+def _shard_of(chunks: Sequence[bytes]) -> bytes:
     """Join encoded chunks, and end with their index. A chunk of no bytes is left out, and reads as zeros."""
     sizes = np.array([len(chunk) for chunk in chunks], "<u8")
     index = np.stack([sizes.cumsum() - sizes, sizes], axis=1)
@@ -112,16 +120,8 @@ def shard_of(chunks: Sequence[bytes]) -> bytes:
 
 
 def index_size(n_chunks: int, index_codecs: Sequence[Codec]) -> int:
-    """The bytes of a shard's index. Release 0.1.0 wrote it without a checksum."""
+    """The bytes of a shard's index. Its codecs say whether it ends in a checksum."""
     return 16 * n_chunks + 4 * (_CHECKSUM in index_codecs)
-
-
-# A raster of more pixels than this is sharded, so that a window or a level can be read alone.
-_ONE_CHUNK_PIXELS = 2**20
-CHUNK_SIDE = 512
-_TABLE_ROWS = 2**18
-_JSON = json.JSONEncoder(separators=(",", ":"), allow_nan=False)
-_CONSOLIDATED = b',"consolidated_metadata":{"kind":"inline","must_understand":false,"metadata":{%b}}'
 
 
 class Encoding(NamedTuple):
@@ -137,10 +137,10 @@ class Encoding(NamedTuple):
     @property
     def _codecs(self) -> Sequence[Codec]:
         if self.is_plain:
-            return PLAIN
+            return _PLAIN
         if self.chunk != self.block:
-            return for_shards(self.dtype, self.chunk)
-        return for_chunks(self.dtype, self.chunk, is_raster=self.variable.is_raster)
+            return _shard_codecs(self.dtype, self.chunk)
+        return _chunk_codecs(self.dtype, self.chunk, is_raster=self.variable.is_raster)
 
     def metadata(self) -> dict[str, Any]:
         is_text = self.dtype == object
@@ -163,10 +163,10 @@ class Encoding(NamedTuple):
         Given a corner, no values stand for a block of zeros.
         """
         if not corner and values.shape == self.block:  # as most arrays are, for which the rest would be slow
-            return {"c" + ".0" * values.ndim: self._block(values)}
+            return {chunk_key([0] * values.ndim): self._block(values)}
         first = np.array([0] * (values.ndim - len(corner)) + list(corner)) // self.block
         return {
-            ".".join(["c", *map(str, first + index)]): self._block(piece)
+            chunk_key(first + index): self._block(piece)
             for index, piece in _pieces(values, np.maximum(values.shape, bool(corner)).tolist(), self.block)
         }
 
@@ -175,7 +175,7 @@ class Encoding(NamedTuple):
             return encode(self._padded(values), self._codecs)
         inner = self._codecs[0]["configuration"]["codecs"]
         pieces = [piece for _, piece in _pieces(values, self.block, self.chunk)]
-        return shard_of([encode(self._padded(piece), inner) if piece.size else b"" for piece in pieces])
+        return _shard_of([encode(self._padded(piece), inner) if piece.size else b"" for piece in pieces])
 
     def _padded(self, values: NDArray[Any]) -> NDArray[Any]:
         if values.shape != self.chunk:
@@ -215,22 +215,17 @@ def _pieces(values: NDArray[Any], extent: Sequence[int], piece: Sequence[int]) -
     ]
 
 
-def group(attributes: Mapping[str, Any]) -> dict[str, Any]:
-    return {"zarr_format": 3, "node_type": "group", "attributes": attributes}
+def group(attributes: Mapping[str, Any], members: Mapping[str, Any] | None = None) -> dict[str, Any]:
+    """The metadata of a group, with that of all its `members`, by path, consolidated in it."""
+    metadata = {"zarr_format": 3, "node_type": "group", "attributes": attributes}
+    if members is not None:
+        inline = {path: members[path] for path in sorted(members, key=lambda path: (path.count("/"), path))}
+        metadata["consolidated_metadata"] = {"kind": "inline", "must_understand": False, "metadata": inline}
+    return metadata
 
 
-def to_json(metadata: Mapping[str, Any] | str) -> bytes:
+def to_json(metadata: Mapping[str, Any]) -> bytes:
     return _JSON.encode(metadata).encode()
-
-
-def consolidated(own: bytes, members: Mapping[str, bytes]) -> bytes:
-    """A group's `own` zarr.json, with those of all its `members`, by path, consolidated in it.
-
-    They are joined as text, since an array's metadata would otherwise be encoded again for each group above it.
-    """
-    paths = sorted(members, key=lambda path: (path.count("/"), path))
-    inline = b",".join([to_json(path) + b":" + members[path] for path in paths])
-    return own.removesuffix(b"}") + _CONSOLIDATED % inline + b"}"
 
 
 def is_own_metadata(data: bytes) -> bool:
@@ -242,25 +237,19 @@ def is_own_metadata(data: bytes) -> bool:
 
 def hierarchy(
     encodings: Mapping[str, Encoding], attributes: Mapping[str, Mapping[str, Any]]
-) -> tuple[dict[str, bytes], dict[str, bytes]]:
+) -> tuple[dict[str, bytes], dict[str, Any]]:
     """The zarr.json objects of arrays and of the groups between, and the members for the group above them all."""
-    members = {path: _array_json(encoding) for path, encoding in encodings.items()}
-    objects = {f"{path}/zarr.json": metadata for path, metadata in members.items()}
+    members = {path: encoding.metadata() for path, encoding in encodings.items()}
+    objects = {f"{path}/zarr.json": to_json(metadata) for path, metadata in members.items()}
     holders = {path.rpartition("/")[0] + "/" for path in encodings if "/" in path}
     parents = {holder[:end] for holder in holders for end, letter in enumerate(holder) if letter == "/"}
     for parent in sorted(parents, reverse=True):  # children first
         prefix = f"{parent}/"
-        own = to_json(group(attributes.get(parent, {})))
+        own = attributes.get(parent, {})
         inside = {path.removeprefix(prefix): member for path, member in members.items() if path.startswith(prefix)}
-        objects[f"{prefix}zarr.json"] = consolidated(own, inside)
-        members[parent] = consolidated(own, {})
+        objects[f"{prefix}zarr.json"] = to_json(group(own, inside))
+        members[parent] = group(own, {})
     return objects, members
-
-
-@lru_cache(maxsize=4096)
-def _array_json(encoding: Encoding) -> bytes:
-    """The arrays of small images come in few shapes."""
-    return to_json(encoding.metadata())
 
 
 def encode_arrays(

@@ -3,53 +3,26 @@
 import errno
 import json
 import os
+import posixpath
 import re
 import shutil
 import time
 import uuid
+import zipfile
+import zlib
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager, suppress
+from functools import lru_cache
 from pathlib import Path
-from typing import Any, Protocol, Self, TypeVar
+from typing import Any, Self, TypeVar
 
-from modeseek.core.errors import ModeseekError, StoreError
-from modeseek.core.locations import filesystem, is_remote, listed_location
+from modeseek.core.errors import ModeseekError, StoreError, some
+from modeseek.core.locations import filesystem, is_remote, listed_location, open_file
 
 # Where some bytes start, and where they stop.
-Span = tuple[int, int]
-
-
-class Container(Protocol):
-    """Its zarr.json describes all its other objects. What is not there reads as None."""
-
-    location: str
-
-    def afresh(self) -> Self:
-        """The same place, with nothing remembered of what it held."""
-
-    def get(self, key: str) -> bytes | None:
-        """One object."""
-
-    def get_each(self, keys: Sequence[str]) -> Iterator[bytes | None]:
-        """Many objects, in few requests."""
-
-    def get_end(self, key: str, size: int) -> bytes | None:
-        """The last bytes of an object."""
-
-    def get_spans(self, key: str, spans: Sequence[Span]) -> list[bytes] | None:
-        """Parts of an object."""
-
-    def put_group(self, objects: Mapping[str, bytes], metadata: bytes) -> None:
-        """Write objects and their zarr.json, which never appears before they do."""
-
-    def put_metadata(self, metadata: bytes) -> None:
-        """Replace the zarr.json alone."""
-
-    def remove_metadata(self) -> None:
-        """Delete the zarr.json, if it is there. The other objects may go with it."""
-
-
+ByteRange = tuple[int, int]
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
 
@@ -60,8 +33,9 @@ _ABOUT_ONE_PATH = _NOT_THERE - {errno.ENOENT} | {errno.EEXIST, errno.EACCES, err
 _NEW_FILE = os.O_WRONLY | os.O_CREAT | os.O_EXCL | getattr(os, "O_BINARY", 0)
 _REFUSALS_ON_WINDOWS = 100
 _REQUESTS_AT_ONCE = 16
-# Spans that lie closer than this are fetched as one, since a request costs more than the bytes between them.
+# Ranges that lie closer than this are fetched as one, since a request costs more than the bytes between them.
 _SHORT_GAP = 2**18
+_NAME_IS_UTF8 = 0x800  # a flag of an entry of a zip
 
 
 class PathError(StoreError):
@@ -69,7 +43,7 @@ class PathError(StoreError):
 
 
 class Folder:
-    """Any failure of the storage is a StoreError. `Container` describes the methods that a `Pack` has too."""
+    """What is not there reads as None, and any failure of the storage is a StoreError."""
 
     def __init__(self, location: str) -> None:
         self.location = location
@@ -78,6 +52,7 @@ class Folder:
         return Folder(f"{self.location}/{key}" if key else self.location)
 
     def afresh(self) -> Self:
+        """The same place, with nothing remembered of what it held."""
         return self
 
     def require_writable(self) -> None:
@@ -124,27 +99,22 @@ class Folder:
         return self._read(key)
 
     def get_each(self, keys: Sequence[str]) -> Iterator[bytes | None]:
-        return side_by_side(self.get, keys, self.location)
+        return map_requests(self.get, keys, self.location)
 
     def get_end(self, key: str, size: int) -> bytes | None:
+        """The last bytes of an object."""
         return self._read(key, -size)
 
-    def get_spans(self, key: str, spans: Sequence[Span]) -> list[bytes] | None:
-        found: dict[Span, bytes] = {}
-        groups = _close_together(spans)
+    def get_ranges(self, key: str, ranges: Sequence[ByteRange]) -> list[bytes] | None:
+        found: dict[ByteRange, bytes] = {}
+        groups = _close_together(ranges)
         covers = [(group[0][0], max(stop for _, stop in group)) for group in groups]
-        fetched = side_by_side(lambda cover: self._read(key, *cover), covers, self.location)
+        fetched = map_requests(lambda cover: self._read(key, *cover), covers, self.location)
         for group, (first, _), data in zip(groups, covers, fetched, strict=True):
             if data is None:
                 return None
             found |= {(start, stop): data[start - first : stop - first] for start, stop in group}
-        return [found[span] for span in spans]
-
-    def file_stamp(self) -> str | None:
-        """If the location is a file, and no folder: something that changes when it does."""
-        with self._doing("read"):
-            fs = filesystem(self.location)
-            return str(fs.ukey(self.location)) if fs.isfile(self.location) else None
+        return [found[wanted] for wanted in ranges]
 
     def metadata(self) -> dict[str, Any] | None:
         """The zarr.json here; None if there is none, or it is damaged."""
@@ -168,6 +138,7 @@ class Folder:
                 _write_whole(f"{self.location}/{key}", data, unique)
 
     def put_group(self, objects: Mapping[str, bytes], metadata: bytes) -> None:
+        """Write objects and their zarr.json, which never appears before they do."""
         with self._writing():
             is_new = not is_remote(self.location) and not os.path.lexists(self.location)
             if is_new:
@@ -237,7 +208,101 @@ class Folder:
                 os.rmdir(self.location)
 
 
-def side_by_side(function: Callable[[Item], Outcome], items: Sequence[Item], location: str) -> Iterator[Outcome]:
+class _ZippedFolder(Folder):
+    """A folder of a store that someone has zipped whole. It is read where it lies, and never written."""
+
+    def __init__(self, archive: str, stamp: str, path: str = "") -> None:
+        """`stamp` is that of the file `archive` when the store was opened, and `path` starts at the store's root."""
+        super().__init__(f"{archive}/{path}" if path else archive)
+        self._archive = archive
+        self._stamp = stamp
+        self._path = path
+
+    def __truediv__(self, key: str) -> Folder:
+        return _ZippedFolder(self._archive, self._stamp, posixpath.join(self._path, key)) if key else self
+
+    @contextmanager
+    def _opened(self) -> Iterator["_OpenZip"]:
+        with self._doing("read"):
+            try:
+                yield _open_zip(self._archive, self._stamp, os.getpid())
+            except (zipfile.BadZipFile, RuntimeError) as error:  # also a password, or a rare kind of compression
+                raise StoreError(f"{self._archive} cannot be read as a zipped store: {error}. Unzip it.") from error
+
+    def _read(self, key: str, start: int = 0, stop: int | None = None) -> bytes | None:
+        with self._opened() as opened:
+            entry = opened.files.get(posixpath.join(self._path, key))
+            with suppress(zipfile.BadZipFile, zlib.error, EOFError):
+                return opened.archive.read(entry)[start:stop] if entry else None
+        return b""  # which every reader takes for a damaged object
+
+    def get_ranges(self, key: str, ranges: Sequence[ByteRange]) -> list[bytes] | None:
+        data = self.get(key)  # a deflated file can only be read from its start
+        return None if data is None else [data[start:stop] for start, stop in ranges]
+
+    def entries(self) -> dict[str, bool]:
+        with self._opened() as opened:
+            return dict(sorted(opened.folders.get(self._path, {}).items()))
+
+    def require_writable(self) -> None:
+        raise StoreError(f"{self._archive} is a zipped store, which can only be read. Unzip it, and name the folder.")
+
+
+class _OpenZip:
+    """Its paths start at the store's root, wherever in the zip that is."""
+
+    def __init__(self, location: str) -> None:
+        self.archive = zipfile.ZipFile(open_file(location))
+        entries = {_path_of(entry): entry for entry in self.archive.infolist()}
+        paths = [path for path in entries if not path.endswith("/") and "__MACOSX/" not in path]
+        root = _root_among(paths, location)
+        self.files = {path.removeprefix(root): entries[path] for path in paths if path.startswith(root)}
+        # The entries of each folder. zipfile and fsspec go through the whole zip to list one.
+        self.folders: dict[str, dict[str, bool]] = defaultdict(dict)
+        for path in self.files:
+            parts = path.split("/")
+            for depth, name in enumerate(parts):
+                self.folders["/".join(parts[:depth])][name] = depth < len(parts) - 1
+
+
+@lru_cache(maxsize=4)
+def _open_zip(location: str, stamp: str, process: int) -> _OpenZip:
+    """Open a zip once for each version of it, and each process: a forked one must not share the file's position."""
+    return _OpenZip(location)
+
+
+def _path_of(entry: zipfile.ZipInfo) -> str:
+    name = entry.filename
+    if not entry.flag_bits & _NAME_IS_UTF8:
+        with suppress(UnicodeError):  # macOS writes UTF-8 and does not say so
+            name = name.encode("cp437").decode()
+    return name if "/" in name else name.replace("\\", "/")  # as old versions of PowerShell wrote them
+
+
+def _root_among(paths: Sequence[str], location: str) -> str:
+    """What comes before the topmost zarr.json."""
+    groups = [path.removesuffix("zarr.json") for path in paths if posixpath.basename(path) == "zarr.json"]
+    least = min((group.count("/") for group in groups), default=0)
+    topmost = sorted(group for group in groups if group.count("/") == least)
+    if len(topmost) != 1:
+        holds = f"several Zarr folders, {some(topmost)}" if topmost else "no modeseek store"
+        raise StoreError(f"{location} holds {holds}. Name a store, or a zip of one whole store.")
+    return topmost[0]
+
+
+def folder_at(location: str) -> Folder:
+    """The folder at a location, or the one inside it if it is a zip."""
+    folder = Folder(location)
+    # In object storage, other names are spared a request.
+    if location.lower().endswith(".zip") or (os.path.isfile(location) and zipfile.is_zipfile(location)):
+        with folder._doing("read"):
+            fs = filesystem(location)
+            if fs.isfile(location):
+                return _ZippedFolder(location, str(fs.ukey(location)))
+    return folder
+
+
+def map_requests(function: Callable[[Item], Outcome], items: Sequence[Item], location: str) -> Iterator[Outcome]:
     """Map in order. Object storage is slow to answer, so there some calls wait at the same time."""
     if len(items) < 2 or not is_remote(location):
         yield from map(function, items)
@@ -247,13 +312,12 @@ def side_by_side(function: Callable[[Item], Outcome], items: Sequence[Item], loc
             yield from threads.map(function, items[first : first + _REQUESTS_AT_ONCE])
 
 
-def _close_together(spans: Sequence[Span]) -> list[list[Span]]:
-    groups: list[list[Span]] = []
-    for span in sorted(spans):
-        if groups and span[0] - groups[-1][-1][1] < _SHORT_GAP:
-            groups[-1].append(span)
-        else:
-            groups.append([span])
+def _close_together(ranges: Sequence[ByteRange]) -> list[list[ByteRange]]:
+    groups: list[list[ByteRange]] = []
+    for start, stop in sorted(ranges):
+        if not groups or start - groups[-1][-1][1] >= _SHORT_GAP:
+            groups.append([])
+        groups[-1].append((start, stop))
     return groups
 
 
@@ -277,7 +341,7 @@ def _read_remote(path: str, start: int, stop: int | None) -> bytes:
     except FileNotFoundError:
         raise
     except Exception:
-        if fs.size(path) <= max(start, 0):  # a span beyond the end is refused, in each client's own words
+        if fs.size(path) <= max(start, 0):  # a range beyond the end is refused, in each client's own words
             return b""
         raise
 
@@ -296,7 +360,7 @@ def parse_metadata(data: bytes | None) -> dict[str, Any] | None:
 
 
 def _fill_new_folder(folder: str, objects: Mapping[str, bytes]) -> None:
-    """Write objects that no zarr.json describes yet. Those need no temporary names, which cost a third of the time.
+    """Write objects that no zarr.json describes yet. Temporary names would add 15% to the work on a small image.
 
     Another run may be writing the same objects. A file is written in place only by the one that has made it, and the
     other replaces it with a whole one. So when either has finished, every object is whole and stays so.

@@ -1,6 +1,5 @@
 """The header of a store: the settings and the methods that made all of its results."""
 
-import hashlib
 import json
 from collections.abc import Mapping
 from typing import Any, Self
@@ -10,33 +9,9 @@ from pydantic import BaseModel, ConfigDict
 from modeseek.config import Config, flatten
 from modeseek.config.model import ModelReference
 from modeseek.core.description import ValueScale
-from modeseek.core.errors import SettingsError, StoreError
-from modeseek.store import layout
+from modeseek.core.errors import SettingsError, StoreError, some
+from modeseek.store import layout, upgrade
 from modeseek.version import __version__
-
-# Stores keep the names that their settings had. A release that renames one adds "old.name": "new.name" here.
-RENAMED_SETTINGS: dict[str, str] = {}
-
-# Settings that came after release 0.1.0. At their defaults they are left out of the digest, which so stays the
-# same as in the stores that were written before them.
-_LATER_SETTINGS = (
-    *("model", "object_diameter", "instances.min_area", "instances.max_area", "instances.keep_at_edge"),
-    *("input.mask_values", "values.transform", "output.packed"),
-)
-
-# A release that knows only folders would find no image in a packed store. This format makes it refuse one.
-_PACKED_FORMAT = 2
-
-# Release 0.1.0 did not write down the versions of its methods.
-_METHODS_OF_FIRST_RELEASE = {
-    "reading": "1",
-    "value scale": "1",
-    "filter": "1",
-    "refine": "1",
-    "scale space": "1",
-    "merge tree": "1, weights d1f82fcb",
-    "measure": "1",
-}
 
 
 class Span(BaseModel):
@@ -50,6 +25,7 @@ class Header(BaseModel):
     model_config = ConfigDict(frozen=True, extra="allow")  # what a later release adds is kept
 
     format: int
+    features: list[str] = []  # what a reader must know of, or it would misread the store
     version: str
     config: dict[str, Any]  # as the release that made the store named it
     digest: str  # of the settings that change results; the store's markers have the same
@@ -61,31 +37,37 @@ class Header(BaseModel):
 
     @classmethod
     def new(cls, config: Config, methods: Mapping[str, str]) -> Self:
-        digest = digest_of(config.result_settings())
-        settings = json.loads(config.model_dump_json(exclude={"cluster"}))
         return cls(
-            format=_format_for(settings), version=__version__, config=settings, digest=digest, methods=dict(methods)
+            format=layout.FORMAT,
+            features=[layout.PACKED] if config.output.packed else [],
+            version=__version__,
+            config=json.loads(config.model_dump_json(exclude={"cluster"})),
+            digest=upgrade.digest_of(config.result_settings()),
+            methods=dict(methods),
         )
 
     @classmethod
     def read(cls, fields: Mapping[str, Any], location: str) -> Self:
         """The header as this or an earlier release wrote it."""
-        known = _format_for(fields.get("config", {}))
-        if fields["format"] > known:
+        if fields["format"] > layout.FORMAT:
             raise StoreError(
                 f"{location} has store format {fields['format']}, written by modeseek {fields.get('version')}, "
-                f"which is newer than format {known} of this modeseek, {__version__}. Upgrade modeseek."
+                f"which is newer than format {layout.FORMAT} of this modeseek, {__version__}. Upgrade modeseek."
             )
-        implied = _METHODS_OF_FIRST_RELEASE if fields["version"] == "0.1.0" else {}
-        return cls.model_validate({"methods": implied, **fields})
+        if unknown := [name for name in fields.get("features", ()) if name not in layout.FEATURES]:
+            raise StoreError(
+                f"{location}, written by modeseek {fields.get('version')}, has features that this modeseek, "
+                f"{__version__}, does not know: {some(unknown)}. Upgrade modeseek."
+            )
+        return cls.model_validate(upgrade.header(fields))
 
     @property
     def is_packed(self) -> bool:
-        return _is_packed(self.config)
+        return layout.PACKED in self.features
 
     def settings(self) -> tuple[Config, dict[str, Any]]:
         """The settings under today's names, and apart from them those that this release does not know."""
-        stored = {RENAMED_SETTINGS.get(name, name): value for name, value in flatten(self.config).items()}
+        stored = {upgrade.RENAMED_SETTINGS.get(name, name): value for name, value in flatten(self.config).items()}
         known = flatten(Config().model_dump())
         unknown = {name: value for name, value in stored.items() if name not in known}
         if stored.get("model"):
@@ -97,21 +79,3 @@ class Header(BaseModel):
                 f"The store's settings, written by modeseek {self.version}, do not suit modeseek {__version__}:\n"
                 f"{error}\nUpgrade modeseek."
             ) from None
-
-
-def _is_packed(settings: Mapping[str, Any]) -> bool:
-    return bool(settings.get("output", {}).get("packed"))
-
-
-def _format_for(settings: Mapping[str, Any]) -> int:
-    """The format that this release writes under these settings."""
-    return max(layout.FORMAT, _PACKED_FORMAT) if _is_packed(settings) else layout.FORMAT
-
-
-def digest_of(result_settings: Mapping[str, Any]) -> str:
-    settings = dict(result_settings)
-    defaults = Config().result_settings()
-    for name in _LATER_SETTINGS:
-        if settings[name] == defaults[name]:
-            del settings[name]
-    return hashlib.sha256(json.dumps(settings, sort_keys=True).encode()).hexdigest()[:16]

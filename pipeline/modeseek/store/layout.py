@@ -1,4 +1,4 @@
-"""Format 1: the name, dimensions, type and meaning of every array. docs/store.md describes it."""
+"""The name, dimensions, type and meaning of every array. docs/store.md describes it."""
 
 from collections.abc import Sequence
 from itertools import accumulate, pairwise
@@ -14,7 +14,10 @@ from modeseek.core.units import UNITS
 if TYPE_CHECKING:  # reading a store does not need the engine, which is slow to import
     from modeseek.engine.segment import Products, TablePart
 
-FORMAT = 1
+# A reader refuses a higher format. What only some stores have is no new format, but a feature in their header.
+FORMAT = 3
+PACKED = "packed"
+FEATURES = (PACKED,)
 IMAGES = "images"
 METRICS = "metrics"
 MODEL = "model"

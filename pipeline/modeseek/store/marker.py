@@ -1,11 +1,12 @@
 """The marker: what an image's zarr.json says of it. Writing the marker commits the image."""
 
 from collections.abc import Mapping
-from typing import Any, Self
+from typing import Annotated, Any, Self
 
-from pydantic import ValidationError
+from pydantic import BeforeValidator, ValidationError
 
-from modeseek.core.description import Description, Record
+from modeseek.core.description import Description, Georeference, Record
+from modeseek.store import upgrade
 
 # The attribute that holds the marker.
 COMMITTED = "modeseek"
@@ -13,7 +14,7 @@ COMMITTED = "modeseek"
 WITHDRAWN = "modeseek_withdrawn"
 
 
-class Source(Record):
+class Origin(Record):
     """Where an image came from. `sources.fingerprint` explains the two digests."""
 
     path: str
@@ -29,7 +30,8 @@ class Source(Record):
 class Marker(Description):
     """The description of an image, and how it came into the store. docs/store.md has the schema."""
 
-    source: Source
+    georeference: Annotated[Georeference | None, BeforeValidator(upgrade.georeference)] = None
+    source: Origin
     plane: str  # what the image's id adds to its file's, such as "@t3z0"
     coords: dict[str, Any]
     seconds: float

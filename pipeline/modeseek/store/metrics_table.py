@@ -11,9 +11,9 @@ from modeseek.core.errors import StoreError
 from modeseek.core.metrics import SCORES, coordinate_of, level_metrics, plain_spelling, spelling_key
 from modeseek.core.names import split_plane
 from modeseek.core.text import caseless, natural_order
-from modeseek.store import encoding, layout
+from modeseek.store import encoding, layout, upgrade
 from modeseek.store.clearing import remove_own
-from modeseek.store.folder import parse_metadata
+from modeseek.store.reading import Snapshot
 from modeseek.store.root import Store, checksums, damage
 from modeseek.store.runs import FailureRow, Failures, Ledger, Runs
 
@@ -26,8 +26,6 @@ _BEHIND = {
     "behind": "This table is behind the images: a run is under way, or was interrupted. "
     "Finish the run, or use modeseek.open(store).metrics, which is always current."
 }
-# Release 0.1.0 sorted the ids by their characters, and its tables lack this attribute.
-_IN_NATURAL_ORDER = {"order": "natural"}
 
 
 def rows(store: Store, image_ids: Iterable[str]) -> Columns:
@@ -148,7 +146,7 @@ def write(store: Store, columns: Columns, *, behind: bool) -> None:
     chunks, encodings = encoding.encode_arrays(columns, variables_of(columns))
     objects, members = encoding.hierarchy(encodings, {})
     objects |= chunks
-    attributes: dict[str, Any] = {"checksums": checksums(objects)} | _IN_NATURAL_ORDER
+    attributes: dict[str, Any] = {"checksums": checksums(objects), "order": "natural"}
     if coordinates := [name for name in columns if name not in _VARIABLES]:
         attributes["coordinates"] = " ".join(coordinates)
     if behind:
@@ -156,9 +154,7 @@ def write(store: Store, columns: Columns, *, behind: bool) -> None:
     folder = store.folder / layout.METRICS
     for stale in set(folder.subfolders()) - set(columns):
         remove_own(folder / stale)
-    folder.sweep()
-    folder.put(objects)
-    folder.put({"zarr.json": encoding.consolidated(encoding.to_json(encoding.group(attributes)), members)})
+    folder.put_group(objects, encoding.to_json(encoding.group(attributes, members)))
 
 
 def mark_behind(store: Store) -> None:
@@ -166,7 +162,7 @@ def mark_behind(store: Store) -> None:
     folder = store.folder / layout.METRICS
     if metadata := folder.metadata():
         metadata["attributes"] |= _BEHIND
-        folder.put({"zarr.json": encoding.to_json(metadata)})
+        folder.put_metadata(encoding.to_json(metadata))
 
 
 def is_whole(store: Store) -> bool:
@@ -178,19 +174,24 @@ def is_whole(store: Store) -> bool:
 
 def read(store: Store) -> "Dataset | None":
     """metrics/ in memory, in natural order; None if it is missing or damaged."""
-    from modeseek.store.reading import Snapshot  # xarray is slow to import, and workers do not need it
+    import xarray as xr  # slow to import, and workers do not need it
 
     folder = store.folder / layout.METRICS
-    metadata = folder.get("zarr.json")
-    if metadata is None or parse_metadata(metadata) is None:
+    metadata = folder.metadata()
+    if metadata is None:
         return None
+    snapshot = Snapshot(folder, metadata)
     try:
-        metrics = Snapshot(folder, metadata).open_group().load()
+        columns = snapshot.read(list(snapshot.members))
     except StoreError:
         return None
-    if _IN_NATURAL_ORDER.items() <= metrics.attrs.items():
-        return metrics
-    return metrics.isel(image=_sorted_rows(metrics["image"].values.tolist()))
+    variables = {
+        name: (member["dimension_names"], values, member["attributes"])
+        for (name, member), values in zip(snapshot.members.items(), columns, strict=True)
+    }
+    metrics = xr.Dataset(variables, attrs=metadata["attributes"])
+    coordinates = [name for name in metrics.attrs.pop("coordinates", "").split() if name in variables]
+    return upgrade.metrics(metrics.set_coords(coordinates))
 
 
 def read_current(store: Store) -> "Dataset | None":

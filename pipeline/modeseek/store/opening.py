@@ -3,14 +3,12 @@
 from collections.abc import Iterable
 
 from modeseek.config import Config
-from modeseek.config.settings import given_settings
 from modeseek.core.errors import StoreError
-from modeseek.store import layout
-from modeseek.store.folder import PARTIAL, Folder, parse_metadata
-from modeseek.store.header import Header, digest_of
+from modeseek.store import layout, upgrade
+from modeseek.store.folder import PARTIAL, Folder, folder_at
+from modeseek.store.header import Header
 from modeseek.store.root import PLAIN_GROUP, Store, walk_markers
 from modeseek.store.runs import RUN_ID
-from modeseek.store.zipped import folder_at
 
 _LITTER = {".DS_Store", "Thumbs.db", "desktop.ini"}
 
@@ -28,7 +26,7 @@ def find_store(location: str, config: Config | None = None) -> Store | None:
     """
     folder = folder_at(location)
     names = {name for name in folder.names() if not PARTIAL.fullmatch(name)} - _LITTER
-    metadata = parse_metadata(folder.get("zarr.json"))
+    metadata = folder.metadata()
     fields = metadata["attributes"].get("modeseek") if metadata else None
     if isinstance(fields, dict) and "format" in fields:
         return Store(folder, Header.read(fields, location))
@@ -68,25 +66,18 @@ def _header_from_markers(folder: Folder, guesses: Iterable[Config]) -> Header | 
     header = None
     for _, marker in walk_markers(folder / layout.IMAGES, packed=True):
         assert marker is not None
-        if marker.header is None:
-            header = header or _header_by_digest(folder.location, marker.digest, marker.version, guesses)
+        if marker.header is None and header is not None:
             continue
-        copy = Header.read(marker.header, folder.location)
-        if copy.settings()[0].values.range != "collection":
+        fields = marker.header or upgrade.guessed_header(marker.digest, marker.version, guesses)
+        if fields is None:
+            raise StoreError(
+                f"{folder.location}/zarr.json is damaged. Run `modeseek run` with the settings that made the store to "
+                'repair it. With values.range = "collection", restore the file from a backup, or use another store.'
+            )
+        copy = Header.read(fields, folder.location)
+        if marker.header and copy.settings()[0].values.range != "collection":
             return copy
         # Each family of images added its range when it came, so no one copy need have them all.
         if header is None or len(copy.value_scales) >= len(header.value_scales):
             header = copy
     return header
-
-
-def _header_by_digest(location: str, digest: str, version: str, guesses: Iterable[Config]) -> Header:
-    """Markers of release 0.1.0 have no copy of the header, but their digest tells the right settings."""
-    for config in guesses:
-        if digest_of(given_settings(config)) == digest and config.values.range != "collection":
-            fields = Header.new(config, {}).model_dump(exclude={"methods"})
-            return Header.read(fields | {"version": version, "digest": digest}, location)
-    raise StoreError(
-        f"{location}/zarr.json is damaged. Run `modeseek run` with the settings that made the store to repair it. "
-        'With values.range = "collection", restore the file from a backup, or use another store.'
-    )

@@ -4,36 +4,32 @@ So the end of the file has the marker and the place of every object, and one req
 """
 
 import io
-import struct
 import zipfile
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
 from functools import cached_property
 from typing import NamedTuple, Self
-from zlib import crc32
 
 from modeseek.store import layout
-from modeseek.store.folder import Folder, Span
+from modeseek.store.folder import ByteRange, Folder
 
 SUFFIX = ".zip"
-# A larger zip needs the records of zip64, which `_read_directory` does not know.
+# A larger zip needs the records of zip64, which not every release that opens packs can read.
 MOST_BYTES = 2**31 - 2**24
-_TAIL_BYTES = 2**16
-# The fields that we need of a zip's last record, and of an entry of its directory.
-_END = struct.Struct("<4s8xII2x")  # signature, the directory's size, and its start
-_ENTRY = struct.Struct("<16xI4xIH12xI")  # CRC-32, size, length of the name, start of the object's header
+# How much of the file's end is fetched, try after try, until that holds the directory and the zarr.json.
+_TAIL_BYTES = (2**16, 2**19, 2**22, 2**25, 2**28)
 _HEADER_BYTES = 30  # before an object's name, which its bytes follow
+_BAD_ZIP = (zipfile.BadZipFile, EOFError, RuntimeError, ValueError)
 
 
 class _Directory(NamedTuple):
-    spans: dict[str, Span]
+    ranges: dict[str, ByteRange]
     metadata: bytes | None  # the zarr.json
     tail: bytes = b""  # of the file
     tail_start: int = 0
 
 
 class Pack:
-    """The `Container` that is the file `name` of a folder. It reads its directory once, when first asked."""
+    """The file `name` of a folder, used as a `Folder` is. It reads its directory once, when first asked."""
 
     def __init__(self, folder: Folder, name: str) -> None:
         self.location = f"{folder.location}/{name}"
@@ -46,40 +42,38 @@ class Pack:
     @cached_property
     def _directory(self) -> _Directory:
         """It is empty if the file is missing, damaged, or some other zip."""
-        size = _TAIL_BYTES
-        while True:
+        for size in _TAIL_BYTES:
             tail = self._folder.get_end(self._name, size) or b""
-            try:
-                return _read_directory(tail)
-            except _TooShort:
-                if len(tail) < size:
-                    return _Directory({}, None)
-                size *= 8
+            if directory := _read_directory(tail):
+                return directory
+            if len(tail) < size:
+                break
+        return _Directory({}, None)
 
     def get(self, key: str) -> bytes | None:
         return self._directory.metadata if key == "zarr.json" else next(self.get_each([key]))
 
     def get_each(self, keys: Sequence[str]) -> Iterator[bytes | None]:
-        spans = self._directory.spans
-        known = [key for key in keys if key in spans]
-        found = self._folder.get_spans(self._name, [spans[key] for key in known])
+        ranges = self._directory.ranges
+        known = [key for key in keys if key in ranges]
+        found = self._folder.get_ranges(self._name, [ranges[key] for key in known])
         return map(dict(zip(known, found or (), strict=False)).get, keys)
 
     def get_end(self, key: str, size: int) -> bytes | None:
         directory = self._directory
-        if key not in directory.spans:
+        if key not in directory.ranges:
             return None
-        _, stop = directory.spans[key]
+        _, stop = directory.ranges[key]
         if stop - size >= directory.tail_start:
             return directory.tail[stop - size - directory.tail_start : stop - directory.tail_start]
-        found = self._folder.get_spans(self._name, [(max(stop - size, 0), stop)])
+        found = self._folder.get_ranges(self._name, [(max(stop - size, 0), stop)])
         return found[0] if found else None
 
-    def get_spans(self, key: str, spans: Sequence[Span]) -> list[bytes] | None:
-        if key not in self._directory.spans:
+    def get_ranges(self, key: str, ranges: Sequence[ByteRange]) -> list[bytes] | None:
+        if key not in self._directory.ranges:
             return None
-        first, _ = self._directory.spans[key]
-        return self._folder.get_spans(self._name, [(first + start, first + stop) for start, stop in spans])
+        first, _ = self._directory.ranges[key]
+        return self._folder.get_ranges(self._name, [(first + start, first + stop) for start, stop in ranges])
 
     def put_group(self, objects: Mapping[str, bytes], metadata: bytes) -> None:
         """The same objects always get the same places, so a reader outlives a change of the zarr.json."""
@@ -93,10 +87,9 @@ class Pack:
     def put_metadata(self, metadata: bytes) -> None:
         """If another run has changed the file since it was read here, that change stands."""
         whole = self._folder.get(self._name) or b""
-        with suppress(_TooShort):
-            now = _read_directory(whole)
-            if now.metadata is not None and now.metadata == self._directory.metadata:
-                self.put_group({key: whole[start:stop] for key, (start, stop) in now.spans.items()}, metadata)
+        now = _read_directory(whole)
+        if now and now.metadata is not None and now.metadata == self._directory.metadata:
+            self.put_group({key: whole[start:stop] for key, (start, stop) in now.ranges.items()}, metadata)
 
     def remove_metadata(self) -> None:
         self._folder.remove(self._name)
@@ -106,8 +99,12 @@ class Pack:
         try:
             with zipfile.ZipFile(io.BytesIO(self._folder.get(self._name) or b"")) as archive:
                 return archive.testzip() is None
-        except (zipfile.BadZipFile, EOFError, RuntimeError, ValueError):
+        except _BAD_ZIP:
             return False
+
+
+# What holds the objects of an image, or of metrics/. Its zarr.json describes all the others.
+Container = Folder | Pack
 
 
 def _entry(key: str) -> zipfile.ZipInfo:
@@ -127,35 +124,20 @@ def _place(key: str) -> tuple[bool, bool, str, str, str]:
     return name != "zarr.json", array == layout.LABELS, group, rows, key
 
 
-class _TooShort(Exception):
-    """The directory or the zarr.json begins before the bytes that were read."""
-
-
-def _read_directory(tail: bytes) -> _Directory:
-    """Read the end of a file that `put_group` wrote. `zipfile` takes five times as long, and needs the file's size."""
-    nothing = _Directory({}, None)
-    if len(tail) < _END.size:
-        return nothing
-    signature, directory_size, directory_start = _END.unpack(tail[-_END.size :])
-    tail_start = directory_start + directory_size + _END.size - len(tail)
-    if signature != b"PK\x05\x06" or tail_start < 0:
-        return nothing
-    if directory_start < tail_start:
-        raise _TooShort
-
-    spans = {}
-    key, checksum = "", 0
-    position = directory_start - tail_start
-    while position + _ENTRY.size <= len(tail) - _END.size:
-        checksum, size, name_length, header_start = _ENTRY.unpack_from(tail, position)
-        position += _ENTRY.size + name_length
-        key = tail[position - name_length : position].decode("latin-1")
-        start = header_start + _HEADER_BYTES + name_length
-        spans[key] = (min(start, directory_start), min(start + size, directory_start))
-    if key != "zarr.json":
-        return nothing
-    start, stop = spans.pop(key)
-    if start < tail_start:
-        raise _TooShort
-    metadata = tail[start - tail_start : stop - tail_start]
-    return _Directory(spans, metadata, tail, tail_start) if crc32(metadata) == checksum else nothing
+def _read_directory(tail: bytes) -> _Directory | None:
+    """Read the end of a file that `put_group` wrote. None if that is damaged, or too little of it."""
+    try:
+        with zipfile.ZipFile(io.BytesIO(tail)) as archive:
+            entries = archive.infolist()
+            if not entries or entries[-1].filename != "zarr.json" or entries[-1].compress_type != zipfile.ZIP_STORED:
+                return _Directory({}, None)
+            metadata = archive.read(entries[-1])
+    except _BAD_ZIP:
+        return None
+    # zipfile counts offsets from the start of the bytes that it is given, and the first object begins the file.
+    tail_start = -min(entry.header_offset for entry in entries)
+    ranges = {}
+    for entry in entries[:-1]:
+        start = tail_start + entry.header_offset + _HEADER_BYTES + len(entry.filename)
+        ranges[entry.filename] = (start, start + entry.file_size)
+    return _Directory(ranges, metadata, tail, tail_start)

@@ -19,10 +19,10 @@ from modeseek.config.model import as_bytes
 from modeseek.core.errors import SettingsError, StoreError
 from modeseek.core.locations import is_remote
 from modeseek.store import encoding, layout, pack
-from modeseek.store.folder import Container, Folder, parse_metadata
+from modeseek.store.folder import Folder, parse_metadata
 from modeseek.store.header import Header
 from modeseek.store.marker import COMMITTED, WITHDRAWN, Marker
-from modeseek.store.pack import Pack
+from modeseek.store.pack import Container, Pack
 from modeseek.store.reading import Snapshot
 from modeseek.version import __version__
 
@@ -47,7 +47,7 @@ def parents_of(image_id: str) -> list[str]:
     return ["", *(image_id[:end] for end, letter in enumerate(image_id) if letter == "/")]
 
 
-class Entry(NamedTuple):
+class Occupant(NamedTuple):
     """What there is under an id."""
 
     container: Container
@@ -71,8 +71,8 @@ class EncodedImage(NamedTuple):
     is_packed: bool
 
 
-def entry_of(container: Container) -> Entry:
-    return Entry(container, parse_metadata(container.get("zarr.json")))
+def entry_of(container: Container) -> Occupant:
+    return Occupant(container, parse_metadata(container.get("zarr.json")))
 
 
 def children(group: Folder, *, packed: bool) -> tuple[set[str], set[str]]:
@@ -83,7 +83,7 @@ def children(group: Folder, *, packed: bool) -> tuple[set[str], set[str]]:
     return folders, {name.removesuffix(pack.SUFFIX) for name in files if name.endswith(pack.SUFFIX)}
 
 
-def look_up(images: Folder, path: str, *, packed: bool) -> Entry:
+def look_up(images: Folder, path: str, *, packed: bool) -> Occupant:
     """Read what is under an id. Where two runs have stored it both as a pack and as a folder, the pack counts."""
     if packed and (entry := entry_of(Pack(images, path + pack.SUFFIX))).is_image:
         return entry
@@ -127,7 +127,7 @@ class Store:
         return self.header.settings()[0]
 
     def write_header(self) -> None:
-        self.folder.put({"zarr.json": encoding.to_json(encoding.group({"modeseek": self.header.model_dump()}))})
+        self.folder.put_metadata(encoding.to_json(encoding.group({"modeseek": self.header.model_dump()})))
 
     def image_folder(self, image_id: str) -> Folder:
         return self.folder / layout.IMAGES / image_id
@@ -137,7 +137,7 @@ class Store:
         folders, packs = children(self.image_folder(group), packed=self.header.is_packed)
         return sorted(folders | packs)
 
-    def look_up(self, image_id: str) -> Entry:
+    def look_up(self, image_id: str) -> Occupant:
         return look_up(self.image_folder(""), image_id, packed=self.header.is_packed)
 
     def marker(self, image_id: str) -> Marker | None:
@@ -184,9 +184,9 @@ class Store:
             "checksums": marker.checksums | checksums(objects),
             "header": self.header.model_dump(),
         }
-        own = encoding.to_json(encoding.group(attributes[""] | {COMMITTED: sealed}))
+        metadata = encoding.to_json(encoding.group(attributes[""] | {COMMITTED: sealed}, members))
         is_packed = self.header.is_packed and not written and sum(map(len, objects.values())) < pack.MOST_BYTES
-        return EncodedImage(image_id, marker, objects, encoding.consolidated(own, members), is_packed)
+        return EncodedImage(image_id, marker, objects, metadata, is_packed)
 
     def commit(self, encoded: EncodedImage) -> None:
         """Write an image's objects, and its marker last."""
@@ -281,7 +281,7 @@ def keep_model(store: Store, model: Model) -> None:
     """Write the copy, unless a whole one is there."""
     if read_model(store) is None:
         group = encoding.group(json.loads(bytes(model)))
-        (store.folder / layout.MODEL).put({"zarr.json": encoding.to_json(group)})
+        (store.folder / layout.MODEL).put_metadata(encoding.to_json(group))
 
 
 def settings_with_model(store: Store) -> Config:

@@ -32,7 +32,7 @@ class FailureRow(BaseModel):
 Failures = dict[str, FailureRow]  # by image id
 
 
-class Record(BaseModel):
+class RunRecord(BaseModel):
     """The defaults describe a run whose record a power cut has emptied."""
 
     host: str = "an unknown machine"
@@ -79,23 +79,23 @@ class Runs:
         self.folder = root / layout.RUNS
 
     def _write(self, group: str, fields: BaseModel) -> None:
-        (self.folder / group).put({"zarr.json": encoding.to_json(encoding.group(fields.model_dump()))})
+        (self.folder / group).put_metadata(encoding.to_json(encoding.group(fields.model_dump())))
 
-    def write_record(self, run_id: str, record: Record) -> None:
+    def write_record(self, run_id: str, record: RunRecord) -> None:
         self._write(run_id, record)
 
-    def record(self, run_id: str) -> Record | None:
+    def record(self, run_id: str) -> RunRecord | None:
         data = (self.folder / run_id).get("zarr.json")
         if data is None:
             return None
         metadata = parse_metadata(data)
-        return Record.model_validate(metadata["attributes"]) if metadata else Record()
+        return RunRecord.model_validate(metadata["attributes"]) if metadata else RunRecord()
 
-    def records(self) -> dict[str, Record]:
+    def records(self) -> dict[str, RunRecord]:
         run_ids = filter(RUN_ID.fullmatch, self.folder.subfolders())
         return {run_id: record for run_id in run_ids if (record := self.record(run_id))}
 
-    def live(self) -> dict[str, Record]:
+    def live(self) -> dict[str, RunRecord]:
         return {run_id: record for run_id, record in self.records().items() if record.is_live()}
 
     def remove_record(self, run_id: str) -> None:

@@ -24,12 +24,13 @@ from modeseek.store.folder import Folder
 from modeseek.store.root import PLAIN_GROUP, Store
 
 _SHUFFLING = Blosc("lz4", clevel=1, shuffle=Blosc.SHUFFLE, blocksize=2**18)
-# Noisy values, such as a photograph's, are slow to compress and hardly shrink. A sample of this size tells.
-_SAMPLE_BYTES = 2**14
-_WORTHWHILE_SHARE = 2 / 3
 _CHECKSUM_BYTES = 4
 # Blosc takes at most 2 GB at a time, which the merge tree of a large slide exceeds.
 _PIECE_VALUES = 2**24
+_ALIVE = "alive"
+_DIGEST = re.compile("[0-9a-f]{24}")
+
+Value = TypeVar("Value")
 
 
 class Damaged(Exception):
@@ -40,26 +41,8 @@ def _pieces(flat: Array) -> list[Array]:
     return [flat[first : first + _PIECE_VALUES] for first in range(0, flat.size, _PIECE_VALUES)]
 
 
-def _encoded(piece: Array) -> bytes | memoryview:
-    """Compress a piece, or leave it as it is. Only in that case does it keep its size."""
-    as_it_is = piece.view(np.uint8).data
-    if piece.nbytes >= 4 * _SAMPLE_BYTES:
-        sample = piece[piece.size // 2 :][: _SAMPLE_BYTES // piece.itemsize]
-        if len(_SHUFFLING.encode(sample)) > _WORTHWHILE_SHARE * sample.nbytes:
-            return as_it_is
-    compressed = _SHUFFLING.encode(piece)
-    return compressed if len(compressed) < piece.nbytes else as_it_is
-
-
-def _decode(body: memoryview, out: Array) -> None:
-    if len(body) == out.nbytes:
-        out[:] = np.frombuffer(body, out.dtype)
-    else:
-        _SHUFFLING.decode(body, out)
-
-
 def pack(record: Any) -> bytes:
-    bodies: list[bytes | memoryview] = []
+    bodies: list[bytes] = []
 
     def as_json(value: Any) -> Any:
         if isinstance(value, BaseModel):
@@ -67,12 +50,12 @@ def pack(record: Any) -> bytes:
         if isinstance(value, np.generic):
             return value.item()
         flat = np.packbits(np.ravel(value)) if value.dtype == bool else np.ravel(value)
-        pieces = [_encoded(piece) for piece in _pieces(flat)]
+        pieces = [_SHUFFLING.encode(piece) for piece in _pieces(flat)]
         bodies.extend(pieces)
         return {"array": [value.dtype.str, value.shape, [len(piece) for piece in pieces]]}
 
     line = json.dumps(record, default=as_json).encode()
-    parts: list[bytes | memoryview] = [line, b"\n", *bodies]
+    parts = [line, b"\n", *bodies]
     return b"".join([_checksum(*parts), *parts])
 
 
@@ -94,7 +77,7 @@ def unpack(data: bytes, kind: Any) -> Any:
         is_bits = np.dtype(dtype) == bool
         flat = np.empty(-(-n_values // 8), np.uint8) if is_bits else np.empty(n_values, dtype)
         for piece, size in zip(_pieces(flat), sizes, strict=True):
-            _decode(view[position : position + size], out=piece)
+            _SHUFFLING.decode(view[position : position + size], out=piece)
             position += size
         return (np.unpackbits(flat, count=n_values).view(bool) if is_bits else flat).reshape(shape)
 
@@ -116,11 +99,6 @@ def _checksum(*parts: bytes | memoryview) -> bytes:
     return checksum.to_bytes(_CHECKSUM_BYTES)
 
 
-Value = TypeVar("Value")
-_ALIVE = "alive"
-_DIGEST = re.compile("[0-9a-f]{24}")
-
-
 class ScratchGone(Exception):
     """The scratch data went while it was in use: it is damaged, or another run has taken the image."""
 
@@ -129,21 +107,15 @@ def _digest(identity: object) -> str:
     return hashlib.sha256(repr(identity).encode()).hexdigest()[:24]
 
 
-def discard(store: Store, image_ids: Iterable[str]) -> None:
-    """Delete these images' scratch data, and no other's."""
+def discard(store: Store, image_ids: Iterable[str] | None = None) -> None:
+    """Delete these images' scratch data, and no other's. By default, that of all."""
     root = store.folder / layout.SCRATCH
-    if names := set(root.subfolders()):
-        for name in names.intersection(map(_digest, image_ids)):
-            _withdraw(root / name, keep=None)
-            (root / name).remove_tree()
-
-
-def discard_all(store: Store) -> None:
-    root = store.folder / layout.SCRATCH
-    for name in filter(_DIGEST.fullmatch, root.subfolders()):
+    names = set(filter(_DIGEST.fullmatch, root.subfolders()))
+    if names and image_ids is not None:
+        names.intersection_update(map(_digest, image_ids))
+    for name in names:
         _withdraw(root / name, keep=None)
         (root / name).remove_tree()
-    tidy(store)
 
 
 def tidy(store: Store) -> None:

@@ -17,12 +17,12 @@ from modeseek.core.metrics import coordinate_name
 from modeseek.core.picture import plain_numbers
 from modeseek.flow.cluster.checks import Job
 from modeseek.flow.failures import Failure
-from modeseek.flow.planning.survey import Image, Request, Surveyed, stored_under, survey_unreadable
+from modeseek.flow.planning.survey import FileToSurvey, Image, Surveyed, stored_under, survey_unreadable
 from modeseek.sources.arrays import array_layout, chosen_channels, stack_dims
 from modeseek.sources.formats.grids.data_arrays import Coding, facts_of, is_label, plain_labels
 from modeseek.sources.formats.series import STACK_AXES
 from modeseek.sources.patterns import InputFile
-from modeseek.store.marker import Source
+from modeseek.store.marker import Origin
 
 Place = dict[Hashable, int]  # of one image along each stack dim
 
@@ -127,13 +127,13 @@ def _columns(array: Any, dims: Sequence[Hashable]) -> dict[str, tuple[Sequence[H
         if column in columns:
             raise InputError(f"Two coordinates of the array would both be named {column!r}. Rename {name!r}.")
         entries = plain_labels(coord)
-        if coord.dims == ("image",) and coord.dtype.kind == "M":  # stores of release 0.1.0 have numpy's spelling
+        if coord.dims == ("image",) and coord.dtype.kind == "M":  # stores have these in numpy's spelling
             entries = np.where(coord.isnull().values, entries, [printable(str(time)) for time in coord.values])
         columns[column] = (coord.dims, entries)
     return columns
 
 
-def survey_array(request: Request, job: Job, array: Any) -> Surveyed:
+def survey_array(request: FileToSurvey, job: Job, array: Any) -> Surveyed:
     job.require_fit_worker()
     file = request.file
     stored = stored_under(file.id, job.store) if "" in request.stored_suffixes else None
@@ -145,7 +145,7 @@ def survey_array(request: Request, job: Job, array: Any) -> Surveyed:
     return Surveyed(file, [image.compared_with(stored)], [], None)
 
 
-def _identify(array: Any, settings: InputSettings) -> tuple[Source, tuple[int, int, int]]:
+def _identify(array: Any, settings: InputSettings) -> tuple[Origin, tuple[int, int, int]]:
     """Give the source of one image, and its shape (c, y, x)."""
     layout = array_layout(array, settings)
     values = plain_numbers(layout.upright(array))
@@ -159,4 +159,4 @@ def _identify(array: Any, settings: InputSettings) -> tuple[Source, tuple[int, i
     if facts.as_dict() or coding != Coding():
         meaning = [facts.as_dict(), coding.fills, coding.is_calibrated, str(coding.unsigned)]
         digest.update(json.dumps(meaning, sort_keys=True).encode())
-    return Source(path=path, content=digest.hexdigest()), (len(values), values.shape[1], values.shape[2])
+    return Origin(path=path, content=digest.hexdigest()), (len(values), values.shape[1], values.shape[2])

@@ -18,7 +18,7 @@ from modeseek.flow.tiles.sizing import disk_bytes, require_disk, tile_side
 from modeseek.sources.image_file import mask_location
 from modeseek.sources.patterns import InputFile
 from modeseek.store import layout
-from modeseek.store.runs import Record
+from modeseek.store.runs import RunRecord
 
 
 def refuse_inputs_in_store(files: Sequence[InputFile], settings: InputSettings, store: str) -> None:
@@ -38,7 +38,7 @@ def _resolved(location: str) -> str:
     return location if is_remote(location) else locate(os.path.realpath(location))
 
 
-def refuse_while_others_write(live_records: Iterable[Record], store: str) -> None:
+def refuse_while_others_write(live_records: Iterable[RunRecord], store: str) -> None:
     if any(record.is_writing for record in live_records):
         raise StoreError(f"Another run is writing to {store}. Let it end, or stop it, before --overwrite.")
 

@@ -20,7 +20,7 @@ from modeseek.flow.planning import ids, survey
 from modeseek.flow.planning.array_inputs import survey_array
 from modeseek.flow.planning.channels import without_other_channels
 from modeseek.flow.planning.room import require_memory
-from modeseek.flow.planning.survey import Image, Request, Surveyed
+from modeseek.flow.planning.survey import FileToSurvey, Image, Surveyed
 from modeseek.sources.patterns import InputFile
 from modeseek.store.runs import FailureRow, Failures, Ledger
 
@@ -47,7 +47,7 @@ class Plan(NamedTuple):
 def make_plan(files: Sequence[InputFile], sample: int | None, job: Job, pool: Pool, array_of: ArrayOf) -> Plan:
     files = sampled(files, sample)
     names = ids.StoredNames(job.store, [file.id for file in files])
-    requests = [Request(file, names.suffixes_of(file.id)) for file in files]
+    requests = [FileToSurvey(file, names.suffixes_of(file.id)) for file in files]
     surveyed = _survey_arrays(requests, job, pool, array_of) if array_of else _survey_files(requests, job, pool)
     images = [image for entry in surveyed for image in entry.images]
     failures = _failures_of(surveyed, job)
@@ -79,7 +79,7 @@ def sampled(items: Sequence[Item], count: int | None) -> list[Item]:
     return [items[index] for index in sorted(np.random.RandomState(0).permutation(len(items))[:count])]
 
 
-def _survey_files(requests: Sequence[Request], job: Job, pool: Pool) -> list[Surveyed]:
+def _survey_files(requests: Sequence[FileToSurvey], job: Job, pool: Pool) -> list[Surveyed]:
     pool.progress.begin("reading headers", len(requests))
     surveyed: list[Surveyed] = []
     for request, entry in pool.map_batches(survey.survey_files, batches(requests, 200), job):
@@ -93,7 +93,9 @@ def _survey_files(requests: Sequence[Request], job: Job, pool: Pool) -> list[Sur
     return survey.without_companions(surveyed)
 
 
-def _survey_arrays(requests: Sequence[Request], job: Job, pool: Pool, array_of: Callable[[Any], Any]) -> list[Surveyed]:
+def _survey_arrays(
+    requests: Sequence[FileToSurvey], job: Job, pool: Pool, array_of: Callable[[Any], Any]
+) -> list[Surveyed]:
     pool.progress.begin("reading the array", len(requests))
     surveyed = []
     for (file, _), entry in pool.map(survey_array, requests, job, data=lambda request: array_of(request.file)):

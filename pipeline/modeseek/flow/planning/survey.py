@@ -17,7 +17,7 @@ from modeseek.sources.fingerprint import Fingerprint, is_of_pixels
 from modeseek.sources.image_file import ImageFile
 from modeseek.sources.patterns import InputFile, overlaid
 from modeseek.sources.planes import Plane
-from modeseek.store.marker import WITHDRAWN, Marker, Source
+from modeseek.store.marker import WITHDRAWN, Marker, Origin
 from modeseek.store.root import Store
 
 # "new": the store has nothing under its id. "done": it has its result.
@@ -27,7 +27,7 @@ from modeseek.store.root import Store
 State = Literal["new", "done", "amend", "stale", "taken", "unread"]
 
 
-class Stored(NamedTuple):
+class StoredPlane(NamedTuple):
     marker: Marker
     is_withdrawn: bool
 
@@ -40,7 +40,7 @@ class Image(NamedTuple):
     suffix: str
     coords: dict[str, Any]
     shape: tuple[int, int, int]  # c, y, x
-    source: Source
+    source: Origin
     state: State = "unread"
     stored_path: str | None = None
     has_windows: bool = False
@@ -59,7 +59,7 @@ class Image(NamedTuple):
     def is_outdated(self) -> bool:
         return self.state in ("stale", "taken")
 
-    def compared_with(self, stored: Stored | None) -> "Image":
+    def compared_with(self, stored: StoredPlane | None) -> "Image":
         """The image with its state, once its content is known.
 
         It keeps the stored coordinates that it does not name, in any letter case. One that it gives as None goes.
@@ -86,7 +86,7 @@ class Image(NamedTuple):
         return self._replace(coords=coords, state=state, stored_path=marker.source.path)
 
 
-class Request(NamedTuple):
+class FileToSurvey(NamedTuple):
     file: InputFile
     stored_suffixes: Sequence[str]  # of the planes that have a folder or a pack in the store
 
@@ -99,15 +99,15 @@ class Surveyed(NamedTuple):
     notices: Sequence[str] = ()  # what its reader warned of
 
 
-def stored_under(image_id: str, store: Store | None) -> Stored | None:
+def stored_under(image_id: str, store: Store | None) -> StoredPlane | None:
     if store is None:
         return None
     entry = store.look_up(image_id)
     attributes = entry.attributes
     if marker := store.own_marker(attributes):
-        return Stored(marker, is_withdrawn=False)
+        return StoredPlane(marker, is_withdrawn=False)
     if marker := store.own_marker(attributes, WITHDRAWN):
-        return Stored(marker, is_withdrawn=True)
+        return StoredPlane(marker, is_withdrawn=True)
     if entry.metadata is not None and (inner := next(store.image_ids(prefix=f"{image_id}/"), None)):
         raise StoreError(
             f"{store.location} has the image {inner}, so {image_id} cannot be the id of an image too. "
@@ -116,13 +116,13 @@ def stored_under(image_id: str, store: Store | None) -> Stored | None:
     return None
 
 
-def stored_planes(request: Request, job: Job) -> dict[str, Stored]:
+def stored_planes(request: FileToSurvey, job: Job) -> dict[str, StoredPlane]:
     """By suffix."""
     found = {suffix: stored_under(request.file.id + suffix, job.store) for suffix in request.stored_suffixes}
     return {suffix: stored for suffix, stored in found.items() if stored and stored.marker.plane == suffix}
 
 
-def survey_files(requests: Sequence[Request], job: Job) -> list[Surveyed]:
+def survey_files(requests: Sequence[FileToSurvey], job: Job) -> list[Surveyed]:
     job.require_fit_worker()
     surveyed = []
     for request in requests:
@@ -132,7 +132,7 @@ def survey_files(requests: Sequence[Request], job: Job) -> list[Surveyed]:
     return surveyed
 
 
-def _survey(request: Request, job: Job) -> Surveyed:
+def _survey(request: FileToSurvey, job: Job) -> Surveyed:
     file = request.file
     stored = stored_planes(request, job)
     try:
@@ -148,7 +148,7 @@ def _survey(request: Request, job: Job) -> Surveyed:
     return survey_unreadable(file, stored, failure)
 
 
-def _survey_readable(file: InputFile, stored: Mapping[str, Stored], settings: InputSettings) -> Surveyed:
+def _survey_readable(file: InputFile, stored: Mapping[str, StoredPlane], settings: InputSettings) -> Surveyed:
     with ImageFile(file.location, settings, file.channel_files) as opened:
         fingerprint = Fingerprint(opened)
         chosen = {
@@ -180,7 +180,7 @@ def _survey_readable(file: InputFile, stored: Mapping[str, Stored], settings: In
     return Surveyed(file, images, companions, None)
 
 
-def _identified(image: Image, stored: Stored | None, fingerprint: Fingerprint) -> Image:
+def _identified(image: Image, stored: StoredPlane | None, fingerprint: Fingerprint) -> Image:
     """The image with its source's digests, as far as they can be had without decoding it."""
     path = image.source.path
     before = stored.marker.source if stored else None
@@ -189,16 +189,16 @@ def _identified(image: Image, stored: Stored | None, fingerprint: Fingerprint) -
     elif not fingerprint.is_by_plane:
         content = fingerprint.file_content(like=before.content if before else None)
     elif before and before.path != path and not is_of_pixels(before.content):
-        content = fingerprint.bytes_content  # release 0.1.0 knew Zarr images by their bytes, and this one has moved
+        content = fingerprint.bytes_content  # the store knows this Zarr image by its bytes, and it has moved
     else:
         return image._replace(source=image.source.model_copy(update={"stamp": fingerprint.stamp}))
     source = image.source.model_copy(update={"stamp": fingerprint.stamp, "content": content})
     return image._replace(source=source).compared_with(stored)
 
 
-def _source_of(file: InputFile) -> Source:
+def _source_of(file: InputFile) -> Origin:
     channels = file.channel_files and {name: printable(location) for name, location in file.channel_files.items()}
-    return Source(path=printable(file.location), channels=channels)
+    return Origin(path=printable(file.location), channels=channels)
 
 
 def _differs(plane: Plane, marker: Marker) -> bool:
@@ -218,7 +218,7 @@ def _new_facts(plane: Plane, marker: Marker) -> dict[str, Any]:
     return {name: value for name, value in stated.items() if value and value != getattr(marker, name)}
 
 
-def survey_unreadable(file: InputFile, stored: Mapping[str, Stored], failure: Failure) -> Surveyed:
+def survey_unreadable(file: InputFile, stored: Mapping[str, StoredPlane], failure: Failure) -> Surveyed:
     """A file that is merely gone keeps its results. Those of any other may be of what it held before."""
     path = printable(file.location)
     is_gone = failure.unseen_by is not None

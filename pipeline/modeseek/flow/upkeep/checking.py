@@ -45,7 +45,7 @@ def _check_batch(image_ids: Sequence[str], job: Job, runs: Collection[str] | Non
     faults = {}
     for image_id in image_ids:
         marker = store.marker(image_id)
-        # A marker of release 0.1.0 names no run, so any may have written it.
+        # If a marker names no run, any may have written it.
         if marker is None or (runs is not None and marker.run is not None and marker.run not in runs):
             continue
         faults[image_id] = store.damage(image_id)

@@ -20,7 +20,7 @@ from typing import Self
 from modeseek.core.errors import StoreError, some
 from modeseek.flow.progress import Progress
 from modeseek.store.folder import Folder
-from modeseek.store.runs import HEARTBEAT_SECONDS, Claims, Failures, Record, Runs
+from modeseek.store.runs import HEARTBEAT_SECONDS, Claims, Failures, RunRecord, Runs
 
 log = logging.getLogger("modeseek")
 _QUIET_WAIT_SECONDS = 5
@@ -68,10 +68,10 @@ class Presence:
         self._is_writing = True
         self._write_record()
 
-    def others(self) -> dict[str, Record]:
+    def others(self) -> dict[str, RunRecord]:
         return {run_id: record for run_id, record in self.runs.records().items() if run_id != self.id}
 
-    def live_others(self) -> dict[str, Record]:
+    def live_others(self) -> dict[str, RunRecord]:
         return {run_id: record for run_id, record in self.others().items() if record.is_live()}
 
     @contextmanager
@@ -129,7 +129,7 @@ class Presence:
 
     def _write_record(self, *, stopped: bool = False) -> None:
         with self._one_writer:
-            record = Record(
+            record = RunRecord(
                 host=socket.gethostname(),
                 pid=os.getpid(),
                 time=time.time(),

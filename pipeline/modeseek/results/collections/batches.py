@@ -13,7 +13,7 @@ import xarray as xr
 from modeseek.core.arrays import Array
 from modeseek.core.errors import SettingsError, StoreError, some
 from modeseek.core.locations import is_remote
-from modeseek.results.contents import ALL_ROWS, Stored
+from modeseek.results.contents import ALL_ROWS, ContentsInStore
 from modeseek.results.images.result import Result
 from modeseek.results.placing import map_coordinates, placed
 from modeseek.store.marker import Marker
@@ -28,13 +28,13 @@ _SMALL_PIXELS = 2**16
 _TURN = threading.Lock()
 
 
-def find_image(store: Store, image_id: str) -> tuple[Marker, Stored] | None:
+def find_image(store: Store, image_id: str) -> tuple[Marker, ContentsInStore] | None:
     """The marker and the arrays of an image, if it is committed."""
     found = store.open_image(image_id)
     if found is None:
         return None
     marker, snapshot = found
-    return marker, Stored(snapshot, marker, store.config.input)
+    return marker, ContentsInStore(snapshot, marker, store.config.input)
 
 
 @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class Reader:
         most_pixels = (done["height"].values * done["width"].values).max(initial=0)
         return cls(store, takes_turns=bool(most_pixels <= _SMALL_PIXELS) and not is_remote(store.location))
 
-    def open(self, image_id: str) -> tuple[Marker, Stored]:
+    def open(self, image_id: str) -> tuple[Marker, ContentsInStore]:
         if found := find_image(self.store, image_id):
             return found
         raise StoreError(

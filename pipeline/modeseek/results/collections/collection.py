@@ -22,7 +22,7 @@ from modeseek.results.collections.batches import Reader, computed, find_image, l
 from modeseek.results.collections.listing import done_rows, missing_mask
 from modeseek.results.collections.region_parts import RegionPart, RegionQuery, level_batches, parts_with_coordinates
 from modeseek.results.collections.summary import summary
-from modeseek.results.contents import Stored
+from modeseek.results.contents import ContentsInStore
 from modeseek.results.images.levels import checked_level
 from modeseek.results.images.result import Result
 from modeseek.store import layout, metrics_table
@@ -157,7 +157,7 @@ class Collection(Mapping[str, ResultT]):
             raise NotFoundError("image", image_id, self._ids)
         return cast(ResultT, self._result_type(image_id, self.config, *found))
 
-    def _find(self, image_id: object) -> tuple[Marker, Stored] | None:
+    def _find(self, image_id: object) -> tuple[Marker, ContentsInStore] | None:
         if not isinstance(image_id, str) or image_id in self._failures:
             return None
         if self._selection and image_id not in self._selected_ids:

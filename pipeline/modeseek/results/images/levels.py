@@ -21,6 +21,11 @@ from modeseek.results.regions.table import measured_columns, only_rows, row_numb
 from modeseek.results.regions.unions import Unions, measure_outlines
 from modeseek.results.windows import BLOCK, WindowReader, read_window
 
+# With so few rows, numpy's time goes into its calls. So the columns of all levels are then made together, once,
+# which halves the time for the tables of a small image.
+_FEW_ROWS = 2048
+_TREE_OF_LEAVES = {leaves: tree for tree, leaves in TREE_LEAVES.items()}
+
 
 def checked_level(name: str, config: Config, trees: Sequence[str] | None = None) -> str:
     """Give the name back if that level is stored or can be cut from a tree. Otherwise raise a NotFoundError.
@@ -56,11 +61,6 @@ def is_among(name: str, levels: Sequence[str]) -> bool:
 def stored_trees(config: Config) -> list[str]:
     """The trees that a result of these settings has."""
     return [tree for tree, leaves in TREE_LEAVES.items() if config.output.trees and leaves in config.bases]
-
-
-# With so few rows, numpy's time goes into its calls. So the columns of all levels are then made together, once.
-_FEW_ROWS = 2048
-_TREE_OF_LEAVES = {leaves: tree for tree, leaves in TREE_LEAVES.items()}
 
 
 @dataclass
@@ -155,15 +155,14 @@ class Levels:
     def stored_rows(self, name: str, rows: slice = ALL_ROWS) -> RegionRows:
         """Rows of a stored level, whose `n_values` and `sums` are right, or else NaN."""
         stored = self._as_stored(name, rows)
-        is_from_first_release = stored.extremes is None
-        if is_from_first_release and (missing := self._count_missing(name)) is not None:
+        if "missing" in self.contents.unmeasured and (missing := self._count_missing(name)) is not None:
             return stored._replace(missing=missing[rows])
         return stored
 
     def _with_moments(self, name: str, rows: slice) -> RegionRows:
-        """Release 0.1.0 stored none, so there they are measured on the labels."""
+        """If the table lacks them, they are measured on the labels."""
         stored = self.stored_rows(name, rows)
-        if stored.moments is not None:
+        if "moments" not in self.contents.unmeasured:
             return stored
         whole = self._as_stored(name)
         _, moments = measure_outlines(self._row_reader(name, whole), self.shape, whole.bbox)
@@ -173,10 +172,9 @@ class Levels:
     def _columns_of_all(self) -> dict[str, Array] | None:
         self.require("regions")
         n_rows = sum(sums.regions for sums in self.description.levels.values())
-        if n_rows > _FEW_ROWS:
+        if n_rows > _FEW_ROWS or self.contents.unmeasured:
             return None
-        rows = self.contents.regions(slice(0, n_rows))
-        return None if rows.moments is None else measured_columns(rows, self.shape)
+        return measured_columns(self.contents.regions(slice(0, n_rows)), self.shape)
 
     def _is_stored(self, name: str) -> bool:
         return is_among(name, self._stored)

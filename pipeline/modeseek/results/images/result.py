@@ -434,7 +434,7 @@ class Result:
         Returns
         -------
         counts : (region, c) float64
-            Only a channel that is not segmented can have any. NaN if a store of release 0.1.0 cannot tell.
+            Only a channel that is not segmented can have any. NaN if an older store cannot tell.
 
         Raises
         ------

@@ -13,13 +13,11 @@ from modeseek.core.boxes import Box, Shape
 from modeseek.core.description import Description
 from modeseek.core.metrics import as_word
 from modeseek.results.contents import RegionRows
-from modeseek.results.placing import completed
 from modeseek.results.windows import BLOCK, WindowReader
 from modeseek.sources.formats.maps.ground import Ground, ground_of
 
 
 def shape_columns(rows: RegionRows, shape: Shape) -> dict[str, Array]:
-    assert rows.moments is not None  # `Levels` finds them from the labels where none are stored
     sum_yy, sum_xx, sum_xy, diagonal_exits = rows.moments.T
     area = rows.area.astype(float)
     top, left, bottom, right = rows.bbox.T
@@ -91,9 +89,8 @@ def measured_columns(rows: RegionRows, shape: Shape) -> dict[str, Array]:
     columns = {"label": rows.label, "area": rows.area, "perimeter": rows.perimeter}
     columns.update(zip(("centroid_y", "centroid_x"), rows.centroid.T, strict=True))
     columns.update(zip(SIDES, rows.bbox.T, strict=True))
-    n_regions, n_channels = rows.mean.shape
-    extremes = np.full((n_regions, 2, n_channels), np.nan) if rows.extremes is None else rows.extremes
-    statistics = (rows.mean, rows.std, extremes[:, 0], extremes[:, 1], rows.sums)
+    n_channels = rows.mean.shape[1]
+    statistics = (rows.mean, rows.std, rows.extremes[:, 0], rows.extremes[:, 1], rows.sums)
     for name, values in zip(STATISTICS, statistics, strict=True):
         for channel in range(n_channels):
             columns[f"{name}_{channel}"] = values[:, channel]
@@ -180,7 +177,7 @@ _LENGTHS = ("perimeter", "perimeter_crofton", "axis_major_length", "axis_minor_l
 
 def ground_for(description: Description) -> Ground | None:
     """Tell how large an image's pixels are, if its source says."""
-    georeference = description.georeference and completed(description.georeference)
+    georeference = description.georeference
     if georeference and (ground := ground_of(georeference, (description.height, description.width))):
         return ground
     if description.pixel_size is None:

@@ -92,11 +92,8 @@ class Unions(NamedTuple):
         centroid = self._reduced(np.add, np.rint(leaves.centroid * leaves.area[:, None])) / area[:, None]
         bbox = np.hstack([self._reduced(np.minimum, leaves.bbox[:, :2]), self._reduced(np.maximum, leaves.bbox[:, 2:])])
         perimeter, moments = measure_outlines(labels, shape, bbox)
-        extremes = None
-        if leaves.extremes is not None:
-            least = self._reduced(np.fmin, leaves.extremes[:, 0])
-            greatest = self._reduced(np.fmax, leaves.extremes[:, 1])
-            extremes = np.stack([least, greatest], axis=1)
+        least = self._reduced(np.fmin, leaves.extremes[:, 0])
+        greatest = self._reduced(np.fmax, leaves.extremes[:, 1])
         return RegionRows(
             label=np.arange(1, area.size + 1, dtype=np.uint32),
             area=area,
@@ -105,7 +102,7 @@ class Unions(NamedTuple):
             perimeter=perimeter,
             mean=mean,
             std=self.std(mean),
-            extremes=extremes,
+            extremes=np.stack([least, greatest], axis=1),
             moments=moments,
             missing=self.missing(),
         )

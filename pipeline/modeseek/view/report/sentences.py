@@ -6,7 +6,7 @@ from modeseek.config.levels import Cut, CutToCount, level_named, tree_cut_by
 from modeseek.results.collections.collection import Collection
 from modeseek.results.collections.listing import missing_mask
 from modeseek.store.root import Store
-from modeseek.store.runs import Record, Runs
+from modeseek.store.runs import RunRecord, Runs
 from modeseek.view.report.pictures import Shown
 from modeseek.view.words import counted
 
@@ -61,7 +61,7 @@ def run_notices(store: Store) -> list[str]:
     return [_run_notice(record, _n_left(store, run_id, record, settled)) for run_id, record in unfinished.items()]
 
 
-def _n_left(store: Store, run_id: str, record: Record, settled: set[str]) -> int:
+def _n_left(store: Store, run_id: str, record: RunRecord, settled: set[str]) -> int:
     """Counted from the images, since the record's own count is some seconds old when a run is killed."""
 
     def is_from_this_run(image_id: str) -> bool:
@@ -77,7 +77,7 @@ def _n_left(store: Store, run_id: str, record: Record, settled: set[str]) -> int
     return len(named - settled) + max(n_unnamed, 0)
 
 
-def _run_notice(record: Record, n_left: int) -> str:
+def _run_notice(record: RunRecord, n_left: int) -> str:
     left = f"{n_left:,} of its {counted(record.total, 'image')} left" if record.total else "an unknown number left"
     if record.is_live():
         return f"A run is under way, with {left}. This report lacks them."

@@ -15,7 +15,7 @@ from modeseek.core.description import Facts, Georeference
 from modeseek.sources.formats.maps import rasters
 from modeseek.sources.formats.maps.gdal import gdal, georeference_of, placement_for_rasterio
 
-Tags = dict[str, Any]  # values by the tag's number, as in `Georeference.tags`
+Tags = dict[str, Any]  # values by the tag's number
 ExtraTag = tuple[int, str, int, Any, bool]  # for tifffile: number, type, count, value, and "first page only"
 
 # The type of each tag, in the letters of the struct module.
@@ -50,18 +50,14 @@ def facts_of(page: Any) -> Facts:
         return rasters.facts_of(dataset, (page.imagelength, page.imagewidth))
 
 
-def from_tags(georeference: Georeference) -> Georeference:
-    """Fill in a record of release 0.1.0 from its tags. Its own transform stands: it may be of a pyramid level."""
-    if not georeference.tags:
-        return georeference
-    with _carrier(georeference.tags) as dataset:
-        found = georeference_of(dataset) or georeference
-    return found.model_copy(update={"transform": georeference.transform})
+def georeference_in(tags: Tags) -> Georeference | None:
+    with _carrier(tags) as dataset:
+        return georeference_of(dataset)
 
 
 def extratags_for(georeference: Georeference) -> list[ExtraTag]:
     """Compose the tags that give a new TIFF this georeference."""
-    placement = placement_for_rasterio(from_tags(georeference))
+    placement = placement_for_rasterio(georeference)
     with gdal() as rasterio, rasterio.MemoryFile() as file:
         file.open(driver="GTiff", width=1, height=1, count=1, dtype="uint8", **placement).close()
         written = io.BytesIO(file.read())
