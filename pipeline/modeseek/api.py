@@ -21,8 +21,8 @@ if TYPE_CHECKING:
     from modeseek.evaluation.scoring import Outcome
     from modeseek.evaluation.summary import Evaluation
     from modeseek.evaluation.truth import Task, Zero
-    from modeseek.flow.driver import Inputs
     from modeseek.flow.progress import Progress, Run, Summary
+    from modeseek.flow.steps import Inputs
     from modeseek.public import Collection, Result
 
 
@@ -134,8 +134,8 @@ def run(
     >>> summary.done + summary.skipped, summary.failed
     (2, {})
     """
-    from modeseek.flow.driver import drive
     from modeseek.flow.progress import Progress
+    from modeseek.flow.steps import drive
 
     return drive(inputs, store, as_config(config), Progress(), client=client, overwrite=overwrite, sample=sample)
 
@@ -175,8 +175,8 @@ def submit(
     >>> run.result().failed
     {}
     """
-    from modeseek.flow.driver import drive
     from modeseek.flow.progress import Run
+    from modeseek.flow.steps import drive
 
     return Run(partial(drive, inputs, store, as_config(config), client=client, overwrite=overwrite, sample=sample))
 
@@ -422,7 +422,7 @@ def verify(
     """
     from modeseek.flow.cluster.pool import connect
     from modeseek.flow.progress import Progress
-    from modeseek.flow.upkeep.verifying import verify_store
+    from modeseek.flow.upkeep.checking import verify_store
 
     collection = open(store)
     with connect(cluster or ClusterSettings(), client, progress or Progress(), len(collection)) as pool:

@@ -303,10 +303,9 @@ def test_why_a_task_was_lost_with_a_job_that_vanished(left, task_seconds, cause)
 
 @pytest.mark.parametrize("cause", [cause for cause in Cause if cause is not Cause.JOB_SPARE], ids=str)
 def test_no_task_is_tried_for_ever(cause):
-    tally = failures.Tally()
-    with pytest.raises(KilledWorker):
-        for _ in range(100):
-            tally.count(KilledWorker("task", None, 0), cause)
+    death = KilledWorker("task", None, 0)
+    assert failures.given_up(death, cause, n_deaths=1) is None
+    assert failures.given_up(death, cause, n_deaths=100).cause is cause
 
 
 def check_memory(shape, has_windows=True, levels=None, **cluster):

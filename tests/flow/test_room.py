@@ -14,7 +14,7 @@ from modeseek.flow.cluster import local
 from modeseek.flow.planning import room
 from modeseek.flow.planning.survey import Image
 from modeseek.flow.tiles import waves
-from modeseek.flow.tiles.tasks import Outcome, Phase
+from modeseek.flow.tiles.waves import Phase, Receipt
 
 
 @pytest.fixture
@@ -74,7 +74,7 @@ def test_the_large_steps_of_one_image_take_turns_if_memory_is_short(laptop, monk
 
     def do_all(function, wave, job, data):
         n_combining.append(sum(task.phase is Phase.COMBINE for task in wave))
-        return [(task, Outcome(committed=task.phase is Phase.COMMIT)) for task in wave]
+        return [(task, Receipt(committed=task.phase is Phase.COMMIT)) for task in wave]
 
     monkeypatch.setattr(waves, "discard", lambda store, ids: None)
     progress = SimpleNamespace(tile_steps=0)
@@ -92,7 +92,7 @@ def test_large_images_get_fewer_workers_and_take_turns(laptop, monkeypatch, side
 
     def commit_all(function, wave, job, data):
         sizes_of_waves.append(len(wave))
-        return [(task, Outcome(committed=True)) for task in wave]
+        return [(task, Receipt(committed=True)) for task in wave]
 
     monkeypatch.setattr(waves, "discard", lambda store, ids: None)
     pool = SimpleNamespace(is_local=True, n_threads=8, fit=fit, map=commit_all, progress=SimpleNamespace(tile_steps=0))

@@ -49,14 +49,14 @@ def statuses(collection):
 
 @contextmanager
 def interrupted_after(n_images):
-    segment = steps.Steps._segment
+    segment = steps.RunSteps._segment
 
     def segment_some(self, work):
         segment(self, work[:n_images])
         raise KeyboardInterrupt
 
     with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(steps.Steps, "_segment", segment_some)
+        patch.setattr(steps.RunSteps, "_segment", segment_some)
         yield
 
 

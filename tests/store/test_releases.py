@@ -14,8 +14,8 @@ from helpers import ROOT, assert_same_results, cli, editing, files_in, mosaic, w
 from modeseek.core.boxes import Blocks
 from modeseek.engine import methods
 from modeseek.flow.planning.survey import Image as SurveyedImage
-from modeseek.flow.tiles.tasks import Outcome
-from modeseek.flow.tiles.workspace import InScratch, Tiling
+from modeseek.flow.tiles.waves import Receipt
+from modeseek.flow.tiles.workspace import InScratch
 from modeseek.sources.fingerprint import Fingerprint
 from modeseek.sources.image_file import ImageFile
 from modeseek.store import encoding, header
@@ -165,13 +165,13 @@ def test_an_interrupted_tiled_image_keeps_no_shard_of_other_codecs(tmp_path, mon
     config = modeseek.Config()
     store = Store(str(tmp_path), header.Header.new(config, {}))
     image = SurveyedImage("a", "a.png", "", {}, (1, 40, 40), Source(path="a.png"))
-    tiling = Tiling(image, Blocks((40, 40), (16, 16)), [])
+    blocks = Blocks((40, 40), (16, 16))
     with monkeypatch.context() as earlier_release:
         earlier_release.setattr(encoding, "VERSION", encoding.VERSION - 1)
-        interrupted = InScratch(tiling, store, config).scratch
+        interrupted = InScratch(image, blocks, [], store, config).scratch
         interrupted.begin()
-        interrupted.finish("labels", Outcome())
-        assert interrupted.outcome("labels", Outcome)
-    resumed = InScratch(tiling, store, config).scratch
+        interrupted.finish("labels", Receipt())
+        assert interrupted.outcome("labels", Receipt)
+    resumed = InScratch(image, blocks, [], store, config).scratch
     resumed.begin()
-    assert resumed.outcome("labels", Outcome) is None
+    assert resumed.outcome("labels", Receipt) is None

@@ -1,5 +1,7 @@
 """The command line. Each command imports what it needs when it runs, so that --help is quick."""
 
+import atexit
+import gc
 import io
 import sys
 
@@ -7,6 +9,7 @@ from modeseek.core.errors import ModeseekError, RunStopped
 
 
 def main() -> None:
+    atexit.register(gc.freeze)  # or else Python walks all objects of the libraries several times on its way out
     if isinstance(sys.stdout, io.TextIOWrapper):
         # A pipe on Windows is cp1252 or the like, which cannot hold every file name.
         sys.stdout.reconfigure(errors="backslashreplace")

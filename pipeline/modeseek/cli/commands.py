@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, cast
 import typer
 from typer import Argument, Option
 
-from modeseek.version import __version__
+import modeseek  # its names load on first use
 
 if TYPE_CHECKING:
     from modeseek.config import ClusterSettings, Config
@@ -31,12 +31,12 @@ LevelsOption = Annotated[list[str] | None, Option("--level", metavar="NAME", hel
 
 def _print_version(asked: bool) -> None:
     if asked:
-        print(f"modeseek {__version__}")
+        print(f"modeseek {modeseek.__version__}")
         raise typer.Exit
 
 
 @app.callback()
-def modeseek(
+def main_options(
     version: Annotated[
         bool, Option("--version", callback=_print_version, is_eager=True, help="Print the version.")
     ] = False,
@@ -47,16 +47,17 @@ def modeseek(
 @app.command()
 def demo(output: Annotated[str, Option("--output", "-o", metavar="STORE")] = "demo.zarr") -> None:
     """Segment four photographs into demo.zarr, and count the nuclei of a microscope's field into demo-nuclei.zarr."""
-    import modeseek
     from modeseek.cli.running import run_with_progress
+    from modeseek.config.levels import Kind
 
     package = Path(__file__).parents[1]
     run_with_progress([str(package / "samples/*.*g")], output, modeseek.Config())
     nuclei = f"{output.rstrip('/').removesuffix('.zarr')}-nuclei.zarr"
     run_with_progress([str(package / "nuclei")], nuclei, modeseek.Config(model="nuclei-fluorescent"))
-    n_nuclei = modeseek.open(nuclei)["nuclei/field.png"].n_regions("instances")
+    field = modeseek.open(nuclei)["nuclei/field.png"]
+    [level] = [level for level in field.levels if field.config.kind_of(level) is Kind.INSTANCES]
     print(
-        f"The field has {n_nuclei} nuclei.\n"
+        f"The field has {field.n_regions(level)} nuclei.\n"
         f"\nLook at the results:\n  modeseek show {nuclei} nuclei/field.png -o nuclei.png\n"
         f"  modeseek show {output} samples/coffee.png -o coffee.png\n"
         f"  modeseek info {output}\n"
@@ -106,7 +107,6 @@ def learn(
     overwrite: OverwriteOption = False,
 ) -> None:
     """Learn your own objects or classes from labelled images, for `run --model`."""
-    from modeseek import api
     from modeseek.cli.running import showing_progress, summarize_model
     from modeseek.core.outputs import local_path, require_free, require_writable
 
@@ -116,7 +116,7 @@ def learn(
     require_writable(path)
     with showing_progress(if_interrupted="No model was written.") as progress:
         # `learn` checks the two choices.
-        model = api.learn(
+        model = modeseek.learn(
             inputs, truth, cast(Any, task), settings, zero=cast(Any, zero), effort=effort, progress=progress
         )
     model.save(path)
@@ -144,9 +144,7 @@ def _settings(
 
 
 def _cluster(workers: int | None, scheduler: str | None) -> "ClusterSettings":
-    from modeseek.config import Config
-
-    return Config(cluster={"workers": workers, "scheduler": scheduler}).cluster
+    return modeseek.Config(cluster={"workers": workers, "scheduler": scheduler}).cluster
 
 
 @app.command("config")
@@ -160,11 +158,10 @@ def print_config() -> None:
 @app.command()
 def info(store: StoreArgument, as_json: JsonOption = False) -> None:
     """Show a store's settings, progress, failures and metrics."""
-    from modeseek import api
     from modeseek.cli.tables import print_overview
     from modeseek.results.collections.overview import overview
 
-    facts = overview(api.open(store))
+    facts = overview(modeseek.open(store))
     if as_json:
         print(json.dumps(facts.model_dump(mode="json"), indent=2))
     else:
@@ -186,12 +183,11 @@ def summary(
     overwrite: OverwriteOption = False,
 ) -> None:
     """Count and measure the regions of each well, day or other group of images."""
-    from modeseek import api
     from modeseek.cli.tables import print_table
     from modeseek.core.outputs import local_path, replacing, require_free, require_writable
     from modeseek.export import csv
 
-    collection = api.open(store)
+    collection = modeseek.open(store)
     path = local_path(output) if output else None
     if path:
         require_free([path], overwrite)
@@ -208,14 +204,13 @@ def summary(
 @app.command()
 def verify(store: StoreArgument, workers: WorkersOption = None, scheduler: SchedulerOption = None) -> None:
     """Find missing or damaged chunks, and mark their images for the next run. Exits 1 if there are any."""
-    from modeseek import api
     from modeseek.cli.running import showing_progress
     from modeseek.cli.tables import inert
-    from modeseek.flow.upkeep.verifying import MENDED
+    from modeseek.flow.upkeep.checking import MENDED
 
     cluster = _cluster(workers, scheduler)
     with showing_progress() as progress:
-        faults = api.verify(store, cluster=cluster, progress=progress)
+        faults = modeseek.verify(store, cluster=cluster, progress=progress)
     for name, found in faults.items():
         print(inert(f"{name}: {'; '.join(found)}"))
     if all(found == [MENDED] for found in faults.values()):
@@ -239,13 +234,14 @@ def evaluate(
     scheduler: SchedulerOption = None,
 ) -> None:
     """Score every level and both trees against true segmentations."""
-    from modeseek import api
     from modeseek.cli.running import showing_progress
     from modeseek.cli.tables import print_evaluation
 
     cluster = _cluster(workers, scheduler)
     with showing_progress() as progress:
-        evaluation = api.evaluate(store, truth, task=task, zero=zero, levels=levels, cluster=cluster, progress=progress)
+        evaluation = modeseek.evaluate(
+            store, truth, task=task, zero=zero, levels=levels, cluster=cluster, progress=progress
+        )
     scores = evaluation.to_dict()
     if as_json:
         print(json.dumps(scores, indent=2))
@@ -265,10 +261,9 @@ def show(
     overwrite: OverwriteOption = False,
 ) -> None:
     """Draw one image's source, M(s), boundaries, lifetime map and trees."""
-    from modeseek import api
     from modeseek.view.figures import save
 
-    collection = api.open(store)
+    collection = modeseek.open(store)
     part = None
     if window:
         top, left, bottom, right = window
@@ -291,10 +286,9 @@ def view(
     image: Annotated[str | None, Argument(metavar="[IMAGE]", help="The image to show first, as for `show`.")] = None,
 ) -> None:
     """Look at a store in napari, cut its trees, and teach a model by painting."""
-    from modeseek import api
     from modeseek.view.plugin import launch
 
-    collection = api.open(store)
+    collection = modeseek.open(store)
     launch.view(collection, _whole_id(image, collection) if image else None)
 
 
@@ -306,9 +300,7 @@ def report(
     overwrite: OverwriteOption = False,
 ) -> None:
     """Write an HTML report that opens from disk."""
-    from modeseek import api
-
-    print(api.open(store).report(output, n_overlays=overlays, overwrite=overwrite))
+    print(modeseek.open(store).report(output, n_overlays=overlays, overwrite=overwrite))
 
 
 @app.command()
@@ -322,11 +314,10 @@ def compare(
     overwrite: OverwriteOption = False,
 ) -> None:
     """Set stores side by side: the settings that differ, and what they did."""
-    from modeseek import api
     from modeseek.cli.tables import print_comparison
     from modeseek.results.collections import overview
 
-    collections = {store: api.open(store) for store in stores}
+    collections = {store: modeseek.open(store) for store in stores}
     facts = overview.compare(collections, [level] if level else [])
     if output:
         from modeseek.view.figures import save, side_by_side
@@ -357,7 +348,6 @@ def export(
     overwrite: OverwriteOption = False,
 ) -> None:
     """Write labels, polygons or tables for other programs. All stored levels by default."""
-    from modeseek import api
     from modeseek.cli.running import showing_progress
     from modeseek.core.errors import SettingsError
     from modeseek.export.request import Request
@@ -365,7 +355,7 @@ def export(
     from modeseek.view.words import counted
 
     cluster = _cluster(workers, scheduler)
-    collection = api.open(store).select(images)
+    collection = modeseek.open(store).select(images)
     if images and not collection:
         raise SettingsError(f"No image's id fits {images!r}. A pattern is for the whole id, as in '*/A01.tif'.")
     request = Request(

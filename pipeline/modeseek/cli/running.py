@@ -17,8 +17,8 @@ from rich.console import Console
 
 from modeseek.cli.tables import inert
 from modeseek.config import Config, Model
-from modeseek.flow.driver import drive
 from modeseek.flow.progress import Progress, Summary
+from modeseek.flow.steps import drive
 from modeseek.sources.discovery import describe_counts
 
 _LOG_LINE_SECONDS = 30

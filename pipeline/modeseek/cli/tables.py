@@ -104,7 +104,7 @@ def _print_object_scores(scores: "PlainEvaluation") -> None:
 
 
 def _print_class_scores(scores: "PlainEvaluation") -> None:
-    overall = scores["levels"]["classes"]
+    overall = next(row for row in scores["levels"].values() if "accuracy" in row)  # only a level of classes has that
     print(f"\nAccuracy {overall['accuracy']:.3f}, mean IoU {overall['mean_iou']:.3f}.")
     print("Each row is a true class: its IoU, and how many of its pixels were given each class.")
     found_classes = [inert(name) for name in next(iter(scores["confusion"].values()))]

@@ -1,15 +1,17 @@
 """Text files as editors and spreadsheets save them."""
 
 import io
+import json
 import re
 import unicodedata
 
 
 def decoded(data: bytes) -> str:
     """UTF-8, UTF-16 or Windows-1252, with any line ends."""
-    from bs4 import UnicodeDammit  # slow to import
-
-    text = UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"]).unicode_markup
+    try:
+        text = data.decode(json.detect_encoding(data))  # which tells the forms of Unicode apart, in any text
+    except UnicodeDecodeError:
+        text = data.decode("windows-1252", "replace")
     return io.StringIO(text, newline=None).read()
 
 

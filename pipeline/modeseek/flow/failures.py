@@ -1,7 +1,6 @@
 """Why an image failed or its worker died, how often a task is forgiven for that, and what to tell the user."""
 
 import math
-from collections import Counter
 from enum import Enum, auto
 from typing import Any, NamedTuple, Protocol
 
@@ -34,33 +33,22 @@ class GivenUp(KilledWorker):
     cause: Cause
 
 
-class Tally:
-    """Counts the deaths of each task's workers."""
-
-    def __init__(self) -> None:
-        self._counts: Counter[tuple[object, Cause]] = Counter()
-
-    def count(self, death: KilledWorker, cause: Cause) -> None:
-        """Raise GivenUp if this death is one too many."""
-        self._counts[death.task, cause] += 1
-        if self._counts[death.task, cause] >= _DEATHS_TO_GIVE_UP.get(cause, math.inf):
-            given_up = GivenUp(*death.args)
-            given_up.cause = cause
-            raise given_up
-
-
-def cause_of(death: KilledWorker) -> Cause:
-    return death.cause if isinstance(death, GivenUp) else Cause.CRASH
+def given_up(death: KilledWorker, cause: Cause, n_deaths: int) -> GivenUp | None:
+    """The end of a task that has lost so many workers to this cause, or None if it deserves another."""
+    if n_deaths < _DEATHS_TO_GIVE_UP.get(cause, math.inf):
+        return None
+    end = GivenUp(*death.args)
+    end.cause = cause
+    return end
 
 
 def was_too_long(death: KilledWorker) -> bool:
-    """If so, the task would fare no better alone."""
-    return cause_of(death) is Cause.TOO_LONG
+    return isinstance(death, GivenUp) and death.cause is Cause.TOO_LONG
 
 
 def why_killed(death: KilledWorker, settings: ClusterSettings) -> str:
     """The cause and the remedy, to follow the name of the image whose task was given up."""
-    cause = cause_of(death)
+    cause = death.cause if isinstance(death, GivenUp) else Cause.CRASH
     if cause in (Cause.TOO_LONG, Cause.WALLTIME):
         return (
             f"one of its steps takes longer than a job lasts (cluster.walltime = {settings.walltime}). "
@@ -69,15 +57,15 @@ def why_killed(death: KilledWorker, settings: ClusterSettings) -> str:
     if cause is Cause.JOB_LOST:
         return (
             "the batch system ended its job each time, also when it ran alone. Read the jobs' logs. "
-            f"If they ran out of memory, {memory_advice(settings)}."
+            f"If they ran out of memory, {_memory_advice(settings)}."
         )
     return (
         "its worker died each time, also when it ran alone. It may need more memory "
-        f"({memory_advice(settings)}), or it may crash a decoder (export it again)."
+        f"({_memory_advice(settings)}), or it may crash a decoder (export it again)."
     )
 
 
-def memory_advice(settings: ClusterSettings) -> str:
+def _memory_advice(settings: ClusterSettings) -> str:
     """How to give one task more memory on this kind of cluster, as a clause."""
     if settings.kind != "local":
         return "raise cluster.memory, lower cluster.cores, or use a smaller tile_size"
@@ -134,12 +122,8 @@ def as_failure(image: Subject, outcome: Failure | KilledWorker, cluster: Cluster
         error = f"{printable(image.location)}: {why_killed(outcome, cluster)}"
         return Failure(image.id, image.location, image.coords, error)
     if outcome.lacked_memory:
-        return outcome._replace(error=f"{outcome.error} To have more for it, {memory_advice(cluster)}.")
-    return _genuine(outcome)
-
-
-def _genuine(failure: Failure) -> Failure:
-    """A file that is here but not on the worker is the cluster's fault, not the file's."""
-    if failure.unseen_by and filesystem(failure.location).exists(failure.location):
-        raise ClusterError(cannot_see(failure.unseen_by, f"the input {failure.location}"))
-    return failure
+        return outcome._replace(error=f"{outcome.error} To have more for it, {_memory_advice(cluster)}.")
+    # A file that is here but not on the worker is the cluster's fault, not the file's.
+    if outcome.unseen_by and filesystem(outcome.location).exists(outcome.location):
+        raise ClusterError(cannot_see(outcome.unseen_by, f"the input {outcome.location}"))
+    return outcome

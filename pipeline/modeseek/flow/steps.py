@@ -1,42 +1,54 @@
-"""The steps of a run, in order: plan, prepare the store, segment, finish."""
+"""The steps of a run, in order: find the inputs, start the cluster, plan, prepare the store, segment, finish."""
 
+import os
+import time
 import uuid
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from itertools import chain
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias, cast
+
+from distributed import Client
 
 from modeseek.config import Config, Model
-from modeseek.core.errors import ModeseekError, RunStopped
-from modeseek.core.locations import filesystem, locate
+from modeseek.core.errors import ModeseekError, RunStopped, SettingsError
+from modeseek.core.locations import Place, filesystem, locate
 from modeseek.engine.compiler.jit import is_compiled
-from modeseek.engine.methods import methods_for, revisions_for
+from modeseek.engine.methods import methods_for, methods_of_models, revisions_for
+from modeseek.engine.predict.usable import usable_predictor
 from modeseek.flow import tasks
 from modeseek.flow.cluster.checks import Job, check_workers
-from modeseek.flow.cluster.pool import Pool
+from modeseek.flow.cluster.pool import Pool, connect
 from modeseek.flow.compiling import compile_engine
 from modeseek.flow.failures import Failure, as_failure
 from modeseek.flow.planning import compatibility, overwriting, ranges, room
-from modeseek.flow.planning.plan import ArrayOf, Plan, make_plan, missing_during
-from modeseek.flow.planning.room import require_memory
+from modeseek.flow.planning.array_inputs import ArrayInput
+from modeseek.flow.planning.plan import ArrayOf, Plan, make_plan, sampled
 from modeseek.flow.planning.survey import Image
+from modeseek.flow.progress import Progress, Summary
 from modeseek.flow.tiles.sizing import blocks_of, peak_bytes, tile_side
 from modeseek.flow.tiles.waves import segment_tiled
-from modeseek.flow.upkeep import checking
-from modeseek.flow.upkeep.checking import Faults, check_images, on_batches
+from modeseek.flow.upkeep.checking import Faults, check_images, flush_everywhere, on_batches, write_metrics
+from modeseek.flow.upkeep.ledger import close_ledger, earlier_ledger, ledger_during
 from modeseek.flow.upkeep.presence import Presence
 from modeseek.flow.whole_images import segment_whole
-from modeseek.sources.patterns import InputFile
+from modeseek.sources.discovery import find_images
+from modeseek.sources.patterns import Found, InputFile
 from modeseek.store import metrics_table, scratch
 from modeseek.store.clearing import clear
 from modeseek.store.folder import Folder
 from modeseek.store.header import Header
 from modeseek.store.opening import find_store, mend_header
 from modeseek.store.root import Store, flush, keep_model
-from modeseek.store.runs import Failures, Ledger, Runs
+from modeseek.store.runs import Failures, Runs
+
+if TYPE_CHECKING:
+    from xarray import DataArray
+
+Inputs: TypeAlias = "Place | Iterable[Place] | DataArray"
 
 
-class Order(NamedTuple):
+class RunOrder(NamedTuple):
     """What the user asked for."""
 
     files: Sequence[InputFile]
@@ -47,12 +59,65 @@ class Order(NamedTuple):
     sample: int | None
 
 
-class Steps:
-    def __init__(self, order: Order, pool: Pool) -> None:
+def drive(
+    inputs: Inputs,
+    store: Place,
+    config: Config,
+    progress: Progress,
+    *,
+    client: Client | None,
+    overwrite: bool,
+    sample: int | None,
+) -> Summary:
+    started = time.monotonic()
+    location = locate(store)
+    if config.model:
+        usable_predictor(config.model, methods_of_models())  # or else every image would fail by itself
+    # These refusals are made again when the run has its turn. Here they spare the user a wait.
+    existing = find_store(location, config)
+    if existing:
+        existing.folder.require_writable()
+    if existing and overwrite:
+        overwriting.refuse_while_others_write(Runs(existing.folder).live().values(), location)
+    elif existing:
+        config = compatibility.with_the_stores_model(existing, config)
+        compatibility.must_start_again(existing, config, is_in_use=bool(Runs(existing.folder).live()))
+
+    progress.begin("finding images")
+    found, array_of = _find(inputs, location, config)
+    if existing and not array_of:
+        overwriting.refuse_inputs_in_store(found.files, config.input, location)
+    order = RunOrder(found.files, array_of, location, config, overwrite, sample)
+
+    progress.begin("starting workers")
+    with connect(config.cluster, client, progress, len(sampled(found.files, sample))) as pool:
+        failures = RunSteps(order, pool).run()
+    errors = {image_id: failures[image_id].error for image_id in sorted(failures)}
+    seconds = time.monotonic() - started
+    return Summary(
+        location, progress.done, progress.skipped, errors, found.passed_over, seconds, found.suggested_pattern
+    )
+
+
+def _find(inputs: Inputs, store: str, config: Config) -> tuple[Found, ArrayOf]:
+    if hasattr(inputs, "dims"):
+        if config.input.mask:
+            raise SettingsError("input.mask is for files. In an array, make no-data NaN or set input.nodata.")
+        arrays = ArrayInput(inputs, config.input)
+        return Found(arrays.files, {}), arrays.data_of
+    if getattr(inputs, "ndim", 1) > 1:
+        raise SettingsError("An array needs named dims. Pass xarray.DataArray(array, dims=('image', 'y', 'x')).")
+    places = [inputs] if isinstance(inputs, str | os.PathLike) else cast(Iterable[Place], inputs)
+    return find_images(places, config.input, store=store), None
+
+
+class RunSteps:
+    """The steps that need the cluster."""
+
+    def __init__(self, order: RunOrder, pool: Pool) -> None:
         self._order = order
         self._pool = pool
         self._presence = Presence(Folder(order.store), pool.progress)
-        self._runs: Runs = self._presence.runs
         self._job = Job(for_workers(order.config))
         self._overwrites = order.overwrite
         self._dead_runs: set[str] = set()
@@ -77,9 +142,9 @@ class Steps:
                 self._segment(work)
                 with presence.turn():
                     self._finish(plan)
+            except RunStopped:
+                raise
             except ModeseekError as error:
-                if isinstance(error, RunStopped):
-                    raise
                 raise RunStopped(
                     f"{error}\nThe run stopped early. Finished images are kept; run it again to go on."
                 ) from error
@@ -87,7 +152,7 @@ class Steps:
 
     def _other_activity(self) -> object:
         """Something that changes when another run begins, writes or ends."""
-        ledger = self._runs.ledger()
+        ledger = self._presence.runs.ledger()
         return ledger and ledger.last_run, {run_id: record.time for run_id, record in self._presence.others().items()}
 
     def _plan(self) -> Plan:
@@ -111,7 +176,7 @@ class Steps:
         elif existing:
             self._check_after_unfinished_runs()
         plan = make_plan(order.files, order.sample, self._job, pool, order.array_of)
-        require_memory(plan.work, order.config, pool)
+        room.require_memory(plan.work, order.config, pool)
         if existing and self._overwrites:
             overwriting.require_room(plan.work, order.config, order.store)
             overwriting.require_one_that_runs(plan, self._job, pool, order.array_of, order.store)
@@ -146,9 +211,12 @@ class Steps:
         work = plan.work + [image for image in plan.wanted if image.id in redone]
         self._pool.progress.skipped = len(plan.wanted) - len(work)
         presence.total = len(plan.wanted) + len(plan.failures)
-        ledger = self._list_as_missing(plan, redone)
+        # Before any result changes, so that every image is counted however the run ends.
+        earlier = earlier_ledger(self._store)
+        for image_id in earlier.failures.keys() - plan.retried:
+            self._store.amend(image_id, {}, withdrawn=True)  # release 0.1.0 left a failed image's old result standing
+        presence.runs.write_ledger(presence.id, ledger_during(plan, redone, order.files, earlier))
         self._withdraw_outdated(plan, redone)
-        self._take_over_from_earlier_runs(plan, ledger)
         for failure in plan.failures:
             self._fail(failure)
         if work:
@@ -156,7 +224,7 @@ class Steps:
         flush(self._store, self._checked)
         # Not before the flush: until then, these records tell the next run what to check.
         for run_id in self._dead_runs:
-            self._runs.remove_record(run_id)
+            presence.runs.remove_record(run_id)
         return work
 
     def _open_for_writing(self, new: Store) -> None:
@@ -175,19 +243,8 @@ class Steps:
             check_workers(self._pool.client, self._job)
         metrics_table.mark_behind(self._store)
 
-    def _list_as_missing(self, plan: Plan, redone: set[str]) -> Ledger:
-        """Before any result changes, so that every image is counted however the run ends. Return the new ledger."""
-        is_lost = self._runs.ledger() is None
-        ledger = self._runs.current_ledger()
-        if is_lost:
-            restored = metrics_table.ledger_in(self._store)
-            ledger = Ledger(failures=restored.failures | ledger.failures, missing=restored.missing)
-        ledger.missing = missing_during(plan, redone, self._order.files, ledger)
-        self._runs.write_ledger(self._presence.id, ledger)
-        return ledger
-
     def _withdraw_outdated(self, plan: Plan, redone: set[str]) -> None:
-        """Before any work, so that no old result passes for current however the run ends."""
+        """Before any work, so that no old or damaged result passes for current however the run ends."""
         for image_id in redone:
             self._store.retract(image_id)
         outdated = [image for image in plan.images if image.is_outdated]
@@ -196,19 +253,7 @@ class Steps:
         on_batches(tasks.withdraw_images, outdated, self._job, self._pool)
         on_batches(tasks.amend_markers, amended, self._job, self._pool)
 
-    def _take_over_from_earlier_runs(self, plan: Plan, ledger: Ledger) -> None:
-        """Keep the failures that this run does not try again, as long as their files exist."""
         wanted = {image.id for image in plan.wanted}
-        kept = {}
-        for image_id, failure in ledger.failures.items():
-            if image_id in plan.retried:
-                continue
-            self._store.amend(image_id, {}, withdrawn=True)  # release 0.1.0 left a failed image's old result standing
-            if failure.source not in plan.fully_retried and filesystem(failure.source).exists(failure.source):
-                kept[image_id] = failure
-        if kept != ledger.failures:
-            self._runs.write_ledger(self._presence.id, Ledger(failures=kept, missing=ledger.missing))
-
         for image_id, faults in self._checked.items():
             if faults and image_id not in wanted and (marker := self._store.marker(image_id)):
                 self._store.amend(image_id, {}, withdrawn=True)
@@ -238,9 +283,6 @@ class Steps:
     def _work_without_sampling(self) -> list[Image]:
         return make_plan(self._order.files, None, self._job, self._pool, self._order.array_of).work
 
-    def _is_tiled(self, image: Image) -> bool:
-        return tile_side(image.shape, self._job.config) is not None
-
     def _segment(self, work: Sequence[Image]) -> None:
         if not work:
             return
@@ -250,8 +292,8 @@ class Steps:
         if pool.is_local and not is_compiled():
             compile_engine([] if array_of else work, job, pool)  # a trial reads a file
         pool.progress.begin("segmenting", len(work))
-        whole = segment_whole([image for image in work if not self._is_tiled(image)], job, pool, array_of)
-        tiled = segment_tiled([image for image in work if self._is_tiled(image)], job, pool, array_of)
+        whole = segment_whole([image for image in work if not tile_side(image.shape, job.config)], job, pool, array_of)
+        tiled = segment_tiled([image for image in work if tile_side(image.shape, job.config)], job, pool, array_of)
         for image, outcome in chain(whole, tiled):
             pool.progress.completed += 1
             if outcome is None:
@@ -269,18 +311,14 @@ class Steps:
         store = self._store
         done = {image.id for image in plan.wanted} - set(presence.failures)
         scratch.discard(store, done)
-        earlier = self._runs.ledger() or Ledger()
-        failures = {image_id: row for image_id, row in earlier.failures.items() if image_id not in done}
-        missing = {image_id: row for image_id, row in earlier.missing.items() if image_id not in done}
-        self._runs.write_ledger(presence.id, Ledger(failures=failures | presence.failures, missing=missing))
-
-        is_alone = not any(record.is_writing for record in presence.others().values())
+        close_ledger(presence, done)
+        is_alone = presence.is_only_writer()
         if is_alone:
             scratch.tidy(store)
         if is_alone and store.header.is_packed:
             store.image_folder("").sweep()  # a commit sweeps its own folder, and a pack has none
-        checking.reduce(self._job, self._pool, done, behind=not is_alone)
-        checking.flush_everywhere(self._job, self._pool, [image.id for image in plan.images if image.state != "done"])
+        write_metrics(self._job, self._pool, done, behind=not is_alone)
+        flush_everywhere(self._job, self._pool, [image.id for image in plan.images if image.state != "done"])
         presence.leave()
 
 

@@ -23,6 +23,16 @@ from modeseek.flow.cluster.batch_system import BatchSystem
 from modeseek.flow.cluster.scheduler import batch_security, start_scheduler, worker_files
 from modeseek.flow.failures import Cause
 
+log = logging.getLogger("modeseek")
+
+DEFAULT_WORKERS = 32
+# A job that the work can do without is kept this long, to bridge the gaps between a run's stages.
+SPARE_SECONDS = 30.0
+# The batch system is asked about our jobs, or asked again after a refusal, this often.
+POLL_SECONDS = 30.0
+# While a job has lost all its workers, tasks wait to learn why.
+_URGENT_POLL_SECONDS = 2.0
+_MOST_SETBACKS = 4
 # A job starts a dead worker again. One that is missing for longer than this is gone for good.
 RESTART_SECONDS = 30.0
 
@@ -86,18 +96,6 @@ class BatchJob:
         if self.end is None and stay.left is not None and now - stay.left > RESTART_SECONDS and self.present:
             return Cause.JOB_LOST
         return self.end
-
-
-log = logging.getLogger("modeseek")
-
-DEFAULT_WORKERS = 32
-# A job that the work can do without is kept this long, to bridge the gaps between a run's stages.
-SPARE_SECONDS = 30.0
-# The batch system is asked about our jobs, or asked again after a refusal, this often.
-POLL_SECONDS = 30.0
-# While a job has lost all its workers, tasks wait to learn why.
-_URGENT_POLL_SECONDS = 2.0
-_MOST_SETBACKS = 4
 
 
 @contextmanager

@@ -1,6 +1,6 @@
 """Whether workers can do this run's work: the same modeseek, the same inputs and the same store."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any, NamedTuple
 
@@ -56,12 +56,13 @@ class Job(NamedTuple):
 
 def worker_name() -> str:
     with suppress(ValueError):
-        return _named(get_worker())
+        worker = get_worker()
+        return _named(worker.name, worker.address)
     return "in this process"
 
 
-def _named(worker: Any) -> str:
-    return worker.address if worker.name == worker.address else f"{worker.name} ({worker.address})"
+def _named(name: object, address: str) -> str:
+    return address if name == address else f"{name} ({address})"
 
 
 def cannot_see(worker: str, what: str) -> str:
@@ -76,38 +77,34 @@ def _wrong_version(worker: str, theirs: str | None, ours: str) -> str:
     return f"Worker {worker} {has}, but this is modeseek {ours}. Install the same version on every worker."
 
 
-def _version_probe() -> Callable[[Any], Any]:
+def _reach_probe(job: Job | None, inputs: Sequence[str], dask_worker: Any) -> str | None:
+    name = _named(dask_worker.name, dask_worker.address)
+    for location in inputs:
+        with suppress(Exception):
+            if filesystem(location).exists(location):
+                continue
+        return cannot_see(name, f"the input {location}")
+    try:
+        if job:
+            job.require_fit_worker()
+    except ClusterError as error:
+        return str(error).replace("in this process", name, 1)
+    return None
+
+
+def check_workers(client: Client, job: Job | None = None, inputs: Sequence[str] = ()) -> None:
+    """Ask every worker that is there now. One that dies meanwhile is not held against the run."""
+
     # A nested function travels by value, so it runs even where modeseek is missing.
-    def probe(dask_worker: Any) -> Any:
+    def name_and_version(dask_worker: Any) -> Any:
         try:
             from modeseek.version import __version__ as theirs
         except Exception:
             return dask_worker.name, None
         return dask_worker.name, theirs
 
-    return probe
-
-
-def _reach_probe(job: Job | None, inputs: Sequence[str], dask_worker: Any) -> str | None:
-    for location in inputs:
-        with suppress(Exception):
-            if filesystem(location).exists(location):
-                continue
-        return cannot_see(_named(dask_worker), f"the input {location}")
-    try:
-        if job:
-            job.require_fit_worker()
-    except ClusterError as error:
-        return str(error).replace("in this process", _named(dask_worker), 1)
-    return None
-
-
-def check_workers(client: Client, job: Job | None = None, inputs: Sequence[str] = ()) -> None:
-    """Ask every worker that is there now. One that dies meanwhile is not held against the run."""
-    for address, (name, version) in client.run(_version_probe(), on_error="ignore").items():
+    for address, (name, version) in client.run(name_and_version, on_error="ignore").items():
         if version != __version__:
-            raise ClusterError(
-                _wrong_version(address if name == address else f"{name} ({address})", version, __version__)
-            )
+            raise ClusterError(_wrong_version(_named(name, address), version, __version__))
     if problems := list(filter(None, client.run(_reach_probe, job, inputs, on_error="ignore").values())):
         raise ClusterError("\n".join(problems[:5]))

@@ -23,12 +23,12 @@ from distributed import Security
 from distributed.system import MEMORY_LIMIT
 
 from modeseek.core.errors import ClusterError
-from modeseek.flow.cluster import allocator, scheduler
+from modeseek.flow.cluster import allocator
 from modeseek.flow.cluster.scheduler import WORKER_SETTINGS, start_scheduler
 
 _IDLE_WORKER_BYTES = 500_000_000
 _MOST_FAILED_STARTS = 3
-WORKER_ENVIRONMENT = {
+_WORKER_ENVIRONMENT = {
     **dict.fromkeys(["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"], "1"),
     "DASK_LOGGING__DISTRIBUTED": "error",
     **allocator.ENVIRONMENT,
@@ -107,10 +107,15 @@ class LocalWorkers:
     def _environment(self) -> dict[str, str]:
         package_root = str(Path(__file__).parents[3])  # it may be on sys.path without being installed
         import_path = [*filter(None, sys.path[1:]), package_root]
+        tls = self.cluster.security.get_tls_config_for_role("worker")
         return {
             **os.environ,
-            **WORKER_ENVIRONMENT,
-            **scheduler.worker_environment(self.cluster.security),
+            **_WORKER_ENVIRONMENT,
+            # Other users can read a process's arguments, but not its environment.
+            "DASK_DISTRIBUTED__COMM__REQUIRE_ENCRYPTION": "True",
+            "DASK_DISTRIBUTED__COMM__TLS__CA_FILE": tls["ca_file"],
+            "DASK_DISTRIBUTED__COMM__TLS__WORKER__CERT": tls["cert"],
+            "DASK_DISTRIBUTED__COMM__TLS__WORKER__KEY": tls["key"],
             "PYTHONPATH": os.pathsep.join(import_path),
             "DASK_TEMPORARY_DIRECTORY": self._scratch.name,
         }

@@ -9,6 +9,7 @@ import queue
 import time
 import uuid
 import warnings
+from collections import Counter
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import CancelledError, wait
 from contextlib import ExitStack, contextmanager
@@ -38,8 +39,7 @@ _SHORT_LOGS = {"distributed.admin.low-level-log-length": 2}
 # Tasks are submitted this far ahead, so memory does not grow with the collection.
 _MIN_WINDOW = 200
 _QUIET_WAIT_SECONDS = 5
-# In place of the result of a task that has been started again.
-_RETRIED = object()
+CONNECT_SECONDS = 10
 
 
 def batches(items: Sequence[Item], most: int) -> list[Sequence[Item]]:
@@ -67,7 +67,7 @@ class Pool:
         self._local = local
         self._fixed = fixed
         self._awaited = awaited
-        self._deaths = failures.Tally()
+        self._deaths: Counter[tuple[object, failures.Cause]] = Counter()  # by task and cause
         self._ticked = 0.0
         self._next_notice = time.monotonic() + _QUIET_WAIT_SECONDS
 
@@ -103,18 +103,23 @@ class Pool:
             return self.client.submit(call, packed, *after, key=f"{function.__name__}-{uuid.uuid4().hex}")
 
     def map(
-        self, function: Callable[..., Any], items: Iterable[Item], *args: Any, data: Callable[[Item], Any] | None = None
+        self,
+        function: Callable[..., Any],
+        items: Iterable[Item],
+        *args: Any,
+        data: Callable[[Item], Any] | None = None,
+        split: Callable[[Item], list[Item]] = lambda item: [item],
     ) -> Iterator[tuple[Item, Any]]:
         """Yield (item, function(item, *args)) as tasks end. The array `data(item)` is one more argument.
 
-        A worker's death is blamed on all its tasks, so those are tried again one at a time. One
+        A worker's death is blamed on all its tasks, so their items are `split`, and tried again one at a time. One
         that kills its worker then too gives the KilledWorker as its result. So does one that is too long
-        for a batch job; `deaths.why_killed` tells them apart.
+        for a batch job, and would fare no better alone; `failures.why_killed` tells them apart.
         """
         suspects = []
         for item, result in self._stream(function, iter(items), args, data):
-            if isinstance(result, KilledWorker) and not failures.was_too_long(result):
-                suspects.append(item)
+            if isinstance(result, KilledWorker) and (len(split(item)) > 1 or not failures.was_too_long(result)):
+                suspects += split(item)
             else:
                 yield item, result
         for item in suspects:
@@ -123,21 +128,9 @@ class Pool:
     def map_batches(
         self, function: Callable[..., Sequence[Any]], batched: Iterable[Sequence[Item]], *args: Any
     ) -> Iterator[tuple[Item, Any]]:
-        """The same for a function that takes a batch of items, and gives a result for each.
-
-        The items of a batch that is blamed for a death are tried again one at a time, so the blame ends on one item.
-        """
-        suspects: list[Item] = []
-        for batch, results in self._stream(function, iter(batched), args, None):
-            if not isinstance(results, KilledWorker):
-                yield from zip(batch, results, strict=True)
-            elif len(batch) == 1 and failures.was_too_long(results):
-                yield batch[0], results
-            else:
-                suspects += batch
-        for item in suspects:
-            for _, results in self._stream(function, iter([[item]]), args, None):
-                yield item, results if isinstance(results, KilledWorker) else results[0]
+        """The same for a function that takes a batch of items, and gives a result for each."""
+        for batch, results in self.map(function, batched, *args, split=lambda batch: [[item] for item in batch]):
+            yield from zip(batch, [results] if isinstance(results, KilledWorker) else results, strict=True)
 
     def _stream(
         self,
@@ -169,40 +162,31 @@ class Pool:
                 except queue.Empty:
                     continue
                 try:
-                    result = self._attempt(future)
+                    result = self.result(future)
                 except KilledWorker as death:
-                    result = death
-                if result is _RETRIED:
-                    future.add_done_callback(ended.put)
-                else:
-                    yield running.pop(future), result
+                    result = self._unless_forgiven(death)
+                    if result is None:
+                        with self._connected():
+                            future.retry()
+                        future.add_done_callback(ended.put)
+                        continue
+                yield running.pop(future), result
         finally:
             for future in running:
                 future.release()
 
+    def _unless_forgiven(self, death: KilledWorker) -> KilledWorker | None:
+        """None if the task lost its batch worker and deserves another. On other clusters, Dask has decided that."""
+        if self.batch is None:
+            return death
+        while (cause := self.batch.cause_of(death)) is None:
+            time.sleep(0.1)
+            self._tick()
+        self._deaths[death.task, cause] += 1
+        return failures.given_up(death, cause, self._deaths[death.task, cause])
+
     def result(self, future: Future) -> Any:
         """Wait for a task, without ceasing to watch the cluster."""
-        while True:
-            result = self._attempt(future)
-            if result is not _RETRIED:
-                return result
-
-    def _attempt(self, future: Future) -> Any:
-        """The task's result, or _RETRIED if it lost its batch worker and deserves another."""
-        try:
-            return self._wait(future)
-        except KilledWorker as death:
-            if self.batch is None:
-                raise
-            while (cause := self.batch.cause_of(death)) is None:
-                time.sleep(0.1)
-                self._tick()
-            self._deaths.count(death, cause)
-        with self._connected():
-            future.retry()
-        return _RETRIED
-
-    def _wait(self, future: Future) -> Any:
         # Not `future.result(timeout)`: a timeout cancels a fetch that Dask shares between results, and the next
         # call then ends in an UnboundLocalError. So the fetch runs on, while this thread watches the cluster.
         with self._connected():
@@ -313,7 +297,7 @@ def _client_of(settings: ClusterSettings) -> Client:
         if address.startswith("tls://") and not security.get_connection_args("client")["ssl_context"]:
             raise ValueError("no certificate is set")
         with warnings.catch_warnings(action="ignore"):  # of differing library versions; ours is checked later
-            return Client(address, security=security, timeout=10, set_as_default=False)
+            return Client(address, security=security, timeout=CONNECT_SECONDS, set_as_default=False)
     except Exception as error:
         raise ClusterError(
             f"Cannot connect to the scheduler {address}: {error.__cause__ or error}. "

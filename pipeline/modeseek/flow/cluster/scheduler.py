@@ -16,17 +16,19 @@ from modeseek.config import ClusterSettings
 from modeseek.core.errors import ClusterError, SettingsError
 
 _ROLES = ("client", "scheduler", "worker")
-
-
-def worker_environment(security: Security) -> dict[str, str]:
-    """Give a local worker its credentials. Other users can read a process's arguments, but not its environment."""
-    tls = security.get_tls_config_for_role("worker")
-    return {
-        "DASK_DISTRIBUTED__COMM__REQUIRE_ENCRYPTION": "True",
-        "DASK_DISTRIBUTED__COMM__TLS__CA_FILE": tls["ca_file"],
-        "DASK_DISTRIBUTED__COMM__TLS__WORKER__CERT": tls["cert"],
-        "DASK_DISTRIBUTED__COMM__TLS__WORKER__KEY": tls["key"],
-    }
+# Dask's HTTP ports ask for no credentials, and its usual pages show logs, call stacks and errors, and act as a proxy.
+# So ours are on loopback, and serve nothing but a dashboard that was asked for.
+HTTP_ADDRESS = "127.0.0.1:0"
+# Dask's profiler wakes a process 100 times a second, and its check of the event loop 50 times.
+_QUIET_TIMERS = {
+    "distributed.worker.profile.enabled": False,
+    "distributed.admin.tick.interval": "500ms",
+    "distributed.admin.system_monitor.interval": "2s",
+}
+WORKER_SETTINGS = {
+    "DASK_DISTRIBUTED__WORKER__HTTP__ROUTES": "[]",
+    **{f"DASK_{name.upper().replace('.', '__')}": str(value) for name, value in _QUIET_TIMERS.items()},
+}
 
 
 def batch_security(settings: ClusterSettings) -> Security:
@@ -100,22 +102,6 @@ def _private_folder(settings: ClusterSettings) -> tempfile.TemporaryDirectory[st
     return folder
 
 
-# Dask's HTTP ports ask for no credentials, and its usual pages show logs, call stacks and errors, and act as a proxy.
-# So ours are on loopback, and serve nothing but a dashboard that was asked for.
-_DASHBOARD_ROUTES = ["distributed.http.statics"]
-# Dask's profiler wakes a process 100 times a second, and its check of the event loop 50 times.
-_QUIET_TIMERS = {
-    "distributed.worker.profile.enabled": False,
-    "distributed.admin.tick.interval": "500ms",
-    "distributed.admin.system_monitor.interval": "2s",
-}
-WORKER_SETTINGS = {
-    "DASK_DISTRIBUTED__WORKER__HTTP__ROUTES": "[]",
-    **{f"DASK_{name.upper().replace('.', '__')}": str(value) for name, value in _QUIET_TIMERS.items()},
-}
-HTTP_ADDRESS = "127.0.0.1:0"
-
-
 def start_scheduler(
     security: Security, *, allowed_failures: int, dashboard: bool, host: str | None = None, interface: str | None = None
 ) -> SpecCluster:
@@ -135,7 +121,7 @@ def start_scheduler(
         "dashboard_address": HTTP_ADDRESS,
         "allowed_failures": allowed_failures,
     }
-    routes = list(_DASHBOARD_ROUTES) if dashboard else []  # Dask appends to it
+    routes = ["distributed.http.statics"] if dashboard else []
     with dask.config.set({"distributed.scheduler.http.routes": routes, **_QUIET_TIMERS}):
         return SpecCluster(
             scheduler={"cls": Scheduler, "options": options}, security=security, silence_logs=logging.CRITICAL

@@ -24,8 +24,6 @@ from modeseek.sources.formats.series import STACK_AXES
 from modeseek.sources.patterns import InputFile
 from modeseek.store.marker import Source
 
-Place = dict[Hashable, int]  # of one image along each stack dim
-
 
 class ArrayInput:
     def __init__(self, array: Any, settings: InputSettings) -> None:
@@ -50,7 +48,7 @@ class ArrayInput:
         numbered = {dim: STACK_AXES[axis] for dim, axis in stacks.items() if dim in names}
         columns = _columns(array, list(names))
 
-        self._places: dict[str, Place] = {}
+        self._places: dict[str, dict[Hashable, int]] = {}  # of each image, along each stack dim
         self.files = []
         for numbers in itertools.product(*chosen.values()):
             place = dict(zip(chosen, numbers, strict=True))
@@ -79,12 +77,9 @@ def _chosen_along(array: Any, dim: Hashable, axis: str, settings: InputSettings)
 
 def _image_names(array: Any) -> list[str]:
     if "image" not in array.coords:
-        return _numbers(array.sizes["image"])
+        count = array.sizes["image"]
+        return [str(number).zfill(len(str(count - 1))) for number in range(count)]
     return ["_".join(map(str, name)) if isinstance(name, tuple) else str(name) for name in array["image"].values]
-
-
-def _numbers(count: int) -> list[str]:
-    return [f"{number:0{len(str(count - 1))}}" for number in range(count)]
 
 
 def _names_along(array: Any, dim: Hashable) -> list[str]:
@@ -127,7 +122,7 @@ def _columns(array: Any, dims: Sequence[Hashable]) -> dict[str, tuple[Sequence[H
         if column in columns:
             raise InputError(f"Two coordinates of the array would both be named {column!r}. Rename {name!r}.")
         entries = plain_labels(coord)
-        if coord.dims == ("image",) and coord.dtype.kind == "M":  # stores of release 0.1.0 have numpy's spelling
+        if coord.dims == ("image",) and coord.dtype.kind == "M":  # stores keep numpy's spelling of these
             entries = np.where(coord.isnull().values, entries, [printable(str(time)) for time in coord.values])
         columns[column] = (coord.dims, entries)
     return columns

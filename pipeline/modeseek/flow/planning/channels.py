@@ -32,14 +32,15 @@ class _Accepted:
     """The channels that the store has, or is going to have."""
 
     def __init__(self, settings: InputSettings) -> None:
-        self._settings = settings
+        self.stored: Counter[_Channels] = Counter()
+        self._takes_all = settings.channels is None
         self._numbers = {channel for channel in settings.channels or () if isinstance(channel, int)}
         self._joins_by_pattern = bool(settings.pattern) and CHANNEL in NamePattern(settings.pattern or "").names
         self._joined: tuple[str, ...] = ()  # the names of the first joined image
         self._places: dict[str, tuple[int, tuple[str, ...]]] = {}  # by name: its number, and among which names
 
     def may_object_to(self, channels: _Channels) -> bool:
-        is_by_place = self._numbers or self._settings.channels is None
+        is_by_place = self._numbers or self._takes_all
         return bool(channels.names and (is_by_place or (self._joins_by_pattern and channels.is_joined)))
 
     def add(self, channels: _Channels) -> None:
@@ -55,7 +56,7 @@ class _Accepted:
                     f"it has no file for the channel {some(lacking, 20)}, which the store's images have. "
                     "Add that file, leave this image out, or use another store."
                 )
-            if self._settings.channels is None and (further := _not_among(channels.names, self._joined)):
+            if self._takes_all and (further := _not_among(channels.names, self._joined)):
                 return (
                     f"it has the channel {some(further, 20)}, which the store's images were segmented without. "
                     "Leave that file out with input.exclude, or use another store."
@@ -69,19 +70,15 @@ class _Accepted:
                     f"{some(usual_names, 20)}. So the numbers in input.channels would choose another channel here. "
                     "Choose the channels by name in a new store, or leave this image out."
                 )
+        # Where all channels are segmented, a later image may not have only some of those that every stored one has.
+        lacks = [_not_among(each.names, channels.names) for each in self.stored]
+        is_part = all(not _not_among(channels.names, each.names) for each in self.stored)
+        if self._takes_all and channels.names and lacks and all(lacks) and is_part:
+            return (
+                f"it lacks the channel {some(lacks[0], 20)}, which the store's images were segmented on. "
+                "Choose the channels by name in a new store, or leave this image out."
+            )
         return None
-
-
-def _objection_to_fewer(channels: _Channels, stored: Counter[_Channels], settings: InputSettings) -> str | None:
-    """Where all channels are segmented, a later image may not have only some of those that every stored one has."""
-    lacking = [_not_among(each.names, channels.names) for each in stored]
-    is_part = all(not _not_among(channels.names, each.names) for each in stored)
-    if settings.channels is not None or not (channels.names and lacking and all(lacking) and is_part):
-        return None
-    return (
-        f"it lacks the channel {some(lacking[0], 20)}, which the store's images were segmented on. "
-        "Choose the channels by name in a new store, or leave this image out."
-    )
 
 
 def _warn_of_other_names(accepted: Iterable[_Channels], settings: InputSettings) -> None:
@@ -103,18 +100,18 @@ def without_other_channels(images: list[Image], job: Job) -> tuple[list[Image], 
     new = Counter(_Channels.of(image) for image in images if image.needs_work)
     if not any(map(accepted.may_object_to, new)):
         return images, []
-    stored = _stored_channels(images, job.store) if job.store else Counter()
-    for channels in _fullest_first(stored):
+    if job.store:
+        accepted.stored = _stored_channels(images, job.store)
+    for channels in _fullest_first(accepted.stored):
         accepted.add(channels)
 
     objections = {}
     for channels in _fullest_first(new):
-        objection = accepted.objection_to(channels) or _objection_to_fewer(channels, stored, job.config.input)
-        if objection and channels not in stored:
+        if channels not in accepted.stored and (objection := accepted.objection_to(channels)):
             objections[channels] = objection
         else:
             accepted.add(channels)
-    _warn_of_other_names([*stored, *(channels for channels in new if channels not in objections)], job.config.input)
+    _warn_of_other_names([*accepted.stored, *(each for each in new if each not in objections)], job.config.input)
     failures = {
         image.id: Failure(image.id, image.location, image.coords, f"{printable(image.location)}: {objection}")
         for image in images

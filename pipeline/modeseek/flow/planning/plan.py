@@ -1,17 +1,14 @@
-"""From the inputs of a run to its plan: each image, what there is to do about it, and which are missing."""
+"""From the inputs of a run to its plan: each image, and what there is to do about it."""
 
 import logging
-import posixpath
-from collections.abc import Callable, Collection, Sequence
-from functools import cache
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 from distributed import KilledWorker
 
 from modeseek.core.errors import SettingsError, some
-from modeseek.core.locations import filesystem, parent, printable
-from modeseek.core.names import place_of, split_plane
+from modeseek.core.locations import printable
 from modeseek.flow import tasks
 from modeseek.flow.cluster.checks import Job
 from modeseek.flow.cluster.pool import Item, Pool, batches
@@ -22,7 +19,6 @@ from modeseek.flow.planning.channels import without_other_channels
 from modeseek.flow.planning.room import require_memory
 from modeseek.flow.planning.survey import Image, Request, Surveyed
 from modeseek.sources.patterns import InputFile
-from modeseek.store.runs import FailureRow, Failures, Ledger
 
 log = logging.getLogger("modeseek")
 # Gives the array of an InputFile or an Image, where the inputs are not files.
@@ -135,53 +131,3 @@ def _read_planes(images: Sequence[Image], job: Job, pool: Pool) -> tuple[list[Im
         if image.is_wanted:
             failures.append(as_failure(image, outcome, job.config.cluster))
     return list(by_id.values()), failures
-
-
-_NOT_REACHED = "No run has finished it yet."
-_WITHDRAWN = "Its file has changed, and its old result is withdrawn."
-
-
-def missing_during(plan: Plan, redone: Collection[str], files: Sequence[InputFile], earlier: Ledger) -> Failures:
-    """List what is missing from the start of a run. `files` are all its inputs, also those that a sample leaves out."""
-    missing = _still_asked_for(earlier, plan, files)
-    missing |= {image.id: _row(image, _WITHDRAWN) for image in plan.images if image.is_outdated}
-
-    # A file that has gained or lost an axis has the same plane under another id.
-    id_at = {place_of(image.id): image.id for image in plan.wanted}
-    missing = {image_id: row for image_id, row in missing.items() if id_at.get(place_of(image_id)) in (None, image_id)}
-
-    missing |= {image.id: _row(image, _NOT_REACHED) for image in plan.images if image.needs_work or image.id in redone}
-    return missing | {failure.id: failure._replace(error=_NOT_REACHED).row() for failure in plan.failures}
-
-
-def _row(image: Image, cause: str) -> FailureRow:
-    return Failure(image.id, image.location, image.coords, cause).row()
-
-
-def _still_asked_for(earlier: Ledger, plan: Plan, files: Sequence[InputFile]) -> Failures:
-    """Leave out the images that the run tries again, perhaps under other ids, and those whose files were deleted."""
-    file_ids = {file.id for file in files}
-    inputs = {printable(location) for file in files for location in file.locations}
-    names_in = cache(_names_in)
-
-    def is_still_asked_for(image_id: str, source: str) -> bool:
-        if image_id in plan.retried:
-            return False
-        if source in inputs:
-            return split_plane(image_id)[0] in file_ids
-        if source.startswith("array["):
-            return True
-        names = names_in(parent(source))
-        if names is None:  # its disk may only be unmounted. But a path that failed may never have been right.
-            return image_id not in earlier.failures
-        return posixpath.basename(source) in names
-
-    return {image_id: row for image_id, row in earlier.missing.items() if is_still_asked_for(image_id, row.source)}
-
-
-def _names_in(folder: str) -> set[str] | None:
-    """None if the folder cannot be listed."""
-    try:
-        return {printable(posixpath.basename(path.rstrip("/"))) for path in filesystem(folder).ls(folder, detail=False)}
-    except OSError:
-        return None

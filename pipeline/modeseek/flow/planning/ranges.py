@@ -39,7 +39,7 @@ class Sampled(NamedTuple):
         return not (self.sample.minimum[channels] < self.sample.maximum[channels]).any()
 
 
-def sample_image(image: Image, job: Job, n_squares: int, array: Any = None) -> Sampled | Failure:
+def _sample_image(image: Image, job: Job, n_squares: int, array: Any = None) -> Sampled | Failure:
     """Up to `n_squares` squares of pixels."""
     job.require_fit_worker()
     blocks = blocks_of(image.shape, job.config) if image.has_windows else Blocks.one(image.shape[1:])
@@ -65,7 +65,7 @@ def sample_images(
     n_squares = max(4, SAMPLE_PIXELS // 4 // max(len(images), 1))
     samples = {}
     failures = []
-    for image, outcome in pool.map(sample_image, images, job, n_squares, data=array_of):
+    for image, outcome in pool.map(_sample_image, images, job, n_squares, data=array_of):
         pool.progress.completed += 1
         if isinstance(outcome, Sampled):
             samples[image.id] = outcome

@@ -1,32 +1,77 @@
-"""The driver's side of tiled images: it runs their tasks in waves.
+"""The tasks of tiled images. The driver runs them in waves, and workers do them.
 
 A wave is every task whose inputs are there, of a few images at once. The next wave begins when it has ended.
 So the blocks of a stage run side by side, and so do stages that do not need each other, and other images.
 """
 
 import math
+import time
 from collections import deque
 from collections.abc import Iterator, Sequence
-from typing import Any
+from enum import StrEnum
+from typing import Any, NamedTuple
 
 from distributed import KilledWorker
 
 from modeseek.config import Config
+from modeseek.core.boxes import Blocks, Box
+from modeseek.core.description import Description, Record
+from modeseek.core.errors import InputError
+from modeseek.engine.measure.table import DESCRIPTION, HAS_MISSING
+from modeseek.engine.segment import products_in, table_parts
 from modeseek.engine.stages import stages_for
+from modeseek.engine.staging.stage import Block, Stage, Whole
+from modeseek.flow import tasks
+from modeseek.flow.cluster.allocator import undo_eager_trimming
 from modeseek.flow.cluster.checks import Job
 from modeseek.flow.cluster.local import default_workers
 from modeseek.flow.cluster.pool import Pool
-from modeseek.flow.failures import Failure
+from modeseek.flow.failures import Failure, stops_the_run
 from modeseek.flow.planning.plan import ArrayOf
 from modeseek.flow.planning.room import workers_that_fit
 from modeseek.flow.planning.survey import Image
-from modeseek.flow.tiles.sizing import blocks_of, peak_bytes
-from modeseek.flow.tiles.tasks import Outcome, Phase, Task, run_task
-from modeseek.flow.tiles.workspace import Tiling
-from modeseek.store.scratch import discard
+from modeseek.flow.tiles.sizing import blocks_of, peak_bytes, require_disk
+from modeseek.flow.tiles.workspace import InScratch
+from modeseek.store import layout
+from modeseek.store.encoding import Encoding, encoding_by_parts
+from modeseek.store.root import Store, damage
+from modeseek.store.scratch import ScratchGone, discard
 
 # One task decodes about this many values of a row of tiles, so that strips are not decoded again for each tile.
 _DECODED_AT_ONCE = 2**27
+
+
+class Phase(StrEnum):
+    BEGIN = "begin"
+    BLOCKS = "blocks"
+    COMBINE = "combine"
+    COMMIT = "commit"
+
+
+class Receipt(Record):
+    """What a task tells the driver. It is also kept in scratch/, so that a later run need not do the task again."""
+
+    seconds: float = 0
+    checksums: dict[str, int] = {}  # of the shards that it wrote
+    dtypes: dict[str, str] = {}  # of their rasters
+    empty: list[int] = []  # the blocks that it left empty
+    committed: bool = False  # by this run or another, so nothing is left to do
+
+
+class TileTask(NamedTuple):
+    """One call on a worker."""
+
+    image: Image
+    blocks: Blocks
+    occupied: list[int]  # the blocks that the first stage did not leave empty
+    phase: Phase
+    stage: int = 0  # for BLOCKS and COMBINE: its place in `stages_for`
+    indices: range = range(0)  # for BLOCKS: which ones
+    receipts: Sequence[Receipt] = ()  # for COMMIT: those of all earlier tasks
+
+    @property
+    def reads_source(self) -> bool:
+        return self.phase is Phase.BLOCKS and self.stage == 0
 
 
 def segment_tiled(
@@ -34,122 +79,194 @@ def segment_tiled(
 ) -> Iterator[tuple[Image, Failure | KilledWorker | None]]:
     """Yield each image as it ends, with what made it fail, or None if it is committed."""
     assert job.store is not None
+    is_checked = pool.is_local and job.config.cluster.check_memory
 
-    def source_of(task: Task) -> Any:
-        return array_of(task.tiling.image) if array_of and task.reads_source else None
+    def source_of(task: TileTask) -> Any:
+        return array_of(task.image) if array_of and task.reads_source else None
 
     def has_room_for(at_once: Sequence[Image]) -> bool:
         """Tell whether the workers can do the largest steps of these images side by side."""
-        is_checked = pool.is_local and job.config.cluster.check_memory
         return not is_checked or workers_that_fit(at_once, job.config) >= pool.n_threads
 
     def can_begin(image: Image) -> bool:
         at_once = [image, *(tiled.image for tiled in active.values())]
         return not active or (len(at_once) <= pool.n_threads and has_room_for(at_once))
 
-    if images and pool.is_local:
+    if images and is_checked:
         _leave_room_for_the_largest(images, job.config, pool)
     waiting = deque(images)
-    active: dict[str, TiledImage] = {}
+    active: dict[str, _TiledImage] = {}
     while waiting or active:
         # One image for each worker keeps them all busy while stages combine, and bounds the scratch data.
         while waiting and can_begin(waiting[0]):
             image = waiting.popleft()
-            active[image.id] = TiledImage(image, job.config)
+            active[image.id] = _TiledImage(image, job.config)
 
-        wave = [task for tiled in active.values() for task in tiled.next_tasks()]
-        # Several stages of one image may be ready to combine. If those do not fit together, the others wait.
+        wave = [task for tiled in active.values() for task in next(tiled.waves)]
+        # Several stages of one image may be ready to combine. Those that do not fit beside the others follow alone.
         combining = [task for task in wave if task.phase is Phase.COMBINE]
-        while len(combining) > 1 and not has_room_for([task.tiling.image for task in combining[: pool.n_threads]]):
-            wave.remove(combining.pop())
-        wave.sort(key=lambda task: task.phase is Phase.BLOCKS)  # a task for a whole image may be long, so it goes first
-        for task, outcome in pool.map(run_task, wave, job, data=source_of if array_of else None):
-            pool.progress.tile_steps += 1
-            active[task.tiling.image.id].note(task, outcome)
+        alone = []
+        while len(combining) > 1 and not has_room_for([task.image for task in combining[: pool.n_threads]]):
+            alone.append([combining.pop()])
+        # A task for a whole image may be long, so those that combine go first.
+        for together in (combining + [task for task in wave if task.phase is not Phase.COMBINE], *alone):
+            for task, outcome in pool.map(_run_task, together, job, data=source_of if array_of else None):
+                pool.progress.tile_steps += 1
+                if isinstance(outcome, Receipt):
+                    active[task.image.id].receipts.append(outcome)
+                else:
+                    active[task.image.id].failure = outcome
 
-        for tiled in [tiled for tiled in active.values() if tiled.is_committed or tiled.failure]:
-            del active[tiled.image.id]
-            if tiled.is_committed:
+        for tiled in list(active.values()):
+            if any(receipt.committed for receipt in tiled.receipts):
                 discard(job.store, [tiled.image.id])
-            yield tiled.image, None if tiled.is_committed else tiled.failure
+                yield active.pop(tiled.image.id).image, None
+            elif tiled.failure:
+                yield active.pop(tiled.image.id).image, tiled.failure
 
 
 def _leave_room_for_the_largest(images: Sequence[Image], config: Config, pool: Pool) -> None:
     """Stop local workers, if the steps that see all of an image need their memory."""
     most = min(workers_that_fit([image], config) for image in images)
-    if config.cluster.check_memory and most < default_workers(
-        sum(blocks_of(image.shape, config).n_blocks for image in images)
-    ):
+    if most < default_workers(sum(blocks_of(image.shape, config).n_blocks for image in images)):
         pool.fit(most, max(peak_bytes(image.shape, config) for image in images))
 
 
-class TiledImage:
-    """How far one image has come."""
+class _TiledImage:
+    """How far one image has come. The `receipts` of one of its `waves` must be there before the next is taken."""
 
     def __init__(self, image: Image, config: Config) -> None:
         self.image = image
-        self.is_committed = False
+        self.receipts: list[Receipt] = []
         self.failure: Failure | KilledWorker | None = None
-        self._blocks = blocks_of(image.shape, config)
-        self._stages = stages_for(config)
-        self._has_begun = False
+        self.waves = self._waves(blocks_of(image.shape, config), stages_for(config))
+
+    def _waves(self, blocks: Blocks, stages: Sequence[Stage]) -> Iterator[list[TileTask]]:
+        task = TileTask(self.image, blocks, list(range(blocks.n_blocks)), Phase.BEGIN)
+        yield [task]
         # By the place of each stage that has not finished: what it does next.
-        self._phases = {place: self._first_phase(place) for place in range(len(self._stages))}
-        self._empty: set[int] = set()
-        self._so_far = Outcome()
+        phases = {place: Phase.BLOCKS if stage.on_block else Phase.COMBINE for place, stage in enumerate(stages)}
+        while phases:
+            # A stage can run once no unfinished stage gives any of its inputs.
+            to_come = {slot for place in phases for slot in stages[place].gives}
+            wave = []
+            for place in [place for place in sorted(phases) if to_come.isdisjoint(stages[place].needs)]:
+                step = task._replace(phase=phases.pop(place), stage=place)
+                wave += _by_blocks(step) if step.phase is Phase.BLOCKS else [step]
+                if step.phase is Phase.BLOCKS and stages[place].combine:
+                    phases[place] = Phase.COMBINE
+            yield wave
+            empty = {index for receipt in self.receipts for index in receipt.empty}
+            task = task._replace(occupied=[index for index in task.occupied if index not in empty])
+        yield [task._replace(phase=Phase.COMMIT, receipts=self.receipts)]
 
-    def next_tasks(self) -> list[Task]:
-        """List the tasks that can run now. All must be noted before the next call."""
-        tiling = self._tiling()
-        if not self._has_begun:
-            return [Task(tiling, Phase.BEGIN)]
-        if not self._phases:
-            return [Task(tiling, Phase.COMMIT, so_far=self._so_far)]
-        # A stage can run once no unfinished stage gives any of its inputs.
-        to_come = {slot for place in self._phases for slot in self._stages[place].gives}
-        tasks = []
-        for place, phase in self._phases.items():
-            if to_come.intersection(self._stages[place].needs):
-                continue
-            groups = self._groups_of_blocks(place, tiling) if phase is Phase.BLOCKS else [range(0)]
-            tasks += [Task(tiling, phase, place, group) for group in groups]
-        return tasks
 
-    def note(self, task: Task, outcome: Outcome | Failure | KilledWorker) -> None:
-        """Add a task's outcome to the image's, and move its stage on to the next phase."""
-        if not isinstance(outcome, Outcome):
-            self.failure = outcome
-            return
-        self.is_committed |= outcome.committed
-        self._empty.update(outcome.empty)
-        self._so_far.checksums.update(outcome.checksums)
-        self._so_far.dtypes.update(outcome.dtypes)
-        self._so_far = self._so_far.model_copy(update={"seconds": self._so_far.seconds + outcome.seconds})
-
-        # The rest of a stage's blocks are in the same wave, so the first of them can move it on.
-        if task.phase is Phase.BEGIN:
-            self._has_begun = True
-        elif task.phase is Phase.BLOCKS and self._stages[task.stage].combine:
-            self._phases[task.stage] = Phase.COMBINE
-        elif task.phase is not Phase.COMMIT:
-            self._phases.pop(task.stage, None)
-
-    def _first_phase(self, place: int) -> Phase:
-        return Phase.BLOCKS if self._stages[place].on_block else Phase.COMBINE
-
-    def _tiling(self) -> Tiling:
-        occupied = [index for index in range(self._blocks.n_blocks) if index not in self._empty]
-        return Tiling(self.image, self._blocks, occupied)
-
-    def _groups_of_blocks(self, place: int, tiling: Tiling) -> list[range]:
-        """The blocks of each task. Only the first stage, which decodes the source, takes several at once."""
-        blocks = self._blocks
-        if place > 0:
-            return [range(index, index + 1) for index in tiling.occupied]
-        if not self.image.has_windows:
-            return [range(blocks.n_blocks)]
-        at_once = max(1, _DECODED_AT_ONCE // (self.image.shape[0] * math.prod(blocks.tile)))
+def _by_blocks(task: TileTask) -> list[TileTask]:
+    """Share out a stage's blocks. Only the first stage, which decodes the source, takes several at once."""
+    blocks = task.blocks
+    if not task.reads_source:
+        groups = [range(index, index + 1) for index in task.occupied]
+    elif not task.image.has_windows:
+        groups = [range(blocks.n_blocks)]
+    else:
+        at_once = max(1, _DECODED_AT_ONCE // (task.image.shape[0] * math.prod(blocks.tile)))
         # A group stays within one row of tiles, so that it is one window of the source.
         n_across = blocks.grid[-1]
         rows = [range(first, first + n_across) for first in range(0, blocks.n_blocks, n_across)]
-        return [row[start : start + at_once] for row in rows for start in range(0, n_across, at_once)]
+        groups = [row[start : start + at_once] for row in rows for start in range(0, n_across, at_once)]
+    return [task._replace(indices=group) for group in groups]
+
+
+def _run_task(task: TileTask, job: Job, array: Any = None) -> Receipt | Failure:
+    """Do a task on a worker. `array` holds the image's values if the input is an array, not a file."""
+    store = job.reach_store()
+    undo_eager_trimming()
+    image = task.image
+    workspace = InScratch(image, task.blocks, task.occupied, store, job.config)
+    try:
+        if task.phase is Phase.BEGIN:
+            return _begin(image, workspace, store)
+        if task.phase is Phase.COMMIT:
+            return _commit(task, workspace, store, job)
+        return _stage_unless_done(task, workspace, store, array)
+    except Exception as error:
+        if stops_the_run(error):
+            raise
+        if tasks.is_committed(image, store):  # another run finished it, and took its scratch data away
+            return Receipt(committed=True)
+        if isinstance(error, ScratchGone):
+            error = InputError("the data of its tiles is damaged, or another run took it over. Run it again.")
+        return Failure.of(image, error)
+
+
+def _begin(image: Image, workspace: InScratch, store: Store) -> Receipt:
+    if not store.make_way(image.id, image.source.content):
+        return Receipt(committed=True)
+    if workspace.config.cluster.check_memory and not workspace.scratch.has_begun():
+        require_disk(image.shape, workspace.config, store.location)
+    workspace.scratch.begin()
+    return Receipt()
+
+
+def _stage_unless_done(task: TileTask, workspace: InScratch, store: Store, array: Any) -> Receipt:
+    """Do the task's part of a stage, or give the receipt that an interrupted run noted for it."""
+    stage = stages_for(workspace.config)[task.stage]
+    name = f"{stage.name}-{task.indices.start if task.phase is Phase.BLOCKS else task.phase}"
+    earlier = workspace.scratch.outcome(name, Receipt)
+    # The run that did it may have lost its shards to a power cut.
+    if earlier and not damage(store.image_folder(task.image.id), earlier.checksums):
+        return earlier
+
+    started = time.perf_counter()
+    if task.phase is Phase.BLOCKS:
+        _do_blocks(task, stage, workspace, array)
+    elif stage.combine:
+        stage.combine(Whole(workspace, stage))
+    receipt = Receipt(
+        seconds=time.perf_counter() - started,
+        checksums=workspace.checksums,
+        dtypes=workspace.dtypes,
+        empty=workspace.empty,
+    )
+    workspace.scratch.finish(name, receipt)
+    return receipt
+
+
+def _do_blocks(task: TileTask, stage: Stage, workspace: InScratch, array: Any) -> None:
+    assert stage.on_block is not None
+    if task.reads_source:
+        # These blocks are part of one row, or else all, so together they are a box.
+        first = workspace.blocks.frame(task.indices[0]).box
+        last = workspace.blocks.frame(task.indices[-1]).box
+        covered = stage.around(Box(first.start, last.stop), workspace.blocks.shape)
+        workspace.decoded = tasks.picture_of(task.image, workspace.config, array, covered.window), covered
+    for index in task.indices:
+        stage.on_block(Block(workspace, stage, index))
+
+
+def _commit(task: TileTask, workspace: InScratch, store: Store, job: Job) -> Receipt:
+    dtypes = {path: dtype for receipt in task.receipts for path, dtype in receipt.dtypes.items()}
+    written = {path: workspace.encoding(path, dtype) for path, dtype in dtypes.items()}
+    if store.keeps(layout.REGIONS):
+        written |= _write_table(workspace)
+    products = products_in(workspace)
+    workspace.scratch.require_alive()
+    checksums = {key: checksum for receipt in task.receipts for key, checksum in receipt.checksums.items()}
+    seconds = sum(receipt.seconds for receipt in task.receipts)
+    job.reach_store().commit(tasks.encode(task.image, products, seconds, job, written, checksums | workspace.checksums))
+    return Receipt(committed=True)
+
+
+def _write_table(workspace: InScratch) -> dict[str, Encoding]:
+    """Write the region table a part at a time, each as one chunk of every column. Return the columns' encodings."""
+    description: Description = workspace.load(DESCRIPTION, None)
+    n_rows = sum(sums.regions for sums in description.levels.values())
+    has_missing = workspace.load(HAS_MISSING, None)
+    encodings: dict[str, Encoding] = {}
+    for part in table_parts(workspace):
+        for path, values in layout.region_arrays(part, description, has_missing=has_missing).items():
+            if path not in encodings:
+                encodings[path] = encoding_by_parts(layout.IMAGE_VARIABLES[path], n_rows, values)
+            corner = (part.first_row, *[0] * (values.ndim - 1)) if part.first_row else ()
+            workspace.write(path, encodings[path].objects(values, corner))
+    return encodings

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -40,40 +40,32 @@ _LABEL_IMAGES = frozenset(PIECES.values())
 _LEAST_SIDE_WITH_STRIPS = 200
 
 
-class Tiling(NamedTuple):
-    """What every task of a tiled image is told."""
-
-    image: Image
-    blocks: Blocks
-    occupied: list[int]  # the blocks that the first stage did not leave empty
-
-
 class InScratch(Workspace):
     """One task's access. What the driver must learn of the task gathers in `empty`, `checksums` and `dtypes`."""
 
-    def __init__(self, tiling: Tiling, store: Store, config: Config) -> None:
+    def __init__(self, image: Image, blocks: Blocks, occupied: list[int], store: Store, config: Config) -> None:
         self.config = config
         self.memory_limit = own_bytes(config.cluster)
-        self.blocks = tiling.blocks
-        self.occupied = tiling.occupied
+        self.blocks = blocks
+        self.occupied = occupied
         self.scales = store.header.value_scales
         # All that decides what the tiles give. Scratch data from any other recipe is dropped.
         recipe = (
-            tiling.image.source.content,
-            tiling.blocks.tile,
+            image.source.content,
+            blocks.tile,
             store.header.digest,
             store.header.methods,
             store.header.revisions,
             __version__,
             encoding.VERSION,
         )
-        self.scratch = Scratch(store, tiling.image.id, recipe)
+        self.scratch = Scratch(store, image.id, recipe)
         self.decoded: tuple[Picture, Box] | None = None  # the part of the source that the task has read
         self.empty: list[int] = []
         self.checksums: dict[str, int] = {}
         self.dtypes: dict[str, str] = {}  # of the result's rasters, by path
         self._senders: dict[Slot, dict[int, list[int]]] = {}  # by address, once a task has asked for parcels
-        self._tiling = tiling
+        self._image = image
         self._store = store
 
     def source(self, box: Box) -> Picture:
@@ -158,12 +150,12 @@ class InScratch(Workspace):
         """Write some objects of one of the result's arrays."""
         in_image = {f"{path}/{key}": data for key, data in objects.items()}
         self.scratch.require_alive()
-        self._store.image_folder(self._tiling.image.id).put(in_image)
+        self._store.image_folder(self._image.id).put(in_image)
         self.checksums |= checksums(in_image)
 
     def encoding(self, path: str, dtype: str) -> Encoding:
         """Give the encoding of one of the result's rasters, with one shard for each tile."""
         variable = layout.IMAGE_VARIABLES[path]
-        depths = {"c": self._tiling.image.shape[0], "level": len(self.config.stored_levels)}
+        depths = {"c": self._image.shape[0], "level": len(self.config.stored_levels)}
         shape = (*(depths[dim] for dim in variable.dims[:-2]), *self.blocks.shape)
         return encoding_for(variable, shape, dtype, self.blocks.tile[0])

@@ -1,4 +1,6 @@
-"""Small jobs on many stored images: check them against their checksums, and reduce their markers to metrics/."""
+"""Small jobs on many stored images: check them against their checksums, mend what needs no segmenting, and reduce
+their markers to metrics/.
+"""
 
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
@@ -8,9 +10,14 @@ from distributed import KilledWorker
 from modeseek.core.errors import ClusterError, StoreError
 from modeseek.flow.cluster.checks import Job
 from modeseek.flow.cluster.pool import Pool, batches
+from modeseek.flow.upkeep.presence import Presence
 from modeseek.store import layout, metrics_table
-from modeseek.store.root import Store, flush, parents_of
+from modeseek.store.opening import mend_header
+from modeseek.store.root import Store, flush, parents_of, read_model
 from modeseek.store.runs import Runs
+
+Faults = dict[str, list[str]]  # by image id, or by path in the store
+MENDED = "was missing or damaged, and is repaired"
 
 
 def on_batches(
@@ -24,9 +31,6 @@ def on_batches(
         pool.progress.completed += len(batch)
         results.append(result)
     return results
-
-
-Faults = dict[str, list[str]]  # by image id, or by path in the store
 
 
 def check_images(image_ids: Sequence[str], job: Job, pool: Pool, runs: Collection[str] | None = None) -> Faults:
@@ -45,7 +49,7 @@ def _check_batch(image_ids: Sequence[str], job: Job, runs: Collection[str] | Non
     faults = {}
     for image_id in image_ids:
         marker = store.marker(image_id)
-        # A marker of release 0.1.0 names no run, so any may have written it.
+        # If a marker names no run, any may have written it.
         if marker is None or (runs is not None and marker.run is not None and marker.run not in runs):
             continue
         faults[image_id] = store.damage(image_id)
@@ -57,39 +61,24 @@ def _check_batch(image_ids: Sequence[str], job: Job, runs: Collection[str] | Non
     return faults
 
 
-def groups_above(image_ids: Collection[str]) -> list[str]:
+def _groups_above(image_ids: Collection[str]) -> list[str]:
     return sorted({"", *(group for image_id in image_ids for group in parents_of(image_id))})
 
 
-def lost_groups(store: Store, image_ids: Collection[str]) -> list[str]:
-    """The paths of the zarr.json files that are missing or damaged, from the root down to the images."""
-    paths = ["", *(f"{layout.IMAGES}/{group}".rstrip("/") for group in groups_above(image_ids))]
-    return [f"{path}/zarr.json".lstrip("/") for path in paths if (store.folder / path).attributes() is None]
-
-
-def metric_rows(image_ids: Sequence[str], job: Job) -> metrics_table.Columns:
+def _metric_rows(image_ids: Sequence[str], job: Job) -> metrics_table.Columns:
     return metrics_table.rows(job.reach_store(), image_ids)
 
 
-def write_metrics(job: Job, behind: bool, *parts: metrics_table.Columns) -> None:
-    store = job.reach_store()
+def write_metrics(job: Job, pool: Pool, known_ids: Collection[str], *, behind: bool) -> None:
+    """In a turn: write metrics/ for every image in the store, those of earlier runs included."""
+    store = job.store
+    assert store is not None
+    pool.progress.begin("computing metrics")
+    image_ids = list(store.image_ids(known_ids))
+    store.mend_groups(_groups_above(image_ids))
+    parts = on_batches(_metric_rows, image_ids, job, pool, most=1000)
     columns = metrics_table.assemble(store, parts, Runs(store.folder).current_ledger())
     metrics_table.write(store, columns, behind=behind)
-
-
-def reduce(job: Job, pool: Pool, known_ids: Collection[str], *, behind: bool) -> None:
-    """In a turn: write metrics/ for every image in the store, those of earlier runs included."""
-    assert job.store is not None
-    pool.progress.begin("computing metrics")
-    image_ids = list(job.store.image_ids(known_ids))
-    job.store.mend_groups(groups_above(image_ids))
-    for _ in range(3):
-        parts = [pool.submit(metric_rows, batch, job) for batch in batches(image_ids, 1000)]
-        try:
-            return pool.result(pool.submit(write_metrics, job, behind, after=parts))
-        except KilledWorker:
-            continue
-    raise ClusterError("The metrics could not be written, because workers kept dying. Look at their logs.")
 
 
 def flush_everywhere(job: Job, pool: Pool, image_ids: Collection[str]) -> None:
@@ -101,3 +90,55 @@ def flush_everywhere(job: Job, pool: Pool, image_ids: Collection[str]) -> None:
             if isinstance(outcome, StoreError):  # a worker that has just gone is not held against the run
                 raise outcome
     flush(job.store, image_ids)
+
+
+def verify_store(store: Store, image_ids: list[str], pool: Pool) -> Faults:
+    """Find all that is damaged in a store, and mend its own records."""
+    job = Job(store.config, store)
+    lost = _lost_records(store, image_ids)
+    faults = _lost_markers(store, image_ids)
+    if store.config.model and read_model(store) is None:  # only a run has the model to copy again
+        faults[f"{layout.MODEL}/zarr.json"] = [f"the copy of the model {store.config.model.name} is missing or damaged"]
+    if lost:
+        try:
+            _mend(store, pool, image_ids, lost)
+            faults |= {path: [MENDED] for path in lost}
+        except StoreError as error:
+            faults |= {path: [f"is missing or damaged. {error}"] for path in lost}
+    pool.progress.begin("verifying", len(image_ids))
+    faults |= {image_id: found for image_id, found in check_images(image_ids, job, pool).items() if found}
+    return dict(sorted(faults.items()))
+
+
+def _lost_records(store: Store, image_ids: list[str]) -> list[str]:
+    """The paths of what is missing or damaged: the groups from the root down to the images, the ledger and metrics/."""
+    groups = ["", *(f"{layout.IMAGES}/{group}".rstrip("/") for group in _groups_above(image_ids))]
+    lost = [f"{group}/zarr.json".lstrip("/") for group in groups if (store.folder / group).attributes() is None]
+    runs = Runs(store.folder)
+    if runs.records():  # the run that finishes writes the other two
+        return lost
+    if not runs.ledger():
+        lost.append(f"{layout.RUNS}/zarr.json")
+    return lost if metrics_table.is_whole(store) else [*lost, f"{layout.METRICS}/"]
+
+
+def _lost_markers(store: Store, image_ids: list[str]) -> Faults:
+    """These need no mark, since a run redoes any image that has no marker."""
+    metrics = metrics_table.read_current(store)
+    if metrics is None:
+        return {}
+    done = metrics["image"].values[metrics["status"].values == "done"]
+    return {image_id: ["zarr.json is missing or damaged"] for image_id in set(done.tolist()) - set(image_ids)}
+
+
+def _mend(store: Store, pool: Pool, image_ids: list[str], lost: list[str]) -> None:
+    job = Job(store.config, store)
+    mend_header(store)
+    store.mend_groups(_groups_above(image_ids))
+    with Presence(store.folder, pool.progress) as presence, presence.turn():
+        if presence.runs.ledger() is None:
+            presence.runs.write_ledger(presence.id, metrics_table.ledger_in(store))
+        if f"{layout.METRICS}/" in lost:
+            write_metrics(job, pool, set(image_ids), behind=not presence.is_only_writer())
+        flush_everywhere(job, pool, [])
+        presence.leave()

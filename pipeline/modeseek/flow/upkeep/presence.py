@@ -36,8 +36,7 @@ class Presence:
         self.failures: Failures = {}
         self._root = root
         self._progress = progress
-        self._is_writing = False
-        self._has_turn = False
+        self._record = Record(host=socket.gethostname(), pid=os.getpid(), is_writing=False)
         self._one_writer = threading.Lock()
         self._ended = threading.Event()
         self._heart = threading.Thread(target=self._beat, name="modeseek heartbeat", daemon=True)
@@ -52,7 +51,7 @@ class Presence:
         if error is None:
             return
         with suppress(StoreError):  # the error that ended the run says more
-            if self._is_writing:
+            if self._record.is_writing:
                 self._write_record(stopped=True)
             else:
                 self.leave()
@@ -65,14 +64,17 @@ class Presence:
 
     def begin_writing(self) -> None:
         """From now on, a run that ends early leaves its record behind."""
-        self._is_writing = True
-        self._write_record()
+        self._write_record(is_writing=True)
 
     def others(self) -> dict[str, Record]:
         return {run_id: record for run_id, record in self.runs.records().items() if run_id != self.id}
 
     def live_others(self) -> dict[str, Record]:
         return {run_id: record for run_id, record in self.others().items() if record.is_live()}
+
+    def is_only_writer(self) -> bool:
+        """A dead run's record counts too, since what that run wrote has not been checked."""
+        return not any(record.is_writing for record in self.others().values())
 
     @contextmanager
     def turn(self) -> Iterator[None]:
@@ -84,19 +86,16 @@ class Presence:
                 log.warning("Waiting for another run that is preparing or finishing %s.", self._root.location)
                 notice += 60
         yield  # after an error, the turn ends with the run
-        self._has_turn = False
         if not self._ended.is_set():
-            self._write_record()
+            self._write_record(has_turn=False)
 
     def _take_turn(self) -> bool:
         if self._is_another_runs_turn():
             return False
-        self._has_turn = True
-        self._write_record()
+        self._write_record(has_turn=True)
         if self._is_another_runs_turn():
-            self._has_turn = False
-            self._write_record()
-        return self._has_turn
+            self._write_record(has_turn=False)
+        return self._record.has_turn
 
     def _is_another_runs_turn(self) -> bool:
         return any(record.has_turn for record in self.live_others().values())
@@ -127,17 +126,9 @@ class Presence:
         self._ended.set()
         self._heart.join()
 
-    def _write_record(self, *, stopped: bool = False) -> None:
+    def _write_record(self, **flags: bool) -> None:
         with self._one_writer:
-            record = Record(
-                host=socket.gethostname(),
-                pid=os.getpid(),
-                time=time.time(),
-                total=self.total,
-                done=self._progress.done + self._progress.skipped,
-                stopped=stopped,
-                is_writing=self._is_writing,
-                has_turn=self._has_turn,
-                failures=self.failures.copy(),
-            )
-            self.runs.write_record(self.id, record)
+            done = self._progress.done + self._progress.skipped
+            current = {"time": time.time(), "total": self.total, "done": done, "failures": self.failures.copy()}
+            self._record = self._record.model_copy(update=current | flags)
+            self.runs.write_record(self.id, self._record)
