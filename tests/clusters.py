@@ -6,7 +6,7 @@ import signal
 import subprocess
 import sys
 import time
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from http.client import HTTPConnection
 
 import psutil
@@ -14,6 +14,7 @@ import pytest
 from distributed import Client, Security
 
 from helpers import COMMAND
+from modeseek.flow.cluster.pool import Pool
 
 _DASHBOARD_PAGES = ("/status", "/logs", "/exceptions")
 LOOPBACK = ["--host", "127.0.0.1", "--dashboard-address", "127.0.0.1:0", "--no-dashboard"]
@@ -33,6 +34,20 @@ def until(condition, seconds=120):
         assert time.monotonic() < deadline, "waited in vain"
         time.sleep(0.01)
     return found
+
+
+@contextmanager
+def interrupted_once(condition):
+    """As if Ctrl-C met a run of this process once the condition holds, at a moment when no task is under way."""
+
+    def map_or_stop(*arguments, original=Pool.map, **options):
+        if condition():
+            raise KeyboardInterrupt
+        return original(*arguments, **options)
+
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(Pool, "map", map_or_stop)
+        yield
 
 
 def after_mounting(command):

@@ -1,13 +1,17 @@
 import os
 from pathlib import Path
 
+import dask
 import pytest
 from distributed import Client
 
 import modeseek
 from clusters import Processes
-from helpers import write_images
+from helpers import cli_here, write_images
 from modeseek.flow.cluster.local import LocalWorkers
+
+# With this set, each of the many processes that the tests start would compile all of modeseek's source again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 
 @pytest.fixture(scope="session")
@@ -43,6 +47,19 @@ def run(client, tmp_path, request):
         return summary, modeseek.open(summary.store)
 
     return run
+
+
+@pytest.fixture(scope="session")
+def cli_on_cluster(client):
+    """Like `cli_here`, for a command that works on Dask. It takes the shared workers."""
+    tls = client.security.get_tls_config_for_role("client")
+    credentials = {"ca-file": tls["ca_file"], "client.cert": tls["cert"], "client.key": tls["key"]}
+
+    def cli_on_cluster(*arguments):
+        with dask.config.set({f"distributed.comm.tls.{name}": value for name, value in credentials.items()}):
+            return cli_here(*arguments, "--scheduler", client.scheduler.address)
+
+    return cli_on_cluster
 
 
 @pytest.fixture

@@ -1,9 +1,11 @@
 """Pictures, commands and comparisons that many tests use."""
 
+import io
 import json
+import logging
 import subprocess
 import sys
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stderr, redirect_stdout
 from pathlib import Path
 
 import numpy as np
@@ -13,6 +15,7 @@ from PIL import Image
 from scipy import ndimage
 
 import modeseek
+from modeseek.cli import main
 from modeseek.config.levels import LEVELS, MODEL_LEVELS
 from modeseek.core.predictors import Network
 
@@ -77,6 +80,20 @@ def cli(*arguments, **options):
     done = subprocess.run([*COMMAND, *map(str, arguments)], capture_output=True, text=True, timeout=300, **options)
     assert "Traceback" not in done.stderr, done.stderr
     return done
+
+
+def cli_here(*arguments):
+    """The same in this process, which spares seconds of imports. Any traceback fails the test."""
+    stdout, stderr = io.StringIO(), io.StringIO()
+    log = logging.getLogger("modeseek")
+    level = log.level
+    with pytest.MonkeyPatch.context() as patch, redirect_stdout(stdout), redirect_stderr(stderr):
+        patch.setattr(sys, "argv", ["modeseek", *map(str, arguments)])
+        patch.setattr(log, "handlers", [])  # the command adds one of its own
+        with pytest.raises(SystemExit) as ended:
+            main()
+    log.setLevel(level)
+    return subprocess.CompletedProcess(arguments, ended.value.code, stdout.getvalue(), stderr.getvalue())
 
 
 def nests_in(fine, coarse):

@@ -6,7 +6,7 @@ import subprocess
 import pytest
 
 import modeseek
-from helpers import COMMAND, assert_same_stores, cli
+from helpers import COMMAND, assert_same_stores, cli, cli_here
 
 
 def test_demo_then_info(tmp_path):
@@ -14,24 +14,24 @@ def test_demo_then_info(tmp_path):
     assert "4 done" in said
     n_nuclei = modeseek.open(tmp_path / "demo-nuclei.zarr").metrics.n_regions.item()
     assert n_nuclei == pytest.approx(125, rel=0.06) and f"has {n_nuclei} nuclei" in said
-    assert "4 done, 0 failed" in cli("info", "demo.zarr", cwd=tmp_path).stdout
+    assert "4 done, 0 failed" in cli_here("info", tmp_path / "demo.zarr").stdout
     facts = json.loads(cli("info", "demo.zarr", "--json", cwd=tmp_path).stdout)
     assert facts["done"] == 4 and 0.9 < facts["metrics"]["refined"]["U"]["median"] < 1
 
 
 def test_one_worker_and_two_give_identical_arrays(images, tmp_path):
     for workers in (1, 2):
-        assert cli("run", images, "-o", tmp_path / f"{workers}.zarr", "--workers", workers).returncode == 0
+        assert cli_here("run", images, "-o", tmp_path / f"{workers}.zarr", "--workers", workers).returncode == 0
     assert_same_stores(tmp_path / "1.zarr", tmp_path / "2.zarr")
 
 
-def test_a_bad_file_gives_exit_1_and_the_rest_are_stored(images, tmp_path):
+def test_a_bad_file_gives_exit_1_and_the_rest_are_stored(cli_on_cluster, images, tmp_path):
     (images / "bad.tif").write_text("not an image")
     (images / "scan.OIR").touch()
-    done = cli("run", images, "-o", tmp_path / "out.zarr", "--set", "levels=refined")
+    done = cli_on_cluster("run", images, "-o", tmp_path / "out.zarr", "--set", "levels=refined")
     assert done.returncode == 1 and "bad.tif: its content is not" in done.stdout and "1 .oir" in done.stdout
     assert len(modeseek.open(tmp_path / "out.zarr")) == 3
-    assert "bad.tif" in cli("info", tmp_path / "out.zarr").stdout
+    assert "bad.tif" in cli_here("info", tmp_path / "out.zarr").stdout
 
 
 @pytest.mark.parametrize(
@@ -47,16 +47,18 @@ def test_a_bad_file_gives_exit_1_and_the_rest_are_stored(images, tmp_path):
         (["empty"], ".tif"),
     ],
 )
-def test_a_wrong_call_gives_exit_2_and_writes_nothing(images, tmp_path, arguments, message):
+def test_a_wrong_call_gives_exit_2_and_writes_nothing(images, tmp_path, monkeypatch, arguments, message):
+    monkeypatch.chdir(tmp_path)
     (tmp_path / "empty").mkdir()
-    done = cli("run", "-o", "out.zarr", *arguments, cwd=tmp_path)
+    done = cli_here("run", "-o", "out.zarr", *arguments)
     assert done.returncode == 2 and message in done.stderr and not (tmp_path / "out.zarr").exists()
 
 
 def test_a_terminal_gets_a_progress_bar(images, tmp_path):
     ours, theirs = pty.openpty()
     environment = os.environ | {"TERM": "xterm"}
-    with subprocess.Popen([*COMMAND, "run", images, "-o", tmp_path / "s"], stderr=theirs, env=environment):
+    command = [*COMMAND, "run", images, "-o", tmp_path / "s", "--workers", "1"]
+    with subprocess.Popen(command, stderr=theirs, env=environment):
         os.close(theirs)
         shown = b""
         with pytest.raises(OSError):  # how a pseudo-terminal reports its end

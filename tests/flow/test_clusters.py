@@ -5,6 +5,7 @@ import platform
 import shutil
 import subprocess
 import sys
+import threading
 import time
 import tracemalloc
 from contextlib import closing
@@ -17,7 +18,7 @@ from distributed import Client, Security
 
 import modeseek
 from clusters import after_mounting, assert_closed_to_strangers, markers, needs_mounts, until
-from helpers import ROOT, assert_same_stores, cli, files_in
+from helpers import ROOT, assert_same_stores, cli, cli_here, files_in
 from modeseek.config import ClusterSettings
 from modeseek.flow.cluster.local import LocalWorkers, default_workers
 from modeseek.flow.cluster.pool import connect
@@ -38,7 +39,7 @@ def test_a_tls_scheduler_with_no_workers_yet(processes, images, tmp_path):
     processes.worker("late", *options)
     assert "3 done" in driver.communicate(timeout=90)[0]
     assert "key.pem" not in (tmp_path / "out.zarr/zarr.json").read_text()
-    done = cli("run", images, "-o", tmp_path / "out.zarr", "--scheduler", processes.address)
+    done = cli_here("run", images, "-o", tmp_path / "out.zarr", "--scheduler", processes.address)
     assert done.returncode == 2 and "tls" in done.stderr
 
 
@@ -66,31 +67,34 @@ def test_a_worker_with_no_shared_disk_is_named(processes, undisturbed, tmp_path,
 
 
 def run_with_odd_worker(processes, images, store, late, **options):
-    processes.scheduler()
-    good = processes.worker("good")
-    if not late:
-        processes.worker("odd", **options)
-        with Client(processes.address, set_as_default=False) as client:
-            client.wait_for_workers(2)
-    driver = processes.run(images, "-o", store, "--scheduler", processes.address)
-    if late:
+    def replace_worker():
         until(lambda: markers(store))
         good.kill()
         processes.worker("odd", **options)
-    errors = driver.communicate(timeout=90)[1]
-    assert driver.returncode == (3 if late else 2) and bool(markers(store)) == late and "Traceback" not in errors
-    return errors
+
+    processes.scheduler()
+    good = processes.worker("good")
+    if late:
+        threading.Thread(target=replace_worker, daemon=True).start()
+    else:
+        processes.worker("odd", **options)
+        with Client(processes.address, set_as_default=False) as client:
+            client.wait_for_workers(2)
+    done = cli_here("run", images, "-o", store, "--scheduler", processes.address)
+    assert done.returncode == (3 if late else 2) and bool(markers(store)) == late
+    return done.stderr
 
 
-def test_a_scheduler_that_is_gone_is_named(processes, images, tmp_path):
+def test_a_scheduler_that_is_gone_is_named(processes, images, tmp_path, monkeypatch):
+    monkeypatch.setattr("modeseek.flow.cluster.pool.CONNECT_SECONDS", 1)
     processes.scheduler().kill()
-    done = cli("run", images, "-o", tmp_path / "out.zarr", "--scheduler", processes.scheduler_file)
+    done = cli_here("run", images, "-o", tmp_path / "out.zarr", "--scheduler", processes.scheduler_file)
     assert done.returncode == 2 and f"Cannot connect to the scheduler {processes.address}" in done.stderr
 
 
 def test_a_script_with_no_main_guard_and_no_writable_cache(images, tmp_path):
     (tmp_path / "script.py").write_text(
-        "import modeseek\nprint(modeseek.run('in', 'out.zarr', {'levels': ['pre']}).done)"
+        "import modeseek\nprint(modeseek.run('in', 'out.zarr', {'levels': ['pre'], 'cluster': {'workers': 1}}).done)"
     )
     environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "script.py/cache")}
     done = subprocess.run([sys.executable, "script.py"], cwd=tmp_path, env=environment, capture_output=True, text=True)
@@ -99,10 +103,10 @@ def test_a_script_with_no_main_guard_and_no_writable_cache(images, tmp_path):
 
 def test_workers_that_race_to_fill_one_cache_leave_it_right(images, tmp_path):
     environment = os.environ | {"NUMBA_CACHE_DIR": str(tmp_path / "cache")}
-    arguments = ["run", images, "--set", "levels=refined", "--workers", 3, "-o"]
-    assert "Compiling" in cli(*arguments, tmp_path / "cold.zarr", env=environment).stderr
+    arguments = ["run", images, "--set", "levels=refined", "-o"]
+    assert "Compiling" in cli(*arguments, tmp_path / "cold.zarr", "--workers", 2, env=environment).stderr
     written = {path: path.stat().st_mtime_ns for path in files_in(tmp_path / "cache")}
-    assert "Compiling" not in cli(*arguments, tmp_path / "warm.zarr", env=environment).stderr
+    assert "Compiling" not in cli(*arguments, tmp_path / "warm.zarr", "--workers", 1, env=environment).stderr
     assert written == {path: path.stat().st_mtime_ns for path in files_in(tmp_path / "cache")}
     assert_same_stores(tmp_path / "cold.zarr", tmp_path / "warm.zarr")
 
@@ -189,7 +193,7 @@ def test_the_driver_does_not_keep_the_arguments_of_finished_tasks():
     assert kept < 15 * len(like_a_model)
 
 
-def test_a_result_that_takes_seconds_to_arrive_is_waited_for():
+def test_a_result_that_takes_seconds_to_arrive_is_waited_for(client):
     def slow_to_send(number):
         class Heavy:
             def __reduce__(self):
@@ -198,5 +202,5 @@ def test_a_result_that_takes_seconds_to_arrive_is_waited_for():
 
         return Heavy()
 
-    with connect(ClusterSettings(workers=1), None, Progress(), 1) as pool:
+    with connect(ClusterSettings(), client, Progress(), 1) as pool:
         assert pool.result(pool.client.submit(slow_to_send, 7)) == 7

@@ -11,7 +11,7 @@ import pytest
 
 import modeseek
 from clusters import after_mounting, is_gone, markers, needs_mounts, until
-from helpers import COMMAND, assert_same_results, assert_same_stores, cli, write_images
+from helpers import COMMAND, assert_same_results, assert_same_stores, cli_here, write_images
 from modeseek.flow import tasks
 from modeseek.flow.cluster.checks import Job
 from modeseek.flow.planning import survey
@@ -34,31 +34,31 @@ def wait_for_a_random_moment(store, seed):
     time.sleep(rng.uniform(0, 0.05))
 
 
-def assert_finishes(undisturbed, store, *options, n_asked=24):
+def assert_finishes(command, undisturbed, store, *options, n_asked=24):
     committed = markers(store)
     assert 0 < len(committed) < 24
     statuses = Counter(modeseek.open(store).metrics.status.values)
     assert statuses == Counter(done=len(committed), missing=n_asked - len(committed))
-    assert cli("run", undisturbed[0], "-o", store, *options).returncode == 0
+    assert command("run", undisturbed[0], "-o", store, *options).returncode == 0
     assert committed.items() <= markers(store).items()
     assert_same_stores(store, undisturbed[1])
     assert not list(store.rglob("*.partial"))
-    assert "interrupted" not in cli("info", store).stdout
+    assert "interrupted" not in cli_here("info", store).stdout
 
 
 @pytest.mark.parametrize(
     ("sent", "code", "options"), [(signal.SIGKILL, -9, ()), (signal.SIGINT, 130, ()), (signal.SIGKILL, -9, PACKED)]
 )
-def test_the_driver_is_stopped(processes, undisturbed, store, sent, code, options):
-    for seed in range(2):
-        driver = processes.run(undisturbed[0], "-o", store, *options)
+def test_the_driver_is_stopped(processes, cli_on_cluster, undisturbed, store, sent, code, options):
+    for seed, workers in enumerate([2, 1]):
+        driver = processes.run(undisturbed[0], "-o", store, "--workers", workers, *options)
         wait_for_a_random_moment(store, seed)
         children = psutil.Process(driver.pid).children(recursive=True)
         driver.send_signal(sent)
         assert "Traceback" not in driver.communicate(timeout=60)[1] and driver.returncode == code
         assert children and until(lambda children=children: all(map(is_gone, children)), 30)
-    assert "interrupted" in cli("info", store).stdout
-    assert_finishes(undisturbed, store, *options)
+    assert "interrupted" in cli_here("info", store).stdout
+    assert_finishes(cli_on_cluster, undisturbed, store, *options)
 
 
 def test_workers_are_killed_and_nothing_listens_beyond_loopback(processes, undisturbed, store):
@@ -84,10 +84,10 @@ def test_the_scheduler_is_killed(processes, undisturbed, store):
     assert driver.returncode == 3 and "scheduler was lost" in errors and "Traceback" not in errors
     worker.kill()
     processes.scheduler(), processes.worker("b")
-    assert_finishes(undisturbed, store, "--scheduler", processes.scheduler_file)
+    assert_finishes(cli_here, undisturbed, store, "--scheduler", processes.scheduler_file)
 
 
-def test_an_image_that_kills_its_worker_fails_alone(processes, tmp_path, store):
+def test_an_image_that_kills_its_worker_fails_alone(processes, cli_on_cluster, tmp_path, store):
     (tmp_path / "crash.py").write_text("""
 import os
 from modeseek.sources.image_file import ImageFile
@@ -99,26 +99,26 @@ ImageFile.read = crashing
     images = write_images(tmp_path / "in", 48)  # so many that three share a task
     output = processes.run(images, "-o", store, "--workers", 2, env=environment).communicate(timeout=200)[0]
     assert "47 done" in output and "03.png: its worker died" in output
-    assert "1 done, 47 skipped" in cli("run", tmp_path / "in", "-o", store).stdout
+    assert "1 done, 47 skipped" in cli_on_cluster("run", tmp_path / "in", "-o", store).stdout
 
 
 @needs_mounts
-def test_the_disk_fills(undisturbed, tmp_path, store):
+def test_the_disk_fills(cli_on_cluster, undisturbed, tmp_path, store):
     (disk := tmp_path / "disk").mkdir()
     script = f'"$@"; code=$?; cp -a {disk}/out.zarr {store}; exit $code'
     command = [*after_mounting(f"mount -t tmpfs -o size=1m none {disk}"), "sh", "-c", script, "sh", *COMMAND]
     done = subprocess.run([*command, "run", undisturbed[0], "-o", disk / "out.zarr"], capture_output=True, text=True)
     assert done.returncode == 3 and "No space left" in done.stderr and "Traceback" not in done.stderr
-    assert_finishes(undisturbed, store)
+    assert_finishes(cli_on_cluster, undisturbed, store)
 
 
 @needs_mounts
-def test_the_store_is_read_only(undisturbed, store, client):
+def test_the_store_is_read_only(cli_on_cluster, undisturbed, store, client):
     modeseek.run(undisturbed[0], store, client=client, sample=2)
     command = [*after_mounting(f"mount --bind -o ro {store} {store}"), *COMMAND, "run", undisturbed[0], "-o", store]
     done = subprocess.run(command, capture_output=True, text=True)
     assert done.returncode == 2 and "Read-only" in done.stderr and "Traceback" not in done.stderr
-    assert_finishes(undisturbed, store, n_asked=2)
+    assert_finishes(cli_on_cluster, undisturbed, store, n_asked=2)
 
 
 @pytest.mark.parametrize("packed", [False, True])
@@ -151,11 +151,11 @@ def test_two_runs_write_one_store_while_a_reader_sees_whole_images(processes, un
     assert_same_stores(store, undisturbed[1])
 
 
-def test_submit_reports_progress_and_can_be_cancelled(undisturbed, store):
+def test_submit_reports_progress_and_can_be_cancelled(cli_on_cluster, undisturbed, store):
     run = modeseek.submit(undisturbed[0], store, {"cluster": {"workers": 1}})
     until(lambda: run.progress.done)
     assert not run.done() and (run.progress.stage, run.progress.total) == ("segmenting", 24)
     run.cancel()
     with pytest.raises(modeseek.RunStopped, match="cancelled"):
         run.result()
-    assert_finishes(undisturbed, store)
+    assert_finishes(cli_on_cluster, undisturbed, store)

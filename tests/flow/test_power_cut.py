@@ -5,13 +5,14 @@ import shutil
 import signal
 import time
 
+import psutil
 import pytest
 import xarray as xr
 from PIL import Image
 
 import modeseek
-from clusters import markers, until
-from helpers import ROOT, assert_same_results, assert_same_stores, cli, mosaic, on_both_layouts, photo, write_images
+from clusters import Processes, interrupted_once, is_gone, markers, until
+from helpers import ROOT, assert_same_results, assert_same_stores, mosaic, on_both_layouts, photo, write_images
 from modeseek.store import root
 from modeseek.store.folder import Folder
 from modeseek.store.runs import Record, Runs
@@ -47,10 +48,10 @@ def test_an_emptied_group_is_repaired(run, client, images, store, emptied, mende
 
 
 @on_both_layouts
-def test_verify_says_what_it_repaired(run, images, store):
+def test_verify_says_what_it_repaired(run, cli_on_cluster, images, store):
     run(images)
     (store / "images/in/zarr.json").write_bytes(bytes(60))
-    done = cli("verify", store)
+    done = cli_on_cluster("verify", store)
     assert done.returncode == 1
     assert "images/in/zarr.json: was missing or damaged, and is repaired\nAll 3 images are whole" in done.stdout
 
@@ -70,15 +71,29 @@ def test_a_store_that_was_cut_off_as_it_was_made(run, images, store):
     assert run(images)[0].done == 3
 
 
+@pytest.fixture(scope="module")
+def killed(undisturbed, client, tmp_path_factory):
+    """A store of two images, into which a run of all was then killed. Tests take a copy."""
+    processes = Processes(tmp_path_factory.mktemp("killed"))
+    store = processes.folder / "out.zarr"
+    modeseek.run(undisturbed[0], store, client=client, sample=2)
+    assert "behind" not in xr.open_zarr(store / "metrics").attrs
+    earlier = markers(store)
+    try:
+        driver = processes.run(undisturbed[0], "-o", store, "--workers", 1)
+        until(lambda: len(markers(store)) > 3)
+        [worker] = psutil.Process(driver.pid).children()
+    finally:
+        processes.stop()
+    until(lambda: is_gone(worker))
+    return store, min(markers(store).keys() - earlier).parent.name
+
+
 @pytest.mark.parametrize("record_is_emptied", [False, True])
-def test_the_run_after_an_interrupted_one_checks_what_that_wrote(
-    processes, undisturbed, client, store, record_is_emptied
-):
-    driver = processes.run(undisturbed[0], "-o", store)
-    until(lambda: len(markers(store)) >= 2)
-    driver.kill()
-    driver.communicate()
-    image = min(markers(store)).parent
+def test_the_run_after_an_interrupted_one_checks_what_that_wrote(killed, undisturbed, client, store, record_is_emptied):
+    killed_store, one_that_it_wrote = killed
+    shutil.copytree(killed_store, store)
+    image = store / "images/in" / one_that_it_wrote
     (image / "labels/stack/label/c.0.0.0").write_bytes(b"")
     with pytest.raises(modeseek.StoreError, match="damaged. Run `modeseek verify`"):
         modeseek.open(store)[f"in/{image.name}"].level("pre")
@@ -89,7 +104,7 @@ def test_the_run_after_an_interrupted_one_checks_what_that_wrote(
 
 
 def test_a_damaged_image_that_the_next_run_does_not_name_fails(processes, undisturbed, client, store, tmp_path):
-    driver = processes.run(undisturbed[0], "-o", store)
+    driver = processes.run(undisturbed[0], "-o", store, "--workers", 1)
     until(lambda: markers(store))
     driver.send_signal(signal.SIGINT)
     driver.communicate()
@@ -100,15 +115,13 @@ def test_a_damaged_image_that_the_next_run_does_not_name_fails(processes, undist
     assert f"in/{image.name}" not in modeseek.open(store)
 
 
-def test_shards_that_an_interrupted_tiled_image_lost_are_written_again(processes, run, store, tmp_path):
-    Image.fromarray(photo(reduce=1)).save(tmp_path / "a.png")
-    driver = processes.run(tmp_path / "a.png", "-o", store, "--set", "tile_size=64")
-    until(lambda: len(list(store.glob("images/a.png/convergence/c.*"))) > 8)
-    driver.send_signal(signal.SIGINT)
-    driver.communicate()
+def test_shards_that_an_interrupted_tiled_image_lost_are_written_again(run, store, tmp_path):
+    Image.fromarray(photo(reduce=4)).save(tmp_path / "a.png")
+    with interrupted_once(lambda: list(store.glob("images/a.png/convergence/c.*"))):
+        run(tmp_path / "a.png", tile_size=64)
     for shard in store.glob("images/a.png/convergence/c.*"):
         shard.write_bytes(b"")
-    assert_same_results(run(tmp_path / "a.png", tile_size=64)[1]["a.png"], modeseek.segment(photo(reduce=1)))
+    assert_same_results(run(tmp_path / "a.png", tile_size=64)[1]["a.png"], modeseek.segment(photo(reduce=4)))
 
 
 @pytest.mark.parametrize("kept", [0, 0.5])
@@ -144,13 +157,8 @@ def test_other_systems_flush_each_file(run, images, store, monkeypatch):
     assert flushed == {path.stat().st_ino for path in store.rglob("*") if path.is_file()}
 
 
-def test_metrics_say_when_they_are_behind(processes, undisturbed, client, store):
-    modeseek.run(undisturbed[0], store, client=client, sample=2)
-    assert "behind" not in xr.open_zarr(store / "metrics").attrs
-    driver = processes.run(undisturbed[0], "-o", store)
-    until(lambda: len(markers(store)) > 3)
-    driver.kill()
-    driver.communicate()
+def test_metrics_say_when_they_are_behind(killed, undisturbed, client, store):
+    shutil.copytree(killed[0], store)
     assert "behind the images" in xr.open_zarr(store / "metrics").attrs["behind"]
     assert modeseek.open(store).metrics.sizes["image"] > 3
     modeseek.run(undisturbed[0], store, client=client)

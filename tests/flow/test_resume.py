@@ -11,7 +11,7 @@ from PIL import Image
 
 import modeseek
 from clusters import markers
-from helpers import LEVELS_WITHOUT_A_MODEL, assert_same_results, cli, mosaic, on_both_layouts, write_images
+from helpers import LEVELS_WITHOUT_A_MODEL, assert_same_results, mosaic, on_both_layouts, write_images
 from modeseek.config import flatten
 
 
@@ -88,23 +88,23 @@ def test_another_file_may_not_take_a_stored_id(run, images, tmp_path, first_is_g
     xr.testing.assert_identical(modeseek.open(tmp_path / "out.zarr").metrics, expected)
 
 
-def test_verify_finds_damage_and_the_next_run_repairs_it(run, tmp_path):
+def test_verify_finds_damage_and_the_next_run_repairs_it(run, cli_on_cluster, tmp_path):
     images = write_images(tmp_path / "in", 4)
     store = run(images)[0].store
-    assert cli("verify", store).returncode == 0
+    assert cli_on_cluster("verify", store).returncode == 0
     os.unlink(f"{store}/images/in/00.png/convergence/c.0.0")
     with open(f"{store}/images/in/01.png/labels/stack/label/c.0.0.0", "r+b") as chunk:
         chunk.seek(40)
         chunk.write(b"rot")
     os.truncate(f"{store}/images/in/02.png/zarr.json", 100)
-    done = cli("verify", store)
+    done = cli_on_cluster("verify", store)
     assert done.returncode == 1 and [line.split()[-1] for line in done.stdout.splitlines()[:3]] == [
         "missing",
         "damaged",
         "damaged",
     ]
     summary, collection = run(images)
-    assert (summary.done, summary.skipped) == (3, 1) and cli("verify", store).returncode == 0
+    assert (summary.done, summary.skipped) == (3, 1) and cli_on_cluster("verify", store).returncode == 0
     for seed in range(4):
         np.testing.assert_array_equal(collection[f"in/0{seed}.png"].labels, modeseek.segment(mosaic(seed)).labels)
 

@@ -11,8 +11,8 @@ import zarr
 from PIL import Image
 
 import modeseek
-from clusters import until
-from helpers import LEVELS_WITHOUT_A_MODEL, assert_same_results, assert_same_stores, cli, holes, mosaic, photo
+from clusters import interrupted_once, until
+from helpers import LEVELS_WITHOUT_A_MODEL, assert_same_results, assert_same_stores, holes, mosaic, photo
 from modeseek.flow.cluster.local import default_workers
 
 
@@ -134,7 +134,7 @@ def test_a_damaged_tile_fails_its_image_alone(run, images):
     assert list(summary.failed) == ["in/big.tif"] and len(collection) == 3
 
 
-def test_an_interrupted_image_is_invisible_and_resumes_from_its_tiles(processes, tmp_path):
+def test_an_interrupted_image_is_invisible_and_resumes_from_its_tiles(processes, cli_on_cluster, tmp_path):
     Image.fromarray(photo(reduce=1)).save(tmp_path / "a.png")
     store = tmp_path / "out.zarr"
     arguments = [tmp_path / "a.png", "-o", store, "--set", "tile_size=128"]
@@ -154,17 +154,15 @@ def test_an_interrupted_image_is_invisible_and_resumes_from_its_tiles(processes,
     assert [twin.wait(200) for twin in twins] == [0, 0]
     assert shards == {path: path.stat().st_mtime_ns for path in shards} and not (store / "scratch").exists()
     assert_same_results(modeseek.open(store)["a.png"], modeseek.segment(photo(reduce=1)))
-    assert cli("verify", store).returncode == 0
+    assert cli_on_cluster("verify", store).returncode == 0
 
 
-def test_scratch_data_that_a_power_cut_damaged_is_not_used(processes, run, tmp_path):
-    Image.fromarray(photo(reduce=1)).save(tmp_path / "a.png")
+def test_scratch_data_that_a_power_cut_damaged_is_not_used(run, tmp_path):
+    Image.fromarray(photo(reduce=4)).save(tmp_path / "a.png")
     store = tmp_path / "out.zarr"
-    driver = processes.run(tmp_path / "a.png", "-o", store, "--set", "tile_size=64")
-    until(lambda: list(store.glob("scratch/*/*/done/filter-0")))
-    driver.send_signal(signal.SIGINT)
-    driver.communicate()
+    with interrupted_once(lambda: list(store.glob("scratch/*/*/done/filter-0"))):
+        run(tmp_path / "a.png", tile_size=64)
     (labels,) = store.glob("scratch/*/*/pre/pieces/0")
     labels.write_bytes(labels.read_bytes()[:-50] + bytes(50))
     assert "damaged" in run(tmp_path / "a.png", tile_size=64)[0].failed["a.png"]
-    assert_same_results(run(tmp_path / "a.png", tile_size=64)[1]["a.png"], modeseek.segment(photo(reduce=1)))
+    assert_same_results(run(tmp_path / "a.png", tile_size=64)[1]["a.png"], modeseek.segment(photo(reduce=4)))
