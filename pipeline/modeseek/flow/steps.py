@@ -214,7 +214,7 @@ class RunSteps:
         # Before any result changes, so that every image is counted however the run ends.
         earlier = earlier_ledger(self._store)
         for image_id in earlier.failures.keys() - plan.retried:
-            self._store.amend(image_id, {}, withdrawn=True)  # release 0.1.0 left a failed image's old result standing
+            self._store.amend(image_id, {}, withdrawn=True)  # a failed image's old result may still stand
         presence.runs.write_ledger(presence.id, ledger_during(plan, redone, order.files, earlier))
         self._withdraw_outdated(plan, redone)
         for failure in plan.failures:

@@ -122,7 +122,7 @@ def _columns(array: Any, dims: Sequence[Hashable]) -> dict[str, tuple[Sequence[H
         if column in columns:
             raise InputError(f"Two coordinates of the array would both be named {column!r}. Rename {name!r}.")
         entries = plain_labels(coord)
-        if coord.dims == ("image",) and coord.dtype.kind == "M":  # stores keep numpy's spelling of these
+        if coord.dims == ("image",) and coord.dtype.kind == "M":  # stores have these in numpy's spelling
             entries = np.where(coord.isnull().values, entries, [printable(str(time)) for time in coord.values])
         columns[column] = (coord.dims, entries)
     return columns
