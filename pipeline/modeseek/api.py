@@ -20,8 +20,8 @@ if TYPE_CHECKING:
     from modeseek.core.locations import Place
     from modeseek.evaluation.scoring import Evaluation, ImageScores
     from modeseek.evaluation.truth import Zero
-    from modeseek.flow.driver import Inputs
     from modeseek.flow.progress import Progress, Run, Summary
+    from modeseek.flow.steps import Inputs
     from modeseek.public import Collection, Result
 
 
@@ -133,8 +133,8 @@ def run(
     >>> summary.done + summary.skipped, summary.failed
     (2, {})
     """
-    from modeseek.flow.driver import drive
     from modeseek.flow.progress import Progress
+    from modeseek.flow.steps import drive
 
     return drive(inputs, store, as_config(config), Progress(), client=client, overwrite=overwrite, sample=sample)
 
@@ -174,8 +174,8 @@ def submit(
     >>> run.result().failed
     {}
     """
-    from modeseek.flow.driver import drive
     from modeseek.flow.progress import Run
+    from modeseek.flow.steps import drive
 
     return Run(partial(drive, inputs, store, as_config(config), client=client, overwrite=overwrite, sample=sample))
 
@@ -420,7 +420,7 @@ def verify(
     """
     from modeseek.flow.cluster.pool import connect
     from modeseek.flow.progress import Progress
-    from modeseek.flow.upkeep.verifying import verify_store
+    from modeseek.flow.upkeep.checking import verify_store
 
     collection = open(store)
     with connect(cluster or ClusterSettings(), client, progress or Progress(), len(collection)) as pool:

@@ -12,7 +12,6 @@ from modeseek.core.boxes import Box, Shape
 from modeseek.core.description import Facts, Georeference
 from modeseek.core.errors import InputError
 from modeseek.core.names import plane_numbers
-from modeseek.results.placing import completed
 
 # QGIS leaves the name of the attribute to the user. The first of these that a file has holds the class.
 CLASS_ATTRIBUTES = (
@@ -89,7 +88,7 @@ class MapPlace(NamedTuple):
         """None if no transform places them."""
         if georeference is None or georeference.transform is None:
             return None
-        return cls(np.reshape([*georeference.transform, 0, 0, 1], (3, 3)), completed(georeference).wkt)
+        return cls(np.reshape([*georeference.transform, 0, 0, 1], (3, 3)), georeference.wkt)
 
 
 class ImageGrid(NamedTuple):
