@@ -21,7 +21,6 @@ LAYERS = [
     ["view/plugin"],
     ["__init__"],
     ["api"],
-    ["public"],
     ["view"],
     ["export"],
     ["learning"],
@@ -48,13 +47,25 @@ ENGINE_LAYERS = [
     ["structures"],
     ["compiler"],
 ]
+# The one exception: the methods of `Result` and `Collection` that draw and export import these when they are called.
+UPWARD_WHEN_CALLED = {
+    "results/images/result.py": {"plot": {"view/figures.py"}},
+    "results/collections/collection.py": {
+        "report": {"view/report/page.py"},
+        "export": {"export/options.py", "export/steps.py"},
+    },
+}
 OF_THE_PLUGIN = {"napari", "qtpy"}
 NOT_IN_THE_ENGINE = {"dask", "distributed", "zarr", "xarray", "fsspec", "tifffile", "imagecodecs", "PIL"}
 
 
 def imports_of(path):
+    return imports_in(ast.parse(path.read_text()))
+
+
+def imports_in(tree):
     """Each imported name, as its dotted parts."""
-    for node in ast.walk(ast.parse(path.read_text())):
+    for node in ast.walk(tree):
         if isinstance(node, ast.Import):
             yield from (alias.name.split(".") for alias in node.names)
         elif isinstance(node, ast.ImportFrom):
@@ -72,13 +83,25 @@ def file_of(name):
     return file_of(name[:-1])
 
 
+def files_imported_in(tree):
+    return {file_of(name) for name in imports_in(tree) if name[0] == "modeseek"}
+
+
+def without_the_exception(file):
+    """The syntax tree of a file, less the methods that may import upwards. Those must import what is listed."""
+    tree = ast.parse((PACKAGE / file).read_text())
+    functions = {node.name: node for node in ast.walk(tree) if isinstance(node, ast.FunctionDef)}
+    for name, allowed in UPWARD_WHEN_CALLED.get(file.as_posix(), {}).items():
+        assert {other.as_posix() for other in files_imported_in(functions[name])} == allowed
+        functions[name].body = []
+    return tree
+
+
 @pytest.fixture(scope="module")
 def graph():
     """The files that each file imports."""
-    return {
-        path.relative_to(PACKAGE): {file_of(name) for name in imports_of(path) if name[0] == "modeseek"}
-        for path in sorted(PACKAGE.rglob("*.py"))
-    }
+    files = (path.relative_to(PACKAGE) for path in sorted(PACKAGE.rglob("*.py")))
+    return {file: files_imported_in(without_the_exception(file)) for file in files}
 
 
 def imports_against(layers, graph, part_of):

@@ -19,30 +19,31 @@ if TYPE_CHECKING:
     from modeseek.config import Config, Model
     from modeseek.evaluation.summary import Evaluation
     from modeseek.flow.progress import Progress, Run, Summary
-    from modeseek.public import Collection, Result
+    from modeseek.results.collections.collection import Collection
+    from modeseek.results.images.result import Result
     from modeseek.results.images.tree import Tree
-    from modeseek.results.series.stacks import Linked, Stack
+    from modeseek.results.stacks.stack import Linked, Stack
 
 # Names load on first use, so that the command line and the workers import only what they need.
 _MODULES = {
-    "evaluate": "api",
-    "learn": "api",
-    "open": "api",
-    "run": "api",
-    "segment": "api",
-    "submit": "api",
-    "verify": "api",
-    "Collection": "public",
-    "Config": "config",
-    "Evaluation": "evaluation.summary",
-    "Linked": "results.stacks",
-    "Model": "config",
-    "Progress": "flow.progress",
-    "Result": "public",
-    "Run": "flow.handle",
-    "Stack": "results.stacks",
-    "Summary": "flow.progress",
-    "Tree": "results.tree",
+    "evaluate": "modeseek.api",
+    "learn": "modeseek.api",
+    "open": "modeseek.api",
+    "run": "modeseek.api",
+    "segment": "modeseek.api",
+    "submit": "modeseek.api",
+    "verify": "modeseek.api",
+    "Collection": "modeseek.results.collections.collection",
+    "Config": "modeseek.config",
+    "Evaluation": "modeseek.evaluation.summary",
+    "Linked": "modeseek.results.stacks.stack",
+    "Model": "modeseek.config",
+    "Progress": "modeseek.flow.progress",
+    "Result": "modeseek.results.images.result",
+    "Run": "modeseek.flow.progress",
+    "Stack": "modeseek.results.stacks.stack",
+    "Summary": "modeseek.flow.progress",
+    "Tree": "modeseek.results.images.tree",
 }
 __all__ = [
     "ClusterError",
@@ -77,7 +78,7 @@ __all__ = [
 def __getattr__(name: str) -> Any:
     if name not in _MODULES:
         raise AttributeError(f"module 'modeseek' has no attribute {name!r}")
-    return getattr(import_module(f"modeseek.{_MODULES[name]}"), name)
+    return getattr(import_module(_MODULES[name]), name)
 
 
 def __dir__() -> list[str]:

@@ -23,7 +23,8 @@ if TYPE_CHECKING:
     from modeseek.evaluation.truth import Task, Zero
     from modeseek.flow.driver import Inputs
     from modeseek.flow.progress import Progress, Run, Summary
-    from modeseek.public import Collection, Result
+    from modeseek.results.collections.collection import Collection
+    from modeseek.results.images.result import Result
 
 
 def segment(
@@ -67,8 +68,8 @@ def segment(
     from modeseek.engine.segment import segment as segment_picture
     from modeseek.flow.cluster.allocator import encourage_reuse
     from modeseek.flow.cores import threads_for
-    from modeseek.public import Result
     from modeseek.results.contents import InMemory
+    from modeseek.results.images.result import Result
     from modeseek.sources.arrays import from_array
 
     encourage_reuse()
@@ -277,7 +278,7 @@ def open(store: Place) -> Collection:
     ['a', 'b']
     """
     from modeseek.core.locations import locate
-    from modeseek.public import Collection
+    from modeseek.results.collections.collection import Collection
     from modeseek.store.opening import open_store
 
     return Collection(open_store(locate(store)))

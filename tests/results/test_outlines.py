@@ -8,7 +8,7 @@ import shapely
 from rasterio.features import shapes
 from scipy import ndimage
 
-from modeseek.export import outlines
+from modeseek.export import polygons
 
 
 def random_labels(seed, blur):
@@ -21,7 +21,7 @@ def traced(labels, simplify=0):
     boxes = {label: box for label, box in enumerate(ndimage.find_objects(labels), start=1) if box}
     sides = np.array([[rows.start, columns.start, rows.stop, columns.stop] for rows, columns in boxes.values()])
     table = dict(zip(["top", "left", "bottom", "right"], sides.T, strict=True)) | {"label": np.array(list(boxes))}
-    found = list(outlines.trace(labels.__getitem__, labels.shape, table, simplify))
+    found = list(polygons.trace(labels.__getitem__, labels.shape, table, simplify))
     pairs = [pair for each in found for pair in zip(each.labels.tolist(), each.shapes(), strict=True)]
     assert sorted(label for label, _ in pairs) == list(boxes)
     return dict(pairs)
@@ -31,7 +31,7 @@ def traced(labels, simplify=0):
 @pytest.mark.parametrize("blur", [0, 2])
 @pytest.mark.parametrize("seed", range(4))
 def test_outlines_are_those_of_gdal(seed, blur, block, monkeypatch):
-    monkeypatch.setattr(outlines, "BLOCK", block)
+    monkeypatch.setattr(polygons, "BLOCK", block)
     labels = random_labels(seed, blur)
     expected = defaultdict(list)
     for geometry, label in shapes(labels.astype(np.int32), connectivity=4):
@@ -45,7 +45,7 @@ def test_outlines_are_those_of_gdal(seed, blur, block, monkeypatch):
 @pytest.mark.parametrize(("blur", "tolerance"), [(0, 1), (1, 20), (3, 2)])
 @pytest.mark.parametrize("seed", range(4))
 def test_simplified_neighbours_still_fit(seed, blur, tolerance, block, monkeypatch):
-    monkeypatch.setattr(outlines, "BLOCK", block)
+    monkeypatch.setattr(polygons, "BLOCK", block)
     labels = random_labels(seed, blur) + 1
     exact = list(traced(labels).values())
     simple = list(traced(labels, tolerance).values())

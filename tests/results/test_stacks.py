@@ -17,8 +17,8 @@ from rasterio.features import rasterize
 import modeseek
 from helpers import cli, editing, mosaic, write_map
 from modeseek.results.regions import relations
-from modeseek.results.series import linking
-from modeseek.results.series.stack_layout import StackLayout, stack_layouts, z_step
+from modeseek.results.stacks import linking
+from modeseek.results.stacks.layout import StackLayout, stack_layouts, z_step
 from reference import linking as reference
 
 

@@ -26,7 +26,7 @@ from helpers import cli, editing, files_in, mosaic, photo, write_map
 from modeseek.core.outputs import scratch_in
 from modeseek.export import steps, tables, tasks
 from modeseek.export.csv import write_part
-from modeseek.export.request import Request
+from modeseek.export.options import Request
 
 LEVELS = ["refined", "objects"]
 SYSTEMS = {"utm": "EPSG:32633", "own": "+proj=laea +lat_0=45 +lon_0=11 +ellps=GRS80 +units=m"}

@@ -11,7 +11,7 @@ from modeseek.version import __version__
 
 if TYPE_CHECKING:
     from modeseek.config import ClusterSettings, Config
-    from modeseek.public import Collection
+    from modeseek.results.collections.collection import Collection
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
 StoreArgument = Annotated[str, Argument(metavar="STORE", help="A store that `modeseek run` made.")]
@@ -360,7 +360,7 @@ def export(
     from modeseek import api
     from modeseek.cli.running import showing_progress
     from modeseek.core.errors import SettingsError
-    from modeseek.export.request import Request
+    from modeseek.export.options import Request
     from modeseek.export.steps import Export
     from modeseek.view.words import counted
 

@@ -11,10 +11,10 @@ from pydantic import TypeAdapter
 
 from modeseek.core.class_colours import class_colour
 from modeseek.core.description import Facts
-from modeseek.export.outlines import Outlines, Placement, trace
-from modeseek.export.request import Planes
-from modeseek.results.series.linking import Columns
-from modeseek.results.series.stack_layout import DIMS, StackLayout, place_in_file
+from modeseek.export.options import Planes
+from modeseek.export.polygons import Outlines, Placement, trace
+from modeseek.results.stacks.layout import DIMS, StackLayout, place_in_file
+from modeseek.results.stacks.linking import Columns
 
 _to_json = TypeAdapter(Any).serializer.to_json  # several times as fast as the json module, with so many floats
 # Features are built as Python objects, which take much memory, so only about this many at a time.

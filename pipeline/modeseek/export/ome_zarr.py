@@ -16,9 +16,9 @@ from modeseek.core.boxes import Box, Shape
 from modeseek.core.description import Description, Facts
 from modeseek.core.errors import NotFoundError, SettingsError
 from modeseek.core.outputs import put
-from modeseek.export.request import Planes
+from modeseek.export.options import Planes
 from modeseek.results.images.result import Result
-from modeseek.results.series.stack_layout import StackLayout, z_step
+from modeseek.results.stacks.layout import StackLayout, z_step
 from modeseek.results.windows import WindowReader
 from modeseek.sources.formats.grids.zarr_images import EXPORT_MARK
 from modeseek.store.encoding import Encoding, group

@@ -8,14 +8,14 @@ import pandas as pd
 import pyarrow as pa
 import xarray as xr
 
-from modeseek.export.request import Request
+from modeseek.export.options import Request
 from modeseek.results.collections.batches import Reader
 from modeseek.results.collections.collection import Collection
 from modeseek.results.collections.listing import done_mask, done_rows
 from modeseek.results.collections.region_parts import RegionQuery, column_types, coordinate_columns
 from modeseek.results.regions.table import MODEL_COLUMNS
-from modeseek.results.series.linking import linked_columns
-from modeseek.results.series.stack_layout import DIMS, StackLayout
+from modeseek.results.stacks.layout import DIMS, StackLayout
+from modeseek.results.stacks.linking import linked_columns
 
 REGIONS = "regions"
 LINKED = "linked"
@@ -30,7 +30,7 @@ class Schemas(NamedTuple):
     images: pa.Table  # the id and the coordinates of each finished image, under their names in the tables
 
 
-def schemas_for(collection: Collection[Any], request: Request, stacks: Sequence[StackLayout]) -> Schemas:
+def schemas_for(collection: Collection, request: Request, stacks: Sequence[StackLayout]) -> Schemas:
     done = done_rows(collection.metrics)
     reader = Reader.of(collection.store, done)
     own: dict[str, str] = {}

@@ -4,7 +4,7 @@ import logging
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import pandas as pd
 import pyarrow as pa
@@ -14,13 +14,13 @@ from modeseek.core.errors import ClusterError
 from modeseek.core.locations import Place
 from modeseek.core.outputs import is_signed, local_path, put, require_free, scratch_in, sign, writing_to
 from modeseek.export import tables
-from modeseek.export.request import Request
+from modeseek.export.options import Request
 from modeseek.export.schema import LINKED, REGIONS, Gathered, metrics_table, schemas_for
 from modeseek.export.tasks import Batch, Order, Outcome, export_batch, export_on_worker, files_of
 from modeseek.flow.progress import Progress
 from modeseek.results.collections.collection import Collection, warn_if_incomplete
 from modeseek.results.collections.listing import done_rows
-from modeseek.results.series.stack_layout import StackLayout, stack_layouts
+from modeseek.results.stacks.layout import StackLayout, stack_layouts
 
 if TYPE_CHECKING:
     from distributed import Client
@@ -38,7 +38,7 @@ _MOST_LOAD_WITHOUT_A_CLUSTER = 100_000_000
 class Export:
     """An export that has been checked, and is ready to `run`."""
 
-    def __init__(self, collection: Collection[Any], folder: Place, request: Request) -> None:
+    def __init__(self, collection: Collection, folder: Place, request: Request) -> None:
         self._collection = collection
         self._folder = local_path(folder)
         self._request = request.checked(collection.config)

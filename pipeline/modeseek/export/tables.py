@@ -11,10 +11,10 @@ import pyarrow as pa
 import shapely
 
 from modeseek.export import csv, gpkg, parquet
-from modeseek.export.outlines import Placement, trace
-from modeseek.export.request import Planes, Request
+from modeseek.export.options import Planes, Request
+from modeseek.export.polygons import Placement, trace
 from modeseek.export.schema import GEOMETRY, LINKED, REGIONS, Destination, Part, TableFormat
-from modeseek.results.series.linking import Columns
+from modeseek.results.stacks.linking import Columns
 
 FORMATS: dict[str, TableFormat] = {"csv": csv, "parquet": parquet, "gpkg": gpkg}
 _BYTES_A_PART = 64 * 2**20

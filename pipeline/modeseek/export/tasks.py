@@ -11,9 +11,9 @@ from modeseek.core.errors import ClusterError
 from modeseek.core.locations import as_file_name
 from modeseek.core.outputs import put, writing_to
 from modeseek.export import geojson, ome_zarr, tables, tiff
-from modeseek.export.request import Planes, Request
+from modeseek.export.options import Planes, Request
 from modeseek.export.schema import Part
-from modeseek.results.series.stack_layout import StackLayout
+from modeseek.results.stacks.layout import StackLayout
 from modeseek.store.root import Store
 
 

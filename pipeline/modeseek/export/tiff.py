@@ -12,8 +12,8 @@ from modeseek.core.arrays import Array
 from modeseek.core.boxes import Box, Shape
 from modeseek.core.description import Facts
 from modeseek.core.units import UNITS, converted
-from modeseek.export.request import Planes
-from modeseek.results.series.stack_layout import StackLayout, z_step
+from modeseek.export.options import Planes
+from modeseek.results.stacks.layout import StackLayout, z_step
 from modeseek.results.windows import WHOLE, WindowReader
 from modeseek.sources.formats.maps import geotiff
 

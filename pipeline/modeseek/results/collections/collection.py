@@ -5,18 +5,21 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from functools import cached_property, partial
 from html import escape
-from typing import Any, Self, TypeVar, cast
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from modeseek.config import Config
+from modeseek.config import ClusterSettings, Config
 from modeseek.config.levels import Base
 from modeseek.core.arrays import Array
 from modeseek.core.errors import NotFoundError, SettingsError, some
+from modeseek.core.locations import Place
 from modeseek.core.metrics import SCORES
 from modeseek.core.names import split_plane
+from modeseek.flow.progress import Progress
 from modeseek.results.collections import listing
 from modeseek.results.collections.batches import Reader, computed, find_image, lazy_labels
 from modeseek.results.collections.listing import done_rows, missing_mask
@@ -25,25 +28,36 @@ from modeseek.results.collections.summary import summary
 from modeseek.results.contents import Stored
 from modeseek.results.images.levels import checked_level
 from modeseek.results.images.result import Result
+from modeseek.results.stacks.stack import Stack, Stacks
 from modeseek.store import layout, metrics_table
 from modeseek.store.marker import Marker
 from modeseek.store.root import Store, settings_with_model
 from modeseek.store.runs import Failures, Ledger, Runs
 
+if TYPE_CHECKING:
+    from distributed import Client
+
 log = logging.getLogger("modeseek")
-ResultT = TypeVar("ResultT", bound=Result)
 
 
-class Collection(Mapping[str, ResultT]):
-    """Reads the committed images of a store. `modeseek.Collection` adds `report` and `export` to this.
+class Collection(Mapping[str, Result]):
+    """The finished images of a store, as a lazy mapping from id to `Result`. `open` returns one.
 
-    `chosen` is the metrics of a selection, which then has only those images. `written_at` is the time of the stored
-    table that they are from.
+    The ids and the metrics are read once, so open the store again to see new images. An id that is unknown, or
+    whose image failed, raises a `NotFoundError`.
+
+    Examples
+    --------
+    >>> import numpy as np, xarray as xr, modeseek
+    >>> squares = np.kron([[0, 80], [160, 240]], np.ones((16, 16)))
+    >>> images = xr.DataArray([squares, squares.T], {"image": ["a", "b"]}, ("image", "y", "x"))
+    >>> collection = modeseek.open(modeseek.run(images, "squares.zarr").store)
+    >>> len(collection), collection["a"].shape
+    (2, (32, 32))
     """
 
-    _result_type: type[Result] = Result
-
     def __init__(self, store: Store, chosen: xr.Dataset | None = None, written_at: int | None = None) -> None:
+        """A selection has only the images of the metrics `chosen`, from a stored table of the time `written_at`."""
         self.store = store
         self._selection = None if chosen is None else listing.Table(chosen, written_at)
 
@@ -146,7 +160,7 @@ class Collection(Mapping[str, ResultT]):
         by_image = {name: ("image", measured[name].to_numpy()) for name in measured}
         return metrics.drop_dims("level").assign(by_image).assign_coords(level=level)
 
-    def __getitem__(self, image_id: str) -> ResultT:
+    def __getitem__(self, image_id: str) -> Result:
         found = self._find(image_id)
         if found is None:
             if failure := self._failures.get(image_id):
@@ -155,7 +169,7 @@ class Collection(Mapping[str, ResultT]):
                 cause = self._failures.get(split_plane(image_id)[0], missing).error
                 raise NotFoundError(f"The image {image_id!r} has no result. {cause}")
             raise NotFoundError("image", image_id, self._ids)
-        return cast(ResultT, self._result_type(image_id, self.config, *found))
+        return Result(image_id, self.config, *found)
 
     def _find(self, image_id: object) -> tuple[Marker, Stored] | None:
         if not isinstance(image_id, str) or image_id in self._failures:
@@ -411,6 +425,169 @@ class Collection(Mapping[str, ResultT]):
         """
         return lazy_labels(self._reader, self._done, checked_level(name, self.config))
 
+    @cached_property
+    def stacks(self) -> Stacks:
+        """Each `Stack` by its id: the planes of one file, or images that differ only in t or z.
+
+        Examples
+        --------
+        >>> import numpy as np, xarray as xr, modeseek
+        >>> squares = np.kron([[0, 80], [160, 240]], np.ones((16, 16)))
+        >>> movie = xr.DataArray([squares, np.roll(squares, 2, 1)], dims=("time", "y", "x"))
+        >>> modeseek.open(modeseek.run(movie, "movie.zarr").store).stacks["stack"].labels.dims
+        ('t', 'level', 'y', 'x')
+        """
+        return Stacks(self.store, self.metrics)
+
+    def stack_of(self, image_id: str) -> Stack | None:
+        """Find the stack that an image is a plane of.
+
+        Parameters
+        ----------
+        image_id
+            The whole id of a finished image.
+
+        Returns
+        -------
+        Stack or None
+            None if no stack has that image.
+
+        Examples
+        --------
+        >>> import numpy as np, xarray as xr, modeseek
+        >>> squares = np.kron([[0, 80], [160, 240]], np.ones((16, 16)))
+        >>> movie = xr.DataArray([squares, np.roll(squares, 2, 1)], dims=("time", "y", "x"))
+        >>> collection = modeseek.open(modeseek.run(movie, "movie.zarr").store)
+        >>> collection.stack_of(next(iter(collection)))
+        <modeseek.Stack 'stack': t: 2>
+        """
+        return self.stacks.with_plane(image_id)
+
+    def report(self, folder: Place, *, n_overlays: int = 48, overwrite: bool = False) -> Path:
+        """Write an HTML report that opens from disk, with no network.
+
+        Parameters
+        ----------
+        folder
+            The local folder to write index.html into.
+        n_overlays
+            How many images to draw: the worst first, then an even sample. The fewer, the more pixels each has.
+        overwrite
+            Replace a report that is there already.
+
+        Returns
+        -------
+        pathlib.Path
+            The page.
+
+        Raises
+        ------
+        SettingsError
+            If the page exists and `overwrite` is off, or it cannot be written.
+
+        Examples
+        --------
+        >>> import numpy as np, xarray as xr, modeseek
+        >>> squares = np.kron([[0, 80], [160, 240]], np.ones((16, 16)))
+        >>> images = xr.DataArray([squares, squares.T], {"image": ["a", "b"]}, ("image", "y", "x"))
+        >>> collection = modeseek.open(modeseek.run(images, "squares.zarr").store)
+        >>> collection.report("report", overwrite=True).name
+        'index.html'
+        """
+        from modeseek.view.report.page import report  # here, since `view` is written against this class
+
+        return report(self, folder, n_overlays=n_overlays, overwrite=overwrite)
+
+    def export(
+        self,
+        folder: Place,
+        format: str,
+        levels: Sequence[str] | str | None = None,
+        *,
+        pixels: bool = False,
+        simplify: float = 0.0,
+        stack: bool = False,
+        link: bool = False,
+        channel_names: bool = False,
+        parent: str | None = None,
+        overwrite: bool = False,
+        client: "Client | None" = None,
+        cluster: ClusterSettings | None = None,
+        progress: Progress | None = None,
+    ) -> list[Path]:
+        """Write labels, polygons or tables for other programs.
+
+        Parameters
+        ----------
+        folder
+            The local folder to write into.
+        format
+            "tiff", "ome-zarr", "geojson", "gpkg", "csv" or "parquet".
+        levels
+            The levels to write, which may be cuts such as "merge_n50". By default, all that are stored.
+        pixels
+            Write polygons in pixel coordinates, even where the source has a georeference.
+        simplify
+            Smooth away steps of about this many pixels from polygons. Neighbours still fit each other.
+        stack
+            Write one TIFF, OME-Zarr or GeoJSON for each of `stacks`, in place of one for each plane.
+        link
+            Give each object one number throughout its stack, as `Stack.link` does. CSV, Parquet and GeoPackage
+            also get the table `linked`, with one row for each.
+        channel_names
+            Name the columns of channels by their names, in place of their numbers.
+        parent
+            A level. Each row then says which of its regions the row's lies in.
+        overwrite
+            Replace files that are there already. Without it, nothing is written if one of them exists.
+        client
+            The Dask cluster to work on. Its workers must see `folder`.
+        cluster
+            The cluster to start if there is no `client`, as in `Config.cluster`. By default a small export is done
+            in this process, and a large one on this machine's cores.
+        progress
+            Is updated as images are written, for another thread to read.
+
+        Returns
+        -------
+        list of pathlib.Path
+            What was written.
+
+        Raises
+        ------
+        NotFoundError
+            If there is no such level.
+        SettingsError
+            If there is no such format, or a file is in the way or cannot be written.
+        ClusterError
+            If the cluster cannot do the work.
+
+        Examples
+        --------
+        >>> import numpy as np, xarray as xr, modeseek
+        >>> squares = np.kron([[0, 80], [160, 240]], np.ones((16, 16)))
+        >>> images = xr.DataArray([squares, squares.T], {"image": ["a", "b"]}, ("image", "y", "x"))
+        >>> collection = modeseek.open(modeseek.run(images, "squares.zarr").store)
+        >>> [path.name for path in collection.export("labels", "tiff", "refined", overwrite=True)]
+        ['a.refined.tif', 'b.refined.tif']
+        """
+        from modeseek.export.options import Request  # here, since `export` is written against this class
+        from modeseek.export.steps import Export
+
+        request = Request(
+            format,
+            [levels] if isinstance(levels, str) else list(levels or ()),
+            pixels=pixels,
+            simplify=simplify,
+            stack=stack,
+            link=link,
+            channel_names=channel_names,
+            parent=parent,
+        )
+        export = Export(self, folder, request)
+        export.run(overwrite=overwrite, client=client, cluster=cluster, progress=progress or Progress())
+        return list(export.paths())
+
     def __repr__(self) -> str:
         levels = ", ".join(self.config.stored_levels)
         return f"<modeseek.Collection {self.store.location}: {len(self):,} images; levels {levels}>"
@@ -420,7 +597,7 @@ class Collection(Mapping[str, ResultT]):
         return f"<p>{escape(self.store.location)}: {len(self):,} images. Regions in the first of them:</p>{counts}"
 
 
-def warn_if_incomplete(collection: Collection[Any]) -> None:
+def warn_if_incomplete(collection: Collection) -> None:
     """Say so if tables of this collection lack images that a run was asked for."""
     metrics = collection.metrics
     location = collection.store.location

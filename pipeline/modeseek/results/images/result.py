@@ -1,10 +1,10 @@
 """The segmentation of one image, whether in memory or in a store."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property, partial
 from html import escape
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import pandas as pd
 import xarray as xr
@@ -39,12 +39,36 @@ from modeseek.results.regions.table import (
 from modeseek.results.windows import WHOLE, WindowReader, read_window
 from modeseek.sources.formats.maps.ground import Ground
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
 # Fields of a marker that concern only the store.
 _BOOKKEEPING = ("checksums", "header", "run")
 
 
 class Result:
-    """Reads one image's segmentation. `modeseek.Result` adds `plot` to this."""
+    """The segmentation of one image. `segment` returns one, and a `Collection` holds many.
+
+    Arrays of a stored result are read when their values are asked for. Such a result is one version of its image:
+    if a run replaces that, or its data is damaged, reads raise a `StoreError`.
+
+    Attributes
+    ----------
+    id : str or None
+        The image's id in its store. None for a result of `segment`.
+    config : Config
+        The settings that made it.
+    description : Description
+        The size, value scale, channel names, pixel size, unit and georeference, as typed fields.
+
+    Examples
+    --------
+    >>> import numpy as np, modeseek
+    >>> squares = np.kron([[0, 80], [160, 240]], np.ones((16, 16)))
+    >>> result = modeseek.segment(squares)
+    >>> int(result.level("refined").max())
+    4
+    """
 
     def __init__(self, image_id: str | None, config: Config, description: Description, contents: Contents) -> None:
         self.id = image_id
@@ -546,6 +570,37 @@ class Result:
         maps = boundaries.boundary_maps(pre, graph.find_contacts(pre), on_edge)
         rasters = {name: xr.DataArray(values, dims=("y", "x")) for name, values in maps._asdict().items()}
         return xr.Dataset({name: placed(raster, self._map_coordinates, nodata=0) for name, raster in rasters.items()})
+
+    def plot(self, levels: Sequence[str] | str | None = None, window: Window | None = None) -> "Figure":
+        """Draw the source, M(s), the boundaries of some levels, the lifetime map and the trees.
+
+        Parameters
+        ----------
+        levels
+            The levels to draw. By default, those of refined, stable and objects that the result has.
+        window
+            The rows and columns to draw, as two slices. By default, the whole image.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+            It shows in a notebook, and needs no screen.
+
+        Raises
+        ------
+        NotFoundError
+            If there is no such level.
+
+        Examples
+        --------
+        >>> import numpy as np, modeseek
+        >>> squares = np.kron([[0, 80], [160, 240]], np.ones((16, 16)))
+        >>> result = modeseek.segment(squares)
+        >>> result.plot("refined").savefig("squares.png")
+        """
+        from modeseek.view.figures import plot  # here, since `view` is written against this class
+
+        return plot(self, levels, window)
 
     @cached_property
     def _map_coordinates(self) -> dict[str, xr.Variable]:

@@ -1,7 +1,5 @@
 """The images of a collection as a table to sort."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 
@@ -16,7 +14,7 @@ _FIRST_COLUMNS = ("image", "n_regions", "U", "E")
 class Listing:
     """`columns` are the metrics of one level. `order` has the place in them of each row that is shown."""
 
-    def __init__(self, collection: Collection[Any], level: str) -> None:
+    def __init__(self, collection: Collection, level: str) -> None:
         self._metrics = collection.metrics
         self._is_done = done_mask(self._metrics)
         self.order = np.arange(self._metrics.sizes["image"])

@@ -108,7 +108,7 @@ class Painting:
 class Paintings:
     """The paintings of one store's images. They lie in the user's data folder, or in MODESEEK_PAINTED."""
 
-    def __init__(self, collection: Collection[Any]) -> None:
+    def __init__(self, collection: Collection) -> None:
         self._collection = collection
         root = os.environ.get("MODESEEK_PAINTED") or platformdirs.user_data_path("modeseek") / "painted"
         location = collection.store.location

@@ -10,7 +10,7 @@ from numpy.typing import DTypeLike
 
 from modeseek.core.arrays import Array
 from modeseek.core.boxes import Shape, Window
-from modeseek.results.series.stack_layout import Position
+from modeseek.results.stacks.layout import Position
 from modeseek.results.windows import WindowReader, read_window
 
 _MOST_PLAIN_SIDE = 2048  # a larger image is a pyramid

@@ -104,9 +104,7 @@ class Saved(NamedTuple):
     run: list[str]
 
 
-def save(
-    collection: Collection[Any], paintings: Sequence[Painting], task: Task, model: Model | None, parent: Path
-) -> Saved:
+def save(collection: Collection, paintings: Sequence[Painting], task: Task, model: Model | None, parent: Path) -> Saved:
     """Write into a folder that this makes in `parent`, so that no file can be replaced."""
     if not paintings and model is None:
         raise SettingsError("There is nothing to save yet. Paint some labels first.")
@@ -132,7 +130,7 @@ def save(
 
 
 def write_examples(
-    collection: Collection[Any], paintings: Sequence[Painting], task: Task, folder: Path
+    collection: Collection, paintings: Sequence[Painting], task: Task, folder: Path
 ) -> tuple[Path, Path]:
     """Write what `learn` takes: the list of the painted files, and the folder of their truths."""
     images = folder / "examples.csv"
@@ -170,7 +168,7 @@ def _changes(config: Config, prefixes: tuple[str, ...]) -> list[str]:
     return words
 
 
-def _write_list(collection: Collection[Any], path: Path) -> None:
+def _write_list(collection: Collection, path: Path) -> None:
     """List the files of a collection, with the coordinates that a run would not find by itself."""
     done = done_rows(collection.metrics)
     is_file = [os.path.isabs(source) or is_remote(source) for source in done["source"].values.tolist()]  # or an array
@@ -187,7 +185,7 @@ def _write_list(collection: Collection[Any], path: Path) -> None:
     files.drop(columns="image").to_csv(path, index=False, errors="surrogateescape")
 
 
-def _with_channel_files(collection: Collection[Any], table: pd.DataFrame, settings: InputSettings) -> pd.DataFrame:
+def _with_channel_files(collection: Collection, table: pd.DataFrame, settings: InputSettings) -> pd.DataFrame:
     """The metrics name only the first file of an image that is joined from several."""
     table = table.drop(columns="path", errors="ignore")
     match = NamePattern(settings.pattern).match(table.index[0]) if settings.pattern else None

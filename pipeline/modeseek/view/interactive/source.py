@@ -6,7 +6,7 @@ import re
 from contextlib import ExitStack
 from functools import cached_property, partial
 from itertools import count
-from typing import Any, NamedTuple, cast
+from typing import NamedTuple, cast
 
 import numpy as np
 import xarray as xr
@@ -21,8 +21,8 @@ from modeseek.core.picture import Picture
 from modeseek.core.units import UNITS
 from modeseek.results.collections.collection import Collection
 from modeseek.results.images.result import Result
-from modeseek.results.series.stack_layout import Position
-from modeseek.results.series.stacks import Stack
+from modeseek.results.stacks.layout import Position
+from modeseek.results.stacks.stack import Stack
 from modeseek.sources.fingerprint import open_as_stored
 from modeseek.sources.image_file import ImageFile
 from modeseek.store.marker import Marker
@@ -230,7 +230,7 @@ def planes_around(image_id: str, stack: Stack | None) -> tuple[xr.DataArray, Pos
 class StackSources:
     """The sources of the planes of one stack. Only the latest stays open."""
 
-    def __init__(self, collection: Collection[Any], planes: xr.DataArray) -> None:
+    def __init__(self, collection: Collection, planes: xr.DataArray) -> None:
         self.planes = planes
         self._collection = collection
         self._latest: Source | None = None

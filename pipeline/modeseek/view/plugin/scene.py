@@ -15,7 +15,7 @@ from modeseek.config.levels import first_level
 from modeseek.core.arrays import Array
 from modeseek.core.boxes import Box
 from modeseek.results.images.result import Result
-from modeseek.results.series.stack_layout import Position
+from modeseek.results.stacks.layout import Position
 from modeseek.view.interactive.pyramids import LazyArray, Resolution, as_arrays, result_pyramid, steps_for
 from modeseek.view.interactive.source import (
     Look,

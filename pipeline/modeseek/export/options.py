@@ -13,9 +13,9 @@ from modeseek.results.contents import ALL_ROWS
 from modeseek.results.images.levels import checked_level
 from modeseek.results.images.result import Result
 from modeseek.results.regions.table import with_counts
-from modeseek.results.series import linking
-from modeseek.results.series.linking import Columns, PlaneOpener, linked_values, renumbered
-from modeseek.results.series.stack_layout import StackLayout, z_step
+from modeseek.results.stacks import linking
+from modeseek.results.stacks.layout import StackLayout, z_step
+from modeseek.results.stacks.linking import Columns, PlaneOpener, linked_values, renumbered
 from modeseek.results.windows import WindowReader
 from modeseek.store.root import Store
 

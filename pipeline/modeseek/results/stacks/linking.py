@@ -20,7 +20,7 @@ from modeseek.results.collections.batches import Reader
 from modeseek.results.images.result import Result
 from modeseek.results.regions.relations import Overlaps
 from modeseek.results.regions.table import SIDES, STATISTICS, channels_of
-from modeseek.results.series.stack_layout import StackLayout
+from modeseek.results.stacks.layout import StackLayout
 from modeseek.results.windows import BLOCK, WindowReader
 from modeseek.store.root import Store
 

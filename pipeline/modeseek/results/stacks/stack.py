@@ -11,14 +11,13 @@ import xarray as xr
 
 from modeseek.core.arrays import Array
 from modeseek.core.errors import NotFoundError, SettingsError, some
-from modeseek.results.collections.collection import Collection
 from modeseek.results.images.levels import checked_level
 from modeseek.results.images.result import Result
 from modeseek.results.placing import map_coordinates, placed
 from modeseek.results.regions.table import as_frame, with_counts
-from modeseek.results.series import linking
-from modeseek.results.series.linking import PlaneOpener, linked_values, renumbered
-from modeseek.results.series.stack_layout import StackLayout, stack_layouts, z_step
+from modeseek.results.stacks import linking
+from modeseek.results.stacks.layout import StackLayout, stack_layouts, z_step
+from modeseek.results.stacks.linking import PlaneOpener, linked_values, renumbered
 from modeseek.results.windows import BLOCK
 from modeseek.store.root import Store
 
@@ -114,9 +113,9 @@ class Stack:
 class Stacks(Mapping[str, Stack]):
     """The stacks of a collection, by id."""
 
-    def __init__(self, collection: Collection[Any]) -> None:
-        self._store = collection.store
-        self._layouts = {layout.id: layout for layout in stack_layouts(collection.metrics)}
+    def __init__(self, store: Store, metrics: xr.Dataset) -> None:
+        self._store = store
+        self._layouts = {layout.id: layout for layout in stack_layouts(metrics)}
 
     def __getitem__(self, stack_id: str) -> Stack:
         if stack_id not in self._layouts:
