@@ -14,15 +14,17 @@ from scipy import ndimage
 from skimage.measure import regionprops
 
 import modeseek
+from modeseek.config.levels import Kind
 from modeseek.core.boxes import Box
 from modeseek.core.metrics import coordinate_name
 from modeseek.engine.measure import pixels, shapes
 from modeseek.evaluation import scoring
+from modeseek.results import windows
 from modeseek.results.collections import overview
 from modeseek.results.contents import RegionRows
 from modeseek.results.images import given_labels, levels
 from modeseek.results.regions import relations, unions
-from modeseek.results.regions.table import channel_columns, region_columns, shape_columns
+from modeseek.results.regions.table import channel_columns, region_columns, region_values, rows_spanning, shape_columns
 
 CUTS = ["merge_0.03", "merge_n7", "merge_n1", "merge_n99999", "scale_0.15", "scale_n5"]
 SHAPES = ["eccentricity", "axis_major_length", "axis_minor_length", "perimeter_crofton"]
@@ -56,7 +58,7 @@ def result(image):
 
 @pytest.fixture
 def small_blocks(monkeypatch):
-    for module in (given_labels, levels, unions, relations):
+    for module in (given_labels, levels, unions, relations, windows):
         monkeypatch.setattr(module, "BLOCK", 32)
     monkeypatch.setattr(pixels, "_BLOCK", 32)
 
@@ -89,7 +91,7 @@ def assert_values(table, labels, image):
 @pytest.mark.parametrize("level", ["refined", "modes", "objects", *CUTS])
 def test_the_columns_are_those_of_scikit_image(result, image, level, small_blocks):
     table = result.regions(level)
-    assert table.dtypes.astype(str).to_dict() == region_columns(level, 3, physical=False, named=False)
+    assert table.dtypes.astype(str).to_dict() == region_columns(Kind.PARTITION, 3, physical=False, named=False)
     assert_shapes(table, result.level(level))
     assert_values(table, result.level(level), image)
     np.testing.assert_array_equal(result.region_means(level), table.filter(like="mean_"))
@@ -301,5 +303,25 @@ def test_missing_values_are_counted_in_the_filtered_image_if_they_were_not_store
 
 
 def test_no_coordinate_gets_the_name_of_a_column():
-    for name in [*region_columns("objects", 2, physical=True, named=False), "parent", "parent_class"]:
+    for name in [*region_columns(Kind.PARTITION, 2, physical=True, named=False), "parent", "parent_class"]:
         assert coordinate_name(name) == f"list_{name}"
+
+
+def test_instances_need_no_score(result):
+    columns = result.columns("objects")
+    assert list(region_values(Kind.INSTANCES, columns, {})) == list(columns)
+    assert list(region_values(Kind.INSTANCES, {"score": columns["area"]} | columns, {})) == [*columns, "score"]
+
+
+@pytest.mark.parametrize("seen", [[2], [0, 7, 8], [11], [3, 11]])
+def test_the_rows_for_a_window_allow_for_gaps_in_the_labels(seen):
+    in_table = np.array([2, 3, 7, 8, 11])
+    assert set(seen) - {0} <= set(in_table[rows_spanning(np.array(seen), n_gaps=6)])
+
+
+def test_adjacency_counts_faces_along_every_axis():
+    volume = np.zeros((3, 4, 5), np.uint32)
+    volume[0] = 1
+    volume[1, :, :2] = 2
+    volume[1, :, 2:] = 3
+    assert relations.adjacency(volume.__getitem__, volume.shape).values.tolist() == [[1, 2, 8], [1, 3, 12], [2, 3, 4]]

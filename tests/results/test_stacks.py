@@ -92,6 +92,8 @@ def test_the_times_of_an_array_are_a_stack_for_each_image():
 class Drawn:
     """Stands for a result whose labels the test chooses."""
 
+    config = modeseek.Config()
+
     def __init__(self, labels):
         self.labels = labels
         self.shape = labels.shape
@@ -112,6 +114,14 @@ def link_drawn(labels, missing=()):
     for position, name in planes.items():
         linked[position] = links.numbers[name][labels[position]]
     return linked, links
+
+
+def test_instances_with_gaps_in_their_labels_are_linked_into_numbers_without():
+    layout = StackLayout("drawn", {"t": range(2)}, {(0,): "a", (1,): "b"})
+    images = {"a": Drawn(np.array([[3, 0, 9, 0]])), "b": Drawn(np.array([[0, 20, 4, 0]]))}
+    links = linking.link(layout, images.get, "instances", linking.MIN_OVERLAP)
+    linked = [links.numbers[name][image.labels].tolist() for name, image in images.items()]
+    assert linked == [[[1, 0, 2, 0]], [[0, 3, 2, 0]]]
 
 
 @pytest.mark.parametrize("seed", range(6))

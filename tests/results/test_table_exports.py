@@ -25,8 +25,8 @@ import modeseek
 from helpers import cli, editing, files_in, mosaic, photo, write_map
 from modeseek.core.outputs import scratch_in
 from modeseek.export import steps, tables, tasks
-from modeseek.export.csv import write_part
-from modeseek.export.options import Request
+from modeseek.export.options import ExportOptions
+from modeseek.export.table_formats import Csv
 
 LEVELS = ["refined", "objects"]
 SYSTEMS = {"utm": "EPSG:32633", "own": "+proj=laea +lat_0=45 +lon_0=11 +ellps=GRS80 +units=m"}
@@ -94,7 +94,7 @@ def test_a_cluster_writes_the_same_files(mixed, tmp_path, client, format, monkey
     mixed.export(tmp_path / "there", format, client=client, progress=progress)
     assert progress.completed == progress.total
     monkeypatch.setattr(tables, "_BYTES_A_PART", 1)
-    monkeypatch.setattr(steps, "_on_dask", None)  # a small export starts none
+    monkeypatch.setattr(steps.Export, "_on_dask", None)  # a small export starts none
     mixed.export(tmp_path / "here", format)
     here, there = ({p.name: data for p, data in files_in(tmp_path / name).items()} for name in ("here", "there"))
     assert here == there and here
@@ -107,9 +107,9 @@ def test_what_is_not_quoted_in_csv_is_a_number(mixed, tmp_path):
 
 
 def test_a_worker_says_that_it_cannot_see_the_folder(mixed, tmp_path, client):
-    order = tasks.Order(mixed.store, Request("tiff", LEVELS), tmp_path, tmp_path / "only on the driver", {})
+    order = tasks.ExportJob(mixed.store, ExportOptions("tiff", LEVELS), tmp_path, tmp_path / "only on the driver", {})
     with pytest.raises(modeseek.ClusterError, match="cannot see the folder"):
-        client.submit(tasks.export_on_worker, tasks.Batch(0, [], None), order).result()
+        client.submit(tasks.export_on_worker, tasks.ExportBatch(0, [], None), order).result()
 
 
 @pytest.mark.parametrize("format", ["tiff", "csv"])
@@ -209,7 +209,7 @@ def test_a_cut_scores_as_its_own_truth(mixed, tmp_path, client):
 def test_an_image_without_regions_adds_nothing_to_a_csv(tmp_path):
     rows = pyarrow.table({"image": ["a"], "area": [3]})
     none = rows.schema.empty_table()
-    write_part(pyarrow.concat_tables([none, rows, none, rows, none]), tmp_path / "part")
+    Csv().write_part(pyarrow.concat_tables([none, rows, none, rows, none]), tmp_path / "part")
     assert (tmp_path / "part").read_bytes() == b'"a",3\n"a",3\n'
 
 

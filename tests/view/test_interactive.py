@@ -24,9 +24,10 @@ from modeseek.sources.discovery import find_images
 from modeseek.view.interactive import pyramids, saving
 from modeseek.view.interactive.cuts import N_STOPS, Slider, cut_name
 from modeseek.view.interactive.listing import Listing
+from modeseek.view.interactive.looks import looks_of, pixel_scale
 from modeseek.view.interactive.painting import Paintings, Sheet, canvas_around, with_accepted
 from modeseek.view.interactive.saving import write_truth
-from modeseek.view.interactive.source import Source, StackSources, looks_of, pixel_scale, planes_around
+from modeseek.view.interactive.source import OpenSource, StackSources, planes_around
 from modeseek.view.plugin.launch import reader_for
 from modeseek.view.plugin.learning import found_by, learn_painted, summary_of
 from teaching import discs, write
@@ -100,13 +101,13 @@ def test_named_channels_have_their_colours_and_scale(movie):
 
 def test_a_photograph_keeps_its_colours_when_one_channel_is_segmented(run, images):
     _, photos = run(images, levels=["pre"], input={"channels": [2]})
-    source = Source(photos["in/00.png"])
+    source = OpenSource(photos["in/00.png"])
     (look,) = looks_of(source.result.description, source.overview, source.name, is_rgb=source.is_rgb)
     np.testing.assert_array_equal(look.of(source.overview), mosaic(0))
     source.close()
 
     (images / "00.png").unlink()
-    assert not Source(photos["in/00.png"]).is_original
+    assert not OpenSource(photos["in/00.png"]).is_original
     kept = paint(photos, "in/00.png", "classes", np.ones((24, 30)))
     with pytest.raises(modeseek.InputError, match="00.png is gone"):
         learn_painted(photos, [kept], "classes", modeseek.Progress())
@@ -186,7 +187,7 @@ def test_a_few_painted_objects_teach_the_others(wells, quick_learning):
     _, objects = discs(0)
     kept = paint(wells, "in/a2.tif", "instances", objects * np.isin(objects, [1, 6, 8, 11]))
     model = learn_painted(wells, [kept], "instances", modeseek.Progress())
-    source = Source(wells["in/a10.tif"])
+    source = OpenSource(wells["in/a10.tif"])
     found = found_by(model, source, Box.of(objects.shape))
     source.close()
     _, others = discs(1)
@@ -199,7 +200,7 @@ def test_a_square_is_scaled_as_its_whole_image_is(run, tmp_path):
     write(tmp_path / "in/dim.tif", values)
     model = modeseek.Model.load(ROOT / "tests/learning/format-1-instances.model")  # it depends on the value scale
     result = run(tmp_path / "in", model=model)[1]["in/dim.tif"]
-    source = Source(result)
+    source = OpenSource(result)
     box = Box((0, 56), (72, 96))
     found = found_by(model, source, box)
     np.testing.assert_array_equal(found_by(model, source, Box.of(result.shape)), result.level("instances"))

@@ -189,17 +189,17 @@ def summary(
     from modeseek import api
     from modeseek.cli.tables import print_table
     from modeseek.core.outputs import local_path, replacing, require_free, require_writable
-    from modeseek.export import csv
+    from modeseek.export.table_formats import as_table, write_csv
 
     collection = api.open(store)
     path = local_path(output) if output else None
     if path:
         require_free([path], overwrite)
         require_writable(path)
-    table = csv.as_table(collection.summary(level, by or "image", parent=parent, channel_names=channel_names))
+    table = as_table(collection.summary(level, by or "image", parent=parent, channel_names=channel_names))
     if path:
         with replacing(path) as written:
-            csv.write(table, written)
+            write_csv(table, written)
         print(path)
     else:
         print_table(table.column_names, (list(row.values()) for row in table.to_pylist()))
@@ -329,10 +329,10 @@ def compare(
     collections = {store: api.open(store) for store in stores}
     facts = overview.compare(collections, [level] if level else [])
     if output:
-        from modeseek.view.figures import save, side_by_side
+        from modeseek.view.figures import comparison_figure, save
 
         rows = [{name: each[image] for name, each in collections.items()} for image in facts.images[:6]]
-        save(side_by_side(rows, level or overview.telling_level(facts)), output, overwrite)
+        save(comparison_figure(rows, level or overview.telling_level(facts)), output, overwrite)
     if as_json:
         print(json.dumps(facts.model_dump(mode="json"), indent=2))
     else:
@@ -360,15 +360,15 @@ def export(
     from modeseek import api
     from modeseek.cli.running import showing_progress
     from modeseek.core.errors import SettingsError
-    from modeseek.export.options import Request
+    from modeseek.core.text import counted
+    from modeseek.export.options import ExportOptions
     from modeseek.export.steps import Export
-    from modeseek.view.words import counted
 
     cluster = _cluster(workers, scheduler)
     collection = api.open(store).select(images)
     if images and not collection:
         raise SettingsError(f"No image's id fits {images!r}. A pattern is for the whole id, as in '*/A01.tif'.")
-    request = Request(
+    request = ExportOptions(
         format,
         levels or [],
         pixels=pixels,

@@ -22,3 +22,10 @@ def natural_order(name: str) -> tuple[list[str | int], str]:
 def caseless(name: str) -> str:
     """Names that are equal in this form are one file on the usual disks of macOS and Windows."""
     return unicodedata.normalize("NFD", name.casefold())
+
+
+def counted(count: int, noun: str, plural: str | None = None) -> str:
+    """Such as "1 region" or "1,200 regions". Give the `plural` if it is not the noun with an s."""
+    if count == 1:
+        return f"1 {noun}"
+    return f"{count:,} {plural or noun + 's'}"

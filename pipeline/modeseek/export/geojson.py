@@ -11,20 +11,20 @@ from pydantic import TypeAdapter
 
 from modeseek.core.class_colours import class_colour
 from modeseek.core.description import Facts
-from modeseek.export.options import Planes
-from modeseek.export.polygons import Outlines, Placement, trace
+from modeseek.export.options import ExportedPlanes
+from modeseek.export.polygons import MapOrPixels, Polygons, trace
 from modeseek.results.stacks.layout import DIMS, StackLayout, place_in_file
-from modeseek.results.stacks.linking import Columns
+from modeseek.results.stacks.linking import RegionColumns
 
 _to_json = TypeAdapter(Any).serializer.to_json  # several times as fast as the json module, with so many floats
 # Features are built as Python objects, which take much memory, so only about this many at a time.
 _FEATURES_AT_ONCE = 1000
 
 
-def write_level(path: Path, planes: Planes, layout: StackLayout, level: str) -> None:
+def write_level(path: Path, planes: ExportedPlanes, layout: StackLayout, level: str) -> None:
     """Write a feature for each region of one level, in an image or in all planes of a stack."""
     header: dict[str, Any] = {"type": "FeatureCollection"}
-    placement = Placement.of(planes.result(layout.first).description, pixels=planes.request.pixels)
+    placement = MapOrPixels.of(planes.result(layout.first).description, pixels=planes.options.pixels)
     if name := _crs_name(placement):
         header["crs"] = {"type": "name", "properties": {"name": name}}
     # Features are written as they are traced, so the header's object is left open for them.
@@ -40,23 +40,23 @@ def write_level(path: Path, planes: Planes, layout: StackLayout, level: str) -> 
         file.write(b"\n]}\n")
 
 
-def _crs_name(placement: Placement) -> str | None:
+def _crs_name(placement: MapOrPixels) -> str | None:
     crs = placement.crs()
     if crs == "EPSG:4326":
         return "urn:ogc:def:crs:OGC:1.3:CRS84"  # the same system, with longitude first
     return crs.replace("EPSG:", "urn:ogc:def:crs:EPSG::") if crs and crs.startswith("EPSG:") else crs
 
 
-def _features(planes: Planes, image_id: str, level: str, in_stack: dict[str, int]) -> Iterator[dict[str, Any]]:
+def _features(planes: ExportedPlanes, image_id: str, level: str, in_stack: dict[str, int]) -> Iterator[dict[str, Any]]:
     """`in_stack` is the image's index along each dim, if the file is of a stack."""
     result = planes.result(image_id)
-    placement = Placement.of(result.description, pixels=planes.request.pixels)
+    placement = MapOrPixels.of(result.description, pixels=planes.options.pixels)
     place = in_stack | plane_in_file(image_id, result.description)
     place = {dim: place[dim] for dim in DIMS if dim in place}
     shared = {"level": level, **({"image": image_id} if in_stack else {}), **place}
     table = planes.columns(image_id, level)
 
-    for outlines in trace(planes.labels(image_id, level), result.shape, table, planes.request.simplify):
+    for outlines in trace(planes.labels(image_id, level), result.shape, table, planes.options.simplify):
         rows = outlines.rows_in(table)
         for geometry, (numbers, texts) in zip(_geometries(placement.apply(outlines)), _rows(table, rows), strict=True):
             properties = shared | numbers | texts
@@ -93,7 +93,7 @@ def qupath_plane(place: Mapping[str, int]) -> dict[str, Any]:
     return {"plane": {"c": -1, "z": place.get("z", 0), "t": place.get("t", 0)}}
 
 
-def _geometries(outlines: Outlines) -> Iterator[dict[str, Any]]:
+def _geometries(outlines: Polygons) -> Iterator[dict[str, Any]]:
     ring_starts = outlines.ring_starts.tolist()
     polygon_starts = outlines.polygon_starts.tolist()
     for first, last in pairwise(outlines.region_starts.tolist()):
@@ -107,7 +107,7 @@ def _geometries(outlines: Outlines) -> Iterator[dict[str, Any]]:
             yield {"type": "MultiPolygon", "coordinates": polygons}
 
 
-def _rows(table: Columns, rows: Any) -> Iterator[tuple[dict[str, Any], dict[str, Any]]]:
+def _rows(table: RegionColumns, rows: Any) -> Iterator[tuple[dict[str, Any], dict[str, Any]]]:
     """Give the numbers and the texts of some rows. JSON has no NaN, so those are left out."""
     of_text = {name: values for name, values in table.items() if values.dtype == object}
     # QuPath's measurements are numbers, so True is 1.

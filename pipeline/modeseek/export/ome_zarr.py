@@ -4,19 +4,20 @@ import json
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from itertools import cycle
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from modeseek.config.levels import level_named
+from modeseek.config import Config
 from modeseek.core.arrays import Array
 from modeseek.core.boxes import Box, Shape
 from modeseek.core.description import Description, Facts
 from modeseek.core.errors import NotFoundError, SettingsError
 from modeseek.core.outputs import put
-from modeseek.export.options import Planes
+from modeseek.export.options import ExportedPlanes, names_a_level
 from modeseek.results.images.result import Result
 from modeseek.results.stacks.layout import StackLayout, z_step
 from modeseek.results.windows import WindowReader
@@ -26,9 +27,15 @@ from modeseek.store.layout import Variable, multiscales
 
 _CHUNK = 512
 _BLOCK = 2 * _CHUNK  # the side of what is read and written at once
+_ARRAY_FILE = re.compile(r"zarr\.json|c(\.\d+)+")
+_LABEL_SOURCE = {"source": {"image": "../../"}}
+_CORNER = (slice(0, 1), slice(0, 1))
+_RGB = ("FF0000", "00FF00", "0000FF")
+# These do not begin as _RGB does, or three stains would be read back as a photograph.
+_FALSE_COLORS = ("0000FF", "00FF00", "FF00FF", "FFFF00", "00FFFF", "FF0000")
 
 
-class Pyramid:
+class _Pyramid:
     """Each resolution takes every second pixel of the one before: a mean would invent labels."""
 
     def __init__(self, folder: Path, counts: dict[str, int], shape: Shape, dtype: Any, meaning: str) -> None:
@@ -42,9 +49,9 @@ class Pyramid:
             whole = (*(counts[dim] for dim in self._leading), *shape)
             chunk = (*[1] * len(self._leading), *(min(size, _CHUNK) for size in shape))
             encoding = Encoding(variable, whole, np.dtype(dtype), block=chunk, chunk=chunk, is_plain=True)
-            write_metadata(folder / str(len(self._encodings)), encoding.metadata())
+            _write_metadata(folder / str(len(self._encodings)), encoding.metadata())
             self._encodings.append(encoding)
-            shape = ((shape[0] + 1) // 2, (shape[1] + 1) // 2)
+            shape = tuple((length + 1) // 2 for length in shape)
 
     def fill(self, indices: dict[str, int], read: WindowReader) -> Array:
         """Write one plane, with all its channels, at every resolution. Give the coarsest."""
@@ -96,28 +103,20 @@ class Pyramid:
         return attributes
 
 
-def write_metadata(folder: Path, metadata: Mapping[str, Any]) -> None:
+def _write_metadata(folder: Path, metadata: Mapping[str, Any]) -> None:
     """Not by `encoding.to_json`, whose spelling marks a store's own files as ones that a run may delete."""
     folder.mkdir(parents=True, exist_ok=True)
     (folder / "zarr.json").write_text(json.dumps(metadata))
 
 
-_ARRAY_FILE = re.compile(r"zarr\.json|c(\.\d+)+")
-_LABEL_SOURCE = {"source": {"image": "../../"}}
-_CORNER = (slice(0, 1), slice(0, 1))
-_RGB = ("FF0000", "00FF00", "0000FF")
-# These do not begin as _RGB does, or three stains would be read back as a photograph.
-_FALSE_COLORS = ("0000FF", "00FF00", "FF00FF", "FFFF00", "00FFFF", "FF0000")
-
-
-def write(path: Path, planes: Planes, layout: StackLayout) -> None:
-    levels = planes.request.levels
+def write(path: Path, planes: ExportedPlanes, layout: StackLayout) -> None:
+    levels = planes.options.levels
     first = planes.result(layout.first)
     with _pixels(first) as (read, name):
         corner = read(_CORNER)  # tells the type and the channels
     counts = dict(zip(layout.axes, layout.counts, strict=True))
-    image = Pyramid(path, counts | {"c": len(corner)}, first.shape, corner.dtype, name)
-    of_level = {level: Pyramid(path / "labels" / level, counts, first.shape, np.uint32, level) for level in levels}
+    image = _Pyramid(path, counts | {"c": len(corner)}, first.shape, corner.dtype, name)
+    of_level = {level: _Pyramid(path / "labels" / level, counts, first.shape, np.uint32, level) for level in levels}
 
     overview = None  # of the first plane
     for position, image_id in layout.planes.items():
@@ -138,49 +137,45 @@ def write(path: Path, planes: Planes, layout: StackLayout) -> None:
     step = z_step(layout, facts)
     assert overview is not None  # a layout has a plane
     ome = image.attributes(facts, step, f"{layout.id}: {name}") | {"omero": _omero(facts, overview)}
-    write_metadata(path, group({EXPORT_MARK: True, "ome": ome}))
-    write_metadata(path / "labels", group({"ome": {"version": "0.5", "labels": list(levels)}}))
+    _write_metadata(path, group({EXPORT_MARK: True, "ome": ome}))
+    _write_metadata(path / "labels", group({"ome": {"version": "0.5", "labels": list(levels)}}))
     source = {"image-label": _LABEL_SOURCE}
     for level, pyramid in of_level.items():
-        write_metadata(pyramid.folder, group({"ome": pyramid.attributes(facts, step, level) | source}))
+        _write_metadata(pyramid.folder, group({"ome": pyramid.attributes(facts, step, level) | source}))
 
 
-def put_keeping_additions(written: Path, path: Path) -> None:
+def put_keeping_additions(written: Path, path: Path, config: Config) -> None:
     """Replace an earlier export, but not the labels and tables that users have added to it."""
     if path.is_dir() and any(path.iterdir()) and EXPORT_MARK not in _attributes(path):
         raise SettingsError(f"{path} is no export of modeseek, so it stays. Move it, or choose another place.")
-    _list_other_labels(written, path)
-    put(written, path, _own_files)
+    _list_other_labels(written, path, config)
+    put(written, path, partial(_own_files, config=config))
 
 
-def _own_files(path: Path) -> Iterator[Path]:
+def _own_files(path: Path, config: Config) -> Iterator[Path]:
     yield path / "labels" / "zarr.json"
-    for image in [path, *filter(_is_own_level, path.glob("labels/*"))]:
+    for image in [path, *(level for level in path.glob("labels/*") if _is_own_level(level, config))]:
         yield image / "zarr.json"
         for array in image.glob("[0-9]*"):
             if array.name.isdecimal():
                 yield from (file for file in array.glob("*") if _ARRAY_FILE.fullmatch(file.name))
 
 
-def _list_other_labels(written: Path, earlier: Path) -> None:
+def _list_other_labels(written: Path, earlier: Path, config: Config) -> None:
     """Viewers show only the labels that are listed, so those that users added to the `earlier` export stay listed."""
     folder = earlier / "labels"
     listed = _attributes(folder).get("ome", {}).get("labels", [])
-    if others := [name for name in listed if (folder / name).is_dir() and not _is_own_level(folder / name)]:
+    if others := [name for name in listed if (folder / name).is_dir() and not _is_own_level(folder / name, config)]:
         attributes = _attributes(written / "labels")
         attributes["ome"]["labels"] = list(dict.fromkeys(attributes["ome"]["labels"] + others))
-        write_metadata(written / "labels", group(attributes))
+        _write_metadata(written / "labels", group(attributes))
 
 
-def _is_own_level(folder: Path) -> bool:
+def _is_own_level(folder: Path, config: Config) -> bool:
     """A copy of a level under another name is the user's."""
     ome = _attributes(folder).get("ome", {})
     names = [multiscale.get("name") for multiscale in ome.get("multiscales", [])]
-    try:
-        level_named(folder.name)
-    except ValueError:
-        return False
-    return names == [folder.name] and ome.get("image-label") == _LABEL_SOURCE
+    return names_a_level(folder.name, config) and names == [folder.name] and ome.get("image-label") == _LABEL_SOURCE
 
 
 def _attributes(folder: Path) -> dict[str, Any]:

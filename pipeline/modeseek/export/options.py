@@ -6,26 +6,26 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from modeseek.config import Config
+from modeseek.config.levels import LEVELS, tree_cut_by
 from modeseek.core.errors import SettingsError, suggest
 from modeseek.results.collections.batches import row_batches
 from modeseek.results.collections.region_parts import reads_by_rows
 from modeseek.results.contents import ALL_ROWS
 from modeseek.results.images.levels import checked_level
 from modeseek.results.images.result import Result
-from modeseek.results.regions.table import with_counts
 from modeseek.results.stacks import linking
-from modeseek.results.stacks.layout import StackLayout, z_step
-from modeseek.results.stacks.linking import Columns, PlaneOpener, linked_values, renumbered
+from modeseek.results.stacks.layout import StackLayout
+from modeseek.results.stacks.linking import PlaneOpener, RegionColumns, linked_values, renumbered
 from modeseek.results.windows import WindowReader
 from modeseek.store.root import Store
 
-FORMATS = ("tiff", "ome-zarr", "geojson", "gpkg", "csv", "parquet")
+_FORMATS = ("tiff", "ome-zarr", "geojson", "gpkg", "csv", "parquet")
 _WITH_POLYGONS = ("geojson", "gpkg")
 _WITH_COLUMNS = (*_WITH_POLYGONS, "csv", "parquet")
 
 
 @dataclass(frozen=True)
-class Request:
+class ExportOptions:
     """The fields are the parameters of `Collection.export`."""
 
     format: str
@@ -37,11 +37,11 @@ class Request:
     channel_names: bool = False
     parent: str | None = None
 
-    def checked(self, config: Config) -> "Request":
+    def checked(self, config: Config) -> "ExportOptions":
         """Refuse what cannot be done with a store of these settings, and spell out the levels."""
         format = self.format.lower()
-        if format not in FORMATS:
-            raise SettingsError(f"There is no format {self.format!r}. {suggest(self.format, FORMATS)}")
+        if format not in _FORMATS:
+            raise SettingsError(f"There is no format {self.format!r}. {suggest(self.format, _FORMATS)}")
         if not 0 <= self.simplify < math.inf:
             raise SettingsError(f"--simplify is a number of pixels, 0 or more, not {self.simplify}.")
         if self.simplify and format not in _WITH_POLYGONS:
@@ -59,12 +59,17 @@ class Request:
         return replace(self, format=format, levels=levels)
 
 
-class Planes:
+def names_a_level(name: str, config: Config) -> bool:
+    """Tell whether an earlier export may have written a level of this name."""
+    return name in config.stored_levels or name in LEVELS or tree_cut_by(name) is not None
+
+
+class ExportedPlanes:
     """The images of one stack, or one image by itself."""
 
-    def __init__(self, store: Store, layout: StackLayout, request: Request) -> None:
+    def __init__(self, store: Store, layout: StackLayout, options: ExportOptions) -> None:
         self.layout = layout
-        self.request = request
+        self.options = options
         self._open = PlaneOpener(store, layout)
         self._latest: Result | None = None
         self._links: dict[str, linking.Links] = {}
@@ -77,35 +82,30 @@ class Planes:
 
     def labels(self, image_id: str, level: str) -> WindowReader:
         result = self.result(image_id)
-        if not self.request.link:
+        if not self.options.link:
             return partial(result.level, level)
         return partial(linking.numbered, result, level, self._linked(level).numbers[image_id])
 
-    def columns(self, image_id: str, level: str, rows: slice = ALL_ROWS) -> Columns:
-        request = self.request
+    def columns(self, image_id: str, level: str, rows: slice = ALL_ROWS) -> RegionColumns:
+        options = self.options
         result = self.result(image_id)
-        columns = result.columns(level, parent=request.parent, channel_names=request.channel_names, rows=rows)
-        if not request.link:
+        columns = result.columns(level, parent=options.parent, channel_names=options.channel_names, rows=rows)
+        if not options.link:
             return columns
-        if request.parent:
-            columns["parent"] = self._linked(request.parent).numbers[image_id][columns["parent"]]
+        if options.parent:
+            columns["parent"] = self._linked(options.parent).numbers[image_id][columns["parent"]]
         return renumbered(columns, self._linked(level).numbers[image_id])
 
-    def column_parts(self, image_id: str, level: str) -> Iterator[Columns]:
+    def column_parts(self, image_id: str, level: str) -> Iterator[RegionColumns]:
         """Give the same rows some at a time, since all of a slide's may not fit in memory."""
         result = self.result(image_id)
-        is_divided = reads_by_rows(result.config, level, self.request.parent)
+        is_divided = reads_by_rows(result.config, level, self.options.parent)
         for rows in row_batches(result.n_regions(level)) if is_divided else [ALL_ROWS]:
             yield self.columns(image_id, level, rows)
 
-    def linked_columns(self, level: str) -> Columns:
+    def linked_columns(self, level: str) -> RegionColumns:
         """One row for each object of the whole stack."""
-        tables = (
-            with_counts(self.columns(image_id, level), self.result(image_id).n_missing(level))
-            for image_id in self.layout.planes.values()
-        )
-        step = z_step(self.layout, self._open.first.description)
-        return linked_values(self.layout, self._linked(level), tables, step)
+        return linked_values(self._open, level, self._linked(level), channel_names=self.options.channel_names)
 
     def _linked(self, level: str) -> linking.Links:
         if level not in self._links:

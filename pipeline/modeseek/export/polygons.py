@@ -8,14 +8,15 @@ import numpy as np
 import shapely
 
 from modeseek.core.arrays import Array
-from modeseek.core.boxes import Box, Shape
+from modeseek.core.boxes import Blocks, Box, Shape
 from modeseek.core.description import Description, Georeference
 from modeseek.results.placing import completed
+from modeseek.results.regions.table import STARTS, STOPS
 from modeseek.results.windows import BLOCK, WindowReader, read_with_ring
 from modeseek.sources.formats.maps.gdal import NO_TRANSFORM
 
 
-class Outlines(NamedTuple):
+class Polygons(NamedTuple):
     """A multipolygon for each of some regions. Each array of starts ends with the end of its last entry."""
 
     labels: Array
@@ -25,7 +26,7 @@ class Outlines(NamedTuple):
     region_starts: Array  # among the polygons
 
     @classmethod
-    def of_shapes(cls, labels: Array, shapes: Any) -> "Outlines":
+    def of_shapes(cls, labels: Array, shapes: Any) -> "Polygons":
         polygons, owners = shapely.get_parts(shapes, return_index=True)
         _, vertices, (ring_starts, polygon_starts) = shapely.to_ragged_array(polygons)
         return cls(labels, vertices, ring_starts, polygon_starts, np.searchsorted(owners, np.arange(labels.size + 1)))
@@ -39,7 +40,7 @@ class Outlines(NamedTuple):
         by_label = np.argsort(table["label"], kind="stable")
         return by_label[np.searchsorted(table["label"], self.labels, sorter=by_label)]
 
-    def without_zero(self) -> "Outlines":
+    def without_zero(self) -> "Polygons":
         """Leave out no-data and background, which come first."""
         if self.labels[0] != 0:
             return self
@@ -47,10 +48,10 @@ class Outlines(NamedTuple):
         ring = self.polygon_starts[polygon]
         vertex = self.ring_starts[ring]
         starts = self.ring_starts[ring:] - vertex, self.polygon_starts[polygon:] - ring
-        return Outlines(self.labels[1:], self.vertices[vertex:], *starts, self.region_starts[1:] - polygon)
+        return Polygons(self.labels[1:], self.vertices[vertex:], *starts, self.region_starts[1:] - polygon)
 
 
-def trace(read: WindowReader, shape: Shape, table: Mapping[str, Array], simplify: float) -> Iterator[Outlines]:
+def trace(read: WindowReader, shape: Shape, table: Mapping[str, Array], simplify: float) -> Iterator[Polygons]:
     """Outline each region of `table` once, in pixels. Memory holds one block, and the regions that go on beyond it."""
     boxes = Box.of(shape).tiles(BLOCK)
     if len(boxes) == 1:
@@ -59,9 +60,9 @@ def trace(read: WindowReader, shape: Shape, table: Mapping[str, Array], simplify
         return
 
     labels = table["label"]
-    blocks_a_row = -(-shape[1] // BLOCK)  # rounded up
-    first_block = table["top"] // BLOCK * blocks_a_row + table["left"] // BLOCK
-    last_block = (table["bottom"] - 1) // BLOCK * blocks_a_row + (table["right"] - 1) // BLOCK
+    blocks = Blocks(shape, (BLOCK,) * len(shape))
+    first_block = blocks.holding([table[name] for name in STARTS])
+    last_block = blocks.holding([table[name] - 1 for name in STOPS])
     crossing = np.flatnonzero(first_block != last_block)
     waiting: dict[int, _Crossing] = defaultdict(_Crossing)
     for number, box in enumerate(boxes):
@@ -72,10 +73,10 @@ def trace(read: WindowReader, shape: Shape, table: Mapping[str, Array], simplify
             for label, part in zip(outlines.labels[crosses].tolist(), shapes[crosses], strict=True):
                 waiting[label].add(part, box)
             if not crosses.all():
-                yield Outlines.of_shapes(outlines.labels[~crosses], shapes[~crosses])
+                yield Polygons.of_shapes(outlines.labels[~crosses], shapes[~crosses])
         ended = labels[crossing[last_block[crossing] == number]]
         if ended.size:
-            yield Outlines.of_shapes(ended, [waiting.pop(label).joined() for label in ended.tolist()])
+            yield Polygons.of_shapes(ended, [waiting.pop(label).joined() for label in ended.tolist()])
 
 
 class _Crossing:
@@ -109,7 +110,7 @@ class _Crossing:
         return shapely.multipolygons([*(shapely.polygons(each[0], each[1:] or None) for each in rings), *self._inner])
 
 
-def _trace_block(read: WindowReader, box: Box, shape: Shape, simplify: float) -> Outlines:
+def _trace_block(read: WindowReader, box: Box, shape: Shape, simplify: float) -> Polygons:
     from modeseek.engine.measure.rings import trace_rings  # here, since numba is slow to load
 
     rings = trace_rings(read_with_ring(read, box, shape))
@@ -117,7 +118,7 @@ def _trace_block(read: WindowReader, box: Box, shape: Shape, simplify: float) ->
     polygon_labels = rings.labels[polygon_starts[:-1]]
     region_starts = _starts(polygon_labels)
     vertices = rings.vertices + np.array(box.start[::-1], np.int32)
-    outlines = Outlines(polygon_labels[region_starts[:-1]], vertices, rings.starts, polygon_starts, region_starts)
+    outlines = Polygons(polygon_labels[region_starts[:-1]], vertices, rings.starts, polygon_starts, region_starts)
     return (_simplified(outlines, simplify) if simplify else outlines).without_zero()
 
 
@@ -126,23 +127,23 @@ def _starts(values: Array) -> Array:
     return np.flatnonzero(np.concatenate([[True], values[1:] != values[:-1], [True]]))
 
 
-def _simplified(outlines: Outlines, tolerance: float) -> Outlines:
+def _simplified(outlines: Polygons, tolerance: float) -> Polygons:
     """Simplify the polygons that fill a block, those of 0 too. Its sides stay, so it still fits the next block."""
     shapes = outlines.shapes()
     while tolerance >= 0.5:  # a smaller one removes no corner of a pixel
         simpler = shapely.coverage_simplify(shapes, tolerance, simplify_boundary=False)
         if shapely.is_valid(simpler).all():  # GEOS may move a border across a small island
-            return Outlines.of_shapes(outlines.labels, simpler)
+            return Polygons.of_shapes(outlines.labels, simpler)
         tolerance /= 2
     return outlines
 
 
-class Placement(NamedTuple):
+class MapOrPixels(NamedTuple):
     transform: list[float]  # as in `Georeference`
     georeference: Georeference | None  # None if they are in pixels
 
     @classmethod
-    def of(cls, description: Description, *, pixels: bool) -> "Placement":
+    def of(cls, description: Description, *, pixels: bool) -> "MapOrPixels":
         georeference = description.georeference
         if georeference and georeference.transform and not pixels:
             return cls(georeference.transform, georeference)
@@ -157,7 +158,7 @@ class Placement(NamedTuple):
             return f"EPSG:{self.georeference.epsg}"
         return completed(self.georeference).wkt
 
-    def apply(self, outlines: Outlines) -> Outlines:
+    def apply(self, outlines: Polygons) -> Polygons:
         if self.transform == NO_TRANSFORM:
             return outlines
         a, b, c, d, e, f = self.transform

@@ -12,7 +12,7 @@ from modeseek.core.arrays import Array
 from modeseek.core.boxes import Box, Shape
 from modeseek.core.description import Facts
 from modeseek.core.units import UNITS, converted
-from modeseek.export.options import Planes
+from modeseek.export.options import ExportedPlanes
 from modeseek.results.stacks.layout import StackLayout, z_step
 from modeseek.results.windows import WHOLE, WindowReader
 from modeseek.sources.formats.maps import geotiff
@@ -22,7 +22,7 @@ _ZERO_IS_NO_DATA: geotiff.ExtraTag = (42113, "s", 0, "0", True)  # GDAL's tag
 _MOST_CLASSIC_PIXELS = 2**29  # more may not fit in the 4 GB of a TIFF that is not BigTIFF
 
 
-def write_level(path: Path, planes: Planes, layout: StackLayout, level: str) -> None:
+def write_level(path: Path, planes: ExportedPlanes, layout: StackLayout, level: str) -> None:
     """Write one level of an image or of a stack."""
     first = planes.result(layout.first)
     if not layout.axes:

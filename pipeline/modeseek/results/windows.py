@@ -4,9 +4,13 @@ This does not use Dask arrays. They would be computed by whichever scheduler is 
 cluster, and a threaded one would hold a block for each core. A loop holds one block, and also works inside a task.
 """
 
+import copy
+import math
 from collections.abc import Callable
+from typing import Any, Self
 
 import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
 
 from modeseek.core.arrays import Array
 from modeseek.core.boxes import Box, Shape, Window
@@ -17,12 +21,13 @@ BLOCK = 2048
 
 # Gives the values (..., y, x) in a window.
 WindowReader = Callable[[Window], Array]
+Position = tuple[int, ...]  # an index along each dim of a stack
 
 
 def overview_window(shape: Shape, longest_side: int) -> Window:
     """Take every n-th pixel, so that neither side is longer than `longest_side`."""
     step = -(-max(shape) // longest_side)  # rounded up
-    return slice(None, None, step), slice(None, None, step)
+    return (slice(None, None, step),) * len(shape)
 
 
 def read_window(read: WindowReader, shape: Shape, window: Window) -> Array:
@@ -49,7 +54,58 @@ def read_with_ring(labels: WindowReader, box: Box, shape: Shape) -> Array:
     return ringed
 
 
+def beside(ringed: Array, step: ArrayLike = 0) -> Array:
+    """For each pixel within the ring, give the label that lies a step away. A step is -1, 0 or 1 along each axis."""
+    within_ring = Box.of(ringed.shape).grown(-1)
+    return ringed[Box.at(np.add(within_ring.start, step).tolist(), within_ring.shape).window]
+
+
+def labels_in(read: WindowReader, shape: Shape) -> Array:
+    """List the labels of an image in order, without 0."""
+    found = np.unique(np.concatenate([np.unique(read(box.window)) for box in Box.of(shape).tiles(BLOCK)]))
+    return found[found > 0]
+
+
 def _by_block(positions: range) -> list[Array]:
     """Split ascending positions wherever they cross into another block."""
     listed = np.array(positions)
     return np.split(listed, np.flatnonzero(np.diff(listed // BLOCK)) + 1)
+
+
+class LazyArray:
+    """An array that napari or Dask can slice. Indexing it reads nothing; `np.asarray` reads."""
+
+    def __init__(
+        self, read: Callable[[Position, Window], Array | None], shape: Shape, dtype: DTypeLike, n_stack_axes: int = 0
+    ) -> None:
+        """`read` gets an index along each of the first `n_stack_axes`, and a window of the others. Its None is 0."""
+        self._read = read
+        self._n_stack_axes = n_stack_axes
+        self.dtype = np.dtype(dtype)
+        self._take(list(map(range, shape)))
+
+    def _take(self, axes: list[int | range]) -> None:
+        """`axes` has what is taken along each axis of the whole: a range, or an integer if the axis is dropped."""
+        self._axes = axes
+        self.shape = tuple(len(axis) for axis in axes if isinstance(axis, range))
+        self.ndim = len(self.shape)
+        self.size = math.prod(self.shape)
+
+    def __getitem__(self, key: Any) -> Self:
+        keys = iter(key if isinstance(key, tuple) else [key])
+        part = copy.copy(self)
+        part._take([axis[next(keys, slice(None))] if isinstance(axis, range) else axis for axis in self._axes])
+        return part
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
+        spans = [axis if isinstance(axis, range) else range(axis, axis + 1) for axis in self._axes]
+        values = np.zeros([len(span) for span in spans], dtype or self.dtype)
+        stack, others = spans[: self._n_stack_axes], spans[self._n_stack_axes :]
+        if values.size:
+            window = tuple(slice(span[0], span[-1] + 1) for span in others)
+            steps = tuple(slice(None, None, span.step) for span in others)
+            for index in np.ndindex(*map(len, stack)):
+                position = tuple(span[place] for span, place in zip(stack, index, strict=True))
+                if (found := self._read(position, window)) is not None:
+                    values[index] = found[steps]
+        return values.reshape(self.shape)

@@ -1,1 +1,1 @@
-"""Figures and the report."""
+"""Figures, the report, and the napari plug-in."""

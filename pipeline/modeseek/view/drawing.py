@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from modeseek.config.levels import MODEL_LEVELS
+from modeseek.config.levels import Kind
 from modeseek.core.arrays import Array
 from modeseek.core.boxes import Window
 from modeseek.core.description import ValueScale
@@ -21,7 +21,7 @@ _TINTS = {1: [[1, 1, 1]], 2: [[1, 0, 1], [0, 1, 0]], 3: np.eye(3)}
 def background(result: Result, window: Window) -> tuple[Array, str]:
     """Read the source as RGB (y, x, 3), or F(s) where that is gone, and say which of them it is."""
     # In a model's level 0 is the background too, so only another level tells where there is no data.
-    covering = [level for level in result.levels if level not in MODEL_LEVELS]
+    covering = [level for level in result.levels if result.config.kind_of(level) is Kind.PARTITION]
     labelled = result.level((covering or result.levels)[0], window) > 0
     with result.pixels() as (read, name):
         if read is None:

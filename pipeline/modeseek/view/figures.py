@@ -12,19 +12,19 @@ from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
-from modeseek.config.levels import MODEL_LEVELS, Base
+from modeseek.config.levels import Kind
 from modeseek.core.arrays import Array
 from modeseek.core.boxes import Window
 from modeseek.core.class_colours import N_CLASS_COLOURS, class_colour
 from modeseek.core.errors import SettingsError
 from modeseek.core.locations import Place
 from modeseek.core.outputs import local_path, replacing, require_free
+from modeseek.core.text import counted
 from modeseek.engine.structures.hierarchy import Hierarchy
 from modeseek.results.images.result import Result
 from modeseek.results.images.tree import path_to_root
-from modeseek.results.windows import overview_window
+from modeseek.results.windows import WHOLE, overview_window
 from modeseek.view.drawing import background, with_outline
-from modeseek.view.words import counted
 
 _PANEL_INCHES = 4.6
 _DPI = 130
@@ -36,7 +36,7 @@ _CROWN_NODES = 1000
 _CLASS_OPACITY = 0.5
 
 
-class NotebookFigure(Figure):
+class _NotebookFigure(Figure):
     def _repr_png_(self) -> bytes:
         buffer = io.BytesIO()
         self.savefig(buffer, format="png")
@@ -57,7 +57,7 @@ def save(figure: Figure, place: Place, overwrite: bool) -> Path:
 
 def _grid(n_rows: int, n_columns: int, shape: Sequence[int]) -> tuple[Figure, list[Any]]:
     height = _PANEL_INCHES * min(max(shape[0] / shape[1], 0.45), 1) + 0.35
-    figure = NotebookFigure((_PANEL_INCHES * n_columns, height * n_rows + 0.3), _DPI, layout="constrained")
+    figure = _NotebookFigure((_PANEL_INCHES * n_columns, height * n_rows + 0.3), _DPI, layout="constrained")
     panels = list(figure.subplots(n_rows, n_columns, squeeze=False).flat)
     for axes in panels:
         axes.set_axis_off()
@@ -71,37 +71,38 @@ def _show(axes: Any, title: str, pixels: Any, **options: Any) -> Any:
 
 def _level_title(result: Result, level: str) -> str:
     count = result.n_regions(level)
-    if level in MODEL_LEVELS:
+    if result.config.kind_of(level) is not Kind.PARTITION:
         return f"{level}: {count:,}"
     return f"{level}: {counted(count, 'region')}"
 
 
-def _show_classes(axes: Any, result: Result, rgb: Array, labels: Array) -> None:
+def _show_classes(axes: Any, result: Result, level: str, rgb: Array, labels: Array) -> None:
     """Tint each class, since outlines alone do not tell which is which. A class has one colour in every image."""
     tinted = rgb / 255
-    names = result.description.class_names or {}
+    names = result.class_names(level)
     legend = []
     for number in np.unique(labels[labels > 0]).tolist():
         color = class_colour(number)
         inside = labels == number
         tinted[inside] += _CLASS_OPACITY * (color - tinted[inside])
         legend.append(Patch(color=color, label=f"{number} {names.get(number, '')}"))
-    _show(axes, _level_title(result, Base.CLASSES), tinted)
+    _show(axes, _level_title(result, level), tinted)
     if 0 < len(legend) <= N_CLASS_COLOURS:
         for text in axes.legend(handles=legend, fontsize=7, loc="upper right").get_texts():
             text.set_parse_math(False)
 
 
 def _shown_window(result: Result, window: Window | None) -> Window:
-    rows, columns = (range(size)[part] for size, part in zip(result.shape, window or np.s_[:, :], strict=True))
-    step = max(1, math.ceil(max(rows.stop - rows.start, columns.stop - columns.start) / _PANEL_PIXELS))
-    return slice(rows.start, rows.stop, step), slice(columns.start, columns.stop, step)
+    spans = [range(size)[part] for size, part in zip(result.shape, window or WHOLE, strict=True)]
+    step = max(1, math.ceil(max(span.stop - span.start for span in spans) / _PANEL_PIXELS))
+    return tuple(slice(span.start, span.stop, step) for span in spans)
 
 
 def _shown_levels(result: Result, levels: Sequence[str] | str | None) -> Sequence[str]:
     if isinstance(levels, str):
         return [levels]
-    usual = [level for level in (*MODEL_LEVELS, "refined", "stable", "objects") if level in result.levels]
+    of_models = [level for level in result.levels if result.config.kind_of(level) is not Kind.PARTITION]
+    usual = [level for level in (*of_models, "refined", "stable", "objects") if level in result.levels]
     return levels or usual or result.levels[:3]
 
 
@@ -111,11 +112,8 @@ def plot(result: Result, levels: Sequence[str] | str | None = None, window: Wind
     trees = result.trees
     planes = [result.level(level, window) for level in levels]
     rgb, name = background(result, window)
-    count = 1 + len(levels) + len(trees)
-    if result.has("convergence"):
-        count += 1
-    if "scale" in trees:
-        count += 1  # the lifetime map
+    has_lifetimes = "scale" in trees
+    count = 1 + result.has("convergence") + len(levels) + has_lifetimes + len(trees)
     n_columns = min(count, 3 if count in (5, 6, 9) else 4)
     figure, panels = _grid(math.ceil(count / n_columns), n_columns, rgb.shape)
     figure.suptitle(result.id or "", parse_math=False)
@@ -124,21 +122,21 @@ def plot(result: Result, levels: Sequence[str] | str | None = None, window: Wind
         counts = result.read("convergence", window)
         _show(panels.pop(0), "M(s): white is 0, on edges", counts, cmap="gray_r", vmin=0, vmax=3)
     for level, labels in zip(levels, planes, strict=True):
-        if level == Base.CLASSES:
-            _show_classes(panels.pop(0), result, rgb, labels)
+        if result.config.kind_of(level) is Kind.CLASSES:
+            _show_classes(panels.pop(0), result, level, rgb, labels)
         else:
             _show(panels.pop(0), _level_title(result, level), with_outline(rgb, labels))
-    if "scale" in trees:
+    if has_lifetimes:
         lifetimes = trees["scale"].window(*window).lifetime_map()
         axes = panels.pop(0)
         shown = _show(axes, "lifetime of the stable regions", lifetimes, cmap="gray_r", vmin=0)
         figure.colorbar(shown, cax=axes.inset_axes((1.02, 0, 0.03, 1)))
     for tree_name in trees:
-        dendrogram(panels.pop(0), tree_name, trees.crown(tree_name, _CROWN_NODES))
+        _dendrogram(panels.pop(0), tree_name, trees.crown(tree_name, _CROWN_NODES))
     return figure
 
 
-def dendrogram(axes: Any, name: str, tree: Hierarchy) -> None:
+def _dendrogram(axes: Any, name: str, tree: Hierarchy) -> None:
     """The top of a tree, down to its largest few branches."""
     axes.set_axis_on()
     axes.set(xticks=[], ylabel="h" if name == "scale" else "height")
@@ -157,7 +155,7 @@ def dendrogram(axes: Any, name: str, tree: Hierarchy) -> None:
     axes.autoscale()
 
 
-def side_by_side(rows: Sequence[Mapping[str, Result]], level: str) -> Figure:
+def comparison_figure(rows: Sequence[Mapping[str, Result]], level: str) -> Figure:
     """A row for each image: its background, then its boundaries in each store."""
     first = next(iter(rows[0].values()))
     figure, panels = _grid(len(rows), 1 + len(rows[0]), first.shape)

@@ -13,7 +13,7 @@ import pandas as pd
 import xarray as xr
 
 from modeseek.config import ClusterSettings, Config
-from modeseek.config.levels import Base
+from modeseek.config.levels import Kind
 from modeseek.core.arrays import Array
 from modeseek.core.errors import NotFoundError, SettingsError, some
 from modeseek.core.locations import Place
@@ -21,9 +21,15 @@ from modeseek.core.metrics import SCORES
 from modeseek.core.names import split_plane
 from modeseek.flow.progress import Progress
 from modeseek.results.collections import listing
-from modeseek.results.collections.batches import Reader, computed, find_image, lazy_labels
-from modeseek.results.collections.listing import done_rows, missing_mask
-from modeseek.results.collections.region_parts import RegionPart, RegionQuery, level_batches, parts_with_coordinates
+from modeseek.results.collections.batches import collection_labels, computed, find_image, open_result
+from modeseek.results.collections.listing import done_rows, has_status
+from modeseek.results.collections.region_parts import (
+    RegionPart,
+    RegionQuery,
+    column_types,
+    coordinate_columns,
+    level_batches,
+)
 from modeseek.results.collections.summary import summary
 from modeseek.results.contents import Stored
 from modeseek.results.images.levels import checked_level
@@ -59,7 +65,7 @@ class Collection(Mapping[str, Result]):
     def __init__(self, store: Store, chosen: xr.Dataset | None = None, written_at: int | None = None) -> None:
         """A selection has only the images of the metrics `chosen`, from a stored table of the time `written_at`."""
         self.store = store
-        self._selection = None if chosen is None else listing.Table(chosen, written_at)
+        self._selection = None if chosen is None else listing.KnownMetrics(chosen, written_at)
 
     @cached_property
     def config(self) -> Config:
@@ -76,8 +82,8 @@ class Collection(Mapping[str, Result]):
         return self._ledger.failures
 
     @cached_property
-    def _table(self) -> listing.Table:
-        return self._selection or listing.Table.read(self.store)
+    def _table(self) -> listing.KnownMetrics:
+        return self._selection or listing.KnownMetrics.read(self.store)
 
     @cached_property
     def _selected_ids(self) -> set[str]:
@@ -93,10 +99,6 @@ class Collection(Mapping[str, Result]):
     @cached_property
     def _done(self) -> xr.Dataset:
         return done_rows(self.metrics)
-
-    @cached_property
-    def _reader(self) -> Reader:
-        return Reader.of(self.store, self._done)
 
     @cached_property
     def metrics(self) -> xr.Dataset:
@@ -154,7 +156,7 @@ class Collection(Mapping[str, Result]):
         if checked_level(level, self.config) in self.config.stored_levels:
             return metrics.sel(level=level)
         ids = self._done["image"].values
-        tasks = (partial(_cut_metrics, self._reader, level, ids[batch]) for batch in level_batches(self._done, level))
+        tasks = (partial(_cut_metrics, self.store, level, ids[batch]) for batch in level_batches(self._done, level))
         measured = pd.concat(computed(tasks)).reindex(metrics.indexes["image"])
         measured["n_regions"] = measured["n_regions"].fillna(0).astype(np.int64)
         by_image = {name: ("image", measured[name].to_numpy()) for name in measured}
@@ -305,7 +307,9 @@ class Collection(Mapping[str, Result]):
     def _region_parts(self, level: str, *, parent: str | None, channel_names: bool) -> list[RegionPart]:
         query = self._query(level, parent, channel_names)
         warn_if_incomplete(self)
-        return parts_with_coordinates(self._reader, self._done, query)
+        types = column_types(self.store, self._done, query)
+        images = coordinate_columns(self.store, self._done, beside=types)
+        return RegionPart(self.store, query, images, types).split(self._done)
 
     def _query(self, level: str, parent: str | None, channel_names: bool) -> RegionQuery:
         if parent is not None:
@@ -322,11 +326,11 @@ class Collection(Mapping[str, Result]):
         Parameters
         ----------
         level
-            As for `regions`. `classes` gets a row for each class of each group.
+            As for `regions`. A level of classes gets a row for each class of each group.
         by
             One or more coordinates of the `metrics`. An empty list makes one group of all images.
         parent
-            Another level. Each group then gets a row for each region of that. Unless it is `classes`, `by` must
+            Another level. Each group then gets a row for each region of that. Unless it is of classes, `by` must
             include "image".
         channel_names
             As for `regions`. Without it, a mean is blank where a group's images have other channels under its number.
@@ -339,7 +343,7 @@ class Collection(Mapping[str, Result]):
             an interrupted run. `n_regions` and `area` are totals of the first: 0 where nothing was found, and blank
             where no image was measured. `area_mean` is that of one region. `mean_<c>` is over all pixels of the
             regions, and in `region_mean_<c>` every region counts once. A pixel size adds
-            `area_physical`, `area_physical_mean` and `unit`; `instances` adds `coverage`, and `classes` adds `share`.
+            `area_physical`, `area_physical_mean` and `unit`; instances add `coverage`, and classes add `share`.
 
         Raises
         ------
@@ -362,7 +366,7 @@ class Collection(Mapping[str, Result]):
         for name in names:
             self._require_coordinate(name)
         n_parents = None
-        if parent is not None and parent != Base.CLASSES:
+        if parent is not None and self.config.kind_of(parent) is not Kind.CLASSES:
             if "image" not in names:
                 raise SettingsError(
                     f"Each image numbers the regions of {parent} anew, so they cannot be pooled. "
@@ -370,7 +374,7 @@ class Collection(Mapping[str, Result]):
                 )
             n_parents = self.metrics_of(parent)["n_regions"].values
         warn_if_incomplete(self)
-        return summary(self._reader, self.metrics, query, names, n_parents)
+        return summary(self.store, self.metrics, query, names, n_parents)
 
     @property
     def labels(self) -> xr.DataArray:
@@ -392,7 +396,7 @@ class Collection(Mapping[str, Result]):
         >>> collection.labels.sel(level="refined").shape
         (2, 32, 32)
         """
-        return lazy_labels(self._reader, self._done, None)
+        return collection_labels(self.store, self._done, None)
 
     def level(self, name: str) -> xr.DataArray:
         """Give the labels of one level of all images, lazily.
@@ -423,7 +427,7 @@ class Collection(Mapping[str, Result]):
         >>> collection.level("merge_n2").max(["y", "x"]).values.tolist()
         [2, 2]
         """
-        return lazy_labels(self._reader, self._done, checked_level(name, self.config))
+        return collection_labels(self.store, self._done, checked_level(name, self.config))
 
     @cached_property
     def stacks(self) -> Stacks:
@@ -571,10 +575,10 @@ class Collection(Mapping[str, Result]):
         >>> [path.name for path in collection.export("labels", "tiff", "refined", overwrite=True)]
         ['a.refined.tif', 'b.refined.tif']
         """
-        from modeseek.export.options import Request  # here, since `export` is written against this class
+        from modeseek.export.options import ExportOptions  # here, since `export` is written against this class
         from modeseek.export.steps import Export
 
-        request = Request(
+        options = ExportOptions(
             format,
             [levels] if isinstance(levels, str) else list(levels or ()),
             pixels=pixels,
@@ -584,7 +588,7 @@ class Collection(Mapping[str, Result]):
             channel_names=channel_names,
             parent=parent,
         )
-        export = Export(self, folder, request)
+        export = Export(self, folder, options)
         export.run(overwrite=overwrite, client=client, cluster=cluster, progress=progress or Progress())
         return list(export.paths())
 
@@ -601,7 +605,7 @@ def warn_if_incomplete(collection: Collection) -> None:
     """Say so if tables of this collection lack images that a run was asked for."""
     metrics = collection.metrics
     location = collection.store.location
-    if missing := metrics["image"].values[missing_mask(metrics)].tolist():
+    if missing := metrics["image"].values[has_status(metrics, "missing")].tolist():
         log.warning(
             "%s: %s of %s images are missing, and their regions are left out: %s. A run is under way or was "
             "interrupted, or their files have changed. Run them again; if they are gone for good, run all inputs "
@@ -629,7 +633,6 @@ def _chosen_by(which: str | Iterable[str] | xr.DataArray | None, images: xr.Data
     return np.array([name in wanted for name in ids], bool)
 
 
-def _cut_metrics(reader: Reader, level: str, ids: Array) -> pd.DataFrame:
-    with reader.turn():
-        rows = [reader.result(image_id).metrics_of(level) for image_id in ids]
+def _cut_metrics(store: Store, level: str, ids: Array) -> pd.DataFrame:
+    rows = [open_result(store, image_id).metrics_of(level) for image_id in ids]
     return pd.DataFrame(rows, ids, [*SCORES, "n_regions"], float)

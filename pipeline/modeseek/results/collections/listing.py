@@ -7,7 +7,7 @@ lists goes unread only with further evidence.
 
 import os
 from collections.abc import Iterable
-from typing import NamedTuple, Self
+from typing import Literal, NamedTuple, Self
 
 import pandas as pd
 import xarray as xr
@@ -18,26 +18,24 @@ from modeseek.core.text import natural_order
 from modeseek.store import layout, metrics_table, pack
 from modeseek.store.root import Store, children
 
-
-def done_mask(metrics: xr.Dataset | pd.DataFrame) -> Array:
-    return metrics["status"].to_numpy() == "done"
+Status = Literal["done", "failed", "missing"]
 
 
-def missing_mask(metrics: xr.Dataset) -> Array:
-    return metrics["status"].to_numpy() == "missing"
+def has_status(metrics: xr.Dataset | pd.DataFrame, status: Status) -> Array:
+    return metrics["status"].to_numpy() == status
 
 
 def done_rows(metrics: xr.Dataset) -> xr.Dataset:
     """Leave out the images that have no result."""
-    is_done = done_mask(metrics)
+    is_done = has_status(metrics, "done")
     return metrics if is_done.all() else metrics.isel(image=is_done)  # a copy of a million rows takes a second
 
 
 def done_ids(metrics: xr.Dataset) -> list[str]:
-    return metrics["image"].values[done_mask(metrics)].tolist()
+    return metrics["image"].values[has_status(metrics, "done")].tolist()
 
 
-class Table(NamedTuple):
+class KnownMetrics(NamedTuple):
     """The metrics that a collection starts from."""
 
     metrics: xr.Dataset | None  # None if the stored ones may be behind the images
@@ -54,7 +52,7 @@ class Table(NamedTuple):
         return [] if self.metrics is None else done_ids(self.metrics)
 
 
-def all_committed(store: Store, table: Table) -> list[str]:
+def all_committed(store: Store, table: KnownMetrics) -> list[str]:
     """Every committed image, in natural order."""
     done = table.done_ids()
     if is_remote(store.location) and store.header.is_packed and metrics_table.is_still_current(store, table.metrics):
@@ -66,7 +64,7 @@ def all_committed(store: Store, table: Table) -> list[str]:
     return in_order if len(in_order) == len(found) else sorted(found, key=natural_order)
 
 
-def still_committed(store: Store, table: Table) -> list[str]:
+def still_committed(store: Store, table: KnownMetrics) -> list[str]:
     """Those of the table's images that are committed. This costs nothing for the store's other images."""
     done = table.done_ids()
     presumed = _older_than(table.written_at, store, done)

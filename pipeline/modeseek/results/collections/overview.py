@@ -11,7 +11,7 @@ from modeseek.core.arrays import Array
 from modeseek.core.description import Record, ValueScale
 from modeseek.core.errors import SettingsError
 from modeseek.results.collections.collection import Collection
-from modeseek.results.collections.listing import done_mask, missing_mask
+from modeseek.results.collections.listing import done_rows, has_status
 from modeseek.store.runs import Runs
 
 
@@ -37,8 +37,8 @@ class LevelSpreads(Record):
     E: Spread
 
     @classmethod
-    def of(cls, metrics: xr.Dataset, level: str) -> Self:
-        return cls(**{name: Spread.of(metrics[name].sel(level=level).values) for name in cls.model_fields})
+    def of(cls, metrics: xr.Dataset) -> Self:
+        return cls(**{name: Spread.of(metrics[name].values) for name in cls.model_fields})
 
 
 class UnfinishedRun(Record):
@@ -64,10 +64,9 @@ class Overview(Record):
 
 def overview(collection: Collection) -> Overview:
     header = collection.store.header
-    is_done = done_mask(collection.metrics)
-    done = collection.metrics.isel(image=is_done)
-    is_missing = missing_mask(collection.metrics)
-    failed = collection.metrics.isel(image=~is_done & ~is_missing)
+    metrics = collection.metrics
+    done = done_rows(metrics)
+    failed = metrics.isel(image=has_status(metrics, "failed"))
     unfinished = [
         UnfinishedRun(state="running" if record.is_live() else "interrupted", host=record.host, total=record.total)
         for record in Runs(collection.store.folder).records().values()
@@ -82,10 +81,10 @@ def overview(collection: Collection) -> Overview:
         value_scales=header.value_scales,
         done=done.sizes["image"],
         failed=failed.sizes["image"],
-        missing=int(is_missing.sum()),
+        missing=int(has_status(metrics, "missing").sum()),
         unfinished_runs=unfinished,
         failures=dict(zip(failed["image"].values.tolist(), failed["error"].values.tolist(), strict=True)),
-        metrics={level: LevelSpreads.of(done, level) for level in collection.config.stored_levels},
+        metrics={level: LevelSpreads.of(done.sel(level=level)) for level in collection.config.stored_levels},
     )
 
 
@@ -126,18 +125,12 @@ def compare(collections: Mapping[str, Collection], also: Sequence[str] = ()) -> 
     }
     levels: dict[str, dict[str, Medians]] = {}
     for name, collection in collections.items():
-        metrics = collection.metrics.sel(image=shared)
-        stored = collection.config.stored_levels
-        for level in dict.fromkeys([*stored, *also]):
-            spreads = LevelSpreads.of(metrics if level in stored else _metrics_of_cut(collection, shared, level), level)
+        selection = collection.select(shared)
+        for level in dict.fromkeys([*collection.config.stored_levels, *also]):
+            spreads = LevelSpreads.of(selection.metrics_of(level))
             medians = Medians(n_regions=spreads.n_regions.median, U=spreads.U.median, E=spreads.E.median)
             levels.setdefault(level, {})[name] = medians
     return Comparison(images=shared, settings=differing, levels=levels)
-
-
-def _metrics_of_cut(collection: Collection, images: Sequence[str], level: str) -> xr.Dataset:
-    """Work out the metrics, over (image, level), of one level that is not stored."""
-    return collection.select(images).metrics_of(level).expand_dims("level", axis=1)
 
 
 def telling_level(comparison: Comparison) -> str:

@@ -9,11 +9,10 @@ import pandas as pd
 import xarray as xr
 
 from modeseek.config import Config
-from modeseek.config.levels import Base, level_named
+from modeseek.config.levels import Kind, level_named
 from modeseek.core.arrays import Array
-from modeseek.results.collections.batches import Reader, batches, row_batches
+from modeseek.results.collections.batches import image_batches, open_result, row_batches
 from modeseek.results.contents import ALL_ROWS
-from modeseek.results.images.result import Result
 from modeseek.results.regions.table import (
     MODEL_COLUMNS,
     as_frame,
@@ -22,6 +21,7 @@ from modeseek.results.regions.table import (
     region_columns,
     with_counts,
 )
+from modeseek.store.root import Store
 
 
 @dataclass(frozen=True)
@@ -38,33 +38,33 @@ class RegionQuery:
 class RegionPart:
     """The rows of some images. It can be sent to a worker, and reads nothing until it is asked."""
 
-    reader: Reader
+    store: Store
     query: RegionQuery
     images: dict[str, Array]  # the id under "image", and the coordinates: one value an image
     types: dict[str, str]  # of the regions' own columns. All parts of a table have the same
     rows: slice = field(default_factory=lambda: ALL_ROWS)  # of each image's table
     _token: str = field(default_factory=lambda: uuid.uuid4().hex, init=False, repr=False)
 
-    def columns(self) -> dict[str, Array]:
-        """Read the columns as arrays. What an image lacks is NaN, or None in a column of text."""
-        return self.read()[0]
-
     def read(self) -> tuple[dict[str, Array], list[tuple[str, ...]]]:
-        """Give the `columns`, and the names of each image's channels."""
+        """Read the columns, and the names of each image's channels. What an image lacks is NaN, or None in text."""
+        query = self.query
         tables = []
         channel_names = []
-        with self.reader.turn():
-            for result in map(self.reader.result, self.images["image"]):
-                tables.append(self._of_image(result))
-                channel_names.append(tuple(result.description.channel_names or ()))
+        for image_id in self.images["image"]:
+            result = open_result(self.store, image_id)
+            table = result.columns(query.level, parent=query.parent, channel_names=query.channel_names, rows=self.rows)
+            if query.has_counts:
+                table = with_counts(table, result.n_missing(query.level, rows=self.rows))
+            tables.append(table)
+            channel_names.append(tuple(result.description.channel_names or ()))
         counts = np.array([table["label"].size for table in tables], np.intp)
         columns = {name: values.repeat(counts) for name, values in self.images.items()}
         columns |= {name: _joined(tables, name, dtype) for name, dtype in self.types.items()}
         return columns, channel_names
 
     def table(self) -> pd.DataFrame:
-        """Read the same as a DataFrame."""
-        return as_frame(self.columns())
+        """Read the columns as a DataFrame."""
+        return as_frame(self.read()[0])
 
     def of_images(self, chosen: slice) -> "RegionPart":
         """A smaller part. That of no image has the columns and no rows."""
@@ -75,15 +75,10 @@ class RegionPart:
         """Cut the part of all the `done` images into some that suit one task each."""
         level = self.query.level
         parts = [(self.of_images(batch), batch) for batch in level_batches(done, level)]
-        if not reads_by_rows(self.reader.store.config, level, self.query.parent):
+        if not reads_by_rows(self.store.config, level, self.query.parent):
             return [part for part, _ in parts]
         n_rows = done["n_regions"].sel(level=level).values
         return [replace(part, rows=rows) for part, batch in parts for rows in row_batches(n_rows[batch].max(initial=0))]
-
-    def _of_image(self, result: Result) -> dict[str, Array]:
-        query = self.query
-        columns = result.columns(query.level, parent=query.parent, channel_names=query.channel_names, rows=self.rows)
-        return with_counts(columns, result.n_missing(query.level, rows=self.rows)) if query.has_counts else columns
 
     def __dask_tokenize__(self) -> str:
         # Not a hash of the ids: a run may replace their results while a cluster still holds the old rows.
@@ -96,17 +91,12 @@ def _joined(tables: list[dict[str, Array]], name: str, dtype: str) -> Array:
     return np.concatenate(pieces, dtype=kind) if pieces else np.empty(0, kind)
 
 
-def parts_with_coordinates(reader: Reader, done: xr.Dataset, query: RegionQuery) -> list[RegionPart]:
-    """Plan the table that users get, whose rows start with their image's id and coordinates."""
-    types = column_types(reader, done, query)
-    return RegionPart(reader, query, coordinate_columns(reader, done, types), types).split(done)
-
-
-def coordinate_columns(reader: Reader, done: xr.Dataset, beside: Iterable[str]) -> dict[str, Array]:
+def coordinate_columns(store: Store, done: xr.Dataset, beside: Iterable[str]) -> dict[str, Array]:
     """Each image's id and coordinates, under names that they can have in a table `beside` these columns."""
     coordinates = image_columns(done, ["image", *(str(name) for name in done.coords if name not in done.dims)])
     # The store's other levels rename a coordinate alike, so that their tables can be joined.
-    of_models = [MODEL_COLUMNS[name] for name in reader.store.config.stored_levels if name in MODEL_COLUMNS]
+    kinds = map(store.config.kind_of, store.config.stored_levels)
+    of_models = [MODEL_COLUMNS[kind] for kind in kinds if kind in MODEL_COLUMNS]
     names = free_names(coordinates, {*beside, *of_models})
     return dict(zip(names, coordinates.values(), strict=True))
 
@@ -119,18 +109,18 @@ def reads_by_rows(config: Config, level: str, parent: str | None) -> bool:
 def level_batches(done: xr.Dataset, level: str) -> list[slice]:
     """A cut that is not stored is made from the rows of its tree's leaves, so those count."""
     read = level if level in done.indexes["level"] else level_named(level).base.value
-    return batches(done["n_regions"].sel(level=read).values)
+    return image_batches(done["n_regions"].sel(level=read).values)
 
 
-def column_types(reader: Reader, done: xr.Dataset, query: RegionQuery) -> dict[str, str]:
+def column_types(store: Store, done: xr.Dataset, query: RegionQuery) -> dict[str, str]:
     """Every column that any of the images has."""
     physical = bool(done["pixel_width"].notnull().any())
-    named = Base.CLASSES in (query.level, query.parent) and bool(class_names(reader, done))
+    named = bool(class_names(store, done, query.level))
     n_channels = int(done["channels"].values.max(initial=0))
-    types = region_columns(query.level, n_channels, physical=physical, named=named)
+    types = region_columns(store.config.kind_of(query.level), n_channels, physical=physical, named=named)
     if query.channel_names:
         # Each numbered column gives way to all that it is called in some image.
-        namings = [channel_columns(names) for names in _distinct_channels(reader, done)]
+        namings = [channel_columns(names) for names in _distinct_channels(store, done)]
         renamed: dict[str, str] = {}
         for name, dtype in types.items():
             new_names = [naming[name] for naming in namings if name in naming]
@@ -140,20 +130,22 @@ def column_types(reader: Reader, done: xr.Dataset, query: RegionQuery) -> dict[s
         types |= {f"count_{channel}": "float64" for channel in channels_of(types)}
     if query.parent:
         types["parent"] = "uint32"
-    if query.parent == Base.CLASSES:
-        types["parent_class"] = "string" if named else "int64"
+        if store.config.kind_of(query.parent) is Kind.CLASSES:
+            types["parent_class"] = "string" if class_names(store, done, query.parent) else "int64"
     return types
 
 
-def _distinct_channels(reader: Reader, done: xr.Dataset) -> list[tuple[str, ...]]:
+def _distinct_channels(store: Store, done: xr.Dataset) -> list[tuple[str, ...]]:
     """The different lists of channels' names. An image that names none has its channels' numbers."""
-    markers = (reader.open(image_id)[0] for image_id in done["image"].values)
+    markers = (open_result(store, image_id).description for image_id in done["image"].values)
     return list(dict.fromkeys(tuple(m.channel_names or map(str, range(m.channels))) for m in markers))
 
 
-def class_names(reader: Reader, done: xr.Dataset) -> dict[int, str]:
-    """By label. A store has one model, so any image tells."""
-    return (reader.open(done["image"].values[0])[0].class_names or {}) if done.sizes["image"] else {}
+def class_names(store: Store, done: xr.Dataset, level: str) -> dict[int, str]:
+    """By label. One model makes a level, so any image tells."""
+    if store.config.kind_of(level) is not Kind.CLASSES or not done.sizes["image"]:
+        return {}
+    return open_result(store, done["image"].values[0]).class_names(level)
 
 
 def image_columns(metrics: xr.Dataset, names: Iterable[str]) -> dict[str, Array]:

@@ -13,13 +13,13 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from modeseek.config.levels import Base
+from modeseek.config.levels import Kind
 from modeseek.core.arrays import Array
 from modeseek.core.description import numbers_by_name
 from modeseek.core.text import natural_order
 from modeseek.core.units import converted
-from modeseek.results.collections.batches import Reader, computed
-from modeseek.results.collections.listing import done_mask, missing_mask
+from modeseek.results.collections.batches import computed
+from modeseek.results.collections.listing import Status, has_status
 from modeseek.results.collections.region_parts import (
     RegionPart,
     RegionQuery,
@@ -29,6 +29,7 @@ from modeseek.results.collections.region_parts import (
     image_columns,
 )
 from modeseek.results.regions.table import channels_of
+from modeseek.store.root import Store
 
 log = logging.getLogger("modeseek")
 _COUNTS = ["n_regions", "area"]
@@ -36,73 +37,82 @@ _Names = tuple[str, ...]  # of an image's channels
 
 
 def summary(
-    reader: Reader, metrics: xr.Dataset, query: RegionQuery, by: Sequence[str], n_parents: Array | None
+    store: Store, metrics: xr.Dataset, query: RegionQuery, by: Sequence[str], n_parents: Array | None
 ) -> pd.DataFrame:
-    """`n_parents` is each image's number of parents. It is None without a parent, or if that is `classes`."""
-    is_done = done_mask(metrics)
+    """`n_parents` is each image's number of parents. It is None without a parent, or if that has classes."""
+    is_done = has_status(metrics, "done")
     done = metrics.isel(image=is_done)
     group_of_image, keys = _groups(image_columns(metrics, by), metrics.sizes["image"])
     images = image_columns(done, ["image"]) | {"group": group_of_image[is_done]}
     query = replace(query, has_counts=True)
-    whole = RegionPart(reader, query, images, column_types(reader, done, query))
+    whole = RegionPart(store, query, images, column_types(store, done, query))
 
-    outcomes = computed(partial(_sums, part) for part in whole.split(done))
+    kind = store.config.kind_of(query.level)
+    # The columns of the region table that divide a group into several rows, with the levels whose labels they hold.
+    splits = {"parent": query.parent} if query.parent else {}
+    if kind is Kind.CLASSES:
+        splits["label"] = query.level
+    of_classes = (column for column, level in splits.items() if store.config.kind_of(level) is Kind.CLASSES)
+    names = {column: class_names(store, done, splits[column]) for column in of_classes}
+
+    outcomes = computed(partial(_sums, part, list(splits)) for part in whole.split(done))
     of_parts, unit = _in_one_unit(pd.concat([sums for sums, _ in outcomes], ignore_index=True))
-    sums = of_parts.groupby(["group", *_splits(query)]).sum()
-    names = class_names(reader, done) if Base.CLASSES in (query.level, query.parent) else {}
-    rows = _all_rows(sums.index.to_frame(index=False), group_of_image, query, names, n_parents)
+    sums = of_parts.groupby(["group", *splits]).sum()
+    rows = _all_rows(sums.index.to_frame(index=False), group_of_image, names, n_parents)
     sums = rows.join(sums, on=list(rows)).fillna(0)
 
     def per_row(values: Array) -> Array:
         """Add up a value of each image over the group of each row."""
         return np.bincount(group_of_image, values, len(keys))[rows["group"]].astype(np.int64)
 
-    is_missing = missing_mask(metrics)
-    statuses = {"n_images": is_done, "n_failed": ~is_done & ~is_missing, "n_missing": is_missing}
-    table = pd.DataFrame({column: per_row(has_status) for column, has_status in statuses.items()})
+    statuses: dict[str, Status] = {"n_images": "done", "n_failed": "failed", "n_missing": "missing"}
+    table = pd.DataFrame({column: per_row(has_status(metrics, status)) for column, status in statuses.items()})
     table = table.join(_areas(sums, unit, physical="unit" in whole.types))
-    if query.level == Base.INSTANCES:
+    if kind is Kind.INSTANCES:
         table["coverage"] = sums["area"] / per_row(metrics["height"].values * metrics["width"].values)
-    if query.level == Base.CLASSES:
+    if kind is Kind.CLASSES:
         table["share"] = _shares(table, rows["group"])
     table = table.join(_means(sums, channels_of(whole.types)))
     if not query.channel_names:
         _blank_mixed_means(table, rows["group"], {pair for _, pairs in outcomes for pair in pairs})
     # Where no image has a result nothing was measured, and a 0 would pass for an empty well.
     table.loc[table["n_images"] == 0, table.columns.intersection([*_COUNTS, "area_physical"])] = np.nan
-    return _indexed(table, keys.iloc[rows["group"]].reset_index(drop=True), _split_keys(rows, query, names))
+    # Where classes have names, the number 0 has none and is blank.
+    shown = {column: rows[column].map(names[column]) if names.get(column) else rows[column] for column in splits}
+    split_keys = pd.DataFrame(shown, rows.index).rename(columns={"label": "class"})
+    group_keys = keys.iloc[rows["group"]].reset_index(drop=True)
+    index = group_keys.set_axis(free_names(group_keys, {*table, *split_keys}), axis="columns").join(split_keys)
+    return index.join(table).set_index(list(index)) if len(index.columns) else table
 
 
 def _groups(coordinates: dict[str, Array], n_images: int) -> tuple[Array, pd.DataFrame]:
     """Each image's group, and each group's coordinates. Groups are in natural order, with blanks last."""
     table = pd.DataFrame(coordinates, range(n_images))
-    table = table.mask(table == "")
     group = np.zeros(n_images, np.int64)
-    for name in table:
-        # Ids are in order already, and sorting a million takes seconds.
-        rank = np.arange(n_images) if name == "image" else _ranks(table[name])
+    for name, values in coordinates.items():
+        rank = sort_keys(name, values).rank(method="dense", na_option="bottom").to_numpy(np.int64)
         group = np.unique(group * (n_images + 1) + rank, return_inverse=True)[1]
     first_images = np.unique(group, return_index=True)[1]
-    return group, table.iloc[first_images]
+    return group, table.mask(table == "").iloc[first_images]
 
 
-def _ranks(values: pd.Series) -> Array:
-    is_number = pd.api.types.is_numeric_dtype(values)
-    distinct = pd.Index(sorted(values.dropna().unique(), key=None if is_number else natural_order))
-    return np.where(values.isna(), len(distinct), distinct.get_indexer(pd.Index(values)))
+def sort_keys(name: str, values: Array) -> pd.Series:
+    """Give numbers that put a column of the metrics in natural order, and NaN for its blanks."""
+    if name == "image":  # ids are in order already, and sorting a million takes seconds
+        return pd.Series(np.arange(values.size))
+    if values.dtype.kind in "biufmM":
+        return pd.Series(values)
+    codes, texts = pd.factorize(values.astype(object))
+    ranks = np.argsort(sorted(range(len(texts)), key=lambda code: natural_order(str(texts[code]))))
+    return pd.Series(np.append(ranks, 0)[codes]).mask((codes < 0) | (values == ""))
 
 
-def _splits(query: RegionQuery) -> list[str]:
-    """The columns of the region table that divide a group into several rows."""
-    return ["parent"] * bool(query.parent) + ["label"] * (query.level == Base.CLASSES)
-
-
-def _sums(part: RegionPart) -> tuple[pd.DataFrame, set[tuple[int, _Names]]]:
+def _sums(part: RegionPart, splits: list[str]) -> tuple[pd.DataFrame, set[tuple[int, _Names]]]:
     """Add up the regions of each group, split and unit. Also pair each group with its images' channels."""
     regions, channel_names = part.read()
     area = regions["area"]
     physical = regions.get("area_physical", np.full(area.size, np.nan))
-    keys = {name: regions[name].astype(np.int64) for name in ("group", *_splits(part.query))}
+    keys = {name: regions[name].astype(np.int64) for name in ("group", *splits)}
     keys["unit"] = regions.get("unit", np.full(area.size, None))
     terms = {"n_regions": np.ones_like(area), "area": area, "area_physical": physical, "n_unsized": np.isnan(physical)}
     for channel in channels_of(part.types):
@@ -161,24 +171,22 @@ def _in_one_unit(sums: pd.DataFrame) -> tuple[pd.DataFrame, str | None]:
 
 
 def _all_rows(
-    found: pd.DataFrame, group_of_image: Array, query: RegionQuery, names: dict[int, str], n_parents: Array | None
+    found: pd.DataFrame, group_of_image: Array, names: dict[str, dict[int, str]], n_parents: Array | None
 ) -> pd.DataFrame:
-    """The group and the splits of each row: those that were `found`, and those that have no region."""
+    """The group and the splits of each row: those that were `found`, and those that have no region.
 
-    def classes(column: str) -> pd.DataFrame:
-        # With no class at all, each group still needs a row for its numbers of images.
-        return pd.DataFrame({column: sorted({*names, *found[column].unique()}) or [0]})
-
+    `names` has the class names of each split that is by class.
+    """
     rows = pd.DataFrame({"group": np.unique(group_of_image)})
     if n_parents is not None:  # then each group is one image
         counts = np.maximum(n_parents, 1)
         rows = pd.DataFrame({"group": group_of_image.repeat(counts)})
         has_parents = (n_parents > 0).repeat(counts)
         rows["parent"] = (rows.groupby("group").cumcount() + 1) * has_parents
-    elif query.parent:
-        rows = rows.merge(classes("parent"), how="cross")
-    if query.level == Base.CLASSES:
-        rows = rows.merge(classes("label"), how="cross")
+    for column, numbers in names.items():
+        # With no class at all, each group still needs a row for its numbers of images.
+        classes = sorted({*numbers, *found[column].unique()}) or [0]
+        rows = rows.merge(pd.DataFrame({column: classes}), how="cross")
     return rows.merge(found, how="outer", sort=True)
 
 
@@ -206,23 +214,3 @@ def _means(sums: pd.DataFrame, channels: list[str]) -> pd.DataFrame:
     of_pixels = {f"mean_{c}": sums[f"values of {c}"] / sums[f"pixels of {c}"] for c in channels}
     of_regions = {f"region_mean_{c}": sums[f"means of {c}"] / sums[f"regions of {c}"] for c in channels}
     return pd.DataFrame(of_pixels | of_regions, sums.index)
-
-
-def _split_keys(rows: pd.DataFrame, query: RegionQuery, names: dict[int, str]) -> dict[str, pd.Series]:
-    """The splits as users see them. Where classes have names, the number 0 has none and is blank."""
-
-    def named(labels: pd.Series) -> pd.Series:
-        return labels.map(names) if names else labels
-
-    keys = {}
-    if query.parent:
-        keys["parent"] = named(rows["parent"]) if query.parent == Base.CLASSES else rows["parent"]
-    if query.level == Base.CLASSES:
-        keys["class"] = named(rows["label"])
-    return keys
-
-
-def _indexed(table: pd.DataFrame, coordinates: pd.DataFrame, splits: dict[str, pd.Series]) -> pd.DataFrame:
-    coordinates = coordinates.set_axis(free_names(coordinates, {*table, *splits}), axis="columns")
-    keys = coordinates.assign(**splits)
-    return keys.join(table).set_index(list(keys)) if len(keys.columns) else table

@@ -1,5 +1,7 @@
 """The rows of a label image that a user hands in, such as `Tree.cut` gives."""
 
+from functools import partial
+
 import numpy as np
 from numpy.typing import ArrayLike
 
@@ -11,7 +13,7 @@ from modeseek.results.contents import RegionRows
 from modeseek.results.images.levels import Levels
 from modeseek.results.regions.table import row_numbers
 from modeseek.results.regions.unions import Unions
-from modeseek.results.windows import BLOCK
+from modeseek.results.windows import BLOCK, beside, labels_in, read_with_ring
 
 _LARGEST_LABEL = np.iinfo(np.uint32).max
 
@@ -32,9 +34,7 @@ def checked_labels(given: ArrayLike, shape: Shape, what: str) -> Array:
 def rows_of_labels(labels: Array, levels: Levels) -> RegionRows:
     """Measure regions that are unions of a tree's leaves, or of their connected pieces."""
     levels.require("trees")
-    boxes = Box.of(levels.shape).tiles(BLOCK)
-    present = np.unique(np.concatenate([np.unique(labels[box.window]) for box in boxes]))
-    present = present[present > 0]
+    present = labels_in(labels.__getitem__, levels.shape)
     in_pieces = None
     for leaves in (TREE_LEAVES[tree] for tree in levels.contents.tree_names):
         owners = _owners(labels, leaves, levels)
@@ -60,11 +60,10 @@ def _owners(labels: Array, leaves: str, levels: Levels) -> tuple[Array, Array] |
     greatest = np.zeros_like(least)
     least[0] = 0
     for box in Box.of(levels.shape).tiles(BLOCK):
-        window = box.grown(1, levels.shape).window
-        leaf = levels.labels(leaves, window)
-        label = labels[window]
-        for here, there in ((np.s_[1:], np.s_[:-1]), (np.s_[:, 1:], np.s_[:, :-1])):
-            if ((leaf[here] == leaf[there]) & (label[here] != label[there])).any():
+        leaf = read_with_ring(partial(levels.labels, leaves), box, levels.shape)
+        label = read_with_ring(labels.__getitem__, box, levels.shape)
+        for step in np.eye(labels.ndim, dtype=int):
+            if ((beside(leaf) == beside(leaf, step)) & (beside(label) != beside(label, step))).any():
                 return None
         np.minimum.at(least, leaf.ravel(), label.ravel())
         np.maximum.at(greatest, leaf.ravel(), label.ravel())

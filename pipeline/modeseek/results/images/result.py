@@ -11,7 +11,7 @@ import xarray as xr
 from numpy.typing import ArrayLike
 
 from modeseek.config import Config
-from modeseek.config.levels import Base
+from modeseek.config.levels import Kind
 from modeseek.core.arrays import Array
 from modeseek.core.boxes import Window
 from modeseek.core.description import Description
@@ -19,7 +19,7 @@ from modeseek.core.errors import SettingsError
 from modeseek.core.metrics import metrics_from
 from modeseek.results.contents import ALL_ROWS, Contents
 from modeseek.results.images.given_labels import checked_labels, rows_of_labels
-from modeseek.results.images.levels import Levels
+from modeseek.results.images.levels import Levels, checked_level
 from modeseek.results.images.tree import Trees
 from modeseek.results.placing import map_coordinates, placed
 from modeseek.results.regions.relations import adjacency, find_parents
@@ -102,8 +102,8 @@ class Result:
     def labels(self) -> xr.DataArray:
         """The label images of all levels, (level, y, x) uint32.
 
-        Regions are 1..n in raster order of their first pixel, and 0 is no-data. In `instances` and `classes`, 0 is
-        also the background, and classes have the numbers of their truth.
+        Regions are 1..n in raster order of their first pixel, and 0 is no-data. In a level of instances or
+        classes, 0 is also the background, and classes have the numbers of their truth.
 
         If the source is on a map, this and the other rasters have its x, y and CRS, as rioxarray reads them.
 
@@ -193,7 +193,7 @@ class Result:
         Returns
         -------
         int
-            For `instances` the objects, and for `classes` those that the image has.
+            For a level of instances the objects, and for one of classes those that the image has.
 
         Raises
         ------
@@ -208,6 +208,22 @@ class Result:
         3
         """
         return self._levels.count(level)
+
+    def class_names(self, level: str) -> dict[int, str]:
+        """Give the names of one level's classes.
+
+        Parameters
+        ----------
+        level
+            One of `levels`, or a cut such as "merge_0.03" or "scale_n12".
+
+        Returns
+        -------
+        dict
+            By label. It is empty if the level has no classes, or they have only numbers.
+        """
+        checked_level(level, self.config, self._contents.tree_names)
+        return dict(self.description.class_names or {}) if self.config.kind_of(level) is Kind.CLASSES else {}
 
     def has(self, name: str) -> bool:
         """Tell whether a part of the result was computed and kept.
@@ -338,7 +354,7 @@ class Result:
         parent
             Add the column `parent`: the label, in other regions, that most of each region's pixels have. That is 0
             if most lie in none. Give the name of a level, labels (y, x), or a pair of another result and the name
-            of its level. The level `classes` also adds `parent_class`.
+            of its level. A level of classes also adds `parent_class`.
         channel_names
             Name the columns as `mean_DAPI`, not `mean_0`, if the source names its channels.
 
@@ -403,13 +419,15 @@ class Result:
         if isinstance(level, str):
             labels = partial(self.level, level)
             columns = self._levels.columns(level, rows)
+            kind, class_names = self.config.kind_of(level), self.class_names(level)
         else:
             given = checked_labels(level, self.shape, "level")
             labels = given.__getitem__
             columns = only_rows(measured_columns(rows_of_labels(given, self._levels), self.shape), rows)
+            kind, class_names = Kind.PARTITION, {}
         if self._ground:
             columns |= physical_columns(columns, self._ground, self.shape, labels)
-        columns = region_values(level if isinstance(level, str) else "", columns, self.description)
+        columns = region_values(kind, columns, class_names)
         if parent is not None:
             columns |= only_rows(self._parent_columns(labels, parent), rows)
         if channel_names:
@@ -428,7 +446,7 @@ class Result:
         Returns
         -------
         means : (region, c) float64
-            In the source's units. Label k is row k - 1.
+            In the source's units, and in order of label. In a partition, label k is row k - 1.
 
         Raises
         ------
@@ -505,8 +523,11 @@ class Result:
         [80.0]
         """
         labels = self.level(level, window)
-        rows = ALL_ROWS if level == Base.CLASSES else rows_spanning(labels)  # only classes have gaps in their labels
-        in_table, means = self._levels.means(level, rows)
+        n_gaps = 0
+        if self.config.kind_of(level) is not Kind.PARTITION:
+            last_label, _ = self._levels.means(level, slice(-1, None))
+            n_gaps = int(last_label.max(initial=0)) - self.n_regions(level)
+        in_table, means = self._levels.means(level, rows_spanning(labels, n_gaps))
         return painted(means, row_numbers(in_table, labels))
 
     def adjacency(self, level: str) -> pd.DataFrame:
@@ -618,8 +639,8 @@ class Result:
                         f"The parent has the shape {other.shape}, not {self.shape}. Give a result of the same image."
                     )
                 parents = find_parents(labels, partial(other.level, level), self.shape)
-                if level == Base.CLASSES:
-                    return {"parent": parents, "parent_class": classes_of(parents, other.description)}
+                if other.config.kind_of(level) is Kind.CLASSES:
+                    return {"parent": parents, "parent_class": classes_of(parents, other.class_names(level))}
                 return {"parent": parents}
             case Result():
                 raise SettingsError('Say which level of that result is the parent, as in parent=(other, "classes").')

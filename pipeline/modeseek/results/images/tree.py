@@ -1,30 +1,23 @@
 """The region trees of a result, with their leaves' pixels. What loads numba waits, so that a cut needs none."""
 
-from collections.abc import Callable, Iterator, Mapping
-from functools import cached_property, partial
-from typing import NamedTuple
+from collections.abc import Iterator, Mapping
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
 
 from modeseek.config.levels import TREE_LEAVES
 from modeseek.core.arrays import Array
-from modeseek.core.boxes import Shape, Window
+from modeseek.core.boxes import Box, Window
 from modeseek.core.errors import NotFoundError, SettingsError
 from modeseek.engine.structures.grouping import label_table
 from modeseek.engine.structures.hierarchy import Hierarchy
-from modeseek.results.contents import RegionRows, TreeArrays
 from modeseek.results.images.levels import Levels
+from modeseek.results.regions.relations import adjacency
 from modeseek.results.regions.table import painted
-from modeseek.results.windows import WHOLE, WindowReader
+from modeseek.results.windows import WHOLE
 
-
-class Leaves(NamedTuple):
-    """The level whose regions are a tree's leaves. Nothing is read until it is called for."""
-
-    shape: Shape
-    labels: WindowReader
-    regions: Callable[[], RegionRows]
+_NODES_AT_ONCE = 2**18
 
 
 def path_to_root(parent: Array, node: int) -> list[int]:
@@ -60,13 +53,12 @@ class Tree:
     (4, 7)
     """
 
-    def __init__(self, name: str, hierarchy: Hierarchy, leaves: Leaves, lifetime: str, window: Window = WHOLE) -> None:
+    def __init__(self, name: str, levels: Levels, lifetime: str, window: Window = WHOLE) -> None:
         self.name = name
-        self.hierarchy = hierarchy
-        self.parent = hierarchy.parent
-        self.birth = hierarchy.birth
-        self.death = hierarchy.death
-        self._leaves = leaves
+        self.hierarchy = levels.hierarchy(name)
+        self.parent, self.birth, self.death = self.hierarchy
+        self._levels = levels
+        self._leaves = TREE_LEAVES[name]
         self._lifetime = lifetime
         self._window = window
 
@@ -91,11 +83,11 @@ class Tree:
         >>> tree.window(np.s_[::16], np.s_[::16]).cut(n_regions=4).tolist()
         [[1, 2], [3, 4]]
         """
-        return Tree(self.name, self.hierarchy, self._leaves, self._lifetime, (rows, columns))
+        return Tree(self.name, self._levels, self._lifetime, (rows, columns))
 
     @cached_property
     def _leaf_labels(self) -> Array:
-        return self._leaves.labels(self._window)
+        return self._levels.labels(self._leaves, self._window)
 
     @cached_property
     def n_leaves(self) -> int:
@@ -344,13 +336,13 @@ class Tree:
     @cached_property
     def area(self) -> Array:
         """The number of pixels of each node, (node,) int64."""
-        leaves = self._leaves.regions().area[:, None]
+        leaves = self._levels.stored_rows(self._leaves).area[:, None]
         return self.hierarchy.accumulate(leaves)[:, 0].astype(np.int64)
 
     @cached_property
     def mean(self) -> Array:
         """The mean value of each node, (node, c), in the source's units."""
-        leaves = self._leaves.regions()
+        leaves = self._levels.stored_rows(self._leaves)
         with np.errstate(invalid="ignore"):
             return self.hierarchy.accumulate(leaves.sums) / self.hierarchy.accumulate(leaves.n_values)
 
@@ -410,9 +402,10 @@ class Tree:
         >>> tree.node_at(0, 20), tree.node_at(0, 20, n_regions=1)
         (1, 6)
         """
-        if not (0 <= y < self._leaves.shape[0] and 0 <= x < self._leaves.shape[1]):
-            raise SettingsError(f"The pixel ({y}, {x}) is outside an image of the shape {self._leaves.shape}.")
-        label = int(self._leaves.labels((slice(y, y + 1), slice(x, x + 1)))[0, 0])
+        shape = self._levels.shape
+        if not Box.of(shape).holds((y, x)):
+            raise SettingsError(f"The pixel ({y}, {x}) is outside an image of the shape {shape}.")
+        label = self._levels.labels(self._leaves, Box.at((y, x), 1).window).item()
         if not label:
             return None
         leaf = label - 1
@@ -446,10 +439,8 @@ class Tree:
         >>> tree.adjacency(n_regions=4).length.tolist()
         [16, 16, 16, 16]
         """
-        from modeseek.results.regions.relations import adjacency
-
         table = label_table(self._selection(height, n_regions))
-        return adjacency(lambda window: table[self._leaves.labels(window)], self._leaves.shape)
+        return adjacency(lambda window: table[self._levels.labels(self._leaves, window)], self._levels.shape)
 
     def mean_color(self, height: float | None = None, *, n_regions: int | None = None) -> Array:
         """Paint each region of a cut in its mean value.
@@ -536,9 +527,6 @@ class Tree:
         return int(node) % len(self)
 
 
-_NODES_AT_ONCE = 2**18
-
-
 class Trees(Mapping[str, Tree]):
     """Loads each tree when it is first asked for."""
 
@@ -552,15 +540,26 @@ class Trees(Mapping[str, Tree]):
         if name not in self._names:
             raise NotFoundError("tree", name, self._names)
         if name not in self._loaded:
-            levels = self._levels
-            level = TREE_LEAVES[name]
-            leaves = Leaves(levels.shape, partial(levels.labels, level), partial(levels.stored_rows, level))
-            self._loaded[name] = Tree(name, levels.hierarchy(name), leaves, self._lifetime)
+            self._loaded[name] = Tree(name, self._levels, self._lifetime)
         return self._loaded[name]
 
     def crown(self, name: str, n_nodes: int) -> Hierarchy:
-        """Give the top of a tree without holding the rest: its last `n_nodes`, their children, and all roots."""
-        return _crown(self._levels.contents.tree(name), n_nodes)
+        """Give the top of a tree without holding the rest: its last `n_nodes`, their children, and all roots.
+
+        The nodes keep their order, so the crown's leaves come first and its parents follow their children.
+        """
+        tree = self._levels.contents.tree(name)
+        size = len(tree.parent)
+        found = [(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0), np.empty(0))]
+        for start in range(0, size, _NODES_AT_ONCE):
+            part = slice(start, min(start + _NODES_AT_ONCE, size))
+            nodes = np.arange(part.start, part.stop)
+            parents = tree.parent[part]
+            is_kept = (parents >= size - n_nodes) | (parents == nodes)
+            if is_kept.any():
+                found.append((nodes[is_kept], parents[is_kept], tree.birth[part][is_kept], tree.death[part][is_kept]))
+        nodes, parents, birth, death = map(np.concatenate, zip(*found, strict=True))
+        return Hierarchy(np.searchsorted(nodes, parents), birth, death)
 
     def __contains__(self, name: object) -> bool:
         return name in self._names  # Mapping's own would load the tree
@@ -573,18 +572,3 @@ class Trees(Mapping[str, Tree]):
 
     def __repr__(self) -> str:
         return f"<trees: {', '.join(self._names) or 'none'}>"
-
-
-def _crown(tree: TreeArrays, n_nodes: int) -> Hierarchy:
-    """The nodes keep their order, so the crown's leaves come first and its parents follow their children."""
-    size = len(tree.parent)
-    found = [(np.empty(0, np.int64), np.empty(0, np.int64), np.empty(0), np.empty(0))]
-    for start in range(0, size, _NODES_AT_ONCE):
-        part = slice(start, min(start + _NODES_AT_ONCE, size))
-        nodes = np.arange(part.start, part.stop)
-        parents = tree.parent[part]
-        is_kept = (parents >= size - n_nodes) | (parents == nodes)
-        if is_kept.any():
-            found.append((nodes[is_kept], parents[is_kept], tree.birth[part][is_kept], tree.death[part][is_kept]))
-    nodes, parents, birth, death = map(np.concatenate, zip(*found, strict=True))
-    return Hierarchy(np.searchsorted(nodes, parents), birth, death)

@@ -8,19 +8,7 @@ import pandas as pd
 
 from modeseek.core.arrays import Array
 from modeseek.core.boxes import Box, Shape
-from modeseek.results.windows import BLOCK, WindowReader
-
-
-def adjacency(read: WindowReader, shape: Shape) -> pd.DataFrame:
-    """List the pairs of labels a < b that touch, with their border's length. Memory holds one block of labels."""
-    from modeseek.engine.structures.graph import find_contacts  # here, since it loads numba
-
-    parts = []
-    for box in Box.of(shape).tiles(BLOCK):
-        ringed = box.grown(1, shape)
-        contacts = find_contacts(read(ringed.window), box.within(ringed))
-        parts.append(np.column_stack([contacts.ends + 1, np.bincount(contacts.border)]).astype(np.int64))
-    return pd.DataFrame(np.vstack(parts), columns=["a", "b", "length"]).groupby(["a", "b"], as_index=False).sum()
+from modeseek.results.windows import BLOCK, WindowReader, beside, read_with_ring
 
 
 class Overlaps(NamedTuple):
@@ -54,6 +42,21 @@ class Overlaps(NamedTuple):
     def read(cls, first: WindowReader, second: WindowReader, shape: Shape) -> Self:
         """Compare two whole images, a block at a time."""
         return cls.summed(cls.of(first(box.window), second(box.window)) for box in Box.of(shape).tiles(BLOCK))
+
+
+def adjacency(read: WindowReader, shape: Shape) -> pd.DataFrame:
+    """List the pairs of labels a < b that touch, with their border's length. Memory holds one block of labels."""
+    parts = []
+    for box in Box.of(shape).tiles(BLOCK):
+        ringed = read_with_ring(read, box, shape)
+        own = beside(ringed)
+        for step in np.eye(len(shape), dtype=int):
+            other = beside(ringed, step)
+            differs = own != other
+            lesser, greater = np.sort([own[differs], other[differs]], axis=0)
+            parts.append(Overlaps.of(lesser[lesser > 0], greater[lesser > 0]))
+    a, b, length = Overlaps.summed(parts)
+    return pd.DataFrame({"a": a, "b": b, "length": length})
 
 
 def find_parents(labels: WindowReader, parents: WindowReader, shape: Shape) -> Array:

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 import numpy as np
 import pandas as pd
 
-from modeseek.config.levels import Base
+from modeseek.config.levels import Kind
 from modeseek.core.arrays import Array
 from modeseek.core.boxes import Box, Shape
 from modeseek.core.description import Description
@@ -17,14 +17,25 @@ from modeseek.results.placing import completed
 from modeseek.results.windows import BLOCK, WindowReader
 from modeseek.sources.formats.maps.ground import Ground, ground_of
 
+# The columns of a region's place, by axis.
+CENTROID = ("centroid_y", "centroid_x")
+STARTS = ("top", "left")
+STOPS = ("bottom", "right")
+STATISTICS = ("mean", "std", "min", "max", "sum")
+_SHAPES = ("eccentricity", "axis_major_length", "axis_minor_length", "orientation", "perimeter_crofton")
+_LENGTHS = ("axis_major_length", "axis_minor_length", "perimeter_crofton")
+# The last column of a level that a model makes. It is blank, or left out, for objects that have no score.
+MODEL_COLUMNS = {Kind.INSTANCES: "score", Kind.CLASSES: "class"}
+# Where the area of pixels departs from a plane by less than this share, a region's is that at its centroid.
+_NEARLY_LINEAR = 2e-4
+
 
 def shape_columns(rows: RegionRows, shape: Shape) -> dict[str, Array]:
     assert rows.moments is not None  # `Levels` finds them from the labels where none are stored
     sum_yy, sum_xx, sum_xy, diagonal_exits = rows.moments.T
     area = rows.area.astype(float)
-    top, left, bottom, right = rows.bbox.T
-    sum_y = np.rint((rows.centroid[:, 0] - top) * area)
-    sum_x = np.rint((rows.centroid[:, 1] - left) * area)
+    starts, stops = np.hsplit(rows.bbox, 2)
+    sum_y, sum_x = np.rint((rows.centroid - starts) * area[:, None]).T
 
     # The covariances, times the square of the area. As whole numbers they tell a symmetric region exactly.
     yy = area * sum_yy - sum_y * sum_y
@@ -46,42 +57,26 @@ def shape_columns(rows: RegionRows, shape: Shape) -> dict[str, Array]:
         "orientation": orientation,
         # Crofton's formula over four directions. Diagonal lines of pixels lie closer together than rows do.
         "perimeter_crofton": math.pi / 8 * (rows.perimeter + diagonal_exits / math.sqrt(2)),
-        "touches_edge": (top == 0) | (left == 0) | (bottom == shape[0]) | (right == shape[1]),
+        "touches_edge": ((starts == 0) | (stops == shape)).any(axis=1),
     }
 
 
-SIDES = ("top", "left", "bottom", "right")
-STATISTICS = ("mean", "std", "min", "max", "sum")
-_SHAPES = ("eccentricity", "axis_major_length", "axis_minor_length", "orientation", "perimeter_crofton")
-_PHYSICAL = (
-    "area",
-    "perimeter",
-    "centroid_y",
-    "centroid_x",
-    "axis_major_length",
-    "axis_minor_length",
-    "perimeter_crofton",
-)
-# The last column of the levels that a model makes.
-MODEL_COLUMNS = {Base.INSTANCES.value: "score", Base.CLASSES.value: "class"}
-
-
-def region_columns(level: str, n_channels: int, *, physical: bool, named: bool) -> dict[str, str]:
+def region_columns(kind: Kind, n_channels: int, *, physical: bool, named: bool) -> dict[str, str]:
     """The columns in their order, with their types. `physical` adds those that need a pixel size.
 
     A class is given by its name if the classes are `named`, and else by its number.
     """
-    columns = {"label": "uint32", "area": "int64", "centroid_y": "float64", "centroid_x": "float64"}
-    columns |= dict.fromkeys((*SIDES, "perimeter"), "int64")
+    columns = {"label": "uint32", "area": "int64"} | dict.fromkeys(CENTROID, "float64")
+    columns |= dict.fromkeys((*STARTS, *STOPS, "perimeter"), "int64")
     columns |= {f"{name}_{channel}": "float64" for name in STATISTICS for channel in range(n_channels)}
     columns |= dict.fromkeys(_SHAPES, "float64")
     columns["touches_edge"] = "bool"
     if physical:
-        columns |= {f"{name}_physical": "float64" for name in _PHYSICAL}
+        columns |= {f"{name}_physical": "float64" for name in ("area", "perimeter", *CENTROID, *_LENGTHS)}
         columns["unit"] = "string"
-    if level == Base.INSTANCES:
+    if kind is Kind.INSTANCES:
         columns["score"] = "float64"
-    if level == Base.CLASSES:
+    if kind is Kind.CLASSES:
         columns["class"] = "string" if named else "int64"
     return columns
 
@@ -89,8 +84,8 @@ def region_columns(level: str, n_channels: int, *, physical: bool, named: bool) 
 def measured_columns(rows: RegionRows, shape: Shape) -> dict[str, Array]:
     """Make the columns that need only the rows, which may be of several levels. They may be views of the rows."""
     columns = {"label": rows.label, "area": rows.area, "perimeter": rows.perimeter}
-    columns.update(zip(("centroid_y", "centroid_x"), rows.centroid.T, strict=True))
-    columns.update(zip(SIDES, rows.bbox.T, strict=True))
+    columns.update(zip(CENTROID, rows.centroid.T, strict=True))
+    columns.update(zip(STARTS + STOPS, rows.bbox.T, strict=True))
     n_regions, n_channels = rows.mean.shape
     extremes = np.full((n_regions, 2, n_channels), np.nan) if rows.extremes is None else rows.extremes
     statistics = (rows.mean, rows.std, extremes[:, 0], extremes[:, 1], rows.sums)
@@ -102,19 +97,20 @@ def measured_columns(rows: RegionRows, shape: Shape) -> dict[str, Array]:
     return columns | shape_columns(rows, shape)
 
 
-def region_values(level: str, columns: dict[str, Array], facts: Description) -> dict[str, Array]:
+def region_values(kind: Kind, columns: dict[str, Array], class_names: dict[int, str]) -> dict[str, Array]:
     """Give one level's measured and physical columns their order and their types, and add its classes."""
-    if level == Base.CLASSES:
-        columns = columns | {"class": classes_of(columns["label"], facts)}
-    types = region_columns(level, facts.channels, physical="unit" in columns, named=bool(facts.class_names))
-    return {name: np.asarray(columns[name], object if dtype == "string" else dtype) for name, dtype in types.items()}
+    if kind is Kind.CLASSES:
+        columns = columns | {"class": classes_of(columns["label"], class_names)}
+    possible = region_columns(kind, len(channels_of(columns)), physical=True, named=bool(class_names))
+    types = {name: object if dtype == "string" else dtype for name, dtype in possible.items() if name in columns}
+    return {name: np.asarray(columns[name], dtype) for name, dtype in types.items()}
 
 
-def classes_of(labels: Array, facts: Description) -> Array:
+def classes_of(labels: Array, class_names: dict[int, str]) -> Array:
     """Give the names of classes, with None for 0; or their numbers, if the model has no names."""
-    if not facts.class_names:
+    if not class_names:
         return labels.astype(np.int64)
-    names = {0: None} | facts.class_names
+    names = {0: None} | class_names
     return np.array([names.get(label, str(label)) for label in labels.tolist()], object)
 
 
@@ -144,7 +140,7 @@ def with_counts(columns: dict[str, Array], n_missing: Array) -> dict[str, Array]
     return columns | {f"count_{channel}": count for channel, count in zip(channels_of(columns), counts, strict=True)}
 
 
-def only_rows(columns: dict[str, Array], rows: slice) -> dict[str, Array]:
+def only_rows(columns: dict[str, Array], rows: slice | Array) -> dict[str, Array]:
     return {name: values[rows] for name, values in columns.items()}
 
 
@@ -160,22 +156,17 @@ def row_numbers(in_table: Array, labels: Array) -> Array:
     return np.searchsorted(in_table, labels, side="right")
 
 
-def rows_spanning(labels: Array) -> slice:
-    """The rows from that of the least label to that of the greatest, where label k is row k - 1."""
+def rows_spanning(labels: Array, n_gaps: int) -> slice:
+    """The rows that can be those of these labels. Label k is row k - 1, or up to `n_gaps` rows before that."""
     greatest = int(labels.max())
     least = int(labels.min(where=labels > 0, initial=max(greatest, 1)))
-    return slice(least - 1, greatest)
+    return slice(max(least - 1 - n_gaps, 0), greatest)
 
 
 def painted(values: Array, labels: Array) -> Array:
     """Give each pixel the row of `values` (region, c) that belongs to its label, and NaN where that is 0."""
     no_data = np.full(values.shape[1], np.nan)
     return np.vstack([no_data, values])[labels]
-
-
-# Where the area of pixels departs from a plane by less than this share, a region's is that at its centroid.
-_NEARLY_LINEAR = 2e-4
-_LENGTHS = ("perimeter", "perimeter_crofton", "axis_major_length", "axis_minor_length")
 
 
 def ground_for(description: Description) -> Ground | None:
@@ -189,22 +180,22 @@ def ground_for(description: Description) -> Ground | None:
 
 
 def physical_columns(columns: dict[str, Array], ground: Ground, shape: Shape, labels: WindowReader) -> dict[str, Array]:
-    height, width = ground.pixel_size
+    spacing = ground.pixel_size
+    from_square = max(abs(length / spacing[-1] - 1) for length in spacing)
     n_pixels = columns["area"]
     sides: Array | float
     if ground.areas.size == 1:
         areas = n_pixels * ground.areas.item()
         # Perimeters and axes count upright and level steps alike, so they have a length only if pixels are square.
-        sides = width if abs(height / width - 1) < 0.001 else np.nan
+        sides = spacing[-1] if from_square < 0.001 else np.nan
     else:
         areas = _areas_on(ground.areas, columns, shape, labels)
         # On the ellipsoid, the pixels of Web Mercator are up to 0.7% from square.
-        sides = np.sqrt(areas / n_pixels) if abs(height / width - 1) < 0.01 else np.nan
+        sides = np.sqrt(areas / n_pixels) if from_square < 0.01 else np.nan
     return {
         "area_physical": areas,
-        **{f"{name}_physical": columns[name] * sides for name in _LENGTHS},
-        "centroid_y_physical": columns["centroid_y"] * height,
-        "centroid_x_physical": columns["centroid_x"] * width,
+        **{f"{name}_physical": columns[name] * sides for name in ("perimeter", *_LENGTHS)},
+        **{f"{name}_physical": columns[name] * length for name, length in zip(CENTROID, spacing, strict=True)},
         "unit": np.full(n_pixels.size, ground.unit, object),
     }
 
@@ -222,7 +213,7 @@ def _areas_on(lattice: Array, columns: dict[str, Array], shape: Shape, labels: W
     in_table = columns["label"]
     by_row = np.zeros(in_table.size + 1)
     for box in Box.of(shape).tiles(BLOCK):
-        if not ((columns["top"] < box.stop[0]) & (columns["bottom"] > box.start[0])).any():
+        if not ((columns[STARTS[0]] < box.stop[0]) & (columns[STOPS[0]] > box.start[0])).any():
             continue
         down = _interpolation(np.arange(*box.spans[0]) / last_pixel[0], len(lattice))
         across = _interpolation(np.arange(*box.spans[1]) / last_pixel[1], len(lattice))

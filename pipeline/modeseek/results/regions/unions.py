@@ -1,5 +1,7 @@
-"""The rows of unions of a tree's leaves: from the leaves' rows, and the outlines from the labels. No compiler is
-needed.
+"""The rows of unions of a tree's leaves: from the leaves' rows, and the outlines from the labels.
+
+The engine's `measure.shapes` finds the same outlines in a run. They are found here without it, since loading numba
+takes many times as long as the table of a usual image's cut.
 """
 
 from typing import NamedTuple
@@ -9,7 +11,7 @@ import numpy as np
 from modeseek.core.arrays import Array
 from modeseek.core.boxes import Box, Shape
 from modeseek.results.contents import RegionRows
-from modeseek.results.windows import BLOCK, WindowReader, read_with_ring
+from modeseek.results.windows import BLOCK, WindowReader, beside, read_with_ring
 
 
 def measure_outlines(labels: WindowReader, shape: Shape, bbox: Array) -> tuple[Array, Array]:
@@ -20,15 +22,12 @@ def measure_outlines(labels: WindowReader, shape: Shape, bbox: Array) -> tuple[A
     products = np.zeros((3, len(corners)))
     for box in Box.of(shape).tiles(BLOCK):
         ringed = read_with_ring(labels, box, shape)
-        own = ringed[1:-1, 1:-1]
+        own = beside(ringed)
         # A line of pixels leaves a region as often as it enters it, so each entry counts twice.
-        for total, neighbours in (
-            (sides, ringed[1:-1, :-2]),
-            (sides, ringed[:-2, 1:-1]),
-            (diagonals, ringed[:-2, :-2]),
-            (diagonals, ringed[:-2, 2:]),
-        ):
-            np.add.at(total, own[own != neighbours], 2)
+        for step in np.eye(len(shape), dtype=int):
+            np.add.at(sides, own[own != beside(ringed, -step)], 2)
+        for diagonal in ((-1, -1), (-1, 1)):
+            np.add.at(diagonals, own[own != beside(ringed, diagonal)], 2)
         _add_products(products, own, box, corners)
     return sides[1:], np.column_stack([*products, diagonals])[1:]
 
@@ -90,7 +89,8 @@ class Unions(NamedTuple):
         area = self.area()
         mean = self.mean()
         centroid = self._reduced(np.add, np.rint(leaves.centroid * leaves.area[:, None])) / area[:, None]
-        bbox = np.hstack([self._reduced(np.minimum, leaves.bbox[:, :2]), self._reduced(np.maximum, leaves.bbox[:, 2:])])
+        starts, stops = np.hsplit(leaves.bbox, 2)
+        bbox = np.hstack([self._reduced(np.minimum, starts), self._reduced(np.maximum, stops)])
         perimeter, moments = measure_outlines(labels, shape, bbox)
         extremes = None
         if leaves.extremes is not None:

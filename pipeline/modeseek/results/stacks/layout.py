@@ -12,12 +12,12 @@ import xarray as xr
 from modeseek.core.description import Facts
 from modeseek.core.names import plane_numbers
 from modeseek.core.text import natural_order
-from modeseek.results.collections.listing import done_mask
+from modeseek.results.collections.listing import has_status
+from modeseek.results.windows import Position
 
 log = logging.getLogger("modeseek")
 
-Position = tuple[int, ...]  # an index along each dim of a stack
-Value = int | float | str  # of the coordinate t or z
+_Coordinate = int | float | str  # of the coordinate t or z
 
 DIMS = ("t", "z")
 # Numbers that would leave more blanks than this for each plane are names, such as dates, and no count of planes.
@@ -28,7 +28,7 @@ class StackLayout(NamedTuple):
     """A stack as plain values. An image that is in no stack is one with no axes and the position ()."""
 
     id: str
-    axes: dict[str, Sequence[Value]]  # the values along t, z or both, in that order
+    axes: dict[str, Sequence[_Coordinate]]  # the values along t, z or both, in that order
     planes: dict[Position, str]  # the ids of the finished images, in order of position
 
     @classmethod
@@ -51,7 +51,7 @@ class _Image(NamedTuple):
     id: str
     file: str  # the id without its plane
     in_file: dict[str, int]  # the page, t and z that the id's ending gives
-    place: dict[str, Value]  # its t and z, from wherever they come
+    place: dict[str, _Coordinate]  # its t and z, from wherever they come
     others: tuple[Any, ...]  # the coordinates in which the planes of one stack agree
     size: tuple[int, int, int] | None  # None if it failed
     is_array: bool
@@ -101,7 +101,7 @@ def _images(metrics: xr.Dataset) -> Iterator[_Image]:
     ids = columns.pop("image")
     from_array = [source.startswith(("array ", "array[")) for source in metrics["source"].values.tolist()]
     sizes = zip(*(metrics[name].values.tolist() for name in ("height", "width", "channels")), strict=True)
-    is_done = done_mask(metrics).tolist()
+    is_done = has_status(metrics, "done").tolist()
 
     of_arrays = {name: [v for v, a in zip(values, from_array, strict=True) if a] for name, values in columns.items()}
     # An array's labels along t or z, such as the depth of each slice, do not tell stacks apart.
@@ -195,11 +195,11 @@ def _name(images: Sequence[_Image]) -> str:
     return "/".join([*(folder for folder in folders if folder.strip(".")), name]) + page
 
 
-def _least_number(values: Iterable[Value | None]) -> int | None:
+def _least_number(values: Iterable[_Coordinate | None]) -> int | None:
     return min((value for value in values if isinstance(value, int)), default=None)
 
 
-def _axis(found: set[Any], start: int | None) -> Sequence[Value]:
+def _axis(found: set[Any], start: int | None) -> Sequence[_Coordinate]:
     """Order the values along one dim. Whole numbers get a place for each that is missing, from `start` on."""
     if any(isinstance(value, str) for value in found):
         return sorted(found, key=lambda value: natural_order(str(value)))

@@ -7,30 +7,35 @@ objects one to one, so a chain of touching cells never becomes one object.
 from collections.abc import Callable, Iterable, Mapping
 from functools import cached_property, partial
 from itertools import groupby
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 
-from modeseek.config.levels import Base
+from modeseek.config.levels import Kind
 from modeseek.core.arrays import Array
-from modeseek.core.boxes import Box, Window
+from modeseek.core.boxes import Window
 from modeseek.core.description import Description
 from modeseek.core.errors import SettingsError, StoreError
-from modeseek.results.collections.batches import Reader
+from modeseek.results.collections.batches import open_result
 from modeseek.results.images.result import Result
 from modeseek.results.regions.relations import Overlaps
-from modeseek.results.regions.table import SIDES, STATISTICS, channels_of
-from modeseek.results.stacks.layout import StackLayout
-from modeseek.results.windows import BLOCK, WindowReader
+from modeseek.results.regions.table import CENTROID, MODEL_COLUMNS, STARTS, STATISTICS, STOPS, channels_of, with_counts
+from modeseek.results.stacks.layout import StackLayout, z_step
+from modeseek.results.windows import WindowReader, labels_in
+from modeseek.store.marker import Marker
 from modeseek.store.root import Store
+
+MIN_OVERLAP = 0.25
+
+RegionColumns = dict[str, Array]
 
 
 class PlaneOpener:
     """Refuses a plane whose pixels do not lie on those of the first, or that has changed since it was last opened."""
 
     def __init__(self, store: Store, layout: StackLayout) -> None:
-        self._reader = Reader(store, takes_turns=False)
-        self._layout = layout
+        self.store = store
+        self.layout = layout
         self._versions: dict[str, int] = {}
 
     def __getstate__(self) -> dict[str, Any]:
@@ -39,37 +44,33 @@ class PlaneOpener:
 
     @cached_property
     def first(self) -> Result:
-        return self._same_version(self._layout.first)
+        return self._same_version(self.layout.first)
 
     def __call__(self, image_id: str) -> Result:
-        if image_id == self._layout.first:
+        if image_id == self.layout.first:
             return self.first
         result = self._same_version(image_id)
         if _grid(result.description) != _grid(self.first.description):
             raise SettingsError(
-                f"{image_id} and {self._layout.first} lie at different places of the map, so they cannot be stacked "
+                f"{image_id} and {self.layout.first} lie at different places of the map, so they cannot be stacked "
                 "or linked. Give each place a coordinate of its own, or warp the sources to one grid."
             )
         return result
 
     def _same_version(self, image_id: str) -> Result:
         """Links are tables by label. On the labels of another version they would give wrong objects."""
-        store = self._reader.store
-        marker, contents = self._reader.open(image_id)
-        version = sum(marker.checksums.values())
+        result = open_result(self.store, image_id)
+        version = sum(cast(Marker, result.description).checksums.values())
         if self._versions.setdefault(image_id, version) != version:
             raise StoreError(
-                f"{store.location}: {image_id} was written anew after its stack was read. Open the store again."
+                f"{self.store.location}: {image_id} was written anew after its stack was read. Open the store again."
             )
-        return Result(image_id, store.config, marker, contents)
+        return result
 
 
 def _grid(description: Description) -> Any:
     georeference = description.georeference
     return georeference and (georeference.epsg, georeference.transform, georeference.centres)
-
-
-MIN_OVERLAP = 0.25
 
 
 class Links(NamedTuple):
@@ -90,8 +91,9 @@ class Pairing(NamedTuple):
 
 def link(layout: StackLayout, open_image: Callable[[str], Result], level: str, min_overlap: float) -> Links:
     """Link one level. A plane that is missing is bridged: its neighbours are compared with each other."""
-    if level == Base.CLASSES or not layout.axes:  # a class has one number everywhere already
-        sizes = {image: _n_labels(open_image(image), level) for image in layout.planes.values()}
+    kind = open_image(layout.first).config.kind_of(level)
+    if kind is Kind.CLASSES or not layout.axes:  # a class has one number everywhere already
+        sizes = {image: int(_labels_of(open_image(image), level).max(initial=0)) for image in layout.planes.values()}
         return Links({image: np.arange(size + 1, dtype=np.uint32) for image, size in sizes.items()}, {}, {})
 
     tracks = _Numbering()
@@ -108,7 +110,7 @@ def link(layout: StackLayout, open_image: Callable[[str], Result], level: str, m
             before = partial(numbered, earlier, level, numbers[latest[z]])
             after = partial(numbered, later, level, volumes.numbers[slices[z]])
             compared.append(Overlaps.read(before, after, later.shape))
-        track_of = tracks.extend(n_volumes, _pair(compared, min_overlap))
+        track_of = tracks.extend(np.arange(1, n_volumes + 1), _pair(compared, min_overlap))
         numbers |= {image: track_of[volume_of] for image, volume_of in volumes.numbers.items()}
         latest |= slices
         if "t" not in layout.axes:  # with t, it is divisions in time that are told, and not branches in depth
@@ -131,16 +133,16 @@ def _link_slices(
     for image in images:
         result = open_image(image)
         compared = [Overlaps.read(below, partial(result.level, level), result.shape)] if below else []
-        numbers[image] = volumes.extend(_n_labels(result, level), _pair(compared, min_overlap))
+        numbers[image] = volumes.extend(_labels_of(result, level), _pair(compared, min_overlap))
         below = partial(numbered, result, level, numbers[image])
     return Links(numbers, volumes.split_from, volumes.merged_into), volumes.count
 
 
-def _n_labels(result: Result, level: str) -> int:
-    """The highest label. Only classes have gaps between theirs."""
-    if level == Base.CLASSES:
-        return max(int(result.level(level, box.window).max()) for box in Box.of(result.shape).tiles(BLOCK))
-    return result.n_regions(level)
+def _labels_of(result: Result, level: str) -> Array:
+    """Only those of a partition are sure to have no gaps."""
+    if result.config.kind_of(level) is Kind.PARTITION:
+        return np.arange(1, result.n_regions(level) + 1)
+    return labels_in(partial(result.level, level), result.shape)
 
 
 class _Numbering:
@@ -151,11 +153,11 @@ class _Numbering:
         self.split_from: dict[int, int] = {}
         self.merged_into: dict[int, int] = {}
 
-    def extend(self, n_labels: int, pairing: Pairing) -> Array:
-        """Give the number of each label from 0: that of the object which it continues, or else a new one."""
-        numbers = np.zeros(n_labels + 1, np.uint32)
+    def extend(self, labels: Array, pairing: Pairing) -> Array:
+        """Give a table by label of its number: that of the object which it continues, or else a new one."""
+        numbers = np.zeros(int(labels.max(initial=0)) + 1, np.uint32)
         numbers[list(pairing.continues)] = list(pairing.continues.values())
-        new = np.flatnonzero(numbers == 0)[1:]
+        new = labels[numbers[labels] == 0]
         numbers[new] = self.count + 1 + np.arange(new.size)
         self.count += new.size
         self.split_from |= {int(numbers[label]): parent for label, parent in pairing.split_from.items()}
@@ -195,10 +197,7 @@ def _pair(compared: list[Overlaps], min_overlap: float) -> Pairing:
     return Pairing(continues, split_from, merged_into)
 
 
-Columns = dict[str, Array]
-
-
-def renumbered(columns: Columns, numbers: Array) -> Columns:
+def renumbered(columns: RegionColumns, numbers: Array) -> RegionColumns:
     """Give a plane's rows their objects' numbers as `label`. What they had is kept as `plane_label`."""
     labels = columns["label"]
     return {"label": numbers[labels], "plane_label": labels} | {k: v for k, v in columns.items() if k != "label"}
@@ -213,19 +212,25 @@ def linked_columns(region_columns: Mapping[str, str], dims: Mapping[str, str]) -
         columns |= {f"first_{dim}": dtype, f"last_{dim}": dtype}
     if "z" in dims:
         columns["centroid_z"] = "float64"
-    columns |= {"centroid_y": "float64", "centroid_x": "float64"}
-    columns |= dict.fromkeys(SIDES, "int64")
+    columns |= dict.fromkeys(CENTROID, "float64")
+    columns |= dict.fromkeys(STARTS + STOPS, "int64")
     columns |= {name: "float64" for name in region_columns if name.partition("_")[0] in STATISTICS}
     if "area_physical" in region_columns:
         columns |= {"volume_physical": "float64"} if "z" in dims else {}
         columns |= {"area_physical": "float64", "unit": "string"}
-    columns |= {name: region_columns[name] for name in ("score", "class") if name in region_columns}
+    columns |= {name: region_columns[name] for name in MODEL_COLUMNS.values() if name in region_columns}
     return columns | {"split_from": "uint32", "merged_into": "uint32"}
 
 
-def linked_values(layout: StackLayout, links: Links, tables: Iterable[Columns], z_step: float | None) -> Columns:
-    """Pool the tables of a stack's planes, `renumbered` and `with_counts`, in order. `z_step` is between slices."""
-    rows, indices = _joined(layout, list(tables))
+def linked_values(planes: PlaneOpener, level: str, links: Links, *, channel_names: bool = False) -> RegionColumns:
+    """Pool the region tables of a stack's planes into one row for each object."""
+    layout = planes.layout
+    tables = []
+    for image_id in layout.planes.values():
+        result = planes(image_id)
+        columns = renumbered(result.columns(level, channel_names=channel_names), links.numbers[image_id])
+        tables.append(with_counts(columns, result.n_missing(level)))
+    rows, indices = _joined(layout, tables)
     by_object = _Groups(rows["label"])
     labels = by_object.first(rows["label"])
     area = rows["area"]
@@ -248,9 +253,9 @@ def linked_values(layout: StackLayout, links: Links, tables: Iterable[Columns], 
         values[f"last_{dim}"] = along[by_object.reduce(np.maximum, index)]
         if dim == "z":
             values["centroid_z"] = mean(index if along.dtype == object else along[index])
-    values |= {name: mean(rows[name]) for name in ("centroid_y", "centroid_x")}
-    values |= {name: by_object.reduce(np.minimum, rows[name]) for name in ("top", "left")}
-    values |= {name: by_object.reduce(np.maximum, rows[name]) for name in ("bottom", "right")}
+    values |= {name: mean(rows[name]) for name in CENTROID}
+    values |= {name: by_object.reduce(np.minimum, rows[name]) for name in STARTS}
+    values |= {name: by_object.reduce(np.maximum, rows[name]) for name in STOPS}
 
     of_channels = {channel: _pooled(rows, channel, by_object) for channel in channels_of(rows)}
     values |= {f"{name}_{channel}": each[name] for name in STATISTICS for channel, each in of_channels.items()}
@@ -258,7 +263,7 @@ def linked_values(layout: StackLayout, links: Links, tables: Iterable[Columns], 
     if "area_physical" in rows:
         all_planes = by_object.reduce(np.add, rows["area_physical"])
         if "z" in indices:
-            values["volume_physical"] = all_planes * (z_step or np.nan) / n_times
+            values["volume_physical"] = all_planes * (z_step(layout, planes.first.description) or np.nan) / n_times
         values |= {"area_physical": all_planes / n_planes, "unit": by_object.first(rows["unit"])}
     if "score" in rows:
         values["score"] = mean(rows["score"])
@@ -269,7 +274,7 @@ def linked_values(layout: StackLayout, links: Links, tables: Iterable[Columns], 
     return values
 
 
-def _pooled(rows: Columns, channel: str, by_object: "_Groups") -> Columns:
+def _pooled(rows: RegionColumns, channel: str, by_object: "_Groups") -> RegionColumns:
     """Pool the statistics of one channel. A row that has no value in it counts for nothing."""
     mean, std, least, greatest, total = (rows[f"{name}_{channel}"] for name in STATISTICS)
     count = rows[f"count_{channel}"]
@@ -292,7 +297,7 @@ def _pooled(rows: Columns, channel: str, by_object: "_Groups") -> Columns:
     }
 
 
-def _joined(layout: StackLayout, tables: list[Columns]) -> tuple[Columns, Columns]:
+def _joined(layout: StackLayout, tables: list[RegionColumns]) -> tuple[RegionColumns, RegionColumns]:
     """Give the columns that all planes have, and for each of their rows its index along each dim."""
     shared = [name for name in tables[0] if all(name in table for table in tables)]
     rows = {name: np.concatenate([table[name] for table in tables]) for name in shared}

@@ -1,9 +1,8 @@
 """The planes of a z-stack or a time series as one array, and the objects that are followed through them."""
 
-import uuid
+import math
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cached_property, partial
-from typing import Any
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -11,12 +10,12 @@ import xarray as xr
 
 from modeseek.core.arrays import Array
 from modeseek.core.errors import NotFoundError, SettingsError, some
+from modeseek.results.collections.batches import lazy_labels
 from modeseek.results.images.levels import checked_level
-from modeseek.results.images.result import Result
 from modeseek.results.placing import map_coordinates, placed
-from modeseek.results.regions.table import as_frame, with_counts
+from modeseek.results.regions.table import as_frame
 from modeseek.results.stacks import linking
-from modeseek.results.stacks.layout import StackLayout, stack_layouts, z_step
+from modeseek.results.stacks.layout import StackLayout, stack_layouts
 from modeseek.results.stacks.linking import PlaneOpener, linked_values, renumbered
 from modeseek.results.windows import BLOCK
 from modeseek.store.root import Store
@@ -44,9 +43,9 @@ class Stack:
 
     def __init__(self, store: Store, layout: StackLayout) -> None:
         self.id = layout.id
-        self._store = store
+        self._config = store.config
         self._layout = layout
-        self._open = PlaneOpener(store, layout)
+        self._planes = PlaneOpener(store, layout)
 
     @cached_property
     def images(self) -> xr.DataArray:
@@ -63,7 +62,7 @@ class Stack:
 
         Each plane has its own numbers; `link` gives shared ones. A plane that is missing or failed is 0.
         """
-        return _lazy_labels(self, self._store.config.stored_levels, None)
+        return self._lazy_labels(self._config.stored_levels)
 
     def link(self, level: str, min_overlap: float = linking.MIN_OVERLAP) -> "Linked":
         """Follow the regions of one level through the planes, so that one object keeps one number.
@@ -102,8 +101,18 @@ class Stack:
         """
         if not 0 <= min_overlap <= 1:
             raise SettingsError(f"min_overlap is a share between 0 and 1, not {min_overlap}.")
-        level = checked_level(level, self._store.config)
-        return Linked(self, level, linking.link(self._layout, self._open, level, min_overlap))
+        level = checked_level(level, self._config)
+        return Linked(self, level, linking.link(self._layout, self._planes, level, min_overlap))
+
+    def _lazy_labels(self, levels: Sequence[str], numbers: dict[str, Array] | None = None) -> xr.DataArray:
+        first = self._planes.first
+        images = self.images
+        levels_a_chunk = max(1, BLOCK**2 // math.prod(first.shape))
+        chunks = (*[1] * images.ndim, levels_a_chunk, BLOCK, BLOCK)
+        lazy = lazy_labels(self._planes, images.values, levels, first.shape, chunks, numbers)
+        coords = {**images.coords, "image": images, "level": list(levels)}
+        labels = xr.DataArray(lazy, coords, (*images.dims, "level", "y", "x"), name="label")
+        return placed(labels, map_coordinates(first.description), nodata=0)
 
     def __repr__(self) -> str:
         sizes = ", ".join(f"{dim}: {len(values)}" for dim, values in self._layout.axes.items())
@@ -159,16 +168,12 @@ class Linked:
     @property
     def labels(self) -> xr.DataArray:
         """The objects' numbers as one Dask-backed array, such as (t, z, y, x)."""
-        return _lazy_labels(self._stack, [self.level], self._links.numbers).isel(level=0)
+        return self._stack._lazy_labels([self.level], self._links.numbers).isel(level=0)
 
     @property
     def objects(self) -> pd.DataFrame:
         """One row an object: its voxels, its first and last t and z, its centroid and box, and its pooled values."""
-        layout = self._stack._layout
-        step = z_step(layout, self._stack._open.first.description)
-        results = map(self._stack._open, layout.planes.values())
-        tables = (with_counts(self._columns(result), result.n_missing(self.level)) for result in results)
-        return as_frame(linked_values(layout, self._links, tables, step))
+        return as_frame(linked_values(self._stack._planes, self.level, self._links))
 
     @property
     def regions(self) -> pd.DataFrame:
@@ -176,47 +181,12 @@ class Linked:
         layout = self._stack._layout
         tables = []
         for position, image_id in layout.planes.items():
-            table = as_frame(self._columns(self._stack._open(image_id)))
+            columns = self._stack._planes(image_id).columns(self.level)
+            table = as_frame(renumbered(columns, self._links.numbers[image_id]))
             place = {dim: layout.axes[dim][index] for dim, index in layout.indices(position).items()}
             tables.append(table.assign(image=image_id, **place)[["image", *place, *table]])
         return pd.concat(tables, ignore_index=True)
 
-    def _columns(self, result: Result) -> dict[str, Array]:
-        return renumbered(result.columns(self.level), self._links.numbers[str(result.id)])
-
     def __repr__(self) -> str:
         count = max(int(numbers.max()) for numbers in self._links.numbers.values())
         return f"<modeseek.Linked {self._stack.id!r}: {self.level}, numbered up to {count:,}>"
-
-
-def _lazy_labels(stack: Stack, levels: Sequence[str], numbers: dict[str, Array] | None) -> xr.DataArray:
-    import dask.array
-
-    layout = stack._layout
-    first = stack._open.first
-    shape = (*layout.counts, len(levels), *first.shape)
-    levels_a_chunk = max(1, BLOCK**2 // (first.shape[0] * first.shape[1]))
-    chunks = dask.array.core.normalize_chunks((*[1] * len(layout.axes), levels_a_chunk, BLOCK, BLOCK), shape)
-    read = partial(_read_chunk, stack._open, layout, levels, numbers)
-    meta = np.empty((0,) * len(shape), np.uint32)
-    lazy = dask.array.map_blocks(read, chunks=chunks, dtype=np.uint32, meta=meta, name=f"stack-{uuid.uuid4().hex}")
-    coords = {**stack.images.coords, "image": stack.images, "level": list(levels)}
-    labels = xr.DataArray(lazy, coords, (*layout.axes, "level", "y", "x"), name="label")
-    return placed(labels, map_coordinates(first.description), nodata=0)
-
-
-def _read_chunk(
-    open_plane: PlaneOpener,
-    layout: StackLayout,
-    levels: Sequence[str],
-    numbers: dict[str, Array] | None,
-    block_info: Any = None,
-) -> Array:
-    chunk = block_info[None]
-    *along_stack, chosen, rows, columns = (slice(*ends) for ends in chunk["array-location"])
-    image_id = layout.planes.get(tuple(part.start for part in along_stack))
-    if image_id is None:
-        return np.zeros(chunk["chunk-shape"], np.uint32)
-    result = open_plane(image_id)
-    labels = np.stack([result.level(level, (rows, columns)) for level in levels[chosen]])
-    return (labels if numbers is None else numbers[image_id][labels]).reshape(chunk["chunk-shape"])

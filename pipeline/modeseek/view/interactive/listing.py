@@ -1,12 +1,10 @@
 """The images of a collection as a table to sort."""
 
 import numpy as np
-import pandas as pd
 
-from modeseek.core.arrays import Array
-from modeseek.core.text import natural_order
 from modeseek.results.collections.collection import Collection
-from modeseek.results.collections.listing import done_mask
+from modeseek.results.collections.listing import has_status
+from modeseek.results.collections.summary import sort_keys
 
 _FIRST_COLUMNS = ("image", "n_regions", "U", "E")
 
@@ -16,7 +14,7 @@ class Listing:
 
     def __init__(self, collection: Collection, level: str) -> None:
         self._metrics = collection.metrics
-        self._is_done = done_mask(self._metrics)
+        self._is_done = has_status(self._metrics, "done")
         self.order = np.arange(self._metrics.sizes["image"])
         self._sorted_by = ("image", False)
         self.choose_level(level)
@@ -32,9 +30,8 @@ class Listing:
     def sort(self, column: str, *, descending: bool) -> None:
         """Blanks come last, and ties stay in the order of the ids."""
         self._sorted_by = (column, descending)
-        values = self.columns[column]
-        keys = np.arange(values.size) if column == "image" else _sort_keys(values)  # the ids are in natural order
-        self.order = pd.Series(keys).sort_values(ascending=not descending, kind="stable").index.to_numpy()
+        keys = sort_keys(column, self.columns[column])
+        self.order = keys.sort_values(ascending=not descending, kind="stable").index.to_numpy()
 
     def text(self, row: int, column: str) -> str:
         value = self.columns[column][self.order[row]]
@@ -52,11 +49,3 @@ class Listing:
         places = self.order[row + 1 :] if step > 0 else self.order[:row][::-1]
         ids = (self.columns["image"][place] for place in places if self._is_done[place])
         return next(map(str, ids), None)
-
-
-def _sort_keys(values: Array) -> Array:
-    if values.dtype.kind in "biufmM":
-        return values
-    codes, texts = pd.factorize(values.astype(object))
-    ranks = np.argsort(sorted(range(len(texts)), key=lambda code: natural_order(str(texts[code]))))
-    return np.where((codes < 0) | (values == ""), np.nan, np.append(ranks, 0)[codes])

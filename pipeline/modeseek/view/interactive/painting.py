@@ -10,17 +10,19 @@ import numpy as np
 import platformdirs
 
 from modeseek.core.arrays import Array
-from modeseek.core.boxes import Box
+from modeseek.core.boxes import Box, Shape
 from modeseek.core.outputs import replacing
 from modeseek.results.collections.collection import Collection
 from modeseek.results.images.result import Result
-from modeseek.view.interactive.pyramids import Shape
 from modeseek.view.interactive.source import marker_of
 
-Task = Literal["instances", "classes"]
+PaintedTask = Literal["instances", "classes"]
 # "background" is scribbled where there is no object. "complete" is 1 where every object has been painted.
-Kind = Literal["instances", "background", "complete", "classes"]
-KINDS: dict[Task, tuple[Kind, ...]] = {"instances": ("instances", "background", "complete"), "classes": ("classes",)}
+SheetKind = Literal["instances", "background", "complete", "classes"]
+SHEET_KINDS: dict[PaintedTask, tuple[SheetKind, ...]] = {
+    "instances": ("instances", "background", "complete"),
+    "classes": ("classes",),
+}
 _SQUARE = 512
 _MOST_WHOLE_SIDE = 4096
 _CANVAS_SIDE = 2048
@@ -44,7 +46,7 @@ class Painting:
         self.folder = folder
         self.result = result
 
-    def squares(self, kind: Kind) -> Iterator[tuple[Box, Array]]:
+    def squares(self, kind: SheetKind) -> Iterator[tuple[Box, Array]]:
         """Each square that has labels, in raster order."""
         corners = sorted(tuple(map(int, path.stem.split("_")[1:])) for path in self.folder.glob(f"{kind}_*.npz"))
         for corner in corners:
@@ -52,24 +54,24 @@ class Painting:
             if (labels := self._load(kind, square)).any():
                 yield square, labels
 
-    def has_labels(self, task: Task) -> bool:
-        return any(next(self.squares(kind), None) for kind in KINDS[task])
+    def has_labels(self, task: PaintedTask) -> bool:
+        return any(next(self.squares(kind), None) for kind in SHEET_KINDS[task])
 
     def first_canvas(self) -> Box | None:
         """Where painting goes on when the image is opened. None for a slide that has no labels."""
         shape = self.result.shape
         if max(shape) <= _MOST_WHOLE_SIDE:
             return Box.of(shape)
-        squares = (square for task in KINDS for square, _ in self.squares(task))
+        squares = (square for task in SHEET_KINDS for square, _ in self.squares(task))
         return next((canvas_around(square.start[0], square.start[1], shape) for square in squares), None)
 
-    def read(self, kind: Kind, box: Box) -> Array:
+    def read(self, kind: SheetKind, box: Box) -> Array:
         labels = np.zeros(box.shape, np.uint32)
         for square, in_square, in_box in self._overlaps(box):
             labels[in_box] = self._load(kind, square)[in_square]
         return labels
 
-    def write(self, kind: Kind, box: Box, labels: Array, changed: Array) -> None:
+    def write(self, kind: SheetKind, box: Box, labels: Array, changed: Array) -> None:
         """Write only the `changed` pixels, so that two windows on one image do not undo each other's strokes."""
         for square, in_square, in_box in self._overlaps(box):
             if not changed[in_box].any():
@@ -94,10 +96,10 @@ class Painting:
     def _square_at(self, start: tuple[int, ...]) -> Box:
         return Box.at(start, _SQUARE).overlap(Box.of(self.result.shape))
 
-    def _path(self, kind: Kind, square: Box) -> Path:
+    def _path(self, kind: SheetKind, square: Box) -> Path:
         return self.folder / f"{kind}_{square.start[0]}_{square.start[1]}.npz"
 
-    def _load(self, kind: Kind, square: Box) -> Array:
+    def _load(self, kind: SheetKind, square: Box) -> Array:
         path = self._path(kind, square)
         if not path.exists():
             return np.zeros(square.shape, np.uint32)
@@ -118,7 +120,7 @@ class Paintings:
         """Another image that comes to have this id gets a painting of its own, and the old one stays."""
         return Painting(self.folder / _digest(result.id, result.shape, marker_of(result).source.content), result)
 
-    def with_labels(self, task: Task) -> list[Painting]:
+    def with_labels(self, task: PaintedTask) -> list[Painting]:
         ids = sorted({path.read_bytes().decode() for path in self.folder.glob("*/id")})
         paintings = (self.of(self._collection[image_id]) for image_id in ids if image_id in self._collection)
         return [painting for painting in paintings if painting.has_labels(task)]
@@ -127,7 +129,7 @@ class Paintings:
 class Sheet:
     """One kind of labels within a box, in memory. Change `labels`, and then `save`."""
 
-    def __init__(self, painting: Painting, kind: Kind, box: Box) -> None:
+    def __init__(self, painting: Painting, kind: SheetKind, box: Box) -> None:
         self.labels = painting.read(kind, box)
         self._painting = painting
         self._kind = kind
@@ -141,7 +143,7 @@ class Sheet:
             self._saved = self.labels.copy()
 
 
-def with_accepted(painted: Array, found: Array, task: Task) -> Array:
+def with_accepted(painted: Array, found: Array, task: PaintedTask) -> Array:
     """Add what a model found to what was painted, which stays as it is."""
     if task == "classes":
         return np.where(painted > 0, painted, found)

@@ -1,17 +1,18 @@
-"""Rasters of any size as pyramids of arrays that read only what is looked at."""
+"""Rasters of any size as pyramids of arrays that read only what is looked at.
+
+They are no Dask arrays, for the reasons in `results.windows`, and since a slide's graphs would take seconds to build.
+"""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import lru_cache, partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import DTypeLike
 
 from modeseek.core.arrays import Array
-from modeseek.core.boxes import Shape, Window
-from modeseek.results.stacks.layout import Position
-from modeseek.results.windows import WindowReader, read_window
+from modeseek.core.boxes import Box, Shape, Window
+from modeseek.results.windows import LazyArray, Position, WindowReader, read_window
 
 _MOST_PLAIN_SIDE = 2048  # a larger image is a pyramid
 _OVERVIEW_SIDE = 1024
@@ -38,29 +39,29 @@ def thinned(finer: Resolution, step: int) -> Resolution:
     """Take every n-th pixel."""
 
     def read(window: Window) -> Array:
-        rows, columns = (slice(part.start * step, part.stop * step, step) for part in window)
-        return read_window(finer.read, finer.shape, (rows, columns))
+        in_finer = tuple(slice(part.start * step, part.stop * step, step) for part in window)
+        return read_window(finer.read, finer.shape, in_finer)
 
-    return Resolution((-(-finer.shape[0] // step), -(-finer.shape[1] // step)), read)
+    return Resolution(tuple(math.ceil(length / step) for length in finer.shape), read)
 
 
 def remembering(level: Resolution) -> Resolution:
     """Keep the latest window, which is asked for again for each channel, each cut and each thumbnail."""
 
     @lru_cache(maxsize=1)
-    def read(top: int, bottom: int, left: int, right: int) -> Array:
-        return level.read((slice(top, bottom), slice(left, right)))
+    def read(box: Box) -> Array:  # slices cannot be the keys of a cache
+        return level.read(box.window)
 
-    return level._replace(read=lambda window: read(window[0].start, window[0].stop, window[1].start, window[1].stop))
+    return level._replace(read=lambda window: read(Box.spanning((part.start, part.stop) for part in window)))
 
 
 def held_whole(level: Resolution) -> Resolution:
     """Read all of a small level when any of it is first asked for."""
-    whole = partial(remembering(level).read, (slice(0, level.shape[0]), slice(0, level.shape[1])))
+    whole = partial(remembering(level).read, Box.of(level.shape).window)
     return level._replace(read=lambda window: whole()[..., *window])
 
 
-def completed(own: Sequence[Resolution]) -> list[Resolution]:
+def down_to_overview(own: Sequence[Resolution]) -> list[Resolution]:
     """Add coarser levels to those that a file has, up to an overview."""
     levels = [*own[:-1], *(thinned(own[-1], step) for step in steps_for(own[-1].shape))]
     return [*map(remembering, levels[:-1]), held_whole(levels[-1])]
@@ -73,7 +74,7 @@ def has_overview(shape: Shape) -> bool:
 
 def result_pyramid(read: WindowReader, shape: Shape) -> list[Resolution]:
     """Make the pyramid of a uint32 raster of a result. For a slide, its coarse levels are 0."""
-    levels = completed([Resolution(shape, read)])
+    levels = down_to_overview([Resolution(shape, read)])
     if has_overview(shape):
         return levels
     return [
@@ -86,47 +87,6 @@ def _zeros(window: Window) -> Array:
     return np.zeros([part.stop - part.start for part in window], np.uint32)
 
 
-class LazyArray:
-    """An array (*stack, y, x) or (*stack, y, x, 3). Indexing it reads nothing; `np.asarray` reads.
-
-    It is no Dask array, for the reasons in `results.windows`, and since a slide's graphs would take seconds to build.
-    """
-
-    def __init__(
-        self,
-        read: Callable[[Position, Window], Array],
-        axes: Sequence[int | range],
-        dtype: DTypeLike,
-        n_stack_axes: int = 0,
-    ) -> None:
-        """`axes` has what is taken along each axis of the whole: a range, or an integer if the axis is dropped."""
-        self._read = read
-        self._axes = axes
-        self._n_stack_axes = n_stack_axes
-        self.dtype = np.dtype(dtype)
-        self.shape = tuple(len(axis) for axis in axes if isinstance(axis, range))
-        self.ndim = len(self.shape)
-        self.size = math.prod(self.shape)
-
-    def __getitem__(self, key: Any) -> "LazyArray":
-        keys = iter(key if isinstance(key, tuple) else [key])
-        axes = [axis[next(keys, slice(None))] if isinstance(axis, range) else axis for axis in self._axes]
-        return LazyArray(self._read, axes, self.dtype, self._n_stack_axes)
-
-    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Array:
-        spans = [axis if isinstance(axis, range) else range(axis, axis + 1) for axis in self._axes]
-        values = np.empty([len(span) for span in spans], dtype or self.dtype)
-        stack = spans[: self._n_stack_axes]
-        rows, columns, *colours = spans[self._n_stack_axes :]
-        if values.size:
-            window = (slice(rows[0], rows[-1] + 1), slice(columns[0], columns[-1] + 1))
-            for index in np.ndindex(*map(len, stack)):
-                position = tuple(span[place] for span, place in zip(stack, index, strict=True))
-                plane = self._read(position, window)[:: rows.step, :: columns.step]
-                values[index] = plane[..., colours[0]] if colours else plane
-        return values.reshape(self.shape)
-
-
 def as_arrays(levels: Sequence[Resolution], table: Array | None = None) -> list[LazyArray]:
     """Give the pyramid of a uint32 raster as arrays (y, x), with its values looked up in `table` if there is one."""
 
@@ -134,7 +94,7 @@ def as_arrays(levels: Sequence[Resolution], table: Array | None = None) -> list[
         values = level.read(window)
         return values if table is None else table[values]
 
-    return [LazyArray(partial(read, level), list(map(range, level.shape)), np.uint32) for level in levels]
+    return [LazyArray(partial(read, level), level.shape, np.uint32) for level in levels]
 
 
 def nearest(levels: Sequence[Resolution], shape: Shape) -> Resolution:

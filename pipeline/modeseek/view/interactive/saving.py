@@ -31,13 +31,18 @@ from modeseek.export.geojson import plane_in_file, qupath_annotation, qupath_pla
 from modeseek.learning.reading import rim_width
 from modeseek.results.collections.collection import Collection
 from modeseek.results.collections.listing import done_rows
-from modeseek.view.interactive.painting import Kind, Painting, Task
+from modeseek.view.interactive.painting import PaintedTask, Painting, SheetKind
 from modeseek.view.interactive.source import marker_of
 
 _FRAME_COLOUR = (0.0, 0.0, 0.7)
+# What `learn` is told of unpainted pixels. The truths of objects have frames, which say where they are background.
+ZERO: dict[PaintedTask, Literal["unlabelled"] | None] = {"instances": None, "classes": "unlabelled"}
+_PLACES_IN_A_FILE = ["page", "t", "z"]
+# What `learn` takes from these, the model then brings to a run.
+_LEARNED_WITH = ("values.", "filter.", "merge_tree.link_distance", "merge_tree.min_size")
 
 
-def write_truth(painting: Painting, task: Task, folder: Path) -> Path:
+def write_truth(painting: Painting, task: PaintedTask, folder: Path) -> Path:
     """Write the file that has the image's name."""
     # A truth counts the pixels of a pyramid's finest level.
     down, across = painting.result.description.downsample or (1, 1)
@@ -78,7 +83,7 @@ def _annotation(class_name: str) -> dict[str, Any]:
     return qupath_annotation(class_name, _FRAME_COLOUR if class_name == FRAME_CLASS else class_colour(int(class_name)))
 
 
-def _pieces(painting: Painting, kind: Kind) -> list[tuple[int, shapely.Polygon]]:
+def _pieces(painting: Painting, kind: SheetKind) -> list[tuple[int, shapely.Polygon]]:
     """Outline each connected piece of each label, across the squares that it lies in."""
     parts = defaultdict(list)
     for square, labels in painting.squares(kind):
@@ -89,13 +94,6 @@ def _pieces(painting: Painting, kind: Kind) -> list[tuple[int, shapely.Polygon]]
     return [(label, piece) for label in sorted(parts) for piece in shapely.get_parts(shapely.union_all(parts[label]))]
 
 
-# What `learn` is told of unpainted pixels. The truths of objects have frames, which say where they are background.
-ZERO: dict[Task, Literal["unlabelled"] | None] = {"instances": None, "classes": "unlabelled"}
-_PLACES_IN_A_FILE = ["page", "t", "z"]
-# What `learn` takes from these, the model then brings to a run.
-_LEARNED_WITH = ("values.", "filter.", "merge_tree.link_distance", "merge_tree.min_size")
-
-
 class Saved(NamedTuple):
     """`learn` and `run` are the words of two commands. Each is empty if it would have no files or model to work on."""
 
@@ -104,7 +102,9 @@ class Saved(NamedTuple):
     run: list[str]
 
 
-def save(collection: Collection, paintings: Sequence[Painting], task: Task, model: Model | None, parent: Path) -> Saved:
+def save(
+    collection: Collection, paintings: Sequence[Painting], task: PaintedTask, model: Model | None, parent: Path
+) -> Saved:
     """Write into a folder that this makes in `parent`, so that no file can be replaced."""
     if not paintings and model is None:
         raise SettingsError("There is nothing to save yet. Paint some labels first.")
@@ -130,7 +130,7 @@ def save(collection: Collection, paintings: Sequence[Painting], task: Task, mode
 
 
 def write_examples(
-    collection: Collection, paintings: Sequence[Painting], task: Task, folder: Path
+    collection: Collection, paintings: Sequence[Painting], task: PaintedTask, folder: Path
 ) -> tuple[Path, Path]:
     """Write what `learn` takes: the list of the painted files, and the folder of their truths."""
     images = folder / "examples.csv"
@@ -149,7 +149,7 @@ def quoted(words: Iterable[str], *, for_powershell: bool = os.name == "nt") -> s
     return " ".join(word if word.lstrip("-").isalpha() else f"'{word.translate(doubled)}'" for word in words)
 
 
-def _new_folder(parent: Path, task: Task) -> Path:
+def _new_folder(parent: Path, task: PaintedTask) -> Path:
     parent.mkdir(parents=True, exist_ok=True)
     folder = next(path for number in count(1) if not os.path.lexists(path := parent / f"{task}-{number}"))
     folder.mkdir()

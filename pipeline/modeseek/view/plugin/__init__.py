@@ -1,4 +1,4 @@
 """The napari plug-in: widgets and layers. What they show and do is in `view.interactive`.
 
-napari imports `reader` to ask about any folder, so this file imports nothing.
+napari imports `launch` to ask about any folder, so this file imports nothing.
 """

@@ -10,12 +10,12 @@ from qtpy.QtCore import QObject, QTimer
 from modeseek import ModeseekError
 from modeseek.core.arrays import Array
 from modeseek.core.boxes import Box
-from modeseek.view.interactive.painting import KINDS, Kind, Painting, Sheet, Task
-from modeseek.view.interactive.source import class_colours
+from modeseek.view.interactive.looks import class_colours
+from modeseek.view.interactive.painting import SHEET_KINDS, PaintedTask, Painting, Sheet, SheetKind
 from modeseek.view.plugin.scene import Scene
 from modeseek.view.plugin.widgets import Note
 
-LAYER_NAMES: dict[Kind, str] = {
+LAYER_NAMES: dict[SheetKind, str] = {
     "instances": "painted objects",
     "background": "painted background",
     "classes": "painted classes",
@@ -28,10 +28,10 @@ class Canvas(QObject):
     def __init__(self, scene: Scene, note: Note) -> None:
         super().__init__(note)
         self.box: Box | None = None
-        self.sheets: dict[Kind, Sheet] = {}
+        self.sheets: dict[SheetKind, Sheet] = {}
         self._scene = scene
         self._note = note
-        self._layers: dict[Kind, Any] = {}  # also those that the user has deleted
+        self._layers: dict[SheetKind, Any] = {}  # also those that the user has deleted
         self._brush_size = 10
         self._class = 1  # like the brush's size, it stays from image to image
         self._is_part = False
@@ -41,17 +41,17 @@ class Canvas(QObject):
         self._regularly.timeout.connect(self.save)
         self._regularly.start()
 
-    def open(self, painting: Painting, task: Task, box: Box) -> None:
+    def open(self, painting: Painting, task: PaintedTask, box: Box) -> None:
         """Show the labels in a box. Those that were open must have been saved."""
         self.close()
-        self.sheets = {kind: Sheet(painting, kind, box) for kind in KINDS[task]}
+        self.sheets = {kind: Sheet(painting, kind, box) for kind in SHEET_KINDS[task]}
         self.box = box
         self._is_part = box.shape != painting.result.shape
         for kind, sheet in reversed(self.sheets.items()):  # so that the objects are on top, and selected
             if kind in LAYER_NAMES and sheet.labels.any():
                 self.layer(kind)
 
-    def layer(self, kind: Kind) -> Any:
+    def layer(self, kind: SheetKind) -> Any:
         """The layer of one kind of labels. One that was deleted comes back with its labels."""
         name = LAYER_NAMES[kind]
         if layer := self._scene.get(name):
@@ -72,7 +72,7 @@ class Canvas(QObject):
         self._layers[kind] = layer
         return layer
 
-    def change(self, kind: Kind, labels: Array) -> None:
+    def change(self, kind: SheetKind, labels: Array) -> None:
         """Replace the labels of a kind, as one step that can be undone."""
         layer = self.layer(kind)
         changed = np.nonzero(labels != layer.data)

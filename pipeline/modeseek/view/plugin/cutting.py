@@ -7,12 +7,12 @@ from napari.layers import Labels
 from qtpy.QtCore import Qt, QTimer
 from qtpy.QtWidgets import QComboBox, QDoubleSpinBox, QGroupBox, QSlider, QVBoxLayout
 
+from modeseek.core.text import counted
 from modeseek.results.images.levels import stored_trees
 from modeseek.view.interactive.cuts import HEIGHT_DECIMALS, N_STOPS, Slider, cut_name
 from modeseek.view.interactive.pyramids import Resolution, as_arrays
 from modeseek.view.plugin.scene import Scene
 from modeseek.view.plugin.widgets import Note, row
-from modeseek.view.words import counted
 
 CUT = "cut"
 _FILLED: dict[str, Any] = {"contour": 0, "opacity": 0.4}

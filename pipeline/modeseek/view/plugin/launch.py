@@ -9,6 +9,8 @@ import modeseek
 from modeseek.core.errors import SettingsError
 
 _QT_BINDINGS = ("PySide6", "PyQt6", "PyQt5")
+# How a reader tells napari that it has succeeded, and has no layer for napari to add.
+_NO_LAYERS = [(None,)]
 
 
 def view(collection: modeseek.Collection, image_id: str | None) -> None:
@@ -28,10 +30,6 @@ def view(collection: modeseek.Collection, image_id: str | None) -> None:
     image_id = first_image(collection, image_id)
     attach(napari.Viewer(title="modeseek"), collection, image_id)
     napari.run()
-
-
-# How a reader tells napari that it has succeeded, and has no layer for napari to add.
-_NO_LAYERS = [(None,)]
 
 
 def reader_for(path: str | list[str]) -> Callable[[str], list[tuple[None]]] | None:

@@ -12,20 +12,22 @@ from modeseek import Collection, Config, InputError, Model, Progress
 from modeseek.core.arrays import Array
 from modeseek.core.boxes import Box
 from modeseek.core.locations import locate
+from modeseek.core.text import counted
 from modeseek.results.images.result import Result
-from modeseek.view.interactive.painting import Painting, Task
+from modeseek.view.interactive.painting import PaintedTask, Painting
 from modeseek.view.interactive.saving import ZERO, write_examples
-from modeseek.view.interactive.source import Source
-from modeseek.view.words import counted
+from modeseek.view.interactive.source import OpenSource
 
 
-def learn_painted(collection: Collection, paintings: Sequence[Painting], task: Task, progress: Progress) -> Model:
+def learn_painted(
+    collection: Collection, paintings: Sequence[Painting], task: PaintedTask, progress: Progress
+) -> Model:
     """Learn from the files that Save would write, so that its `modeseek learn` gives the same model."""
     if not any(next(painting.squares(task), None) for painting in paintings):
         raise InputError("Nothing is painted yet. Paint some objects, or scribble on two or more classes.")
     progress.begin("reading the labels")
     for painting in paintings:
-        source = Source(painting.result)
+        source = OpenSource(painting.result)
         source.close()
         source.require_original()
     with tempfile.TemporaryDirectory(prefix="modeseek-labels-") as folder:
@@ -36,7 +38,7 @@ def learn_painted(collection: Collection, paintings: Sequence[Painting], task: T
             raise InputError(str(error).replace(f"{locate(truths)}/", "").replace(".geojson", "")) from None
 
 
-def found_by(model: Model, source: Source, box: Box) -> Array:
+def found_by(model: Model, source: OpenSource, box: Box) -> Array:
     """The labels that a model gives a box of an image."""
     picture = source.picture(box)
     names = picture.facts.channel_names
@@ -46,7 +48,7 @@ def found_by(model: Model, source: Source, box: Box) -> Array:
         ranges = [(0, picture.full_scale)] * 3  # an array does not say what white is, as its file does
     config = Config(model=model, input={"channels": picture.channels}, values={"range": ranges or "image"})
     try:
-        return modeseek.segment(image, config, picture.valid).level(model.task)
+        return modeseek.segment(image, config, picture.valid).level(config.levels[0])
     except InputError as error:  # a model has no name until it is saved
         raise InputError(f"Nothing is found here: {error}".replace(f"model {model.name}", "model")) from None
 

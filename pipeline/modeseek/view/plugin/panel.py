@@ -7,7 +7,7 @@ from qtpy.QtCore import QEvent, QEventLoop, QObject
 from qtpy.QtWidgets import QApplication, QMessageBox, QOpenGLWidget, QVBoxLayout, QWidget
 
 from modeseek import Collection, StoreError
-from modeseek.results.stacks.layout import Position
+from modeseek.results.windows import Position
 from modeseek.view.interactive.pyramids import has_overview
 from modeseek.view.interactive.source import planes_around
 from modeseek.view.plugin.cutting import Cutting

@@ -11,21 +11,14 @@ from napari.layers import Image, Labels, Layer
 from napari.utils import CyclicLabelColormap
 
 from modeseek import Collection
-from modeseek.config.levels import first_level
+from modeseek.config.levels import Kind, first_level
 from modeseek.core.arrays import Array
 from modeseek.core.boxes import Box
 from modeseek.results.images.result import Result
-from modeseek.results.stacks.layout import Position
-from modeseek.view.interactive.pyramids import LazyArray, Resolution, as_arrays, result_pyramid, steps_for
-from modeseek.view.interactive.source import (
-    Look,
-    Source,
-    StackSources,
-    class_colours,
-    label_colours,
-    looks_of,
-    pixel_scale,
-)
+from modeseek.results.windows import LazyArray, Position
+from modeseek.view.interactive.looks import Look, class_colours, label_colours, looks_of, pixel_scale
+from modeseek.view.interactive.pyramids import Resolution, as_arrays, result_pyramid, steps_for
+from modeseek.view.interactive.source import OpenSource, StackSources
 from modeseek.view.plugin.widgets import as_text
 
 CONVERGENCE = "M(s)"
@@ -33,9 +26,9 @@ _CONVERGENCE_LIMITS = (0, 10)
 _MOST_FEATURE_ROWS = 200_000  # a longer table would stall the window
 
 
-def style_of(level: str) -> dict[str, Any]:
+def style_of(kind: Kind) -> dict[str, Any]:
     """Outlines leave the image its colours. Classes are areas, which outlines would not tell apart."""
-    if level == "classes":
+    if kind is Kind.CLASSES:
         return {"opacity": 0.4, "colormap": CyclicLabelColormap(colors=class_colours())}
     return {"opacity": 1, "contour": 1}
 
@@ -46,7 +39,7 @@ class Scene:
     def __init__(self, viewer: Any, collection: Collection) -> None:
         self.viewer = viewer
         self.collection = collection
-        self.source: Source | None = None  # None where a stack has no plane
+        self.source: OpenSource | None = None  # None where a stack has no plane
         self.stack: StackSources | None = None
         self.layers: dict[str, Layer] = {}  # by our own keys: users and napari rename layers
         self._tables: dict[str, Callable[[], pd.DataFrame]] = {}  # that wait for their layer to be shown
@@ -155,7 +148,7 @@ class Scene:
             pyramid = result_pyramid(partial(result.read, "convergence"), result.shape)
             self.put(Image, CONVERGENCE, as_arrays(pyramid), colormap="magma", contrast_limits=_CONVERGENCE_LIMITS)
         for level in result.levels:
-            self.put(Labels, level, as_arrays(self.pyramid_of(result, level)), **style_of(level))
+            self.put(Labels, level, as_arrays(self.pyramid_of(result, level)), **style_of(result.config.kind_of(level)))
             self.describe(level, result, level)
 
     @staticmethod

@@ -14,17 +14,18 @@ from napari.layers import Labels
 from qtpy.QtWidgets import QCheckBox, QComboBox, QFileDialog, QGroupBox, QPlainTextEdit, QProgressBar, QVBoxLayout
 
 from modeseek import Collection, Model, ModeseekError, Progress, RunStopped
+from modeseek.config.levels import Kind
 from modeseek.core.arrays import Array
 from modeseek.core.boxes import Box
-from modeseek.view.interactive.painting import Kind, Paintings, Task, canvas_around, with_accepted
-from modeseek.view.interactive.source import Source
+from modeseek.view.interactive.painting import PaintedTask, Paintings, SheetKind, canvas_around, with_accepted
+from modeseek.view.interactive.source import OpenSource
 from modeseek.view.plugin.canvas import Canvas
 from modeseek.view.plugin.cutting import CUT, Cutting
 from modeseek.view.plugin.scene import Scene, style_of
-from modeseek.view.plugin.widgets import Job, Note, as_text, button, row
+from modeseek.view.plugin.widgets import BackgroundWork, Note, as_text, button, row
 
 FOUND = "found"
-_HINTS: dict[Task, str] = {
+_HINTS: dict[PaintedTask, str] = {
     "instances": "Paint a few whole objects, and scribble on some background. Where two touch, press M between them.",
     "classes": "Scribble on each class with its own label number. Press M for a new one.",
 }
@@ -37,18 +38,19 @@ class Teaching(QGroupBox):
         self._scene = scene
         self._cutting = cutting
         self.paintings = Paintings(scene.collection)
-        self.models: dict[Task, Model] = {}
+        self.models: dict[PaintedTask, Model] = {}
         self.found: Array | None = None  # by the model, in the canvas's box
         self.note = Note()
         self.canvas = Canvas(scene, self.note)
-        self.learning = Job(self, self._show_progress)
-        self.finding = Job(self)
+        self.learning = BackgroundWork(self, self._show_progress)
+        self.finding = BackgroundWork(self)
 
         self.kind = QComboBox()
         self.kind.addItem("Objects", "instances")
         self.kind.addItem("Classes", "classes")
-        self.kind.setCurrentIndex(int("classes" in scene.collection.config.stored_levels))
-        self.task = cast(Task, self.kind.currentData())
+        if self._levels_of("classes") and not self._levels_of("instances"):
+            self.kind.setCurrentText("Classes")
+        self.task = cast(PaintedTask, self.kind.currentData())
         self.kind.currentIndexChanged.connect(self._change_task)
         kept = as_text(f"Each stroke is kept at once, in {self.paintings.folder}")
         self.paint = button("Paint", kept, lambda: self._paint(self.task))
@@ -95,6 +97,10 @@ class Teaching(QGroupBox):
         if self._on_mouse in self._scene.viewer.mouse_drag_callbacks:
             self._scene.viewer.mouse_drag_callbacks.remove(self._on_mouse)
 
+    def _levels_of(self, task: PaintedTask) -> list[str]:
+        config = self._scene.collection.config
+        return [level for level in config.stored_levels if config.kind_of(level) is Kind(task)]
+
     def _enable(self) -> None:
         result = self._scene.result
         for widget in (self.paint, self.paint_background, self.complete):
@@ -102,7 +108,7 @@ class Teaching(QGroupBox):
         self.pick.setEnabled(self._cutting.isEnabled())
         self.paint_background.setVisible(self.task == "instances")
         self.complete.setVisible(self.task == "instances")
-        has_stored = result is not None and self.task in result.levels and self.task not in self.models
+        has_stored = result is not None and bool(self._levels_of(self.task)) and self.task not in self.models
         self.accept.setEnabled(self.found is not None or has_stored)
         self.kind.setEnabled(not self.learning.is_busy)
         self.learn.setText("Cancel" if self.learning.is_busy else "Learn")
@@ -137,7 +143,7 @@ class Teaching(QGroupBox):
         assert self.canvas.box is not None
         return self.canvas.box
 
-    def _paint(self, kind: Kind) -> None:
+    def _paint(self, kind: SheetKind) -> None:
         self.pick.setChecked(False)
         self._bring_canvas()
         self.note.say(_HINTS[self.task])
@@ -173,7 +179,7 @@ class Teaching(QGroupBox):
     def take_region(self, y: int, x: int) -> None:
         """Paint the node of the cut that lies under a pixel."""
         result = self._scene.result
-        if result is None or not (0 <= y < result.shape[0] and 0 <= x < result.shape[1]):
+        if result is None or not Box.of(result.shape).holds((y, x)):
             return
         with self.note.showing_errors():
             box = self._bring_canvas((y, x))
@@ -188,11 +194,16 @@ class Teaching(QGroupBox):
         self.complete.setChecked(is_complete)
         self.canvas.save()
 
+    def _level_to_accept(self) -> str:
+        """Of the store's levels of this task, the first that is shown, or else the first."""
+        levels = self._levels_of(self.task)
+        return next((level for level in levels if (layer := self._scene.get(level)) and layer.visible), levels[0])
+
     def _accept(self) -> None:
         assert self._scene.result is not None
         with self.note.showing_errors():
             box = self.canvas.box or self._bring_canvas()
-            found = self._scene.result.level(self.task, box.window) if self.found is None else self.found
+            found = self._scene.result.level(self._level_to_accept(), box.window) if self.found is None else self.found
             painted = self.canvas.layer(self.task).data
             self.note.say("Erase what is wrong, and paint what is missing. Then learn again.")
             self.canvas.change(self.task, with_accepted(painted, found, self.task))
@@ -239,11 +250,11 @@ class Teaching(QGroupBox):
             self.note.say("Applying the model…")
             self.finding.start(lambda _: found_by(*wanted), partial(self._show_found, wanted))
 
-    def _wanted(self) -> tuple[Model, Source, Box] | None:
+    def _wanted(self) -> tuple[Model, OpenSource, Box] | None:
         model, source, box = self.models.get(self.task), self._scene.source, self.canvas.box
         return (model, source, box) if model and source and box else None
 
-    def _show_found(self, asked: tuple[Model, Source, Box], outcome: Future[Array]) -> None:
+    def _show_found(self, asked: tuple[Model, OpenSource, Box], outcome: Future[Array]) -> None:
         from modeseek.view.plugin.learning import summary_of
 
         if not all(then is now for then, now in zip(asked, self._wanted() or [None] * 3, strict=True)):
@@ -257,7 +268,7 @@ class Teaching(QGroupBox):
         if not self.pick.isChecked():
             self._scene.hide(CUT, *self._scene.collection.config.stored_levels)
         active = self._scene.viewer.layers.selection.active
-        layer = self._scene.put(Labels, FOUND, [self.found], box, visible=True, **style_of(self.task))
+        layer = self._scene.put(Labels, FOUND, [self.found], box, visible=True, **style_of(Kind(self.task)))
         self._scene.viewer.layers.selection.active = active or layer  # the user may be in the middle of a stroke
         self.note.say(f"{summary_of(self.found, model, source.result, box)} Save gives the command for all images.")
         self._enable()
@@ -285,7 +296,7 @@ class Teaching(QGroupBox):
             self.command.show()
 
 
-def _learn(collection: Collection, paintings: Paintings, task: Task, progress: Progress) -> Model:
+def _learn(collection: Collection, paintings: Paintings, task: PaintedTask, progress: Progress) -> Model:
     from modeseek.view.plugin.learning import learn_painted
 
     return learn_painted(collection, paintings.with_labels(task), task, progress)

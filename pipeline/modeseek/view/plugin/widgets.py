@@ -12,6 +12,8 @@ from qtpy.QtWidgets import QHBoxLayout, QLabel, QPushButton, QSizePolicy, QWidge
 
 from modeseek import ModeseekError, Progress
 
+_POLL_MILLISECONDS = 50
+
 
 def as_text(name: str) -> str:
     """For a name that napari will put in its own labels and tooltips: an invisible joiner breaks every tag."""
@@ -56,10 +58,7 @@ def row(*widgets: QWidget) -> QHBoxLayout:
     return layout
 
 
-_POLL_MILLISECONDS = 50
-
-
-class Job(QObject):
+class BackgroundWork(QObject):
     """One piece of work at a time, on a thread. Only the window's own thread touches Qt: it looks in on the work."""
 
     def __init__(self, parent: QObject, on_progress: Callable[[Progress], None] | None = None) -> None:

@@ -17,18 +17,26 @@ import xarray as xr
 from matplotlib.colors import to_hex
 
 from modeseek.config import Config, flatten
-from modeseek.config.levels import MODEL_LEVELS, Base, first_level
+from modeseek.config.levels import Kind, first_level
 from modeseek.core.arrays import Array
 from modeseek.core.class_colours import class_colour
 from modeseek.core.locations import Place
 from modeseek.core.outputs import local_path, replacing, require_free
 from modeseek.results.collections.collection import Collection
-from modeseek.results.collections.listing import done_ids, done_mask, missing_mask
+from modeseek.results.collections.listing import done_ids, has_status
 from modeseek.results.collections.overview import overview
 from modeseek.view.report.pictures import draw_all
 from modeseek.view.report.sentences import level_meaning, run_notices, source_notices
 from modeseek.view.report.wells import find_wells
 from modeseek.view.report.worst import images_to_draw, rankings
+
+# In the order in which they are joined into one script. Only the last one does anything when it is loaded.
+_SCRIPTS = ["text", "address", "table", "lines", "layers", "camera", "viewer"]
+_SCRIPTS += ["gallery", "scores", "images", "groups", "plates", "main"]
+# Mail encodes a file in a third more bytes, and commonly allows 25 million.
+_PAGE_BYTES = 17_000_000
+_LEAST_PICTURE_BYTES = 8_000_000
+_MOST_UNPACKED_BYTES = 1_000_000
 
 
 class ClassArea(TypedDict):
@@ -42,13 +50,13 @@ class ClassAreas(TypedDict):
     classes: list[ClassArea]
 
 
-def class_areas(collection: Collection) -> ClassAreas | None:
+def _class_areas(collection: Collection, level: str) -> ClassAreas | None:
     """Physical if every image has a pixel size, and else in pixels. None if the store has no areas."""
     ids = collection.metrics["image"].values
     done = done_ids(collection.metrics)
     if not done or not collection.config.output.regions:
         return None
-    summary = collection.summary(Base.CLASSES.value, by="image")
+    summary = collection.summary(level, by="image")
     measured = summary[summary["n_images"] > 0]
     column, unit = "area", "pixels"
     if "area_physical" in measured and measured[["area_physical", "unit"]].notna().all(axis=None):
@@ -56,7 +64,7 @@ def class_areas(collection: Collection) -> ClassAreas | None:
     areas = measured[column].astype(float).unstack("class").reindex(ids).fillna(0)
 
     # The summary has a class's name where the model has names, and else its number. 0 is no class.
-    names = collection[done[0]].description.class_names
+    names = collection[done[0]].class_names(level)
     keys = names or {int(number): number for number in areas if number}
     classes = [
         ClassArea(name=key if names else f"Class {key}", color=to_hex(class_colour(number)), areas=areas[key].tolist())
@@ -66,24 +74,16 @@ def class_areas(collection: Collection) -> ClassAreas | None:
     return ClassAreas(unit=unit, classes=classes)
 
 
-# In the order in which they are joined into one script. Only the last one does anything when it is loaded.
-_SCRIPTS = ["text", "address", "table", "lines", "layers", "camera", "viewer"]
-_SCRIPTS += ["gallery", "scores", "images", "groups", "plates", "main"]
-# Mail encodes a file in a third more bytes, and commonly allows 25 million.
-_PAGE_BYTES = 17_000_000
-_LEAST_PICTURE_BYTES = 8_000_000
-_MOST_UNPACKED_BYTES = 1_000_000
-
-
 def report(collection: Collection, folder: Place, *, n_overlays: int = 48, overwrite: bool = False) -> Path:
     """Write `folder`/index.html, and return its path. The worst images are drawn first, then an even sample."""
     path = local_path(folder) / "index.html"
     require_free([path], overwrite)
     metrics = collection.metrics
     levels = collection.config.stored_levels
+    kinds = {level: collection.config.kind_of(level) for level in levels}
     opening_level = first_level(levels)
-    worst = {level: rankings(metrics, level) for level in levels}
-    table = _packed(_table(collection))
+    worst = {level: rankings(metrics, level, kind) for level, kind in kinds.items()}
+    table = _packed(_table(collection, kinds))
 
     rows = images_to_draw(metrics, worst, opening_level, n_overlays)
     results = (collection[image_id] for image_id in metrics["image"].values[rows].tolist())
@@ -91,35 +91,35 @@ def report(collection: Collection, folder: Place, *, n_overlays: int = 48, overw
 
     data = {
         "levels": levels,
-        "meanings": {level: level_meaning(level) for level in levels},
+        "kinds": kinds,
+        "meanings": {level: level_meaning(level, kind) for level, kind in kinds.items()},
         "firstLevel": opening_level,
         "worst": worst,
         "table": table,
         "pictures": pictures,
     }
     notices = run_notices(collection.store) + source_notices(Counter(picture["shows"] for picture in pictures))
-    if Base.CLASSES in levels and not collection.config.output.regions:
+    if Kind.CLASSES in kinds.values() and not collection.config.output.regions:
         notices.append("The store has no class areas, since output.regions was off.")
     _write_page(path, collection, data, notices)
     return path
 
 
-def _table(collection: Collection) -> dict[str, Any]:
+def _table(collection: Collection, kinds: dict[str, Kind]) -> dict[str, Any]:
     """All that has a value for each image, failed ones included. Elsewhere an image is named by its row here."""
     metrics = collection.metrics
-    levels = collection.config.stored_levels
-    is_done = done_mask(metrics)
-    is_missing = missing_mask(metrics)
+    is_done = has_status(metrics, "done")
+    is_missing = has_status(metrics, "missing")
     coords = {str(name): metrics[name].values for name in metrics.coords if name not in ("image", "level")}
     ids = metrics["image"].values.tolist()
-    has_model = any(level in MODEL_LEVELS for level in levels)
+    has_model = any(kind is not Kind.PARTITION for kind in kinds.values())
     return {
         "ids": ids,
         "errors": _with_blanks(metrics["error"].values, is_done),
         "missing": is_missing.astype(int).tolist() if is_missing.any() else None,
         "coords": {name: _plain(values) for name, values in coords.items()},
-        "scores": {level: _scores(metrics.sel(level=level), is_done) for level in levels},
-        "classes": class_areas(collection) if Base.CLASSES in levels else None,
+        "scores": {level: _scores(metrics.sel(level=level), is_done) for level in kinds},
+        "classes": {level: _class_areas(collection, level) for level, kind in kinds.items() if kind is Kind.CLASSES},
         "wells": find_wells(ids, coords) if has_model else None,
     }
 

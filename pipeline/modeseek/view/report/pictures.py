@@ -16,7 +16,7 @@ import numpy as np
 from PIL import Image
 from scipy import ndimage
 
-from modeseek.config.levels import Base
+from modeseek.config.levels import Kind
 from modeseek.core.arrays import Array
 from modeseek.core.boxes import Box, Shape, Window
 from modeseek.core.class_colours import class_colour
@@ -24,22 +24,30 @@ from modeseek.results.images.result import Result
 from modeseek.results.windows import overview_window
 from modeseek.view.drawing import background
 
+Shown = Literal["source", "filtered", "nothing"]
+
 # Of 255. A steeper slope counts no more, so that a field of faint texture beats the one sharp edge of a cover slip.
 _CLEAR_SLOPE = 6
 # A place is a candidate if it has this share of the texture of the best one.
 _ENOUGH_TEXTURE = 0.7
 # How many places are tried along the length of one crop.
 _PLACES_A_SIDE = 8
+# An image may take this many times an equal share of the bytes, so the worst, which come first, get most pixels.
+_HEAD_START = 1.3
+# With boundaries at more than this share of its pixels, a reduced picture would show nothing but lines.
+_MOST_BOUNDARY = 0.3
+# Red marks a boundary on a pixel's right side, and green one on its lower side.
+_SIDE_COLORS = [0, 0, 0, 255, 0, 0, 0, 255, 0, 255, 255, 0]
 
 
-def texture_of(rgb: Array) -> Array:
+def _texture_of(rgb: Array) -> Array:
     """Tissue, cells and land vary from place to place. Glass, dark ground and no-data do not, whatever their colour."""
     grey = ndimage.uniform_filter(rgb.mean(axis=2, dtype=np.float32), 3)  # evens out the camera's noise
     slope = np.hypot(ndimage.sobel(grey, 0), ndimage.sobel(grey, 1)) / 8  # Sobel's weights add up to 8
     return np.asarray(np.minimum(slope, _CLEAR_SLOPE))
 
 
-def crop_boxes(texture: Array, step: int, shape: Shape, side: int, count: int) -> list[Box]:
+def _crop_boxes(texture: Array, step: int, shape: Shape, side: int, count: int) -> list[Box]:
     """Up to `count` squares that do not overlap. `texture` is that of every `step`-th pixel of the image."""
     height, width = min(side, shape[0]), min(side, shape[1])
     stride = max(side // _PLACES_A_SIDE, step)
@@ -65,10 +73,7 @@ def _far_apart(corners: Array, count: int, side: int) -> list[list[int]]:
     return taken
 
 
-Shown = Literal["source", "filtered", "nothing"]
-
-
-class Part(TypedDict):
+class Cutout(TypedDict):
     """The whole of an image, or a crop."""
 
     box: tuple[int, ...]  # its start and then its stop, in the image's pixels
@@ -76,13 +81,13 @@ class Part(TypedDict):
     height: int
     picture: str
     sides: dict[str, str | None]  # by level; None where the regions are too small for a reduced picture
-    tint: str | None  # the colours of the level `classes`
+    tints: dict[str, str]  # the colours of each level of classes
 
 
-class Picture(TypedDict):
+class DrawnImage(TypedDict):
     row: int
     shows: Shown
-    parts: list[Part]  # the whole comes first
+    parts: list[Cutout]  # the whole comes first
 
 
 class _Size(NamedTuple):
@@ -110,12 +115,6 @@ _SIZES = [
     _Size(1600, 4, 512),
     _Size(2048, 8, 640),
 ]
-# An image may take this many times an equal share of the bytes, so the worst, which come first, get most pixels.
-_HEAD_START = 1.3
-# With boundaries at more than this share of its pixels, a reduced picture would show nothing but lines.
-_MOST_BOUNDARY = 0.3
-# Red marks a boundary on a pixel's right side, and green one on its lower side.
-_SIDE_COLORS = [0, 0, 0, 255, 0, 0, 0, 255, 0, 255, 255, 0]
 
 
 @dataclass(frozen=True)
@@ -135,7 +134,7 @@ class _View:
 
     @cached_property
     def texture(self) -> Array:
-        return texture_of(self.rgb)
+        return _texture_of(self.rgb)
 
     def resized(self, height: int, width: int) -> "_View":
         rgb = np.asarray(Image.fromarray(self.rgb).resize((width, height), Image.Resampling.LANCZOS))
@@ -145,9 +144,9 @@ class _View:
         return _View(rgb, labels, self.shows)
 
 
-def draw_all(rows: Sequence[int], results: Iterable[Result], n_bytes: int) -> list[Picture]:
+def draw_all(rows: Sequence[int], results: Iterable[Result], n_bytes: int) -> list[DrawnImage]:
     """Each image has a share of the bytes that those before it have left."""
-    pictures: list[Picture] = []
+    pictures: list[DrawnImage] = []
     for row, result in zip(rows, results, strict=True):
         share = min(_HEAD_START / (len(rows) - len(pictures)), 1)
         picture = _draw(row, result, int(share * n_bytes))
@@ -156,7 +155,7 @@ def draw_all(rows: Sequence[int], results: Iterable[Result], n_bytes: int) -> li
     return pictures
 
 
-def _draw(row: int, result: Result, n_bytes: int) -> Picture:
+def _draw(row: int, result: Result, n_bytes: int) -> DrawnImage:
     """Draw at the least size, to learn what a pixel costs, and then at the greatest that fits."""
     window = overview_window(result.shape, _SIZES[-1].longest_side)
     whole = _View.read(result, window)
@@ -170,34 +169,36 @@ def _draw(row: int, result: Result, n_bytes: int) -> Picture:
         if len(json.dumps(finer)) <= n_bytes:
             parts = finer
             break
-    return Picture(row=row, shows=whole.shows, parts=parts)
+    return DrawnImage(row=row, shows=whole.shows, parts=parts)
 
 
-def _parts(result: Result, whole: _View, step: int, size: _Size) -> list[Part]:
+def _parts(result: Result, whole: _View, step: int, size: _Size) -> list[Cutout]:
     """`whole` has every `step`-th pixel of the image."""
     everything = Box.of(result.shape)
     if step == 1 and size.pixels(result.shape) == result.shape[0] * result.shape[1]:
-        return [_part(whole, everything)]
+        return [_part(result, whole, everything)]
     overview = whole.resized(*size.reduced(whole.rgb.shape[:2]))
-    boxes = crop_boxes(whole.texture, step, result.shape, size.crop_side, size.n_crops)
-    crops = [_part(_View.read(result, box.window), box) for box in boxes]
-    return [_part(overview, everything), *crops]
+    boxes = _crop_boxes(whole.texture, step, result.shape, size.crop_side, size.n_crops)
+    crops = [_part(result, _View.read(result, box.window), box) for box in boxes]
+    return [_part(result, overview, everything), *crops]
 
 
-def _part(view: _View, box: Box) -> Part:
+def _part(result: Result, view: _View, box: Box) -> Cutout:
     height, width = view.rgb.shape[:2]
     is_reduced = (height, width) != box.shape
     sides: dict[str, str | None] = {}
+    tints = {}
     for level, labels in view.labels.items():
-        marks = boundary_sides(labels)
+        if result.config.kind_of(level) is Kind.CLASSES:
+            tints[level] = _tint_url(labels)
+        marks = _boundary_sides(labels)
         is_too_fine = is_reduced and np.mean(marks > 0) > _MOST_BOUNDARY
         sides[level] = None if is_too_fine else _sides_url(marks)
     picture = _data_url(Image.fromarray(view.rgb), "webp", quality=75 if is_reduced else 90, method=2)
-    tint = _tint_url(view.labels[Base.CLASSES]) if Base.CLASSES in view.labels else None
-    return Part(box=box.start + box.stop, width=width, height=height, picture=picture, sides=sides, tint=tint)
+    return Cutout(box=box.start + box.stop, width=width, height=height, picture=picture, sides=sides, tints=tints)
 
 
-def boundary_sides(labels: Array) -> Array:
+def _boundary_sides(labels: Array) -> Array:
     """1 where the pixel to the right has another label, plus 2 where the one below has."""
     marks = np.zeros(labels.shape, np.uint8)
     marks[:, :-1] |= labels[:, :-1] != labels[:, 1:]

@@ -2,13 +2,13 @@
 
 from collections import Counter
 
-from modeseek.config.levels import Cut, CutToCount, level_named, tree_cut_by
+from modeseek.config.levels import Cut, CutToCount, Kind, level_named, tree_cut_by
+from modeseek.core.text import counted
 from modeseek.results.collections.collection import Collection
-from modeseek.results.collections.listing import missing_mask
+from modeseek.results.collections.listing import has_status
 from modeseek.store.root import Store
 from modeseek.store.runs import Record, Runs
 from modeseek.view.report.pictures import Shown
-from modeseek.view.words import counted
 
 _MEANINGS = {
     "pre": "the first, fine regions of similar colour, which “refined” merges",
@@ -21,12 +21,16 @@ _MEANINGS = {
     "grouped": "the groups of “fixed”, with close ones joined",
     "patches": "superpixels, which are the leaves of the merge tree",
     "objects": "whole things and their large parts, much as a person would outline them",
-    "instances": "the separate objects that the model found",
-    "classes": "the class that the model gave each pixel",
+}
+_MEANINGS_OF_KINDS = {
+    Kind.INSTANCES: "the separate objects that the model found",
+    Kind.CLASSES: "the class that the model gave each pixel",
 }
 
 
-def level_meaning(level: str) -> str:
+def level_meaning(level: str, kind: Kind) -> str:
+    if kind in _MEANINGS_OF_KINDS:
+        return _MEANINGS_OF_KINDS[kind]
     match tree_cut_by(level), level_named(level).rule:
         case str(tree), Cut(height):
             return f"the {tree} tree, cut at the height {height}"
@@ -57,7 +61,7 @@ def run_notices(store: Store) -> list[str]:
         return []
     # Of the whole store, since the report may be of a selection.
     metrics = Collection(store).metrics
-    settled = set(metrics["image"].values[~missing_mask(metrics)].tolist())
+    settled = set(metrics["image"].values[~has_status(metrics, "missing")].tolist())
     return [_run_notice(record, _n_left(store, run_id, record, settled)) for run_id, record in unfinished.items()]
 
 

@@ -6,9 +6,9 @@ from typing import Literal, TypedDict
 import numpy as np
 import xarray as xr
 
-from modeseek.config.levels import Base
+from modeseek.config.levels import Kind
 from modeseek.core.arrays import Array
-from modeseek.results.collections.listing import done_mask
+from modeseek.results.collections.listing import has_status
 
 Side = Literal["low", "high"]
 
@@ -31,12 +31,12 @@ class Ranking(TypedDict):
     outliers: list[int]  # those of the rows that lie far from the other images
 
 
-def rankings(metrics: xr.Dataset, level: str) -> list[Ranking]:
+def rankings(metrics: xr.Dataset, level: str, kind: Kind) -> list[Ranking]:
     """A low U and a high E are bad. A count of objects has no good end, so both are worth a look."""
     ends: list[tuple[str, Side]] = [("U", "low"), ("E", "high")]
-    if level == Base.INSTANCES:
+    if kind is Kind.INSTANCES:
         ends = [("n_regions", "low"), ("n_regions", "high"), *ends]
-    is_done = done_mask(metrics)
+    is_done = has_status(metrics, "done")
     return [
         _ranking(measure, side, np.where(is_done, metrics[measure].sel(level=level).values, np.nan))
         for measure, side in ends
@@ -82,6 +82,6 @@ def images_to_draw(metrics: xr.Dataset, worst: Mapping[str, list[Ranking]], firs
     turns.sort(key=lambda turn: turn[:2])
     chosen = list(dict.fromkeys(row for _, _, row in turns))[:count]
 
-    others = np.setdiff1d(np.flatnonzero(done_mask(metrics)), chosen)
+    others = np.setdiff1d(np.flatnonzero(has_status(metrics, "done")), chosen)
     places = np.linspace(0, others.size - 1, min(count - len(chosen), others.size))
     return chosen + others[places.round().astype(int)].tolist()

@@ -5,8 +5,8 @@
 
 // The series that are added up: the count of objects, or the area of each class.
 function amounts() {
-  const { scores, classes } = report.table;
-  if (scores.instances) return [scores.instances.n_regions];
+  const classes = report.table.classes[page.findingsLevel];
+  if (!classes) return [report.table.scores[page.findingsLevel].n_regions];
   return classes.classes.map(({ areas }) => areas);
 }
 
@@ -104,7 +104,8 @@ function classKey({ name, color }, detail = "") {
 }
 
 function totalLine() {
-  const { ids, classes } = report.table;
+  const { ids } = report.table;
+  const classes = report.table.classes[page.findingsLevel];
   const all = groupOf([...ids.keys()]);
   const images = counted(all.nDone, "image");
   if (!classes) return [element("b", {}, counted(all.total, "object")), ` in ${images}.`];
@@ -113,20 +114,26 @@ function totalLine() {
   return [element("span", { className: "legend" }, `Of all classified area in ${images}:`, ...keys)];
 }
 
+// Those of the level that is shown, if it has any, and else those that were shown last or the first that there are.
 // `onWell` gets the title and the rows of a well that is clicked.
-function showFindings(onWell) {
-  const { scores, classes, wells } = report.table;
-  if (!scores.instances && !classes) return;
+function showFindings(shownLevel, onWell) {
+  const { wells } = report.table;
+  const levels = report.levels.filter((level) => report.kinds[level] === "instances" || report.table.classes[level]);
+  const level = levels.includes(shownLevel) ? shownLevel : (page.findingsLevel ?? levels[0]);
+  if (level === page.findingsLevel) return;
+  page.findingsLevel = level;
+  const classes = report.table.classes[level];
   byId("findings").hidden = false;
-  byId("findings-title").textContent = classes ? "Class areas" : "Counts";
-  byId("total").append(...totalLine());
+  byId("findings-title").textContent = (classes ? "Class areas" : "Counts") + (levels.length > 1 ? ` of ${level}` : "");
+  byId("total").replaceChildren(...totalLine());
+  for (const id of ["plates", "groups"]) byId(id).replaceChildren();
   const quantities = classes ? classQuantities(classes) : countQuantities();
   if (wells && quantities.length) new PlateMaps(byId("plates"), wells, quantities, onWell).draw();
   showGroupTable(byId("groups"), quantities);
 }
 
 function showClassLegends(level) {
-  const classes = level === "classes" ? (report.table.classes?.classes ?? []) : [];
+  const classes = report.table.classes[level]?.classes ?? [];
   for (const legend of document.querySelectorAll(".class-legend")) {
     legend.replaceChildren(...classes.map((each) => classKey(each)));
   }

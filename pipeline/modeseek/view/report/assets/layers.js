@@ -19,10 +19,11 @@ class Layers {
     this.sides = null;
     this.sheet = element("div", { className: "sheet" }, element("img", { src: part.picture, alt: "" }));
     this.canvas = element("canvas", { className: "lines" });
-    if (part.tint) {
-      this.tint = element("img", { src: part.tint, alt: "", className: "tint" });
-      this.sheet.append(this.tint);
-    }
+    this.tints = Object.entries(part.tints).map(([level, src]) => {
+      const image = element("img", { src, alt: "", className: "tint" });
+      this.sheet.append(image);
+      return { level, image };
+    });
     frame.replaceChildren(this.sheet, this.canvas);
   }
 
@@ -33,7 +34,7 @@ class Layers {
     const sides = url && (await loadSides(url));
     if (level !== this.level) return; // another was chosen meanwhile
     this.sides = sides;
-    if (this.tint) this.tint.hidden = level !== "classes";
+    for (const tint of this.tints) tint.image.hidden = tint.level !== level;
     this.draw();
     this.canvas.dataset.level = level;
   }

@@ -1,7 +1,7 @@
 // Starts the page, and keeps it in step with the address. view/report/page.py says what `report` holds.
 
 const report = JSON.parse(byId("data").textContent);
-const page = { level: null, address: null };
+const page = { level: null, address: null, findingsLevel: undefined };
 
 // A large table comes as gzip in base64.
 function unpacked(text) {
@@ -19,6 +19,7 @@ function showLevel(level) {
   }
   showScores(level);
   showClassLegends(level);
+  showFindings(level, (title, rows) => page.images.showWell(title, rows));
   page.gallery.showLevel(level);
   page.images.showLevel(level);
 }
@@ -51,7 +52,6 @@ async function start() {
   page.viewer = new Viewer();
   page.gallery = new Gallery(byId("overlays"));
   page.images = new ImageTable(byId("images"));
-  showFindings((title, rows) => page.images.showWell(title, rows));
   showFailures(byId("failures"));
   connectSwitches();
   window.onhashchange = followAddress;

@@ -51,8 +51,8 @@ function counted(count, singular, plural = `${singular}s`) {
 
 // What a level's regions are called, in the singular and the plural.
 function regionNouns(level) {
-  if (level === "instances") return ["object", "objects"];
-  if (level === "classes") return ["class", "classes"];
+  if (report.kinds[level] === "instances") return ["object", "objects"];
+  if (report.kinds[level] === "classes") return ["class", "classes"];
   return ["region", "regions"];
 }
 
