@@ -1,7 +1,7 @@
 """The rows of unions of a tree's leaves: from the leaves' rows, and the outlines from the labels.
 
 The engine's `measure.shapes` finds the same outlines in a run. They are found here without it, since loading numba
-takes many times as long as the table of a usual image's cut.
+takes about a second, where the whole table of a small image's cut takes 9 ms.
 """
 
 from typing import NamedTuple
