@@ -1,17 +1,17 @@
 """The segmentation of one image, whether in memory or in a store."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property, partial
 from html import escape
-from typing import Any, cast
+from typing import TYPE_CHECKING, Any, cast
 
 import pandas as pd
 import xarray as xr
 from numpy.typing import ArrayLike
 
 from modeseek.config import Config
-from modeseek.config.levels import Base
+from modeseek.config.levels import Kind
 from modeseek.core.arrays import Array
 from modeseek.core.boxes import Window
 from modeseek.core.description import Description
@@ -19,7 +19,7 @@ from modeseek.core.errors import SettingsError
 from modeseek.core.metrics import metrics_from
 from modeseek.results.contents import ALL_ROWS, Contents
 from modeseek.results.images.given_labels import checked_labels, rows_of_labels
-from modeseek.results.images.levels import Levels
+from modeseek.results.images.levels import Levels, checked_level
 from modeseek.results.images.tree import Trees
 from modeseek.results.placing import map_coordinates, placed
 from modeseek.results.regions.relations import adjacency, find_parents
@@ -39,12 +39,36 @@ from modeseek.results.regions.table import (
 from modeseek.results.windows import WHOLE, WindowReader, read_window
 from modeseek.sources.formats.maps.ground import Ground
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
 # Fields of a marker that concern only the store.
 _BOOKKEEPING = ("checksums", "header", "run")
 
 
 class Result:
-    """Reads one image's segmentation. `modeseek.Result` adds `plot` to this."""
+    """The segmentation of one image. `segment` returns one, and a `Collection` holds many.
+
+    Arrays of a stored result are read when their values are asked for. Such a result is one version of its image:
+    if a run replaces that, or its data is damaged, reads raise a `StoreError`.
+
+    Attributes
+    ----------
+    id : str or None
+        The image's id in its store. None for a result of `segment`.
+    config : Config
+        The settings that made it.
+    description : Description
+        The size, value scale, channel names, pixel size, unit and georeference, as typed fields.
+
+    Examples
+    --------
+    >>> import numpy as np, modeseek
+    >>> squares = np.kron([[0, 80], [160, 240]], np.ones((16, 16)))
+    >>> result = modeseek.segment(squares)
+    >>> int(result.level("refined").max())
+    4
+    """
 
     def __init__(self, image_id: str | None, config: Config, description: Description, contents: Contents) -> None:
         self.id = image_id
@@ -78,8 +102,8 @@ class Result:
     def labels(self) -> xr.DataArray:
         """The label images of all levels, (level, y, x) uint32.
 
-        Regions are 1..n in raster order of their first pixel, and 0 is no-data. In `instances` and `classes`, 0 is
-        also the background, and classes have the numbers of their truth.
+        Regions are 1..n in raster order of their first pixel, and 0 is no-data. In a level of instances or
+        classes, 0 is also the background, and classes have the numbers of their truth.
 
         If the source is on a map, this and the other rasters have its x, y and CRS, as rioxarray reads them.
 
@@ -169,7 +193,7 @@ class Result:
         Returns
         -------
         int
-            For `instances` the objects, and for `classes` those that the image has.
+            For a level of instances the objects, and for one of classes those that the image has.
 
         Raises
         ------
@@ -184,6 +208,22 @@ class Result:
         3
         """
         return self._levels.count(level)
+
+    def class_names(self, level: str) -> dict[int, str]:
+        """Give the names of one level's classes.
+
+        Parameters
+        ----------
+        level
+            One of `levels`, or a cut such as "merge_0.03" or "scale_n12".
+
+        Returns
+        -------
+        dict
+            By label. It is empty if the level has no classes, or they have only numbers.
+        """
+        checked_level(level, self.config, self._contents.tree_names)
+        return dict(self.description.class_names or {}) if self.config.kind_of(level) is Kind.CLASSES else {}
 
     def has(self, name: str) -> bool:
         """Tell whether a part of the result was computed and kept.
@@ -314,7 +354,7 @@ class Result:
         parent
             Add the column `parent`: the label, in other regions, that most of each region's pixels have. That is 0
             if most lie in none. Give the name of a level, labels (y, x), or a pair of another result and the name
-            of its level. The level `classes` also adds `parent_class`.
+            of its level. A level of classes also adds `parent_class`.
         channel_names
             Name the columns as `mean_DAPI`, not `mean_0`, if the source names its channels.
 
@@ -379,13 +419,15 @@ class Result:
         if isinstance(level, str):
             labels = partial(self.level, level)
             columns = self._levels.columns(level, rows)
+            kind, class_names = self.config.kind_of(level), self.class_names(level)
         else:
             given = checked_labels(level, self.shape, "level")
             labels = given.__getitem__
             columns = only_rows(measured_columns(rows_of_labels(given, self._levels), self.shape), rows)
+            kind, class_names = Kind.PARTITION, {}
         if self._ground:
             columns |= physical_columns(columns, self._ground, self.shape, labels)
-        columns = region_values(level if isinstance(level, str) else "", columns, self.description)
+        columns = region_values(kind, columns, class_names)
         if parent is not None:
             columns |= only_rows(self._parent_columns(labels, parent), rows)
         if channel_names:
@@ -404,7 +446,7 @@ class Result:
         Returns
         -------
         means : (region, c) float64
-            In the source's units. Label k is row k - 1.
+            In the source's units, and in order of label. In a partition, label k is row k - 1.
 
         Raises
         ------
@@ -481,8 +523,11 @@ class Result:
         [80.0]
         """
         labels = self.level(level, window)
-        rows = ALL_ROWS if level == Base.CLASSES else rows_spanning(labels)  # only classes have gaps in their labels
-        in_table, means = self._levels.means(level, rows)
+        n_gaps = 0
+        if self.config.kind_of(level) is not Kind.PARTITION:
+            last_label, _ = self._levels.means(level, slice(-1, None))
+            n_gaps = int(last_label.max(initial=0)) - self.n_regions(level)
+        in_table, means = self._levels.means(level, rows_spanning(labels, n_gaps))
         return painted(means, row_numbers(in_table, labels))
 
     def adjacency(self, level: str) -> pd.DataFrame:
@@ -547,6 +592,37 @@ class Result:
         rasters = {name: xr.DataArray(values, dims=("y", "x")) for name, values in maps._asdict().items()}
         return xr.Dataset({name: placed(raster, self._map_coordinates, nodata=0) for name, raster in rasters.items()})
 
+    def plot(self, levels: Sequence[str] | str | None = None, window: Window | None = None) -> "Figure":
+        """Draw the source, M(s), the boundaries of some levels, the lifetime map and the trees.
+
+        Parameters
+        ----------
+        levels
+            The levels to draw. By default, those of refined, stable and objects that the result has.
+        window
+            The rows and columns to draw, as two slices. By default, the whole image.
+
+        Returns
+        -------
+        matplotlib.figure.Figure
+            It shows in a notebook, and needs no screen.
+
+        Raises
+        ------
+        NotFoundError
+            If there is no such level.
+
+        Examples
+        --------
+        >>> import numpy as np, modeseek
+        >>> squares = np.kron([[0, 80], [160, 240]], np.ones((16, 16)))
+        >>> result = modeseek.segment(squares)
+        >>> result.plot("refined").savefig("squares.png")
+        """
+        from modeseek.view.figures import plot  # here, since `view` is written against this class
+
+        return plot(self, levels, window)
+
     @cached_property
     def _map_coordinates(self) -> dict[str, xr.Variable]:
         return map_coordinates(self.description)
@@ -563,8 +639,8 @@ class Result:
                         f"The parent has the shape {other.shape}, not {self.shape}. Give a result of the same image."
                     )
                 parents = find_parents(labels, partial(other.level, level), self.shape)
-                if level == Base.CLASSES:
-                    return {"parent": parents, "parent_class": classes_of(parents, other.description)}
+                if other.config.kind_of(level) is Kind.CLASSES:
+                    return {"parent": parents, "parent_class": classes_of(parents, other.class_names(level))}
                 return {"parent": parents}
             case Result():
                 raise SettingsError('Say which level of that result is the parent, as in parent=(other, "classes").')
