@@ -4,21 +4,34 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
 # For the passes that compile the engine in another way. They leave out the tests that compile in processes
-# of their own, and those that score a whole data set.
-ENGINE_TESTS := $(BIN)/python -m pytest --quiet -p no:cacheprovider tests/engine --ignore tests/engine/test_jit.py \
-	-k "not generic_processor and not on_val"
+# of their own, and those that score a whole data set. They take only the time that the other tests leave, so may wait long.
+ENGINE_TESTS := nice -n 19 $(BIN)/python -m pytest --quiet -p no:cacheprovider --timeout 2400 tests/engine \
+	--ignore tests/engine/test_jit.py -k "not generic_processor and not on_val"
 AVX2 := NUMBA_CPU_NAME=haswell NUMBA_CPU_FEATURES=+avx,+avx2,+fma,+bmi,+bmi2,+sse4.2,+popcnt,+lzcnt
 HAS_AVX2 := $(BIN)/python -c "import llvmlite.binding as llvm; exit(not llvm.get_host_cpu_features().get('avx2'))"
+PACKAGES := $(dir $(wildcard pipeline/modeseek/*/__init__.py))
 
-.PHONY: demo test test-bounds test-avx2 test-napari compile lint benchmark constraints
+.PHONY: demo test test-usual test-bounds test-avx2 test-napari compile coverage lint benchmark constraints
 
 demo: $(VENV)/.installed
 	$(BIN)/modeseek demo
 
 test: $(VENV)/.installed-test
-	$(MAKE) --jobs 2 lint compile
-	$(BIN)/python -m pytest --numprocesses 2 --dist loadfile -m "not window"
-	$(MAKE) --jobs 2 test-bounds test-avx2 test-napari
+	$(MAKE) --jobs 4 test-usual test-bounds test-avx2
+	$(MAKE) coverage
+
+# A process that has run out of tests takes some of the other's, so that no long file ends alone.
+test-usual: $(VENV)/.installed-test
+	$(MAKE) lint compile
+	$(BIN)/python -m pytest --numprocesses 2 --dist worksteal -m "not window" --cov --cov-report=
+	$(MAKE) test-napari
+
+# Of the last `make test`. It counts the lines that ran in pytest's own processes, and not those of workers.
+coverage:
+	@for package in $(PACKAGES); do \
+		echo "$$($(BIN)/coverage report --format total --include "$$package*")% $$package"; \
+	done
+	@echo "$$($(BIN)/coverage report --format total)% of all lines"
 
 # Or else each of the tests' processes would compile the engine for itself, all at once.
 compile: $(VENV)/.installed-test
@@ -61,5 +74,5 @@ $(VENV)/.installed: pyproject.toml constraints.txt | $(BIN)/python
 	touch $@
 
 $(VENV)/.installed-test: pyproject.toml constraints.txt | $(BIN)/python
-	$(INSTALL) --editable ".[test,s3,jobqueue,microscopy,napari]"
+	$(INSTALL) --editable ".[test,geo,s3,jobqueue,microscopy,napari]"
 	touch $@ $(VENV)/.installed

@@ -9,9 +9,20 @@ for_napari=(
     libxkbcommon-x11-0 libx11-xcb1 libxcb-cursor0 libxcb-icccm4 libxcb-image0 libxcb-keysyms1 libxcb-randr0
     libxcb-render-util0 libxcb-shape0 libxcb-xinerama0 libgssapi-krb5-2
 )
-if ! dpkg --status "${for_the_report[@]}" "${for_napari[@]}" > /dev/null 2>&1; then
+
+install_system_packages() {
+    dpkg --status "$@" > /dev/null 2>&1 && return
     apt-get update -qq
-    DEBIAN_FRONTEND=noninteractive apt-get install -qq --yes --no-install-recommends \
-        "${for_the_report[@]}" "${for_napari[@]}" > /dev/null
-fi
+    DEBIAN_FRONTEND=noninteractive apt-get install -qq --yes --no-install-recommends "$@" > /dev/null
+}
+
+# The tests start hundreds of processes, and each would compile modeseek's source again. With this, the first import
+# of a module keeps its bytecode, so pip need not compile the many that are never imported.
+unset PYTHONDONTWRITEBYTECODE
+export PIP_COMPILE=false
+
+install_system_packages "${for_the_report[@]}" "${for_napari[@]}" &
+system_packages=$!
+make .venv/.installed-test
+wait "$system_packages"
 make test

@@ -14,15 +14,16 @@ import rioxarray
 import xarray as xr
 import zarr
 from rasterio import Affine
+from scipy.io import netcdf_file
 
 from helpers import write_map
 from modeseek import InputError
 from modeseek.config import InputSettings
 from modeseek.sources.arrays import from_array
 from modeseek.sources.formats.grids import netcdf, zarr_images
-from modeseek.sources.formats.open_file import OpenFile
+from modeseek.sources.formats.series import OpenFile
 from modeseek.sources.image_file import ImageFile
-from modeseek.sources.planes import planes_of
+from modeseek.sources.planes import chosen_planes
 
 pytestmark = pytest.mark.filterwarnings("ignore::zarr.errors.ZarrUserWarning")
 
@@ -275,7 +276,7 @@ def test_a_window_of_netcdf_reads_little_of_a_handle(tmp_path, kind):
     handle = CountingFile(content)
     with ExitStack() as closing:
         all_series = netcdf.series_of(OpenFile("nowhere", handle, content[:512], closing), 0)
-        (plane,) = planes_of(all_series, InputSettings(t=[2]))
+        (plane,) = chosen_planes(all_series, InputSettings(t=[2]))
         np.testing.assert_array_equal(plane.read(np.s_[100:120, 30:50]).values[0], values[2, 100:120, 30:50])
     assert 0 < handle.n_read < len(content) / 10
 
@@ -299,6 +300,20 @@ def test_other_hdf5_is_called_what_it_is(tmp_path, name, attribute, kind):
         file.create_dataset(name, data=VALUES).attrs[attribute] = "{}"
     with pytest.raises(InputError, match=f"{kind}.*does not read"):
         read(tmp_path / "a.h5")
+
+
+@pytest.mark.parametrize("version", [1, 2])
+@pytest.mark.parametrize("names", ["a", "ab"])
+def test_records_of_netcdf_3_are_padded_unless_one_variable_has_them(tmp_path, names, version):
+    values = np.arange(3 * 5 * 7, dtype="i2").reshape(3, 5, 7)
+    with netcdf_file(tmp_path / "a.nc", "w", version=version) as file:
+        for dim, size in {"time": None, "y": 5, "x": 7}.items():
+            file.createDimension(dim, size)
+        for number, name in enumerate(names):
+            file.createVariable(name, "i2", ("time", "y", "x"))[:] = values + number
+    with ImageFile(str(tmp_path / "a.nc"), InputSettings()) as file:
+        found = file.read("@t2", np.s_[1:4, 2:6]).values
+    np.testing.assert_array_equal(found, [values[2, 1:4, 2:6] + number for number in range(len(names))])
 
 
 def test_modis(data):

@@ -13,7 +13,7 @@ import pytest
 from modeseek import InputError
 from modeseek.config import InputSettings
 from modeseek.sources import image_file
-from modeseek.sources.formats.microscopes import nikon_nd2, zeiss_czi
+from modeseek.sources.formats import microscopes
 from modeseek.sources.image_file import ImageFile
 
 ND2_MAGIC = b"\xda\xce\xbe\x0a"
@@ -91,7 +91,7 @@ def test_czi_pyramid_level(tmp_path, monkeypatch):
     path = write_czi(tmp_path / "a.czi", [(coarse.repeat(2, 0).repeat(2, 1), {})], scale_x=2e-7, scale_y=2e-7)
     with pytest.raises(InputError, match="no pyramid"):
         opened(path, pyramid_level=1)
-    images_in = zeiss_czi._images_in
+    images_in = microscopes._czi_images
 
     def with_overview(reader):
         """The library writes no pyramids, but reads any file at any zoom."""
@@ -99,7 +99,7 @@ def test_czi_pyramid_level(tmp_path, monkeypatch):
         image.coarsest = 2
         return [image]
 
-    monkeypatch.setattr(zeiss_czi, "_images_in", with_overview)
+    monkeypatch.setattr(microscopes, "_czi_images", with_overview)
     with opened(path, pyramid_level=1) as file:
         picture = file.read("", (slice(2, 9), slice(3, 15)))
     np.testing.assert_array_equal(picture.values[0], coarse[2:9, 3:])
@@ -275,6 +275,6 @@ def test_nd2_and_lif_are_read_from_a_handle_as_in_object_storage(data, monkeypat
     expected = library_array(path)
     handle = io.BytesIO(path.read_bytes())
     monkeypatch.setattr(image_file, "open_file", lambda _: handle)
-    monkeypatch.setattr(nikon_nd2, "is_remote", lambda _: True)
+    monkeypatch.setattr(microscopes, "is_remote", lambda _: True)
     with opened(path) as file:
         np.testing.assert_array_equal(file.read(next(iter(file.planes))).values, expected)

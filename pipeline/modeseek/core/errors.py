@@ -1,7 +1,8 @@
 """Errors that a user can put right. The command line prints them without a traceback."""
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from difflib import get_close_matches
+from importlib.util import find_spec
 
 
 class ModeseekError(Exception):
@@ -89,3 +90,12 @@ def some(items: Iterable[object], most: int = 5) -> str:
     if len(listed) > most:
         text += f" and {len(listed) - most:,} more"
     return text
+
+
+def require_extra(extra: str, packages: Sequence[str], subject: str) -> None:
+    """Refuse what needs packages that are not installed. `subject` begins the message, and names the file."""
+    if not all(map(find_spec, packages)):
+        raise SettingsError(
+            f"{subject} needs the {extra} extra. Run `pip install {' '.join(packages)}`, "
+            f'or `pip install ".[{extra}]"` in the folder of modeseek.'
+        )

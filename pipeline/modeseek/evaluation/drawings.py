@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from functools import lru_cache
 from typing import Any
 
-from modeseek.core.errors import InputError
+from modeseek.core.errors import InputError, SettingsError, require_extra
 from modeseek.core.locations import filesystem, printable
 from modeseek.core.text import decoded
 from modeseek.evaluation.features import Drawing, DrawnFile, Grid, has_coordinates, points_of, read_geojson
@@ -51,7 +51,7 @@ def read_drawn(location: str) -> DrawnFile:
 def _blaming(location: str) -> Iterator[None]:
     try:
         yield
-    except MemoryError:
+    except (MemoryError, SettingsError):
         raise
     except Exception as error:  # each library has errors of its own
         what, remedy = _FORMATS[_extension(location)]
@@ -86,6 +86,7 @@ def _read(location: str) -> DrawnFile:
 
 
 def _read_layers(location: str) -> DrawnFile:
+    require_extra("geo", ["pyogrio"], f"Reading {printable(location)}")
     from modeseek.evaluation.layers import read_layers
 
     return read_layers(location)

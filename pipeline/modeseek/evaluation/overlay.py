@@ -1,7 +1,6 @@
-"""Lay a label image over an image by their places on the map. rasterio and pyproj are loaded only for that."""
+"""Lay a label image over an image by their places on the map. rasterio is loaded only for that."""
 
-from functools import lru_cache
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,6 +9,7 @@ from modeseek.core.boxes import Box, Shape
 from modeseek.evaluation.features import Grid
 from modeseek.evaluation.masks import UNKNOWN, Mask
 from modeseek.results.placing import completed
+from modeseek.sources.formats.maps.gdal import reprojected
 
 _PLACED_SIDE = 512
 _SAME_PLACE = 0.25  # pixels, at the image's corners
@@ -57,7 +57,7 @@ class Overlay(NamedTuple):
         """Turn places in the image into rows and columns of the mask, both counted from the corner."""
         east, north, ones = np.tensordot(self.to_map, [x, y, np.ones_like(x)], axes=1)
         if self.reprojection:
-            east, north = _transformer(*self.reprojection).transform(east, north)
+            east, north = reprojected(*self.reprojection, np.stack([east, north]))
         columns, rows, _ = np.tensordot(self.from_map, [east, north, ones], axes=1)
         return rows, columns
 
@@ -78,10 +78,3 @@ def overlay_of(mask: Mask, grid: Grid) -> Overlay | None:
     y, x = np.meshgrid([0.0, grid.shape[0]], [0.0, grid.shape[1]])
     strays = np.abs(np.subtract(placed.in_mask(y, x), (y, x)))
     return None if mask.raster.shape == grid.shape and strays.max() < _SAME_PLACE else placed
-
-
-@lru_cache(maxsize=4)
-def _transformer(source: str, target: str) -> Any:
-    from pyproj import Transformer
-
-    return Transformer.from_crs(source, target, always_xy=True)

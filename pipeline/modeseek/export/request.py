@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from modeseek.config import Config
-from modeseek.core.errors import SettingsError, suggest
+from modeseek.core.errors import SettingsError, require_extra, suggest
 from modeseek.results.collections.batches import row_batches
 from modeseek.results.collections.region_parts import reads_by_rows
 from modeseek.results.contents import ALL_ROWS
@@ -42,6 +42,8 @@ class Request:
         format = self.format.lower()
         if format not in FORMATS:
             raise SettingsError(f"There is no format {self.format!r}. {suggest(self.format, FORMATS)}")
+        if format == "gpkg":
+            require_extra("geo", ["pyogrio"], "Writing regions.gpkg")
         if not 0 <= self.simplify < math.inf:
             raise SettingsError(f"--simplify is a number of pixels, 0 or more, not {self.simplify}.")
         if self.simplify and format not in _WITH_POLYGONS:

@@ -6,7 +6,7 @@ from typing import Any
 import xarray as xr
 
 from modeseek.core.description import Description, Georeference
-from modeseek.sources.formats.grids.place import Steps
+from modeseek.sources.formats.grids.place import EvenPixels
 
 
 def completed(georeference: Georeference) -> Georeference:
@@ -33,8 +33,8 @@ def map_coordinates(description: Description) -> dict[str, xr.Variable]:
         north, east = georeference.centres
     elif georeference.transform and georeference.transform[1] == georeference.transform[3] == 0:
         width, _, left, _, height, top = georeference.transform
-        north = Steps(top, height).centres(description.height)
-        east = Steps(left, width).centres(description.width)
+        north = EvenPixels(top, height).centres(description.height)
+        east = EvenPixels(left, width).centres(description.width)
     else:
         return coordinates
     return coordinates | {"y": xr.Variable("y", north, {"axis": "Y"}), "x": xr.Variable("x", east, {"axis": "X"})}

@@ -2,7 +2,7 @@
 
 From the user's arguments to pixels, each thing has one name:
 
-`InputFile` (input_file.py)
+`InputFile` (patterns.py)
     A file or a Zarr image that a run was asked for: its id, location and coordinates. It is not open, so it can
     be sent to a worker. `Found` holds them all, and counts the files that were passed over. discovery.py
     finds them. With input.pattern or a list, one may stand for several files, one for each channel.
@@ -12,8 +12,7 @@ From the user's arguments to pixels, each thing has one name:
     One array of a file, as it is stored, with any number of axes. It is all that a format's reader gives. Most
     files have one; a TIFF whose pages differ has several.
 `Plane` (planes.py)
-    One 2-D image with its channels, not yet read: of a series, or joined from several files' (joining.py). Each
-    plane becomes one result.
+    One 2-D image with its channels, not yet read: of a series, or joined from several files'. Each becomes one result.
 `Picture` (core/picture.py)
     The pixels of a plane or of a window, in memory and upright, and which of them are valid. arrays.py makes one
     straight from a user's array.

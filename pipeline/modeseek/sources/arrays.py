@@ -10,8 +10,8 @@ from modeseek.config import InputSettings
 from modeseek.core.description import Facts
 from modeseek.core.errors import InputError, some
 from modeseek.core.picture import Picture, calibrated, check_size, has_data, plain_numbers
-from modeseek.sources.formats.grids.data_arrays import Coding, facts_of
-from modeseek.sources.formats.series import AXIS_OF_DIM, STACK_AXES
+from modeseek.sources.formats.grids.data_arrays import AXIS_OF_DIM, Coding, facts_of
+from modeseek.sources.formats.series import STACK_AXES
 
 # In an array, a dim with an unknown name is taken for y, x or c, so more names must be known as stacks.
 _AXIS_OF_DIM = AXIS_OF_DIM | {"depth": "z", "slice": "z", "frame": "t"}

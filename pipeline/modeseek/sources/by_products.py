@@ -33,8 +33,6 @@ _LABEL_EXPORT = re.compile(
 
 def thumbnails_among(locations: Sequence[str]) -> set[str]:
     """A thumbnail is named so, and has its image beside it or in the folder above. left_thumb.png alone is a thumb."""
-    if not any("thumb" in location.lower() for location in locations):
-        return set()
     stems = {location: _UNIQUE_ID.sub("", posixpath.splitext(location.lower())[0]) for location in locations}
     present = set(stems.values())
     return {location for location, stem in stems.items() if _full_image_of(stem) in present}
@@ -102,7 +100,7 @@ def _images_of_mask(folder: str, stem: str) -> list[tuple[str, str]]:
 def is_export(location: str) -> bool:
     """Tell whether `modeseek export` wrote this, as TIFF or as OME-Zarr."""
     if location.endswith(".ome.zarr"):
-        return zarr_images.is_export(location)
+        return zarr_images.has_attribute(location, zarr_images.EXPORT_MARK)
     named = _LABEL_EXPORT.search(location)
     try:
         return bool(named and level_named(named["level"]))

@@ -35,7 +35,7 @@ from modeseek.sources.folders import entries_of, is_hidden_folder, matches_of
 from modeseek.sources.formats.grids import zarr_images
 from modeseek.sources.formats.maps import rasters
 from modeseek.sources.image_file import mask_location
-from modeseek.sources.lists import Entry, Evidence, read_list
+from modeseek.sources.lists import Evidence, ListedImage, read_list
 from modeseek.sources.patterns import Found, InputFile, overlaid, stack_place, suggest_pattern, with_pattern
 from modeseek.sources.planes import is_chosen
 
@@ -259,7 +259,7 @@ class _Finder:
                     pending.append(location)
 
     def _zarr(self, location: str, path: str) -> Iterator[InputFile]:
-        if zarr_images.is_modeseek_store(location):
+        if zarr_images.has_attribute(location, "modeseek"):  # the root of a store, or an image in one
             return
         try:
             images = list(zarr_images.images_under(location))
@@ -292,7 +292,7 @@ class _Finder:
         self.listed.add(place)
         return self._file(place, _listed_path(place, list_folder), force=True)
 
-    def _row(self, list_folder: str, entry: Entry) -> Iterator[InputFile]:
+    def _row(self, list_folder: str, entry: ListedImage) -> Iterator[InputFile]:
         """Take the image whose channels are in the columns of one row. It has the id of the first."""
         places = {channel: cell and _locate_listed(list_folder, cell)[0] for channel, cell in entry.paths.items()}
         first = next(filter(None, places.values()))

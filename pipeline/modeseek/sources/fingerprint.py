@@ -1,6 +1,4 @@
-"""Whether a source is the one that a result came from, by a quick stamp or its content, and that source for
-pictures.
-"""
+"""Whether a source is the one that a result came from, by a quick stamp or its content, and opening it if so."""
 
 import hashlib
 import json
@@ -25,9 +23,11 @@ _OF_PIXELS = "pixels:"
 _OF_TAGS = "etags:"
 # Beyond this, objects are not fetched merely to be digested.
 _MOST_FETCHED_BYTES = 2**24
+# A larger image that can only be decoded whole is not worth its memory for a picture.
+_MOST_DECODED_PIXELS = 2**25
 
 
-class _Entry(NamedTuple):
+class _MarkedFile(NamedTuple):
     path: str
     key: str  # its place in a Zarr image; "" for a file that stands alone
     mark: tuple[Any, ...]  # changes whenever the file does
@@ -106,29 +106,25 @@ def _short_digest(items: list[Any]) -> str:
     return hashlib.sha256(repr(items).encode()).hexdigest()[:32]
 
 
-def _entries(location: str) -> Iterator[_Entry]:
+def _entries(location: str) -> Iterator[_MarkedFile]:
     if is_remote(location):
         fs = filesystem(location)
         own = fs.info(location)  # for an object, that needs no permission to list
         found = {own["name"]: own} if own["type"] == "file" else fs.find(location, detail=True)
         for name, entry in sorted(found.items()):
             path = listed_location(location, name)
-            yield _Entry(path, path[len(location) :], (entry["size"], entry.get("ETag") or entry.get("etag")))
+            yield _MarkedFile(path, path[len(location) :], (entry["size"], entry.get("ETag") or entry.get("etag")))
         return
     for path in sorted(_files_under(location)) if os.path.isdir(location) else [location]:
         status = os.stat(path)
         # ctime notices a rewrite by a tool that puts the old mtime back.
-        yield _Entry(path, path[len(location) :], (status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+        yield _MarkedFile(path, path[len(location) :], (status.st_size, status.st_mtime_ns, status.st_ctime_ns))
 
 
 def _files_under(folder: str) -> Iterator[str]:
     """Links are followed, as Zarr follows them."""
     for parent, _, names in os.walk(folder, followlinks=True):
         yield from (locate(os.path.join(parent, name)) for name in names)
-
-
-# A larger image that can only be decoded whole is not worth its memory for a picture.
-_MOST_DECODED_PIXELS = 2**25
 
 
 @contextmanager

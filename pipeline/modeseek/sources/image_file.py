@@ -13,17 +13,15 @@ import numpy as np
 
 from modeseek.config import InputSettings
 from modeseek.core.boxes import Window
-from modeseek.core.errors import InputError, some
+from modeseek.core.errors import InputError, SettingsError, some
 from modeseek.core.locations import is_folder, locate, open_file, printable, split_root
 from modeseek.core.names import NamePattern
 from modeseek.core.picture import Picture, has_data
 from modeseek.sources.formats import readers
 from modeseek.sources.formats.grids import zarr_images
-from modeseek.sources.formats.open_file import OpenFile
-from modeseek.sources.formats.series import Series
+from modeseek.sources.formats.series import OpenFile, Series
 from modeseek.sources.formats.tiff import pages
-from modeseek.sources.joining import Regridded, joined_planes
-from modeseek.sources.planes import Plane, planes_of
+from modeseek.sources.planes import Plane, Regridded, chosen_planes, joined_planes
 
 _pattern_of = lru_cache(NamePattern)
 
@@ -34,7 +32,7 @@ def blaming(location: str) -> Iterator[None]:
     try:
         with pages.quietly():
             yield
-    except InputError as error:
+    except (InputError, SettingsError) as error:
         raise InputError(f"{printable(location)}: {error}") from None
     except MemoryError:
         raise
@@ -96,7 +94,7 @@ class ImageFile:
                 planes = joined_planes(self._open_channels(channel_files, settings), settings)
             else:
                 all_series = self._series(settings)
-                planes = planes_of(list(map(_as_labels, all_series)) if as_labels else all_series, settings)
+                planes = chosen_planes(list(map(_as_labels, all_series)) if as_labels else all_series, settings)
             self.planes = {plane.suffix: plane for plane in planes}
             if not self.planes:
                 raise InputError("it has no plane to segment. Check input.z, input.t and input.page.")
@@ -184,4 +182,4 @@ class ImageFile:
 def _as_labels(series: Series) -> Series:
     """A sparse file of labels leaves out the tiles that hold only 0, so its gaps are read as they are filled."""
     facts = series.facts.model_copy(update={"calibration": None})
-    return replace(series, read=lambda selection: np.ma.getdata(series.read(selection)), conversion=None, facts=facts)
+    return replace(series, read=lambda window: np.ma.getdata(series.read(window)), conversion=None, facts=facts)

@@ -17,7 +17,7 @@ from modeseek.core.errors import InputError, some
 from modeseek.core.locations import filesystem
 from modeseek.core.metrics import coordinate_name
 from modeseek.core.text import decoded
-from modeseek.sources.patterns import STAINS, has_decimal_commas, may_have_thousands_points, typed
+from modeseek.sources.patterns import STAINS, has_decimal_commas, may_have_thousands_points, numbers_or_texts
 
 _PATH_HEADINGS = ("path", "file", "filename", "file_name", "filepath", "file_path", "image", "image_path", "source")
 _FILE_WORDS = "(?:objects)?file_?name|file_?path|file|url|path|image"
@@ -29,6 +29,13 @@ _NOT_A_CHANNEL = re.compile(
     re.IGNORECASE,
 )
 _PLAIN_CHANNEL = re.compile(rf"{STAINS}|(w|c|ch|channel|b|band)_?\d\d?", re.IGNORECASE)
+# The first occurs in no text, so it leaves each line whole: the names in a plain list may hold commas.
+_SEPARATORS = ("\x1f", "\t", ";", ",", "|")
+_TRIAL_ROWS = 30
+_COMMENT = re.compile(r"#\s|#$|sep=.?$")  # the last is Excel's note of the separator
+_TOTAL = re.compile(r"\b(sub)?totals?\b|^(sum|mean|average|median|count|summe|gesamt\w*)\b", re.IGNORECASE)
+# Of the cells that hold a file's folder or its address, CellProfiler writes several for each channel.
+_ABOUT_FILES = re.compile(r"(image_)?(objects)?(pathname|filename|url)_", re.IGNORECASE)
 
 
 class Evidence(IntEnum):
@@ -43,7 +50,7 @@ class Evidence(IntEnum):
 Judge = Callable[[str], Evidence]
 
 
-class FileColumn(NamedTuple):
+class _FileColumn(NamedTuple):
     column: int
     folder_column: int | None
     channel: str
@@ -54,11 +61,11 @@ class FileColumn(NamedTuple):
         return "/".join([folder.rstrip("/\\"), name]) if folder and name else name
 
 
-def file_columns(location: str, heading: Sequence[str], rows: Sequence[list[str]], judge: Judge) -> list[FileColumn]:
+def _file_columns(location: str, heading: Sequence[str], rows: Sequence[list[str]], judge: Judge) -> list[_FileColumn]:
     """Find them by some `rows`, which are all as wide as the heading or wider. Several are channels."""
     names = [re.sub(r"\W", "_", name) for name in heading] + [""] * (len(rows[0]) - len(heading))
 
-    def evidence_for(column: FileColumn) -> Evidence:
+    def evidence_for(column: _FileColumn) -> Evidence:
         return max(judge(column.path_in(row.__getitem__)) for row in rows)
 
     columns = [_with_folder(index, names, evidence_for) for index in range(len(names))]
@@ -84,15 +91,15 @@ def file_columns(location: str, heading: Sequence[str], rows: Sequence[list[str]
     return sorted(columns)
 
 
-def _is_plain(column: FileColumn) -> bool:
+def _is_plain(column: _FileColumn) -> bool:
     """Tell whether the heading is plainly that of a channel, so that the images fail if its files are missing."""
     return bool(_PLAIN_CHANNEL.fullmatch(column.channel))
 
 
-def _with_folder(index: int, names: Sequence[str], evidence_for: Callable[[FileColumn], Evidence]) -> FileColumn:
+def _with_folder(index: int, names: Sequence[str], evidence_for: Callable[[_FileColumn], Evidence]) -> _FileColumn:
     """Pair a column with that of its folders, unless its cells are better paths without."""
     subject = _subject(names[index], _FILE_WORDS)
-    alone = FileColumn(index, None, names[index] if subject is None else subject)
+    alone = _FileColumn(index, None, names[index] if subject is None else subject)
     if not evidence_for(alone):
         return alone
     for other, name in enumerate(names):
@@ -113,16 +120,7 @@ def _subject(heading: str, words: str) -> str | None:
     return found and (found[1] or found[2] or "")
 
 
-# The first occurs in no text, so it leaves each line whole: the names in a plain list may hold commas.
-_SEPARATORS = ("\x1f", "\t", ";", ",", "|")
-_TRIAL_ROWS = 30
-_COMMENT = re.compile(r"#\s|#$|sep=.?$")  # the last is Excel's note of the separator
-_TOTAL = re.compile(r"\b(sub)?totals?\b|^(sum|mean|average|median|count|summe|gesamt\w*)\b", re.IGNORECASE)
-# Of the cells that hold a file's folder or its address, CellProfiler writes several for each channel.
-_ABOUT_FILES = re.compile(r"(image_)?(objects)?(pathname|filename|url)_", re.IGNORECASE)
-
-
-class Entry(NamedTuple):
+class ListedImage(NamedTuple):
     paths: dict[str, str]  # by channel, if there are several; "" where the cell is blank
     coords: dict[str, Any]  # of every column; None where the cell is blank
 
@@ -136,7 +134,7 @@ class _Row(NamedTuple):
         return self.cells[column] if column < len(self.cells) else ""
 
 
-def read_list(location: str, judge: Judge) -> list[Entry]:
+def read_list(location: str, judge: Judge) -> list[ListedImage]:
     """Read the entries of a list. A text that names no image has none."""
     separator, rows = _split(location, judge)
     heading, body = _heading_and_body(rows, judge)
@@ -145,16 +143,16 @@ def read_list(location: str, judge: Judge) -> list[Entry]:
     body = [row for row in body if not _is_total(row, judge)]
     width = max(len(row.cells) for row in (heading, *body))
     trial_rows = [list(map(row.cell, range(width))) for row in _trial_rows(body, width)]
-    columns = file_columns(location, heading.cells, trial_rows, judge)
+    columns = _file_columns(location, heading.cells, trial_rows, judge)
     for row in body:
         _require_entry(location, row, heading, columns, separator)
 
-    entries = [Entry({column.channel: column.path_in(row.cell) for column in columns}, {}) for row in body]
+    entries = [ListedImage({column.channel: column.path_in(row.cell) for column in columns}, {}) for row in body]
     named = _coordinate_columns(location, heading.cells, columns)
     cells = {name: [row.cell(column) for row in body] for name, column in named.items()}
     has_commas = any(map(has_decimal_commas, cells.values()))
     for name, texts in cells.items():
-        values = typed(texts, commas_are_decimal=has_commas and separator != ",")
+        values = numbers_or_texts(texts, commas_are_decimal=has_commas and separator != ",")
         # Among commas, a quoted "1,5" may be two numbers. So it stays text, and leaves 1.200 in doubt too.
         if has_commas and separator == "," and may_have_thousands_points(texts):
             values = [text or None for text in texts]
@@ -177,7 +175,7 @@ def _is_total(row: _Row, judge: Judge) -> bool:
     return any(map(_TOTAL.search, row.cells)) and not any(map(judge, row.cells))
 
 
-def _require_entry(location: str, row: _Row, heading: _Row, columns: list[FileColumn], separator: str) -> None:
+def _require_entry(location: str, row: _Row, heading: _Row, columns: list[_FileColumn], separator: str) -> None:
     if not any(row.cell(column.column) for column in columns):
         raise InputError(
             f"{location}, line {row.line}: there is no path in column {columns[0].column + 1}. "
@@ -245,7 +243,7 @@ def _holds_units(row: _Row, above: _Row, path_columns: list[int]) -> bool:
     return is_as_wide and all(above.cell(column) and not row.cell(column) for column in path_columns)
 
 
-def _coordinate_columns(location: str, heading: list[str], files: list[FileColumn]) -> dict[str, int]:
+def _coordinate_columns(location: str, heading: list[str], files: list[_FileColumn]) -> dict[str, int]:
     """Name the coordinate that each other column with a heading gives."""
     columns = {}
     for column, text in enumerate(heading):

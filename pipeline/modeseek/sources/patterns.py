@@ -12,6 +12,23 @@ from modeseek.core.metrics import coordinate_name, plain_spelling, spelling_key
 from modeseek.core.names import CHANNEL, NamePattern
 from modeseek.core.text import caseless, natural_order
 
+_MISSING = ("", "na", "n/a", "nan", "#n/a", "null")
+_INTEGER = r"[+-]?(0|[1-9]\d{0,17})"  # with no leading zero, and within 64 bits
+_THOUSANDS_COMMA = r"-?[1-9]\d{0,2}(,\d{3})?|0"
+_THOUSANDS_POINTS = r"[+-]?[1-9]\d{0,2}(\.\d{3})+(,\d+)?"
+_STACK_FIELDS = ("z", "t")
+STAINS = "dapi|hoechst|dna|e?gfp|fitc|[rcy]fp|tritc|mcherry|txred|texas ?red|cy[357]|bf|brightfield|red|green|blue|nir"
+# How instruments name a channel: what introduces it, and its name. Cellomics writes A01f00d0.
+_CHANNEL_NAMES = (
+    r"(_w)(\d)",
+    r"([-_ ](?:ch|c|channel|band|b)_?)(\d{1,2}|8a)(?!\d)",
+    r"(?<=f\d\d)(d)(\d)",
+    rf"([-_ ])({STAINS})(?![a-z])",
+)
+_CHANNEL_NAME = re.compile(rf"\d\d?|8a|{STAINS}", re.IGNORECASE)
+_MOST_TRIED = 2000
+_PLAIN_SHARE = 0.7  # of the files; the others may be masks, or of images that lack a channel
+
 
 class InputFile(NamedTuple):
     """A file or a Zarr image that a run was asked for. `ImageFile` opens it.
@@ -42,13 +59,7 @@ def overlaid(below: dict[str, Any], above: dict[str, Any]) -> dict[str, Any]:
     return below | {name: value for name, value in above.items() if value is not None or name not in below}
 
 
-_MISSING = ("", "na", "n/a", "nan", "#n/a", "null")
-_INTEGER = r"[+-]?(0|[1-9]\d{0,17})"  # with no leading zero, and within 64 bits
-_THOUSANDS_COMMA = r"-?[1-9]\d{0,2}(,\d{3})?|0"
-_THOUSANDS_POINTS = r"[+-]?[1-9]\d{0,2}(\.\d{3})+(,\d+)?"
-
-
-def typed(cells: Sequence[str], *, commas_are_decimal: bool = False) -> list[Any]:
+def numbers_or_texts(cells: Sequence[str], *, commas_are_decimal: bool = False) -> list[Any]:
     """Turn a column into numbers if every cell is one. 007 and 1,000 stay text, and so do 1.1 and 1.10 together.
 
     A blank is None. So is NA, but not among words, where it may be one: sodium, or North America.
@@ -57,7 +68,7 @@ def typed(cells: Sequence[str], *, commas_are_decimal: bool = False) -> list[Any
     present = _present(numbers)
     # Beside decimal commas, a column with both 1.200 and 0.5 has its points for decimals after all.
     if commas_are_decimal and any("." in cell for cell in present):
-        return typed(cells)
+        return numbers_or_texts(cells)
     if _all_match(_INTEGER, present):
         return [None if cell.lower() in _MISSING else int(cell) for cell in numbers]
     are_numbers = _all_match(_decimal_pattern(r"\."), present) or (commas_are_decimal and has_decimal_commas(cells))
@@ -101,20 +112,6 @@ def _all_match(pattern: str, cells: Sequence[str]) -> bool:
     return all(re.fullmatch(pattern, cell) for cell in cells)
 
 
-_STACK_FIELDS = ("z", "t")
-STAINS = "dapi|hoechst|dna|e?gfp|fitc|[rcy]fp|tritc|mcherry|txred|texas ?red|cy[357]|bf|brightfield|red|green|blue|nir"
-# How instruments name a channel: what introduces it, and its name. Cellomics writes A01f00d0.
-_CHANNEL_NAMES = (
-    r"(_w)(\d)",
-    r"([-_ ](?:ch|c|channel|band|b)_?)(\d{1,2}|8a)(?!\d)",
-    r"(?<=f\d\d)(d)(\d)",
-    rf"([-_ ])({STAINS})(?![a-z])",
-)
-_CHANNEL_NAME = re.compile(rf"\d\d?|8a|{STAINS}", re.IGNORECASE)
-_MOST_TRIED = 2000
-_PLAIN_SHARE = 0.7  # of the files; the others may be masks, or of images that lack a channel
-
-
 def with_pattern(files: Sequence[InputFile], pattern: NamePattern) -> list[InputFile]:
     """Give the images that the matching files make. A file that a list has joined already only gets coordinates."""
     matches = [(file, match) for file in files if (match := pattern.match(file.location))]
@@ -154,7 +151,7 @@ def _coordinates(pattern: NamePattern, fields: Sequence[dict[str, str]]) -> dict
         if name in _STACK_FIELDS and all(map(str.isdecimal, texts)):
             columns[name] = [(number, str(number)) for number in map(int, texts)]
         elif name != CHANNEL:
-            columns[coordinate_name(name)] = list(zip(typed(texts), texts, strict=True))
+            columns[coordinate_name(name)] = list(zip(numbers_or_texts(texts), texts, strict=True))
     return columns
 
 

@@ -1,11 +1,15 @@
-"""The 2-D images in a file's series, which of their bands is alpha, and how stored samples become pictures."""
+"""The 2-D images in a file's series, which of their bands is alpha, and how stored samples become pictures.
 
+An image may also be joined from several files. Coarser bands and masks are then read on the pixels of another.
+"""
+
+import math
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache, partial
 from itertools import product
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -25,14 +29,17 @@ from modeseek.core.picture import (
     plain_numbers,
 )
 from modeseek.sources.arrays import chosen_channels
-from modeseek.sources.formats.series import LARGE_SEGMENT, STACK_AXES, Index, Series
+from modeseek.sources.formats.series import LARGE_SEGMENT, STACK_AXES, Index, Series, joined_calibration, no_coords
 
+_MAX_PLANES = 1_000_000
 # A large image is judged by so many windows along each side, each of this side.
 _N_WINDOWS = 6
 _WINDOW_SIDE = 64
+# Pixels are taken to run alike if they stray by less than this share of one over the whole image.
+_MOST_SKEW = 0.25
 
 
-def with_true_alpha(series: Series) -> Series:
+def _with_true_alpha(series: Series) -> Series:
     """Make a band that is tagged as alpha a channel, unless it behaves like alpha. This reads some pixels."""
     if series.alpha is None or series.conversion or series.size("cs") < 4:
         return series
@@ -77,9 +84,6 @@ def _is_noisy(shares: Array) -> bool:
     return bool(np.count_nonzero(bends > 1.5 / 255) > bends.size / 2)
 
 
-MAX_PLANES = 1_000_000
-
-
 class _Turn(NamedTuple):
     """The steps that set stored pixels upright, in their order."""
 
@@ -120,18 +124,11 @@ _TURNS = {
 }
 
 
-class Stored(NamedTuple):
-    """A window of a plane, before the user's no-data value and the file's calibration."""
-
-    values: NDArray[Any]  # (c, y, x)
-    valid: NDArray[np.bool_]
-    is_rgb: bool
-    full_scale: int | None
-    calibration: Calibration | None
-
-
 class Plane(ABC):
     """One 2-D image, upright and not yet read. `place` has the page, t and z that tell it from its file's others."""
+
+    facts: Facts  # as they hold for the upright image
+    has_windows: bool  # a window costs less than the whole plane
 
     def __init__(self, shape: Shape, n_channels: int, place: dict[str, int], settings: InputSettings) -> None:
         self.shape = shape
@@ -152,57 +149,40 @@ class Plane(ABC):
     def coords(self) -> dict[str, Any]:
         """Its `place`, and whatever else the file tells it by."""
 
-    @property
     @abstractmethod
-    def facts(self) -> Facts:
-        """As they hold for the upright image."""
-
-    @property
-    @abstractmethod
-    def has_windows(self) -> bool:
-        """Whether a window costs less than the whole plane."""
-
-    @abstractmethod
-    def stored(self, window: Window) -> Stored:
-        """Read a window as the file has it."""
+    def stored(self, window: Window) -> Picture:
+        """Read a window as the file has it, before the user's no-data value and the file's calibration."""
 
     def read(self, window: Window | None = None) -> Picture:
         """Read a window, by default all of the plane."""
-        values, valid, is_rgb, full_scale, calibration = self.stored(window or (slice(None), slice(None)))
-        valid &= has_data(values, self.channels, self._nodata)
-        if calibration:
-            return Picture(calibrated(values, calibration), valid, self.channels, is_rgb, None, self.facts)
-        return Picture(values, valid, self.channels, is_rgb, full_scale, self.facts)
+        picture = self.stored(window or (slice(None), slice(None)))
+        picture = picture._replace(valid=picture.valid & has_data(picture.values, self.channels, self._nodata))
+        if self.facts.calibration:
+            return picture._replace(values=calibrated(picture.values, self.facts.calibration), full_scale=None)
+        return picture
 
 
-class SeriesPlane(Plane):
+class _SeriesPlane(Plane):
     """A plane of one series of a file."""
 
     def __init__(self, series: Series, index: Index, place: dict[str, int], settings: InputSettings) -> None:
         self._series = series
         self._index = index
         self._turn = _TURNS.get(series.orientation, _Turn())
-        height, width = series.size("y"), series.size("x")
-        shape = (width, height) if self._turn.transpose else (height, width)
+        self.facts = series.facts
+        self.has_windows = series.has_windows
+        shape = (series.size("y"), series.size("x"))
+        if self._turn.transpose:
+            shape = shape[::-1]
+            pixel_size = self.facts.pixel_size
+            self.facts = self.facts.model_copy(update={"pixel_size": pixel_size and pixel_size[::-1]})
         super().__init__(shape, _count_channels(series), place, settings)
 
     @property
     def coords(self) -> dict[str, Any]:
-        named = self._series.coords_of(self._index) if self._series.coords_of else {}
-        return named | self.place
+        return self._series.coords_of(self._index) | self.place
 
-    @property
-    def facts(self) -> Facts:
-        facts = self._series.facts
-        if facts.pixel_size and self._turn.transpose:
-            facts = facts.model_copy(update={"pixel_size": facts.pixel_size[::-1]})
-        return facts
-
-    @property
-    def has_windows(self) -> bool:
-        return self._series.has_windows
-
-    def stored(self, window: Window) -> Stored:
+    def stored(self, window: Window) -> Picture:
         series = self._series
         stored_window = self._turn.stored_window(window, self.shape)
         samples = series.samples(self._index, stored_window)
@@ -212,30 +192,21 @@ class SeriesPlane(Plane):
         valid = np.ones(values.shape[1:], bool)
         if series.read_mask:
             valid &= series.read_mask(stored_window) != 0
-        if np.ma.isMaskedArray(samples):
-            valid &= ~self._gaps_in(samples)
+        bands = [band for band in range(len(values)) if band != series.alpha]
+        used = range(len(bands)) if series.conversion else self.channels
+        if np.ma.isMaskedArray(samples):  # the file lacks some
+            valid &= ~np.ma.getmaskarray(samples)[[bands[number] for number in used]].any(axis=0)
         if series.alpha is not None:
             valid &= values[series.alpha] != 0
-            values = np.delete(values, series.alpha, axis=0)
+            values = values[bands]
         if series.nodata is not None:
-            used_samples = range(len(values)) if series.conversion else self.channels
-            valid &= has_data(values, used_samples, series.nodata)
+            valid &= has_data(values, used, series.nodata)
 
         if series.conversion:
             values = series.conversion.apply(values)
         values = plain_numbers(self._turn.upright(values))
         valid = np.ascontiguousarray(self._turn.upright(valid))
-        calibration = None if series.is_calibrated else self.facts.calibration
-        return Stored(values, valid, series.is_rgb, series.full_scale, calibration)
-
-    def _gaps_in(self, samples: NDArray[Any]) -> NDArray[np.bool_]:
-        """Mark the pixels for which the file lacks any of the segmented channels."""
-        is_absent = np.ma.getmaskarray(samples)
-        if self._series.alpha is not None:
-            is_absent = np.delete(is_absent, self._series.alpha, axis=0)
-        if not self._series.conversion:
-            is_absent = is_absent[list(self.channels)]
-        return np.logical_or.reduce(is_absent)
+        return Picture(values, valid, self.channels, series.is_rgb, series.full_scale, self.facts)
 
 
 def _facts_by_channel(series: Series) -> Facts:
@@ -265,11 +236,11 @@ def _count_channels(series: Series) -> int:
     return series.size("cs") if series.alpha is None else series.size("cs") - 1
 
 
-def planes_of(all_series: Sequence[Series], settings: InputSettings) -> Iterator[Plane]:
+def chosen_planes(all_series: Sequence[Series], settings: InputSettings) -> Iterator[Plane]:
     """List the planes of a file that the settings choose. Pages are numbered through all its series."""
     all_series = [_with_settings(series, settings) for series in all_series]
-    if sum(series.size("ptz") for series in all_series) > MAX_PLANES:
-        raise InputError(f"it has more than {MAX_PLANES:,} planes. Check input.axes, or split the file.")
+    if sum(series.size("ptz") for series in all_series) > _MAX_PLANES:
+        raise InputError(f"it has more than {_MAX_PLANES:,} planes. Check input.axes, or split the file.")
     first_page = 0
     for series in all_series:
         checked = cache(partial(_checked, series))  # only a series with a chosen plane has to pass
@@ -281,7 +252,7 @@ def planes_of(all_series: Sequence[Series], settings: InputSettings) -> Iterator
             along["p"] += first_page
             place = {STACK_AXES[axis]: along[axis] for axis in varying}
             if is_chosen(place, settings):
-                yield SeriesPlane(checked(), index, place, settings)
+                yield _SeriesPlane(checked(), index, place, settings)
         first_page += series.size("p")
 
 
@@ -298,16 +269,12 @@ def _checked(series: Series) -> Series:
     """Settle what all planes of a series share: that it is within the limits, its alpha, and its channels' facts."""
     most_pixels = MAX_WINDOWED_PIXELS if series.has_windows else MAX_DECODED_PIXELS
     check_size(series.size("y"), series.size("x"), _count_channels(series), series.dtype, most_pixels)
-    series = with_true_alpha(series)
+    series = _with_true_alpha(series)
     return replace(series, facts=_facts_by_channel(series))
 
 
 def is_chosen(place: dict[str, int], settings: InputSettings) -> bool:
-    for name, number in place.items():
-        chosen = getattr(settings, name)
-        if chosen and number not in chosen:
-            return False
-    return True
+    return all(number in (getattr(settings, name) or [number]) for name, number in place.items())
 
 
 def _with_settings(series: Series, settings: InputSettings) -> Series:
@@ -337,4 +304,125 @@ def _with_axes(series: Series, axes: str) -> Series:
         series = replace(series, is_rgb=False, alpha=None, conversion=None)
     if any(series.axes.find(axis) != axes.find(axis) for axis in "yx"):
         series = replace(series, read_mask=None)
-    return replace(series, axes=axes, coords_of=series.coords_of if was_channel == is_channel else None)
+    return replace(series, axes=axes, coords_of=series.coords_of if was_channel == is_channel else no_coords)
+
+
+class _Axis(NamedTuple):
+    """A place p of the target, counted in pixels from its corner, is `step` times p plus `start` in the source."""
+
+    step: float
+    start: float
+    n_target: int
+    n_source: int
+
+    @property
+    def is_covered(self) -> bool:
+        """Coarse pixels often end a little short of the fine ones, or beyond them."""
+        ends = (self.start, self.start + self.step * self.n_target)
+        slack = max(1, abs(self.step))
+        return min(ends) > -slack and max(ends) < self.n_source + slack
+
+    def nearest(self, span: slice) -> np.ndarray:
+        centres = np.arange(*span.indices(self.n_target)) + 0.5
+        # A centre that lies on a border, as where pixels are offset by half, must not be decided by rounding.
+        return np.floor(centres * self.step + self.start + 1e-6).astype(np.int64).clip(0, self.n_source - 1)
+
+
+class Regridded(NamedTuple):
+    """Each pixel takes the value that the source has at its centre, so no value is made up."""
+
+    source: Plane
+    rows: _Axis
+    columns: _Axis
+
+    @classmethod
+    def onto(cls, target: Plane, source: Plane) -> Self:
+        """Raises an InputError that goes on from the source's name, if the two are not of the same ground."""
+        rows, columns = _by_map(target, source) or _by_size(target, source)
+        return cls(source, rows, columns)
+
+    def stored(self, window: Window) -> Picture:
+        rows = self.rows.nearest(window[0])
+        columns = self.columns.nearest(window[1])
+        box = Box.spanning((int(numbers.min()), int(numbers.max()) + 1) for numbers in (rows, columns))
+        part = self.source.stored(box.window)
+        rows -= box.start[0]
+        columns -= box.start[1]
+        values, valid = (array.take(rows, -2).take(columns, -1) for array in (part.values, part.valid))
+        return part._replace(values=values, valid=valid)
+
+
+def _by_map(target: Plane, source: Plane) -> tuple[_Axis, _Axis] | None:
+    """None unless both have a transform."""
+    ours, theirs = target.facts.georeference, source.facts.georeference
+    if not (ours and theirs and ours.transform and theirs.transform):
+        return None
+    remedy = "Warp it to the same grid, as with gdalwarp"
+    if ours.epsg and theirs.epsg and ours.epsg != theirs.epsg:
+        raise InputError(f"is in EPSG:{theirs.epsg}, but the image in EPSG:{ours.epsg}. {remedy}.")
+    to_map, source_to_map = (np.reshape([*each, 0, 0, 1], (3, 3)) for each in (ours.transform, theirs.transform))
+    (across, skew_x, start_x), (skew_y, down, start_y), _ = np.linalg.solve(source_to_map, to_map).round(9).tolist()
+    rows = _Axis(down, start_y, target.shape[0], source.shape[0])
+    columns = _Axis(across, start_x, target.shape[1], source.shape[1])
+    skew = max(abs(skew_x) * target.shape[0], abs(skew_y) * target.shape[1])
+    if skew > _MOST_SKEW or not (rows.is_covered and columns.is_covered):
+        raise InputError(f"does not cover the image's ground, or is turned against it. {remedy}.")
+    return rows, columns
+
+
+def _by_size(target: Plane, source: Plane) -> tuple[_Axis, _Axis]:
+    """With no map, one must be the other divided by a whole number, as after binning."""
+    larger, smaller = sorted([target.shape, source.shape], reverse=True)
+    factor = round(max(larger) / max(smaller))
+    if not all(abs(fine - factor * coarse) < factor for fine, coarse in zip(larger, smaller, strict=True)):
+        raise InputError(
+            f"has {source.shape[0]} x {source.shape[1]} pixels, but the image {target.shape[0]} x {target.shape[1]} "
+            "pixels. It must be of the same size, or smaller by a whole factor."
+        )
+    step = 1 / factor if larger == target.shape else factor
+    return _Axis(step, 0, target.shape[0], source.shape[0]), _Axis(step, 0, target.shape[1], source.shape[1])
+
+
+def joined_planes(files: Mapping[str, Mapping[str, Plane]], settings: InputSettings) -> Iterator[Plane]:
+    """`files` has the planes of each channel's file, by suffix."""
+    (first_name, first), *others = files.items()
+    for name, planes in others:
+        if list(planes) != list(first):
+            raise InputError(
+                f"the files of its channels {first_name} and {name} have {len(first)} and {len(planes)} planes, or "
+                "other kinds of planes. Leave one out with input.exclude, or export them alike."
+            )
+    return (_JoinedPlane({name: planes[suffix] for name, planes in files.items()}, settings) for suffix in first)
+
+
+class _JoinedPlane(Plane):
+    """The planes of several files, on the pixels of the finest."""
+
+    def __init__(self, members: Mapping[str, Plane], settings: InputSettings) -> None:
+        self._finest = max(members.values(), key=lambda member: math.prod(member.shape))
+        self._regridded = []
+        names = []
+        for name, member in members.items():
+            try:
+                self._regridded.append(Regridded.onto(self._finest, member))
+            except InputError as error:
+                raise InputError(f"its channel {name} {error}") from None
+            own_names = member.facts.channel_names or range(member.n_channels)
+            names += [name] if member.n_channels == 1 else [f"{name}_{own}" for own in own_names]
+        check_size(self._finest.shape[0], self._finest.shape[1], len(names), np.dtype(float), MAX_WINDOWED_PIXELS)
+        calibration = joined_calibration([(member.facts.calibration, member.n_channels) for member in members.values()])
+        self.facts = self._finest.facts.model_copy(update={"channel_names": names, "calibration": calibration})
+        self.has_windows = all(member.has_windows for member in members.values())
+        super().__init__(self._finest.shape, len(names), self._finest.place, settings)
+
+    @property
+    def coords(self) -> dict[str, Any]:
+        return self._finest.coords
+
+    def stored(self, window: Window) -> Picture:
+        parts = [member.stored(window) for member in self._regridded]
+        part_of_channel = [part for part in parts for _ in part.values]
+        # As in one file, a channel that is not segmented has no say in which pixels are valid.
+        valid = np.logical_and.reduce([part_of_channel[channel].valid for channel in self.channels])
+        values = np.concatenate([part.values for part in parts])
+        return Picture(values, valid, self.channels, False, None, self.facts)

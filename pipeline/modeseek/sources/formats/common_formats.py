@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from importlib import import_module
 from typing import IO, Any, NamedTuple
 
@@ -11,27 +11,28 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageSequence
 
+from modeseek.core.boxes import Window
 from modeseek.core.errors import InputError
 from modeseek.core.locations import filesystem, is_remote
 from modeseek.sources.formats import photometric
-from modeseek.sources.formats.open_file import OpenFile
-from modeseek.sources.formats.series import Conversion, Selection, Series
+from modeseek.sources.formats.maps import rasters
+from modeseek.sources.formats.series import Conversion, OpenFile, Series, at_level, read_frames
 
 
-class Format(NamedTuple):
+class PictureFormat(NamedTuple):
     magic: bytes  # a pattern for the first bytes
     plugin: str  # Pillow's
     gdal_driver: str | None  # which reads its side-cars
 
 
 _FORMATS = (
-    Format(rb"\x89PNG", "Png", "PNG"),
-    Format(rb"\xff\xd8\xff", "Jpeg", "JPEG"),
-    Format(rb"RIFF....WEBP", "WebP", "WEBP"),
-    Format(rb"BM", "Bmp", "BMP"),
-    Format(rb"GIF8", "Gif", "GIF"),
-    Format(rb"....ftyp.{0,32}avi[fs]", "Avif", None),
-    Format(rb"P[1-6f]\s", "Ppm", None),
+    PictureFormat(rb"\x89PNG", "Png", "PNG"),
+    PictureFormat(rb"\xff\xd8\xff", "Jpeg", "JPEG"),
+    PictureFormat(rb"RIFF....WEBP", "WebP", "WEBP"),
+    PictureFormat(rb"BM", "Bmp", "BMP"),
+    PictureFormat(rb"GIF8", "Gif", "GIF"),
+    PictureFormat(rb"....ftyp.{0,32}avi[fs]", "Avif", None),
+    PictureFormat(rb"P[1-6f]\s", "Ppm", None),
 )
 _ORIENTATION_TAG = 274
 _GREY_MODES = ("1", "L", "LA", "I", "I;16", "F")
@@ -49,11 +50,11 @@ class _Deep(NamedTuple):
     full_scale: int | None = None
 
 
-def format_of(start: bytes) -> Format | None:
+def format_of(start: bytes) -> PictureFormat | None:
     return next((known for known in _FORMATS if re.match(known.magic, start, re.DOTALL)), None)
 
 
-def series_of(file: OpenFile, format: Format) -> Series:
+def series_of(file: OpenFile, format: PictureFormat, pyramid_level: int) -> list[Series]:
     """Read the header of a file. Its pixels can only be decoded whole."""
     # Pillow reads in small pieces, which a handle that fetches little at a time would turn into many requests.
     handle = file.keep_open(filesystem(file.location).open(file.location)) if is_remote(file.location) else file.handle
@@ -75,27 +76,28 @@ def series_of(file: OpenFile, format: Format) -> Series:
         handle.seek(0)
         return deep.decode(handle.read())
 
-    def read(selection: Selection) -> NDArray[Any]:
+    def read_frame(place: tuple[int, ...], window: Window) -> NDArray[Any]:
         if deep:
-            return np.atleast_3d(decoded())[..., : len(mode)][selection]
-        if n_frames > 1:
-            image.seek(selection[0])
-        return np.atleast_3d(_in_mode(image, mode))[selection[-3:]]
+            return np.atleast_3d(decoded())[..., : len(mode)][window]
+        if place:
+            image.seek(*place)
+        return np.atleast_3d(_in_mode(image, mode))[window]
 
     exif = Image.Exif()
     exif.load(image.info.get("exif", b""))
     frame_shape = (image.height, image.width, len(mode))
-    return Series(
+    series = Series(
         axes="tyxs" if n_frames > 1 else "yxs",
         shape=(n_frames, *frame_shape) if n_frames > 1 else frame_shape,
         dtype=np.dtype(deep.dtype if deep else np.uint8),
-        read=read,
+        read=partial(read_frames, read_frame, [n_frames]) if n_frames > 1 else partial(read_frame, ()),
         is_rgb=not is_grey,
         alpha=len(mode) - 1 if has_alpha else None,
         conversion=palette,
         orientation=exif.get(_ORIENTATION_TAG, 1),
         full_scale=deep.full_scale if deep else None,
     )
+    return rasters.with_side_cars(at_level([[series]], pyramid_level), file, format.gdal_driver)
 
 
 def _in_mode(image: Any, mode: str) -> NDArray[Any]:

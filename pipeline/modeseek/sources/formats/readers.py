@@ -1,20 +1,15 @@
-"""Choose the reader that a file's first bytes call for, or name its format, so that a sound file is not called
-damaged.
-"""
+"""Choose the reader that a file's first bytes call for, or name its format, lest a sound file be called damaged."""
 
 import re
-from collections.abc import Callable
-from importlib.util import find_spec
-from typing import NamedTuple
 
 from modeseek.core.errors import InputError
-from modeseek.sources.formats import common_formats
+from modeseek.sources.formats import common_formats, microscopes
 from modeseek.sources.formats.maps import rasters
-from modeseek.sources.formats.microscopes import leica_lif, nikon_nd2, zeiss_czi
-from modeseek.sources.formats.open_file import OpenFile
-from modeseek.sources.formats.series import Series, at_level
+from modeseek.sources.formats.series import OpenFile, Series
 from modeseek.sources.formats.tiff import pages
 
+N_TELLING_BYTES = 512
+_NETCDF_MAGIC = (b"CDF\x01", b"CDF\x02", b"CDF\x05", b"\x89HDF\r\n\x1a\n")  # NetCDF 4 is HDF5
 _BY_BIO_FORMATS = "Convert it to OME-TIFF, as with Fiji or bfconvert"
 _BY_GDAL = "Convert it to GeoTIFF with gdal_translate"
 _BY_AN_EDITOR = "Export it as TIFF or PNG"
@@ -48,11 +43,7 @@ _KINDS = (
 )
 
 
-def is_dicom(start: bytes) -> bool:
-    return re.match(_DICOM, start, re.DOTALL) is not None
-
-
-def refusal(start: bytes) -> InputError:
+def _refusal(start: bytes) -> InputError:
     for pattern, kind, remedy in _KINDS:
         if re.match(pattern, start, re.DOTALL):
             return InputError(f"it is {kind}, which modeseek does not read. {remedy}, or take it out of the inputs.")
@@ -60,45 +51,6 @@ def refusal(start: bytes) -> InputError:
         "its content is not of a format that modeseek reads, such as TIFF, PNG or JPEG. "
         "Convert it to one of those, or take it out of the inputs."
     )
-
-
-class _Format(NamedTuple):
-    name: str
-    magic: bytes  # a pattern for its first bytes
-    package: str  # as both pip and import name it
-    series_of: Callable[[OpenFile, int], list[Series]]
-
-
-_FORMATS = (
-    _Format("Zeiss CZI", rb"ZISRAWFILE", "pylibCZIrw", zeiss_czi.series_of),
-    # The oldest ND2 begins as JPEG 2000 does.
-    _Format("Nikon ND2", rb"\xda\xce\xbe\x0a|\0\0\0\x0cjP", "nd2", nikon_nd2.series_of),
-    _Format("Leica LIF", rb"\x70\0\0\0.{4}\x2a", "liffile", leica_lif.series_of),
-)
-
-
-def _format_of(start: bytes) -> _Format | None:
-    return next((kind for kind in _FORMATS if re.match(kind.magic, start, re.DOTALL)), None)
-
-
-def is_of_a_microscope(start: bytes) -> bool:
-    return _format_of(start) is not None
-
-
-def series_of(file: OpenFile, pyramid_level: int) -> list[Series]:
-    """Describe the scenes of a file for which `is_of_a_microscope` holds."""
-    kind = _format_of(file.start)
-    assert kind is not None
-    if find_spec(kind.package) is None:
-        raise InputError(
-            f"it is a {kind.name} file, which needs the microscopy extra. Run `pip install {kind.package}`, "
-            'or `pip install ".[microscopy]"` in the folder of modeseek.'
-        )
-    return kind.series_of(file, pyramid_level)
-
-
-N_TELLING_BYTES = 512
-_NETCDF_MAGIC = (b"CDF\x01", b"CDF\x02", b"CDF\x05", b"\x89HDF\r\n\x1a\n")  # NetCDF 4 is HDF5
 
 
 def series_in(file: OpenFile, pyramid_level: int) -> list[Series]:
@@ -109,23 +61,20 @@ def series_in(file: OpenFile, pyramid_level: int) -> list[Series]:
         return rasters.series_of(file, driver, pyramid_level)
     if file.start.startswith(pages.MAGIC):
         # The first bytes of DICOM are free. Some files are a sound TIFF as well, and others only begin like one.
-        if is_dicom(file.start) and not pages.has_a_page(file):
-            raise refusal(file.start)
+        if re.match(_DICOM, file.start, re.DOTALL) and not pages.has_a_page(file):
+            raise _refusal(file.start)
         return pages.series_of(file, pyramid_level)
     driver = rasters.driver_for(file.start)
     if driver and not file.location.lower().endswith(".nd2"):  # the oldest ND2 begins as JPEG 2000 does
         return rasters.series_of(file, driver, pyramid_level)
     if file.start.startswith(_NETCDF_MAGIC):
-        from modeseek.sources.formats.grids import (
-            netcdf,  # xarray is slow to import, and most collections have no NetCDF
-        )
+        from modeseek.sources.formats.grids import netcdf  # here, since xarray is slow to import
 
         return netcdf.series_of(file, pyramid_level)
-    if is_of_a_microscope(file.start):
-        return series_of(file, pyramid_level)
-    if plain := common_formats.format_of(file.start):
-        series = at_level([common_formats.series_of(file, plain)], pyramid_level)
-        return rasters.with_side_cars([series], file, plain.gdal_driver)
+    if vendor := microscopes.vendor_of(file.start):
+        return vendor.series_of(file, pyramid_level)
+    if picture_format := common_formats.format_of(file.start):
+        return common_formats.series_of(file, picture_format, pyramid_level)
     if rasters.is_named_like_bare_pixels(file.location):
         raise InputError("it holds bare pixels, but the .hdr file that describes them is missing. Put that beside it.")
-    raise refusal(file.start)
+    raise _refusal(file.start)

@@ -1,76 +1,48 @@
-"""What every reader gives: a stored array with named axes, perhaps read frame by frame, and what its samples mean."""
+"""What every reader is given, an open file, and what it gives: stored arrays, and what their samples mean."""
 
 import math
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from contextlib import AbstractContextManager, ExitStack
 from dataclasses import dataclass, field
+from functools import cached_property
 from itertools import product
-from typing import Any, NamedTuple, TypeVar
+from typing import IO, Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from modeseek.core.boxes import Window
-from modeseek.core.description import Facts, Georeference
+from modeseek.core.boxes import Box, Window
+from modeseek.core.description import Calibration, Facts, Georeference
 from modeseek.core.errors import InputError
+from modeseek.sources.formats.maps.gdal import SideCars
 
 # The axes that hold several images, each with the setting that chooses among them.
 STACK_AXES = {"p": "page", "t": "t", "z": "z"}
-
-_DIM_NAMES = {
-    "y": ("y", "lat", "latitude"),
-    "x": ("x", "lon", "longitude"),
-    "c": ("c", "channel", "channels", "band", "rgb"),
-    "z": ("z",),
-    "t": ("t", "time"),
-    "p": ("page", "plane", "image"),
-}
-AXIS_OF_DIM = {name: axis for axis, names in _DIM_NAMES.items() for name in names}
-# In a file, one of these holds the channels, unless another dim does. "variable" is of xarray's to_dataarray.
-_OTHER_CHANNEL_DIMS = ("bands", "wavelength", "wavelengths", "variable")
-# CF's standard names of coordinates.
-_AXIS_OF_STANDARD_NAME = {
-    "time": "t",
-    **dict.fromkeys(["latitude", "grid_latitude", "projection_y_coordinate"], "y"),
-    **dict.fromkeys(["longitude", "grid_longitude", "projection_x_coordinate"], "x"),
-}
-
-
-def looks_channels_last(shape: Sequence[int]) -> bool:
-    """Tell whether an array with no axis names can only sensibly be (y, x, c)."""
-    return len(shape) == 3 and shape[2] <= 16 and shape[2] < min(shape[:2])
-
-
-def stored_axes(dims: Sequence[Hashable], shape: Sequence[int], attributes: Mapping[Hashable, Any]) -> str:
-    """Give each axis of a file's array a letter: by its name, by its coordinate's `attributes`, or by the shape.
-
-    Beside y and x, axes of unknown names are pages.
-    """
-    named = [AXIS_OF_DIM.get(str(dim).lower()) or _cf_axis(attributes.get(dim, {})) for dim in dims]
-    spectral = [position for position, dim in enumerate(dims) if str(dim).lower() in _OTHER_CHANNEL_DIMS]
-    if spectral and "c" not in named:
-        named[spectral[-1]] = "c"
-    axes = "".join(axis or "p" for axis in named)
-    if axes.count("y") == axes.count("x") == 1:
-        return axes
-    if len(shape) == 2:
-        return "yx"
-    if looks_channels_last(shape):
-        return "yxc"
-    if named and all(named[:-2]) and not any(named[-2:]) and not {"y", "x"} & set(axes):
-        return axes[:-2] + "yx"  # as in (time, south_north, west_east)
-    return "?" * max(len(shape), 1)
-
-
-def _cf_axis(attributes: Mapping[str, Any]) -> str | None:
-    axis = str(attributes.get("axis")).lower()
-    return axis if axis in ("y", "x", "t") else _AXIS_OF_STANDARD_NAME.get(str(attributes.get("standard_name")))
-
-
-Selection = tuple[int | slice, ...]  # one entry for each axis
 Index = dict[int, int]  # a plane's place along each stack axis, by the axis's position
-_Resolution = TypeVar("_Resolution")
 # A strip or tile of more pixels than this is too large to decode again for every window.
 LARGE_SEGMENT = 2**22
+_T = TypeVar("_T")
+
+
+@dataclass
+class OpenFile:
+    location: str
+    handle: IO[bytes]
+    start: bytes  # its first bytes, which tell its format
+    closing: ExitStack
+    # Both kinds are part of the file's fingerprint. Companions, such as the files of an OME set, are no images of
+    # their own. Side-cars may be, as the sources of a VRT are.
+    companions: list[str] = field(default_factory=list)
+    side_cars: list[str] = field(default_factory=list)
+
+    @cached_property
+    def beside(self) -> SideCars:
+        """The side-cars that there are. `side_cars` has those that were read."""
+        return SideCars(self.location)
+
+    def keep_open(self, resource: AbstractContextManager[_T]) -> _T:
+        """Close something when the file is closed."""
+        return self.closing.enter_context(resource)
 
 
 class Conversion(NamedTuple):
@@ -78,6 +50,10 @@ class Conversion(NamedTuple):
 
     apply: Callable[[NDArray[Any]], NDArray[Any]]
     n_channels: int
+
+
+def no_coords(index: Index) -> dict[str, Any]:
+    return {}
 
 
 @dataclass(frozen=True)
@@ -90,7 +66,7 @@ class Series:
     axes: str
     shape: tuple[int, ...]
     dtype: np.dtype[Any]
-    read: Callable[[Selection], NDArray[Any]]
+    read: Callable[[Window], NDArray[Any]]  # takes a slice for each axis
     is_rgb: bool = False
     alpha: int | None = None  # the sample that the file tags as alpha. `sources.planes` checks that
     tags_alpha_by_default: bool = False  # writers of this format tag any fourth band so
@@ -101,9 +77,8 @@ class Series:
     full_scale: int | None = None
     has_windows: bool = False  # a window can be read without decoding the whole plane
     facts: Facts = field(default_factory=Facts)
-    is_calibrated: bool = False  # `read` has applied `facts.calibration` already
     # More coordinates of a plane, such as its scene's name or its date, from its `Index`.
-    coords_of: Callable[[Index], dict[str, Any]] | None = None
+    coords_of: Callable[[Index], dict[str, Any]] = no_coords
 
     def size(self, axes: str) -> int:
         """Multiply the lengths of the axes that have one of these letters."""
@@ -113,11 +88,15 @@ class Series:
         """Read a window of one plane as (c, y, x), where c runs over every sample of every channel."""
         rows, columns = window
         spans = {"c": slice(None), "s": slice(None), "y": rows, "x": columns}
-        selection = tuple(spans[axis] if axis in spans else index[i] for i, axis in enumerate(self.axes))
-        kept = [axis for axis in self.axes if axis in spans]
-        order = sorted(range(len(kept)), key=lambda i: "csyx".index(kept[i]))
+        selection = tuple(spans.get(axis) or slice(index[i], index[i] + 1) for i, axis in enumerate(self.axes))
+        order = sorted(range(len(self.axes)), key=lambda i: "ptzcsyx".index(self.axes[i]))
         values = self.read(selection).transpose(order)
         return values.reshape(-1, *values.shape[-2:])
+
+
+def looks_channels_last(shape: Sequence[int]) -> bool:
+    """Tell whether an array with no axis names can only sensibly be (y, x, c)."""
+    return len(shape) == 3 and shape[2] <= 16 and shape[2] < min(shape[:2])
 
 
 def with_gaps(values: NDArray[Any], is_absent: NDArray[np.bool_] | bool) -> NDArray[Any]:
@@ -127,11 +106,11 @@ def with_gaps(values: NDArray[Any], is_absent: NDArray[np.bool_] | bool) -> NDAr
     return np.ma.masked_array(values, np.broadcast_to(is_absent, values.shape))
 
 
-def uncovered(tiles: NDArray[Any], shape: tuple[int, ...]) -> NDArray[np.bool_]:
-    """Mark the pixels of a window that lie in none of the tiles. Each is top, left, bottom and right in the window."""
-    is_absent = np.ones(shape, bool)
-    for top, left, bottom, right in np.maximum(tiles, 0):
-        is_absent[top:bottom, left:right] = False
+def uncovered(tiles: NDArray[Any], box: Box) -> NDArray[np.bool_]:
+    """Mark the pixels of a box that lie in none of the tiles. Those are (tile, start and stop, axis)."""
+    is_absent = np.ones(box.shape, bool)
+    for start, stop in np.maximum(tiles - box.start, 0):
+        is_absent[*map(slice, start, stop)] = False
     return is_absent
 
 
@@ -140,7 +119,7 @@ def stacked(pieces: Sequence[NDArray[Any]]) -> NDArray[Any]:
     return np.ma.stack(pieces) if any(map(np.ma.isMaskedArray, pieces)) else np.stack(pieces)
 
 
-def at_level(levels: Sequence[_Resolution], wanted: int) -> _Resolution:
+def at_level(levels: Sequence[_T], wanted: int) -> _T:
     """Choose one of the resolutions of a pyramid, or refuse a level that it lacks."""
     if wanted >= len(levels):
         has = f"levels 0 to {len(levels) - 1}" if len(levels) > 1 else "no pyramid"
@@ -154,6 +133,23 @@ def at_level(levels: Sequence[_Resolution], wanted: int) -> _Resolution:
 def with_channel_names(facts: Facts, names: Sequence[Any] | None) -> Facts:
     """Add the names that a header gives, if it gives every channel one."""
     return facts.model_copy(update={"channel_names": list(map(str, names))}) if names and all(names) else facts
+
+
+def overridden(facts: Facts, by: Facts) -> Facts:
+    """What `by` says wins, and what it does not say hides nothing."""
+    return facts.model_copy(update={name: value for name, value in by if value is not None})
+
+
+def joined_calibration(parts: Iterable[tuple[Calibration | None, int]]) -> Calibration | None:
+    """Join the calibrations of several files or variables. Each comes with its number of channels."""
+    scale: list[float] = []
+    offset: list[float] = []
+    units: list[str] = []
+    for calibration, n_channels in parts:
+        scale += calibration.scale if calibration else [1] * n_channels
+        offset += calibration.offset if calibration else [0] * n_channels
+        units += (calibration and calibration.units) or [""] * n_channels
+    return Calibration.stated(scale, offset, units)
 
 
 def reduced(facts: Facts, down: float, across: float) -> Facts:
@@ -183,19 +179,14 @@ def _coarser(georeference: Georeference, down: float, across: float) -> Georefer
     return georeference.model_copy(update=changes)
 
 
-# Takes a frame's place along the outer axes, and what is wanted of the frame's own axes.
-FrameReader = Callable[[tuple[int, ...], Selection], NDArray[Any]]
+def read_frames(read_frame: Callable[..., NDArray[Any]], outer_shape: Sequence[int], window: Window) -> NDArray[Any]:
+    """Read from an array whose first axes, of `outer_shape`, number its frames. The result is a copy.
 
-
-def read_frames(read_frame: FrameReader, outer_shape: Sequence[int], selection: Selection) -> NDArray[Any]:
-    """Read from an array whose first axes, of `outer_shape`, number its frames. The result is a copy."""
-    outer = selection[: len(outer_shape)]
-    inner = selection[len(outer_shape) :]
-    chosen = [range(size)[part] for size, part in zip(outer_shape, outer, strict=True)]
-    places = product(*(numbers if isinstance(numbers, range) else [numbers] for numbers in chosen))
-    frames = stacked([read_frame(place, inner) for place in places])
-    kept_shape = [len(numbers) for numbers in chosen if isinstance(numbers, range)]
-    return frames.reshape(*kept_shape, *frames.shape[1:])
+    `read_frame` takes a frame's place along those, and the window along the frame's own axes.
+    """
+    chosen = [range(size)[span] for size, span in zip(outer_shape, window, strict=False)]
+    frames = stacked([read_frame(place, window[len(chosen) :]) for place in product(*chosen)])
+    return frames.reshape(*map(len, chosen), *frames.shape[1:])
 
 
 def scene_coords(names: Sequence[str | None], axis: int | None, index: Index) -> dict[str, Any]:

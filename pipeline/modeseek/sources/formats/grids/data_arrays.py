@@ -1,7 +1,6 @@
 """A DataArray as our facts and as a series: its no-data, scale, offset and bands, whoever made it."""
 
 from collections.abc import Hashable, Mapping, Sequence
-from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -12,9 +11,26 @@ from modeseek.core.errors import InputError
 from modeseek.core.locations import printable
 from modeseek.core.metrics import coordinate_name
 from modeseek.sources.formats.grids.place import place_facts
-from modeseek.sources.formats.series import STACK_AXES, Index, Selection, Series, stored_axes
+from modeseek.sources.formats.series import STACK_AXES, Index, Series, looks_channels_last
 
 _FILL_NAMES = ("_FillValue", "missing_value", "nodata", "nodatavals")
+_DIM_NAMES = {
+    "y": ("y", "lat", "latitude"),
+    "x": ("x", "lon", "longitude"),
+    "c": ("c", "channel", "channels", "band", "rgb"),
+    "z": ("z",),
+    "t": ("t", "time"),
+    "p": ("page", "plane", "image"),
+}
+AXIS_OF_DIM = {name: axis for axis, names in _DIM_NAMES.items() for name in names}
+# In a file, one of these holds the channels, unless another dim does. "variable" is of xarray's to_dataarray.
+_OTHER_CHANNEL_DIMS = ("bands", "wavelength", "wavelengths", "variable")
+# CF's standard names of coordinates.
+_AXIS_OF_STANDARD_NAME = {
+    "time": "t",
+    **dict.fromkeys(["latitude", "grid_latitude", "projection_y_coordinate"], "y"),
+    **dict.fromkeys(["longitude", "grid_longitude", "projection_x_coordinate"], "x"),
+}
 
 
 class Coding(NamedTuple):
@@ -43,7 +59,7 @@ class Coding(NamedTuple):
         return np.where(np.isin(numbers, fills[1:]), fills[0], numbers)
 
 
-def coding_of(array: Any, channel_dim: Hashable | None) -> Coding:
+def _coding_of(array: Any, channel_dim: Hashable | None) -> Coding:
     """Read CF's and rioxarray's attributes. As xarray applies one, it moves it from `attrs` to `encoding`."""
     is_unsigned = array.dtype.kind == "i" and str(array.attrs.get("_Unsigned")).lower() == "true"
     unsigned = np.dtype(f"u{array.dtype.itemsize}") if is_unsigned else None
@@ -133,7 +149,7 @@ def _calibration_in(attributes: Mapping[str, Any], array: Any, channel_dim: Hash
     return Calibration.stated(scale, offset, [str(unit or "") for unit in units])
 
 
-def channel_names(array: Any, channel_dim: Hashable | None) -> list[str] | None:
+def _channel_names(array: Any, channel_dim: Hashable | None) -> list[str] | None:
     """Name the channels by their coordinate, or else by the descriptions that rioxarray keeps in `long_name`."""
     if channel_dim in array.coords and array[channel_dim].dtype.kind in "OUTS":
         return [name.decode() if isinstance(name, bytes) else str(name) for name in array[channel_dim].values]
@@ -162,36 +178,64 @@ def _by_channel(stated: Any, array: Any, channel_dim: Hashable | None) -> list[A
 def facts_of(array: Any, axes: str) -> tuple[Facts, Coding]:
     """Read what a DataArray says beside its values. `axes` has a letter for each of its dims."""
     dim_of = dict(zip(axes, array.dims, strict=True))
-    coding = coding_of(array, dim_of.get("c"))
+    coding = _coding_of(array, dim_of.get("c"))
     place = place_facts(array, dim_of["y"], dim_of["x"]) if "y" in dim_of else Facts()
-    names = channel_names(array, dim_of.get("c"))
+    names = _channel_names(array, dim_of.get("c"))
     return place.model_copy(update={"channel_names": names, "calibration": coding.calibration}), coding
+
+
+def _stored_axes(dims: Sequence[Hashable], shape: Sequence[int], attributes: Mapping[Hashable, Any]) -> str:
+    """Give each axis of a file's array a letter: by its name, by its coordinate's `attributes`, or by the shape.
+
+    Beside y and x, axes of unknown names are pages.
+    """
+    named = [AXIS_OF_DIM.get(str(dim).lower()) or _cf_axis(attributes.get(dim, {})) for dim in dims]
+    spectral = [position for position, dim in enumerate(dims) if str(dim).lower() in _OTHER_CHANNEL_DIMS]
+    if spectral and "c" not in named:
+        named[spectral[-1]] = "c"
+    axes = "".join(axis or "p" for axis in named)
+    if axes.count("y") == axes.count("x") == 1:
+        return axes
+    if len(shape) == 2:
+        return "yx"
+    if looks_channels_last(shape):
+        return "yxc"
+    if named and all(named[:-2]) and not any(named[-2:]) and not {"y", "x"} & set(axes):
+        return axes[:-2] + "yx"  # as in (time, south_north, west_east)
+    return "?" * max(len(shape), 1)
+
+
+def _cf_axis(attributes: Mapping[str, Any]) -> str | None:
+    axis = str(attributes.get("axis")).lower()
+    return axis if axis in ("y", "x", "t") else _AXIS_OF_STANDARD_NAME.get(str(attributes.get("standard_name")))
 
 
 def series_of(array: Any) -> Series:
     """Describe a lazy variable of a file, whose values are not decoded."""
-    axes = stored_axes(array.dims, array.shape, {name: coord.attrs for name, coord in array.coords.items()})
+    axes = _stored_axes(array.dims, array.shape, {name: coord.attrs for name, coord in array.coords.items()})
     facts, coding = facts_of(array, axes)
     stack_dims = [dim for dim, axis in zip(array.dims, axes, strict=True) if axis in STACK_AXES]
-    labels = {
-        coordinate_name(str(name)): (coord.dims, plain_labels(coord))
-        for name, coord in array.coords.items()
-        if is_label(coord, stack_dims)
-    }
+    labels = {name: coord for name, coord in array.coords.items() if is_label(coord, stack_dims)}
+    entries = {name: plain_labels(coord) for name, coord in labels.items()}
 
-    def read(selection: Selection) -> NDArray[Any]:
-        return coding.numbers(array.variable[selection].values)
+    def coords_of(index: Index) -> dict[str, Any]:
+        at = {array.dims[position]: number for position, number in index.items()}
+        return {
+            coordinate_name(str(name)): entries[name][tuple(at[dim] for dim in coord.dims)]
+            for name, coord in labels.items()
+            if at.keys() >= set(coord.dims)  # input.axes may have made other dims the stack
+        }
 
     return Series(
         axes=axes,
         shape=array.shape,
         dtype=array.dtype if coding.unsigned is None else coding.unsigned,
-        read=read,
+        read=lambda window: coding.numbers(array.variable[window].values),
         is_rgb=axes == "yxc" and array.shape[2] == 3,
         nodata=coding.nodata,
         has_windows=True,
         facts=facts,
-        coords_of=partial(_labels_at, labels, array.dims),
+        coords_of=coords_of,
     )
 
 
@@ -212,14 +256,3 @@ def plain_labels(coord: Any) -> NDArray[np.object_]:
     else:
         texts = [printable(entry.decode() if isinstance(entry, bytes) else str(entry)) for entry in values.ravel()]
     return np.where(coord.isnull().values, np.array(None), np.array(texts, object).reshape(values.shape))
-
-
-def _labels_at(
-    labels: Mapping[str, tuple[Sequence[Hashable], NDArray[np.object_]]], dims: Sequence[Hashable], index: Index
-) -> dict[str, Any]:
-    at = {dims[position]: number for position, number in index.items()}
-    return {
-        name: entries[tuple(at[dim] for dim in along)]
-        for name, (along, entries) in labels.items()
-        if at.keys() >= set(along)  # input.axes may have made other dims the stack
-    }

@@ -12,6 +12,7 @@ import numpy as np
 
 from modeseek.core.arrays import Array
 from modeseek.core.description import Facts
+from modeseek.core.errors import require_extra
 from modeseek.core.units import UNITS, pixel_size_facts, symbol_of
 from modeseek.sources.formats.maps.gdal import LONGITUDE_LATITUDE, NO_TRANSFORM, gdal, placed_in
 from modeseek.sources.formats.maps.ground import map_facts
@@ -20,9 +21,11 @@ log = logging.getLogger("modeseek")
 # WKT, PROJ's text or JSON, or a code. GDAL would take other text for a file or an address to read the system from.
 _DEFINITION = re.compile(r"\s*(\w+\s*\[|[+{]|[\w:.+]+$)")
 _NAMES_OF_TEXT = ("crs_wkt", "spatial_ref", "crs", "epsg_code", "epsg", "proj:code", "proj:epsg")
+# Coordinates within this share of a pixel from even steps are even ones, written with few digits.
+_UNEVENNESS = 0.01
 
 
-def grid_mapping_of(array: Any) -> dict[str, Any]:
+def _grid_mapping_of(array: Any) -> dict[str, Any]:
     """Give the attributes of the coordinate that describes the system. Arithmetic may have lost its name."""
     stated = str(array.encoding.get("grid_mapping") or array.attrs.get("grid_mapping"))
     name = stated.partition(":")[0]  # CF's long form is "crs: x y"
@@ -32,9 +35,8 @@ def grid_mapping_of(array: Any) -> dict[str, Any]:
     return next((coord.attrs for coord in array.coords.variables.values() if telling & coord.attrs.keys()), {})
 
 
-def crs_of(array: Any) -> Any:
+def _crs_of(array: Any, mapping: dict[str, Any]) -> Any:
     """Give a rasterio CRS, or None if the array states none that PROJ knows."""
-    mapping = grid_mapping_of(array)
     if text := _text_in(mapping):
         return _from_text(text)
     if "grid_mapping_name" in mapping:
@@ -66,7 +68,8 @@ def _from_text(text: str) -> Any:
 
 @lru_cache(maxsize=64)
 def _from_parameters(as_json: str) -> Any:
-    import pyproj  # slow to import, and few grids lack a WKT
+    require_extra("geo", ["pyproj"], "the grid states its coordinate system by CF's parameters alone, which")
+    import pyproj
 
     try:
         return _from_text(pyproj.CRS.from_cf(json.loads(as_json)).to_wkt())
@@ -75,11 +78,7 @@ def _from_parameters(as_json: str) -> Any:
         return None
 
 
-# Coordinates within this share of a pixel from even steps are even ones, written with few digits.
-_UNEVENNESS = 0.01
-
-
-class Steps(NamedTuple):
+class EvenPixels(NamedTuple):
     """Even pixels along one axis."""
 
     edge: float  # where the first begins
@@ -93,9 +92,9 @@ class Steps(NamedTuple):
 def place_facts(array: Any, y_dim: Hashable, x_dim: Hashable) -> Facts:
     """Read the georeference, or else the pixel size."""
     shape = (array.sizes[y_dim], array.sizes[x_dim])
-    mapping = grid_mapping_of(array)
+    mapping = _grid_mapping_of(array)
     stated = _stated_transform(array, mapping)
-    crs = crs_of(array)
+    crs = _crs_of(array, mapping)
     sensor = {"rpcs": json.loads(mapping["rpcs"])} if "rpcs" in mapping else {}
     y, x = _coordinate(array, y_dim), _coordinate(array, x_dim)
 
@@ -113,8 +112,8 @@ def place_facts(array: Any, y_dim: Hashable, x_dim: Hashable) -> Facts:
 
     north, east = _in_units_of(crs, y, mapping), _in_units_of(crs, x, mapping)
     is_stackstac = "spec" in array.attrs
-    down = _steps_of(north, y.dtype, Steps(stated[5], stated[4]) if stated else None, may_be_edges=is_stackstac)
-    across = _steps_of(east, x.dtype, Steps(stated[2], stated[0]) if stated else None, may_be_edges=is_stackstac)
+    down = _steps_of(north, y.dtype, EvenPixels(stated[5], stated[4]) if stated else None, may_be_edges=is_stackstac)
+    across = _steps_of(east, x.dtype, EvenPixels(stated[2], stated[0]) if stated else None, may_be_edges=is_stackstac)
     centres = (north.tolist(), east.tolist())
     if down is None or across is None:
         return map_facts(placed_in(crs, centres=centres), shape)
@@ -185,26 +184,26 @@ def _pixel_size(y: Any, x: Any) -> Facts:
 
 
 def _steps_of(
-    places: Array, dtype: np.dtype[Any], stated: Steps | None = None, *, may_be_edges: bool = False
-) -> Steps | None:
+    places: Array, dtype: np.dtype[Any], stated: EvenPixels | None = None, *, may_be_edges: bool = False
+) -> EvenPixels | None:
     """Find even steps through coordinates that were held in `dtype`. Slicing leaves the `stated` ones out of date."""
     rounding = 2 * float(np.finfo(dtype).eps * np.abs(places).max()) if dtype.kind == "f" else 0
 
-    def fits(steps: Steps, share: float) -> bool:
+    def fits(steps: EvenPixels, share: float) -> bool:
         slack = min(share * abs(steps.size) + rounding, abs(steps.size) / 2.5)
         return steps.size != 0 and bool(np.abs(steps.centres(places.size) - places).max() <= slack)
 
     first = float(places[0])
     if stated and fits(stated, 1e-6):
         return stated
-    if stated and fits(shifted := Steps(first - stated.size / 2, stated.size), 1e-6):
+    if stated and fits(shifted := EvenPixels(first - stated.size / 2, stated.size), 1e-6):
         # By default, stackstac gives each pixel the coordinates of its top left corner.
         n_pixels = (first - stated.edge) / stated.size
-        return Steps(first, stated.size) if may_be_edges and abs(n_pixels - round(n_pixels)) < 1e-3 else shifted
+        return EvenPixels(first, stated.size) if may_be_edges and abs(n_pixels - round(n_pixels)) < 1e-3 else shifted
     if places.size < 2:
         return None
     size = float(places[-1] - first) / (places.size - 1)
-    through_ends = Steps(first - size / 2, size)
+    through_ends = EvenPixels(first - size / 2, size)
     return through_ends if fits(through_ends, _UNEVENNESS) else None
 
 
@@ -242,7 +241,7 @@ def _control_points(mapping: dict[str, Any], y: Any, x: Any) -> list[list[float]
     if "gcps" not in mapping:
         return None
     down, across = (
-        (coord is not None and not _is_index(coord) and _steps_of(coord.values, coord.dtype)) or Steps(0, 1)
+        (coord is not None and not _is_index(coord) and _steps_of(coord.values, coord.dtype)) or EvenPixels(0, 1)
         for coord in (y, x)
     )
     collection = json.loads(mapping["gcps"]) if isinstance(mapping["gcps"], str) else mapping["gcps"]

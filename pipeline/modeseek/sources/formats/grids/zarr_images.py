@@ -4,24 +4,22 @@ import json
 from collections.abc import Iterator
 from typing import Any
 
+import numpy as np
+from numpy.typing import NDArray
+
+from modeseek.core.description import Facts
+from modeseek.core.errors import InputError
 from modeseek.core.locations import child, filesystem, parent, zarr_store
-from modeseek.sources.formats.grids import data_arrays, ome_zarr
-from modeseek.sources.formats.series import Series, at_level
+from modeseek.core.units import converted, pixel_size_facts, with_z_step
+from modeseek.sources.formats.grids import data_arrays
+from modeseek.sources.formats.grids.data_arrays import AXIS_OF_DIM
+from modeseek.sources.formats.series import Series, at_level, with_channel_names
 
 MARKS = frozenset({"zarr.json", ".zgroup", ".zarray"})  # a folder that has one of these files is Zarr
 EXPORT_MARK = "exported_by_modeseek"  # the attribute by which a later run passes over an export
 
 
-def is_modeseek_store(location: str) -> bool:
-    """Tell whether this is the root of a store, or an image in one."""
-    return _has_attribute(location, "modeseek")
-
-
-def is_export(location: str) -> bool:
-    return _has_attribute(location, EXPORT_MARK)
-
-
-def _has_attribute(location: str, name: str) -> bool:
+def has_attribute(location: str, name: str) -> bool:
     try:
         return name in json.loads(filesystem(location).cat_file(f"{location}/zarr.json"))["attributes"]
     except (OSError, ValueError, KeyError, TypeError):
@@ -34,20 +32,16 @@ def _open(location: str) -> Any:
     return zarr.open(zarr_store(location), mode="r")
 
 
-def _is_array(node: Any) -> bool:
-    return hasattr(node, "shape")
-
-
 def images_under(location: str) -> Iterator[tuple[str, dict[str, Any]]]:
     """List the path of each image in a Zarr hierarchy, with its coordinates on a plate."""
     node = _open(location)
-    ome = ome_zarr.attributes_of(node)
-    if _is_array(node) or "multiscales" in ome:
+    ome = _ome_attributes(node)
+    if hasattr(node, "shape") or "multiscales" in ome:
         yield "", {}
     elif "plate" in ome:
         for well in ome["plate"]["wells"]:
             row, column = well["path"].split("/")
-            for field, image in enumerate(ome_zarr.attributes_of(node[well["path"]])["well"]["images"]):
+            for field, image in enumerate(_ome_attributes(node[well["path"]])["well"]["images"]):
                 coords = {"row": row, "column": column, "well": row + column, "field": field}
                 yield f"/{well['path']}/{image['path']}", coords
     else:
@@ -66,57 +60,97 @@ def series_of(location: str, pyramid_level: int) -> tuple[Series, list[str]]:
     Also list the arrays beside it that its facts come from, so that a change to them can be noticed.
     """
     node = _open(location)
-    if not _is_array(node):
-        return ome_zarr.series_of(node, pyramid_level), []
+    if not hasattr(node, "shape"):
+        return _ome_series(node, pyramid_level), []
+    from modeseek.sources.formats.grids.variables import zarr_variable  # here, since it loads xarray
+
     array = at_level([node], pyramid_level)
-    coordinates = _coordinates_of(array, location)
-    series = data_arrays.series_of(_as_data_array(array, coordinates))
-    return series, [child(parent(location), name) for name in coordinates]
-
-
-def _dims_of(array: Any) -> list[str] | None:
-    names = getattr(array.metadata, "dimension_names", None) or array.attrs.get("_ARRAY_DIMENSIONS") or ()
-    return list(names) if len(set(names) - {None}) == array.ndim else None
-
-
-def _coordinates_of(array: Any, location: str) -> dict[str, Any]:
-    """Open the arrays of the same group that may be coordinates of this one."""
-    from modeseek.sources.formats.grids.variables import coordinate_names
-
-    dims = _dims_of(array)
     folder = parent(location)
-    if not dims or not any(filesystem(folder).isfile(child(folder, mark)) for mark in ("zarr.json", ".zgroup")):
-        return {}
-    group = _open(folder)
-    members = {name: group.get(name) for name in coordinate_names(dims, array.attrs) if "/" not in name}
-    return {name: member for name, member in members.items() if _is_array(member) and _dims_of(member) is not None}
+    has_names = getattr(array.metadata, "dimension_names", None) or "_ARRAY_DIMENSIONS" in array.attrs
+    is_in_group = has_names and any(filesystem(folder).isfile(child(folder, mark)) for mark in ("zarr.json", ".zgroup"))
+    variable, coordinates = zarr_variable(array, _open(folder) if is_in_group else {})
+    return data_arrays.series_of(variable), [child(folder, name) for name in coordinates]
 
 
-def _as_data_array(array: Any, beside: dict[str, Any]) -> Any:
-    """Each array is opened by itself, since xarray opens no group in which one lacks the names of its dimensions."""
-    from modeseek.sources.formats.grids.variables import lazy_variable, with_coordinates
-
-    coordinates = {
-        name: lazy_variable(_dims_of(member) or (), member.shape, member.dtype, _plain(member), member.__getitem__)
-        for name, member in beside.items()
-    }
-    partly_named = getattr(array.metadata, "dimension_names", None) or [None] * array.ndim
-    dims = _dims_of(array) or [name or f"dim_{axis}" for axis, name in enumerate(partly_named)]
-    attributes = _plain(array) | {"_FillValue": _fill_value_of(array)}
-    return with_coordinates(lazy_variable(dims, array.shape, array.dtype, attributes, array.__getitem__), coordinates)
+def _ome_attributes(node: Any) -> dict[str, Any]:
+    """Give the OME attributes, which 0.5 keeps under "ome" and 0.4 at the top."""
+    return dict(node.attrs.get("ome", node.attrs))
 
 
-def _plain(array: Any) -> dict[str, Any]:
-    """Give the attributes that xarray does not encode."""
-    return {name: value for name, value in array.attrs.items() if name not in ("_FillValue", "_ARRAY_DIMENSIONS")}
+def _ome_series(group: Any, pyramid_level: int) -> Series:
+    ome = _ome_attributes(group)
+    multiscale = ome["multiscales"][0]
+    dataset = at_level(multiscale["datasets"], pyramid_level)
+    array = group[dataset["path"]]
+    # Before 0.4, axes were bare names, or not given.
+    axes = [axis if isinstance(axis, dict) else {"name": axis} for axis in multiscale.get("axes", "tczyx")]
+    letters = _letters(axes)
+    channels = ome.get("omero", {}).get("channels", [])
+    colors = [str(channel.get("color")).upper() for channel in channels]
+    facts = _placement_facts(multiscale, dataset, axes, [letters.index("y"), letters.index("x")])
+    if "z" in letters:
+        (step,), _ = _transform(multiscale, dataset, [letters.index("z")])
+        facts = with_z_step(facts, float(step), axes[letters.index("z")].get("unit"))
+    facts = with_channel_names(facts, [channel.get("label") for channel in channels])
+    return Series(
+        axes=letters,
+        shape=array.shape,
+        dtype=array.dtype,
+        read=array.__getitem__,
+        is_rgb=array.dtype == np.uint8 and colors == ["FF0000", "00FF00", "0000FF"],
+        has_windows=True,
+        facts=facts,
+    )
 
 
-def _fill_value_of(array: Any) -> Any:
-    """Zarr's own fill value is that of unwritten chunks. Only in xarray's Zarr 2 does it mark no-data."""
-    from xarray.backends.zarr import FillValueCoder
+def _letters(axes: list[dict[str, Any]]) -> str:
+    """Give each axis a letter by its type, or else by its name."""
+    by_name = [AXIS_OF_DIM.get(axis["name"].lower(), "p") for axis in axes]
+    letters = [AXIS_OF_DIM.get(str(axis.get("type")), letter) for axis, letter in zip(axes, by_name, strict=True)]
+    if letters.count("y") == letters.count("x") == 1:
+        return "".join(letters)
+    # Under other names, rows and columns are the last two axes in space.
+    in_space = [i for i, axis in enumerate(axes) if axis.get("type", "space") == "space" and letters[i] not in "ct"]
+    if len(in_space) < 2:
+        raise InputError("its header names fewer than two axes in space. Mend the axes of its multiscales.")
+    letters = ["p" if letter in "yx" else letter for letter in letters]
+    letters[in_space[-2]] = "y"
+    letters[in_space[-1]] = "x"
+    return "".join(letters)
 
-    stated = array.attrs.get("_FillValue")
-    if stated is None and "_ARRAY_DIMENSIONS" in array.attrs and array.metadata.zarr_format == 2:
-        return array.metadata.fill_value
-    is_base64 = isinstance(stated, str) and stated.endswith("=")
-    return FillValueCoder.decode(stated, array.dtype) if is_base64 else stated
+
+def _placement_facts(
+    multiscale: dict[str, Any], dataset: dict[str, Any], axes: list[dict[str, Any]], positions: list[int]
+) -> Facts:
+    """Read the pixel size and the translation of one resolution. `positions` are those of y and x."""
+    size, shift = _transform(multiscale, dataset, positions)
+    finest_size, _ = _transform(multiscale, multiscale["datasets"][0], positions)
+    height_unit, width_unit = (axes[position].get("unit") for position in positions)
+    unit = width_unit or height_unit
+    facts = pixel_size_facts(size[0], size[1], unit, height_unit)
+    changes: dict[str, Any] = {}
+    if not finest_size.all():
+        return facts
+    if (size != finest_size).any():
+        changes["downsample"] = (size / finest_size).tolist()
+    if shift.any() and facts.unit:
+        changes["translation"] = [converted(float(shift[0]), height_unit or unit, unit), float(shift[1])]
+    elif shift.any():
+        changes["translation"] = (shift / finest_size).tolist()  # with no unit, in pixels of the finest level
+    return facts.model_copy(update=changes)
+
+
+def _transform(
+    multiscale: dict[str, Any], dataset: dict[str, Any], positions: list[int]
+) -> tuple[NDArray[Any], NDArray[Any]]:
+    """Compose a resolution's own steps, and then those of the whole image, into one scale and one translation."""
+    scale = np.ones(len(positions))
+    shift = np.zeros(len(positions))
+    for step in (*dataset.get("coordinateTransformations", []), *multiscale.get("coordinateTransformations", [])):
+        if "scale" in step:
+            factors = np.take(step["scale"], positions)
+            scale *= factors
+            shift *= factors
+        elif "translation" in step:
+            shift += np.take(step["translation"], positions)
+    return scale, shift

@@ -1,4 +1,4 @@
-"""GDAL, through rasterio, set up to read only our files, and what it knows of an image's place as our record.
+"""GDAL, through rasterio: set up to read only our files and their side-cars, and what it knows of an image's place.
 
 rasterio is slow to import, so it is imported only once there is a map to read.
 """
@@ -6,15 +6,19 @@ rasterio is slow to import, so it is imported only once there is a map to read.
 import io
 import posixpath
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache, lru_cache
 from typing import IO, Any, cast
 
-from modeseek.core.description import Georeference
-from modeseek.core.locations import filesystem, is_remote, open_file, parent, printable, split_root
-from modeseek.sources.formats.open_file import SideCars, is_side_car_name
+import numpy as np
 
+from modeseek.core.arrays import Array
+from modeseek.core.description import Georeference
+from modeseek.core.locations import existing_files, filesystem, is_remote, open_file, parent, printable, split_root
+
+LONGITUDE_LATITUDE = 4326
+NO_TRANSFORM = [1, 0, 0, 0, 1, 0]  # what GDAL gives for none
 _OPTIONS = {
     # Take the file at its word, where GDAL would flip a south-up image or replace a code with its successor.
     "GTIFF_HONOUR_NEGATIVE_SCALEY": "YES",
@@ -33,14 +37,41 @@ def gdal() -> Iterator[Any]:
     """Give the module rasterio, with our options set, and without its warning that an image is on no map."""
     import rasterio
 
-    if rasterio.env.hasenv() and _OPTIONS.items() <= rasterio.env.getenv().items():
-        yield rasterio  # a caller has set them, and doing so again is a good part of the time of a small file
-        return
     with (
         rasterio.Env(rasterio.session.DummySession(), **_OPTIONS),
         warnings.catch_warnings(action="ignore", category=rasterio.errors.NotGeoreferencedWarning),
     ):
         yield rasterio
+
+
+class SideCars:
+    """The files that say more about the image at `location`, such as a world file or a header.
+
+    All are looked for at once, since in object storage each look is a request.
+    """
+
+    def __init__(self, location: str) -> None:
+        stem, extension = posixpath.splitext(location)
+        world_names = _in_both_cases(stem, [f"{extension[:2]}{extension[-1:]}w", f"{extension}w", ".wld"])
+        after_name = _in_both_cases(location, [".aux.xml", ".msk", ".ovr", ".hdr"])
+        after_stem = _in_both_cases(stem, [".tab", ".rpb", "_rpc.txt", ".hdr", ".aux"])
+        prj_names = _in_both_cases(stem, [".prj"])
+        existing = existing_files(world_names + after_name + after_stem + prj_names)
+        self.location = location
+        self.for_gdal = [name for name in existing if name not in prj_names]  # it does not look for a .prj
+        self.prj_files = [name for name in existing if name in prj_names]
+        # Through rasterio, GDAL reads the world file of an image that it does not open by itself as empty.
+        self.missed_world_files = [name for name in existing if name in world_names and not _is_native(location)]
+
+
+def _in_both_cases(start: str, endings: Iterable[str]) -> list[str]:
+    return [start + case(ending) for ending in endings for case in (str.lower, str.upper)]
+
+
+def _is_side_car_name(location: str) -> bool:
+    """Tell whether this is the name of a note about an image, which no VRT has for a source."""
+    endings = (".xml", ".msk", ".ovr", ".aux", ".hdr", ".sta", ".tab", ".wld", "w", ".rpb", ".rpc", ".txt", ".imd")
+    return location.lower().endswith(endings) and not location.lower().endswith(".raw")
 
 
 def open_dataset(beside: SideCars, driver: str, **options: Any) -> Any:
@@ -52,7 +83,7 @@ def open_dataset(beside: SideCars, driver: str, **options: Any) -> Any:
         return rasterio.open(_name_in_container(location), driver=driver, opener=_container()(beside), **options)
 
 
-def files_of(dataset: Any, location: str) -> list[str]:
+def files_read_for(dataset: Any, location: str) -> list[str]:
     """List the other files that GDAL reads for a dataset. An address that only GDAL understands stays as it is."""
     with gdal():
         own, *others = dataset.files
@@ -86,12 +117,12 @@ def _container() -> type:
 
         def __init__(self, beside: SideCars) -> None:
             self._location = beside.location
-            self._known = beside.for_gdal()
+            self._known = beside.for_gdal
 
         def isfile(self, path: str) -> bool:
             location = _location_of(path, self._location)
             # GDAL tries dozens of names for side-cars, and each try would be a request.
-            if parent(location) == parent(self._location) and is_side_car_name(location):
+            if parent(location) == parent(self._location) and _is_side_car_name(location):
                 return location in self._known
             return location == self._location or bool(filesystem(location).isfile(location))
 
@@ -118,15 +149,6 @@ def _container() -> type:
             raise PermissionError(path)
 
     return Container
-
-
-def missed_world_file(beside: SideCars) -> str | None:
-    """Find the world file of an image that GDAL does not open by itself. Through rasterio, it reads that as empty."""
-    return None if _is_native(beside.location) else next(iter(beside.world_files()), None)
-
-
-LONGITUDE_LATITUDE = 4326
-NO_TRANSFORM = [1, 0, 0, 0, 1, 0]  # what GDAL gives for none
 
 
 def georeference_of(dataset: Any) -> Georeference | None:
@@ -158,6 +180,26 @@ def _horizontal_system(text: str) -> tuple[int | None, str]:
         if components := crs.to_dict(projjson=True).get("components"):  # labels have no heights
             crs = rasterio.CRS.from_user_input(components[0])
         return crs.to_epsg(), crs.to_wkt(version="WKT2")
+
+
+def reprojected(source: Any, target: Any, places: Array) -> Array:
+    """Move places into another coordinate system. The first axis is east, north and perhaps height.
+
+    A place that either system lacks, such as one beyond the planet's limb, becomes infinite.
+    """
+    from rasterio._err import CPLE_AppDefinedError
+    from rasterio.warp import transform
+
+    def moved(columns: Array) -> Array:
+        try:
+            return np.array(transform(source, target, *columns))
+        except CPLE_AppDefinedError:  # for one such place, rasterio may fail them all
+            if columns.shape[1] == 1:
+                return np.full(columns.shape, np.inf)
+            return np.hstack([moved(half) for half in np.array_split(columns, 2, axis=1)])
+
+    with gdal():
+        return moved(places.reshape(len(places), -1)).reshape(places.shape)
 
 
 def placement_for_rasterio(georeference: Georeference) -> dict[str, Any]:

@@ -11,7 +11,7 @@ import numpy as np
 from modeseek.core.arrays import Array
 from modeseek.core.boxes import Shape
 from modeseek.core.description import Facts, Georeference
-from modeseek.sources.formats.maps.gdal import gdal, placement_for_rasterio
+from modeseek.sources.formats.maps.gdal import gdal, placement_for_rasterio, reprojected
 
 # A projection whose areas are this near the truth all over an image is taken at its word. UTM is within 0.2%, and
 # its users expect a pixel of 10 m to have 100 m².
@@ -41,7 +41,7 @@ def ground_of(georeference: Georeference, shape: Shape, lattice: int = _LATTICE)
     """None if the georeference does not tell how large pixels are."""
     system = _system_of(georeference.wkt)
     nominal = _nominal(georeference, system)
-    if system.to_space is None:
+    if system.geocentric is None:
         return nominal
     true = _measured(georeference, system, shape, 3)  # a few places show that most maps need no more
     if lattice > 3 and not (true and true.is_all_on_planet and _agree(true, nominal)):
@@ -56,7 +56,7 @@ def _agree(true: Ground, nominal: Ground | None) -> bool:
 class _System(NamedTuple):
     crs: Any
     metres: float | None  # in one of its units. None for angles, and where there is no system
-    to_space: Any = None  # a transformer to metres from the centre of its ellipsoid. None for a local system
+    geocentric: Any = None  # the system of metres from the centre of its ellipsoid. None for a local system
     pole: float | None = None  # its latitude, if the units are angles
 
 
@@ -73,10 +73,7 @@ def _system_of(wkt: str | None) -> _System:
         body = {"type": "GeodeticReferenceFrame", "name": "unknown", "ellipsoid": ellipsoid}
         geocentric = rasterio.CRS.from_proj4("+proj=geocent +ellps=WGS84").to_dict(projjson=True) | {"datum": body}
         pole = math.pi / 2 / crs.units_factor[1] if crs.is_geographic else None
-    # For one place that is off the planet, rasterio fails them all. pyproj makes only that one infinite.
-    from pyproj import Transformer
-
-    return _System(crs, metres, Transformer.from_crs(wkt, json.dumps(geocentric), always_xy=True), pole)
+        return _System(crs, metres, rasterio.CRS.from_user_input(json.dumps(geocentric)), pole)
 
 
 def _ellipsoids_in(description: dict[str, Any]) -> Iterator[dict[str, Any]]:
@@ -102,6 +99,7 @@ def _measured(georeference: Georeference, system: _System, shape: Shape, lattice
     """Measure some pixels by the steps in space between the middles of their sides."""
     from rasterio._err import CPLE_BaseError
     from rasterio.errors import RasterioError
+    from scipy import ndimage
 
     rows, columns = np.meshgrid(*(np.linspace(0.5, size - 0.5, lattice) for size in shape), indexing="ij")
     side_rows = np.stack([rows - 0.5, rows + 0.5, rows, rows]).ravel()
@@ -116,7 +114,8 @@ def _measured(georeference: Georeference, system: _System, shape: Shape, lattice
     if system.pole is not None:
         # Global grids often have a row of centres on the pole. Those pixels end there.
         north[:2] = north[:2].clip(-system.pole, system.pole)
-    above, below, left, right = np.stack(system.to_space.transform(east, north, np.zeros(east.shape)), axis=-1)
+    in_space = reprojected(system.crs, system.geocentric, np.stack([east, north, np.zeros(east.shape)]))
+    above, below, left, right = np.stack(list(in_space), axis=-1)
     with np.errstate(invalid="ignore"):  # a place beyond the planet's limb is infinite
         down = below - above
         across = right - left
@@ -124,18 +123,10 @@ def _measured(georeference: Georeference, system: _System, shape: Shape, lattice
     is_known = np.isfinite(areas)
     if not areas[is_known].any():
         return None
-    nearest = _nearest_known(is_known)
+    nearest = tuple(ndimage.distance_transform_edt(~is_known, return_distances=False, return_indices=True))
     middle = tuple(along[lattice // 2, lattice // 2] for along in nearest)
     pixel_size = [float(np.linalg.norm(step[middle])) for step in (down, across)]
     return Ground(pixel_size, "m", np.maximum(areas[nearest], _LEAST_AREA), bool(is_known.all()))
-
-
-def _nearest_known(is_known: Array) -> tuple[Array, ...]:
-    if is_known.all():
-        return tuple(np.indices(is_known.shape))
-    from scipy import ndimage
-
-    return tuple(ndimage.distance_transform_edt(~is_known, return_distances=False, return_indices=True))
 
 
 def _on_map(georeference: Georeference, rows: Array, columns: Array) -> tuple[Array, Array]:

@@ -13,28 +13,21 @@ from xml.etree import ElementTree
 import numpy as np
 from numpy.typing import NDArray
 
-from modeseek.core.boxes import Shape, Window
+from modeseek.core.boxes import Box, Shape, Window
 from modeseek.core.description import Calibration, Facts
 from modeseek.core.errors import InputError
 from modeseek.core.locations import IMAGE_EXTENSIONS, filesystem, is_remote, locate
 from modeseek.core.text import decoded
 from modeseek.sources.formats import photometric
-from modeseek.sources.formats.maps.gdal import (
-    files_of,
-    gdal,
-    georeference_of,
-    missed_world_file,
-    open_dataset,
-    placed_in,
-)
+from modeseek.sources.formats.maps.gdal import SideCars, files_read_for, gdal, georeference_of, open_dataset, placed_in
 from modeseek.sources.formats.maps.ground import map_facts
-from modeseek.sources.formats.open_file import OpenFile, SideCars
 from modeseek.sources.formats.series import (
     LARGE_SEGMENT,
     Conversion,
-    Selection,
+    OpenFile,
     Series,
     at_level,
+    overridden,
     reduced,
     uncovered,
     with_gaps,
@@ -63,7 +56,7 @@ def envi_header_names(location: str) -> list[str]:
 
 def driver_by_header(file: OpenFile) -> str | None:
     """Name GDAL's driver for bare pixels that a header beside them describes. ESRI names its files as ENVI does."""
-    headers = file.beside.among(envi_header_names(file.location))
+    headers = [name for name in envi_header_names(file.location) if name in file.beside.for_gdal]
     if any(filesystem(header).cat_file(header, start=0, end=4) == b"ENVI" for header in headers):
         return "ENVI"
     return "EHdr" if headers and is_named_like_bare_pixels(file.location) else None
@@ -107,7 +100,7 @@ def series_of(file: OpenFile, driver: str, pyramid_level: int) -> list[Series]:
 
 def with_side_cars(all_series: list[Series], file: OpenFile, driver: str | None) -> list[Series]:
     """Add what side-car files say to the series of another reader. It holds for those of the first page's size."""
-    if driver is None or not file.beside.for_gdal():
+    if driver is None or not file.beside.for_gdal:
         return all_series
     dataset = file.keep_open(open_dataset(file.beside, driver))
     with gdal():
@@ -120,7 +113,7 @@ def _with_facts(series: Series, finest_facts: Facts, dataset: Any) -> Series:
     down, across = series.facts.downsample or (1, 1)
     if (round(series.size("y") * down), round(series.size("x") * across)) != dataset.shape:
         return series
-    facts = _overlaid(series.facts, reduced(finest_facts, down, across))
+    facts = overridden(series.facts, reduced(finest_facts, down, across))
     # A map places the pixels as they are stored.
     series = replace(series, facts=facts, orientation=1 if facts.georeference else series.orientation)
     return _with_no_data(series, dataset, dataset)
@@ -140,7 +133,8 @@ def _facts_with_world_file(dataset: Any, file: OpenFile) -> Facts:
 
     facts = facts_of(dataset, dataset.shape)
     transform = dataset.transform
-    if transform.is_identity and (world_file := missed_world_file(file.beside)):
+    if transform.is_identity and file.beside.missed_world_files:
+        world_file = file.beside.missed_world_files[0]
         file.side_cars = sorted([*file.side_cars, world_file])
         transform = loadsw(filesystem(world_file).read_text(world_file))
     if transform.is_identity:
@@ -148,18 +142,12 @@ def _facts_with_world_file(dataset: Any, file: OpenFile) -> Facts:
     crs = dataset.crs or _crs_beside(file)
     if (transform, crs) == (dataset.transform, dataset.crs or None):
         return facts
-    placed = map_facts(placed_in(crs, list(transform[:6])), dataset.shape)
-    return _overlaid(facts, placed)
-
-
-def _overlaid(below: Facts, above: Facts) -> Facts:
-    """What `above` says wins, and what it does not say hides nothing."""
-    return below.model_copy(update={name: value for name, value in above if value is not None})
+    return overridden(facts, map_facts(placed_in(crs, list(transform[:6])), dataset.shape))
 
 
 def _crs_beside(file: OpenFile) -> Any:
     """Read a .prj, if there is one and it holds WKT."""
-    for location in file.beside.prj_files():
+    for location in file.beside.prj_files:
         file.side_cars = sorted({*file.side_cars, location})
         with gdal() as rasterio, suppress(ValueError):
             return rasterio.CRS.from_wkt(decoded(filesystem(location).cat_file(location)))
@@ -169,7 +157,7 @@ def _crs_beside(file: OpenFile) -> Any:
 def _files_behind(dataset: Any, location: str, above: Sequence[str] = ()) -> list[str]:
     """List a dataset's side-cars, and for a VRT its sources with theirs. `above` are the VRTs that led here."""
     found = []
-    for name in files_of(dataset, location):
+    for name in files_read_for(dataset, location):
         if not (is_remote(name) or os.path.isfile(name)) or locate(name) in (location, *above):
             raise InputError(
                 f"it takes pixels from {name.partition('?')[0]}, which is no other file that can be read here. "
@@ -181,7 +169,7 @@ def _files_behind(dataset: Any, location: str, above: Sequence[str] = ()) -> lis
             with open_dataset(SideCars(source), "VRT") as inner:
                 found += _files_behind(inner, source, [*above, location])
         elif dataset.driver == "VRT":
-            found += SideCars(source).for_gdal()
+            found += SideCars(source).for_gdal
     return sorted(set(found))
 
 
@@ -224,7 +212,7 @@ def _with_no_data(series: Series, finest: Any, dataset: Any) -> Series:
 
 
 def _covered_by_sources(finest: Any, shape: Shape) -> NDArray[Any] | None:
-    """List top, left, bottom and right of each source of a VRT, in a level of this shape. None stands for all of it."""
+    """List the start and stop of each source of a VRT, in a level of this shape. None stands for all of it."""
     if finest.driver != "VRT":
         return None
     header = ElementTree.fromstring(finest.tags(ns="xml:VRT")["xml:VRT"])
@@ -235,26 +223,22 @@ def _covered_by_sources(finest: Any, shape: Shape) -> NDArray[Any] | None:
         place = source.find("DstRect")
         if place is None:
             return None
-        top, left, height, width = (float(place.attrib[name]) for name in ("yOff", "xOff", "ySize", "xSize"))
-        boxes.append([top, left, top + height, left + width])
-    scale = np.tile(np.divide(shape, finest.shape), 2)
-    return np.rint(boxes * scale).astype(int) if boxes else None
+        start = np.array([place.attrib["yOff"], place.attrib["xOff"]], float)
+        size = np.array([place.attrib["ySize"], place.attrib["xSize"]], float)
+        boxes.append([start, start + size])
+    return np.rint(boxes * np.divide(shape, finest.shape)).astype(int) if boxes else None
 
 
-def _read(dataset: Any, dtype: np.dtype[Any], covered: NDArray[Any] | None, selection: Selection) -> NDArray[Any]:
-    # With input.axes, any of the three may be a stack axis, of which one entry is wanted.
-    spans = [part if isinstance(part, slice) else slice(part, part + 1) for part in selection]
-    window = _gdal_window(spans[1:], dataset.shape)
-    bands = dataset.indexes[spans[0]]
+def _read(dataset: Any, dtype: np.dtype[Any], covered: NDArray[Any] | None, window: Window) -> NDArray[Any]:
+    bands = dataset.indexes[window[0]]
+    spans = _gdal_window(window[1:], dataset.shape)
     with gdal():
         if len(set(dataset.dtypes)) == 1:
-            values = dataset.read(bands, window=window)
+            values = dataset.read(bands, window=spans)
         else:
-            values = np.stack([dataset.read(band, window=window, out_dtype=dtype) for band in bands])
-    if covered is not None:  # GDAL makes the gaps of a mosaic black
-        (first_row, _), (first_column, _) = window
-        values = with_gaps(values, uncovered(covered - [first_row, first_column] * 2, values.shape[1:]))
-    return values[tuple(slice(None) if isinstance(part, slice) else 0 for part in selection)]
+            values = np.stack([dataset.read(band, window=spans, out_dtype=dtype) for band in bands])
+    # GDAL makes the gaps of a mosaic black.
+    return values if covered is None else with_gaps(values, uncovered(covered, Box.spanning(spans)))
 
 
 def _read_mask(dataset: Any, bands: Sequence[int], window: Window) -> NDArray[Any]:

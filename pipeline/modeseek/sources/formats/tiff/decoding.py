@@ -13,9 +13,9 @@ import numpy as np
 import tifffile
 from numpy.typing import NDArray
 
-from modeseek.core.boxes import Window
+from modeseek.core.boxes import Box, Window
 from modeseek.core.errors import InputError
-from modeseek.sources.formats.series import LARGE_SEGMENT, Selection, stacked, with_gaps
+from modeseek.sources.formats.series import LARGE_SEGMENT, stacked, with_gaps
 
 
 def require_decoder(key: Any) -> None:
@@ -33,12 +33,12 @@ def has_windows(key: Any) -> bool:
     return key.imagedepth == 1 and (key.is_final or math.prod(_segment_shape(key)) <= LARGE_SEGMENT)
 
 
-def read_pages(page_at: Callable[[int], Any], key: Any, shape: tuple[int, ...], selection: Selection) -> NDArray[Any]:
+def read_pages(page_at: Callable[[int], Any], key: Any, shape: tuple[int, ...], window: Window) -> NDArray[Any]:
     """Read from an array of `shape` that is stored as consecutive pages like `key`."""
     # The axes from `split` on lie within a page, and those before it number the pages.
     split = max(i for i in range(len(shape) + 1) if math.prod(shape[i:]) == key.size)
-    numbers = np.arange(math.prod(shape[:split])).reshape(shape[:split])[selection[:split]]
-    pieces = [_read_page(page_at(int(number)), key, shape[split:], selection[split:]) for number in numbers.flat]
+    numbers = np.arange(math.prod(shape[:split])).reshape(shape[:split])[window[:split]]
+    pieces = [_read_page(page_at(int(number)), key, shape[split:], window[split:]) for number in numbers.flat]
     values = pieces[0] if len(pieces) == 1 else stacked(pieces)  # stacking would copy a single page
     return values.reshape(numbers.shape + pieces[0].shape)
 
@@ -48,7 +48,7 @@ def read_mask(page: Any, window: Window) -> NDArray[Any]:
     return np.ma.getdata(_read_page(page, page, page.shape, window))
 
 
-def _read_page(page: Any, key: Any, shape: tuple[int, ...], selection: Selection) -> NDArray[Any]:
+def _read_page(page: Any, key: Any, shape: tuple[int, ...], window: Window) -> NDArray[Any]:
     if page is None or (key.is_final and not page.dataoffsets[0]):
         raise InputError(
             "a plane that its metadata lists is missing. Put all the files of the set in one folder on a disk, under "
@@ -62,13 +62,12 @@ def _read_page(page: Any, key: Any, shape: tuple[int, ...], selection: Selection
     handle.open()
     try:
         if shape == key.shape and has_windows(key):
-            parts = dict(zip(key.axes, selection, strict=True))
-            if isinstance(parts["Y"], slice) and isinstance(parts["X"], slice):
-                window = _read_window(page, key, parts["Y"], parts["X"])
-                return window[tuple(parts["S"] if axis == "S" else slice(None) for axis in key.axes)]
+            parts = dict(zip(key.axes, window, strict=True))
+            values = _read_window(page, key, parts["Y"], parts["X"])
+            return values[tuple(parts["S"] if axis == "S" else slice(None) for axis in key.axes)]
         values = page.asarray(maxworkers=1).reshape(key.shaped)
         is_absent = _gaps(page, key, range(key.imagelength), range(key.imagewidth))
-        return with_gaps(values, is_absent).reshape(shape)[selection]
+        return with_gaps(values, is_absent).reshape(shape)[window]
     finally:
         if was_closed:
             handle.close()
@@ -129,6 +128,7 @@ def _read_segments(page: Any, key: Any, rows: range, columns: range) -> NDArray[
     n_down = math.ceil(height / tall)
     n_across = math.ceil(width / wide)
     out = np.full((n_separate, len(rows), len(columns), n_contiguous), declared_nodata(key) or 0, key.dtype)
+    box = Box.spanning((span.start, span.stop) for span in (rows, columns))
     downs = range(rows[0] // tall, rows[-1] // tall + 1)
     acrosses = range(columns[0] // wide, columns[-1] // wide + 1)
     for sample, down, across in product(range(n_separate), downs, acrosses):
@@ -137,13 +137,9 @@ def _read_segments(page: Any, key: Any, rows: range, columns: range) -> NDArray[
             page.parent.filehandle.seek(page.dataoffsets[index])
             data = page.parent.filehandle.read(page.databytecounts[index])
             decoded, _, _ = key.decode(data, index, jpegtables=page.jpegtables, jpegheader=key.jpegheader)
-            segment = decoded[0]  # of a depth of 1
-            # The segment's corner in the window, which is negative where it starts outside.
-            top = down * tall - rows.start
-            left = across * wide - columns.start
-            target = out[sample, max(top, 0) : top + tall, max(left, 0) : left + wide]
-            inside = segment[max(-top, 0) :, max(-left, 0) :]
-            target[:] = inside[: target.shape[0], : target.shape[1]]
+            segment = Box.at((down * tall, across * wide), (tall, wide))
+            shared = segment.overlap(box)
+            out[sample, *shared.within(box).window] = decoded[0, *shared.within(segment).window]  # of a depth of 1
     return out
 
 

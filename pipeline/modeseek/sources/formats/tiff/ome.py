@@ -1,6 +1,4 @@
-"""What the OME header of a TIFF says, and TIFFs whose header or planes lie in other files, as Micro-Manager saves
-them.
-"""
+"""What the OME header of a TIFF says, and TIFFs whose header or planes lie in other files."""
 
 import logging
 import os
@@ -8,8 +6,7 @@ import posixpath
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Any
-from xml.etree import ElementTree
-from xml.etree.ElementTree import Element, ParseError, fromstring
+from xml.etree.ElementTree import Element, ParseError, fromstring, tostring
 
 import tifffile
 
@@ -17,8 +14,10 @@ from modeseek.core.description import Facts
 from modeseek.core.errors import InputError
 from modeseek.core.locations import child, existing_files, is_remote, locate_from, open_file, parent, printable
 from modeseek.core.units import pixel_size_facts, with_z_step
-from modeseek.sources.formats.open_file import OpenFile
-from modeseek.sources.formats.series import with_channel_names
+from modeseek.sources.formats.series import OpenFile, with_channel_names
+
+log = logging.getLogger("modeseek")
+NDTIFF_INDEX = "NDTiff.index"
 
 
 def header_of(tiff: Any) -> Element | None:
@@ -67,11 +66,6 @@ def stage_labels(header: Element | None) -> list[str | None]:
     return [] if header is None else [label.get("Name") for label in header.iterfind("{*}Image/{*}StageLabel")]
 
 
-log = logging.getLogger("modeseek")
-
-NDTIFF_INDEX = "NDTiff.index"
-
-
 def open_tiff(file: OpenFile) -> Any:
     """Open a TIFF, with the OME header that holds for it under the name that it has now."""
     tiff = _open(file)
@@ -82,7 +76,7 @@ def open_tiff(file: OpenFile) -> Any:
         return tiff
     pointer = header.find("{*}BinaryOnly")
     mended = _for_any_name(header, file) if pointer is None else _header_elsewhere(pointer, header.get("UUID"), file)
-    return tiff if mended is None else _open(file, ElementTree.tostring(mended, encoding="unicode"))
+    return tiff if mended is None else _open(file, tostring(mended, encoding="unicode"))
 
 
 def cut_short(sign: str) -> InputError:
@@ -96,7 +90,7 @@ def _open(file: OpenFile, omexml: str | None = None) -> Any:
     return file.keep_open(tifffile.TiffFile(file.handle, name=name, offset=0, omexml=omexml))
 
 
-def _for_any_name(header: ElementTree.Element, file: OpenFile) -> ElementTree.Element | None:
+def _for_any_name(header: Element, file: OpenFile) -> Element | None:
     """Take the old name out of the header of a single file that was renamed. None if it needs no change."""
     references = header.findall(".//{*}TiffData/{*}UUID")
     names = {reference.get("FileName", "") for reference in references}
@@ -110,7 +104,7 @@ def _for_any_name(header: ElementTree.Element, file: OpenFile) -> ElementTree.El
     return header
 
 
-def _header_elsewhere(pointer: ElementTree.Element, own_id: str | None, file: OpenFile) -> ElementTree.Element | None:
+def _header_elsewhere(pointer: Element, own_id: str | None, file: OpenFile) -> Element | None:
     """Read the .companion.ome file, or the set's first TIFF. None if it is not there."""
     name = posixpath.basename(pointer.get("MetadataFile", ""))
     location = child(parent(file.location), name)
@@ -123,8 +117,8 @@ def _header_elsewhere(pointer: ElementTree.Element, own_id: str | None, file: Op
         handle.seek(0)
         text = tifffile.tiffcomment(handle) if is_tiff else handle.read()
     try:
-        header = ElementTree.fromstring(text or "")
-    except ElementTree.ParseError as error:
+        header = fromstring(text or "")
+    except ParseError as error:
         raise InputError(f"its header is in {name}, which is not valid XML ({error}). Copy that again.") from None
     # tifffile takes the header's id for that of the file that it has open.
     header.attrib.pop("UUID", None)

@@ -21,9 +21,16 @@ from modeseek.core.description import Facts
 from modeseek.core.errors import InputError
 from modeseek.sources.formats import photometric
 from modeseek.sources.formats.maps import geotiff, rasters
-from modeseek.sources.formats.open_file import OpenFile
-from modeseek.sources.formats.series import Conversion, Series, at_level, looks_channels_last, reduced, scene_coords
-from modeseek.sources.formats.tiff import decoding, headers, instruments, ome
+from modeseek.sources.formats.series import (
+    Conversion,
+    OpenFile,
+    Series,
+    at_level,
+    looks_channels_last,
+    reduced,
+    scene_coords,
+)
+from modeseek.sources.formats.tiff import decoding, headers, ome
 
 MAGIC = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _AXES = {"Y": "y", "X": "x", "Z": "z", "T": "t", "C": "c", "E": "c", "S": "s"}
@@ -35,6 +42,7 @@ _SLIDE_EXTRAS = ("thumbnail", "label", "macro", "overview", "map")
 _JPEG = (6, 7, 33003, 33004, 33005, 33007, 34712, 34892)  # their decoders return RGB for YCbCr
 _DESCRIPTION = 270  # the tag
 _is_quiet = ContextVar("is_quiet", default=False)
+logging.getLogger("tifffile").addFilter(lambda _: not _is_quiet.get())
 
 
 class _Pages(NamedTuple):
@@ -44,9 +52,6 @@ class _Pages(NamedTuple):
     axes: str
     shape: tuple[int, ...]
     page_at: Callable[[int], Any]
-
-
-logging.getLogger("tifffile").addFilter(lambda _: not _is_quiet.get())
 
 
 @contextmanager
@@ -77,7 +82,7 @@ def series_of(file: OpenFile, pyramid_level: int) -> list[Series]:
     kinds = {series.kind for series in _parsed_series(tiff)}
     if kinds.isdisjoint(_INDEXED_KINDS):
         _require_whole(tiff)
-    instruments.require_stitched(tiff)
+    headers.require_stitched(tiff)
     if kinds.issubset(_UNDECLARED_KINDS):
         if tiff.is_imagej:  # tifffile passes over a header that asks for more bytes than the file has
             raise ome.cut_short("it lacks planes that its ImageJ header lists")
@@ -129,7 +134,7 @@ def _declared_series(tiff: Any, file: OpenFile, pyramid_level: int) -> list[Seri
         facts = headers.series_facts(tiff, base, ome_image, file.location)
         series = _series(tiff, _pages_of(level), base.keyframe, facts, masks)
         if base.kind == "mmstack" and "R" in level.axes:
-            names = instruments.position_names(tiff) or ome.stage_labels(header)
+            names = headers.position_names(tiff) or ome.stage_labels(header)
             series = replace(series, coords_of=partial(scene_coords, names, level.axes.index("R")))
         elif ome_image is not None and len(images) > 1:
             series = replace(series, coords_of=partial(scene_coords, [ome_image.get("Name")], None))
@@ -140,7 +145,7 @@ def _declared_series(tiff: Any, file: OpenFile, pyramid_level: int) -> list[Seri
 def _without_extras(tiff: Any) -> list[Any]:
     """Leave out of tifffile's series the masks, the previews, and a slide's label and overview."""
     if tiff.series[0].kind == "scn":
-        overviews = instruments.scn_overviews(tiff)
+        overviews = headers.scn_overviews(tiff)
         return [series for series in tiff.series if series.keyframe.index not in overviews] or tiff.series
     first, *others = tiff.series
     others = [series for series in others if not (series.keyframe.is_mask or series.keyframe.is_reduced)]
@@ -217,7 +222,7 @@ def _series(tiff: Any, pages: _Pages, base: Any, facts: Facts, masks: list[Any])
         tags_alpha_by_default=True,
         conversion=conversion,
         nodata=decoding.declared_nodata(base),
-        read_mask=instruments.data_bar_mask(tiff, key) if mask is None else partial(decoding.read_mask, mask),
+        read_mask=headers.data_bar_mask(tiff, key) if mask is None else partial(decoding.read_mask, mask),
         orientation=1 if facts.georeference else int(base.tags.valueof("Orientation", 1)),
         full_scale=2**bits - 1 if isinstance(bits, int) and bits % 8 and not conversion else None,
         has_windows=decoding.has_windows(key),
