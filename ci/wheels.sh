@@ -9,7 +9,8 @@ extras=(--extra={geo,microscopy,napari,s3,gs,az,jobqueue,dashboard})
 resolve() { uv pip compile --quiet --no-header --no-annotate pyproject.toml "${extras[@]}" "$@"; }
 
 for processor in aarch64 x86_64; do
-    for python in 3.11 3.12 3.13; do
+    for python in 3.11 3.12 3.13 3.14; do
+        if [ "$processor $python" = "x86_64 3.14" ]; then continue; fi  # numba has no wheel for it
         target=(--python-platform "$processor-apple-darwin" --python-version "$python")
         newest=$(resolve "${target[@]}")
         wheels=$(resolve "${target[@]}" --only-binary :all:)
