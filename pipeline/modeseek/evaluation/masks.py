@@ -1,7 +1,7 @@
 """What the values of a label image stand for, since people's programs keep to no one rule.
 
 A mask may have soft edges, a background that is not 0, a value for "unlabelled", or one number for several objects.
-One that has a place on a map is laid over its image by that. rasterio and pyproj are loaded only then.
+One that has a place on a map is laid over its image by that. rasterio is loaded only then.
 """
 
 import math
@@ -297,7 +297,9 @@ class Overlay(NamedTuple):
         """Turn places in the image into rows and columns of the mask, both counted from the corner."""
         east, north, ones = np.tensordot(self.to_map, [x, y, np.ones_like(x)], axes=1)
         if self.reprojection:
-            east, north = _transformer(*self.reprojection).transform(east, north)
+            from modeseek.sources.formats.maps.gdal import reprojected
+
+            east, north = reprojected(*self.reprojection, np.stack([east, north]))
         columns, rows, _ = np.tensordot(self.from_map, [east, north, ones], axes=1)
         return rows, columns
 
@@ -312,10 +314,3 @@ def overlay_of(mask: Mask, grid: ImageGrid) -> Overlay | None:
     x, y, _ = corners_of(grid.shape)
     strays = np.abs(np.subtract(placed.in_mask(y, x), (y, x)))
     return None if mask.raster.shape == grid.shape and strays.max() < _SAME_PLACE else placed
-
-
-@lru_cache(maxsize=4)
-def _transformer(source: str, target: str) -> Any:
-    from pyproj import Transformer
-
-    return Transformer.from_crs(source, target, always_xy=True)
