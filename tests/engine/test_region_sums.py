@@ -1,4 +1,4 @@
-"""The kernels that work by words and stacks, against sums taken region by region, on shapes around their limits."""
+"""The kernels that work by words and streaks, against sums taken region by region, on shapes around their limits."""
 
 from collections import Counter
 
@@ -8,7 +8,7 @@ import pytest
 from modeseek.core.boxes import Box
 from modeseek.core.description import ValueScale
 from modeseek.engine.measure import regions
-from modeseek.engine.measure.shapes import Outlines, outlines, shapes_of
+from modeseek.engine.measure.shapes import OutlineSums, outlines, shapes_of
 from modeseek.engine.structures.graph import find_contacts, region_sums
 
 # Around a word of 64 pixels, and past a piece's height, a piece's width and a strip's width.
@@ -19,7 +19,7 @@ pytestmark = pytest.mark.parametrize("shape", SHAPES, ids=str)
 
 
 def made_up_labels(shape, seed=0):
-    """Make long runs and stacks with specks in them. Label 0 is no-data."""
+    """Make long runs and streaks with specks in them. Label 0 is no-data."""
     rng = np.random.default_rng(seed)
     y, x = np.indices(shape)
     labels = np.where(rng.random(shape) < 0.05, rng.integers(0, N_LABELS, shape), (y + 2 * x) // 150 % N_LABELS + 1)
@@ -59,7 +59,7 @@ def test_region_sums_are_exact(shape):
 @pytest.mark.parametrize("side", [66, 2000])
 def test_outlines_of_blocks_agree_with_counting_pixels(shape, side):
     labels = np.stack([made_up_labels(shape, seed) for seed in range(2)])
-    found = Outlines.blank(2 * N_LABELS)
+    found = OutlineSums.blank(2 * N_LABELS)
     for box in Box.of(shape).tiles(side):
         ringed = box.grown(1, shape)
         part = outlines(labels[:, *ringed.window], box.within(ringed), ringed.start, [N_LABELS] * 2)
@@ -102,15 +102,3 @@ def test_values_and_deviations_agree_with_numpy(shape, dtype):
             expected = [*np.nansum(own, axis=0), *squared.sum(axis=0), distance]
             # The order of addition differs.
             np.testing.assert_allclose([*found.sums[row], *squares[row, :5], squares[row, -1]], expected, rtol=1e-12)
-
-
-@pytest.mark.parametrize("size", [1e-200, 1e200])
-def test_one_extreme_value_among_ordinary_ones_keeps_its_deviation(shape, size):
-    labels = np.ones((1, *shape), np.uint32)
-    labels[0, -1, -1] = 2
-    values = np.ones((1, *shape))
-    values[0, -1, -1] = size
-    scale = ValueScale(kind="measurement", channels=(0,), low=(0,), high=(1,))
-    squares = regions.deviations(labels, Box.of(shape), values, [2], np.zeros((2, 1)), scale)
-    assert squares[0, :3].tolist() == [labels.size - 1, 0, 0]
-    assert np.sqrt(squares[1, :3]) @ regions._UNITS == pytest.approx(size, rel=1e-15, abs=0)

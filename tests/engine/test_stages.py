@@ -1,7 +1,6 @@
 """The list of stages, and the recipes of docs/architecture.md for adding to it."""
 
 import re
-from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -74,15 +73,16 @@ def test_a_stage_sees_only_what_it_declares():
         workspace_for(config).run([*stages_for(config), nosy], wanted=())
 
 
-def test_the_bases_are_let_go_as_the_levels_are_painted():
-    config = Config()
+def test_a_slot_can_be_read_again_and_goes_after_its_last_stage():
+    config = Config(levels=["pre"])
     workspace = workspace_for(config)
-    *earlier, last = stages_for(config)
-    held = []
-    probe = replace(last, combine=lambda whole: held.extend(workspace.values))
-    workspace.run([*earlier, probe], wanted={LABELS})
-    assert LABELS in held
-    assert not {PIECES[base] for base in Base} & set(held)
+    pieces = PIECES[Base.PRE]
+    read, held = [], []
+    twice = Stage("twice", (pieces,), (), on_block=lambda block: read.extend([block.get(pieces), block.get(pieces)]))
+    later = Stage("later", (), (), combine=lambda whole: held.extend(workspace.values))
+    workspace.run([*stages_for(config), twice, later], wanted={LABELS})
+    np.testing.assert_array_equal(read, [workspace.values[LABELS][0]] * 2)
+    assert held == [LABELS]
 
 
 def random_blocks(rng, n_axes):

@@ -192,7 +192,7 @@ def test_an_undeclared_fill_is_no_data(of_file, fill):
 
 
 @pytest.mark.filterwarnings("error::RuntimeWarning")
-@pytest.mark.parametrize("factor", [1e160, 1e290, 1e-170, 1e-312])
+@pytest.mark.parametrize("factor", [1e47, 1e-49])
 @pytest.mark.parametrize("content", ["grey", "three channels", "few photons"])
 def test_the_magnitude_of_the_values_does_not_matter(of_file, content, factor):
     image = {
@@ -204,12 +204,39 @@ def test_the_magnitude_of_the_values_does_not_matter(of_file, content, factor):
     expected = modeseek.segment(image.astype(float), {"values": {"kind": "measurement"}})
     json.dumps(result.attrs, allow_nan=False)
     assert_same_labels(result, expected)
-    # A denormal of this size has 11 digits.
     for name in ("U", "E", "U_literal", "E_literal"):
         np.testing.assert_allclose(result.metrics[name], expected.metrics[name], rtol=1e-8, atol=1e-9)
     measured = result.regions("refined").filter(regex="mean|std").to_numpy()
     np.testing.assert_allclose(measured / factor, expected.regions("refined").filter(regex="mean|std"), atol=1e-8)
     np.testing.assert_allclose(result.filtered.values / factor, expected.filtered, atol=1e-6)
+
+
+@pytest.mark.parametrize("factor", [1e160, 1e-312])
+@pytest.mark.parametrize("channel", [0, 1])  # segmented, and only measured
+def test_absurd_magnitudes_are_refused(factor, channel):
+    image = mosaic(0, (50, 60), 2).astype(float)
+    image[..., channel] *= factor
+    with pytest.raises(modeseek.InputError, match=f"largest value of channel {channel} .* Multiply the values"):
+        modeseek.segment(image, {"input": {"channels": [0]}})
+
+
+def test_an_absurd_value_in_one_tile_fails_its_image_unless_it_is_no_data(run, tmp_path):
+    image = mosaic(0, (50, 60), 1)[..., 0].astype(float)
+    image[45, 55] = -1e200
+    tifffile.imwrite(tmp_path / "a.tif", image, tile=(16, 16))
+    summary, _ = run(tmp_path / "a.tif", levels=["pre"], tile_size=40)
+    assert "has the size 1e+200" in summary.failed["a.tif"]
+    assert modeseek.segment(image, {"levels": ["pre"], "input": {"nodata": -1e200}}).level("pre")[45, 55] == 0
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_the_far_tail_of_a_spot_is_not_absurd(of_file):
+    y, x = np.indices((50, 60))
+    spot = np.exp(-((y - 5.0) ** 2 + (x - 5.0) ** 2))  # it passes through the denormals, and the last tile has only 0
+    result = of_file(spot, levels=["refined"])
+    assert np.isfinite(result.metrics.to_dataarray()).all()
+    table = result.regions("refined")
+    assert table.mean_0 @ table.area == pytest.approx(spot.sum())
 
 
 def uniformity(values, labels):
@@ -218,10 +245,10 @@ def uniformity(values, labels):
 
 
 @pytest.mark.filterwarnings("error::RuntimeWarning")
-@pytest.mark.parametrize("factor", [1, 1e-200])
+@pytest.mark.parametrize("factor", [1, 1e-49])
 def test_one_huge_value_leaves_every_region_measured_right(of_file, factor):
     image = mosaic(0, (50, 60), 1, noise=2)[..., 0] * float(factor)
-    image[25, 25] = 1e200
+    image[25, 25] = 1e49
     result = of_file(image)
     json.dumps(result.attrs, allow_nan=False)
     assert np.isfinite(result.metrics.to_dataarray()).all()

@@ -17,7 +17,7 @@ from modeseek.flow.cluster.pool import Pool
 from modeseek.flow.failures import Cause, GivenUp
 from modeseek.flow.planning.survey import Image, Request, survey_files
 from modeseek.flow.progress import Progress
-from modeseek.flow.whole_images import batches_by_load, segment_images
+from modeseek.flow.whole_images import batches_by_load
 from modeseek.sources.patterns import InputFile
 from modeseek.store.header import Header
 from modeseek.store.marker import Source
@@ -63,20 +63,15 @@ def surveyed(tmp_path):
     return [entry.images[0] for entry in survey_files([Request(file, []) for file in files], job)], job
 
 
-def test_images_that_take_turns_get_their_own_results_and_seconds(surveyed, monkeypatch):
+def test_images_that_share_a_task_get_their_own_results_and_seconds(surveyed, monkeypatch):
     images, job = surveyed
     # On this clock, whatever lies between two readings takes a second.
     monkeypatch.setattr(tasks, "time", SimpleNamespace(perf_counter=itertools.count().__next__))
-    assert segment_images(images, job) == [None] * 5
+    assert tasks.segment_images(images, job) == [None] * 5
     for image in images:
         assert tasks.segment_image(image._replace(id="alone-" + image.id), job) is None
-        in_turns, alone = job.store.marker(image.id), job.store.marker("alone-" + image.id)
-        assert (in_turns.checksums, in_turns.seconds) == (alone.checksums, alone.seconds)
-
-
-def test_only_small_images_are_in_memory_together(monkeypatch):
-    monkeypatch.setattr(tasks, "segment_in_turns", lambda group, job: [len(group)] * len(group))
-    assert segment_images(images_of([64, 64, 64, 600, 400, 400, 64]), None) == [3, 3, 3, 1, 1, 2, 2]
+        together, alone = job.store.marker(image.id), job.store.marker("alone-" + image.id)
+        assert (together.checksums, together.seconds) == (alone.checksums, alone.seconds)
 
 
 def test_only_an_item_that_was_alone_is_given_up_as_too_long():

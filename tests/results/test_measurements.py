@@ -16,7 +16,8 @@ from skimage.measure import regionprops
 import modeseek
 from modeseek.core.boxes import Box
 from modeseek.core.metrics import coordinate_name
-from modeseek.engine.measure import pixels, shapes
+from modeseek.engine.measure import shapes
+from modeseek.engine.measure.regions import shapes_in
 from modeseek.evaluation import scoring
 from modeseek.results.collections import overview
 from modeseek.results.contents import RegionRows
@@ -58,7 +59,7 @@ def result(image):
 def small_blocks(monkeypatch):
     for module in (given_labels, levels, unions, relations):
         monkeypatch.setattr(module, "BLOCK", 32)
-    monkeypatch.setattr(pixels, "_BLOCK", 32)
+    monkeypatch.setattr("modeseek.engine.measure.regions._BLOCK", 32)
 
 
 def assert_shapes(table, labels):
@@ -100,14 +101,14 @@ def test_the_columns_are_those_of_scikit_image(result, image, level, small_block
 )
 def test_symmetric_regions_have_the_orientation_of_scikit_image(mask):
     labels = np.pad(np.array(mask, np.uint32), 3)
-    rows = RegionRows(label=None, mean=None, std=None, **pixels.shapes_in(labels, 1)._asdict())
+    rows = RegionRows(label=None, mean=None, std=None, **shapes_in(labels, 1)._asdict())
     assert shape_columns(rows, labels.shape)["orientation"][0] == pytest.approx(regionprops(labels)[0].orientation)
 
 
 def test_moments_neither_overflow_nor_cancel_on_a_slide():
     """Region 1 has a square at each end of a diagonal of 2**30 pixels. Region 2 is a small bar at the far end."""
     square = np.ones((1, 8, 8), np.uint32)
-    total = shapes.Outlines.blank(2)
+    total = shapes.OutlineSums.blank(2)
     far = 2**30
     for row, corner, labels in [(0, (far, far), square), (0, (0, 0), square), (1, (far, far - 9), square[:, :2])]:
         total.add(np.array([row]), shapes.outlines(labels, Box.of(labels.shape[1:]), corner, [1]))

@@ -4,9 +4,14 @@ import math
 import re
 from typing import Any
 
-from modeseek.core.description import Description, LevelSums
+import numpy as np
+
+from modeseek.core.arrays import Array
+from modeseek.core.description import Description, LevelSums, ValueScale
 
 SCORES = ("U", "E", "U_literal", "E_literal")
+# U and E count no length, in scaled units, as more than this. Sums of its square stay finite.
+LONGEST = 1e140
 _TAKEN = re.compile(
     "|".join(SCORES) + r"|n_regions|image|level|source|status|error|height|width|channels|seconds|unit|pixel_\w+"
     r"|z|t|page|label|area\w*|perimeter\w*|centroid_\w+|top|left|bottom|right|(mean|std|min|max|sum)_\d+"
@@ -61,3 +66,9 @@ def metrics_from(sums: LevelSums, greatest_variance: float) -> dict[str, float]:
         "E_literal": math.sqrt(sums.regions) * sums.distances_by_root_area,
         "n_regions": sums.regions,
     }
+
+
+def scaled_lengths(lengths: Array, scale: ValueScale) -> Array:
+    """Turn lengths (..., segmented channel) in the source's units into scaled ones that can be squared."""
+    with np.errstate(over="ignore"):
+        return np.minimum(lengths / scale.spans * scale.weight, LONGEST)

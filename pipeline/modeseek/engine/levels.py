@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from modeseek.config import Config
-from modeseek.config.levels import Base, Cut, CutToCount, Grouped, Itself, Refined, Rule, Simplified, level_named
+from modeseek.config.levels import Base, Cut, CutToCount, Grouped, Itself, Kind, Refined, Rule, Simplified, level_named
 from modeseek.core.arrays import Array
 from modeseek.engine.predict.instances import SCORES
 from modeseek.engine.presegment.stages import REFINED
@@ -75,7 +75,7 @@ def _for_block(to_base: Array, tables: Mapping[str, Array]) -> LevelTables:
 
 def _count_classes(whole: Whole) -> None:
     """Number the classes that the image has 1..n, so that its region table has no row for any other."""
-    name = Base.CLASSES.value
+    (name,) = (name for name in whole.config.stored_levels if whole.config.kind_of(name) is Kind.CLASSES)
     to_class = list(whole.each(TABLE[Base.CLASSES]))
     # Every table begins with the 0 of no-data, so that keeps the place 0.
     numbers = np.unique(np.concatenate(to_class)).astype(np.uint32)

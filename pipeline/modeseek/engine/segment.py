@@ -1,15 +1,16 @@
 """Segment an image that fits in memory."""
 
-from collections.abc import Generator, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
 
 from modeseek.config import Config
-from modeseek.config.levels import TREE_LEAVES, Base
+from modeseek.config.levels import TREE_LEAVES, Base, Kind
 from modeseek.core.arrays import Array
 from modeseek.core.description import Description, ValueScale
 from modeseek.core.picture import Picture
+from modeseek.engine.compiler.threads import team
 from modeseek.engine.measure.regions import RegionTable
 from modeseek.engine.measure.table import DESCRIPTION, TABLE_ROWS, rows_by_parts
 from modeseek.engine.predict.instances import SCORES, SIGHT
@@ -48,20 +49,8 @@ def segment(
 ) -> Products:
     """Segment a picture. `scales` are those that a collection has fixed, by `Picture.family`."""
     workspace = InMemory(picture, config, scales or {})
-    workspace.run(stages_for(config), _WANTED, n_threads)
-    return _all_products(workspace)
-
-
-def segment_with_pauses(
-    picture: Picture, config: Config, scales: Mapping[str, ValueScale]
-) -> Generator[None, None, Products]:
-    """Do what `segment` does, and yield after each stage, so that several pictures can take turns."""
-    workspace = InMemory(picture, config, scales)
-    yield from workspace.run_with_pauses(stages_for(config), _WANTED)
-    return _all_products(workspace)
-
-
-def _all_products(workspace: InMemory) -> Products:
+    with team(n_threads):
+        workspace.run(stages_for(config), _WANTED)
     rasters = workspace.values
     (table,) = table_parts(workspace)
     return products_in(workspace)._replace(
@@ -82,24 +71,21 @@ def products_in(workspace: Workspace) -> Products:
 
 def table_parts(workspace: Workspace) -> Iterator[TablePart]:
     """Collect the region table, once every stage has run. All parts but the last are equally long."""
-    bases = workspace.config.bases
+    config = workspace.config
     description = workspace.load(DESCRIPTION, None)
     counts = {level: sums.regions for level, sums in description.levels.items()}
-    class_numbers = workspace.load(CLASS_NUMBERS, None) if Base.CLASSES in bases else None
-    object_scores = workspace.load(SCORES, None) if Base.INSTANCES in bases else None
+    object_scores = workspace.load(SCORES, None) if Base.INSTANCES in config.bases else None
     for first_row, regions in rows_by_parts(workspace, sum(counts.values())):
         labels, scores = [], []
         level_start = -first_row  # as a row of this part
         for level, count in counts.items():
-            first = min(max(-level_start, 0), count)
-            end = max(min(regions.area.size - level_start, count), first)
+            first, end = np.clip([-level_start, regions.area.size - level_start], 0, count)
             in_part = np.arange(first, end, dtype=np.uint32)
             level_start += count
-            labels.append(
-                class_numbers[in_part] if class_numbers is not None and level == Base.CLASSES else in_part + 1
-            )
+            kind = config.kind_of(level)
+            labels.append(workspace.load(CLASS_NUMBERS, None)[in_part] if kind is Kind.CLASSES else in_part + 1)
             if object_scores is not None:
-                scores.append(object_scores[in_part] if level == Base.INSTANCES else np.full(in_part.size, np.nan))
+                scores.append(object_scores[in_part] if kind is Kind.INSTANCES else np.full(in_part.size, np.nan))
         of_clipped = regions.of_channels(slice(description.channels, None))
         yield TablePart(
             first_row,

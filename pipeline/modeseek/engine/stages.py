@@ -6,14 +6,13 @@ from modeseek.core.predictors import InstancePredictor
 from modeseek.engine.levels import CLASS_LEVEL, levels_stage
 from modeseek.engine.measure.stages import measuring_stages
 from modeseek.engine.merge_tree.stages import MERGE_TREE, PATCHES
-from modeseek.engine.methods import methods_of_models
 from modeseek.engine.predict.classes import classes_stages
 from modeseek.engine.predict.instances import instances_stages
-from modeseek.engine.predict.usable import usable_predictor
 from modeseek.engine.presegment.stages import PRE, filter_stage
 from modeseek.engine.scale_tree.stages import clustering_stage
 from modeseek.engine.staging.slots import CONVERGENCE, FILTERED, LABELS
 from modeseek.engine.staging.stage import Stage
+from modeseek.engine.usable import usable_predictor
 from modeseek.engine.values.stages import reading_stage
 
 
@@ -39,11 +38,11 @@ def stages_for(config: Config) -> list[Stage]:
     if Base.FIXED in bases:
         stages += [clustering_stage(Base.FIXED, config), levels_stage(Base.FIXED)]
     if config.model:
-        predictor = usable_predictor(config.model, methods_of_models())
+        predictor = usable_predictor(config.model)
         if isinstance(predictor, InstancePredictor):
             stages += [*instances_stages(predictor, config), levels_stage(Base.INSTANCES)]
         else:
-            stages += [*classes_stages(predictor, config), CLASS_LEVEL]
+            stages += [*classes_stages(predictor), CLASS_LEVEL]
 
     # Paint the levels, and measure their regions.
     return stages + measuring_stages(bases)

@@ -178,9 +178,74 @@ def class_scores(images: Iterable[ClassCounts]) -> ClassScores:
 COLUMNS = ("covering", "pri", "vi", "n_regions", "weight", "found", "found_matched", "true", "true_matched")
 
 
+class SegmentOverlaps(NamedTuple):
+    """The pixels that each region of a partition shares with each segment of a truth, over all truths of one image.
+
+    The arrays have one entry for each pair that overlaps. Segments are numbered on from one truth to the next.
+    """
+
+    region: Array
+    segment: Array
+    pixels: Array
+    n_truths: int
+
+    @classmethod
+    def of(cls, labels: Array, truths: Sequence[Array]) -> Self:
+        """Count the overlaps. Label k is region k - 1. No-data is left out; in a truth, 0 is a segment like others."""
+        valid = labels > 0
+        parts = []
+        first_segment = 0
+        for truth in truths:
+            true_labels, segment_of_pixel = np.unique(truth[valid], return_inverse=True)
+            label, segment, pixels = Overlaps.of(labels[valid], segment_of_pixel)
+            parts.append([label - 1, first_segment + segment, pixels])
+            first_segment += true_labels.size
+        region, segment, pixels = np.hstack(parts)
+        return cls(region, segment, pixels.astype(float), len(truths))
+
+    def scores(self, groups: Array) -> tuple[float, float, float, int]:
+        """Score the segmentation in which region k is part of `groups[k]`, as a mean over the truths.
+
+        Returns
+        -------
+        covering
+            The best intersection over union of each segment with a group, weighted by the segment's area.
+        rand_index
+            PRI: the share of pairs of pixels that both sides put together, or both put apart.
+        variation_of_information
+            VI: the entropy of each side given the other, added, in bits.
+        n_groups
+            The number of groups that have pixels.
+        """
+        segment_area = np.bincount(self.segment, self.pixels)
+        n_segments = segment_area.size
+        # Add up the overlaps of each pair of a group and a segment.
+        pairs, pair_of_overlap = np.unique(groups[self.region] * n_segments + self.segment, return_inverse=True)
+        group, segment = np.divmod(pairs, n_segments)
+        shared = np.bincount(pair_of_overlap, self.pixels)
+        # Each pixel has been counted once for each truth.
+        group_area = np.bincount(group, shared) / self.n_truths
+        n_counted = self.pixels.sum()
+        n_pixels = n_counted / self.n_truths
+
+        best_match = np.zeros(n_segments)
+        np.maximum.at(best_match, segment, shared / (group_area[group] + segment_area[segment] - shared))
+        covering = best_match @ segment_area / n_counted
+
+        # A set of n pixels holds n**2 ordered pairs. The sides disagree on those that just one puts together.
+        pairs_in_groups = self.n_truths * (group_area @ group_area)
+        pairs_in_segments = segment_area @ segment_area
+        pairs_in_both = shared @ shared
+        disagreeing = pairs_in_groups + pairs_in_segments - 2 * pairs_in_both
+        rand_index = 1 - disagreeing / (n_counted * max(n_pixels - 1, 1))
+
+        variation = shared @ np.log2(group_area[group] * segment_area[segment] / shared**2) / n_counted
+        return covering, rand_index, variation, int(np.count_nonzero(group_area))
+
+
 def score_cuts(tree: Hierarchy, leaves: Array, heights: Array, truths: Sequence[Array]) -> Array:
     """The COLUMNS of a tree's cut at each height."""
-    overlaps = agreement.Overlaps.of(leaves, truths)
+    overlaps = SegmentOverlaps.of(leaves, truths)
     by_region = [(*overlaps.scores(tree.at_height(height)), overlaps.pixels.sum()) for height in heights]
     boundaries = [agreement.boundary_of(truth, leaves > 0) for truth in truths]
     strength = agreement.on_pixels(*agreement.boundary_strength(tree, leaves))
@@ -190,7 +255,7 @@ def score_cuts(tree: Hierarchy, leaves: Array, heights: Array, truths: Sequence[
 def score_labels(labels: Array, truths: Sequence[Array]) -> Array:
     """The COLUMNS of one label image."""
     valid = labels > 0
-    overlaps = agreement.Overlaps.of(labels, truths)
+    overlaps = SegmentOverlaps.of(labels, truths)
     boundaries = [agreement.boundary_of(truth, valid) for truth in truths]
     counts = agreement.boundary_counts(agreement.boundary_of(labels, valid).astype(float), boundaries, np.zeros(1))
     return np.array([*overlaps.scores(np.arange(labels.max())), overlaps.pixels.sum(), *counts[0]])

@@ -10,8 +10,7 @@ from distributed import Client
 from modeseek.config import Config
 from modeseek.core.errors import SettingsError
 from modeseek.core.locations import Place, locate
-from modeseek.engine.methods import methods_of_models
-from modeseek.engine.predict.usable import usable_predictor
+from modeseek.engine.usable import usable_predictor
 from modeseek.flow.cluster.pool import connect
 from modeseek.flow.planning import compatibility, overwriting
 from modeseek.flow.planning.array_inputs import ArrayInput
@@ -42,7 +41,7 @@ def drive(
     started = time.monotonic()
     location = locate(store)
     if config.model:
-        usable_predictor(config.model, methods_of_models())  # or else every image would fail by itself
+        usable_predictor(config.model)  # or else every image would fail by itself
     # These refusals are made again when the run has its turn. Here they spare the user a wait.
     existing = find_store(location, config)
     if existing:

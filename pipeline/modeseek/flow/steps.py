@@ -1,5 +1,6 @@
 """The steps of a run, in order: plan, prepare the store, segment, finish."""
 
+import logging
 import uuid
 from collections import Counter
 from collections.abc import Sequence
@@ -14,7 +15,6 @@ from modeseek.engine.methods import methods_for, revisions_for
 from modeseek.flow import tasks
 from modeseek.flow.cluster.checks import Job, check_workers
 from modeseek.flow.cluster.pool import Pool
-from modeseek.flow.compiling import compile_engine
 from modeseek.flow.failures import Failure, as_failure
 from modeseek.flow.planning import compatibility, overwriting, ranges, room
 from modeseek.flow.planning.plan import ArrayOf, Plan, make_plan, missing_during
@@ -34,6 +34,8 @@ from modeseek.store.header import Header
 from modeseek.store.opening import find_store, mend_header
 from modeseek.store.root import Store, flush, keep_model
 from modeseek.store.runs import Failures, Ledger, Runs
+
+log = logging.getLogger("modeseek")
 
 
 class Order(NamedTuple):
@@ -248,7 +250,7 @@ class Steps:
         job = self._job
         array_of = self._order.array_of
         if pool.is_local and not is_compiled():
-            compile_engine([] if array_of else work, job, pool)  # a trial reads a file
+            log.info("Compiling the engine. That takes a minute or two, and happens once.")
         pool.progress.begin("segmenting", len(work))
         whole = segment_whole([image for image in work if not self._is_tiled(image)], job, pool, array_of)
         tiled = segment_tiled([image for image in work if self._is_tiled(image)], job, pool, array_of)

@@ -12,7 +12,7 @@ from modeseek.core.boxes import Box, Window
 from modeseek.core.picture import Picture
 from modeseek.engine.scale_tree.cloud import grid_for
 from modeseek.engine.scale_tree.stages import first_scale
-from modeseek.engine.segment import Products, segment, segment_with_pauses
+from modeseek.engine.segment import Products, segment
 from modeseek.flow.cluster.allocator import undo_eager_trimming
 from modeseek.flow.cluster.checks import Job
 from modeseek.flow.failures import Failure, stops_the_run
@@ -92,61 +92,26 @@ def try_image(image: Image, job: Job, array: Any = None) -> Failure | None:
     return None
 
 
+def segment_images(images: Sequence[Image], job: Job) -> list[Failure | None]:
+    """Each image fails, or is committed, before the next is read."""
+    return [segment_image(image, job) for image in images]
+
+
 def segment_image(image: Image, job: Job, array: Any = None) -> Failure | None:
-    return segment_in_turns([image], job, array)[0]
-
-
-def segment_in_turns(images: Sequence[Image], job: Job, array: Any = None) -> list[Failure | None]:
-    """Take all the images through one step before the next, so all are in memory at once.
-
-    The code for one image does not fit the processor's cache, and that of one step does. For a small image, fetching
-    the code is a large part of the time. Each image still fails, or is committed, by itself.
-    """
     job.require_fit_worker()
     undo_eager_trimming()
-    under_way = works = [_Work(image, job, array) for image in images]
-    while under_way:
-        under_way = [work for work in under_way if work.take_step()]
-    return [work.failure for work in works]
-
-
-class _Work:
-    """The way of one image from its source into the store."""
-
-    def __init__(self, image: Image, job: Job, array: Any) -> None:
-        self.failure: Failure | None = None
-        self._image = image
-        self._seconds = 0.0  # of its own steps so far
-        self._steps = self._all_steps(job, array)
-
-    def take_step(self) -> bool:
-        """Return False once the image is committed, or has failed."""
-        started = time.perf_counter()
-        try:
-            next(self._steps)
-        except StopIteration:
-            return False
-        except Exception as error:
-            if stops_the_run(error):
-                raise
-            self.failure = Failure.of(self._image, error)
-            return False
-        self._seconds += time.perf_counter() - started
-        return True
-
-    def _all_steps(self, job: Job, array: Any) -> Iterator[None]:
-        image = self._image
+    started = time.perf_counter()
+    try:
         store = job.reach_store()
-        picture = picture_of(image, job.config, array)
-        yield
-        products = yield from segment_with_pauses(picture, job.config, store.header.value_scales)
-        del picture  # encoding needs the memory
-        yield
-        encoded = encode(image, products, self._seconds, job)
-        yield
-        store.commit(encoded)
+        products = segment(picture_of(image, job.config, array), job.config, store.header.value_scales)
+        store.commit(encode(image, products, time.perf_counter() - started, job))
         if image.stored_path is not None:
             remove_replaced_folder(store, image.id)
+    except Exception as error:
+        if stops_the_run(error):
+            raise
+        return Failure.of(image, error)
+    return None
 
 
 def encode(

@@ -25,7 +25,6 @@ from scipy.special import expit
 from modeseek.config import Config
 from modeseek.core.arrays import Array
 from modeseek.core.errors import InputError, ModeseekError
-from modeseek.engine.measure.agreement import Overlaps
 from modeseek.engine.merge_tree import merge_cost, merging
 from modeseek.engine.merge_tree.cue_rows import AREA
 from modeseek.engine.merge_tree.merge_cost import FEATURES
@@ -36,6 +35,7 @@ from modeseek.engine.staging.stage import Block, Whole
 from modeseek.engine.structures.graph import RegionGraph, add_by, contract
 from modeseek.engine.structures.grouping import number_by_first
 from modeseek.evaluation.rasters import read_segments
+from modeseek.evaluation.scores import SegmentOverlaps
 from modeseek.sources.arrays import from_array
 
 Weights = dict[str, float]  # by feature
@@ -59,7 +59,7 @@ _NEWTON_STEPS = 7
 
 class Photograph(NamedTuple):
     cues: RegionGraph  # of its patches
-    overlaps: Overlaps  # of those with the people's segments
+    overlaps: SegmentOverlaps  # of those with the people's segments
 
 
 class Borders(NamedTuple):
@@ -141,7 +141,7 @@ def _photograph(path: Path, truths: Path, config: Config, grey: bool) -> Photogr
     workspace.run([*stages, replace(MERGE_TREE, combine=None)], wanted={*MERGE_TREE.needs, CUE_PARTS})
     patches = patches_around(Block(workspace, MERGE_TREE, index=0))
     cues = joined_cues(Whole(workspace, MERGE_TREE))
-    return Photograph(cues, Overlaps.of(patches, read_segments(str(truths / f"{path.stem}.mat"))))
+    return Photograph(cues, SegmentOverlaps.of(patches, read_segments(str(truths / f"{path.stem}.mat"))))
 
 
 def _borders_met(photograph: Photograph, weights: Weights) -> Borders:

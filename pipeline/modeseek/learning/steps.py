@@ -89,7 +89,7 @@ def learn_on_cluster(
         if not pool.is_local:
             check_workers(pool.client, inputs=[pairs[0].truth])
         elif not is_compiled():
-            log.info("Compiling the engine. That takes under a minute, and happens once.")
+            log.info("Compiling the engine. That takes a minute or two, and happens once.")
         return learn_from(pairs, lesson, config, workers, progress)
 
 

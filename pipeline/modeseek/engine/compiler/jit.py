@@ -22,7 +22,8 @@ import numpy as np
 
 from modeseek.core.arrays import Array
 from modeseek.engine.compiler.cache import DigestCache, engine_folder
-from modeseek.engine.compiler.pipelines import HelperCompiler, compile_once_for_constants
+
+_CACHE_LINE = 64
 
 
 def plain(array: Any, dtype: Any) -> Array:
@@ -54,9 +55,7 @@ def helper(function: Callable[..., Any]) -> Callable[..., Any]:
     """Compile a step of a kernel. It cannot allocate, which spares it reference counting."""
     _add_closure_to_name(function)
     options = {"_nrt": False, "no_cpython_wrapper": True, "no_cfunc_wrapper": True}
-    compiled = numba.njit(function, error_model="numpy", forceinline=True, pipeline_class=HelperCompiler, **options)
-    compile_once_for_constants(compiled)
-    return compiled
+    return numba.njit(function, error_model="numpy", forceinline=True, **options)
 
 
 def _add_closure_to_name(function: Callable[..., Any]) -> None:
@@ -74,9 +73,6 @@ def _add_closure_to_name(function: Callable[..., Any]) -> None:
 def is_compiled() -> bool:
     """Tell whether this version of the engine has left any compiled code in the cache."""
     return os.path.isdir(engine_folder())
-
-
-_CACHE_LINE = 64
 
 
 def aligned_zeros(shape: tuple[int, ...], dtype: Any) -> Array:

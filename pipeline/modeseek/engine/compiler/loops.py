@@ -7,7 +7,7 @@ pixels, and the only branch that cannot be predicted is the end of each word. Th
         for bit in ones(differing(labels, start, start + 1, labels.size - 1 - start)):
             visit(start + bit)
 
-`ones` is in `loops.py`. Arrays are flat. A `count` is how many pixels are left; the bits from there on are 0.
+Arrays are flat. A `count` is how many pixels are left; the bits from there on are 0.
 `simd.py` explains intrinsics.
 """
 

@@ -4,60 +4,35 @@ Work is shared out only in parts that write to different places, and whose resul
 number of threads changes no result. Outside `team`, as on Dask's workers, all work stays on the caller's thread.
 """
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
-from dataclasses import dataclass
-from typing import Any, NamedTuple, TypeVar
+from typing import NamedTuple, TypeVar
 
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
 
 
-@dataclass(frozen=True, eq=False)
-class Step:
-    work: Callable[[], None]
-    after: Sequence["Step"]  # those that must have ended before it begins
-
-
-class Team(NamedTuple):
-    pool: ThreadPoolExecutor
+class _Team(NamedTuple):
+    pool: ThreadPoolExecutor  # of all threads but the caller's
     n_threads: int
 
-    def submit(self, function: Callable[..., Outcome], *arguments: Any) -> Future[Outcome]:
-        """The context takes the team along to the other thread, and numpy's error state too."""
-        return self.pool.submit(copy_context().run, function, *arguments)
 
-    def run_when_ready(self, steps: Sequence[Step]) -> Iterator[Step]:
-        """Begin each step as soon as it may, and yield it once it has ended."""
-        waiting = list(steps)
-        ended: set[Step] = set()
-        running: dict[Future[None], Step] = {}
-        while waiting or running:
-            for step in [step for step in waiting if ended.issuperset(step.after)]:
-                waiting.remove(step)
-                running[self.submit(step.work)] = step
-            for future in wait(running, return_when=FIRST_COMPLETED).done:
-                future.result()
-                step = running.pop(future)
-                ended.add(step)
-                yield step
-
-
-_TEAM: ContextVar[Team | None] = ContextVar("team", default=None)
+_TEAM: ContextVar[_Team | None] = ContextVar("team", default=None)
 
 
 @contextmanager
-def team(n_threads: int) -> Iterator[Team]:
+def team(n_threads: int) -> Iterator[None]:
     """Start threads for the work within. On an error or an interrupt, work that has not begun is dropped."""
-    members = Team(ThreadPoolExecutor(n_threads, "modeseek"), n_threads)
+    members = _Team(ThreadPoolExecutor(n_threads - 1, "modeseek"), n_threads) if n_threads > 1 else None
     token = _TEAM.set(members)
     try:
-        yield members
+        yield
     finally:
         _TEAM.reset(token)
-        members.pool.shutdown(cancel_futures=True)
+        if members:
+            members.pool.shutdown(cancel_futures=True)
 
 
 def side_by_side(function: Callable[[Item], Outcome], items: Iterable[Item]) -> list[Outcome]:
@@ -66,7 +41,8 @@ def side_by_side(function: Callable[[Item], Outcome], items: Iterable[Item]) -> 
     if members is None:
         return [function(item) for item in items]
     items = list(items)
-    futures = [members.submit(function, item) for item in items]
+    # The context takes the team along to the other thread, and numpy's error state too.
+    futures = [members.pool.submit(copy_context().run, function, item) for item in items]
     # The caller takes back each item that no thread has begun. So it only ever waits for work that is under way, and
     # calls within calls cannot block each other.
     taken_back = {}

@@ -1,11 +1,7 @@
-"""How well segmentations agree with a true one (Arbelaez, Maire, Fowlkes and Malik, TPAMI 2011).
-
-An image may have several truths. Here a *region* belongs to the segmentation, and a *segment* to a truth.
-"""
+"""The boundaries of a segmentation, and how many match true ones (Arbelaez, Maire, Fowlkes and Malik, TPAMI 2011)."""
 
 import math
 from collections.abc import Sequence
-from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -18,74 +14,6 @@ TOLERANCE = 0.0075
 # On a whole slide that would be hundreds of pixels, and match anything.
 _MAX_TOLERANCE = 12.0
 _NONE = -1
-
-
-class Overlaps(NamedTuple):
-    """The pixels that each region shares with each true segment, over all the truths of one image.
-
-    The arrays have one entry for each pair that overlaps. Segments are numbered on from one truth to the next.
-    """
-
-    region: Array
-    segment: Array
-    pixels: Array
-    n_truths: int
-
-    @classmethod
-    def of(cls, labels: Array, truths: Sequence[Array]) -> Self:
-        """Count the overlaps. Label k is region k - 1. No-data is left out; in a truth, 0 is a segment like others."""
-        valid = labels > 0
-        region_of_pixel = labels[valid].astype(np.int64) - 1
-        parts = []
-        first_segment = 0
-        for truth in truths:
-            true_labels, segment_of_pixel = np.unique(truth[valid], return_inverse=True)
-            n_segments = true_labels.size
-            pairs, pixels = np.unique(region_of_pixel * n_segments + segment_of_pixel, return_counts=True)
-            region, segment = np.divmod(pairs, max(n_segments, 1))
-            parts.append([region, first_segment + segment, pixels])
-            first_segment += n_segments
-        region, segment, pixels = np.hstack(parts)
-        return cls(region, segment, pixels.astype(float), len(truths))
-
-    def scores(self, groups: Array) -> tuple[float, float, float, int]:
-        """Score the segmentation in which region k is part of `groups[k]`, as a mean over the truths.
-
-        Returns
-        -------
-        covering
-            The best intersection over union of each segment with a group, weighted by the segment's area.
-        rand_index
-            PRI: the share of pairs of pixels that both sides put together, or both put apart.
-        variation_of_information
-            VI: the entropy of each side given the other, added, in bits.
-        n_groups
-            The number of groups that have pixels.
-        """
-        segment_area = np.bincount(self.segment, self.pixels)
-        n_segments = segment_area.size
-        # Add up the overlaps of each pair of a group and a segment.
-        pairs, pair_of_overlap = np.unique(groups[self.region] * n_segments + self.segment, return_inverse=True)
-        group, segment = np.divmod(pairs, n_segments)
-        shared = np.bincount(pair_of_overlap, self.pixels)
-        # Each pixel has been counted once for each truth.
-        group_area = np.bincount(group, shared) / self.n_truths
-        n_counted = self.pixels.sum()
-        n_pixels = n_counted / self.n_truths
-
-        best_match = np.zeros(n_segments)
-        np.maximum.at(best_match, segment, shared / (group_area[group] + segment_area[segment] - shared))
-        covering = best_match @ segment_area / n_counted
-
-        # A set of n pixels holds n**2 ordered pairs. The sides disagree on those that just one puts together.
-        pairs_in_groups = self.n_truths * (group_area @ group_area)
-        pairs_in_segments = segment_area @ segment_area
-        pairs_in_both = shared @ shared
-        disagreeing = pairs_in_groups + pairs_in_segments - 2 * pairs_in_both
-        rand_index = 1 - disagreeing / (n_counted * max(n_pixels - 1, 1))
-
-        variation = shared @ np.log2(group_area[group] * segment_area[segment] / shared**2) / n_counted
-        return covering, rand_index, variation, int(np.count_nonzero(group_area))
 
 
 def boundary_strength(tree: Hierarchy, leaves: Array) -> tuple[Array, Array]:

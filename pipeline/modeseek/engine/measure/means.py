@@ -12,9 +12,8 @@ import numpy as np
 
 from modeseek.config.levels import Base
 from modeseek.core.arrays import Array
-from modeseek.core.boxes import Box, Corners, Frame
+from modeseek.core.boxes import Frame
 from modeseek.engine.compiler.jit import pixel_kernel
-from modeseek.engine.compiler.loops import WORD, differing, ones
 from modeseek.engine.compiler.threads import side_by_side
 from modeseek.engine.measure import regions
 from modeseek.engine.measure.regions import ValueSums
@@ -133,7 +132,8 @@ def _add_up_values(block: Block) -> None:
         block.put(_SPANNING_VALUES, None)
         return
     spanning = table_rows(levels, block.shared(LEVEL_STARTS)).searchsorted(spanning_rows)
-    areas = {base: _areas(plane, frame.inner, n) for base, plane, n in zip(bases, planes, counts, strict=True)}
+    own = zip(bases, planes[:, *frame.inner.window], counts, strict=True)
+    areas = {base: np.bincount(plane.ravel(), minlength=count + 1) for base, plane, count in own}
     area = np.concatenate([np.bincount(level.table, areas[level.base])[1:] for level in levels])
     block.put(BLOCK_VALUES, BlockValues(to_base, levels, sums, spanning))
     block.put(_SPANNING_VALUES, SpanningValues(spanning_rows, area[spanning], taken(sums, spanning)))
@@ -157,26 +157,6 @@ def _add_to_level(base_start: int, to_level: Array, level_start: int, of_bases: 
             out.missing[target, c] += of_bases.missing[source, c]
             out.extremes[target, 0, c] = min(out.extremes[target, 0, c], of_bases.extremes[source, 0, c])
             out.extremes[target, 1, c] = max(out.extremes[target, 1, c], of_bases.extremes[source, 1, c])
-
-
-def _areas(labels: Array, box: Box, n_regions: int) -> Array:
-    """Count the pixels of the labels 0..n_regions in a box."""
-    areas = np.zeros(n_regions + 1, np.int64)
-    _count_by_runs(labels.ravel(), labels.shape[1], tuple(box), areas)
-    return areas
-
-
-@pixel_kernel
-def _count_by_runs(labels: Array, width: int, box: Corners, areas: Array) -> None:
-    (top, left), (bottom, right) = box
-    for y in range(top, bottom):
-        before_run = y * width + left - 1
-        last = y * width + right - 1
-        for start in range(y * width + left, last, WORD):
-            for bit in ones(differing(labels, start, start + 1, last - start)):
-                areas[labels[np.uint64(start + bit)]] += start + bit - before_run
-                before_run = start + bit
-        areas[labels[last]] += last - before_run
 
 
 def _find_spanning_means(whole: Whole) -> None:

@@ -1,44 +1,33 @@
-"""The region table: size, place and values of every region of a label stack.
+"""The region table: size, place and values of every region of some levels.
 
 The rows of one level follow those of the level before, and `counts` says how many each has.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import product
 from typing import NamedTuple, Self
 
 import numpy as np
 
 from modeseek.core.arrays import Array
-from modeseek.core.boxes import Box
-from modeseek.core.description import ValueScale
+from modeseek.core.boxes import Box, Window
+from modeseek.core.description import Description, ValueScale
 from modeseek.core.picture import is_number
 from modeseek.engine.compiler.jit import aligned_zeros, pixel_kernel, plain
 from modeseek.engine.compiler.loops import WORD, is_one, one_by_one, ones
 from modeseek.engine.compiler.threads import shares, side_by_side
-from modeseek.engine.measure.shapes import Shapes, row_offsets
-from modeseek.engine.structures.graph import stack_ends
-from modeseek.engine.values.lengths import LONGEST
+from modeseek.engine.measure.shapes import Shapes, outlines, row_offsets, shapes_of
+from modeseek.engine.structures.graph import streak_ends
+from modeseek.engine.structures.label_tables import compact
 
-# The square of a float64 can overflow or vanish. So, as in Blue's norm, the deviations that are
-# huge or tiny have sums of their own, in units that are powers of two and therefore exact.
-_HUGE = 2.0**450
-_TINY = 2.0**-450
-_UNITS = (1.0, 2.0**600, 2.0**-600)
-_ORDINARY_SUM, _HUGE_SUM, _TINY_SUM = range(len(_UNITS))
-# Numbers of these sizes, as all of a narrower type are, have no such deviations. Nor, over a span of at least the
-# smaller size, does a distance reach LONGEST.
-_LEAST_ORDINARY = 1e-100
-_GREATEST_ORDINARY = 1e39
-
+# A smaller span, as in the far tail of a Gaussian, counts as this, so that scaled distances can be squared.
+_LEAST_SPAN = 1e-80
+# `table_of` reads squares of this side.
+_BLOCK = 2048
 # Values are turned into float64 a piece at a time: about this many, so that they stay in the processor's cache.
 _PIECE_VALUES = 2**16
-# Every stack ends with its piece, so pieces are high. With a power of two, all channels would share one cache set.
+# Every streak ends with its piece, so pieces are high. With a power of two, all channels would share one cache set.
 _PIECE_HEIGHT = 127
-# A box with a side under this has no room for stacks, or none for a row of them.
-_THIN = 8
-# `value_sums` takes this many channels at a time, so that their running sums stay in the nearest cache.
-_CHANNELS_AT_ONCE = 4
 # A channel's running sums have a place for each column of a strip, from these places on.
 _SUM, _LEAST, _GREATEST, _MISSING = range(0, 4 * WORD, WORD)
 
@@ -96,7 +85,7 @@ class ValueSums(NamedTuple):
 
 
 class _Piece(NamedTuple):
-    """Some pixels of a label stack. The label of `values[:, y, x]` is `labels[starts[level] + y * width + x]`."""
+    """Some pixels of some levels. The label of `values[:, y, x]` is `labels[starts[level] + y * width + x]`."""
 
     labels: Array
     starts: Array
@@ -115,14 +104,8 @@ def divide_by_counts(sums: Array, area: Array, missing: Array) -> Array:
 
 def finish_table(shapes: Shapes, extremes: Array, missing: Array, means: Array, squares: Array) -> RegionTable:
     """Make the table from the sums that `deviations` gives. `squares` becomes its columns, to spare memory."""
-    n_channels = means.shape[1]
-    n_sums = (squares.shape[1] - 1) // n_channels
-    std = squares[:, :n_channels]
-    for index, unit in enumerate(_UNITS[:n_sums]):
-        part = divide_by_counts(squares[:, index * n_channels : (index + 1) * n_channels], shapes.area, missing)
-        np.sqrt(part, out=part)
-        if index != _ORDINARY_SUM:  # that part is `std` itself
-            np.hypot(std, part * unit, out=std)
+    std = divide_by_counts(squares[:, :-1], shapes.area, missing)
+    np.sqrt(std, out=std)
     return RegionTable(*shapes, extremes, missing, means, std, squares[:, -1])
 
 
@@ -131,55 +114,60 @@ def value_sums(labels: Array, box: Box, values: Array, counts: Sequence[int]) ->
     found = ValueSums.blank(sum(counts), len(values))
 
     def add_up(levels: slice) -> None:
-        running = aligned_zeros((_CHANNELS_AT_ONCE, 4 * WORD), np.float64)
-        for first in range(0, len(values), _CHANNELS_AT_ONCE):
-            for piece in _pieces(labels, levels, box, values[first : first + _CHANNELS_AT_ONCE], counts):
-                _add_values(*piece, first, values.dtype.kind == "f", running, *found)
+        running = aligned_zeros((len(values), 4 * WORD), np.float64)
+        for piece in _pieces(labels, levels, box, values, counts):
+            _add_values(*piece, values.dtype.kind == "f", running, *found)
 
     side_by_side(add_up, shares(len(labels)))
     return found
 
 
 def deviations(labels: Array, box: Box, values: Array, counts: Sequence[int], means: Array, scale: ValueScale) -> Array:
-    """Sum, for each region, each channel's squared deviations and then the scaled distances.
-
-    That is (region, c + 1). For float64 values it is (region, 3 c + 1), with c columns for each of `_UNITS`.
-    """
+    """Sum, for each region, each channel's squared deviations and then the scaled distances: (region, c + 1)."""
     n_channels = len(values)
     means = plain(means, float)
     spans = np.full(n_channels, np.inf)  # so a channel that is not segmented adds no distance
     spans[list(scale.channels)] = scale.spans
-    is_wide = values.dtype == np.float64
-    squares = np.zeros((len(means), (len(_UNITS) if is_wide else 1) * n_channels + 1))
-    weights = (scale.weight / np.maximum(spans, _LEAST_ORDINARY)) ** 2
-    all_need_care = is_wide and (spans.min() < _LEAST_ORDINARY or _has_extreme_sizes(means))
+    squares = np.zeros((len(means), n_channels + 1))
+    weights = (scale.weight / np.maximum(spans, _LEAST_SPAN)) ** 2
 
     def add_up(levels: slice) -> None:
         centres = aligned_zeros((n_channels, WORD), np.float64)
         running = aligned_zeros((n_channels + 1, WORD), np.float64)
         distances = aligned_zeros((WORD,), np.float64)
         for piece in _pieces(labels, levels, box, values, counts):
-            if all_need_care or (is_wide and _has_extreme_sizes(piece.values)):
-                # The gain of a denormal span is infinite, but its root is not.
-                _add_wide_deviations(*piece, means, np.sqrt(scale.weight) / np.sqrt(spans), squares)
-            else:
-                _add_deviations(*piece, means, weights, centres, running, distances, squares)
+            _add_deviations(*piece, means, weights, centres, running, distances, squares)
 
     side_by_side(add_up, shares(len(labels)))
     return squares
 
 
-def _has_extreme_sizes(values: Array) -> bool:
-    sizes = np.abs(values)
-    return bool(((sizes > _GREATEST_ORDINARY) | ((sizes > 0) & (sizes < _LEAST_ORDINARY))).any())
+def shapes_in(labels: Array, n_regions: int) -> Shapes:
+    """Measure the regions of `labels` (y, x), which are 1..n_regions."""
+    return shapes_of(outlines(labels[None], Box.of(labels.shape), (0, 0), [n_regions]))
+
+
+def table_of(labels: Array, shapes: Shapes, read: Callable[[Window], Array], description: Description) -> RegionTable:
+    """Add the values (c, y, x) that `read` gives to the `shapes_in` the same labels, outside a run."""
+
+    def blocks() -> Iterator[tuple[Array, Array, Box, Array]]:
+        for box in Box.of(labels.shape).tiles(_BLOCK):
+            rows, local_labels = compact(labels[box.window])
+            yield rows, local_labels[None], Box.of(box.shape), read(box.window)
+
+    total = ValueSums.blank(shapes.area.size, description.channels)
+    for rows, local_labels, box, values in blocks():
+        total.add(rows, value_sums(local_labels, box, values, [rows.size]))
+    means = divide_by_counts(total.sums, shapes.area, total.missing)
+    scale = description.value_scale
+    squares = np.zeros((len(means), description.channels + 1))
+    for rows, local_labels, box, values in blocks():
+        squares[rows] += deviations(local_labels, box, values, [rows.size], means[rows], scale)
+    return finish_table(shapes, total.extremes_as(values.dtype.name), total.missing, means, squares)
 
 
 def _pieces(labels: Array, levels: slice, box: Box, values: Array, counts: Sequence[int]) -> Iterator[_Piece]:
     """Cut up a box of some levels of `labels` (level, y, x), which has these `values`."""
-    if min(box.shape) < _THIN and max(box.shape) > _PIECE_HEIGHT:
-        labels = _folded(labels[:, *box.window])
-        values = _folded(values)
-        box = Box.of(values.shape[1:])
     n_levels, height, width = labels.shape
     flat_labels = plain(labels, np.uint32).ravel()
     corners = (np.arange(n_levels)[levels] * height + box.start[0]) * width + box.start[1]
@@ -194,16 +182,6 @@ def _pieces(labels: Array, levels: slice, box: Box, values: Array, counts: Seque
         yield _Piece(flat_labels, corners + (top * width + left), width, offsets, floats)
 
 
-def _folded(planes: Array) -> Array:
-    """Rearrange thin planes so that their long side runs down many columns. Zeros, which are no-data, fill the last."""
-    if planes.shape[1] > planes.shape[2]:
-        planes = planes.swapaxes(1, 2)
-    size = planes[0].size
-    line = np.zeros((len(planes), size + -size % _PIECE_HEIGHT), planes.dtype)
-    line[:, :size] = planes.reshape(len(planes), size)
-    return line.reshape(len(planes), -1, _PIECE_HEIGHT).swapaxes(1, 2)
-
-
 @pixel_kernel
 def _add_values(
     labels: Array,
@@ -211,31 +189,29 @@ def _add_values(
     width: int,
     offsets: Array,
     values: Array,
-    first_channel: int,
     may_miss: bool,
     running: Array,
     sums: Array,
     missing: Array,
     extremes: Array,
 ) -> None:
-    """Add up a `_Piece` by stacks. It has the channels from `first_channel` on."""
+    """Add up a `_Piece` by streaks."""
     n_channels, height, n_columns = values.shape
     for left in range(0, n_columns, WORD):
         count = min(WORD, n_columns - left)
         for level in range(starts.size):
             for y in range(height + 1):
                 start = starts[level] + y * width + left
-                begins = stack_ends(labels, start, width, count, (y == 0) | (y == height))
+                begins = streak_ends(labels, start, width, count, (y == 0) | (y == height))
                 for x in ones(begins if y else np.uint64(0)):
                     label = labels[np.uint64(start - width + x)]
                     row = np.uint64(offsets[level] + label)
                     for c in one_by_one(n_channels if label else 0):
-                        channel = np.uint64(first_channel + c)
-                        sums[row, channel] += running[c, _SUM + x]
-                        extremes[row, 0, channel] = min(extremes[row, 0, channel], running[c, _LEAST + x])
-                        extremes[row, 1, channel] = max(extremes[row, 1, channel], running[c, _GREATEST + x])
+                        sums[row, c] += running[c, _SUM + x]
+                        extremes[row, 0, c] = min(extremes[row, 0, c], running[c, _LEAST + x])
+                        extremes[row, 1, c] = max(extremes[row, 1, c], running[c, _GREATEST + x])
                         if may_miss:
-                            missing[row, channel] += running[c, _MISSING + x]
+                            missing[row, c] += running[c, _MISSING + x]
                 for c in one_by_one(n_channels if y < height else 0):
                     for x in range(count):
                         value = values[c, y, np.uint64(left + x)]
@@ -265,14 +241,14 @@ def _add_deviations(
     distances: Array,
     squares: Array,
 ) -> None:
-    """Add up a `_Piece` by stacks. `centres` has the means of each stack's region; `distances` is 0 between rows."""
+    """Add up a `_Piece` by streaks. `centres` has the means of each streak's region; `distances` is 0 between rows."""
     n_channels, height, n_columns = values.shape
     for left in range(0, n_columns, WORD):
         count = min(WORD, n_columns - left)
         for level in range(starts.size):
             for y in range(height + 1):
                 start = starts[level] + y * width + left
-                begins = stack_ends(labels, start, width, count, (y == 0) | (y == height))
+                begins = streak_ends(labels, start, width, count, (y == 0) | (y == height))
                 for x in ones(begins):
                     ended = labels[np.uint64(start - width + x)] if y > 0 else 0
                     begun = labels[np.uint64(start + x)] if y < height else 0
@@ -298,34 +274,3 @@ def _add_deviations(
                     so_far = running[n_channels, x]
                     running[n_channels, x] = np.sqrt(distances[x]) + (0.0 if is_one(begins, x) else so_far)
                     distances[x] = 0
-
-
-@pixel_kernel
-def _add_wide_deviations(
-    labels: Array, starts: Array, width: int, offsets: Array, values: Array, means: Array, roots: Array, squares: Array
-) -> None:
-    """Add deviations of any magnitude, pixel by pixel. `roots` multiply twice to give scaled units.
-
-    The levels take turns at each pixel, so that no sum waits for the addition before it.
-    """
-    n_channels, height, n_columns = values.shape
-    for y in range(height):
-        for x in range(n_columns):
-            for level in range(starts.size):
-                label = labels[np.uint64(starts[level] + y * width + x)]
-                if not label:
-                    continue
-                row = np.uint64(offsets[level] + label)
-                distance = 0.0
-                for c in one_by_one(n_channels):
-                    deviation = abs(values[c, y, x] - means[row, c])
-                    if _TINY <= deviation <= _HUGE:
-                        squares[row, c] += deviation**2
-                    elif deviation > _HUGE:
-                        squares[row, _HUGE_SUM * n_channels + c] += (deviation / _UNITS[_HUGE_SUM]) ** 2
-                    elif deviation > 0:
-                        squares[row, _TINY_SUM * n_channels + c] += (deviation / _UNITS[_TINY_SUM]) ** 2
-                    else:  # 0 or NaN
-                        continue
-                    distance += min(deviation * roots[c] * roots[c], LONGEST) ** 2
-                squares[row, len(_UNITS) * n_channels] += np.sqrt(distance)

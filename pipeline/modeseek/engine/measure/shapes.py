@@ -20,13 +20,9 @@ _FIRST_MOMENTS = slice(_SUM_Y, _SUM_X + 1)
 _MINIMA = slice(_TOP, _BOTTOM)
 _MAXIMA = slice(_BOTTOM, _N_COLUMNS)
 _YY, _XX, _XY = range(3)
-# An image that is narrower than this is turned on its side, since each row has a fixed cost.
-_NARROW = 8
-_TURNED_COUNTS = [_AREA, _SUM_X, _SUM_Y, _PERIMETER, _DIAGONALS, _LEFT, _TOP, _RIGHT, _BOTTOM]
-_TURNED_PRODUCTS = [_XX, _YY, _XY]
 
 
-class Outlines(NamedTuple):
+class OutlineSums(NamedTuple):
     counts: Array  # (region, _N_COLUMNS) int64
     # (region, 3): the sums of y y, x x and x y, from the corner (_TOP, _LEFT). So they are as small as the region,
     # wherever it lies. They are whole numbers, but floats: a slide's would overflow an int64, and here only round.
@@ -38,9 +34,9 @@ class Outlines(NamedTuple):
         counts[:, _MINIMA] = np.iinfo(np.int32).max
         return cls(counts, np.zeros((n_regions, 3)))
 
-    def add(self, rows: Array, part: "Outlines") -> None:
+    def add(self, rows: Array, part: "OutlineSums") -> None:
         """Add what a block found to these `rows`, which must all differ."""
-        before = Outlines(self.counts[rows], self.products[rows])
+        before = OutlineSums(self.counts[rows], self.products[rows])
         corners = np.minimum(before.counts[:, _MINIMA], part.counts[:, _MINIMA])
         self.products[rows] = _products_from(corners, before) + _products_from(corners, part)
         self.counts[rows, _SUMS] += part.counts[:, _SUMS]
@@ -53,7 +49,7 @@ class Shapes(NamedTuple):
     centroid: Array
     bbox: Array
     perimeter: Array
-    moments: Array  # (region, 4): the `products` of `Outlines`, and how many diagonal steps lead out of the region
+    moments: Array  # (region, 4): the `products` of `OutlineSums`, and how many diagonal steps lead out of the region
 
 
 def row_offsets(counts: Sequence[int]) -> Array:
@@ -61,18 +57,9 @@ def row_offsets(counts: Sequence[int]) -> Array:
     return np.array(list(accumulate(counts[:-1], initial=-1)))
 
 
-def outlines(labels: Array, box: Box, corner: tuple[int, ...], counts: Sequence[int]) -> Outlines:
+def outlines(labels: Array, box: Box, corner: tuple[int, ...], counts: Sequence[int]) -> OutlineSums:
     """Find the outline of each region in a box of `labels` (level, y, x), which begin at `corner` of the image."""
-    # Turning changes which block counts a step between two blocks. But a box with no ring at its sides is as wide as
-    # its image, so all of that image's blocks are turned.
-    if box.shape[1] == labels.shape[2] < _NARROW:
-        turned = _outlines(labels.swapaxes(1, 2), Box(box.start[::-1], box.stop[::-1]), corner[::-1], counts)
-        return Outlines(turned.counts.take(_TURNED_COUNTS, axis=1), turned.products.take(_TURNED_PRODUCTS, axis=1))
-    return _outlines(labels, box, corner, counts)
-
-
-def _outlines(labels: Array, box: Box, corner: tuple[int, ...], counts: Sequence[int]) -> Outlines:
-    found = Outlines.blank(sum(counts))
+    found = OutlineSums.blank(sum(counts))
     offsets = row_offsets(counts)
 
     def outline_level(level: int) -> None:
@@ -83,7 +70,7 @@ def _outlines(labels: Array, box: Box, corner: tuple[int, ...], counts: Sequence
     return found
 
 
-def shapes_of(found: Outlines) -> Shapes:
+def shapes_of(found: OutlineSums) -> Shapes:
     counts = found.counts
     area = counts[:, _AREA].copy()
     centroid = counts[:, _FIRST_MOMENTS] / area[:, None]
@@ -91,7 +78,7 @@ def shapes_of(found: Outlines) -> Shapes:
     return Shapes(area, centroid, counts[:, _TOP:].astype(np.uint32), counts[:, _PERIMETER].copy(), moments)
 
 
-def _products_from(corners: Array, found: Outlines) -> Array:
+def _products_from(corners: Array, found: OutlineSums) -> Array:
     """Give the products as they are from other corners, which lie above and to the left of the regions' own."""
     area = found.counts[:, _AREA]
     own_corners = found.counts[:, _MINIMA]

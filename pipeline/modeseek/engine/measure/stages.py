@@ -12,7 +12,7 @@ from modeseek.config.levels import Base
 from modeseek.core.arrays import Array
 from modeseek.core.description import LevelSums
 from modeseek.engine.compiler.threads import side_by_side
-from modeseek.engine.measure import regions
+from modeseek.engine.measure import regions, table
 from modeseek.engine.measure.means import (
     BLOCK_VALUES,
     LEVEL_STARTS,
@@ -23,18 +23,18 @@ from modeseek.engine.measure.means import (
     stages_for_means,
     table_rows,
 )
-from modeseek.engine.measure.shapes import Outlines, outlines, shapes_of
+from modeseek.engine.measure.shapes import OutlineSums, outlines, shapes_of
 from modeseek.engine.measure.table import DESCRIPTION, HAS_MISSING, SPANNING_ROWS, TABLE_ROWS, Rows, send_rows, taken
 from modeseek.engine.measure.uniformity import added_up, scale_for_scores, with_clipped_channels
 from modeseek.engine.staging.slots import CLASS_NUMBERS, LABELS, PIECES, PerBlock
-from modeseek.engine.staging.stage import Block, Stage, Whole
+from modeseek.engine.staging.stage import Block, Extent, Stage, Whole
 from modeseek.engine.structures.label_tables import relabel
 from modeseek.engine.values.stages import SOURCE, VALUES
 
 
 class SpanningShapes(NamedTuple):
     rows: Array
-    outlines: Outlines
+    outlines: OutlineSums
     squares: Array
 
 
@@ -57,16 +57,24 @@ def measuring_stages(bases: Sequence[Base]) -> list[Stage]:
         gives=(LABELS, _SUMMARY, *TABLE_ROWS, HAS_MISSING, DESCRIPTION),
         on_block=_paint_and_measure,
         combine=_finish_spanning,
+        memory=_table_bytes,
+        described_as="its region table",
     )
     return [*stages_for_means(bases), labels]
+
+
+def _table_bytes(image: Extent) -> float:
+    """The rows of the regions that span tiles, and one part of the table in three stages of its making."""
+    n_rows_in_part = min(0.03 * image.pixels, table.PART_ROWS)
+    return 200 * image.seam_pixels + n_rows_in_part * (300 + 70 * image.channels)
 
 
 def _paint_and_measure(block: Block) -> None:
     frame = block.frame
     to_base, levels, sums, spanning = block.get(BLOCK_VALUES)
     counts = [level.present.size for level in levels]
-    stack = _painted(block, to_base, levels)
-    found = outlines(stack, frame.inner, frame.ringed.start, counts)
+    planes = _painted(block, to_base, levels)
+    found = outlines(planes, frame.inner, frame.ringed.start, counts)
     with np.errstate(invalid="ignore"):  # a region that is only in the ring has no area here
         shapes = shapes_of(found)
     means = regions.divide_by_counts(sums.sums, shapes.area, sums.missing)
@@ -75,7 +83,7 @@ def _paint_and_measure(block: Block) -> None:
     source = block.shared(SOURCE)
     values = with_clipped_channels(block.read(VALUES, frame.box), source)
     scale = scale_for_scores(source)
-    squares = regions.deviations(stack, frame.inner, values, counts, means, scale)
+    squares = regions.deviations(planes, frame.inner, values, counts, means, scale)
 
     level_starts = block.shared(LEVEL_STARTS)
     numbers = table_rows(levels, level_starts)
@@ -91,30 +99,30 @@ def _paint_and_measure(block: Block) -> None:
         rows.level_sums(level_starts, scale), bool(sums.missing.any()), values.dtype.name, unfinished
     )
     block.put(_SUMMARY, summary)
-    block.output(LABELS, _with_image_labels(block, levels, stack))
+    block.output(LABELS, _with_image_labels(block, levels, planes))
 
 
 def _painted(block: Block, to_base: Mapping[Base, Array], levels: Sequence[LocalLevel]) -> Array:
     """Paint the local labels (level, y, x) of the ringed box."""
-    stack = np.empty((len(levels), *block.frame.ringed.shape), np.uint32)
+    planes = np.empty((len(levels), *block.frame.ringed.shape), np.uint32)
 
     def paint_levels_of(base: Base) -> None:
         pieces = block.get(PIECES[base])
         places = [place for place, level in enumerate(levels) if level.base is base]
-        side_by_side(lambda place: relabel(levels[place].table[to_base[base]], pieces, out=stack[place]), places)
+        side_by_side(lambda place: relabel(levels[place].table[to_base[base]], pieces, out=planes[place]), places)
 
     side_by_side(paint_levels_of, block.config.bases)
-    return stack
+    return planes
 
 
-def _with_image_labels(block: Block, levels: Sequence[LocalLevel], stack: Array) -> Array:
+def _with_image_labels(block: Block, levels: Sequence[LocalLevel], planes: Array) -> Array:
     """Change the local labels to the image's, in place, and give the block's own box."""
-    for level, plane in zip(levels, stack, strict=True):
+    for level, plane in zip(levels, planes, strict=True):
         if level.base is Base.CLASSES:
             relabel(np.append(np.uint32(0), block.shared(CLASS_NUMBERS)[level.present]), plane, out=plane)
         elif not block.frame.is_whole:  # a whole image meets every region, so its numbering is the image's
             relabel(np.append(0, level.present + 1), plane, out=plane)
-    return stack[:, *block.frame.inner.window]
+    return planes[:, *block.frame.inner.window]
 
 
 def _finish_spanning(whole: Whole) -> None:
@@ -132,7 +140,7 @@ def _finish_spanning(whole: Whole) -> None:
 
 def _spanning_rows(total: SpanningValues, summaries: Sequence[BlockSummary]) -> Rows:
     parts = [summary.spanning for summary in summaries if summary.spanning]
-    found = Outlines.blank(total.rows.size)
+    found = OutlineSums.blank(total.rows.size)
     squares = np.zeros((total.rows.size, parts[0].squares.shape[1]))
     for part in parts:
         places = total.rows.searchsorted(part.rows)

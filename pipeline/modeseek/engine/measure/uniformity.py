@@ -11,7 +11,7 @@ import numpy as np
 
 from modeseek.core.arrays import Array
 from modeseek.core.description import Description, LevelSums, ValueScale
-from modeseek.engine.values.lengths import LONGEST, scaled_lengths
+from modeseek.core.metrics import LONGEST, scaled_lengths
 
 
 def with_clipped_channels(values: Array, source: Description) -> Array:
@@ -63,7 +63,5 @@ def sums_by_level(
 
 def added_up(parts: Sequence[LevelSums]) -> LevelSums:
     """Give the sums of a level, from those of some sets of rows that together are all of them."""
-    if len(parts) == 1:
-        return parts[0]
     sums = {name: sum(getattr(part, name) for part in parts) for name in LevelSums.model_fields}
     return LevelSums(**sums | {"largest_variance": max(part.largest_variance for part in parts)})

@@ -64,6 +64,8 @@ PATCHES = Stage(
     needs=FOUND[Base.PATCHES],
     gives=(TABLE[Base.PATCHES], _N_PATCHES, _BLOCK_PATCHES, BY_CELL[Base.PATCHES]),
     combine=_make_patches,
+    memory=lambda image: max(800 * image.seam_pixels, 15 * image.cell_pixels),
+    described_as="joining the regions of its tiles",
 )
 
 
@@ -131,4 +133,8 @@ MERGE_TREE = Stage(
     halo=(REACH, REACH),
     on_block=_sum_cues,
     combine=_build_tree,
+    # The tree at its largest, or before that the rows of one cell of the lattice beside a part of the tree.
+    memory=lambda image: max(1.35 * image.pixels, 25 * image.cell_pixels + 0.5 * image.pixels),
+    described_as="its merge tree",
+    disk=9,
 )

@@ -1,11 +1,11 @@
 """The stages from the patches and their merge tree to the base `classes`: describe each patch, then classify it."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from functools import partial
+from itertools import chain
 
 import numpy as np
 
-from modeseek.config import Config
 from modeseek.config.levels import Base
 from modeseek.core.arrays import Array
 from modeseek.core.boxes import Box
@@ -28,7 +28,6 @@ from modeseek.engine.staging.stage import Block, Stage, Whole
 from modeseek.engine.structures.graph import contract
 from modeseek.engine.structures.hierarchy import Hierarchy
 from modeseek.engine.structures.label_tables import relabel
-from modeseek.engine.values.axes import project
 from modeseek.engine.values.stages import PLANES, planes_of
 
 _SUMS = PerBlock("classes/sums", list[PatchSums])
@@ -40,12 +39,14 @@ VOTING_HEIGHTS = (0.05, 0.15, 0.3)
 _PATCHES_AT_A_TIME = 2048
 
 
-def classes_stages(predictor: ClassPredictor, config: Config) -> list[Stage]:
+def classes_stages(predictor: ClassPredictor) -> list[Stage]:
     classifying = Stage(
         name="classes",
         needs=(*PATCH_FACTS, TABLE[Base.PATCHES]),
         gives=(TABLE[Base.CLASSES],),
         combine=partial(_classify, predictor),
+        memory=lambda image: 20 * image.pixels,
+        described_as="classifying its patches",
     )
     return [summing_stage(predictor.projection), classifying]
 
@@ -65,8 +66,7 @@ def _sum_block(projection: Array, block: Block) -> None:
 
     def read(box: Box) -> tuple[Array, Array]:
         local = box.within(block.around)
-        mixed = project(planes.scaled(local), projection[:, :-1])
-        return mixed + projection[:, -1, None, None], planes.valid[local.window]
+        return planes.for_model(local, projection), planes.valid[local.window]
 
     pieces = block.get(PIECES[Base.PATCHES])
     table = block.get(TABLE[Base.PATCHES])
@@ -82,13 +82,8 @@ def patches_of(whole: Whole, n_planes: int) -> Patches:
     n_patches = tree.n_leaves
     ends, lengths = (np.concatenate(parts) for parts in zip(*whole.each(_BORDERS), strict=True))
     ends, lengths = contract(ends, lengths, np.arange(n_patches))
-    sums = join_sums(_parts_one_by_one(whole), n_patches, n_planes)
+    sums = join_sums(chain.from_iterable(whole.each(_SUMS)), n_patches, n_planes)
     return Patches(sums, ends.astype(np.int32), lengths[:, 0].astype(np.float32), tree, n_planes)
-
-
-def _parts_one_by_one(whole: Whole) -> Iterator[PatchSums]:
-    for parts in whole.each(_SUMS):
-        yield from parts
 
 
 def _classify(predictor: ClassPredictor, whole: Whole) -> None:

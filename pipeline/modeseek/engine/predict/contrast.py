@@ -97,6 +97,9 @@ def contrast_planes(values: Array, valid: Array, appearance: Appearance, cell: i
     return planes
 
 
+# These steps are compiled, since in numpy they make a model of stained nuclei over a tenth slower.
+
+
 @pixel_kernel
 def _subtract_ground(values: Array, has_value: Array, ground: Array, is_stained: bool, out: Array, mean: Array) -> None:
     """Give each colour's contrast, and add their mean. For stains, it is the share of the light that is absorbed.

@@ -13,10 +13,9 @@ from modeseek.core.arrays import Array
 from modeseek.core.boxes import Box
 from modeseek.core.errors import InputError
 from modeseek.core.predictors import InstancePredictor, PixelNetworks
-from modeseek.engine.predict import shifts, sizes
+from modeseek.engine.predict import perceptrons, shifts, sizes
 from modeseek.engine.predict.contrast import without_padding
-from modeseek.engine.predict.leaves import Leaves, Mapped, find_leaves
-from modeseek.engine.predict.perceptrons import maps as perceptrons
+from modeseek.engine.predict.leaves import LeafGraph, Mapped, find_leaves
 from modeseek.engine.predict.settling import Settled, SettledBlock, settle, settle_seams
 from modeseek.engine.predict.sizes import Sight, Votes, zoom_for
 from modeseek.engine.staging.slots import PIECES, TABLE, PerBlock, Shared
@@ -55,6 +54,9 @@ def instances_stages(predictor: InstancePredictor, config: Config) -> list[Stage
         halo=(halo, halo),
         on_block=partial(_settle_block, predictor),
         combine=partial(_settle_seams, predictor),
+        # Objects are chosen by rows of tiles, and then numbered for the whole image.
+        memory=lambda image: 14_000 * image.columns + 0.1 * image.pixels,
+        described_as="choosing its objects",
     )
     return [size, instances]
 
@@ -99,21 +101,15 @@ def _mapped(predictor: InstancePredictor, block: Block, zoom: float, is_inverted
         read = _reader(block, predictor, [window for _, window in shifts.cells_of(block.frame, zoom)])
         return shifts.mapped(read, block.frame, predictor.pixels, zoom, is_inverted)
     planes = planes_of(block)
-
-    def valid_in(box: Box) -> Array:
-        return planes.valid[box.within(block.around).window]
-
-    def read_scaled(box: Box) -> tuple[Array, Array]:
-        return perceptrons.project(planes.scaled(box.within(block.around)), predictor.projection), valid_in(box)
-
-    source = perceptrons.Source(read_scaled, block.shape)
-    return perceptrons.mapped(source, valid_in, block.frame, predictor.pixels, zoom)
+    mixed = planes.for_model(Box.of(block.around.shape), predictor.projection)
+    image = perceptrons.Excerpt(mixed, planes.valid, block.around, block.shape)
+    return perceptrons.mapped(image, block.frame, predictor.pixels, zoom)
 
 
 def _settle_seams(predictor: InstancePredictor, whole: Whole) -> None:
     zoom = zoom_for(predictor, whole.shared(SIGHT).diameter)
 
-    def settle_joined(pieces: Leaves) -> tuple[Array, Settled]:
+    def settle_joined(pieces: LeafGraph) -> tuple[Array, Settled]:
         if whole.config.cluster.check_memory:
             _require_memory(pieces.first_pixel.size, whole.memory_limit)
         return settle(predictor, zoom, whole.config.instances, pieces)

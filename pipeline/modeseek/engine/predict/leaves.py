@@ -16,6 +16,7 @@ from modeseek.engine.compiler.jit import helper, pixel_kernel, plain
 from modeseek.engine.structures.disjoint import components
 from modeseek.engine.structures.graph import QUANTUM, RegionGraph, add_by, contract, find_contacts
 from modeseek.engine.structures.label_tables import (
+    earliest_pixels,
     first_pixels,
     in_raster_order,
     numbered_through,
@@ -45,7 +46,7 @@ LENGTH = 0
 BORDER_WIDTH = 1 + N_MAPS
 
 
-class Leaves(NamedTuple):
+class LeafGraph(NamedTuple):
     """The leaves and gaps of a part of the image, in raster order. Pixels are flat indices in the image."""
 
     graph: RegionGraph
@@ -64,7 +65,7 @@ class Mapped(NamedTuple):
     links: Array  # between pixels of the foreground, as `link` sets them
 
 
-def find_leaves(frame: Frame, mapped: Mapped) -> tuple[Array, Leaves]:
+def find_leaves(frame: Frame, mapped: Mapped) -> tuple[Array, LeafGraph]:
     """Label the leaves and gaps of a ringed box, and sum over them."""
     ringed = frame.ringed.within(mapped.covered)
     links = mapped.links | mapped.valid * np.uint8(VALID)
@@ -82,7 +83,7 @@ def find_leaves(frame: Frame, mapped: Mapped) -> tuple[Array, Leaves]:
     _sum_borders(contacts.pixels, contacts.border, labels.shape[1], maps, ringed.start, borders)
 
     shared = frame.shared_pixels(labels > 0)
-    return labels, Leaves(
+    return labels, LeafGraph(
         graph=RegionGraph(regions[1:], contacts.ends, borders),
         first_pixel=frame.in_image(first_pixels(labels)),
         shared_pixel=frame.in_image(shared),
@@ -90,7 +91,7 @@ def find_leaves(frame: Frame, mapped: Mapped) -> tuple[Array, Leaves]:
     )
 
 
-def join_leaves(parts: Sequence[Leaves]) -> tuple[Sequence[Array], Leaves]:
+def join_leaves(parts: Sequence[LeafGraph]) -> tuple[Sequence[Array], LeafGraph]:
     """Join the pieces that share a pixel. Give each part's table to the new labels, and the new pieces."""
     offsets = offsets_of(part.first_pixel.size for part in parts)
     shared_pixel = np.concatenate([part.shared_pixel for part in parts])
@@ -98,14 +99,12 @@ def join_leaves(parts: Sequence[Leaves]) -> tuple[Sequence[Array], Leaves]:
     overlapping = at_shared_pixel[places_of_equal_keys(shared_pixel)]
     first_pixel = np.concatenate([part.first_pixel for part in parts])
     leaf_of = in_raster_order(components(offsets[-1], *overlapping), first_pixel)
-    n_leaves = leaf_of.max(initial=-1) + 1
+    earliest = earliest_pixels(leaf_of, first_pixel)
 
-    regions = add_by(leaf_of, np.concatenate([part.graph.regions for part in parts]), n_leaves)
+    regions = add_by(leaf_of, np.concatenate([part.graph.regions for part in parts]), earliest.size)
     ends = numbered_through((part.graph.ends for part in parts), offsets)
     ends, borders = contract(ends, np.concatenate([part.graph.borders for part in parts]), leaf_of)
-    earliest = np.full(n_leaves, np.iinfo(np.int64).max)
-    np.minimum.at(earliest, leaf_of, first_pixel)
-    joined = Leaves(RegionGraph(regions, ends, borders), earliest, shared_pixel, leaf_of[at_shared_pixel])
+    joined = LeafGraph(RegionGraph(regions, ends, borders), earliest, shared_pixel, leaf_of[at_shared_pixel])
     return tables_by_block(leaf_of, offsets), joined
 
 

@@ -48,6 +48,20 @@ _TINY = 1e-12
 # Values beyond this count as this, so that the sums of their squares stay exact.
 _LARGEST_VALUE = 16
 
+# The surroundings of a patch are the means after so many steps of mixing with the neighbours. 0 is the patch itself.
+MIXING_STEPS = (0, 2, 8, 32)
+# In a step, each of a patch's own pixels weighs this much, and each pair of pixels on a border weighs 1.
+OWN_WEIGHT = 0.25
+# Shapes are measured for the patch itself, and for its region in the merge tree's cut at each of these heights.
+SHAPE_HEIGHTS = (0.01, 0.05, 0.15, 0.3)
+# A contrast, in scaled values, under which there is only noise.
+_FAINT = 0.002
+# The features of a shape: four sizes, and the difference from the neighbours in each of the first planes.
+_N_SIZES = 4
+_MOST_COMPARED_PLANES = 3
+_N_TEXTURE_COLUMNS = len(SIGMAS) * N_TEXTURE_TERMS
+_FIRST_VALUE = FIRST_TERM + _N_TEXTURE_COLUMNS
+
 
 class PatchSums(NamedTuple):
     """The sums over one square."""
@@ -90,15 +104,11 @@ def join_sums(parts: Iterable[PatchSums], n_patches: int, n_planes: int) -> Arra
 
 def _read_with_margin(read: Callable[[Box], tuple[Array, Array]], shape: Shape, square: Box) -> tuple[Array, Array]:
     """Read a square and REACH around it. What lies beyond the image is no-data."""
-    wanted = square.grown(REACH)
     present = square.grown(REACH, shape)
-    present_planes, present_valid = read(present)
-    window = present.within(wanted).window
-    planes = np.zeros((len(present_planes), *wanted.shape), np.float32)
-    planes[:, *window] = np.clip(present_planes, -_LARGEST_VALUE, _LARGEST_VALUE)
-    valid = np.zeros(wanted.shape, bool)
-    valid[window] = present_valid
-    return planes, valid
+    planes, valid = read(present)
+    spans = zip(present.spans, square.grown(REACH).spans, strict=True)
+    beyond = [(start - wanted_start, wanted_stop - stop) for (start, stop), (wanted_start, wanted_stop) in spans]
+    return np.pad(planes.clip(-_LARGEST_VALUE, _LARGEST_VALUE), [(0, 0), *beyond]), np.pad(valid, beyond)
 
 
 def _sum_places(labels: Array, n_patches: int, square: Box) -> Array:
@@ -183,25 +193,10 @@ def _texture(
     )
 
 
-# The surroundings of a patch are the means after so many steps of mixing with the neighbours. 0 is the patch itself.
-MIXING_STEPS = (0, 2, 8, 32)
-# In a step, each of a patch's own pixels weighs this much, and each pair of pixels on a border weighs 1.
-OWN_WEIGHT = 0.25
-# Shapes are measured for the patch itself, and for its region in the merge tree's cut at each of these heights.
-SHAPE_HEIGHTS = (0.01, 0.05, 0.15, 0.3)
-# A contrast, in scaled values, under which there is only noise.
-_FAINT = 0.002
-# The features of a shape: four sizes, and the difference from the neighbours in each of the first planes.
-_N_SIZES = 4
-_MOST_COMPARED_PLANES = 3
-_N_TEXTURE_COLUMNS = len(SIGMAS) * N_TEXTURE_TERMS
-_FIRST_VALUE = FIRST_TERM + _N_TEXTURE_COLUMNS
-
-
 class Patches(NamedTuple):
     """The patches of a whole image."""
 
-    sums: Array  # (patch, column), as `patch_sums` makes them
+    sums: Array  # (patch, column), as `join_sums` makes them
     ends: Array  # (border, 2)
     lengths: Array  # by border
     tree: Hierarchy

@@ -22,37 +22,11 @@ from modeseek.core.arrays import Array
 from modeseek.core.boxes import Shape
 from modeseek.core.predictors import InstancePredictor
 from modeseek.engine.predict import objects
-from modeseek.engine.predict.leaves import AREA, CUT_SIDE, EDGE_SIDE, Leaves, are_leaves, graph_among, join_leaves
+from modeseek.engine.predict.leaves import AREA, CUT_SIDE, EDGE_SIDE, LeafGraph, are_leaves, graph_among, join_leaves
 from modeseek.engine.structures.disjoint import components
 from modeseek.engine.structures.graph import RegionGraph, add_by, contract
 from modeseek.engine.structures.grouping import number_by_first
 from modeseek.engine.structures.label_tables import offsets_of
-
-
-def with_holes_filled(pieces: RegionGraph, owner: Array) -> Array:
-    """`owner` is each piece's object, or 0. Give it anew, with the holes in their objects.
-
-    A hole is a connected part of the rest that touches one object and nothing else: neither a second object, nor
-    no-data, nor the image's edge.
-    """
-    n_pieces = owner.size
-    is_free = owner == 0
-    among_free = pieces.ends[is_free[pieces.ends].all(axis=1)]
-    part_of = components(n_pieces, *among_free.T)
-
-    both_ways = np.vstack([pieces.ends, pieces.ends[:, ::-1]])
-    free, owned = both_ways[is_free[both_ways[:, 0]] & ~is_free[both_ways[:, 1]]].T
-    part, neighbour = np.unique(np.stack([part_of[free], owner[owned]]), axis=1)
-    has_one_neighbour = np.bincount(part, minlength=n_pieces) == 1
-    is_enclosed = np.bincount(part_of, pieces.regions[:, CUT_SIDE], n_pieces) == 0
-    # What is larger than the object around it, like the inside of a thin ring, is no flaw in that object.
-    part_area = np.bincount(part_of, pieces.regions[:, AREA], n_pieces)
-    is_smaller = part_area[part] < np.bincount(owner, pieces.regions[:, AREA])[neighbour]
-
-    is_hole = has_one_neighbour[part] & is_enclosed[part] & is_smaller
-    filling = np.zeros(n_pieces, owner.dtype)
-    filling[part[is_hole]] = neighbour[is_hole]
-    return np.where(is_free, filling[part_of], owner)
 
 
 class Objects(NamedTuple):
@@ -64,11 +38,11 @@ class Settled(NamedTuple):
     """What is known of a part. Its labels are 0 for the background, then the objects, then the pieces that wait."""
 
     objects: Objects
-    waiting: Leaves
+    waiting: LeafGraph
 
 
 def settle(
-    predictor: InstancePredictor, zoom: float, settings: InstanceSettings, pieces: Leaves
+    predictor: InstancePredictor, zoom: float, settings: InstanceSettings, pieces: LeafGraph
 ) -> tuple[Array, Settled]:
     """Give the table from the labels 0..n of the pieces to those of the part, and what is known of it."""
     graph = pieces.graph
@@ -122,6 +96,31 @@ def _choose_owners(
     return owner, chances
 
 
+def with_holes_filled(pieces: RegionGraph, owner: Array) -> Array:
+    """`owner` is each piece's object, or 0. Give it anew, with the holes in their objects.
+
+    A hole is a connected part of the rest that touches one object and nothing else: neither a second object, nor
+    no-data, nor the image's edge.
+    """
+    n_pieces = owner.size
+    is_free = owner == 0
+    part_of = _parts(pieces, through=is_free)
+
+    both_ways = np.vstack([pieces.ends, pieces.ends[:, ::-1]])
+    free, owned = both_ways[is_free[both_ways[:, 0]] & ~is_free[both_ways[:, 1]]].T
+    part, neighbour = np.unique(np.stack([part_of[free], owner[owned]]), axis=1)
+    has_one_neighbour = np.bincount(part, minlength=n_pieces) == 1
+    is_enclosed = np.bincount(part_of, pieces.regions[:, CUT_SIDE], n_pieces) == 0
+    # What is larger than the object around it, like the inside of a thin ring, is no flaw in that object.
+    part_area = np.bincount(part_of, pieces.regions[:, AREA], n_pieces)
+    is_smaller = part_area[part] < np.bincount(owner, pieces.regions[:, AREA])[neighbour]
+
+    is_hole = has_one_neighbour[part] & is_enclosed[part] & is_smaller
+    filling = np.zeros(n_pieces, owner.dtype)
+    filling[part[is_hole]] = neighbour[is_hole]
+    return np.where(is_free, filling[part_of], owner)
+
+
 def _is_wanted(regions: Array, settings: InstanceSettings) -> Array:
     is_wanted = regions[:, AREA] >= settings.min_area
     if settings.max_area is not None:
@@ -131,7 +130,7 @@ def _is_wanted(regions: Array, settings: InstanceSettings) -> Array:
     return is_wanted
 
 
-def _condensed(pieces: Leaves, is_waiting: Array, is_open_leaf: Array) -> tuple[Array, Leaves]:
+def _condensed(pieces: LeafGraph, is_waiting: Array, is_open_leaf: Array) -> tuple[Array, LeafGraph]:
     """Keep the open leaves as they are, and make one gap of each connected part of the other pieces that wait.
 
     Give the new number of each piece that waits, and the new pieces.
@@ -151,7 +150,7 @@ def _condensed(pieces: Leaves, is_waiting: Array, is_open_leaf: Array) -> tuple[
     rows = np.where(is_gap[is_waiting, None], as_gaps, kept.regions)
 
     place_among_waiting = np.cumsum(is_waiting) - 1
-    return new_number, Leaves(
+    return new_number, LeafGraph(
         graph=RegionGraph(add_by(new_number, rows, first_piece.size), *contract(kept.ends, kept.borders, new_number)),
         first_pixel=pieces.first_pixel[first_piece],
         shared_pixel=pieces.shared_pixel,
@@ -159,7 +158,7 @@ def _condensed(pieces: Leaves, is_waiting: Array, is_open_leaf: Array) -> tuple[
     )
 
 
-Settle = Callable[[Leaves], tuple[Array, Settled]]
+Settle = Callable[[LeafGraph], tuple[Array, Settled]]
 
 
 class SettledBlock(NamedTuple):
@@ -186,7 +185,7 @@ class _Parts:
     def __init__(self, settle: Settle) -> None:
         self._settle = settle
         self._objects: list[Objects] = []
-        self._waiting: dict[int, Leaves] = {}
+        self._waiting: dict[int, LeafGraph] = {}
         # By part: the later part that took over its waiting pieces, and the label that each has there.
         self._taken_over: dict[int, tuple[int, Array]] = {}
 

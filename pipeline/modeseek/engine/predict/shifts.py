@@ -60,7 +60,7 @@ def mixed(values: Array, projection: Array) -> Array:
     weights = projection[:, :-1]
     if np.array_equal(weights, np.eye(len(weights))):
         return values
-    return np.einsum("pc,cyx->pyx", weights, values)
+    return np.einsum("pc,cyx->pyx", weights, values)  # `project` would round otherwise where one channel stands in
 
 
 def the_other_way(values: Array, appearance: Appearance) -> tuple[Array, Appearance]:

@@ -36,8 +36,8 @@ _REAL_SPREAD = 0.9
 _TRUST = np.minimum(2**_OCTAVES / 11, 1) ** 5
 # A header can be wrong, so a vote that is far from what the pixel size suggests still counts for this much.
 _LEAST_TRUST = 0.2
-# A pixel size that would need more magnifying or shrinking than this is taken to be wrong.
-_MOST_MAGNIFIED, _MOST_SHRUNK = 4, 16
+# A pixel size is taken to be wrong if it makes objects smaller or larger than a network's by more than these factors.
+_PLAUSIBLY_SMALLER, _PLAUSIBLY_LARGER = 4, 16
 
 
 class Sight(NamedTuple):
@@ -64,7 +64,7 @@ def zoom_towards(seen_diameter: float, diameter: float) -> float:
 
 def largest_diameter(predictor: InstancePredictor) -> float:
     """Give a bound on what `choose_sight` can find."""
-    return max(predictor.diameter, predictor.seen_diameter * _MOST_SHRUNK, 2 ** _OCTAVES[-1])
+    return max(predictor.diameter, predictor.seen_diameter * _PLAUSIBLY_LARGER, 2 ** _OCTAVES[-1])
 
 
 def windows_over(box: Box, shape: Shape) -> list[Box]:
@@ -135,5 +135,5 @@ def _diameter_by_pixel_size(predictor: InstancePredictor, facts: Facts) -> float
     if not (pixel and isinstance(predictor.pixels, PixelNetworks) and predictor.pixels.micrometres):
         return None
     diameter = predictor.pixels.micrometres / pixel
-    is_plausible = predictor.seen_diameter / _MOST_MAGNIFIED <= diameter <= largest_diameter(predictor)
+    is_plausible = predictor.seen_diameter / _PLAUSIBLY_SMALLER <= diameter <= largest_diameter(predictor)
     return diameter if is_plausible else None

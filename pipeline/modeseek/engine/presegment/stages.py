@@ -104,4 +104,12 @@ def _make_pre(whole: Whole) -> None:
         whole.put(REFINED, np.empty(0, np.uint32))
 
 
-PRE = Stage(name="pre", needs=FOUND[Base.PRE], gives=(TABLE[Base.PRE], REFINED, BY_CELL[Base.PRE]), combine=_make_pre)
+PRE = Stage(
+    name="pre",
+    needs=FOUND[Base.PRE],
+    gives=(TABLE[Base.PRE], REFINED, BY_CELL[Base.PRE]),
+    combine=_make_pre,
+    memory=lambda image: max(800 * image.seam_pixels, 15 * image.cell_pixels),
+    described_as="joining the regions of its tiles",
+    disk=5,
+)

@@ -7,7 +7,7 @@ import numpy as np
 
 from modeseek.config import Config
 from modeseek.config.levels import Base
-from modeseek.engine.scale_tree.cloud import BlockBins, Grid, PixelBinning, grid_for, join_bins
+from modeseek.engine.scale_tree.cloud import MOST_BINS, PIXELS_A_BIN, BlockBins, Grid, PixelBinning, grid_for, join_bins
 from modeseek.engine.scale_tree.scale_space import PRECISIONS, Modes, find_modes, scale_tree
 from modeseek.engine.staging.slots import PIECES, TABLE, TREES, PerBlock, Shared
 from modeseek.engine.staging.stage import Block, Stage, Whole
@@ -28,6 +28,9 @@ def clustering_stage(base: Base, config: Config) -> Stage:
         halo=(1 + smoothing_reach(config),) * 2,  # the ring is binned too
         on_block=partial(_bin, base),
         combine=partial(_cluster, base),
+        memory=lambda image: 2e7 + 300 * min(image.pixels / PIXELS_A_BIN, MOST_BINS) + 0.1 * image.pixels,
+        described_as="finding its modes",
+        disk=3,
     )
 
 

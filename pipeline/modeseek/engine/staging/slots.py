@@ -30,7 +30,7 @@ class Shared(Slot, Generic[Value]):
 
 @dataclass(frozen=True, eq=False)
 class PerBlock(Slot, Generic[Value]):
-    """One value for each block. A stage gets it once, since an image in memory then lets it go."""
+    """One value for each block."""
 
     type: type[Value]
 
@@ -39,7 +39,7 @@ class PerBlock(Slot, Generic[Value]):
 class Parcels(Slot, Generic[Value]):
     """What blocks send to numbered addresses, so that a later step can take the image in parts of another kind.
 
-    An address gets its parcels once, in the order of their blocks.
+    An address gets its parcels in the order of their blocks.
     """
 
     type: type[Value]

@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 from modeseek.config import Config
 from modeseek.core.arrays import Array
@@ -13,6 +13,21 @@ from modeseek.core.boxes import Blocks, Box, Frame, Shape
 from modeseek.core.description import ValueScale
 from modeseek.core.picture import Picture
 from modeseek.engine.staging.slots import Output, Parcels, PerBlock, Raster, Shared, Slot, Typed, Value
+from modeseek.engine.structures import lattice
+
+
+class Extent(NamedTuple):
+    """What the memory for combining the blocks of a tiled image grows with."""
+
+    pixels: int
+    columns: int
+    channels: int
+    seam_pixels: float  # along two sides of each tile
+
+    @property
+    def cell_pixels(self) -> int:
+        """Those of one cell of the lattice, whose graph is in memory at a time."""
+        return min(self.pixels, lattice.SIDE**2)
 
 
 @dataclass(frozen=True)
@@ -29,6 +44,10 @@ class Stage:
     halo: tuple[int, ...] = (0, 0)  # by axis: how far beyond its box a block reads rasters
     on_block: Callable[["Block"], None] | None = None
     combine: Callable[["Whole"], None] | None = None
+    # The costs of a tiled image, by which a run refuses what cannot fit. They are measured on tissue and photographs.
+    memory: Callable[[Extent], float] = lambda image: 0  # the most bytes that `combine` holds
+    described_as: str = "combining its tiles"  # in a refusal, before "needs about 5 GB"
+    disk: float = 0  # the bytes a pixel that it adds to scratch/ and the result, beside copies of the values
 
     @cached_property
     def slots(self) -> frozenset[Slot]:
@@ -80,7 +99,7 @@ class Workspace(ABC):
         """None stands for zeros."""
 
 
-class _View:
+class _StageView:
     """A workspace as one stage sees it."""
 
     def __init__(self, workspace: Workspace, stage: Stage) -> None:
@@ -100,7 +119,7 @@ class _View:
         return self._workspace.load(slot, None)
 
 
-class Block(_View):
+class Block(_StageView):
     """What `Stage.on_block` works with."""
 
     def __init__(self, workspace: Workspace, stage: Stage, index: int) -> None:
@@ -147,7 +166,7 @@ class Block(_View):
         self._workspace.output(slot, self.index, values)
 
 
-class Whole(_View):
+class Whole(_StageView):
     """What `Stage.combine` works with. It sees what blocks have found, but no pixels."""
 
     @property

@@ -3,7 +3,8 @@
 Products wrap around at 64 bits. They are unsigned, since the compiler takes it that signed ones never overflow.
 No result of the engine depends on where in a table a key lands.
 
-Entry i is (keys[i], items[i]), and does not come after its children 2i + 1 and 2i + 2. The caller keeps the size.
+Entry i of a heap is (keys[i], items[i]), and does not come after its children 2i + 1 and 2i + 2.
+The caller keeps the size.
 """
 
 import numpy as np

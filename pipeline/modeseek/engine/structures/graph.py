@@ -2,10 +2,10 @@
 
 Adding each pixel to its region's row is slow, since every addition waits for the one before. So a kernel walks down
 a strip of WORD columns, and keeps a running sum for each column. Adding a row of pixels to those takes a few vector
-instructions. Only where a stack ends does its sum go to its region::
+instructions. A *streak* is a stretch of a column with one label. Only where it ends does its sum go to its region::
 
     for y in range(top, bottom + 1):
-        for x in ones(stack_ends(labels, y * width + left, width, count, y == top or y == bottom)):
+        for x in ones(streak_ends(labels, y * width + left, width, count, y == top or y == bottom)):
             ...  # hand over the sum of column x, and begin again
         ...  # add row y, unless it is `bottom`
 
@@ -28,15 +28,6 @@ from modeseek.engine.structures.label_tables import relabel
 # The processor does not foresee a walk down a strip, so labels are asked for this many rows ahead.
 _ROWS_AHEAD = 8
 _LABELS_PER_CACHE_LINE = 16
-
-
-@helper
-def stack_ends(labels: Array, start: int, width: int, count: int, ends_all: bool) -> Word:
-    """Ask whether a stack ends above each of `count` pixels, from the index `start` of the flat `labels`."""
-    for x in range(0, WORD + 1, _LABELS_PER_CACHE_LINE):
-        prefetch(labels, start + _ROWS_AHEAD * width + x)
-    return first_bits(count) if ends_all else differing(labels, start, start - width, count)
-
 
 # Values are rounded to multiples of this before they are summed. In float64 such sums are exact up to 2**37, so
 # their order does not matter, and the sums of tiles add up to those of the whole image.
@@ -179,6 +170,14 @@ def _number_pairs(labels: Array, pixels: Array, recent: Array, keys: Array, numb
     return n_keys
 
 
+@helper
+def streak_ends(labels: Array, start: int, width: int, count: int, ends_all: bool) -> Word:
+    """Ask whether a streak ends above each of `count` pixels, from the index `start` of the flat `labels`."""
+    for x in range(0, WORD + 1, _LABELS_PER_CACHE_LINE):
+        prefetch(labels, start + _ROWS_AHEAD * width + x)
+    return first_bits(count) if ends_all else differing(labels, start, start - width, count)
+
+
 def region_sums(labels: Array, planes: Array, n_regions: int) -> Array:
     """Sum the `planes` (c, y, x) over each region. A region's row is its area, then the sum of each plane."""
     by_label = np.zeros((n_regions + 1, 1 + len(planes)))
@@ -190,7 +189,7 @@ def region_sums(labels: Array, planes: Array, n_regions: int) -> Array:
 
 @pixel_kernel
 def _region_sums(labels: Array, planes: Array, running: Array, tops: Array, sums: Array) -> None:
-    """Sum by stacks, in quanta. `tops` has the row in which each column's stack began."""
+    """Sum by streaks, in quanta. `tops` has the row in which each column's streak began."""
     n_planes, height, width = planes.shape
     for strip in range(0, width, _STRIP_WORDS * WORD):
         for y in range(height + 1):
@@ -198,7 +197,7 @@ def _region_sums(labels: Array, planes: Array, running: Array, tops: Array, sums
                 left = strip + word * WORD
                 count = min(WORD, width - left)
                 start = y * width + left
-                begins = stack_ends(labels, start, width, count, (y == 0) | (y == height))
+                begins = streak_ends(labels, start, width, count, (y == 0) | (y == height))
                 for x in ones(begins):
                     if y > 0:
                         label = labels[np.uint64(start - width + x)]

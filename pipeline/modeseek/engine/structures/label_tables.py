@@ -10,6 +10,9 @@ import numpy as np
 from modeseek.core.arrays import Array
 from modeseek.engine.compiler.jit import pixel_kernel, plain
 
+# Looking through this many numbers costs about as much as sorting one.
+_DENSE = 16
+
 
 def relabel(table: Array, labels: Array, out: Array | None = None) -> Array:
     """Compute `table[labels]` without numpy's 64-bit copy of the indices. `out` may be `labels` itself."""
@@ -48,10 +51,6 @@ def _relabel(table: Array, labels: Array, out: Array) -> None:
         out[pixel] = table[labels[pixel]]
 
 
-# Looking through this many numbers costs about as much as sorting one.
-_DENSE = 16
-
-
 def first_pixels(labels: Array) -> Array:
     """Find the flat index at which each of the labels 1..n first occurs. They must be in raster order."""
     first = np.empty(labels.max(), np.int64)
@@ -86,11 +85,16 @@ def places_of_equal_keys(keys: Array) -> Array:
     return np.stack([order[repeats], order[repeats + 1]])
 
 
-def in_raster_order(groups: Array, first_pixel: Array) -> Array:
-    """Number the groups of pieces from 0, by the earliest of their pieces' first pixels."""
-    earliest = np.full(groups.max(initial=0) + 1, np.iinfo(np.int64).max)
+def earliest_pixels(groups: Array, first_pixel: Array) -> Array:
+    """Give each group of pieces, from 0, the earliest of its pieces' first pixels."""
+    earliest = np.full(groups.max(initial=-1) + 1, np.iinfo(np.int64).max)
     np.minimum.at(earliest, groups, first_pixel)
-    rank = np.argsort(np.argsort(earliest))  # numbers that no group has come last
+    return earliest
+
+
+def in_raster_order(groups: Array, first_pixel: Array) -> Array:
+    """Number the groups of pieces from 0, by their `earliest_pixels`."""
+    rank = np.argsort(np.argsort(earliest_pixels(groups, first_pixel)))  # numbers that no group has come last
     return rank[groups]
 
 

@@ -100,13 +100,8 @@ def _joined_borders(ends: Array, borders: Array) -> tuple[Array, Array]:
 
 def _added_by_key(keys: Array, rows: Array) -> tuple[Array, Array]:
     """Give, for each distinct key in ascending order, its first place and the sum of its rows."""
-    order = np.argsort(keys, kind="stable")  # the keys come in sorted runs, which this kind only has to merge
-    in_order = keys[order]
-    is_first = np.ones(keys.size, bool)
-    is_first[1:] = in_order[1:] != in_order[:-1]
-    groups = np.empty(keys.size, np.int64)
-    groups[order] = np.cumsum(is_first) - 1
-    return order[is_first], add_by(groups, rows, int(is_first.sum())).astype(rows.dtype, copy=False)
+    _, first_places, groups = np.unique(keys, return_index=True, return_inverse=True)
+    return first_places, add_by(groups, rows, first_places.size).astype(rows.dtype, copy=False)
 
 
 def solve(shape: Shape, graph_of: Callable[[int], Subgraph | None], step: Step) -> None:

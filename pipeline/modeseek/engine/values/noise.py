@@ -26,6 +26,10 @@ _MOST_DILUTION = 1.25
 _OWN_TONE_SHARE = 0.15
 # The twist of a square, a - b - c + d, is 1.41 steps in white noise, 0.66 in noise blurred by a pixel, 0 on a slope.
 _MIN_TWIST = 0.6
+# Fewer pixels than an object of 3 x 3 has, and in a tiny image at most one in 16.
+_FEW = N_EXTREMES - 1
+_FEW_SHARE = 1 / 16
+_SCATTERED_SHARE = 0.01
 
 
 def noise_step(blocks: Array, valid: Array) -> float:
@@ -61,12 +65,9 @@ def _typical_step(blocks: Array, valid: Array) -> float:
     if median > 0:
         return median
     # Most neighbours are equal. That is still noise, of few counts, if the rest are unrelated.
-    present = np.sort(blocks[valid])
-    # Counting in a power of two near the values' range is exact, and no square overflows or vanishes.
-    unit = np.ldexp(1.0, np.frexp(present[-1] - present[0])[1])
-    spread = (present / unit).std()
-    mean_square = min(np.mean((along / unit) ** 2) for along in steps)
-    return float(spread * unit) if mean_square > _UNRELATED * spread**2 else 0.0
+    spread = np.sort(blocks[valid]).std()  # sorted, so that it rounds alike in any order of the squares
+    mean_square = min(np.mean(along**2) for along in steps)
+    return float(spread) if mean_square > _UNRELATED * spread**2 else 0.0
 
 
 def _is_rough(field: Array) -> bool:
@@ -107,12 +108,6 @@ def _in_long_run(values: Array) -> Array:
     starts = np.flatnonzero(values[1:] != values[:-1]) + 1
     lengths = np.diff(starts, prepend=0, append=values.size)
     return np.repeat(lengths >= _AREA_SQUARES, lengths)
-
-
-# Fewer pixels than an object of 3 x 3 has, and in a tiny image at most one in 16.
-_FEW = N_EXTREMES - 1
-_FEW_SHARE = 1 / 16
-_SCATTERED_SHARE = 0.01
 
 
 def ordered_values(sample: ValueSample, channels: Sequence[int]) -> Array:

@@ -1,6 +1,8 @@
 """An image's values as each method sees them. They are computed box by box, so that they stay in the cache."""
 
+import math
 from functools import cached_property
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -9,11 +11,64 @@ from modeseek.core.arrays import Array
 from modeseek.core.boxes import Box
 from modeseek.core.description import ValueScale
 from modeseek.engine.values import color
-from modeseek.engine.values.axes import Axes, project
 from modeseek.engine.values.blur import Blur, reach
+from modeseek.engine.values.sample import ValueSample
 from modeseek.engine.values.scale import apply_scale, undo_scale
 
 _SMOOTHING_SIGMAS = 4
+# More channels than this are projected on that many principal components for the scale space.
+_MOST_COLOR_AXES = 8
+
+
+class Axes(NamedTuple):
+    """What is decided for a whole image about its channels. Each matrix is (axis, channel).
+
+    The merge tree was fitted on lightness and two colour axes, so any image is brought to those.
+    """
+
+    principal: Array | None  # for the scale space; None where the channels are few enough
+    opponent: Array | None  # for the merge tree; None for colour, which has Lab
+    is_grey: bool
+
+    @classmethod
+    def of(cls, sample: ValueSample, scale: ValueScale) -> Self:
+        n_channels = len(scale.channels)
+        valid = sample.valid.reshape(4, -1)
+        if scale.kind == "color":
+            red, green, blue = (sample.blocks[channel] for channel in scale.channels)
+            return cls(None, None, not (((red != green) | (red != blue)) & sample.valid).any())
+        if n_channels == 1:
+            return cls(None, np.array([[1 / math.sqrt(3)], [0], [0]], np.float32), True)
+        pixels = apply_scale(scale, sample.blocks.reshape(len(sample.blocks), 4, -1), valid)[:, valid].astype(float)
+        pixels -= pixels.sum(axis=1, keepdims=True) / max(pixels.shape[1], 1)
+        scatter = pixels @ pixels.T
+        principal = _main_axes(scatter, _MOST_COLOR_AXES) if n_channels > _MOST_COLOR_AXES else None
+        # Lightness is the mean of the channels, and colour is where they differ most from it.
+        mean = np.full(n_channels, 1 / math.sqrt(n_channels))
+        rest = np.eye(n_channels) - np.outer(mean, mean)
+        opponent = np.zeros((3, n_channels), np.float32)
+        opponent[0] = mean / math.sqrt(3)
+        opponent[1 : min(3, n_channels)] = _main_axes(rest @ scatter @ rest, min(2, n_channels - 1)) @ rest
+        return cls(principal, opponent, bool(np.trace(rest @ scatter) <= 1e-9 * np.trace(scatter)))
+
+    def n_cloud_colors(self, scale: ValueScale) -> int:
+        return len(scale.channels if self.principal is None else self.principal)
+
+
+def _main_axes(scatter: Array, count: int) -> Array:
+    axes = np.linalg.eigh(scatter).eigenvectors.T[::-1][:count]
+    signs = np.sign(np.take_along_axis(axes, np.abs(axes).argmax(axis=1, keepdims=True), axis=1))
+    return (axes * signs).astype(np.float32)
+
+
+def project(planes: Array, axes: Array | None) -> Array:
+    """Mix `planes` (c, y, x) by a matrix (axis, c), in channel order. A matrix product would round by the window."""
+    if axes is None:
+        return planes
+    out = np.zeros((len(axes), *planes.shape[1:]), np.float32)
+    for weights, plane in zip(axes.T, planes, strict=True):
+        out += weights[:, None, None] * plane
+    return out
 
 
 def smoothing_reach(config: Config) -> int:
@@ -47,6 +102,10 @@ class Planes:
         """Lightness and two colour axes."""
         planes = self.scaled(box)
         return color.from_rgb(planes, "lab") if self._is_color else project(planes, self.axes.opponent)
+
+    def for_model(self, box: Box, projection: Array) -> Array:
+        """The planes of a model whose `projection` has a column for each channel, and last one of constants."""
+        return project(self.scaled(box), projection[:, :-1]) + projection[:, -1, None, None]
 
     @cached_property
     def _smoothed(self) -> Array:

@@ -63,11 +63,7 @@ def undo_scale(scale: ValueScale, scaled: Array, out: Array, where: Array) -> No
     precision = np.float32 if out.itemsize <= 2 else np.float64
     linear = _of_logarithms(scale) if scale.is_log else scale
     for plane, channel, low, span in zip(scaled, scale.channels, linear.low, linear.spans, strict=True):
-        gain = scale.weight / float(span)
-        if math.isfinite(gain):
-            values = np.divide(plane, gain, dtype=precision)
-        else:  # the span is a denormal
-            values = np.divide(plane, scale.weight, dtype=np.float64) * span
+        values = np.divide(plane, scale.weight / float(span), dtype=precision)
         values += low
         if scale.is_log:
             np.exp(values, out=values)

@@ -10,13 +10,13 @@ from modeseek.config import Config, Model
 from modeseek.core.arrays import Array
 from modeseek.core.boxes import Box, Frame
 from modeseek.core.description import Description, ValueScale
-from modeseek.core.picture import Picture
+from modeseek.core.errors import InputError
+from modeseek.core.metrics import scaled_lengths
+from modeseek.core.picture import Picture, is_number
 from modeseek.engine.staging.slots import FILTERED, Output, PerBlock, Raster, Shared
 from modeseek.engine.staging.stage import Block, Stage, Whole
-from modeseek.engine.values.axes import Axes
-from modeseek.engine.values.lengths import scaled_lengths
 from modeseek.engine.values.noise import channel_extremes
-from modeseek.engine.values.planes import Planes
+from modeseek.engine.values.planes import Axes, Planes
 from modeseek.engine.values.sample import ValueSample, channels_for, sample_box, sample_spacing
 from modeseek.engine.values.scale import choose_scale
 
@@ -25,6 +25,7 @@ class BlockSample(NamedTuple):
     sample: ValueSample
     places: Array  # a number for each of its squares, by which those of all blocks sort into raster order
     picture: Picture  # with no pixels; it tells the type, the channels and the facts
+    magnitudes: list[float]  # the greatest in each channel, for float64. No other type can be absurd
 
 
 VALUES = Raster("values")
@@ -36,6 +37,8 @@ _SAMPLE = PerBlock("sample", BlockSample)
 PLANES = (VALUES, VALID, SOURCE, AXES)
 # A square of the sample may reach into the next block.
 SAMPLE_HALO = 1
+# A channel's greatest magnitude must lie between these, or be 0. Then no square, scaled or not, overflows or vanishes.
+_LEAST_MAGNITUDE, _GREATEST_MAGNITUDE = 1e-50, 1e50
 
 
 def reading_stage(outputs: tuple[Output, ...]) -> Stage:
@@ -98,11 +101,20 @@ def sample_block(picture: Picture, frame: Frame, covered: Box) -> BlockSample:
     spacing = sample_spacing((len(picture.values), *frame.image_shape))
     sample, places = sample_box(picture.values, picture.valid, spacing, frame.box, covered)
     no_pixels = picture._replace(values=picture.values[:, :0, :0].copy(), valid=picture.valid[:0, :0].copy())
-    return BlockSample(sample, places, no_pixels)
+    wide_planes = list(picture.values) if picture.values.dtype == np.float64 else []
+    magnitudes = [float(np.abs(plane).max(where=picture.valid & is_number(plane), initial=0)) for plane in wide_planes]
+    return BlockSample(sample, places, no_pixels, magnitudes)
 
 
 def join_samples(parts: Sequence[BlockSample]) -> tuple[Picture, ValueSample]:
     """Give the sample that the whole image has, and a picture with no pixels that describes the image."""
+    for channel, magnitude in enumerate(np.max([part.magnitudes for part in parts], axis=0)):
+        if magnitude and not _LEAST_MAGNITUDE <= magnitude <= _GREATEST_MAGNITUDE:
+            raise InputError(
+                f"the largest value of channel {channel} has the size {magnitude:.3g}, but only {_LEAST_MAGNITUDE:g} "
+                f"to {_GREATEST_MAGNITUDE:g} can be measured. Multiply the values by a constant, which changes no "
+                "region. If that value marks missing data, set input.nodata to it."
+            )
     if len(parts) == 1:
         return parts[0].picture, parts[0].sample
     raster_order = np.argsort(np.concatenate([part.places for part in parts]))

@@ -31,12 +31,10 @@ async def _work(address: str, ready_file: Path) -> None:
     from distributed import Worker
 
     import modeseek.flow.tasks  # noqa: F401
-    from modeseek.flow.cluster.collector import collect_seldom_while_compiling
     from modeseek.flow.cluster.scheduler import HTTP_ADDRESS
 
     gc.freeze()  # so that collections do not walk the libraries' objects again and again
     gc.enable()
-    collect_seldom_while_compiling()
     async with Worker(
         address,
         nthreads=1,

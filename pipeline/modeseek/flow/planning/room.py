@@ -5,20 +5,19 @@ import math
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from distributed import get_worker
 from distributed.system import MEMORY_LIMIT
 
 from modeseek.config import ClusterSettings, Config
-from modeseek.config.levels import TREE_LEAVES, Base
+from modeseek.config.levels import TREE_LEAVES, Kind
 from modeseek.core.errors import ClusterError, SettingsError, some
-from modeseek.engine.measure.table import PART_ROWS
-from modeseek.engine.scale_tree.cloud import MOST_BINS, PIXELS_A_BIN
-from modeseek.engine.structures import lattice
+from modeseek.engine.stages import stages_for
+from modeseek.engine.staging.stage import Extent
 from modeseek.flow.cluster.pool import Pool
 from modeseek.flow.planning.survey import Image
-from modeseek.flow.tiles.sizing import blocks_of, disk_bytes, peak_bytes, tile_side
+from modeseek.flow.tiles.sizing import TILE_SIDE, ImageShape, blocks_of, disk_bytes, peak_bytes, tile_side
 from modeseek.store import layout
 from modeseek.store.root import parents_of
 
@@ -29,25 +28,20 @@ _WORKER_BYTES = 300_000_000
 # and one that also keeps the freed memory of some tiles.
 _USED_WORKER_BYTES = 700_000_000
 
-# The steps that see all of a tiled image, from tracemalloc and the sizes of their arrays. These are for an H&E slide.
-# Photographs need a sixth less.
-_TREE_BYTES_A_PIXEL = 1.35  # from a worker's peak at a gigapixel; nearly half is the finished merge tree
-_CELL_BYTES_A_PIXEL = 25  # of one cell of the lattice, while its patches merge
-_JOINING_BYTES_A_SEAM_PIXEL = 800  # a tile has two sides of seam
-_SPANNING_BYTES_A_SEAM_PIXEL = 200
-_BYTES_A_BIN = 300
-_BIN_TABLE_BYTES_A_PIXEL = 0.1
-_CLASSES_BYTES_A_PIXEL = 20
-_ROWS_A_PIXEL = 0.03
-# Measured on an H&E slide. Objects are chosen by rows of tiles, and then numbered for the whole image.
-_INSTANCES_BYTES_A_COLUMN = 14_000
-_INSTANCES_BYTES_A_PIXEL = 0.1
-
 _SMALLER_TILES = "use a smaller tile_size"
 _COARSER = "choose a coarser input.pyramid_level if it has one, or leave it out with input.exclude"
 _ESTIMATE = (
     "This is an estimate. Images that are mostly blank need less; to try anyway, set cluster.check_memory = false."
 )
+
+# A run is large if it has this many images, or bytes.
+_MANY_IMAGES = 200
+_MANY_BYTES = 10**9
+_MANY_FILES = 10_000
+# Measured on photographs with the default levels. Blank images take less; noise, and deeper samples, take more.
+_METADATA_BYTES_AN_ARRAY = 2200
+_BYTES_A_PIXEL = {"convergence": 0.2, "trees": 0.2, "labels": 0.07, "regions": 0.06}  # the last two for each level
+_BYTES_A_SAMPLE = {"filtered": 0.45, "regions": 0.035}  # the last for each level
 
 
 class _Need(NamedTuple):
@@ -122,26 +116,31 @@ def workers_that_fit(images: Sequence[Image], config: Config) -> int:
 
 def own_bytes(settings: ClusterSettings) -> float:
     """On a worker: the most that it can use, by the limits of its container, its batch job and its nanny."""
-    limits: list[float] = [MEMORY_LIMIT]
-    if settings.kind != "local" and not settings.scheduler:
-        limits.append(settings.memory_bytes / settings.cores)
+    nanny_limits = []
     with suppress(ValueError):  # it is no worker of Dask's
         worker = get_worker()
-        if worker.nanny and worker.memory_manager.memory_limit:
-            limits.append(worker.memory_manager.memory_limit)
-    return min(limits)
+        nanny_limits.append(worker.nanny and worker.memory_manager.memory_limit)
+    is_batch = settings.kind != "local" and not settings.scheduler
+    return min(MEMORY_LIMIT, _most_granted(nanny_limits), _share_of_job(settings) if is_batch else math.inf)
 
 
 def _worker_bytes(pool: Pool) -> float:
-    """The most that one worker can use; infinite if that is not known."""
+    """On the driver: the most that any worker can use; infinite if that is not known."""
     if pool.is_local:
         return MEMORY_LIMIT
     if pool.batch:
-        return pool.batch.settings.memory_bytes / pool.batch.settings.cores
+        return _share_of_job(pool.batch.settings)
     workers = pool.client.scheduler_info()["workers"].values()
-    # Only a nanny enforces a worker's limit, and 0 is no limit.
-    limits = [worker["memory_limit"] if worker["nanny"] else 0 for worker in workers]
-    return max((limit or math.inf for limit in limits), default=math.inf)
+    return _most_granted(worker["nanny"] and worker["memory_limit"] for worker in workers)
+
+
+def _share_of_job(settings: ClusterSettings) -> float:
+    return settings.memory_bytes / settings.cores
+
+
+def _most_granted(nanny_limits: Iterable[Any]) -> float:
+    """Only a nanny enforces a worker's limit. None and 0 are no limit."""
+    return max((limit or math.inf for limit in nanny_limits), default=math.inf)
 
 
 def _needs(image: Image, config: Config) -> Iterator[_Need]:
@@ -160,44 +159,16 @@ def _whole_image_needs(image: Image, config: Config) -> Iterator[_Need]:
     pixels = height * width
     side = tile_side(image.shape, config)
     assert side is not None
-    seam_pixels = 2 * pixels / side
-    fewer_seams = "use a larger tile_size" if side == config.tile_size < Config().tile_size else _COARSER
-    bases = config.needed_bases
-
-    def need(n_bytes: float, step: str, remedy: str = _COARSER) -> _Need:
-        return _Need(_USED_WORKER_BYTES + n_bytes, step, remedy)
-
     if not image.has_windows:
         # Measured on 8-bit RGB as PNG and JPEG. The type is not known here, and a wider one needs more.
-        yield need(pixels * (3 * n_channels + 2), "decoding it whole", "convert it to a tiled TIFF or to Zarr")
-    if Base.PRE in bases or Base.PATCHES in bases:
-        yield need(seam_pixels * _JOINING_BYTES_A_SEAM_PIXEL, "joining the regions of its tiles", fewer_seams)
-    if Base.PATCHES in bases:
-        # The cell's rows are gone before the tree is at its largest.
-        n_bytes = max(pixels * _TREE_BYTES_A_PIXEL, min(pixels, lattice.SIDE**2) * _CELL_BYTES_A_PIXEL + pixels / 2)
-        yield need(n_bytes, "its merge tree")
-    if Base.MODES in bases or Base.FIXED in bases:
-        n_bins = min(pixels / PIXELS_A_BIN, MOST_BINS)
-        yield need(n_bins * _BYTES_A_BIN + pixels * _BIN_TABLE_BYTES_A_PIXEL, "finding its modes")
-    if Base.CLASSES in bases:
-        yield need(pixels * _CLASSES_BYTES_A_PIXEL, "classifying its patches")
-    if Base.INSTANCES in bases:
-        yield need(width * _INSTANCES_BYTES_A_COLUMN + pixels * _INSTANCES_BYTES_A_PIXEL, "choosing its objects")
-    # The rows of the regions that span tiles, and one part of the table in three stages of its making.
-    part_bytes = min(pixels * _ROWS_A_PIXEL, PART_ROWS) * (300 + 70 * n_channels)
-    yield need(seam_pixels * _SPANNING_BYTES_A_SEAM_PIXEL + part_bytes, "its region table", fewer_seams)
-
-
-Shape = tuple[int, int, int]  # c, y, x
-
-# A run is large if it has this many images, or bytes.
-_MANY_IMAGES = 200
-_MANY_BYTES = 10**9
-_MANY_FILES = 10_000
-# Measured on photographs with the default levels. Blank images take less; noise, and deeper samples, take more.
-_METADATA_BYTES_AN_ARRAY = 2200
-_BYTES_A_PIXEL = {"convergence": 0.2, "trees": 0.2, "labels": 0.07, "regions": 0.06}  # the last two for each level
-_BYTES_A_SAMPLE = {"filtered": 0.45, "regions": 0.035}  # the last for each level
+        n_bytes = pixels * (3 * n_channels + 2)
+        yield _Need(_USED_WORKER_BYTES + n_bytes, "decoding it whole", "convert it to a tiled TIFF or to Zarr")
+    extent = Extent(pixels, width, n_channels, seam_pixels=2 * pixels / side)
+    has_small_tiles = side == config.tile_size < TILE_SIDE
+    for stage in stages_for(config):
+        grows_with_seams = stage.memory(extent) > stage.memory(extent._replace(seam_pixels=0))
+        remedy = "use a larger tile_size" if has_small_tiles and grows_with_seams else _COARSER
+        yield _Need(_USED_WORKER_BYTES + stage.memory(extent), stage.described_as, remedy)
 
 
 class Forecast(NamedTuple):
@@ -205,7 +176,7 @@ class Forecast(NamedTuple):
     n_bytes: int
 
 
-def forecast(shapes: Iterable[Shape], config: Config) -> Forecast:
+def forecast(shapes: Iterable[ImageShape], config: Config) -> Forecast:
     """Estimate what images of these shapes take under images/. The files are exact for most images."""
     paths = [path for path in layout.IMAGE_VARIABLES if _is_written(path, config)]
     n_files = n_bytes = 0
@@ -215,7 +186,7 @@ def forecast(shapes: Iterable[Shape], config: Config) -> Forecast:
     return Forecast(n_files, n_bytes)
 
 
-def announce(shapes: list[Shape], config: Config) -> None:
+def announce(shapes: list[ImageShape], config: Config) -> None:
     """Say what a run will write, if that is much."""
     expected = forecast(shapes, config)
     if len(shapes) < _MANY_IMAGES and expected.n_bytes < _MANY_BYTES:
@@ -242,10 +213,10 @@ def _is_written(path: str, config: Config) -> bool:
         return config.has_filtered
     if path in ("regions/missing", "regions/clipped"):  # few images have them
         return False
-    return path != "regions/score" or "instances" in config.levels
+    return path != "regions/score" or Kind.INSTANCES in map(config.kind_of, config.levels)
 
 
-def _files_of(shape: Shape, paths: list[str], config: Config) -> int:
+def _files_of(shape: ImageShape, paths: list[str], config: Config) -> int:
     if config.output.packed and tile_side(shape, config) is None:
         return 1
     groups = {group for path in paths for group in parents_of(path)}
@@ -254,7 +225,7 @@ def _files_of(shape: Shape, paths: list[str], config: Config) -> int:
     return n_metadata + len(paths) - n_rasters + n_rasters * blocks_of(shape, config).n_blocks
 
 
-def _bytes_of(shape: Shape, paths: list[str], config: Config) -> int:
+def _bytes_of(shape: ImageShape, paths: list[str], config: Config) -> int:
     n_channels, height, width = shape
     a_pixel = 0.0
     for part in {path.partition("/")[0] for path in paths}:

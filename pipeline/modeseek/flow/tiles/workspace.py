@@ -12,20 +12,8 @@ from modeseek.core.arrays import Array
 from modeseek.core.boxes import Blocks, Box
 from modeseek.core.picture import Picture
 from modeseek.engine.stages import stages_for
-from modeseek.engine.staging.slots import (
-    CONVERGENCE,
-    FILTERED,
-    LABELS,
-    PIECES,
-    Output,
-    Parcels,
-    Raster,
-    Slot,
-    Typed,
-    Value,
-)
+from modeseek.engine.staging.slots import CONVERGENCE, FILTERED, LABELS, Output, Parcels, Raster, Slot, Typed, Value
 from modeseek.engine.staging.stage import Workspace
-from modeseek.engine.structures.packing import PackedLabels, pack_labels, unpack_labels
 from modeseek.flow.planning.room import own_bytes
 from modeseek.flow.planning.survey import Image
 from modeseek.store import encoding, layout
@@ -35,7 +23,6 @@ from modeseek.store.scratch import Scratch
 from modeseek.version import __version__
 
 _PATHS = {FILTERED: "filtered", CONVERGENCE: "convergence", LABELS: layout.LABELS}
-_LABEL_IMAGES = frozenset(PIECES.values())
 # A tile keeps strips along its sides a second time, so that reading a halo costs only the halo. A small tile does not.
 _LEAST_SIDE_WITH_STRIPS = 200
 
@@ -88,11 +75,9 @@ class InScratch(Workspace):
         return f"{slot.name}/{'all' if index is None else index}"
 
     def save(self, slot: Typed, index: int | None, value: Any) -> None:
-        self.scratch.save(self._key(slot, index), pack_labels(value) if slot in _LABEL_IMAGES else value)
+        self.scratch.save(self._key(slot, index), value)
 
     def load(self, slot: Typed, index: int | None) -> Any:
-        if slot in _LABEL_IMAGES:
-            return unpack_labels(self.scratch.load(self._key(slot, index), PackedLabels))
         return self.scratch.load(self._key(slot, index), slot.type)
 
     def send(self, slot: Parcels[Value], index: int, by_address: Mapping[int, Value]) -> None:

@@ -74,13 +74,13 @@ def _owners(labels: Array, leaves: str, levels: Levels) -> tuple[Array, Array] |
 
 def _rows_of_pieces(labels: Array, present: Array, leaves: str, owner: Array, levels: Levels) -> RegionRows:
     """Measure regions that share leaves. `owner` is the label of each leaf that is not shared, and else 0."""
-    from modeseek.engine.measure import pixels  # here, since it loads numba
+    from modeseek.engine.measure.regions import shapes_in, table_of  # here, since it loads numba
 
     numbers = row_numbers(present, labels)
-    shapes = pixels.shapes_in(numbers, present.size)
+    shapes = shapes_in(numbers, present.size)
     with levels.contents.source() as read:
         if read:
-            table = pixels.table_of(numbers, shapes, read, levels.description)
+            table = table_of(numbers, shapes, read, levels.description)
             stored = {name: column for name, column in table._asdict().items() if name in RegionRows._fields}
             return RegionRows(present, **stored)
 

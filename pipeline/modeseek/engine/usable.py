@@ -1,22 +1,20 @@
 """Whether the engine can apply a model. Kernels do not check bounds, so no network of another size may reach them."""
 
-from collections.abc import Mapping
-
 from modeseek.config.model import Model, ModelReference
 from modeseek.core.errors import SettingsError
 from modeseek.core.predictors import ClassPredictor, InstancePredictor, Network, PixelNetworks
-from modeseek.engine.predict import objects, patch_features
+from modeseek.engine.methods import methods_of_models
+from modeseek.engine.predict import objects, patch_features, perceptrons
 from modeseek.engine.predict.convolutions import SHIFT_NETWORK, SIZE_NETWORK
-from modeseek.engine.predict.perceptrons import maps, pixel_features
 
 
-def usable_predictor(model: Model | ModelReference, methods: Mapping[str, str]) -> InstancePredictor | ClassPredictor:
-    """`methods` are the versions that this engine has."""
+def usable_predictor(model: Model | ModelReference) -> InstancePredictor | ClassPredictor:
     if isinstance(model, ModelReference):
         raise SettingsError(
             f"These settings are from a store that has lost its copy of the model {model.name}. "
             "Set model to that model's file."
         )
+    methods = methods_of_models()
     if changed := [name for name, version in model.methods.items() if methods.get(name) != version]:
         raise SettingsError(
             f"{model.name} was learned with another version of these methods: {', '.join(changed)}. "
@@ -45,9 +43,10 @@ def _sizes(predictor: InstancePredictor | ClassPredictor) -> list[tuple[Network,
     ]
     if not isinstance(predictor.pixels, PixelNetworks):
         first_round, second_round = predictor.pixels
-        n_features = pixel_features.n_features(n_planes)
-        sizes.append((first_round, (n_features, maps.N_OUTPUTS)))
-        sizes.append((second_round, (n_features + pixel_features.n_features(maps.N_DRAFT_PLANES), maps.N_OUTPUTS)))
+        n_of_image = perceptrons.n_features(n_planes)
+        n_of_draft = perceptrons.n_features(perceptrons.N_DRAFT_PLANES)
+        sizes.append((first_round, (n_of_image, perceptrons.N_OUTPUTS)))
+        sizes.append((second_round, (n_of_image + n_of_draft, perceptrons.N_OUTPUTS)))
     return sizes
 
 
