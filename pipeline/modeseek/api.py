@@ -277,7 +277,6 @@ def open(store: Place) -> Collection:
     ['a', 'b']
     """
     from modeseek.core.locations import locate
-    from modeseek.flow.steps import Inputs
     from modeseek.results.collections.collection import Collection
     from modeseek.store.opening import open_store
 

@@ -17,16 +17,16 @@ import modeseek
 from modeseek.config.levels import Kind
 from modeseek.core.boxes import Box
 from modeseek.core.metrics import coordinate_name
-from modeseek.engine.measure import pixels, shapes
+from modeseek.engine.measure import shapes
+from modeseek.engine.measure.regions import shapes_in
 from modeseek.evaluation import scoring
 from modeseek.results import windows
 from modeseek.results.collections import overview
 from modeseek.results.contents import RegionRows
 from modeseek.results.images import given_labels, levels
 from modeseek.results.regions import relations, unions
-from modeseek.results.regions.table import channel_columns, region_columns, shape_columns
-from modeseek.store import upgrade
 from modeseek.results.regions.table import channel_columns, region_columns, region_values, rows_spanning, shape_columns
+from modeseek.store import upgrade
 
 CUTS = ["merge_0.03", "merge_n7", "merge_n1", "merge_n99999", "scale_0.15", "scale_n5"]
 SHAPES = ["eccentricity", "axis_major_length", "axis_minor_length", "perimeter_crofton"]
@@ -62,7 +62,7 @@ def result(image):
 def small_blocks(monkeypatch):
     for module in (given_labels, levels, unions, relations, windows):
         monkeypatch.setattr(module, "BLOCK", 32)
-    monkeypatch.setattr(pixels, "_BLOCK", 32)
+    monkeypatch.setattr("modeseek.engine.measure.regions._BLOCK", 32)
 
 
 def assert_shapes(table, labels):
@@ -104,14 +104,14 @@ def test_the_columns_are_those_of_scikit_image(result, image, level, small_block
 )
 def test_symmetric_regions_have_the_orientation_of_scikit_image(mask):
     labels = np.pad(np.array(mask, np.uint32), 3)
-    rows = RegionRows(label=None, mean=None, std=None, extremes=None, **pixels.shapes_in(labels, 1)._asdict())
+    rows = RegionRows(label=None, mean=None, std=None, extremes=None, **shapes_in(labels, 1)._asdict())
     assert shape_columns(rows, labels.shape)["orientation"][0] == pytest.approx(regionprops(labels)[0].orientation)
 
 
 def test_moments_neither_overflow_nor_cancel_on_a_slide():
     """Region 1 has a square at each end of a diagonal of 2**30 pixels. Region 2 is a small bar at the far end."""
     square = np.ones((1, 8, 8), np.uint32)
-    total = shapes.Outlines.blank(2)
+    total = shapes.OutlineSums.blank(2)
     far = 2**30
     for row, corner, labels in [(0, (far, far), square), (0, (0, 0), square), (1, (far, far - 9), square[:, :2])]:
         total.add(np.array([row]), shapes.outlines(labels, Box.of(labels.shape[1:]), corner, [1]))

@@ -6,9 +6,9 @@ One that has a place on a map is laid over its image by that. rasterio is loaded
 
 import math
 from collections import Counter
-from functools import cached_property, lru_cache
+from functools import cached_property
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy import ndimage

@@ -1,5 +1,6 @@
 """The steps of a run, in order: find the inputs, start the cluster, plan, prepare the store, segment, finish."""
 
+import logging
 import os
 import time
 import uuid
@@ -14,12 +15,11 @@ from modeseek.config import Config, Model
 from modeseek.core.errors import ModeseekError, RunStopped, SettingsError
 from modeseek.core.locations import Place, filesystem, locate
 from modeseek.engine.compiler.jit import is_compiled
-from modeseek.engine.methods import methods_for, methods_of_models, revisions_for
+from modeseek.engine.methods import methods_for, revisions_for
 from modeseek.engine.predict.usable import usable_predictor
 from modeseek.flow import tasks
 from modeseek.flow.cluster.checks import Job, check_workers
 from modeseek.flow.cluster.pool import Pool, connect
-from modeseek.flow.compiling import compile_engine
 from modeseek.flow.failures import Failure, as_failure
 from modeseek.flow.planning import compatibility, overwriting, ranges, room
 from modeseek.flow.planning.array_inputs import ArrayInput
@@ -47,6 +47,8 @@ if TYPE_CHECKING:
 
 Inputs: TypeAlias = "Place | Iterable[Place] | DataArray"
 
+log = logging.getLogger("modeseek")
+
 
 class RunOrder(NamedTuple):
     """What the user asked for."""
@@ -72,7 +74,7 @@ def drive(
     started = time.monotonic()
     location = locate(store)
     if config.model:
-        usable_predictor(config.model, methods_of_models())  # or else every image would fail by itself
+        usable_predictor(config.model)  # or else every image would fail by itself
     # These refusals are made again when the run has its turn. Here they spare the user a wait.
     existing = find_store(location, config)
     if existing:
@@ -290,7 +292,7 @@ class RunSteps:
         job = self._job
         array_of = self._order.array_of
         if pool.is_local and not is_compiled():
-            compile_engine([] if array_of else work, job, pool)  # a trial reads a file
+            log.info("Compiling the engine. That takes a minute or two, and happens once.")
         pool.progress.begin("segmenting", len(work))
         whole = segment_whole([image for image in work if not tile_side(image.shape, job.config)], job, pool, array_of)
         tiled = segment_tiled([image for image in work if tile_side(image.shape, job.config)], job, pool, array_of)
