@@ -7,7 +7,7 @@ The first labels of any `Overlaps` here are the found ones, and the second the t
 """
 
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd

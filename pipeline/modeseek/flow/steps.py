@@ -16,7 +16,7 @@ from modeseek.core.errors import ModeseekError, RunStopped, SettingsError
 from modeseek.core.locations import Place, filesystem, locate
 from modeseek.engine.compiler.jit import is_compiled
 from modeseek.engine.methods import methods_for, revisions_for
-from modeseek.engine.predict.usable import usable_predictor
+from modeseek.engine.usable import usable_predictor
 from modeseek.flow import tasks
 from modeseek.flow.cluster.checks import Job, check_workers
 from modeseek.flow.cluster.pool import Pool, connect
