@@ -6,7 +6,7 @@ from scipy import ndimage
 
 from modeseek.core.boxes import Box
 from modeseek.engine.merge_tree import cue_planes
-from modeseek.engine.merge_tree import cue_rows as cue
+from modeseek.engine.merge_tree import cue_sums as cue
 from modeseek.engine.merge_tree.cue_sums import sum_square
 from modeseek.engine.presegment.boundaries import unvisited_counts
 from modeseek.engine.values.blur import Blur, gradient, steepness
@@ -79,15 +79,6 @@ def test_unvisited_pixels_are_counted_in_a_window(shape, window):
     valid = some_valid(shape)
     expected = ndimage.correlate(((convergence == 0) & valid) * 1, np.ones((window, window)), mode="constant")
     np.testing.assert_array_equal(unvisited_counts(convergence, valid, window), expected)
-
-
-def test_turning_a_narrow_window_changes_only_the_rounding(monkeypatch):
-    lab, valid = random_planes((51, 9)), some_valid((51, 9))
-    turned = cue_planes.cue_planes_of(lab, valid)
-    monkeypatch.setattr(cue_planes, "_NARROW", 0)
-    upright = cue_planes.cue_planes_of(lab, valid)
-    for actual, expected in zip([*turned[0], *turned[1]], [*upright[0], *upright[1]], strict=True):
-        np.testing.assert_allclose(actual, expected, atol=1e-5)
 
 
 def sums_of_one_region(lab):

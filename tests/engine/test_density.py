@@ -9,8 +9,7 @@ from modeseek.core.boxes import Blocks
 from modeseek.engine.compiler.vector_math import gaussian
 from modeseek.engine.scale_tree.cells import link_close
 from modeseek.engine.scale_tree.cloud import BlockBins, Grid, PixelBinning, join_bins
-from modeseek.engine.scale_tree.density import Density
-from modeseek.engine.scale_tree.paths import TOLERANCE, summer_around_points
+from modeseek.engine.scale_tree.density import TOLERANCE, Density, summer_around_points
 from modeseek.engine.scale_tree.point_tree import FAN, index_points, new_lists
 from modeseek.engine.scale_tree.scale_space import PRECISIONS, Cloud
 from modeseek.engine.structures.label_tables import first_pixels

@@ -10,7 +10,7 @@ import modeseek
 from helpers import holes, is_connected, mosaic, nests_in, photo, same_partition
 from modeseek.core.boxes import Box
 from modeseek.engine.compiler.jit import helper
-from modeseek.engine.merge_tree import cue_rows as cue
+from modeseek.engine.merge_tree import cue_sums as cue
 from modeseek.engine.merge_tree.cues import cue_parts, join_parts
 from modeseek.engine.merge_tree.merge_cost import FEATURES, all_features
 from modeseek.engine.merge_tree.merging import fitted_weights, merge_by_cost, merge_tree
@@ -148,14 +148,12 @@ def test_any_cost_gives_the_whole_tree_of_the_reference(seed, step, limit):
     np.testing.assert_allclose(tree.birth[300:], heights_of(prices), rtol=1e-12)  # two forms of the logistic function
 
 
-def test_the_cues_are_overwritten_only_on_request():
+def test_the_cues_are_not_overwritten():
     regions, ends, borders = random_cues(0)
     cues = RegionGraph(regions.astype(np.float32), ends, borders.astype(np.float32))
-    tree = merge_tree(cues, fitted_weights(grey=False))
+    merge_tree(cues, fitted_weights(grey=False))
     np.testing.assert_array_equal(cues.regions, regions)
     np.testing.assert_array_equal(cues.borders, borders)
-    np.testing.assert_array_equal(merge_tree(cues, fitted_weights(grey=False), overwrite=True).parent, tree.parent)
-    assert cues.regions[:, cue.AREA].max() > regions[:, cue.AREA].max()
 
 
 @pytest.mark.parametrize("contrast", np.linspace(0.3, 0.9, 12))  # some of these costs round down in float32

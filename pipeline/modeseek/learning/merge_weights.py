@@ -27,7 +27,7 @@ from modeseek.core.arrays import Array
 from modeseek.core.errors import InputError, ModeseekError
 from modeseek.engine.measure.agreement import Overlaps
 from modeseek.engine.merge_tree import merge_cost, merging
-from modeseek.engine.merge_tree.cue_rows import AREA
+from modeseek.engine.merge_tree.cue_sums import AREA
 from modeseek.engine.merge_tree.merge_cost import FEATURES
 from modeseek.engine.merge_tree.stages import CUE_PARTS, MERGE_TREE, joined_cues, patches_around
 from modeseek.engine.stages import stages_for

@@ -2,27 +2,43 @@
 
 Each pixel s starts a *path* in position and value. The path steps to the weighted mean of the pixels around
 it, again and again, until it rests at a mode. F(s) is the value at which the path from s ends, and M(s) is the
-number of paths that end at s. `paths.py` follows the paths, and `step.py` computes one step and describes the units.
+number of paths that end at s. The paths of a row take their steps together, so that they share vectors.
+`step.py` computes one step and describes the units.
 """
 
 import math
 from collections.abc import Callable
-from typing import NamedTuple
+from functools import cache
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from modeseek.core.arrays import Array
-from modeseek.core.boxes import Box
-from modeseek.engine.compiler.jit import plain
+from modeseek.core.boxes import Box, Corners
+from modeseek.engine.compiler.jit import helper, pixel_kernel, plain
+from modeseek.engine.compiler.simd import LANES, load, splat, store, totals, where
 from modeseek.engine.compiler.threads import side_by_side
 from modeseek.engine.compiler.vector_math import LOG2_E
-from modeseek.engine.filter.paths import Settings, follow_paths
-from modeseek.engine.filter.step import area_of, disc_of
+from modeseek.engine.filter.step import (
+    ABSENT,
+    FIRST_CHANNEL,
+    Area,
+    Disc,
+    X,
+    Y,
+    area_of,
+    disc_of,
+    first_sums,
+    window_sums,
+)
 
 # Pixels are filtered a box at a time, which bounds the memory of their `Area`. A box has about this many values,
 _BOX_VALUES = 3 * 512**2
 # but is never so small that it is mostly margin.
 _LEAST_BOX_SIDE = 128
+_MAX_STEPS = 100
+# This many paths of a row move together: so few that their windows stay in the processor's cache. A multiple of LANES.
+_N_SLOTS = 256
 
 
 class Filtered(NamedTuple):
@@ -78,18 +94,19 @@ def mean_shift_filter(
     radius = window_radius(spatial_bandwidth)
     limit = path_limit(spatial_bandwidth)
     per_pixel = math.sqrt(LOG2_E) / spatial_bandwidth
-    settings = Settings(
+    settings = _ScaledSettings(
         per_pixel=np.float32(per_pixel),
         per_value=np.float32(math.sqrt(LOG2_E) / range_bandwidth),
         stop=np.float32(stop * LOG2_E),
         squared_limit=np.float32(limit**2),
-        disc=disc_of(radius, per_pixel, valid.shape),
+        disc=disc_of(radius, per_pixel),
     )
     valid = plain(valid, bool)
     first_pixel = Box.of((1, 1))
     n_channels = len(features(first_pixel))
     values = np.zeros((n_channels, *valid.shape), np.float32)
     has_moved = np.zeros(valid.shape, bool)
+    climb = _climber(n_channels, radius)
 
     def filter_box(box: Box) -> tuple[Box, Array]:
         """Fill in the box's F. Return where its paths can end, and their number at each pixel there."""
@@ -102,7 +119,8 @@ def mean_shift_filter(
         own_values = nearby[:, *box.within(in_image).window]
         values[:, *box.window] = own_values
         area = area_of(nearby, settings.per_value, valid[in_image.window], in_image.within(seen), seen.shape)
-        counts = follow_paths(area, seen.start, box, radius, settings, values)
+        counts = np.zeros(area.planes.shape[1:], np.uint32)
+        climb(area, seen.start, tuple(box), settings, _Work.for_axes(FIRST_CHANNEL + n_channels), values, counts)
         has_moved[box.window] = (values[:, *box.window] != own_values).any(axis=0)
         return reached, counts[reached.within(seen).window]
 
@@ -112,3 +130,158 @@ def mean_shift_filter(
     for reached, counts in side_by_side(filter_box, boxes):
         convergence[reached.window] += counts
     return Filtered(values, convergence, has_moved)
+
+
+class _ScaledSettings(NamedTuple):
+    """The filter's settings, for the scaled lengths of `step.py`."""
+
+    per_pixel: np.float32  # the scaled length of a pixel's side
+    per_value: np.float32  # the scaled length of a difference of 1 in value
+    stop: np.float32  # a path ends after a step whose squared scaled length is under this
+    squared_limit: np.float32  # a path stays less than the root of this, in pixels, from its start
+    disc: Disc
+
+
+class _Work(NamedTuple):
+    """Room for the paths that move together, since the kernel cannot allocate.
+
+    The paths that have not ended fill the first *slots*, with no gaps.
+    """
+
+    columns: Array  # (slot,): where each began, counted from the first of them
+    paths: Array  # (axis, slot): how far each has come in y and x, and its value in each channel
+    sums: Array  # (sum, slot): of its window
+    step_lengths: Array  # (slot,): the squared scaled length of its last step
+    spread: Array  # (sum, path, lane): those of LANES paths, as `window_sums` leaves them
+    ends: Array  # (axis, column): `paths`, by where they began
+
+    @classmethod
+    def for_axes(cls, n_axes: int) -> Self:
+        return cls(
+            columns=np.zeros(_N_SLOTS, np.uint32),
+            paths=np.zeros((n_axes, _N_SLOTS), np.float32),
+            sums=np.zeros((n_axes + 1, _N_SLOTS), np.float32),
+            step_lengths=np.zeros(_N_SLOTS, np.float32),
+            spread=np.zeros((n_axes + 1, LANES, LANES), np.float32),
+            ends=np.zeros((n_axes, _N_SLOTS), np.float32),
+        )
+
+
+@cache
+def _climber(n_channels: int, radius: int) -> Callable[..., Any]:
+    """Make the kernel that follows the paths from a box of the image, for one number of channels and one window.
+
+    It adds how far they move to `values` (c, y, x), and how many end at each pixel of the area to `counts`.
+    """
+    n_axes = FIRST_CHANNEL + n_channels
+    sum_first = first_sums(n_channels, radius)
+    sum_window = window_sums(n_channels, radius)
+
+    @helper
+    def begin(planes: Array, row: int, column: int, n_paths: int, disc: Disc, work: _Work) -> None:
+        """Start paths at the pixels from `row` and `column` of the area on, and sum their first windows."""
+        for slot in range(n_paths):
+            work.columns[slot] = slot
+        for first in range(0, n_paths, LANES):
+            store(work.paths, Y * _N_SLOTS + first, splat(0))
+            store(work.paths, X * _N_SLOTS + first, splat(0))
+            for channel in range(n_channels):
+                own_values = load(planes[channel, row], column + first)
+                store(work.paths, (FIRST_CHANNEL + channel) * _N_SLOTS + first, own_values)
+            sum_first(planes, row, column + first, disc, work.sums, first)
+
+    @helper
+    def sum_windows(blocks: Array, row: int, column: int, n_moving: int, per_pixel: float, work: _Work) -> None:
+        """Sum the windows of the paths that have not ended."""
+        for first in range(0, n_moving, LANES):
+            for place in range(min(n_moving - first, LANES)):
+                slot = np.uint64(first + place)
+                sum_window(blocks, row, column + work.columns[slot], work.paths[:, slot], per_pixel, work.spread, place)
+            for axis in range(n_axes + 1):
+                store(work.sums, axis * _N_SLOTS + first, totals(work.spread, axis * LANES * LANES))
+
+    @pixel_kernel
+    def climb(
+        area: Area,
+        area_corner: tuple[int, ...],
+        box: Corners,
+        settings: _ScaledSettings,
+        work: _Work,
+        values: Array,
+        counts: Array,
+    ) -> None:
+        (top, left), (bottom, right) = box
+        for x in range(left, right, _N_SLOTS):
+            n_paths = min(right - x, _N_SLOTS)
+            for y in range(top, bottom):
+                row = y - area_corner[Y]
+                column = x - area_corner[X]
+                begin(area.planes, row, column, n_paths, settings.disc, work)
+                n_moving = n_paths
+                for _ in range(_MAX_STEPS):
+                    for first in range(0, n_moving, LANES):
+                        _take_steps(work, n_axes, first, settings)
+                    n_moving = _drop_ended(work, n_axes, n_moving, settings.stop)
+                    if n_moving == 0:
+                        break
+                    sum_windows(area.blocks, row, column, n_moving, settings.per_pixel, work)
+
+                for channel in range(n_channels):
+                    filtered = values[channel, y, x:]
+                    starts = area.planes[channel, row, column:]
+                    for path in range(n_paths):
+                        filtered[path] += (work.ends[FIRST_CHANNEL + channel, path] - starts[path]) / settings.per_value
+                _count_ends(work.ends, n_paths, row * counts.shape[1] + column, area.planes, counts)
+
+    return climb
+
+
+@helper
+def _take_steps(work: _Work, n_axes: int, slot: int, settings: _ScaledSettings) -> None:
+    """Move the LANES paths from `slot` on to their windows' means. A step past the limit gets the length 0."""
+    paths = work.paths
+    sums = work.sums
+    per_weight = 1 / load(sums, n_axes * _N_SLOTS + slot)
+    y = load(paths, Y * _N_SLOTS + slot) + load(sums, Y * _N_SLOTS + slot) * per_weight
+    x = load(paths, X * _N_SLOTS + slot) + load(sums, X * _N_SLOTS + slot) * per_weight
+    # This is false for NaN and infinity too, which a window without any weight gives.
+    is_within_limit = y * y + x * x < settings.squared_limit
+    squared_length = splat(0)
+    for axis in range(n_axes):
+        place = axis * _N_SLOTS + slot
+        step = where(is_within_limit, load(sums, place) * per_weight, 0)
+        store(paths, place, load(paths, place) + step)
+        scaled_step = step * settings.per_pixel if axis < FIRST_CHANNEL else step
+        squared_length += scaled_step * scaled_step
+    store(work.step_lengths, slot, squared_length)
+
+
+@helper
+def _drop_ended(work: _Work, n_axes: int, n_moving: int, stop: float) -> int:
+    """Note in `ends` where the moving paths are, close up those that go on, and return their number.
+
+    Each path is written just past the end of the new list, which then grows by 1 or by 0. That avoids a branch which
+    the processor could not predict. It is safe in place, since writing never gets ahead of reading.
+    """
+    n_left = 0
+    for slot in range(n_moving):
+        column = work.columns[slot]
+        work.columns[np.uint64(n_left)] = column
+        for axis in range(n_axes):
+            coordinate = work.paths.flat[axis * _N_SLOTS + slot]
+            work.ends.flat[axis * _N_SLOTS + column] = coordinate
+            work.paths.flat[np.uint64(axis * _N_SLOTS + n_left)] = coordinate
+        n_left += work.step_lengths[slot] > stop
+    return n_left
+
+
+@helper
+def _count_ends(ends: Array, n_paths: int, first_start: int, planes: Array, counts: Array) -> None:
+    """Add paths to M. They began at consecutive pixels of the area, from the flat index `first_start` on."""
+    width = counts.shape[1]
+    for x in range(n_paths):
+        start = first_start + x
+        end = start + np.int64(np.rint(ends[Y, x])) * width + np.int64(np.rint(ends[X, x]))
+        # A path can end in a hole of the mask; it then counts where it started.
+        counted_at = end if planes.flat[np.uint64(end)] < ABSENT else start
+        counts.flat[np.uint64(counted_at)] += planes.flat[np.uint64(start)] < ABSENT  # a no-data pixel adds 0

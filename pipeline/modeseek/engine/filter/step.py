@@ -168,13 +168,11 @@ class Disc(NamedTuple):
     terms: Array  # (tap, 3) float32: dy and dx again, and the nearness in position
 
 
-def disc_of(radius: int, per_pixel: float, shape: tuple[int, ...]) -> Disc:
-    """Offsets that are longer than an image of this `shape` are left out, since they could only meet no-data."""
+def disc_of(radius: int, per_pixel: float) -> Disc:
     dy, dx = np.mgrid[: radius + 1, -radius : radius + 1].reshape(2, -1)
     squared = dy * dy + dx * dx
     is_in_half = (dy > 0) | (dx > 0)
-    is_in_image = (dy < shape[0]) & (np.abs(dx) < shape[1])
-    is_tap = is_in_half & is_in_image & (squared <= radius * (radius + 1))
+    is_tap = is_in_half & (squared <= radius * (radius + 1))
     terms = np.stack([dy, dx, NO_DISTANCE - squared * per_pixel**2], axis=1, dtype=np.float32)
     return Disc(np.stack([dy, dx], axis=1)[is_tap], terms[is_tap])
 

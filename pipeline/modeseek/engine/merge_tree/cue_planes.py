@@ -13,9 +13,6 @@ from modeseek.engine.values.blur import Blur, gradient, steepness
 
 # A cue depends on the pixels no further away than this.
 REACH = 22
-# A window that is narrower than this is turned on its side, since each row has a fixed cost. That rounds
-# differently. But being under REACH, such a window is as wide as its image, so all the image's windows are turned.
-_NARROW = 16
 _HISTOGRAM_BINS = 8
 # Changes in lightness are cut off here, so that texture counts and strong edges do not.
 _STRONGEST_TEXTURE = 0.05
@@ -53,18 +50,6 @@ def cue_planes_of(lab: Array, valid: Array) -> tuple[CuePlanes, WidePlanes]:
 
     The window must begin at an even row and column of the image, so that all windows halve it alike.
     """
-    if valid.shape[1] >= _NARROW:
-        return _planes_by_rows(lab, valid)
-    planes, wide = _planes_by_rows(_turned(lab), _turned(valid))
-    planes = planes._replace(down=planes.across, across=planes.down)
-    return CuePlanes(*map(_turned, planes)), WidePlanes(*map(_turned, wide))
-
-
-def _turned(planes: Array) -> Array:
-    return planes.swapaxes(-1, -2).copy()
-
-
-def _planes_by_rows(lab: Array, valid: Array) -> tuple[CuePlanes, WidePlanes]:
     blur = Blur(valid, 1)
     smooth = blur(lab)
     light = lab[0] if valid.all() else np.where(valid, lab[0], smooth[0])

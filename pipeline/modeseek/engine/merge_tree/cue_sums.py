@@ -1,6 +1,21 @@
-"""Sum the cues over the regions and borders of one square of an image.
+"""The cues: what the merge tree knows of each region and each border, as rows of sums over their pixels.
 
-Every term is a whole number of quanta, so sums over squares add up exactly to those of the whole image.
+A region's row:
+
+    0           112           128         144      160    161     162   163      164      165     166
+    | COLOR     | ORIENTATION | ROUGHNESS | MOTTLE | AREA | LIGHT | RED | YELLOW | ENERGY | SLOPE | SQUARES |
+     4 x 5 x 5   8 + 1 bins    16 bins     16 bins
+
+Each of the four histograms sums to the area. Each is padded with zeros to a multiple of 16 columns, so that it
+is a whole number of vectors on any processor.
+
+A border's row:
+
+    0               1 ...
+    | BORDER_LENGTH | the BORDER_CUES, in their order |
+
+The sums are made a square of the image at a time. Every term is a whole number of quanta, so the sums of squares add
+up exactly to those of the whole image.
 """
 
 from typing import Any
@@ -15,25 +30,47 @@ from modeseek.engine.compiler.loops import one_by_one
 from modeseek.engine.compiler.simd import LANES, Vector, sqrt, store
 from modeseek.engine.compiler.vector_math import half_turns, log
 from modeseek.engine.merge_tree.cue_planes import WidePlanes, cue_planes_of, squashed
-from modeseek.engine.merge_tree.cue_rows import (
-    AREA,
-    BORDER_LENGTH,
-    BORDER_WIDTH,
-    COLOR,
-    DIRECTIONS,
-    FIRST_BORDER_CUE,
-    HUE_BINS,
-    LIGHT,
-    LIGHT_BINS,
-    MOTTLE,
-    ORIENTATION,
-    REGION_WIDTH,
-    ROUGHNESS,
-    TEXTURE_BINS,
-)
 from modeseek.engine.presegment.boundaries import unvisited_counts
 from modeseek.engine.structures.graph import QUANTUM, RegionGraph, find_contacts
 from modeseek.engine.values.blur import steepness
+
+_LIGHT_BINS = 4
+_HUE_BINS = 5  # for each of the two axes of colour
+DIRECTIONS = 8
+_TEXTURE_BINS = 16
+
+# The first column of each histogram.
+COLOR = 0  # lightness, red and yellow jointly
+ORIENTATION = 112  # the gradient's direction, then one bin for "flat"
+ROUGHNESS = 128  # the gradient's energy, relative to the lightness
+MOTTLE = 144  # how much the colour varies nearby
+
+AREA = 160
+LIGHT = 161
+RED = 162
+YELLOW = 163
+ENERGY = 164  # the logarithm of the gradient's energy
+SLOPE = 165  # the length of the gradient of lightness and colour together
+SQUARES = 166  # light² + red² + yellow², for the variance
+REGION_WIDTH = 167
+
+# Each has a floor, which the cost adds to its mean before the logarithm: differences under it are noise.
+BORDER_CUES = {
+    "light_slope": 0.001,
+    "light_slope_wide": 0.001,
+    "color_slope": 0.001,
+    "color_slope_wide": 0.001,
+    "relative_slope": 0.05,
+    "light_change": 0.005,
+    "color_change": 0.005,
+    "texture_change": 0.005,
+    "unvisited": 0.05,
+    "filtered_step": 0.005,
+}
+BORDER_LENGTH = 0
+FIRST_BORDER_CUE = 1
+FILTERED_STEP = FIRST_BORDER_CUE + list(BORDER_CUES).index("filtered_step")
+BORDER_WIDTH = FIRST_BORDER_CUE + len(BORDER_CUES)
 
 # The number 1, in quanta.
 _ONE = round(1 / QUANTUM)
@@ -42,9 +79,9 @@ _ONE = round(1 / QUANTUM)
 _PART_BITS = 5
 _PARTS = 1 << _PART_BITS
 # A *position* among the bins is in such parts. These are the positions of the histograms' last bins.
-_LAST_LIGHT_BIN = (LIGHT_BINS - 1) * _PARTS
-_LAST_HUE_BIN = (HUE_BINS - 1) * _PARTS
-_LAST_TEXTURE_BIN = (TEXTURE_BINS - 1) * _PARTS
+_LAST_LIGHT_BIN = (_LIGHT_BINS - 1) * _PARTS
+_LAST_HUE_BIN = (_HUE_BINS - 1) * _PARTS
+_LAST_TEXTURE_BIN = (_TEXTURE_BINS - 1) * _PARTS
 # The strength of a gradient runs from 0 to this. _FULL_STRENGTH * _PARTS divides _ONE too.
 _FULL_STRENGTH = 256
 # The side of the window in which the cue "unvisited" counts the pixels with M = 0.
@@ -82,7 +119,7 @@ _N_TERMS = _FIRST_PLAIN_TERM + _N_PLAIN_TERMS
 
 
 def sum_square(lab: Array, valid: Array, convergence: Array, labels: Array, square: Box, n_regions: int) -> RegionGraph:
-    """Sum the cues over a square. The arrays cover its `cue_window`, and `square` is relative to that.
+    """Sum the cues over a square. The arrays cover all that its cues depend on, and `square` is relative to them.
 
     The regions' rows are int64 counts of quanta. The borders' rows are float64, with FILTERED_STEP left at 0.
     """
@@ -214,12 +251,12 @@ def _tally_pixel(row: Array, terms: Array, x: int) -> None:
     light_bin, light_up = _bin_and_parts(terms[_LIGHT_POSITION * _STRETCH + x])
     red_bin, red_up = _bin_and_parts(terms[_RED_POSITION * _STRETCH + x])
     yellow_bin, yellow_up = _bin_and_parts(terms[_YELLOW_POSITION * _STRETCH + x])
-    column = COLOR + (light_bin * HUE_BINS + red_bin) * HUE_BINS + yellow_bin
+    column = COLOR + (light_bin * _HUE_BINS + red_bin) * _HUE_BINS + yellow_bin
     for light_step in range(2):
         for red_step in range(2):
             light_parts = light_up if light_step else _PARTS - light_up
             red_parts = red_up if red_step else _PARTS - red_up
-            row[column + (light_step * HUE_BINS + red_step) * HUE_BINS] += _tally(yellow_up) * light_parts * red_parts
+            row[column + (light_step * _HUE_BINS + red_step) * _HUE_BINS] += _tally(yellow_up) * light_parts * red_parts
 
     # A direction counts as much as its gradient is strong.
     direction, parts_up = _bin_and_parts(terms[_DIRECTION_POSITION * _STRETCH + x])

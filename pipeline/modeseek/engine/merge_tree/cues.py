@@ -14,20 +14,19 @@ from modeseek.core.arrays import Array
 from modeseek.core.boxes import Box
 from modeseek.engine.compiler.threads import side_by_side
 from modeseek.engine.merge_tree.cue_planes import REACH
-from modeseek.engine.merge_tree.cue_rows import BORDER_WIDTH, FILTERED_STEP, REGION_WIDTH
-from modeseek.engine.merge_tree.cue_sums import sum_square
+from modeseek.engine.merge_tree.cue_sums import BORDER_WIDTH, FILTERED_STEP, REGION_WIDTH, sum_square
 from modeseek.engine.presegment.boundaries import STEP
 from modeseek.engine.structures.graph import QUANTUM, RegionGraph, add_by, contract, keys_of
 from modeseek.engine.structures.label_tables import compact
 from modeseek.engine.structures.lattice import Subgraph
 from modeseek.engine.structures.packing import SparseRows, put_rows, sparse_rows
 
-SQUARE = 512
+_SQUARE = 512
 # Scaled values beyond this count as this, so that no sum overflows.
 _LARGEST_VALUE = 1000
 
 
-class Part(NamedTuple):
+class SquareCues(NamedTuple):
     """The cues of one square, with patches numbered from 0.
 
     The rim is the patches that other squares may have too, and the borders between two such patches. Only its
@@ -44,31 +43,20 @@ class Part(NamedTuple):
     rim_borders: Array
 
 
-def cue_window(box: Box, shape: tuple[int, ...]) -> Box:
-    """Grow a box to the pixels that its cues depend on, from an even corner so that halved planes line up."""
-    return box.grown(REACH, shape).aligned(2)
-
-
 def cue_parts(
     make_lab: Callable[[Box], Array], valid: Array, convergence: Array, labels: Array, box: Box
-) -> list[Part]:
+) -> list[SquareCues]:
     """Sum the cues over the `labels` in a box, one square at a time.
 
-    The arrays cover the box's `cue_window`, or the whole image. `make_lab` gives the lightness and the two colour
-    planes of a box, in a new array that is this function's to change.
+    The arrays cover the box and REACH pixels around it, or the whole image. `make_lab` gives the lightness and
+    the two colour planes of a box, in a new array that is this function's to change.
     """
-    squares = [square for square in box.tiles(_side_for(box)) if valid[square.window].any()]
+    squares = [square for square in box.tiles(_SQUARE) if valid[square.window].any()]
     return side_by_side(partial(_part, make_lab, valid, convergence, labels), squares)
 
 
-def _side_for(box: Box) -> int:
-    """A thin box cuts its squares down to strips. Those are made longer, since each has a fixed cost."""
-    thickness = min(box.shape)
-    return SQUARE if thickness > SQUARE // 8 else SQUARE**2 // 8 // thickness
-
-
-def _part(make_lab: Callable[[Box], Array], valid: Array, convergence: Array, labels: Array, square: Box) -> Part:
-    around = cue_window(square, valid.shape)
+def _part(make_lab: Callable[[Box], Array], valid: Array, convergence: Array, labels: Array, square: Box) -> SquareCues:
+    around = square.grown(REACH, valid.shape).aligned(2)  # from an even corner, so that halved planes line up
     ringed = square.grown(1, valid.shape)  # a border's pairs reach one pixel out of the square
 
     # Number the square's own patches 1..n, so that its sums need only n rows.
@@ -86,7 +74,7 @@ def _part(make_lab: Callable[[Box], Array], valid: Array, convergence: Array, la
     patch_on_rim = _on_rim(ringed_labels, patches.size)
     border_on_rim = patch_on_rim[local_ends].all(axis=1)
     ends = patches[local_ends].astype(np.int32)
-    return Part(
+    return SquareCues(
         patches=patches,
         regions=np.multiply(quanta, QUANTUM, dtype=np.float32),
         ends=ends[~border_on_rim],
@@ -117,7 +105,7 @@ def steps_between_patches(fragments: RegionGraph, table: Array) -> RegionGraph:
     return RegionGraph(np.empty((table.max(), 0)), ends, steps)
 
 
-def parts_by_home(part: Part, numbers: Array, homes: Array) -> Iterator[tuple[int, Part]]:
+def parts_by_home(part: SquareCues, numbers: Array, homes: Array) -> Iterator[tuple[int, SquareCues]]:
     """Split a part by the cells of the lattice, and give patch i its number in the image, `numbers[i]`.
 
     A border goes to the home of its first patch. The patches' rows become sparse, since they wait for their cell.
@@ -125,16 +113,13 @@ def parts_by_home(part: Part, numbers: Array, homes: Array) -> Iterator[tuple[in
     assert not isinstance(part.regions, SparseRows)
     numbers = numbers.astype(part.ends.dtype)
     of_rows = [homes[patches] for patches in (part.patches, part.ends[:, 0], part.rim_patches, part.rim_ends[:, 0])]
-    cells = np.unique(of_rows[0]).tolist()
-    for cell in cells:
-        regions, borders, rim_regions, rim_borders = (
-            slice(None) if len(cells) == 1 else home == cell for home in of_rows
-        )
+    for cell in np.unique(of_rows[0]).tolist():
+        regions, borders, rim_regions, rim_borders = (np.flatnonzero(home == cell) for home in of_rows)
         yield (
             cell,
-            Part(
+            SquareCues(
                 patches=numbers[part.patches[regions]],
-                regions=sparse_rows(part.regions, np.flatnonzero(of_rows[0] == cell)),
+                regions=sparse_rows(part.regions, regions),
                 ends=numbers[part.ends[borders]],
                 borders=part.borders[borders],
                 rim_patches=numbers[part.rim_patches[rim_regions]],
@@ -145,7 +130,7 @@ def parts_by_home(part: Part, numbers: Array, homes: Array) -> Iterator[tuple[in
         )
 
 
-def join_parts(steps: Subgraph, parts: Iterable[Part]) -> Subgraph:
+def join_parts(steps: Subgraph, parts: Iterable[SquareCues]) -> Subgraph:
     """Join the parts and the `steps_between_patches` of some patches into their cues, in float32."""
     border_keys = keys_of(steps.ends)
     regions = np.empty((len(steps.regions), REGION_WIDTH), np.float32)

@@ -5,6 +5,7 @@ flat index, `splat` makes a vector of one number, and `total` adds up a vector.
 """
 
 from collections.abc import Mapping
+from typing import NamedTuple
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from modeseek.core.arrays import Array
 from modeseek.engine.compiler.jit import helper, kernel
 from modeseek.engine.compiler.simd import LANES, load, splat, store, total
 from modeseek.engine.compiler.vector_math import log2
-from modeseek.engine.merge_tree.cue_rows import (
+from modeseek.engine.merge_tree.cue_sums import (
     AREA,
     BORDER_CUES,
     BORDER_LENGTH,
@@ -30,58 +31,34 @@ from modeseek.engine.merge_tree.cue_rows import (
     YELLOW,
 )
 
-FEATURES = (
-    "constant",
-    "size",
-    "larger_size",
-    "contact",
-    "color_distance",
-    "orientation_distance",
-    "roughness_distance",
-    "mottle_distance",
-    "light_difference",
-    "chroma_difference",
-    "lesser_chroma",
-    "lesser_energy",
-    "lesser_slope",
-    "greater_slope",
-    *BORDER_CUES,
-)
+
+class _Columns(NamedTuple):
+    """Where a row of features has those of the two regions. The border's cues follow them."""
+
+    constant: int
+    size: int
+    larger_size: int
+    contact: int
+    color_distance: int
+    orientation_distance: int
+    roughness_distance: int
+    mottle_distance: int
+    light_difference: int
+    chroma_difference: int
+    lesser_chroma: int
+    lesser_energy: int
+    lesser_slope: int
+    greater_slope: int
+
+
+FEATURES = (*_Columns._fields, *BORDER_CUES)
 # A row of features or of weights is padded to this width, a whole number of vectors on any processor.
 FEATURE_WIDTH = 32
 
-_CONSTANT = FEATURES.index("constant")
-_SIZE = FEATURES.index("size")
-_LARGER_SIZE = FEATURES.index("larger_size")
-_CONTACT = FEATURES.index("contact")
-_COLOR_DISTANCE = FEATURES.index("color_distance")
-_ORIENTATION_DISTANCE = FEATURES.index("orientation_distance")
-_ROUGHNESS_DISTANCE = FEATURES.index("roughness_distance")
-_MOTTLE_DISTANCE = FEATURES.index("mottle_distance")
-_LIGHT_DIFFERENCE = FEATURES.index("light_difference")
-_CHROMA_DIFFERENCE = FEATURES.index("chroma_difference")
-_LESSER_CHROMA = FEATURES.index("lesser_chroma")
-_LESSER_ENERGY = FEATURES.index("lesser_energy")
-_LESSER_SLOPE = FEATURES.index("lesser_slope")
-_GREATER_SLOPE = FEATURES.index("greater_slope")
-_FIRST_BORDER_FEATURE = FEATURES.index(BORDER_CUES[0])
+_AT = _Columns(*range(len(_Columns._fields)))
+_FIRST_BORDER_FEATURE = len(_AT)
 _N_FEATURES = len(FEATURES)
-
-# Added to each border cue before the logarithm: differences under it are noise.
-_FLOOR_OF = {
-    "light_slope": 0.001,
-    "light_slope_wide": 0.001,
-    "color_slope": 0.001,
-    "color_slope_wide": 0.001,
-    "relative_slope": 0.05,
-    "light_change": 0.005,
-    "color_change": 0.005,
-    "texture_change": 0.005,
-    "unvisited": 0.05,
-    "filtered_step": 0.005,
-}
-_BORDER_FLOORS = tuple(_FLOOR_OF[cue] for cue in BORDER_CUES)
-
+_BORDER_FLOORS = tuple(BORDER_CUES.values())
 # Means that are this many deviations apart are plainly different.
 _PLAIN_CONTRAST = 15
 
@@ -96,7 +73,7 @@ def weight_row(weights: Mapping[str, float]) -> Array:
 @helper
 def weighted_cost(regions: Array, a: int, b: int, borders: Array, border: int, weights: Array, scratch: Array) -> float:
     """Price the merge of regions a and b across their border. `scratch` has room for FEATURE_WIDTH values."""
-    write_features(regions, a, b, borders, border, scratch)
+    _write_features(regions, a, b, borders, border, scratch)
     summed = splat(0)
     for first in range(0, FEATURE_WIDTH, LANES):
         summed += load(scratch, first) * load(weights, first)
@@ -108,12 +85,12 @@ def all_features(regions: Array, ends: Array, borders: Array) -> Array:
     """Compute the features of every border, (border, FEATURE_WIDTH), for fitting the weights. Rows are float32."""
     out = np.empty((len(ends), FEATURE_WIDTH), np.float32)
     for border in range(len(ends)):
-        write_features(regions, ends[border, 0], ends[border, 1], borders, border, out[border])
+        _write_features(regions, ends[border, 0], ends[border, 1], borders, border, out[border])
     return out
 
 
 @helper
-def write_features(regions: Array, a: int, b: int, borders: Array, border: int, out: Array) -> None:
+def _write_features(regions: Array, a: int, b: int, borders: Array, border: int, out: Array) -> None:
     """Fill `out` (FEATURE_WIDTH,) with the base-2 logarithms of the FEATURES, and then zeros.
 
     The small number added to a feature is its floor: differences under it are noise.
@@ -127,20 +104,20 @@ def write_features(regions: Array, a: int, b: int, borders: Array, border: int, 
     slope_a, slope_b = regions[a, SLOPE] * per_a, regions[b, SLOPE] * per_b
     length = borders[border, BORDER_LENGTH]
 
-    out[_CONSTANT] = 2  # whose logarithm is 1
-    out[_SIZE] = 1 / (per_a + per_b)
-    out[_LARGER_SIZE] = max(area_a, area_b)
-    out[_CONTACT] = length / np.sqrt(min(area_a, area_b))
-    out[_COLOR_DISTANCE] = _chi_square(regions, a, b, COLOR, ORIENTATION) + 0.03
-    out[_ORIENTATION_DISTANCE] = _chi_square(regions, a, b, ORIENTATION, ROUGHNESS) + 0.003
-    out[_ROUGHNESS_DISTANCE] = _chi_square(regions, a, b, ROUGHNESS, MOTTLE) + 0.03
-    out[_MOTTLE_DISTANCE] = _chi_square(regions, a, b, MOTTLE, AREA) + 0.03
-    out[_LIGHT_DIFFERENCE] = (light_a - light_b) ** 2 + 0.001
-    out[_CHROMA_DIFFERENCE] = (red_a - red_b) ** 2 + (yellow_a - yellow_b) ** 2 + 0.001
-    out[_LESSER_CHROMA] = min(red_a**2 + yellow_a**2, red_b**2 + yellow_b**2) + 0.005
-    out[_LESSER_ENERGY] = np.exp(min(log_energy_a, log_energy_b))
-    out[_LESSER_SLOPE] = min(slope_a, slope_b) + 0.002
-    out[_GREATER_SLOPE] = max(slope_a, slope_b) + 0.002
+    out[_AT.constant] = 2  # whose logarithm is 1
+    out[_AT.size] = 1 / (per_a + per_b)
+    out[_AT.larger_size] = max(area_a, area_b)
+    out[_AT.contact] = length / np.sqrt(min(area_a, area_b))
+    out[_AT.color_distance] = _chi_square(regions, a, b, COLOR, ORIENTATION) + 0.03
+    out[_AT.orientation_distance] = _chi_square(regions, a, b, ORIENTATION, ROUGHNESS) + 0.003
+    out[_AT.roughness_distance] = _chi_square(regions, a, b, ROUGHNESS, MOTTLE) + 0.03
+    out[_AT.mottle_distance] = _chi_square(regions, a, b, MOTTLE, AREA) + 0.03
+    out[_AT.light_difference] = (light_a - light_b) ** 2 + 0.001
+    out[_AT.chroma_difference] = (red_a - red_b) ** 2 + (yellow_a - yellow_b) ** 2 + 0.001
+    out[_AT.lesser_chroma] = min(red_a**2 + yellow_a**2, red_b**2 + yellow_b**2) + 0.005
+    out[_AT.lesser_energy] = np.exp(min(log_energy_a, log_energy_b))
+    out[_AT.lesser_slope] = min(slope_a, slope_b) + 0.002
+    out[_AT.greater_slope] = max(slope_a, slope_b) + 0.002
     for cue in range(len(_BORDER_FLOORS)):
         out[_FIRST_BORDER_FEATURE + cue] = borders[border, FIRST_BORDER_CUE + cue] / length + _BORDER_FLOORS[cue]
     for padding in range(_N_FEATURES, FEATURE_WIDTH):

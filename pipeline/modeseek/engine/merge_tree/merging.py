@@ -25,9 +25,9 @@ import numpy as np
 
 from modeseek.core.arrays import Array
 from modeseek.core.boxes import Shape
-from modeseek.engine.compiler.jit import helper, kernel, plain
+from modeseek.engine.compiler.jit import helper, kernel
 from modeseek.engine.compiler.simd import prefetch
-from modeseek.engine.merge_tree.cue_rows import AREA, BORDER_WIDTH, REGION_WIDTH
+from modeseek.engine.merge_tree.cue_sums import AREA, BORDER_WIDTH, REGION_WIDTH
 from modeseek.engine.merge_tree.merge_cost import FEATURE_WIDTH, weight_row, weighted_cost
 from modeseek.engine.structures.adjacency import Adjacency, absorb, adjacency_of, ends_of, list_borders, prefetch_links
 from modeseek.engine.structures.containers import pop, push
@@ -64,14 +64,12 @@ def fitted_weights(*, grey: bool) -> dict[str, float]:
     return fitted["grey" if grey else "color"]
 
 
-def merge_tree(cues: RegionGraph, weights: Mapping[str, float], *, overwrite: bool = False) -> Hierarchy:
+def merge_tree(cues: RegionGraph, weights: Mapping[str, float]) -> Hierarchy:
     """Build the tree of a graph of patches with the built-in cost. See `merge_by_cost`."""
     regions, ends, borders = cues
     if regions.shape[1:] != (REGION_WIDTH,) or borders.shape != (len(ends), BORDER_WIDTH):
         raise ValueError(f"Rows of the shapes {regions.shape} and {borders.shape} are not the cues of this graph.")
-    return merge_by_cost(
-        cues, weighted_cost, weight_row(weights), area_column=AREA, scratch_size=FEATURE_WIDTH, overwrite=overwrite
-    )
+    return merge_by_cost(cues, weighted_cost, weight_row(weights), area_column=AREA, scratch_size=FEATURE_WIDTH)
 
 
 def merge_tree_by_cells(
@@ -127,7 +125,6 @@ def merge_by_cost(
     area_column: int,
     scratch_size: int = 0,
     dtype: type = np.float32,
-    overwrite: bool = False,
 ) -> Hierarchy:
     """Merge the regions of any graph, the cheapest pair first, until no border is left.
 
@@ -146,8 +143,6 @@ def merge_by_cost(
         The number of float32 values in `scratch`, the working space of `cost_of`.
     dtype
         The type in which the rows are added up.
-    overwrite
-        Add up in the graph's own rows where they are of that type already, which spoils them but spares a copy.
 
     Returns
     -------
@@ -160,12 +155,8 @@ def merge_by_cost(
             f"Rows of the shapes {regions.shape} and {borders.shape} do not fit {len(ends)} borders "
             f"and an area in column {area_column}."
         )
-    if overwrite:
-        regions = plain(regions, dtype)
-        borders = plain(borders, dtype)
-    else:
-        regions = np.array(regions, dtype, order="C")
-        borders = np.array(borders, dtype, order="C")
+    regions = np.array(regions, dtype, order="C")
+    borders = np.array(borders, dtype, order="C")
     none_held = np.zeros(len(regions), bool)
     no_floor = np.full(len(regions), -np.inf, np.float32)
     run = _run(RegionGraph(regions, ends, borders), cost_of, model, area_column, scratch_size, none_held, no_floor)
@@ -184,7 +175,7 @@ def _run(
     """Merge in the graph's own rows, and add to `is_held`. No border is priced under the `floor` of either region."""
     regions, ends, borders = graph
     adjacency = adjacency_of(ends, len(regions))
-    merge = merger(cost_of, regions.shape[1])
+    merge = _merger(cost_of, regions.shape[1])
     parent, prices, node_of_row = merge(regions, borders, adjacency, model, area_column, scratch_size, is_held, floor)
     return _Run(parent, np.maximum.accumulate(prices), node_of_row, adjacency)
 
@@ -199,7 +190,7 @@ def _hierarchy(parent: Array, prices: Array) -> Hierarchy:
 
 
 @cache
-def merger(cost_of: CostFunction, region_width: int) -> Callable[..., tuple[Array, Array, Array]]:
+def _merger(cost_of: CostFunction, region_width: int) -> Callable[..., tuple[Array, Array, Array]]:
     """Compile the merge loop around a cost function, for regions' rows of one width.
 
     The cache on disk knows a cost by its module and name, and notices edits only inside the engine.

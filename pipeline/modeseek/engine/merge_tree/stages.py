@@ -9,15 +9,15 @@ import numpy as np
 from modeseek.config.levels import Base
 from modeseek.core.arrays import Array
 from modeseek.engine.merge_tree.cue_planes import REACH
-from modeseek.engine.merge_tree.cues import Part, cue_parts, join_parts, parts_by_home, steps_between_patches
-from modeseek.engine.merge_tree.merging import fitted_weights, merge_tree, merge_tree_by_cells
+from modeseek.engine.merge_tree.cues import SquareCues, cue_parts, join_parts, parts_by_home, steps_between_patches
+from modeseek.engine.merge_tree.merging import fitted_weights, merge_tree_by_cells
 from modeseek.engine.presegment.regions import BY_CELL, FOUND, GRAPH, join_regions
 from modeseek.engine.presegment.stages import VISITED
 from modeseek.engine.staging.slots import PIECES, TABLE, TREES, Parcels, PerBlock, Shared
 from modeseek.engine.staging.stage import Block, Stage, Whole
 from modeseek.engine.structures.graph import RegionGraph
 from modeseek.engine.structures.label_tables import locally_numbered, relabel
-from modeseek.engine.structures.lattice import Subgraph, by_home, is_one_graph, joined
+from modeseek.engine.structures.lattice import Subgraph, by_home, joined
 from modeseek.engine.values.stages import AXES, PLANES, planes_of
 
 
@@ -33,7 +33,7 @@ class Cues(NamedTuple):
     """What a block has found of the patches of one cell of the lattice."""
 
     steps: Subgraph
-    parts: list[Part]
+    parts: list[SquareCues]
 
 
 CUE_PARTS = Parcels("patches/cues", Cues)
@@ -83,9 +83,6 @@ def _sum_cues(block: Block) -> None:
     planes = planes_of(block)
     own = block.frame.box.within(block.around)
     parts = cue_parts(planes.for_merge_tree, planes.valid, block.read(VISITED), patches_around(block, patches), own)
-    if is_one_graph(block.frame):
-        block.send(CUE_PARTS, {0: Cues(Subgraph(patches.numbers, *steps), parts)})
-        return
     by_cell = {cell: Cues(own_steps, []) for cell, own_steps in by_home(steps, patches.numbers, patches.homes).items()}
     for part in parts:
         for cell, at_home in parts_by_home(part, patches.numbers, patches.homes):
@@ -101,7 +98,7 @@ def _cues_of(whole: Whole, cell: int) -> Subgraph | None:
     return join_parts(steps, _one_by_one(received))
 
 
-def _one_by_one(received: list[Cues]) -> Iterator[Part]:
+def _one_by_one(received: list[Cues]) -> Iterator[SquareCues]:
     """The parts are as large as the joined cues, so each is let go as soon as it has been added."""
     for cues in received:
         while cues.parts:
@@ -109,7 +106,7 @@ def _one_by_one(received: list[Cues]) -> Iterator[Part]:
 
 
 def joined_cues(whole: Whole) -> RegionGraph:
-    """Give the cues of an image that `is_one_graph`."""
+    """Give the cues of an image that lies within one cell of the lattice."""
     cues = _cues_of(whole, 0)
     assert cues is not None
     return RegionGraph(cues.regions, cues.ends.astype(np.int32), cues.borders)
@@ -117,10 +114,7 @@ def joined_cues(whole: Whole) -> RegionGraph:
 
 def _build_tree(whole: Whole) -> None:
     weights = fitted_weights(grey=whole.shared(AXES).is_grey)
-    if is_one_graph(whole.first_frame):
-        tree = merge_tree(joined_cues(whole), weights, overwrite=True)
-    else:
-        tree = merge_tree_by_cells(whole.shape, whole.shared(_N_PATCHES), partial(_cues_of, whole), weights)
+    tree = merge_tree_by_cells(whole.shape, whole.shared(_N_PATCHES), partial(_cues_of, whole), weights)
     whole.put(TREES["merge"], tree)
 
 

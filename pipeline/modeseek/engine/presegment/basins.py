@@ -41,15 +41,13 @@ from modeseek.engine.structures.labelling import LEFT, NEIGHBOURS, UP, VALID, la
 _NO_EDGE = 2**63 - 1
 
 
-def grow(seeded: Array, first: Array, second: Array, weights: Array, *, overwrite: bool = False) -> Array:
+def grow(seeded: Array, first: Array, second: Array, weights: Array) -> Array:
     """Grow basins until each has a seed or no edge left, and return the root of each node's basin.
 
     Edge i joins the nodes `first[i]` and `second[i]` (uint32) and has `weights[i]` (float32, not negative). Its
     ends must differ, and at most one may be `seeded`. Among equal weights the earliest edge is the lowest.
-    With `overwrite`, the three arrays of edges serve as working space instead of being copied.
+    The three arrays of edges serve as working space, which spoils them.
     """
-    if not overwrite:
-        first, second, weights = first.copy(), second.copy(), weights.copy()
     roots = np.arange(seeded.size, dtype=np.uint32)
     unseeded = roots[~seeded]
     lowest = np.full(seeded.size, _NO_EDGE)
@@ -256,7 +254,7 @@ def _later_rounds(neighbours: Neighbours, basins: Array, is_still: Array, highes
     weights = np.empty(most, np.float32)
     pixels = (basins.ravel(), neighbours.nearest.ravel(), *neighbours.weights)
     n_edges = _list_edges(*pixels, basins.shape[1], is_still, highest, first, second, weights)
-    roots = grow(is_still, first[:n_edges], second[:n_edges], weights[:n_edges], overwrite=True)
+    roots = grow(is_still, first[:n_edges], second[:n_edges], weights[:n_edges])
     relabel(roots, basins, out=basins)
 
 

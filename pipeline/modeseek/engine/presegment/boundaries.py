@@ -79,12 +79,6 @@ def compare_neighbours(filtered: Array, valid: Array, link_distances: Collection
     return Neighbours(filtered, valid, padded[:, margin:-margin], nearest.reshape(valid.shape), by_distance)
 
 
-def weights_between(neighbours: Neighbours, later: Array, earlier: Array) -> Array:
-    """Give the weights of some pairs of 4-neighbours, by flat index."""
-    sides = np.where(later - earlier == neighbours.valid.shape[1], UPPER_SIDE, LEFT_SIDE)
-    return neighbours.weights[sides, later]
-
-
 @pixel_kernel
 def _weigh(
     filtered: Array, possible: Array, backs: Array, limits: Array, sums: Array, margin: int, padded: Array, links: Array

@@ -16,7 +16,7 @@ from modeseek.engine.staging.slots import Parcels, PerBlock
 from modeseek.engine.staging.stage import Block, Whole
 from modeseek.engine.structures.graph import RegionGraph
 from modeseek.engine.structures.label_tables import distinct, identity_table
-from modeseek.engine.structures.lattice import Subgraph, by_home, homes_of, is_one_graph, with_regions_joined
+from modeseek.engine.structures.lattice import Subgraph, by_home, homes_of, is_one_graph, joined
 
 _BASES = (Base.PRE, Base.PATCHES)
 # The fields of `Fragments`. Each has a slot of its own, so that a step loads only what it needs.
@@ -33,31 +33,12 @@ def put_fragments(block: Block, base: Base, fragments: Fragments) -> None:
     block.put(GRAPH[base], for_refining(fragments.graph) if is_only_refined else fragments.graph)
     if fragments.seam is not None:
         block.put(_SEAM[base], fragments.seam)
-    if fragments.first_pixel is not None:
-        block.put(_FIRST_PIXEL[base], fragments.first_pixel)
+    block.put(_FIRST_PIXEL[base], fragments.first_pixel)
 
 
 @dataclass(frozen=True)
-class OneGraph:
-    """The regions of an image that `is_one_graph`."""
-
-    graph: RegionGraph
-
-    @property
-    def tables(self) -> list[Array]:
-        return [identity_table(len(self.graph.regions))]
-
-    @property
-    def homes(self) -> Array:
-        return np.zeros(len(self.graph.regions), np.int32)
-
-    def refined(self, merge_distance: float, min_size: int) -> Array:
-        return refine(self.graph, merge_distance=merge_distance, min_size=min_size)
-
-
-@dataclass(frozen=True)
-class ByCells:
-    """The regions of any other image. Their graph stays with the blocks until it is needed."""
+class JoinedRegions:
+    """The regions of an image. Their graph stays with the blocks until it is needed."""
 
     whole: Whole
     base: Base
@@ -66,12 +47,14 @@ class ByCells:
 
     def refined(self, merge_distance: float, min_size: int) -> Array:
         """Give the table from the labels of the regions to those that `refine` leaves."""
+        if is_one_graph(self.whole.first_frame):
+            return refine(next(self.whole.each(GRAPH[self.base])), merge_distance=merge_distance, min_size=min_size)
         slot = BY_CELL[self.base]
         self.whole.send_for_each(slot, self._graphs_by_home())
 
         def graph_of(cell: int) -> Subgraph | None:
             parts = self.whole.receive(slot, cell)
-            return with_regions_joined(parts) if parts else None
+            return joined(parts) if parts else None
 
         shape = self.whole.shape
         return refine_by_cells(shape, self.homes.size, graph_of, merge_distance=merge_distance, min_size=min_size)
@@ -82,13 +65,11 @@ class ByCells:
             yield by_home(for_refining(graph), numbers, self.homes[numbers])
 
 
-def join_regions(whole: Whole, base: Base) -> OneGraph | ByCells:
+def join_regions(whole: Whole, base: Base) -> JoinedRegions:
     if not whole.is_one_block:
-        return ByCells(whole, base, *_numbered(whole, base))
-    if is_one_graph(whole.first_frame):
-        return OneGraph(next(whole.each(GRAPH[base])))
+        return JoinedRegions(whole, base, *_numbered(whole, base))
     first_pixel = next(whole.each(_FIRST_PIXEL[base]))
-    return ByCells(whole, base, [identity_table(first_pixel.size)], homes_of(first_pixel, whole.shape))
+    return JoinedRegions(whole, base, [identity_table(first_pixel.size)], homes_of(first_pixel, whole.shape))
 
 
 def _numbered(whole: Whole, base: Base) -> tuple[list[Array], Array]:

@@ -18,12 +18,11 @@ import numpy as np
 from modeseek.core.arrays import Array
 from modeseek.core.boxes import Frame
 from modeseek.engine.presegment.basins import HAS_CORE, MIN_GROUP, Basins, RimGroups, grow, grow_basins
-from modeseek.engine.presegment.boundaries import Neighbours, border_sums, weights_between
+from modeseek.engine.presegment.boundaries import LEFT_SIDE, UPPER_SIDE, Neighbours, border_sums
 from modeseek.engine.structures.disjoint import components
 from modeseek.engine.structures.graph import Contacts, RegionGraph, find_contacts, region_sums
 from modeseek.engine.structures.label_tables import first_pixels, numbered_through, offsets_of, places_of_equal_keys
 from modeseek.engine.structures.labelling import connected_pieces
-from modeseek.engine.structures.lattice import is_one_graph
 
 
 class OpenEdges(NamedTuple):
@@ -56,7 +55,7 @@ class Seam(NamedTuple):
 class Fragments(NamedTuple):
     graph: RegionGraph  # its sums are over the block's own pixels, so that those of all blocks add up
     seam: Seam | None  # None for an image's only block, whose fragments are the regions
-    first_pixel: Array | None  # by fragment; None if the image `is_one_graph`
+    first_pixel: Array  # by fragment
 
 
 def find_fragments(
@@ -67,31 +66,15 @@ def find_fragments(
     # Only a seam looks at the basins again.
     labels = connected_pieces(basins.labels, neighbours.valid, out=basins.labels if frame.is_whole else None)
     contacts = find_contacts(labels, frame.inner)
+    own_labels = labels if frame.is_whole else labels * frame.is_inner()
     graph = RegionGraph(
-        _sums_without_ring(frame, labels, neighbours.filtered),
+        region_sums(own_labels, neighbours.filtered, int(labels.max())),
         contacts.ends.astype(np.int32),
         border_sums(contacts, on_edge, neighbours),
     )
-    if is_one_graph(frame):
-        return labels, Fragments(graph, None, None)
     first = first_pixels(labels)
     seam = None if frame.is_whole else _seam(frame, neighbours, basins, labels, contacts, first)
     return labels, Fragments(graph, seam, frame.in_image(first))
-
-
-def _sums_without_ring(frame: Frame, labels: Array, planes: Array) -> Array:
-    """Give the `region_sums` of the block's own pixels. The ring is no-data for that while, which spares a copy."""
-    n_regions = int(labels.max())
-    if frame.is_whole:
-        return region_sums(labels, planes, n_regions)
-    ring = [labels[slab.window] for slab in frame.ring]
-    saved = [side.copy() for side in ring]
-    for side in ring:
-        side.fill(0)
-    sums = region_sums(labels, planes, n_regions)
-    for side, its_labels in zip(ring, saved, strict=True):
-        side[:] = its_labels
-    return sums
 
 
 def _seam(
@@ -115,7 +98,7 @@ def _seam(
     is_upper_edge = later - earlier == frame.ringed.shape[1]
     open_edges = OpenEdges(
         fragments=number_at[np.stack([labels.ravel()[earlier], labels.ravel()[later]], axis=1)],
-        weights=weights_between(neighbours, later, earlier),
+        weights=neighbours.weights[np.where(is_upper_edge, UPPER_SIDE, LEFT_SIDE), later],
         order=2 * frame.in_image(later) + is_upper_edge,
     )
     _, first_fragment, basin = np.unique(basin_of[fragments], return_index=True, return_inverse=True)
@@ -175,7 +158,7 @@ def _finish_watershed(seams: Sequence[Seam], offsets: Array, overlapping: Array,
     edges, weights, order = (np.concatenate(parts) for parts in zip(*still_open, strict=True))
     order = np.argsort(order)
     first, second = edges[order].T.astype(np.uint32, order="C")
-    return grow(is_seeded, first, second, weights[order], overwrite=True)[basin_of]
+    return grow(is_seeded, first, second, weights[order])[basin_of]
 
 
 def _late_seeds(seams: Sequence[Seam], same_pixel: Array) -> Array:

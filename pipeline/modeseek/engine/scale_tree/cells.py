@@ -90,10 +90,7 @@ class Binning:
 
     def number(self, points: Array) -> Array:
         """Find the bin of each point, adding nothing to it. A cell that has none yet gets an empty one."""
-        numbers = np.empty(points.shape[1], np.uint32)
-        for batch in _batches(numbers.size):
-            self._number(plain(points[:, batch], np.float32), np.ones(numbers[batch].size, bool), numbers[batch])
-        return numbers
+        return self.add(points, np.full(points.shape[1], -1, np.float32))
 
     def bins(self) -> Bins:
         """Give views of the bins as they stand."""

@@ -109,14 +109,8 @@ def scales_of(settings: ScaleTreeSettings) -> list[float]:
     return scales
 
 
-def find_modes(cloud: Cloud, h: float, settings: ScaleTreeSettings) -> Modes:
-    """Cluster the points by the mode that each climbs to at scale h."""
-    modes, _ = _modes_and_density(cloud, h, settings)
-    return modes
-
-
-def _modes_and_density(cloud: Cloud, h: float, settings: ScaleTreeSettings) -> tuple[Modes, Density | None]:
-    """Find the modes. Also give the density that was climbed, or None if there was no need to."""
+def find_modes(cloud: Cloud, h: float, settings: ScaleTreeSettings) -> tuple[Modes, Density | None]:
+    """Cluster the points by the mode that each climbs to at scale h. Also give the density, if one was climbed."""
     precision = PRECISIONS[settings.precision]
     n_points = cloud.weights.size
     if n_points == 0 or np.ptp(cloud.points[2:], axis=1).max() < 1e-12:
@@ -143,7 +137,7 @@ def scale_tree(cloud: Cloud, settings: ScaleTreeSettings) -> tuple[Hierarchy, Ar
     """Follow the modes as h grows. Return the tree, and the leaf of each point."""
     precision = PRECISIONS[settings.precision]
     first_scale, *later_scales = scales_of(settings)
-    modes, density = _modes_and_density(cloud, first_scale, settings)
+    modes, density = find_modes(cloud, first_scale, settings)
     leaf_of_point = modes.of
 
     # Each merge joins two nodes or more, so there are fewer than twice as many nodes as leaves.

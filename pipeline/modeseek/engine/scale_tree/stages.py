@@ -64,7 +64,7 @@ def _cluster(base: Base, whole: Whole) -> None:
         tree, mode_of_point = scale_tree(points, settings)
         whole.put(TREES["scale"], tree)
     else:
-        modes = find_modes(points, h, settings)
+        modes, _ = find_modes(points, h, settings)
         whole.put(FIXED_MODES, modes)
         mode_of_point = modes.of
     # Modes are numbered by their first points, and points by their first pixels, so mode k gets the label k + 1.
