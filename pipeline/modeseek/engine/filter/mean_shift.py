@@ -99,7 +99,6 @@ def mean_shift_filter(
         per_value=np.float32(math.sqrt(LOG2_E) / range_bandwidth),
         stop=np.float32(stop * LOG2_E),
         squared_limit=np.float32(limit**2),
-        disc=disc_of(radius, per_pixel),
     )
     valid = plain(valid, bool)
     first_pixel = Box.of((1, 1))
@@ -120,7 +119,8 @@ def mean_shift_filter(
         values[:, *box.window] = own_values
         area = area_of(nearby, settings.per_value, valid[in_image.window], in_image.within(seen), seen.shape)
         counts = np.zeros(area.planes.shape[1:], np.uint32)
-        climb(area, seen.start, tuple(box), settings, _Work.for_axes(FIRST_CHANNEL + n_channels), values, counts)
+        disc = disc_of(radius, per_pixel, per_row=area.planes.shape[2])
+        climb(area, seen.start, tuple(box), disc, settings, _Work.for_axes(FIRST_CHANNEL + n_channels), values, counts)
         has_moved[box.window] = (values[:, *box.window] != own_values).any(axis=0)
         return reached, counts[reached.within(seen).window]
 
@@ -139,7 +139,6 @@ class _ScaledSettings(NamedTuple):
     per_value: np.float32  # the scaled length of a difference of 1 in value
     stop: np.float32  # a path ends after a step whose squared scaled length is under this
     squared_limit: np.float32  # a path stays less than the root of this, in pixels, from its start
-    disc: Disc
 
 
 class _Work(NamedTuple):
@@ -205,6 +204,7 @@ def _climber(n_channels: int, radius: int) -> Callable[..., Any]:
         area: Area,
         area_corner: tuple[int, ...],
         box: Corners,
+        disc: Disc,
         settings: _ScaledSettings,
         work: _Work,
         values: Array,
@@ -216,7 +216,7 @@ def _climber(n_channels: int, radius: int) -> Callable[..., Any]:
             for y in range(top, bottom):
                 row = y - area_corner[Y]
                 column = x - area_corner[X]
-                begin(area.planes, row, column, n_paths, settings.disc, work)
+                begin(area.planes, row, column, n_paths, disc, work)
                 n_moving = n_paths
                 for _ in range(_MAX_STEPS):
                     for first in range(0, n_moving, LANES):

@@ -87,19 +87,20 @@ def _tap_adder(n_channels: int, n_taps: int) -> Callable[..., Any]:
     """Make the helper that weighs some *taps*, which are vectors of pixels, and adds them to the channels' sums."""
 
     @helper
-    def add_taps(pixels: Array, first: int, step: int, per_channel: int, centre: Any, weights: Any, sums: Any) -> None:
-        """Tap i lies at `first + i * step` of `pixels`. `weights[i]` comes as its nearness in position."""
+    def add_taps(pixels: Array, first: int, steps: Any, per_channel: int, centre: Any, weights: Any, sums: Any) -> None:
+        """Tap i lies at `first + steps[i]` of `pixels`. `weights[i]` comes as its nearness in position."""
         # With the taps in the inner loop, no operation waits for the one before, however many channels there are.
+        # Offsets are taken backwards, since a processor can load what it subtracts in the same instruction.
         for channel in range(n_channels):
             for tap in range(n_taps):
-                offset = load(pixels, first + tap * step + channel * per_channel) - centre[channel]
-                weights[tap] -= offset * offset
+                backwards = centre[channel] - load(pixels, first + steps[tap] + channel * per_channel)
+                weights[tap] -= backwards * backwards
         for tap in range(n_taps):
             weights[tap] = rough_gaussian(weights[tap])
         for channel in range(n_channels):
             for tap in range(n_taps):
-                offset = load(pixels, first + tap * step + channel * per_channel) - centre[channel]
-                sums[FIRST_CHANNEL + channel] += weights[tap] * offset
+                backwards = centre[channel] - load(pixels, first + steps[tap] + channel * per_channel)
+                sums[FIRST_CHANNEL + channel] -= weights[tap] * backwards
 
     return add_taps
 
@@ -110,6 +111,7 @@ def window_sums(n_channels: int, radius: int) -> Callable[..., Any]:
     n_sums = n_axes + 1
     n_across = 2 * radius // _BLOCK_WIDTH
     add_taps = _tap_adder(n_channels, n_across)
+    block_starts = tuple(range(0, n_across * LANES, LANES))
 
     @helper
     def sum_window(blocks: Array, row: int, column: int, path: Array, per_pixel: float, out: Array, place: int) -> None:
@@ -145,7 +147,7 @@ def window_sums(n_channels: int, radius: int) -> Callable[..., Any]:
             squared_dy = dy * dy * per_pixel**2
             for across in range(n_across):
                 weights[across] = nearness_in_x[across] - squared_dy
-            add_taps(blocks, first_block + down * per_row, LANES, per_channel, centre, weights, sums)
+            add_taps(blocks, first_block + down * per_row, block_starts, per_channel, centre, weights, sums)
             row_weight = weights[0]
             for across in range(1, n_across):
                 weight_by_place += row_weight
@@ -164,17 +166,17 @@ def window_sums(n_channels: int, radius: int) -> Callable[..., Any]:
 class Disc(NamedTuple):
     """Half of the pixels that a first step sees, as offsets from its start. The others are their mirror images."""
 
-    offsets: Array  # (tap, 2): dy and dx
-    terms: Array  # (tap, 3) float32: dy and dx again, and the nearness in position
+    steps: Array  # (tap,): the offsets in a flat plane. A quarter turn maps the disc to itself, so their number is even
+    terms: Array  # (tap, 3) float32: dy, dx, and the nearness in position
 
 
-def disc_of(radius: int, per_pixel: float) -> Disc:
+def disc_of(radius: int, per_pixel: float, per_row: int) -> Disc:
     dy, dx = np.mgrid[: radius + 1, -radius : radius + 1].reshape(2, -1)
     squared = dy * dy + dx * dx
     is_in_half = (dy > 0) | (dx > 0)
     is_tap = is_in_half & (squared <= radius * (radius + 1))
     terms = np.stack([dy, dx, NO_DISTANCE - squared * per_pixel**2], axis=1, dtype=np.float32)
-    return Disc(np.stack([dy, dx], axis=1)[is_tap], terms[is_tap])
+    return Disc((dy * per_row + dx)[is_tap], terms[is_tap])
 
 
 def first_sums(n_channels: int, radius: int) -> Callable[..., Any]:
@@ -186,7 +188,7 @@ def first_sums(n_channels: int, radius: int) -> Callable[..., Any]:
     """
     n_axes = FIRST_CHANNEL + n_channels
     n_sums = n_axes + 1
-    add_taps = _tap_adder(n_channels, 2)
+    add_taps = _tap_adder(n_channels, 4)
 
     @helper
     def sum_first(planes: Array, row: int, column: int, disc: Disc, out: Array, out_column: int) -> None:
@@ -197,7 +199,7 @@ def first_sums(n_channels: int, radius: int) -> Callable[..., Any]:
 
         centre = registers(n_channels)
         sums = registers(n_sums)
-        weights = registers(2)
+        weights = registers(4)
         for channel in range(n_channels):
             centre[channel] = load(planes, start + channel * per_channel)
         for axis in range(n_axes):
@@ -205,15 +207,18 @@ def first_sums(n_channels: int, radius: int) -> Callable[..., Any]:
         sums[n_axes] = rough_gaussian(splat(NO_DISTANCE))  # the pixel itself
 
         if not _is_even(planes, row, column, radius):
-            for tap in range(len(disc.offsets)):
-                step = disc.offsets[tap, Y] * per_row + disc.offsets[tap, X]
-                weights[0] = splat(disc.terms[tap, _NEARNESS])
-                weights[1] = weights[0]
-                add_taps(planes, start - step, 2 * step, per_channel, centre, weights, sums)
-                pull = weights[1] - weights[0]
-                sums[Y] += pull * disc.terms[tap, Y]
-                sums[X] += pull * disc.terms[tap, X]
-                sums[n_axes] += weights[0] + weights[1]
+            # Two taps and their mirror images at a time give the processor enough that does not wait.
+            for tap in range(0, len(disc.steps), 2):
+                one = disc.steps[np.uint64(tap)]
+                other = disc.steps[np.uint64(tap + 1)]
+                for place in range(4):
+                    weights[place] = splat(disc.terms[np.uint64(tap + place // 2), _NEARNESS])
+                add_taps(planes, start, (-one, one, -other, other), per_channel, centre, weights, sums)
+                for pair in range(2):
+                    pull = weights[2 * pair + 1] - weights[2 * pair]
+                    sums[Y] += pull * disc.terms[np.uint64(tap + pair), Y]
+                    sums[X] += pull * disc.terms[np.uint64(tap + pair), X]
+                    sums[n_axes] += weights[2 * pair] + weights[2 * pair + 1]
         sums[n_axes] = where(centre[0] < ABSENT, sums[n_axes], 0)  # no-data does not move
         for axis in range(n_sums):
             store(out, axis * out.shape[1] + out_column, sums[axis])

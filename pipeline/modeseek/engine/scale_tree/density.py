@@ -28,6 +28,7 @@ from modeseek.engine.scale_tree.point_tree import (
     index_points,
     new_lists,
     place_of,
+    scaled_rows,
 )
 from modeseek.engine.structures.containers import fold, new_table, slot_of
 
@@ -124,7 +125,15 @@ class Density:
         per_unit = self._per_unit(h)
         sums = np.empty((n_axes + 1, n_points + FAN), np.float32)  # they are written for whole nodes
         sum_around_points = summer_around_points(n_axes, self._weigh)
-        sum_around_points(nodes, level_starts, n_points, per_unit, neglected_at_first, self._lists, sums)
+        sum_around_points(
+            nodes,
+            level_starts,
+            scaled_rows(self._tree, n_axes, per_unit),
+            per_unit,
+            neglected_at_first,
+            self._lists,
+            sums,
+        )
         densities = sums[-1, :n_points]
         # A point weighs at least 1 on itself, unless it lies so far out that float32 rounds that away.
         np.maximum(densities, 1, out=densities)
@@ -192,10 +201,10 @@ def _least_nearness(weight: float) -> float:
 @cache
 def _adder(n_axes: int, weigh: Compiled) -> Compiled:
     @helper
-    def add_to(sums: Any, point: Any, nearness: Vector, centre: Any, per_unit: float) -> None:
-        """Add points to the sums around centres, which are already times `per_unit`. `point` becomes the offset."""
+    def add_to(sums: Any, point: Any, nearness: Vector, centre: Any) -> None:
+        """Add points to the sums around centres. Both are already times `per_unit`. `point` becomes the offset."""
         for axis in range(n_axes):
-            point[axis] = point[axis] * per_unit - centre[axis]
+            point[axis] -= centre[axis]
             nearness -= point[axis] * point[axis]
         weight = weigh(nearness)
         sums[n_axes] += weight
@@ -230,8 +239,8 @@ def _summer_around_place(n_axes: int, weigh: Compiled) -> Compiled:
             node = place_of(level_starts, n_axes, POINTS, np.int64(lists[0, index]) * FAN)
             for lane in range(0, FAN, LANES):
                 for axis in range(n_axes):
-                    point[axis] = load(nodes, node + (1 + axis) * FAN + lane)
-                add_to(sums, point, load(nodes, node + lane), centre, per_unit)
+                    point[axis] = load(nodes, node + (1 + axis) * FAN + lane) * per_unit
+                add_to(sums, point, load(nodes, node + lane), centre)
         store_totals(out, sums, n_sums)
 
     return sum_around
@@ -244,13 +253,15 @@ def summer_around_points(n_axes: int, weigh: Compiled) -> Compiled:
 
     @pixel_kernel
     def sum_around_points(
-        nodes: Array, level_starts: Array, n_points: int, per_unit: float, share: float, lists: Array, out: Array
+        nodes: Array, level_starts: Array, scaled: Array, per_unit: float, share: float, lists: Array, out: Array
     ) -> None:
         """Write the sums around every point to the columns of `out`, in the order of the tree.
 
+        A row of `scaled` is a point's nearness, and its place times `per_unit`.
         Points that cannot add that `share` to the density are left out.
         The points of a node are the lanes of the centre, so they share one search, and no lanes are left to add up.
         """
+        n_points = len(scaled)
         low = registers(n_axes)
         high = registers(n_axes)
         centre = registers(n_axes)
@@ -270,10 +281,10 @@ def summer_around_points(n_axes: int, weigh: Compiled) -> Compiled:
                     for row in range(n_sums):
                         sums[row] = splat(0)
                     for index in range(n_near):
-                        at = place_of(level_starts, n_axes, POINTS, np.int64(lists[0, index]))
+                        at = np.int64(lists[0, index]) * n_sums
                         for axis in range(n_axes):
-                            point[axis] = splat(nodes[np.uint64(at + (1 + axis) * FAN)])
-                        add_to(sums, point, splat(nodes[np.uint64(at)]), centre, per_unit)
+                            point[axis] = splat(scaled.flat[np.uint64(at + 1 + axis)])
+                        add_to(sums, point, splat(scaled.flat[np.uint64(at)]), centre)
                     for row in range(n_sums):
                         store(out, row * out.shape[1] + first + lane, sums[row])
                 if is_complete:

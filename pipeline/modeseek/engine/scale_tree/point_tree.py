@@ -149,6 +149,14 @@ def place_of(level_starts: Array, n_axes: int, level: int, member: int) -> int:
     return level_starts[level] + member // FAN * (n_rows * FAN) + member % FAN
 
 
+def scaled_rows(tree: PointTree, n_axes: int, per_unit: np.float32) -> Array:
+    """Give a row for each point in the tree's order: its row 0, and then its place times `per_unit`."""
+    by_node = tree.nodes[: tree.level_starts[NODES_OF_POINTS]].reshape(-1, 1 + n_axes, FAN)
+    rows = by_node.swapaxes(1, 2).copy().reshape(-1, 1 + n_axes)[: tree.order.size]
+    rows[:, 1:] *= per_unit
+    return rows
+
+
 def new_lists(tree: PointTree) -> Array:
     """Make the room that `find_near` needs."""
     return np.empty((2, tree.order.size + FAN), np.uint32)
