@@ -127,9 +127,9 @@ def rounded_cost(regions, a, b, borders, border, model, scratch):
 @pytest.mark.parametrize(
     ("step", "limit"),
     [
-        pytest.param(2.0**-4, np.inf, id="near the horizon's step"),
-        pytest.param(2.0**-12, np.inf, id="all within one horizon"),
-        pytest.param(2.0**30, np.inf, id="too large for the horizon's step to count"),
+        pytest.param(2.0**-4, np.inf, id="moderate"),
+        pytest.param(2.0**-12, np.inf, id="tiny"),
+        pytest.param(2.0**30, np.inf, id="huge"),
         pytest.param(2.0**-4, 10, id="some infinite"),
     ],
 )

@@ -25,11 +25,10 @@ import numpy as np
 
 from modeseek.core.arrays import Array
 from modeseek.core.boxes import Shape
-from modeseek.engine.compiler.jit import helper, kernel
-from modeseek.engine.compiler.simd import prefetch
+from modeseek.engine.compiler.jit import kernel
 from modeseek.engine.merge_tree.cue_sums import AREA, BORDER_WIDTH, REGION_WIDTH
 from modeseek.engine.merge_tree.merge_cost import FEATURE_WIDTH, weight_row, weighted_cost
-from modeseek.engine.structures.adjacency import Adjacency, absorb, adjacency_of, ends_of, list_borders, prefetch_links
+from modeseek.engine.structures.adjacency import Adjacency, absorb, adjacency_of, ends_of, list_borders
 from modeseek.engine.structures.containers import pop, push
 from modeseek.engine.structures.graph import RegionGraph
 from modeseek.engine.structures.hierarchy import Hierarchy
@@ -39,13 +38,8 @@ from modeseek.engine.structures.lattice import Subgraph, solve
 CostFunction = Callable[..., float]
 
 REPRICE = 1.1
-# How far the horizon rises at a time. It sets the speed, and has no effect on the tree.
-_HORIZON_STEP = 0.125
 # Costs beyond this count as this, so that heights stay strictly between 0 and 1.
 _LARGEST_COST = 30
-# Of the borders that are about to be priced, this many are fetched from memory ahead.
-_N_PREFETCHED = 16
-_FLOATS_IN_CACHE_LINE = 16
 
 
 class _Run(NamedTuple):
@@ -216,14 +210,13 @@ def _merger(cost_of: CostFunction, region_width: int) -> Callable[..., tuple[Arr
         n_unpriced = n_borders
         area_when_priced = regions[:, area_column].copy()
 
-        # The heap holds every live border whose price is at most the horizon, so its top is the cheapest of all.
+        # The heap holds every live border whose price is finite, so its top is the cheapest of all.
         # It also holds outdated entries, whose key is no longer their border's price. It is rebuilt once it has
         # more than `most_queued`, and a turn adds at most `n_borders`, so it never runs out of room.
         keys = np.empty(3 * n_borders, np.float32)
         items = np.empty(3 * n_borders, np.int32)
         most_queued = n_borders + n_borders // 4
         n_queued = 0
-        horizon = np.float32(-np.inf)
 
         # A merged region lives on in the row of its larger part.
         node_of_row = np.arange(n_leaves, dtype=np.int32)
@@ -232,38 +225,25 @@ def _merger(cost_of: CostFunction, region_width: int) -> Callable[..., tuple[Arr
         n_merges = 0
 
         while True:
-            for index in range(min(n_unpriced, _N_PREFETCHED)):
-                _prefetch_rows(regions, region_width, borders, adjacency, unpriced[index])
-            for index in range(n_unpriced):
-                if index + _N_PREFETCHED < n_unpriced:
-                    _prefetch_rows(regions, region_width, borders, adjacency, unpriced[index + _N_PREFETCHED])
-                border = unpriced[index]
+            for border in unpriced[:n_unpriced]:
                 a, b = ends_of(adjacency, border)
                 price[border] = max(cost_of(regions, a, b, borders, border, model, scratch), floor[a], floor[b])
-                if price[border] <= horizon:
+                if price[border] < np.inf:
                     n_queued = push(keys, items, n_queued, price[border], border)
             n_unpriced = 0
 
-            if n_queued == 0 or n_queued > most_queued:
-                n_queued, horizon = _refill(adjacency.is_gone, price, horizon, keys, items)
-                if n_queued == 0:
-                    return parent[: n_leaves + n_merges], merge_prices[:n_merges], node_of_row
+            if n_queued > most_queued:
+                n_queued = 0
+                for border in range(n_borders):
+                    if not adjacency.is_gone[border] and price[border] < np.inf:
+                        n_queued = push(keys, items, n_queued, price[border], border)
+            if n_queued == 0:
+                return parent[: n_leaves + n_merges], merge_prices[:n_merges], node_of_row
             queued_price = keys[0]
             cheapest = items[0]
             n_queued = pop(keys, items, n_queued)
             if adjacency.is_gone[cheapest] or price[cheapest] != queued_price:
                 continue
-            # The heap's new top is probably the next merge, and one of its two children the merge after that.
-            _prefetch_rows(regions, region_width, borders, adjacency, items[0])
-            prefetch_links(adjacency, items[0])
-            for region in ends_of(adjacency, items[0]):
-                prefetch(node_of_row, region)
-                prefetch(floor, region)
-                prefetch(area_when_priced, region)
-            for child in range(1, min(n_queued, 3)):
-                prefetch(adjacency.ends, 2 * items[child])
-                prefetch(price, items[child])
-
             kept, gone = ends_of(adjacency, cheapest)
             # Compare in float32, as stored: a cost that rounds down would otherwise look higher for ever.
             cost = cost_of(regions, kept, gone, borders, cheapest, model, scratch)
@@ -298,35 +278,3 @@ def _merger(cost_of: CostFunction, region_width: int) -> Callable[..., tuple[Arr
     # `kernel` adds the cost's name, which costs in two modules could share.
     merge_in_place.__qualname__ += "_" + cost_of.__module__.replace(".", "_")
     return kernel(merge_in_place)
-
-
-@helper
-def _refill(is_gone: Array, price: Array, horizon: np.float32, keys: Array, items: Array) -> tuple[int, np.float32]:
-    """Raise the horizon until a live border is within it, and rebuild the heap from those that are.
-
-    Queueing only the cheapest keeps the heap of a large image in the processor's cache. Return its size, which is
-    0 only if nothing is left to merge, and the new horizon.
-    """
-    n_queued = 0
-    while n_queued == 0 and horizon < np.inf:
-        horizon = horizon + np.float32(_HORIZON_STEP)
-        lowest = np.float32(np.inf)
-        for border in range(price.size):
-            live_price = np.float32(np.inf) if is_gone[border] else price[border]
-            lowest = live_price if live_price < lowest else lowest
-            if live_price <= horizon:
-                n_queued = push(keys, items, n_queued, live_price, border)
-        if n_queued == 0:
-            horizon = lowest  # jump over the gap
-    return n_queued, horizon
-
-
-@helper
-def _prefetch_rows(regions: Array, region_width: int, borders: Array, adjacency: Adjacency, border: int) -> None:
-    """Ask for the rows of a border and its regions ahead of their use, since merges jump about in memory."""
-    a, b = ends_of(adjacency, border)
-    prefetch(borders, border * borders.shape[1])
-    # A row may begin anywhere in a cache line, so it may reach into one line more.
-    for column in range(0, region_width + _FLOATS_IN_CACHE_LINE - 1, _FLOATS_IN_CACHE_LINE):
-        prefetch(regions, a * region_width + column)
-        prefetch(regions, b * region_width + column)
