@@ -10,7 +10,7 @@ from modeseek.engine.compiler.vector_math import gaussian
 from modeseek.engine.scale_tree.cells import link_close
 from modeseek.engine.scale_tree.cloud import BlockBins, Grid, PixelBinning, join_bins
 from modeseek.engine.scale_tree.density import TOLERANCE, Density, summer_around_points
-from modeseek.engine.scale_tree.point_tree import FAN, index_points, new_lists
+from modeseek.engine.scale_tree.point_tree import FAN, index_points, new_lists, scaled_rows
 from modeseek.engine.scale_tree.scale_space import PRECISIONS, Cloud
 from modeseek.engine.structures.label_tables import first_pixels
 from reference import megret
@@ -25,7 +25,8 @@ def test_the_tree_finds_every_point_that_weighs(n_points):
     np.testing.assert_array_equal(np.sort(tree.order), np.arange(n_points))
 
     sums = np.empty((6, n_points + FAN), np.float32)
-    summer_around_points(5, gaussian)(*tree[:2], n_points, np.float32(1), 1e-7, new_lists(tree), sums)
+    per_unit = np.float32(1)
+    summer_around_points(5, gaussian)(*tree[:2], scaled_rows(tree, 5, per_unit), per_unit, 1e-7, new_lists(tree), sums)
     places = points.T[tree.order]
     pulls = weights * 2 ** -cdist(places, points.T, "sqeuclidean")
     densities = pulls.sum(axis=1)

@@ -1,4 +1,4 @@
-"""Greedy merging with lazy repricing, on dictionaries: no heap, no horizon and no linked lists."""
+"""Greedy merging with lazy repricing, on dictionaries: no heap and no linked lists."""
 
 from dataclasses import dataclass
 

@@ -20,7 +20,6 @@ import numpy as np
 
 from modeseek.core.arrays import Array
 from modeseek.engine.compiler.jit import helper, pixel_kernel
-from modeseek.engine.compiler.simd import prefetch
 from modeseek.engine.structures.containers import bucket_of, pair_key
 
 
@@ -54,16 +53,6 @@ def adjacency_of(ends: Array, n_regions: int) -> Adjacency:
 def ends_of(adjacency: Adjacency, border: int) -> tuple[int, int]:
     """Look up the two regions that a border lies between now."""
     return adjacency.ends[2 * border], adjacency.ends[2 * border + 1]
-
-
-@helper
-def prefetch_links(adjacency: Adjacency, border: int) -> None:
-    """Ask for what a merge across a border reads first, ahead of its use."""
-    prefetch(adjacency.next_half, 2 * border)
-    prefetch(adjacency.next_in_bucket, border)
-    prefetch(adjacency.is_gone, border)
-    for region in ends_of(adjacency, border):
-        prefetch(adjacency.first_half, region)
 
 
 @helper
