@@ -105,7 +105,10 @@ def mean_shift_filter(
     n_channels = len(features(first_pixel))
     values = np.zeros((n_channels, *valid.shape), np.float32)
     has_moved = np.zeros(valid.shape, bool)
-    climb = _climber(n_channels, radius)
+    side = max(math.isqrt(_BOX_VALUES // n_channels), _LEAST_BOX_SIDE)
+    # No area is wider. The limit is rounded up, so that bandwidths with one radius share a kernel.
+    pitch = side + 2 * (max(limit, 4 * radius) + radius) + 1
+    climb = _climber(n_channels, radius, pitch)
 
     def filter_box(box: Box) -> tuple[Box, Array]:
         """Fill in the box's F. Return where its paths can end, and their number at each pixel there."""
@@ -117,7 +120,7 @@ def mean_shift_filter(
         # F begins as the pixels' own values, and the paths add how far they move.
         own_values = nearby[:, *box.within(in_image).window]
         values[:, *box.window] = own_values
-        area = area_of(nearby, settings.per_value, valid[in_image.window], in_image.within(seen), seen.shape)
+        area = area_of(nearby, settings.per_value, valid[in_image.window], in_image.within(seen), seen.shape, pitch)
         counts = np.zeros(area.planes.shape[1:], np.uint32)
         disc = disc_of(radius, per_pixel, per_row=area.planes.shape[2])
         climb(area, seen.start, tuple(box), disc, settings, _Work.for_axes(FIRST_CHANNEL + n_channels), values, counts)
@@ -125,7 +128,6 @@ def mean_shift_filter(
         return reached, counts[reached.within(seen).window]
 
     convergence = np.zeros(valid.shape, np.uint32)
-    side = max(math.isqrt(_BOX_VALUES // n_channels), _LEAST_BOX_SIDE)
     boxes = [box for box in (starts or Box.of(valid.shape)).evenly(side) if valid[box.window].any()]
     for reached, counts in side_by_side(filter_box, boxes):
         convergence[reached.window] += counts
@@ -167,14 +169,14 @@ class _Work(NamedTuple):
 
 
 @cache
-def _climber(n_channels: int, radius: int) -> Callable[..., Any]:
+def _climber(n_channels: int, radius: int, pitch: int) -> Callable[..., Any]:
     """Make the kernel that follows the paths from a box of the image, for one number of channels and one window.
 
     It adds how far they move to `values` (c, y, x), and how many end at each pixel of the area to `counts`.
     """
     n_axes = FIRST_CHANNEL + n_channels
     sum_first = first_sums(n_channels, radius)
-    sum_window = window_sums(n_channels, radius)
+    sum_window = window_sums(n_channels, radius, pitch)
 
     @helper
     def begin(planes: Array, row: int, column: int, n_paths: int, disc: Disc, work: _Work) -> None:

@@ -58,22 +58,25 @@ class Area(NamedTuple):
     blocks: Array  # (y, channel, x, r): the pixel r rows below (y, x)
 
 
-def area_of(features: Array, gain: np.float32, valid: Array, place: Box, shape: Shape) -> Area:
-    """Lay out an area of `shape` that has the valid `features`, times `gain`, at `place`, and no-data elsewhere."""
+def area_of(features: Array, gain: np.float32, valid: Array, place: Box, shape: Shape, pitch: int) -> Area:
+    """Lay out an area of `shape` that has the valid `features`, times `gain`, at `place`, and no-data elsewhere.
+
+    The rows of `blocks` have room for `pitch` columns, which must be no fewer than the area's.
+    """
     height, width = shape
     n_channels = len(features)
     # The spare rows complete the lowest blocks. The spare columns complete the last vector of `first_sums`.
     planes = np.full((n_channels, height + _BLOCK_HEIGHT, width + LANES), ABSENT)
     np.multiply(features, gain, out=planes[:, *place.window], where=True if valid.all() else valid)
-    blocks = np.empty((height, n_channels, width, _BLOCK_HEIGHT), np.float32)
-    _interleave(planes, blocks)
+    blocks = np.empty((height, n_channels, pitch, _BLOCK_HEIGHT), np.float32)
+    _interleave(planes, width, blocks)
     return Area(planes, blocks)
 
 
 @pixel_kernel
-def _interleave(planes: Array, blocks: Array) -> None:
+def _interleave(planes: Array, width: int, blocks: Array) -> None:
     """Fill `blocks` from `planes`, as `Area` draws it."""
-    height, n_channels, width, _ = blocks.shape
+    height, n_channels, _, _ = blocks.shape
     for y in range(height):
         for channel in range(n_channels):
             rows = planes[channel, y:].flat
@@ -105,8 +108,11 @@ def _tap_adder(n_channels: int, n_taps: int) -> Callable[..., Any]:
     return add_taps
 
 
-def window_sums(n_channels: int, radius: int) -> Callable[..., Any]:
-    """Make the helper that sums the window of one path, wherever that has got to. `radius` must be even."""
+def window_sums(n_channels: int, radius: int, pitch: int) -> Callable[..., Any]:
+    """Make the helper that sums the window of one path, wherever that has got to. `radius` must be even.
+
+    With the area's `pitch` as a constant, all loads of a row are at fixed offsets from one address.
+    """
     n_axes = FIRST_CHANNEL + n_channels
     n_sums = n_axes + 1
     n_across = 2 * radius // _BLOCK_WIDTH
@@ -119,7 +125,7 @@ def window_sums(n_channels: int, radius: int) -> Callable[..., Any]:
 
         Each sum is left spread over the lanes, in `out[sum, place]`. Adding those up is cheaper for many paths at once.
         """
-        per_channel = blocks.shape[2] * _BLOCK_HEIGHT
+        per_channel = pitch * _BLOCK_HEIGHT
         per_row = per_channel * n_channels
         # The window's corner, counted from where the path began.
         top = np.floor(path[Y]) - np.float32(radius - 1)

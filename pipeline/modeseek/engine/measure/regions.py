@@ -14,7 +14,7 @@ from modeseek.core.boxes import Box, Window
 from modeseek.core.description import Description, ValueScale
 from modeseek.core.picture import is_number
 from modeseek.engine.compiler.jit import aligned_zeros, pixel_kernel, plain
-from modeseek.engine.compiler.loops import WORD, is_one, one_by_one, ones
+from modeseek.engine.compiler.loops import WORD, one_by_one, ones
 from modeseek.engine.compiler.threads import shares, side_by_side
 from modeseek.engine.measure.shapes import Shapes, outlines, row_offsets, shapes_of
 from modeseek.engine.structures.graph import streak_ends
@@ -213,18 +213,18 @@ def _add_values(
                         if may_miss:
                             missing[row, c] += running[c, _MISSING + x]
                 for c in one_by_one(n_channels if y < height else 0):
+                    for x in ones(begins):
+                        running[c, _SUM + x] = running[c, _MISSING + x] = 0
+                        running[c, _LEAST + x] = np.inf
+                        running[c, _GREATEST + x] = -np.inf
                     for x in range(count):
                         value = values[c, y, np.uint64(left + x)]
-                        total = running[c, _SUM + x]
                         least = running[c, _LEAST + x]
                         greatest = running[c, _GREATEST + x]
-                        n_missing = running[c, _MISSING + x]
-                        if is_one(begins, x):
-                            total, least, greatest, n_missing = 0.0, np.inf, -np.inf, 0.0
-                        running[c, _SUM + x] = total + (0.0 if np.isnan(value) else value)
+                        running[c, _SUM + x] += 0.0 if np.isnan(value) else value
                         running[c, _LEAST + x] = value if value < least else least
                         running[c, _GREATEST + x] = value if value > greatest else greatest
-                        running[c, _MISSING + x] = n_missing + (1.0 if np.isnan(value) else 0.0)
+                        running[c, _MISSING + x] += 1.0 if np.isnan(value) else 0.0
 
 
 @pixel_kernel
@@ -257,6 +257,8 @@ def _add_deviations(
                         squares[row, -1] += running[n_channels, x]
                         for c in one_by_one(n_channels):
                             squares[row, c] += running[c, x]
+                    for c in one_by_one(n_channels + 1):
+                        running[c, x] = 0
                     for c in one_by_one(n_channels if begun else 0):
                         centres[c, x] = means[np.uint64(offsets[level] + begun), c]
                 if y == height:
@@ -267,10 +269,8 @@ def _add_deviations(
                         deviation = values[c, y, np.uint64(left + x)] - centres[c, x]
                         square = deviation * deviation
                         square = square if square > 0 else 0.0  # a missing value is NaN, and adds nothing
-                        so_far = running[c, x]
-                        running[c, x] = square + (0.0 if is_one(begins, x) else so_far)
+                        running[c, x] += square
                         distances[x] += weight * square
                 for x in range(count):
-                    so_far = running[n_channels, x]
-                    running[n_channels, x] = np.sqrt(distances[x]) + (0.0 if is_one(begins, x) else so_far)
+                    running[n_channels, x] += np.sqrt(distances[x])
                     distances[x] = 0

@@ -60,7 +60,7 @@ def for_refining(graph: RegionGraph) -> RegionGraph:
 def refine_by_cells(
     shape: Shape, n_regions: int, graph_of: Callable[[int], Subgraph | None], *, merge_distance: float, min_size: int
 ) -> Array:
-    """Do as `refine` does, by the cells of the lattice. `graph_of` is as in `lattice.solve`, and is `joined`."""
+    """Do as `refine` does, by the cells of the lattice. `graph_of` is as in `lattice.solve`."""
     owner = np.arange(n_regions, dtype=np.uint32)
 
     def step(numbers: Array, graph: RegionGraph, is_held: Array) -> Subgraph:

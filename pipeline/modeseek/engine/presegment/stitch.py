@@ -21,7 +21,13 @@ from modeseek.engine.presegment.basins import HAS_CORE, MIN_GROUP, Basins, RimGr
 from modeseek.engine.presegment.boundaries import LEFT_SIDE, UPPER_SIDE, Neighbours, border_sums
 from modeseek.engine.structures.disjoint import components
 from modeseek.engine.structures.graph import Contacts, RegionGraph, find_contacts, region_sums
-from modeseek.engine.structures.label_tables import first_pixels, numbered_through, offsets_of, places_of_equal_keys
+from modeseek.engine.structures.label_tables import (
+    earliest_pixels,
+    first_pixels,
+    numbered_through,
+    offsets_of,
+    places_of_equal_keys,
+)
 from modeseek.engine.structures.labelling import connected_pieces
 
 
@@ -132,8 +138,7 @@ def join_seams(seams: Sequence[Seam]) -> list[Array]:
         for ends in (seam.touching + offset for seam, offset in zip(seams, offsets[:-1], strict=True))
     ]
     piece_of = components(n_fragments, *np.hstack([overlapping, *touching]))
-    earliest = np.full(n_fragments, np.iinfo(np.int64).max)
-    np.minimum.at(earliest, piece_of, np.concatenate([seam.first_pixel for seam in seams]))
+    earliest = earliest_pixels(piece_of, np.concatenate([seam.first_pixel for seam in seams]))
     return np.split(earliest[piece_of], offsets[1:-1])
 
 

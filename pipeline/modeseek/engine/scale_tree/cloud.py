@@ -12,7 +12,7 @@ from modeseek.core.boxes import Box
 from modeseek.core.errors import InputError
 from modeseek.engine.scale_tree.cells import BATCH, Binning, Bins
 from modeseek.engine.scale_tree.scale_space import PRECISIONS, Cloud
-from modeseek.engine.structures.label_tables import identity_table, relabel
+from modeseek.engine.structures.label_tables import earliest_pixels, identity_table, relabel
 
 # A panorama counts as at least this share of its width high, which bounds its cells and modes.
 _MIN_HEIGHT_SHARE = 1 / 8
@@ -85,7 +85,8 @@ class PixelBinning:
         n_axes = self._grid.units.size
         members = np.empty(box.shape, np.uint32)
         n_done = 0
-        for part in _runs_of(box):
+        # The parts are runs of at most BATCH pixels in raster order: several whole rows, or a part of one.
+        for part in box.tiles((max(BATCH // box.shape[1], 1), BATCH)):
             rows, columns = window = part.within(box).window
             points = np.empty((n_axes, *part.shape), np.float32)
             points[0] = np.arange(rows.start + corner[0], rows.stop + corner[0]).astype(np.float32)[:, None]
@@ -97,11 +98,6 @@ class PixelBinning:
                 done = members.ravel()[:n_done]
                 relabel(table, done, out=done)
         return members
-
-
-def _runs_of(box: Box) -> list[Box]:
-    """Cut a box into runs of at most BATCH pixels in raster order: several whole rows, or a part of one."""
-    return box.tiles((max(BATCH // box.shape[1], 1), BATCH))
 
 
 def grid_for(shape: tuple[int, ...], n_colors: int, h: float, settings: ScaleTreeSettings) -> Grid:
@@ -159,8 +155,4 @@ def join_bins(
 
 def _carried_over(earliest: Array, to_wider: Array | None) -> Array:
     """Find the first pixels of the bins after a widening, if there was one, from those before."""
-    if to_wider is None:
-        return earliest
-    wider = np.full(to_wider.max(), _NO_PIXEL)
-    np.minimum.at(wider, to_wider[1:] - 1, earliest)
-    return wider
+    return earliest if to_wider is None else earliest_pixels(to_wider[1:].astype(np.int64) - 1, earliest)

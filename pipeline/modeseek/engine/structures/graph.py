@@ -20,7 +20,7 @@ import numpy as np
 from modeseek.core.arrays import Array
 from modeseek.core.boxes import Box, Corners
 from modeseek.engine.compiler.jit import aligned_zeros, helper, pixel_kernel, plain
-from modeseek.engine.compiler.loops import WORD, Word, differing, first_bits, is_one, one_by_one, ones
+from modeseek.engine.compiler.loops import WORD, Word, differing, first_bits, one_by_one, ones
 from modeseek.engine.compiler.simd import prefetch
 from modeseek.engine.structures.containers import bucket_of, pair_key
 from modeseek.engine.structures.label_tables import relabel
@@ -189,7 +189,7 @@ def region_sums(labels: Array, planes: Array, n_regions: int) -> Array:
 
 @pixel_kernel
 def _region_sums(labels: Array, planes: Array, running: Array, tops: Array, sums: Array) -> None:
-    """Sum by streaks, in quanta. `tops` has the row in which each column's streak began."""
+    """Sum by streaks, in quanta. `running` begins as zeros. `tops` has the row in which each streak began."""
     n_planes, height, width = planes.shape
     for strip in range(0, width, _STRIP_WORDS * WORD):
         for y in range(height + 1):
@@ -204,9 +204,8 @@ def _region_sums(labels: Array, planes: Array, running: Array, tops: Array, sums
                         sums[label, REGION_AREA] += y - tops[word, x]
                         for c in one_by_one(n_planes):
                             sums[label, 1 + c] += running[word, c, x] * QUANTUM
+                            running[word, c, x] = 0
                     tops[word, x] = y
                 for c in one_by_one(n_planes if y < height else 0):
                     for x in range(count):
-                        quanta = np.rint(planes[c, y, np.uint64(left + x)] * (1 / QUANTUM))
-                        so_far = running[word, c, x]
-                        running[word, c, x] = quanta + (0.0 if is_one(begins, x) else so_far)
+                        running[word, c, x] += np.rint(planes[c, y, np.uint64(left + x)] * (1 / QUANTUM))

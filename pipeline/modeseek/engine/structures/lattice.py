@@ -77,17 +77,11 @@ def by_home(graph: RegionGraph, numbers: Array, homes: Array) -> dict[int, Subgr
     return subgraphs
 
 
-def with_regions_joined(parts: Sequence[Subgraph]) -> Subgraph:
-    """Add up the rows that name the same region, and sort those. A border may repeat, or lie within one region."""
-    numbers, regions, ends, borders = (np.concatenate(columns) for columns in zip(*parts, strict=True))
-    first_regions, regions = _added_by_key(numbers, regions)
-    return Subgraph(numbers[first_regions], regions, ends, borders)
-
-
 def joined(parts: Sequence[Subgraph]) -> Subgraph:
     """Add up the rows that name the same region or border, and sort both as a `RegionGraph` has them."""
-    numbers, regions, ends, borders = with_regions_joined(parts)
-    return Subgraph(numbers, regions, *_joined_borders(ends, borders))
+    numbers, regions, ends, borders = (np.concatenate(columns) for columns in zip(*parts, strict=True))
+    first_regions, regions = _added_by_key(numbers, regions)
+    return Subgraph(numbers[first_regions], regions, *_joined_borders(ends, borders))
 
 
 def _joined_borders(ends: Array, borders: Array) -> tuple[Array, Array]:
@@ -107,7 +101,7 @@ def _added_by_key(keys: Array, rows: Array) -> tuple[Array, Array]:
 def solve(shape: Shape, graph_of: Callable[[int], Subgraph | None], step: Step) -> None:
     """Take a step on each cell, and on what is left of ever larger groups of cells, until nothing is held.
 
-    `graph_of(cell)` is the cell's parts with at least their regions joined, or None if it is no region's home.
+    `graph_of(cell)` is the cell's parts, `joined`, or None if it is no region's home.
     """
     cells = cells_of(shape)
 

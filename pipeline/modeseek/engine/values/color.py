@@ -50,10 +50,18 @@ def from_rgb(rgb: Array, space: str) -> Array:
 
     For "rgb", return the same array.
     """
-    if space == "rgb":
-        return rgb
-    convert = {"lab": _lab_of_rgb, "luv": _luv_of_rgb}[space]
-    return convert(*rgb)
+    return rgb if space == "rgb" else from_light(light_of(rgb), space)
+
+
+def light_of(srgb: Array) -> Array:
+    """Convert sRGB values of any shape to linear light."""
+    return _decode_srgb(srgb)[0]
+
+
+def from_light(light: Array, space: str) -> Array:
+    """Convert (3, y, x) linear light to "lab" or "luv"."""
+    convert = {"lab": _lab_of_light, "luv": _luv_of_light}[space]
+    return convert(*light)
 
 
 def to_rgb(colors: Array, space: str) -> Array:
@@ -78,12 +86,12 @@ def _mix(matrix: Array, a: Vector, b: Vector, c: Vector) -> Triple:
     )
 
 
-@helper
-def _decode_srgb(value: Vector) -> Vector:
+@pixelwise(n_results=1)
+def _decode_srgb(value: Vector) -> tuple[Vector]:
     """Convert an sRGB value to linear light."""
     curved = power((value + _SRGB_OFFSET) * (1 / _SRGB_GAIN), _SRGB_GAMMA)
     straight = value * (1 / _SRGB_SLOPE)
-    return where(value > _SRGB_KNEE_VALUE, curved, straight)
+    return (where(value > _SRGB_KNEE_VALUE, curved, straight),)
 
 
 @helper
@@ -111,12 +119,6 @@ def _cie_cube(root: Vector) -> Vector:
 
 
 @helper
-def _xyz_of_rgb(red: Vector, green: Vector, blue: Vector) -> Triple:
-    """Convert sRGB to x, y and z."""
-    return _mix(_TO_RELATIVE, _decode_srgb(red), _decode_srgb(green), _decode_srgb(blue))
-
-
-@helper
 def _rgb_of_xyz(x: Vector, y: Vector, z: Vector) -> Triple:
     """Convert x, y and z to sRGB."""
     red, green, blue = _mix(_FROM_RELATIVE, x, y, z)
@@ -124,9 +126,9 @@ def _rgb_of_xyz(x: Vector, y: Vector, z: Vector) -> Triple:
 
 
 @pixelwise(n_results=3)
-def _lab_of_rgb(red: Vector, green: Vector, blue: Vector) -> Triple:
-    """Convert sRGB to "lab". CIE's lightness is L* = 116 f(y) - 16."""
-    x, y, z = _xyz_of_rgb(red, green, blue)
+def _lab_of_light(red: Vector, green: Vector, blue: Vector) -> Triple:
+    """Convert linear light to "lab". CIE's lightness is L* = 116 f(y) - 16."""
+    x, y, z = _mix(_TO_RELATIVE, red, green, blue)
     root_y = _cie_root(y)
     lightness = 1.16 * root_y - 0.16
     a = _A_GAIN * (_cie_root(x) - root_y)
@@ -135,13 +137,13 @@ def _lab_of_rgb(red: Vector, green: Vector, blue: Vector) -> Triple:
 
 
 @pixelwise(n_results=3)
-def _luv_of_rgb(red: Vector, green: Vector, blue: Vector) -> Triple:
-    """Convert sRGB to "luv": u* = 13 L* (u' - white's u'), and v* likewise.
+def _luv_of_light(red: Vector, green: Vector, blue: Vector) -> Triple:
+    """Convert linear light to "luv": u* = 13 L* (u' - white's u'), and v* likewise.
 
     The differences are put over the denominator D of u' and v'. Their numerators are then multiples of
     x - y and z - y, which are exactly 0 for grey.
     """
-    x, y, z = _xyz_of_rgb(red, green, blue)
+    x, y, z = _mix(_TO_RELATIVE, red, green, blue)
     lightness = 1.16 * _cie_root(y) - 0.16
     denominator = max(_WHITE_X * x + 15 * y + 3 * _WHITE_Z * z, 1e-6)  # black would give 0
     gain = 13 * lightness / denominator

@@ -10,6 +10,8 @@ from modeseek.config import Config
 from modeseek.core.arrays import Array
 from modeseek.core.boxes import Box
 from modeseek.core.description import ValueScale
+from modeseek.engine.compiler.jit import pixel_kernel, plain
+from modeseek.engine.compiler.loops import one_by_one
 from modeseek.engine.values import color
 from modeseek.engine.values.blur import Blur, reach
 from modeseek.engine.values.sample import ValueSample
@@ -92,20 +94,37 @@ class Planes:
         return apply_scale(self.scale, self._values[:, *box.window], self.valid[box.window])
 
     def for_filter(self, box: Box) -> Array:
-        return color.from_rgb(self.scaled(box), self._filter_space)
+        return self._in_space(box, self._filter_space)
 
     def for_scale_space(self, box: Box) -> Array:
+        if self._is_color and not self._smoothing:
+            return self._in_space(box, "luv")
         planes = self._smoothed[:, *box.window] if self._smoothing else self.scaled(box)
         return color.from_rgb(planes, "luv") if self._is_color else project(planes, self.axes.principal)
 
     def for_merge_tree(self, box: Box) -> Array:
         """Lightness and two colour axes."""
-        planes = self.scaled(box)
-        return color.from_rgb(planes, "lab") if self._is_color else project(planes, self.axes.opponent)
+        return self._in_space(box, "lab") if self._is_color else project(self.scaled(box), self.axes.opponent)
 
     def for_model(self, box: Box, projection: Array) -> Array:
         """The planes of a model whose `projection` has a column for each channel, and last one of constants."""
         return project(self.scaled(box), projection[:, :-1]) + projection[:, -1, None, None]
+
+    def _in_space(self, box: Box, space: str) -> Array:
+        if space == "rgb" or self._values.dtype != np.uint8:
+            return color.from_rgb(self.scaled(box), space)
+        # Looking up the light of a byte takes a fraction of the time of scaling and decoding it.
+        valid = plain(self.valid[box.window], bool)
+        light = np.empty((3, *box.shape), np.float32)
+        for plane, channel, table in zip(light, self.scale.channels, self._light_of_bytes, strict=True):
+            _look_up(table, plain(self._values[channel, *box.window], np.uint8).ravel(), valid.ravel(), plane.ravel())
+        return color.from_light(light, space)
+
+    @cached_property
+    def _light_of_bytes(self) -> Array:
+        """The linear light of each of the 256 values, by segmented channel."""
+        every_byte = np.broadcast_to(np.arange(256, dtype=np.uint8), (len(self._values), 256))
+        return color.light_of(apply_scale(self.scale, every_byte, np.ones(256, bool)))
 
     @cached_property
     def _smoothed(self) -> Array:
@@ -124,3 +143,9 @@ class Planes:
             scaled = color.to_rgb(filtered[:, *rows], self._filter_space)
             undo_scale(self.scale, scaled, out[:, *rows], has_moved[rows])
         return out
+
+
+@pixel_kernel
+def _look_up(table: Array, values: Array, valid: Array, out: Array) -> None:
+    for pixel in one_by_one(values.size):
+        out[pixel] = table[values[pixel]] if valid[pixel] else np.float32(0)
