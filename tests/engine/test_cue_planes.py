@@ -5,7 +5,6 @@ import pytest
 from scipy import ndimage
 
 from modeseek.core.boxes import Box
-from modeseek.engine.merge_tree import cue_planes
 from modeseek.engine.merge_tree import cue_sums as cue
 from modeseek.engine.merge_tree.cue_sums import sum_square
 from modeseek.engine.presegment.boundaries import unvisited_counts
@@ -69,7 +68,7 @@ def test_halved_shares_are_means_of_the_valid_pixels(shape):
     even = np.pad(terms, [(0, 0), (0, shape[0] % 2), (0, shape[1] % 2)], mode="edge")
     expected = sum(even[:, dy::2, dx::2] for dy in range(2) for dx in range(2))
     expected[1:] /= np.maximum(expected[0], 1)
-    np.testing.assert_allclose(cue_planes._shares(valid, values), expected, atol=1e-6)  # float32
+    np.testing.assert_allclose(cue._shares(valid, values), expected, atol=1e-6)  # float32
 
 
 @any_shape

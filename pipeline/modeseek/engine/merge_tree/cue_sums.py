@@ -14,11 +14,12 @@ A border's row:
     0               1 ...
     | BORDER_LENGTH | the BORDER_CUES, in their order |
 
-The sums are made a square of the image at a time. Every term is a whole number of quanta, so the sums of squares add
-up exactly to those of the whole image.
+The terms come from planes of gradients and textures, a square of the image at a time. Every term is a whole number of
+quanta, so the sums over squares add up exactly to those of the whole image.
 """
 
-from typing import Any
+import math
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -27,12 +28,12 @@ from modeseek.core.boxes import Box, Corners
 from modeseek.engine.compiler.jit import aligned_zeros, helper, pixel_kernel, plain
 from modeseek.engine.compiler.lanes import load_parts
 from modeseek.engine.compiler.loops import one_by_one
+from modeseek.engine.compiler.pixelwise import halving, pixelwise
 from modeseek.engine.compiler.simd import LANES, Vector, sqrt, store
 from modeseek.engine.compiler.vector_math import half_turns, log
-from modeseek.engine.merge_tree.cue_planes import WidePlanes, cue_planes_of, squashed
 from modeseek.engine.presegment.boundaries import unvisited_counts
 from modeseek.engine.structures.graph import QUANTUM, RegionGraph, find_contacts
-from modeseek.engine.values.blur import steepness
+from modeseek.engine.values.blur import Blur, gradient, steepness
 
 _LIGHT_BINS = 4
 _HUE_BINS = 5  # for each of the two axes of colour
@@ -71,6 +72,16 @@ BORDER_LENGTH = 0
 FIRST_BORDER_CUE = 1
 FILTERED_STEP = FIRST_BORDER_CUE + list(BORDER_CUES).index("filtered_step")
 BORDER_WIDTH = FIRST_BORDER_CUE + len(BORDER_CUES)
+
+# A cue depends on the pixels no further away than this.
+REACH = 22
+_HISTOGRAM_BINS = 8
+# Changes in lightness are cut off here, so that texture counts and strong edges do not.
+_STRONGEST_TEXTURE = 0.05
+# The planes that `_wide_terms` gives after the counts.
+_CHROMAS = slice(1, 3)
+_SLOPE = 3
+_CHANGES = slice(4, 8)
 
 # The number 1, in quanta.
 _ONE = round(1 / QUANTUM)
@@ -118,6 +129,29 @@ _N_PLAIN_TERMS = REGION_WIDTH - LIGHT
 _N_TERMS = _FIRST_PLAIN_TERM + _N_PLAIN_TERMS
 
 
+class _CuePlanes(NamedTuple):
+    """The planes at full resolution. A slope is the length of a gradient, and σ is that of a Gaussian blur."""
+
+    light: Array  # the lightness, with no-data filled in from around it
+    wide_light: Array  # the lightness at σ = 2
+    down: Array  # the gradient of `light` along y
+    across: Array  # and along x
+    energy: Array  # the local mean of that gradient's length
+    light_slope: Array  # at σ = 1
+    color_slope: Array  # at σ = 1
+    mottle: Array  # the local mean of `color_slope`
+
+
+class _WidePlanes(NamedTuple):
+    """The planes that are smooth enough to compute at half resolution. Slopes are still per whole pixel."""
+
+    color_slope: Array  # at σ = 4
+    mean_slope: Array  # the local mean of the slope of lightness and colour together
+    light_change: Array  # the slope of the local histogram of lightness
+    color_change: Array  # the same for colour
+    texture_change: Array  # the slope of the local strength of texture in four directions
+
+
 def sum_square(lab: Array, valid: Array, convergence: Array, labels: Array, square: Box, n_regions: int) -> RegionGraph:
     """Sum the cues over a square. The arrays cover all that its cues depend on, and `square` is relative to them.
 
@@ -127,13 +161,13 @@ def sum_square(lab: Array, valid: Array, convergence: Array, labels: Array, squa
         raise ValueError(f"A square of {square.shape} has more than the {_MOST_PIXELS} pixels that a tally can count.")
     lab = plain(lab, np.float32)
     unvisited = unvisited_counts(convergence, valid, _UNVISITED_WINDOW)
-    planes, wide = cue_planes_of(lab, valid)
+    planes, wide = _cue_planes_of(lab, valid)
 
     contacts = find_contacts(labels, square)
     ends = contacts.ends
     borders = np.zeros((len(ends), BORDER_WIDTH))
     slopes = (planes.light_slope.ravel(), steepness(planes.wide_light[None]).ravel(), planes.color_slope.ravel())
-    wide = WidePlanes(*(plane.ravel() for plane in wide))
+    wide = _WidePlanes(*(plane.ravel() for plane in wide))
     _sum_borders(contacts.pixels, contacts.border, valid.shape[1], slopes, wide, unvisited.ravel(), borders)
     del wide, slopes, contacts  # before the regions' rows, which are as large
 
@@ -146,7 +180,13 @@ def sum_square(lab: Array, valid: Array, convergence: Array, labels: Array, squa
 
 @pixel_kernel
 def _sum_borders(
-    pixels: Array, border: Array, width: int, slopes: tuple[Array, ...], wide: WidePlanes, unvisited: Array, sums: Array
+    pixels: Array,
+    border: Array,
+    width: int,
+    slopes: tuple[Array, ...],
+    wide: _WidePlanes,
+    unvisited: Array,
+    sums: Array,
 ) -> None:
     """Add each pair of neighbours to its border's row, from flat planes. A pair's cues are the mean of its pixels'."""
     for pair in range(border.size):
@@ -161,7 +201,7 @@ def _sum_borders(
 
 @helper
 def _border_cues(
-    slopes: tuple[Array, ...], wide: WidePlanes, unvisited: Array, pixel: np.uint32, width: np.uint32
+    slopes: tuple[Array, ...], wide: _WidePlanes, unvisited: Array, pixel: np.uint32, width: np.uint32
 ) -> tuple[Any, ...]:
     """Read one pixel's BORDER_CUES, in their order, all but the last."""
     light_slopes, wide_light_slopes, color_slopes = slopes
@@ -204,7 +244,7 @@ def _region_terms(
     color_slope: Vector,
     mottle: Vector,
 ) -> tuple[Vector, ...]:
-    """Compute what each pixel adds to its region's row, from its three values and then its `CuePlanes`.
+    """Compute what each pixel adds to its region's row, from its three values and then its `_CuePlanes`.
 
     The offsets and factors around the logarithms bring their usual range to 0..1.
     """
@@ -212,8 +252,8 @@ def _region_terms(
     change = sqrt(down * down + across * across)
     return (
         _clipped(light) * _LAST_LIGHT_BIN,  # _LIGHT_POSITION
-        _clipped(squashed(red * shading)) * _LAST_HUE_BIN,  # _RED_POSITION
-        _clipped(squashed(yellow * shading)) * _LAST_HUE_BIN,  # _YELLOW_POSITION
+        _clipped(_squashed(red * shading)) * _LAST_HUE_BIN,  # _RED_POSITION
+        _clipped(_squashed(yellow * shading)) * _LAST_HUE_BIN,  # _YELLOW_POSITION
         half_turns(down, across) * (DIRECTIONS * _PARTS),  # _DIRECTION_POSITION
         # _ROUGHNESS_POSITION
         _clipped((log(energy / (max(wide_light, 0) + 0.1) + 0.004) + 5.5) * (1 / 5)) * _LAST_TEXTURE_BIN,
@@ -302,3 +342,95 @@ def _settle(rows: Array, quanta_per_part: Array) -> None:
         rows[row, _FLAT] = rows[row, AREA]  # all of a pixel that has no direction
         for column in range(ORIENTATION, _FLAT):
             rows[row, _FLAT] -= rows[row, column]
+
+
+def _cue_planes_of(lab: Array, valid: Array) -> tuple[_CuePlanes, _WidePlanes]:
+    """Compute the planes of a window from its lightness and two colour planes, `lab` (3, y, x).
+
+    The window must begin at an even row and column of the image, so that all windows halve it alike.
+    """
+    blur = Blur(valid, 1)
+    smooth = blur(lab)
+    light = lab[0] if valid.all() else np.where(valid, lab[0], smooth[0])
+    light_slope = steepness(smooth[:1])
+    color_slope = steepness(smooth[1:])
+    mottle = blur(color_slope)
+    del blur, smooth  # before more planes are made
+
+    down, across = gradient(light)
+    wide_light = Blur(valid, 2)(lab[0])
+    energy = Blur(valid, 1.5)(steepness(light[None]), overwrite=True)
+    planes = _CuePlanes(light, wide_light, down, across, energy, light_slope, color_slope, mottle)
+    return planes, _wide_planes(lab[1:], valid.astype(np.float32), planes)
+
+
+def _wide_planes(chromas: Array, weights: Array, planes: _CuePlanes) -> _WidePlanes:
+    halved = _wide_terms(weights, *chromas, planes.down, planes.across, planes.light_slope, planes.color_slope)
+    counts = halved[0]  # the valid pixels in each square of four
+    blurs = {sigma: Blur(counts, sigma / 2) for sigma in (3, 4, 6)}  # with σ in whole pixels
+
+    mean_slope = blurs[6](halved[_SLOPE])
+    color_slope = steepness(blurs[4](halved[_CHROMAS], overwrite=True), spacing=2)
+    changes = blurs[4](halved[_CHANGES], overwrite=True)
+    changes += 0.003
+    texture_change = steepness(np.log(changes, out=changes), spacing=2)
+    del halved, counts, changes  # before the histograms are made
+
+    def histogram_change(values: Array) -> Array:
+        """Measure how fast the local histograms of values in 0..1 change, in Hellinger distance."""
+        # Bins outside the values' range are left out. They would be flat, and add nothing to a slope.
+        least, greatest = (min(max(end, 0), 1) * (_HISTOGRAM_BINS - 1) for end in (values.min(), values.max()))
+        shares = _shares(weights, values)[1:][int(least) : int(greatest) + 2]
+        histograms = blurs[3](shares, overwrite=True)
+        histograms += 0.01
+        return steepness(np.sqrt(histograms, out=histograms), spacing=2)
+
+    light_change = histogram_change(planes.light)
+    red_change, yellow_change = (histogram_change(_hue(chroma)[0]) for chroma in chromas)
+    color_change = np.sqrt(red_change**2 + yellow_change**2)
+    return _WidePlanes(color_slope, mean_slope, light_change, color_change, texture_change)
+
+
+@helper
+def _squashed(chroma: Vector) -> Vector:
+    """Map a colour axis into about 0..1, with most room for weak colours, since most colours are weak."""
+    return chroma / ((abs(chroma) + 0.3) * 1.4) + 0.5
+
+
+@pixelwise(1)
+def _hue(chroma: Vector) -> tuple[Vector]:
+    return (_squashed(chroma),)
+
+
+@halving(_HISTOGRAM_BINS)
+def _shares(value: Vector) -> tuple[Vector, ...]:
+    """Share a value in 0..1 among the _HISTOGRAM_BINS of a soft histogram."""
+    position = min(max(value * (_HISTOGRAM_BINS - 1), 0), _HISTOGRAM_BINS - 1)
+    return (
+        max(1 - position, 0),
+        max(1 - abs(position - 1), 0),
+        max(1 - abs(position - 2), 0),
+        max(1 - abs(position - 3), 0),
+        max(1 - abs(position - 4), 0),
+        max(1 - abs(position - 5), 0),
+        max(1 - abs(position - 6), 0),
+        max(position - 6, 0),
+    )
+
+
+@halving(7)
+def _wide_terms(
+    red: Vector, yellow: Vector, down: Vector, across: Vector, light_slope: Vector, color_slope: Vector
+) -> tuple[Vector, ...]:
+    """Give the _CHROMAS, the _SLOPE, and the _CHANGES in lightness along the two axes and the two diagonals."""
+    falling = (down + across) * math.sqrt(0.5)
+    rising = (down - across) * math.sqrt(0.5)
+    return (
+        red,
+        yellow,
+        sqrt(light_slope * light_slope + color_slope * color_slope),
+        min(abs(down), _STRONGEST_TEXTURE),
+        min(abs(across), _STRONGEST_TEXTURE),
+        min(abs(falling), _STRONGEST_TEXTURE),
+        min(abs(rising), _STRONGEST_TEXTURE),
+    )

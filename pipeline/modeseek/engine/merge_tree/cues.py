@@ -13,8 +13,7 @@ import numpy as np
 from modeseek.core.arrays import Array
 from modeseek.core.boxes import Box
 from modeseek.engine.compiler.threads import side_by_side
-from modeseek.engine.merge_tree.cue_planes import REACH
-from modeseek.engine.merge_tree.cue_sums import BORDER_WIDTH, FILTERED_STEP, REGION_WIDTH, sum_square
+from modeseek.engine.merge_tree.cue_sums import BORDER_WIDTH, FILTERED_STEP, REACH, REGION_WIDTH, sum_square
 from modeseek.engine.presegment.boundaries import STEP
 from modeseek.engine.structures.graph import QUANTUM, RegionGraph, add_by, contract, keys_of
 from modeseek.engine.structures.label_tables import compact

@@ -8,7 +8,7 @@ import numpy as np
 
 from modeseek.config.levels import Base
 from modeseek.core.arrays import Array
-from modeseek.engine.merge_tree.cue_planes import REACH
+from modeseek.engine.merge_tree.cue_sums import REACH
 from modeseek.engine.merge_tree.cues import SquareCues, cue_parts, join_parts, parts_by_home, steps_between_patches
 from modeseek.engine.merge_tree.merging import fitted_weights, merge_tree_by_cells
 from modeseek.engine.presegment.regions import BY_CELL, FOUND, GRAPH, join_regions

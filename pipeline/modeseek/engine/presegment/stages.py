@@ -10,13 +10,12 @@ from modeseek.config import Config
 from modeseek.config.levels import Base, Refined, level_named
 from modeseek.core.arrays import Array
 from modeseek.engine.compiler.threads import side_by_side
-from modeseek.engine.filter.mean_shift import Filtered, mean_shift_filter, path_limit, window_radius
+from modeseek.engine.filter.mean_shift import mean_shift_filter, path_limit, window_radius
 from modeseek.engine.presegment.boundaries import compare_neighbours, edge_pixels
 from modeseek.engine.presegment.regions import BY_CELL, FOUND, join_regions, put_fragments
 from modeseek.engine.presegment.stitch import find_fragments
 from modeseek.engine.staging.slots import CONVERGENCE, FILTERED, PIECES, TABLE, Raster, Shared
 from modeseek.engine.staging.stage import Block, Stage, Whole
-from modeseek.engine.values.planes import Planes
 from modeseek.engine.values.stages import PLANES, planes_of
 
 VISITED = Raster("visited")  # M > 0
@@ -51,7 +50,14 @@ def _start_margin(config: Config) -> int:
 def _filter_and_presegment(link_distances: Mapping[Base, float], block: Block) -> None:
     frame = block.frame
     planes = planes_of(block)
-    filtered, convergence, has_moved = _filter(planes, block)
+    filtered, convergence, has_moved = mean_shift_filter(
+        planes.for_filter,
+        planes.valid,
+        spatial_bandwidth=block.config.filter.spatial_bandwidth,
+        range_bandwidth=block.config.filter.range_bandwidth,
+        stop=block.config.filter.stop_threshold,
+        starts=frame.box.grown(_start_margin(block.config), block.shape).within(block.around),
+    )
     own = frame.box.within(block.around)
     ringed = frame.ringed.within(block.around).window
     ringed_filtered = np.ascontiguousarray(filtered[:, *ringed])
@@ -79,19 +85,6 @@ def _filter_and_presegment(link_distances: Mapping[Base, float], block: Block) -
             block.keep(VISITED, convergence[own.window] > 0)
 
     side_by_side(call, [presegment, give_rasters])
-
-
-def _filter(planes: Planes, block: Block) -> Filtered:
-    settings = block.config.filter
-    starts = block.frame.box.grown(_start_margin(block.config), block.shape)
-    return mean_shift_filter(
-        planes.for_filter,
-        planes.valid,
-        spatial_bandwidth=settings.spatial_bandwidth,
-        range_bandwidth=settings.range_bandwidth,
-        stop=settings.stop_threshold,
-        starts=starts.within(block.around),
-    )
 
 
 def _make_pre(whole: Whole) -> None:

@@ -96,7 +96,7 @@ class Binning:
         """Give views of the bins as they stand."""
         return Bins(self._samples[1 : self.count + 1], self._sums[1 : self.count + 1])
 
-    def _number(self, points: Array, present: Array, numbers: Array, seeds: Array | None = None) -> None:
+    def _number(self, points: Array, present: Array, numbers: Array, seeds: Array | None) -> None:
         """Write the bin of each point that is `present` to `numbers`. Points with unequal `seeds` share none."""
         keys = np.ones(numbers.size, np.int64) if seeds is None else seeds
         fold_axes(points, self._per_side, keys)
