@@ -90,16 +90,13 @@ class Binning:
 
     def number(self, points: Array) -> Array:
         """Find the bin of each point, adding nothing to it. A cell that has none yet gets an empty one."""
-        numbers = np.empty(points.shape[1], np.uint32)
-        for batch in _batches(numbers.size):
-            self._number(plain(points[:, batch], np.float32), np.ones(numbers[batch].size, bool), numbers[batch])
-        return numbers
+        return self.add(points, np.full(points.shape[1], -1, np.float32))
 
     def bins(self) -> Bins:
         """Give views of the bins as they stand."""
         return Bins(self._samples[1 : self.count + 1], self._sums[1 : self.count + 1])
 
-    def _number(self, points: Array, present: Array, numbers: Array, seeds: Array | None = None) -> None:
+    def _number(self, points: Array, present: Array, numbers: Array, seeds: Array | None) -> None:
         """Write the bin of each point that is `present` to `numbers`. Points with unequal `seeds` share none."""
         keys = np.ones(numbers.size, np.int64) if seeds is None else seeds
         fold_axes(points, self._per_side, keys)
