@@ -1,14 +1,11 @@
 """The settings, and the list of levels that they can ask for."""
 
 from modeseek.config.model import Model
+from modeseek.config.sections import ClusterSettings, InputSettings, ScaleTreeSettings, Section, ValueSettings
 from modeseek.config.settings import (
-    ClusterSettings,
     Config,
     ConfigLike,
-    InputSettings,
-    ScaleTreeSettings,
-    Section,
-    ValueSettings,
+    SetConfig,
     as_config,
     every_plane,
     flatten,
@@ -22,6 +19,7 @@ __all__ = [
     "Model",
     "ScaleTreeSettings",
     "Section",
+    "SetConfig",
     "ValueSettings",
     "as_config",
     "every_plane",

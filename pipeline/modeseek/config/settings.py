@@ -1,4 +1,4 @@
-"""Settings: their names, defaults, limits and meanings, declared once."""
+"""`Config`, which holds all settings, and checks that they suit each other."""
 
 import datetime
 import json
@@ -28,6 +28,10 @@ from pydantic import (
 
 from modeseek.config.levels import MODEL_LEVELS, TREE_LEAVES, Base, Kind, level_named
 from modeseek.config.model import Model, ModelReference, reference_to
+from modeseek.config.formulas import AUTO, Formula, parse
+from modeseek.config.objects import Name, ObjectSettings, check_references, in_order_of_work
+from modeseek.config.sections import ClusterSettings, Finite, FilterSettings, InputSettings, InstanceSettings, MergeTreeSettings, ModelSetting, OutputSettings, RefineSettings, ScaleTreeSettings, Section, ValueSettings
+from modeseek.core.metrics import is_column
 from modeseek.core.errors import SettingsError, suggest
 from modeseek.core.names import NamePattern
 from modeseek.core.predictors import InstancePredictor
@@ -41,302 +45,11 @@ _MOST_MAGNIFIED, _MOST_SHRUNK = 8, 20
 # These choose the images and name them, and change no result.
 _CHOICES_OF_IMAGES = ("input.z", "input.t", "input.page", "input.pattern", "input.exclude")
 
-_ANY_CASE = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
-_Finite = Annotated[float, Field(allow_inf_nan=False)]
-
-
-def _ascending(pair: tuple[float, float]) -> tuple[float, float]:
-    if pair[0] >= pair[1]:
-        raise ValueError("the low end must be under the high end")
-    return pair
-
-
-_Range = Annotated[tuple[_Finite, _Finite], AfterValidator(_ascending)]
-
-
-def _as_model(value: Any) -> Model | ModelReference | None:
-    if value is None or isinstance(value, Model | ModelReference):
-        return value
-    if not isinstance(value, str | PathLike):
-        raise ValueError(f"{value!r} does not fit: give the path of a model file, a bundled name or a Model")
-    return Model.load(value)
-
-
-def _model_as_field(model: Model | ModelReference | None, info: SerializationInfo) -> Any:
-    return str(reference_to(model)) if model and info.mode_is_json() else model
-
-
-# Only the settings that are read from a store's header hold a mere reference.
-_ModelSetting = Annotated[Model | ModelReference | None, PlainValidator(_as_model), PlainSerializer(_model_as_field)]
-
-
 def _default_levels(settings: dict[str, Any]) -> list[str]:
     model = settings.get("model")
-    return [model.task] if isinstance(model, Model) else list(_DEFAULT_LEVELS)
-
-
-class Section(BaseModel):
-    """A table of settings. The docstring under each field is its comment in `modeseek config`."""
-
-    model_config = ConfigDict(extra="forbid", frozen=True, use_attribute_docstrings=True, ser_json_inf_nan="strings")
-
-
-class InputSettings(Section):
-    """How files become images."""
-
-    pattern: str | None = Field(None, examples=["{plate}/{well}_s{site}_w{channel}.tif"])
-    """The end of each file's path. Files that differ only in {channel} are one image; other fields are coordinates."""
-    exclude: list[str] = Field([], examples=[["*_overview.tif", "old/*"]])
-    """Leave out the files and folders whose paths end like one of these patterns."""
-    axes: str | None = Field(None, min_length=2, examples=["zyx"])
-    """The stored axes, where a file's or an array's own are wrong or missing: y, x, c (channel), z, t and p (page)."""
-    channels: list[NonNegativeInt | str] | None = Field(None, min_length=1, examples=[[0, 2]])
-    """Segment on these channels, in this order, by number from 0 or by name. [2, 1, 0] reads BGR as RGB."""
-    z: list[NonNegativeInt] | None = Field(None, min_length=1, examples=[[0, 5]])
-    """Take only these slices of a stack, counted from 0. All by default."""
-    t: list[NonNegativeInt] | None = Field(None, min_length=1, examples=[[0]])
-    """Take only these time points."""
-    page: list[NonNegativeInt] | None = Field(None, min_length=1, examples=[[0]])
-    """Take only these pages of a file that holds several images."""
-    pyramid_level: NonNegativeInt = 0
-    """Which resolution of a pyramid to segment; 0 is the finest."""
-    alpha: bool = True
-    """False makes a band that is tagged as alpha an ordinary channel, even where it behaves like alpha."""
-    nodata: _Finite | None = Field(None, examples=[-9999])
-    """A value that marks no-data, beside those that the file marks."""
-    mask: str | None = Field(None, examples=["masks/{stem}.png"])
-    """An image that is 0 where pixels are no-data. {stem}, {name}, {folder} and the fields of input.pattern
-    stand for each input's."""
-    mask_values: list[int] | None = Field(None, min_length=1, examples=[[3, 8, 9]])
-    """The values of that mask that mark no-data, in place of 0, such as the classes of cloud."""
-
-    @field_validator("axes")
-    @classmethod
-    def _known_axes(cls, axes: str | None) -> str | None:
-        axes = axes and axes.lower()
-        if axes and not ({"y", "x"} <= set(axes) <= set("yxcztp") and len(set(axes)) == len(axes)):
-            raise ValueError(f"{axes!r} must hold y and x, and may hold c, z, t and p, each once")
-        return axes
-
-    @field_validator("pattern")
-    @classmethod
-    def _well_formed(cls, text: str | None) -> str | None:
-        return text and NamePattern(text).text
-
-    @field_validator("exclude", mode="before")
-    @classmethod
-    def _one_pattern_or_many(cls, value: Any) -> Any:
-        return [value] if isinstance(value, str) else value
-
-    @field_validator("channels", "z", "t", "page", "mask_values", mode="before")
-    @classmethod
-    def _one_or_many(cls, value: Any) -> Any:
-        if isinstance(value, str):
-            return [name.strip() for name in value.strip("[]").split(",")]
-        return [value] if isinstance(value, int) else value
-
-    @field_validator("mask_values")
-    @classmethod
-    def _with_a_mask(cls, values: list[int] | None, info: ValidationInfo) -> list[int] | None:
-        if values and not info.data.get("mask"):
-            raise ValueError("these are values of a mask, so set input.mask too")
-        return values
-
-
-class ValueSettings(Section):
-    """How values are scaled to about 0..1, the unit of every range bandwidth and distance."""
-
-    kind: Annotated[Literal["auto", "color", "measurement"], _ANY_CASE] = "auto"
-    """Either "color" (sRGB, divided by its full scale), "measurement" (by percentiles) or "auto"."""
-    range: Annotated[Literal["image", "collection"], _ANY_CASE] | _Range | list[_Range] = "image"
-    """Either "image", "collection" (one range for all images), [low, high], or a pair for each of input.channels."""
-    transform: Annotated[Literal["none", "log"], _ANY_CASE] = "none"
-    """Either "none", or "log" to segment by ratios, as radar and high dynamic range need. Tables keep their units."""
-
-    @model_validator(mode="after")
-    def _suits_a_logarithm(self) -> Self:
-        if self.transform == "log" and self.kind == "color":
-            raise ValueError('with transform = "log", images are measurements. Leave kind out.')
-        pairs = [self.range] if isinstance(self.range, tuple) else self.range
-        if self.transform == "log" and not isinstance(pairs, str) and min(low for low, _ in pairs) <= 0:
-            raise ValueError('with transform = "log", range must lie above 0. Give it in the units of the images.')
-        return self
-
-
-class FilterSettings(Section):
-    """The mean-shift filter, which gives F(s) and M(s)."""
-
-    spatial_bandwidth: float = Field(5.0, ge=0.5, le=64)
-    """h_d, in pixels. Larger values smooth over larger details; time grows with its square."""
-    range_bandwidth: float = Field(0.1, ge=0.001, le=10)
-    """h_r, in scaled values. Larger values smooth over stronger edges."""
-    color_space: Annotated[Literal["rgb", "lab", "luv"], _ANY_CASE] = "lab"
-    """Where colour images are filtered: "rgb", "lab" for (L, 2a, 2b) / 100, or "luv" for (L, u, v) / 100."""
-    stop_threshold: float = Field(0.01, gt=0, le=1)
-    """A path ends after a step whose squared length, in bandwidths, is under this."""
-
-
-class RefineSettings(Section):
-    """The levels pre and refined."""
-
-    link_distance: _Finite = Field(0.15, ge=0)
-    """h_r2. Neighbours whose F differ by at most this are linked. Larger values give fewer regions."""
-    merge_distance: _Finite = Field(0.15, ge=0)
-    """T_r. Regions with no edge between them merge if their modes differ by less than this."""
-    edge_window: int = Field(3, ge=1, le=15)
-    """W, the odd side of the window in which pixels with M = 0 are counted."""
-    edge_count: int = Field(8, ge=0)
-    """n0. A boundary pixel is on an edge if its window has this many. Larger values merge more."""
-    min_size: int = Field(0, ge=0)
-    """Regions of fewer pixels join their most similar neighbour in refined. 0 is off."""
-
-    @model_validator(mode="after")
-    def _window_fits(self) -> Self:
-        if self.edge_window % 2 == 0:
-            raise ValueError(f"edge_window must be odd, not {self.edge_window}")
-        if self.edge_count > self.edge_window**2:
-            raise ValueError(f"edge_count must be at most {self.edge_window**2}, the pixels in edge_window")
-        return self
-
-
-class ScaleTreeSettings(Section):
-    """The scale tree and its levels, and the levels fixed and grouped."""
-
-    smoothing: float = Field(0.0, ge=0, le=16)
-    """sigma0, in pixels: a Gaussian smoothing of the image first. 0 is off."""
-    spatial_unit: Annotated[Literal["height"], _ANY_CASE] | Annotated[float, Field(ge=1)] = "height"
-    """r0: "height", a number of pixels, or inf to cluster by colour alone."""
-    color_unit: float = Field(100.0, ge=1, le=10_000)
-    """beta0, in L*u*v* units or hundredths of a measurement's range. Larger values weigh colour less."""
-    first_scale: float = Field(0.05, ge=0.01, le=10)
-    """The h of the leaves. Smaller values give more leaves and take longer."""
-    last_scale: float = Field(0.6, ge=0.01, le=10)
-    """The tree ends at one mode, or at the last h that is not above this."""
-    scale_step: float = Field(1.1, ge=1.01, le=4)
-    """The factor from one h to the next."""
-    merge_distance: float = Field(0.1, gt=0, le=1)
-    """Modes closer than this share of h are one mode."""
-    precision: Annotated[Literal["fast", "balanced", "fine", "literal"], _ANY_CASE] = "balanced"
-    """How finely points are binned: "fast", "balanced", "fine", or "literal" (not at all; small images)."""
-    lifetime: Annotated[Literal["linear", "log"], _ANY_CASE] = "linear"
-    """What the simplifications compare: "linear" is death - birth, "log" is log(death / birth)."""
-    fixed_scale: float = Field(0.1, ge=0.01, le=10)
-    """The h of the levels fixed and grouped."""
-
-    @model_validator(mode="after")
-    def _scales_ascend(self) -> Self:
-        if self.last_scale < self.first_scale:
-            raise ValueError("last_scale must not be under first_scale")
-        return self
-
-
-class MergeTreeSettings(Section):
-    """The merge tree, and its levels patches and objects."""
-
-    link_distance: _Finite = Field(0.04, ge=0)
-    """Patches are a pre-segmentation at this distance. Larger values give fewer."""
-    min_size: int = Field(9, ge=0)
-    """Patches of fewer pixels join their most similar neighbour."""
-    height: float = Field(0.5, ge=0, le=1)
-    """Where objects cuts the tree. Larger values give fewer, larger objects."""
-
-
-class InstanceSettings(Section):
-    """Which of a model's objects the level instances keeps."""
-
-    min_area: int = Field(0, ge=0)
-    """Drop objects of fewer pixels."""
-    max_area: int | None = Field(None, ge=1, examples=[5000])
-    """Drop objects of more pixels."""
-    keep_at_edge: bool = True
-    """False drops the objects that the image's edge cuts."""
-
-    @model_validator(mode="after")
-    def _areas_ascend(self) -> Self:
-        if self.max_area is not None and self.max_area < self.min_area:
-            raise ValueError("max_area must not be under min_area")
-        return self
-
-
-class OutputSettings(Section):
-    """What a store keeps beside the labels and the metrics, and in what form."""
-
-    filtered: bool = True
-    """F(s), the filtered image."""
-    convergence: bool = True
-    """M(s), the convergence map."""
-    regions: bool = True
-    """The region table."""
-    trees: bool = True
-    """The region trees."""
-    packed: bool = False
-    """Keep each untiled image as one zip file, in place of a folder of some 50 files. For many small images."""
-
-
-class ClusterSettings(Section):
-    """Where the work runs. None of this changes a result, or is kept in the store."""
-
-    kind: Annotated[Literal["local", "slurm", "pbs", "sge"], _ANY_CASE] = "local"
-    """Either "local" for this machine's cores, or the batch system to submit to: "slurm", "pbs" or "sge"."""
-    workers: int | None = Field(None, ge=1, le=10_000, examples=[8])
-    """The most worker processes. By default, what the cores and memory allow, or 32 in a batch system."""
-    scheduler: str | None = Field(None, examples=["tcp://head-node:8786"])
-    """The address or scheduler file of a running Dask cluster, to use in place of a new one."""
-    dashboard: bool = False
-    """Serve Dask's dashboard, which needs the dashboard extra. It has no password, so every user of this machine can
-    then read the run's task names, errors and logs."""
-    tls_ca_file: str | None = Field(None, examples=["ca.pem"])
-    """For a tls:// scheduler or a batch system: the certificate authority. By default it is from Dask's own
-    configuration. Without one there, a cluster that modeseek starts makes credentials for the run."""
-    tls_cert: str | None = Field(None, examples=["client.pem"])
-    """Our certificate. In a batch system, the scheduler and the workers use it too."""
-    tls_key: str | None = Field(None, examples=["client.key"])
-    """Its private key, if that is not in the same file."""
-    credentials_folder: str | None = Field(None, examples=["/scratch/me"])
-    """Where a batch run keeps the credentials that it makes. The compute nodes must see it. By default, your home."""
-    queue: str | None = Field(None, examples=["compute"])
-    """The batch queue or partition."""
-    account: str | None = Field(None, examples=["my-project"])
-    """The account or project that jobs are charged to."""
-    cores: int = Field(4, ge=1, le=1024)
-    """Cores in each job. It runs one worker on each."""
-    memory: str = Field("16GB", pattern=r"^\d+(\.\d+)? ?[KMGTkmgt]i?[Bb]?$")
-    """Memory of each job. Its workers have equal shares."""
-    check_memory: bool = True
-    """False starts a run even if a step is estimated to need more memory than a worker has, or more room than
-    the store's disk."""
-    walltime: str = Field("02:00:00", pattern=r"^(\d+-)?\d+:\d\d:\d\d$")
-    """Length of each job, as [days-]hours:minutes:seconds. Workers retire before it, and others follow."""
-    interface: str | None = Field(None, examples=["ib0"])
-    """The network interface between the scheduler and the workers."""
-    directives: list[str] = []
-    """More options for the batch system, such as "--constraint=avx512"."""
-    prologue: list[str] = []
-    """Shell lines that each job runs first, such as "module load python"."""
-
-    @property
-    def memory_bytes(self) -> int:
-        from dask.utils import parse_bytes  # here, so that reading settings does not load Dask
-
-        return parse_bytes(self.memory)
-
-    @property
-    def walltime_seconds(self) -> int:
-        days, _, clock = self.walltime.rpartition("-")
-        hours, minutes, seconds = map(int, clock.split(":"))
-        length = datetime.timedelta(days=int(days or 0), hours=hours, minutes=minutes, seconds=seconds)
-        return int(length.total_seconds())
-
-    @field_validator("walltime", "account", "queue", mode="before")
-    @classmethod
-    def _unquoted(cls, value: Any) -> Any:
-        return str(value) if isinstance(value, datetime.time | int) else value
-
-    @model_validator(mode="after")
-    def _one_cluster(self) -> Self:
-        if self.scheduler and (self.workers or self.kind != "local"):
-            raise ValueError("a running scheduler has its own workers: give scheduler, or workers and kind")
-        return self
+    if isinstance(model, Model):
+        return [model.task]
+    return [] if settings.get("objects") else list(_DEFAULT_LEVELS)
 
 
 class Config(Section):
@@ -353,6 +66,10 @@ class Config(Section):
         What finds the level `instances` or `classes`. Give a `Model`, the path of one, or a bundled name.
     object_diameter : float or None
         The usual diameter of the objects in pixels. By default the model finds it, or takes that of its examples.
+    objects : dict
+        Named sets of objects, such as nuclei, cells and spots. Each is a level with its own labels and table.
+    measures, gates : dict
+        Formulas by name, which add columns to the tables when they are read.
     levels : list of str
         The label images to make. Only the work that they need is done. A model adds its own level, and makes
         that the only one unless `levels` is given.
@@ -381,12 +98,14 @@ class Config(Section):
     """
 
     # The model comes first, since the checks and the defaults of later settings read it.
-    model: _ModelSetting = Field(None, examples=["nuclei-fluorescent"])
+    model: ModelSetting = Field(None, examples=["nuclei-fluorescent"])
     """A file that `modeseek learn` wrote, "nuclei-fluorescent" or "nuclei-stained". It adds the level instances
     or classes. Leave levels out, and that is the only one."""
-    object_diameter: _Finite | None = Field(None, gt=0, examples=[60])
+    object_diameter: Finite | None = Field(None, gt=0, examples=[60])
     """The usual diameter of the objects in pixels. By default the model finds it, or takes that of its examples."""
-    levels: list[str] = Field(default_factory=_default_levels, min_length=1, max_length=MAX_LEVELS)
+    objects: dict[Name, ObjectSettings] = Field({}, max_length=MAX_LEVELS)
+    """Named sets of objects, each a table such as [objects.nuclei]. Leave levels out, and they are the only ones."""
+    levels: list[str] = Field(default_factory=_default_levels, max_length=MAX_LEVELS)
     """The planes of the label stack; only the work that they need is done. Also on offer:
     any cut (merge_<h>, merge_n<count>, scale_<h>, scale_n<count>), top_level, longest_lifetime, fixed and grouped."""
     tile_size: int = Field(4096, ge=8, le=16_384)
@@ -398,6 +117,10 @@ class Config(Section):
     scale_tree: ScaleTreeSettings = ScaleTreeSettings()
     merge_tree: MergeTreeSettings = Field(MergeTreeSettings(), validate_default=True)
     instances: InstanceSettings = InstanceSettings()
+    measures: dict[Name, str] = Field({}, examples=[{"ratio": "nuclei.mean_GFP / cytoplasm.mean_GFP"}])
+    """More columns, each a formula of others. They are computed on reading, so they can change without a new run."""
+    gates: dict[Name, str] = Field({}, examples=[{"positive": "nuclei.mean_dab > 0.2"}])
+    """Tests that each object passes or fails, also computed on reading. A threshold may be auto, or three grades."""
     output: OutputSettings = OutputSettings()
     cluster: ClusterSettings = ClusterSettings()
 
@@ -415,7 +138,10 @@ class Config(Section):
     @field_validator("levels")
     @classmethod
     def _known_levels(cls, names: list[str], info: ValidationInfo) -> list[str]:
-        levels = list(dict.fromkeys(name.strip().lower() for name in names))
+        sets = info.data.get("objects", {})
+        levels = [level for level in dict.fromkeys(name.strip().lower() for name in names) if level not in sets]
+        if not (levels or sets) and "objects" in info.data:
+            raise ValueError("give at least one level, or leave this out")
         for level in levels:
             level_named(level)
         if "model" not in info.data or isinstance(info.data["model"], ModelReference):
@@ -451,6 +177,20 @@ class Config(Section):
         model = info.data.get("model")
         return _with_settings_of(model, str(info.field_name), section) if isinstance(model, Model) else section
 
+    @model_validator(mode="after")
+    def _levels_suit_each_other(self) -> Self:
+        try:
+            check_references(self.objects, {level: self.kind_of(level) for level in self.stored_levels})
+        except ValueError as error:
+            raise ValueError(f"objects: {error}") from None
+        for name in self.objects:
+            try:
+                self.settings_of(name)
+            except SettingsError as error:
+                raise ValueError(f"objects.{name}: {error}") from None
+        self._formulas_by_family()
+        return self
+
     @property
     def bases(self) -> list[Base]:
         """The label images that the levels are made from."""
@@ -469,7 +209,7 @@ class Config(Section):
 
     @property
     def stored_levels(self) -> list[str]:
-        """The levels of a result, in order: `levels`, then the leaves of each tree that they need.
+        """The levels of a result, in order: `levels`, the leaves of each tree that they need, and the `objects`.
 
         Examples
         --------
@@ -478,7 +218,7 @@ class Config(Section):
         ['objects', 'patches']
         """
         leaves = [name for name in TREE_LEAVES.values() if name in self.bases]
-        return list(dict.fromkeys(self.levels + leaves))
+        return list(dict.fromkeys([*self.levels, *leaves, *self.objects]))
 
     def kind_of(self, level: str) -> Kind:
         """Tell what the labels of a level mean.
@@ -499,7 +239,105 @@ class Config(Section):
         >>> modeseek.Config().kind_of("merge_n50") == "partition"
         True
         """
-        return level_named(level).kind
+        return self.objects[level].kind if level in self.objects else level_named(level).kind
+
+    def settings_of(self, part: str) -> "Config":
+        """Give the settings that one part of a result is made with.
+
+        Parameters
+        ----------
+        part
+            One of `objects`, or "" for all other levels, which share their channels and their label stack.
+
+        Returns
+        -------
+        Config
+            Settings with no `objects`. Those of a set have its model and its channels, and a level of its kind.
+
+        Examples
+        --------
+        >>> import modeseek
+        >>> config = modeseek.Config(objects={"foci": {"method": "spots", "channels": [1]}})
+        >>> config.settings_of("foci").input.channels
+        [1]
+        """
+        if not part:
+            return self.model_copy(update={"objects": {}}) if self.objects else self
+        own = self.objects[part]
+        of_model = Config(
+            model=own.model,
+            object_diameter=own.model and own.object_diameter,
+            instances=own.model_dump(include=set(InstanceSettings.model_fields)),
+        )
+        shared = {name: getattr(self, name) for name in ("tile_size", "output", "cluster")}
+        channels = own.channels or self.input.channels
+        changes = {"levels": [own.kind.value], "input": self.input.model_copy(update={"channels": channels})}
+        return SetConfig.model_construct(**dict(of_model) | shared | changes, name=part, own=own)
+
+    @property
+    def parts(self) -> list[str]:
+        """What `settings_of` takes, each after those whose labels it needs."""
+        return ["", *in_order_of_work(self.objects)]
+
+    def family_of(self, level: str) -> list[str]:
+        """List the levels in which a number means the same object, such as nuclei and the cells that grow from them.
+
+        Parameters
+        ----------
+        level
+            Any level.
+
+        Returns
+        -------
+        list of str
+            First the level that gives the numbers.
+
+        Examples
+        --------
+        >>> import modeseek
+        >>> sets = {"nuclei": {"model": "nuclei-fluorescent"}, "cells": {"seeds": "nuclei", "distance": 6}}
+        >>> modeseek.Config(objects=sets).family_of("cells")
+        ['nuclei', 'cells']
+        """
+
+        def first_of(name: str) -> str:
+            earlier = self.objects[name].numbered_as if name in self.objects else None
+            return first_of(earlier) if earlier else name
+
+        first = first_of(level)
+        return [first, *(name for name in self.objects if name != first and first_of(name) == first)]
+
+    def _formulas_by_family(self) -> dict[str, dict[str, Formula]]:
+        """The measures and then the gates, by the first level of the family whose objects they are of."""
+        by_family: dict[str, dict[str, Formula]] = {}
+        family_of_name: dict[str, str] = {}
+        for table in ("measures", "gates"):
+            for name, text in getattr(self, table).items():
+                try:
+                    formula = parse(text)
+                    family_of_name[name] = self._family_for(name, formula, table == "gates", family_of_name)
+                except ValueError as error:
+                    raise ValueError(f"{table}.{name}: {error}") from None
+                by_family.setdefault(family_of_name[name], {})[name] = formula
+        return by_family
+
+    def _family_for(self, name: str, formula: Formula, is_gate: bool, earlier: Mapping[str, str]) -> str:
+        if name in earlier or name == AUTO or is_column(name):
+            raise ValueError("that name is taken. Choose another")
+        if is_gate and not formula.is_test:
+            raise ValueError('a gate compares, as in "nuclei.mean_dab > 0.2". A number belongs under [measures]')
+        families = set()
+        for level, column in formula.columns:
+            if level is None and column not in earlier:
+                raise ValueError(f"{column} is no earlier measure or gate. Put a level before a column: nuclei.area")
+            if level is not None and level not in self.stored_levels:
+                raise ValueError(f"there is no level {level!r}. {suggest(level, self.stored_levels)}")
+            families.add(self.family_of(level)[0] if level else earlier[column])
+        if len(families) > 1:
+            raise ValueError(
+                f"{' and '.join(sorted(families))} are different objects. To count one in the other, give it a parent"
+            )
+        return families.pop()
 
     def result_settings(self) -> dict[str, Any]:
         """List the settings that change what is stored for an image. Runs into one store must agree on them.
@@ -615,16 +453,39 @@ class Config(Section):
             _take_out_settings_of(self.model, settings)
         for name, value in changes.items():
             section, _, key = name.strip().lower().partition(".")
-            if key and isinstance(settings.get(section), dict):
+            if section == "objects" and "." in key:
+                of_set, _, key = key.partition(".")
+                settings[section].setdefault(of_set, {})[key] = value
+            elif key and isinstance(settings.get(section), dict):
                 settings[section][key] = value
             else:
                 settings[name.strip().lower()] = value
         return type(self)(**settings)
 
 
+class SetConfig(Config):
+    """The settings with which the engine makes one named set of objects."""
+
+    name: str
+    own: ObjectSettings
+
+
+def formulas_of(config: Config, level: str) -> dict[str, Formula]:
+    """The measures and then the gates that a level's table has."""
+    return config._formulas_by_family().get(config.family_of(level)[0], {})
+
+
+def set_settings(own: ObjectSettings) -> dict[str, Any]:
+    """The settings of a set that change its results, without those at their defaults."""
+    settings = json.loads(own.model_dump_json(exclude_defaults=True))
+    if own.labels:
+        settings["labels"] = True  # the files' content counts, and not their place
+    return settings | {"model": own.model.digest} if own.model else settings
+
+
 def given_settings(config: Config) -> dict[str, Any]:
     """The `result_settings` as they were given, also those that no level uses."""
-    settings = flatten(json.loads(config.model_dump_json(exclude={"cluster", "tile_size"})))
+    settings = flatten(json.loads(config.model_dump_json(exclude={"cluster", "tile_size", "objects", "measures", "gates"})))
     settings["model"] = config.model.digest if config.model else None  # its name changes no result
     return {name: value for name, value in settings.items() if name not in _CHOICES_OF_IMAGES}
 
@@ -693,12 +554,17 @@ def _lower_keys(table: dict[str, Any]) -> dict[str, Any]:
 
 
 def _explain(error: ValidationError) -> str:
-    names = setting_names()
     reasons: dict[str, list[str]] = {}
     for problem in error.errors():
+        names = setting_names()
         if problem["type"] == "default_factory_not_called":  # it only follows from another error
             continue
         place = [str(part) for part in problem["loc"]]
+        if not place:  # a check of all settings names its own
+            return str(problem["ctx"]["error"])
+        if place[0] == "objects":
+            names = [f"{'.'.join(place[:2])}.{key}" for key in ObjectSettings.model_fields]
+            place = [".".join(place[:2]), *(key for key in place[2:3] if key != "[key]")]
         name = place[0] if place[0] in names else ".".join(place[:2])
         if problem["type"] == "extra_forbidden":
             same_key = [known for known in names if known.rpartition(".")[2] == name.rpartition(".")[2]]

@@ -1,0 +1,148 @@
+"""The stages that grow seeds into cells over an image: what is in the way of growth, and how far it may go.
+
+With no model, an image's own values decide, once a sample of them has told what its channel shows.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+from scipy import ndimage
+
+from modeseek.config.objects import MOST_DISTANCE
+from modeseek.core.arrays import Array
+from modeseek.core.boxes import Box
+from modeseek.core.description import Description
+from modeseek.core.errors import InputError
+from modeseek.core.units import converted
+from modeseek.engine.objects.growing import as_resistance, grow_by
+from modeseek.engine.predict import shifts
+from modeseek.engine.values.blur import Blur, reach
+
+_SIGMA = 1.0
+# Phase contrast shows a cell as texture: the slope of the values, averaged over this sigma.
+_TEXTURE_SIGMA = 3.0
+# The pixels within this distance of a seed are taken to be of its cell.
+_NEAR = 5
+# An outline lies at half the height of the step that is within this distance of it.
+_STEP_REACH = 3
+HALO = reach(_SIGMA) + 1 + reach(_TEXTURE_SIGMA) + _STEP_REACH + _NEAR
+# With no distance given, growth through free pixels ends at this many diameters of the usual seed.
+_USUAL_REACH = 4
+
+
+class Evidence(NamedTuple):
+    """Planes, or the samples of them."""
+
+    height: Array
+    slope: Array
+    texture: Array
+
+    @classmethod
+    def of(cls, plane: Array, valid: Array) -> "Evidence":
+        height = Blur(valid, _SIGMA)(plane)
+        framed = np.pad(height, 1, "edge")
+        slope = np.hypot(framed[2:, 1:-1] - framed[:-2, 1:-1], framed[1:-1, 2:] - framed[1:-1, :-2]) / 2
+        return cls(height, slope, Blur(valid, _TEXTURE_SIGMA)(slope))
+
+
+class Sample(NamedTuple):
+    """Of the valid pixels outside the seeds, on a lattice."""
+
+    evidence: Evidence
+    is_near: Array
+
+
+class Look(NamedTuple):
+    """How an image shows its cells. The levels are of the height, or for phase contrast of the texture."""
+
+    stain: str
+    ground: float
+    cell: float  # just outside the seeds
+    peak: float  # of the height, on membranes and halos
+    middle: float  # the median height
+    noise: float  # the usual slope of the ground
+
+
+def sample_of(evidence: Evidence, valid: Array, seeds: Array, lattice: tuple[slice, ...]) -> Sample:
+    is_near = grow_by(seeds, (_NEAR, _NEAR))[lattice] > 0
+    is_taken = valid[lattice] & (seeds[lattice] == 0)
+    return Sample(Evidence._make(plane[lattice][is_taken] for plane in evidence), is_near[is_taken])
+
+
+def look_of(samples: list[Sample], stain: str) -> Look:
+    height, slope, texture = map(np.concatenate, zip(*(sample.evidence for sample in samples), strict=True))
+    is_near = np.concatenate([sample.is_near for sample in samples])
+    if not is_near.any():  # there is no seed, or nowhere to grow
+        return Look("cytoplasm", 0, 0, 0, 0, 0)
+    darkest, dark, middle, peak = np.percentile(height, [0.5, 10, 50, 99]).tolist()
+    near = float(np.median(height[is_near]))
+    noise = float(np.median(slope[height <= middle]))
+    calm = float(np.percentile(texture, 10))
+    if stain == "auto":
+        # In phase contrast the ground is the calmest part, and cells have parts that are far darker than it.
+        has_shadows = np.median(height[texture <= calm]) - darkest > max(10 * calm, (peak - darkest) / 8)
+        is_lit_by_seeds = near - dark > max(4 * noise, (peak - dark) / 4)
+        is_darker_elsewhere = near >= middle
+        stain = "cytoplasm" if is_lit_by_seeds and is_darker_elsewhere else "membrane"
+        if has_shadows and np.percentile(height[is_near], 25) < middle:
+            stain = "phase"
+    if stain == "phase":
+        return Look(stain, calm, float(np.median(texture[is_near])), peak, middle, 0)
+    return Look(stain, dark, near, peak, middle, noise)
+
+
+def resistance_of(evidence: Evidence, valid: Array, look: Look, diameter: float) -> Array:
+    """`diameter` is that of the usual seed, so that a border costs as much at any magnification."""
+    if look.stain == "membrane":
+        ridge = _share(evidence.height, look.cell + 3 * look.noise, look.peak)
+        return as_resistance(3 * diameter * ridge**2, valid)
+    if look.stain == "phase":
+        halo = _share(evidence.height, look.middle, look.peak)
+        return as_resistance(diameter / 2 * halo**2, valid & _is_lit(evidence.texture, look, 0.3))
+    steepness = _share(evidence.slope, 2 * look.noise, 2 * look.noise + look.cell - look.ground)
+    shade = 1 - _share(evidence.height, look.ground, look.cell)
+    return as_resistance(diameter * steepness + shade, valid & _is_lit(evidence.height, look, 0.2))
+
+
+def _share(plane: Array, low: float, high: float) -> Array:
+    return np.clip((plane - np.float32(low)) / np.float32(max(high - low, 1e-6)), 0, 1)
+
+
+def _is_lit(plane: Array, look: Look, least_share: float) -> Array:
+    """A low threshold keeps dim cells. Alone it would give each bright one its blurred fringe too."""
+    least = look.ground + max(least_share * (look.cell - look.ground), 5 * look.noise)
+    side = 2 * _STEP_REACH + 1
+    lowest = ndimage.minimum_filter(plane, side)
+    is_fringe = (lowest < least) & (2 * plane < lowest + ndimage.maximum_filter(plane, side))
+    return (plane > least) & ~is_fringe
+
+
+def learned_resistance(maps: Array, valid: Array, diameter: float) -> Array:
+    """Growth stays in a model's foreground, and is slow over its outlines and wherever its shifts part."""
+    border = maps[shifts.OUTLINE] ** 2 + _PARTING_WEIGHT * np.maximum(maps[shifts.PARTING], 0)
+    return as_resistance(_BORDER_COST * diameter * border, valid & (maps[shifts.FOREGROUND] > _LEAST_FOREGROUND))
+
+
+_PARTING_WEIGHT, _BORDER_COST, _LEAST_FOREGROUND = 0.5, 0.2, 0.4
+
+
+def usual_diameter(n_pixels: int, n_seeds: int) -> float:
+    return math.sqrt(4 / math.pi * n_pixels / max(n_seeds, 1))
+
+
+def reach_by_axis(distance: float | str | None, source: Description, diameter: float) -> list[float]:
+    """How far seeds may grow, in pixels."""
+    if not isinstance(distance, str):
+        return [distance or min(max(_USUAL_REACH * diameter, 1), MOST_DISTANCE)] * 2
+    length, unit = distance.split()
+    in_its_unit = converted(float(length), unit, source.unit) if source.pixel_size else None
+    if in_its_unit is None or source.pixel_size is None:
+        raise InputError(f"distance is {distance}, but the file does not give the size of its pixels. Give pixels.")
+    pixels = [round(in_its_unit / side, 9) for side in source.pixel_size]  # 0.6 / 0.2 is to be 3
+    if not 1 <= min(pixels) <= max(pixels) <= MOST_DISTANCE:
+        raise InputError(
+            f"a distance of {distance} is {max(pixels):.3g} of its pixels, and must be from 1 to {MOST_DISTANCE}. "
+            "Change it, or check the file's pixel size."
+        )
+    return pixels

@@ -1,0 +1,296 @@
+"""The measures that need all of an object's pixels at once: quartiles, convex hull, local background and texture.
+
+Where scikit-image has a measure, this gives its value.
+"""
+
+import math
+from collections.abc import Iterator
+
+import numpy as np
+
+from modeseek.core.arrays import Array
+from modeseek.core.description import OF_CHANNELS, OF_STAINS, SHAPE_DETAILS, ValueScale
+from modeseek.core.picture import is_number
+from modeseek.engine.compiler.jit import helper, kernel, pixel_kernel, plain
+
+# An object's local background lies in its bounding box with this margin.
+BACKGROUND_MARGIN = 5
+# For its texture, an object's values are cut into this many levels between its least and its greatest.
+N_GREYS = 16
+# The optical density in red, green and blue of each of `STAINS` (Ruifrok and Johnston, 2001).
+_RGB_OF_STAINS = np.array([[0.65, 0.70, 0.29], [0.07, 0.99, 0.11], [0.27, 0.57, 0.78]])
+_STAINS_OF_RGB = np.linalg.inv(_RGB_OF_STAINS)
+_DARKEST = 1e-6  # of white
+
+
+class Objects:
+    """Some objects of a label image (y, x). `boxes` (object, 2, 2) has the start and the stop of each of `numbers`."""
+
+    def __init__(self, labels: Array, numbers: Array, boxes: Array) -> None:
+        self._labels = plain(labels, np.uint32)
+        self._numbers = plain(numbers, np.uint32)
+        self._boxes = plain(boxes, np.int64)
+        self._room = np.empty(np.prod(boxes[:, 1] - boxes[:, 0] + 2 * BACKGROUND_MARGIN, axis=1).max(initial=0))
+
+    def shapes(self) -> Array:
+        """(object, SHAPE_DETAILS)."""
+        out = np.empty((self._numbers.size, len(SHAPE_DETAILS)))
+        _shapes(self._labels, self._numbers, self._boxes, out)
+        return out
+
+    def of_channel(self, plane: Array, valid: Array) -> Array:
+        """(object, OF_CHANNELS). What is no number is left out."""
+        is_present = valid & is_number(plane) if plane.dtype.kind == "f" else valid
+        values = np.where(is_present, plane, np.float64(np.nan))
+        out = np.full((self._numbers.size, len(OF_CHANNELS)), np.nan)
+        pairs = np.empty((N_GREYS, N_GREYS))
+        _of_channel(self._labels, self._numbers, self._boxes, values, self._room, pairs, out)
+        return out
+
+    def of_stain(self, densities: Array) -> Array:
+        """(object, OF_STAINS)."""
+        out = np.full((self._numbers.size, len(OF_STAINS)), np.nan)
+        _of_stain(self._labels, self._numbers, self._boxes, densities, self._room, out)
+        return out
+
+    def commonest(self, others: Array) -> Array:
+        """The label, in another label image, that most of each object's pixels have. Of equals it is the lowest."""
+        out = np.zeros(self._numbers.size)
+        _commonest(self._labels, self._numbers, self._boxes, others.astype(np.float64), self._room, out)
+        return out
+
+
+def stain_densities(values: Array, scale: ValueScale) -> Iterator[Array]:
+    """Give the optical density of each of `STAINS`, from the values (c, y, x) of an image in colour."""
+    shares = values[list(scale.channels)] / np.reshape(scale.high, (3, 1, 1))
+    densities = -np.log10(np.maximum(shares, _DARKEST))
+    for red, green, blue in _STAINS_OF_RGB.T:
+        yield np.maximum(red * densities[0] + green * densities[1] + blue * densities[2], 0)
+
+
+@helper
+def _gather(labels: Array, number: int, box: Array, margin: int, values: Array, room: Array) -> Array:
+    """List the values, other than NaN, of the pixels of a box and its margin that have a label."""
+    count = 0
+    for y in range(max(box[0, 0] - margin, 0), min(box[1, 0] + margin, labels.shape[0])):
+        for x in range(max(box[0, 1] - margin, 0), min(box[1, 1] + margin, labels.shape[1])):
+            at = np.uint64(y), np.uint64(x)
+            room[np.uint64(count)] = values[at]
+            count += labels[at] == number and not np.isnan(values[at])
+    return room[:count]
+
+
+@helper
+def _select(values: Array, place: int) -> None:
+    """Reorder the values so that none before `place` is greater than the one there, and none after it is less."""
+    first = 0
+    end = values.size
+    while end - first > 1:
+        pivot = values[(first + end) // 2]
+        less_end = _move_forward(values, first, end, pivot)
+        if place < less_end:
+            end = less_end
+            continue
+        first = _move_forward(values, less_end, end, np.nextafter(pivot, np.inf))
+        if place < first:
+            return
+
+
+@helper
+def _move_forward(values: Array, first: int, end: int, limit: float) -> int:
+    """Put the values under a limit first within a span, without a branch, and return where they end."""
+    for place in range(first, end):
+        value = values[np.uint64(place)]
+        values[np.uint64(place)] = values[np.uint64(first)]
+        values[np.uint64(first)] = value
+        first += value < limit
+    return first
+
+
+@pixel_kernel
+def _quantile(values: Array, share: float) -> float:
+    """As `np.quantile`. This reorders the values."""
+    position = share * (values.size - 1)
+    below = int(position)
+    _select(values, below)
+    above = values[below] if position == below else values[below + 1 :].min()
+    return values[below] + (above - values[below]) * (position - below)
+
+
+@pixel_kernel
+def _of_channel(
+    labels: Array, numbers: Array, boxes: Array, values: Array, room: Array, pairs: Array, out: Array
+) -> None:
+    for row in range(numbers.size):
+        ground = _gather(labels, np.uint32(0), boxes[row], BACKGROUND_MARGIN, values, room)
+        if ground.size:
+            out[row, 3] = _quantile(ground, 0.5)
+        own = _gather(labels, numbers[row], boxes[row], 0, values, room)
+        if not own.size:
+            continue
+        for quartile in range(3):
+            out[row, quartile] = _quantile(own, (quartile + 1) / 4)
+        _count_pairs(labels, numbers[row], boxes[row], values, own.min(), own.max(), room, pairs)
+        _textures(pairs, out[row, 4:])
+
+
+@helper
+def _count_pairs(
+    labels: Array, number: int, box: Array, values: Array, least: float, greatest: float, greys: Array, pairs: Array
+) -> None:
+    """Count how often two grey levels are neighbours within an object, in any of the eight directions."""
+    # The box's grey levels, with a row above and a column at each side. -1 is outside the object.
+    width = box[1, 1] - box[0, 1] + 2
+    greys[: (box[1, 0] - box[0, 0] + 1) * width] = -1
+    pairs[:] = 0
+    span = greatest - least if greatest > least else 1.0
+    for y in range(box[0, 0], box[1, 0]):
+        for x in range(box[0, 1], box[1, 1]):
+            if labels[y, x] != number or np.isnan(values[y, x]):
+                continue
+            place = (y - box[0, 0] + 1) * width + x - box[0, 1] + 1
+            grey = min(int((values[y, x] - least) / span * N_GREYS), N_GREYS - 1)
+            greys[place] = grey
+            for earlier in (place - 1, place - width - 1, place - width, place - width + 1):
+                if greys[earlier] >= 0:
+                    pairs[grey, int(greys[earlier])] += 1
+
+
+@helper
+def _textures(pairs: Array, out: Array) -> None:
+    """Haralick's contrast, homogeneity, energy and correlation. `pairs` has each pair in one order only."""
+    total = 2 * pairs.sum()
+    if not total:
+        return
+    contrast = homogeneity = squares = mean = mean_square = mean_product = 0.0
+    for first in range(N_GREYS):
+        for second in range(N_GREYS):
+            share = (pairs[first, second] + pairs[second, first]) / total
+            contrast += share * (first - second) ** 2
+            homogeneity += share / (1 + (first - second) ** 2)
+            squares += share**2
+            mean += share * first
+            mean_square += share * first**2
+            mean_product += share * first * second
+    variance = mean_square - mean**2
+    out[0] = contrast
+    out[1] = homogeneity
+    out[2] = math.sqrt(squares)
+    out[3] = (mean_product - mean**2) / variance if variance > 1e-12 else 1.0
+
+
+@pixel_kernel
+def _of_stain(labels: Array, numbers: Array, boxes: Array, densities: Array, room: Array, out: Array) -> None:
+    for row in range(numbers.size):
+        own = _gather(labels, numbers[row], boxes[row], 0, densities, room)
+        out[row, 0] = own.mean()
+        out[row, 1] = own.max()
+        out[row, 2] = _quantile(own, 0.5)
+
+
+@pixel_kernel
+def _commonest(labels: Array, numbers: Array, boxes: Array, others: Array, room: Array, out: Array) -> None:
+    for row in range(numbers.size):
+        rest = _gather(labels, numbers[row], boxes[row], 0, others, room)
+        most = 0
+        while rest.size > most:  # take out the lowest label, until too few pixels are left to win
+            lowest = rest.min()
+            count = _move_forward(rest, 0, rest.size, lowest + 1)
+            if count > most:
+                most = count
+                out[row] = lowest
+            rest = rest[count:]
+
+
+@kernel
+def _shapes(labels: Array, numbers: Array, boxes: Array, out: Array) -> None:
+    """As in scikit-image, the convex object is the pixels whose centres lie in the hull of the object's."""
+    for row in range(numbers.size):
+        own = labels[boxes[row, 0, 0] : boxes[row, 1, 0], boxes[row, 0, 1] : boxes[row, 1, 1]]
+        firsts = np.full(len(own), own.shape[1])
+        lasts = np.full(len(own), -1)
+        area = 0
+        for y in range(own.shape[0]):
+            for x in range(own.shape[1]):
+                if own[y, x] == numbers[row]:
+                    firsts[y] = min(firsts[y], x)
+                    lasts[y] = x
+                    area += 1
+        # The left side is the right side of the mirror image.
+        is_met = lasts >= 0
+        rights = _within_hull(_hull_side(lasts, is_met), len(own))
+        lefts = _within_hull(_hull_side(-firsts, is_met), len(own))
+        out[row, 0] = area / (rights + lefts + 1).sum()
+        is_met = rights + lefts >= 0
+        out[row, 1], out[row, 2] = _feret_diameters(_hull_side(lefts, is_met), _hull_side(rights, is_met))
+
+
+@kernel
+def _hull_side(lasts: Array, is_met: Array) -> Array:
+    """Give the corners (corner, 2), from the top down, of the right side of the hull of rows that end at `lasts`.
+
+    A pixel counts as the midpoints of its sides. Positions are doubled, so that those are whole numbers.
+    """
+    corners = np.empty((2 * lasts.size + 1, 2), np.int64)
+    count = 0
+    for y in range(-1, 2 * lasts.size):
+        x = -(2**40)
+        for row in range(max(y // 2, 0), min((y + 1) // 2 + 1, lasts.size)):
+            if is_met[row]:
+                x = max(x, 2 * lasts[row] + (y % 2 == 0))
+        if x == -(2**40):
+            continue
+        while count > 1 and _is_inside(corners[count - 2], corners[count - 1], y, x):
+            count -= 1
+        corners[count, 0] = y
+        corners[count, 1] = x
+        count += 1
+    return corners[:count]
+
+
+@helper
+def _is_inside(before: Array, corner: Array, y: int, x: int) -> bool:
+    """Tell whether a corner lies on or left of the line from the one before it to a later point."""
+    return (corner[1] - before[1]) * (y - before[0]) <= (x - before[1]) * (corner[0] - before[0])
+
+
+@kernel
+def _within_hull(corners: Array, n_rows: int) -> Array:
+    """Give the last column of each row whose centre is not right of a hull's side."""
+    lasts = np.empty(n_rows, np.int64)
+    edge = 0
+    for row in range(n_rows):
+        while corners[edge + 1, 0] < 2 * row:
+            edge += 1
+        down = corners[edge + 1, 0] - corners[edge, 0]
+        across = corners[edge + 1, 1] - corners[edge, 1]
+        lasts[row] = (corners[edge, 1] * down + across * (2 * row - corners[edge, 0])) // (2 * down)
+    return lasts
+
+
+@helper
+def _feret_diameters(mirrored_left: Array, right: Array) -> tuple[float, float]:
+    """The greatest and the least width of a hull. The least lies across one of its edges."""
+    n_corners = len(right) + len(mirrored_left)
+    longest = 0.0
+    narrowest = np.inf
+    for first in range(n_corners):
+        y, x = _corner(mirrored_left, right, first)
+        next_y, next_x = _corner(mirrored_left, right, (first + 1) % n_corners)
+        furthest = 0
+        for second in range(n_corners):
+            other_y, other_x = _corner(mirrored_left, right, second)
+            longest = max(longest, math.sqrt((other_y - y) ** 2 + (other_x - x) ** 2))
+            furthest = max(furthest, abs((next_y - y) * (other_x - x) - (next_x - x) * (other_y - y)))
+        if furthest:  # the two sides may share their end
+            narrowest = min(narrowest, furthest / math.sqrt((next_y - y) ** 2 + (next_x - x) ** 2))
+    return longest / 2, narrowest / 2
+
+
+@helper
+def _corner(mirrored_left: Array, right: Array, place: int) -> tuple[int, int]:
+    """Count down the right side, and then up the left."""
+    if place < len(right):
+        return right[place, 0], right[place, 1]
+    from_top = len(right) + len(mirrored_left) - 1 - place
+    return mirrored_left[from_top, 0], -mirrored_left[from_top, 1]

@@ -1,0 +1,132 @@
+"""The stages that add the `details` to a set's table, and judge the quality of the field.
+
+An object's details are measured by the first block that meets it, which reads as far as the object goes.
+"""
+
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from scipy import ndimage
+
+from modeseek.config.levels import Base
+from modeseek.core.arrays import Array
+from modeseek.core.boxes import Box
+from modeseek.core.description import Quality, detail_names
+from modeseek.engine.measure.table import PART_ROWS
+from modeseek.engine.objects import quality
+from modeseek.engine.objects.details import BACKGROUND_MARGIN, Objects, stain_densities
+from modeseek.engine.staging.slots import LEVEL_TABLES, PIECES, TABLE, Parcels, PerBlock, Raster, Shared
+from modeseek.engine.staging.stage import Block, Stage, Whole, Workspace
+from modeseek.engine.structures.label_tables import distinct, relabel
+from modeseek.engine.values.stages import OTHER_LABELS, PLANES, SOURCE, VALID, VALUES, lattice_of, mean_plane
+
+# A longer object has no details, since all of it would have to be in memory at once.
+LONGEST_OBJECT = 2048
+
+
+class Bounds(NamedTuple):
+    rows: Array  # in the set's table, ascending
+    boxes: Array  # (object, 2, axis): the start and the stop
+
+
+class Details(NamedTuple):
+    rows: Array
+    values: Array  # (object, detail)
+
+
+DETAILS = Parcels("details", Details)  # by part of the table
+QUALITY = Shared("quality", Quality)
+_ROWS = Raster("details/rows")  # each pixel's row in the table, from 1
+_MET = PerBlock("details/met", Bounds)  # what a block has of each object
+_TO_MEASURE = PerBlock("details/to_measure", Bounds)
+_FIELD = PerBlock("quality/field", quality.Field)
+_BASE = Base.INSTANCES
+
+
+def detail_stages(*, has_parent: bool) -> list[Stage]:
+    halo = LONGEST_OBJECT + BACKGROUND_MARGIN
+    needs = (VALUES, VALID, SOURCE, _ROWS, _TO_MEASURE, *[OTHER_LABELS["parent"]] * has_parent)
+    return [
+        Stage("bounds", (PIECES[_BASE], LEVEL_TABLES[_BASE]), (_ROWS, _MET, _TO_MEASURE), (0, 0), _bound, _share_out),
+        Stage("details", needs, (DETAILS,), (halo, halo), partial(_measure, has_parent)),
+    ]
+
+
+def _bound(block: Block) -> None:
+    to_base, to_level = block.get(LEVEL_TABLES[_BASE])
+    (to_row,) = to_level.values()
+    local = relabel(to_base, block.get(PIECES[_BASE])[block.frame.inner.window])
+    met = {label: window for label, window in enumerate(ndimage.find_objects(local), 1) if window}
+    boxes = [[[span.start for span in window], [span.stop for span in window]] for window in met.values()]
+    in_image = np.array(boxes, np.int64).reshape(-1, 2, local.ndim) + block.frame.box.start
+    block.put(_MET, Bounds(to_row[list(met)].astype(np.int64) - 1, in_image))
+    block.keep(_ROWS, relabel(to_row, local, out=local))
+
+
+def _share_out(whole: Whole) -> None:
+    by_block = list(whole.each(_MET))
+    all_rows, parts = map(np.concatenate, zip(*by_block, strict=True))
+    rows, firsts = np.unique(all_rows, return_index=True)  # every row is met, so these are 0..n
+    boxes = parts[firsts]
+    np.minimum.at(boxes[:, 0], all_rows, parts[:, 0])
+    np.maximum.at(boxes[:, 1], all_rows, parts[:, 1])
+    is_measured = np.zeros(all_rows.size, bool)
+    is_measured[firsts] = (boxes[:, 1] - boxes[:, 0]).max(axis=1) <= LONGEST_OBJECT
+    chosen = np.split(is_measured, np.cumsum([met.rows.size for met in by_block])[:-1])
+    own_rows = (met.rows[is_own] for met, is_own in zip(by_block, chosen, strict=True))
+    whole.hand_out(_TO_MEASURE, (Bounds(own, boxes[own]) for own in own_rows))
+
+
+def _measure(has_parent: bool, block: Block) -> None:
+    rows, boxes = block.get(_TO_MEASURE)
+    if not rows.size:
+        block.send(DETAILS, {})
+        return
+    spanned = Box(tuple(boxes[:, 0].min(axis=0).tolist()), tuple(boxes[:, 1].max(axis=0).tolist()))
+    covered = spanned.grown(BACKGROUND_MARGIN, block.shape)
+    objects = Objects(block.read(_ROWS, covered), rows + 1, boxes - covered.start)
+    values = block.read(VALUES, covered)
+    valid = block.read(VALID, covered)
+    scale = block.shared(SOURCE).value_scale
+
+    # In the order of `detail_names`, which has each measure for all channels, and then the next.
+    columns = [objects.shapes(), _by_measure([objects.of_channel(plane, valid) for plane in values])]
+    if scale.kind == "color":
+        columns.append(_by_measure([objects.of_stain(densities) for densities in stain_densities(values, scale)]))
+    if has_parent:
+        columns.append(objects.commonest(block.read(OTHER_LABELS["parent"], covered)))
+    table = np.column_stack(columns)
+    parts = rows // PART_ROWS
+    block.send(DETAILS, {part: Details(rows[parts == part], table[parts == part]) for part in distinct(parts).tolist()})
+
+
+def _by_measure(by_channel: list[Array]) -> Array:
+    return np.stack(by_channel, axis=-1).reshape(len(by_channel[0]), -1)
+
+
+def details_of_part(workspace: Workspace, first_row: int, n_rows: int, *, has_parent: bool) -> Array:
+    """Collect the details of one part of the table. If the set has a parent, that is the last column."""
+    table = np.full((n_rows, len(detail_names(workspace.load(SOURCE, None))) + has_parent), np.nan)
+    parts = [first_row // PART_ROWS] if workspace.blocks.n_blocks > 1 else range(n_rows // PART_ROWS + 1)
+    for part in parts:  # an image of one block has its table in one piece
+        for rows, values in workspace.receive(DETAILS, part):
+            table[rows - first_row] = values
+    return table
+
+
+def quality_stage(base: Base) -> Stage:
+    def combine(whole: Whole) -> None:
+        whole.put(QUALITY, quality.quality_of(list(whole.each(_FIELD)), has_objects=base is Base.INSTANCES))
+
+    needs = (*PLANES, PIECES[base], TABLE[base])
+    return Stage("quality", needs, (_FIELD, QUALITY), (quality.HALO,) * 2, partial(_look_at_field, base), combine)
+
+
+def _look_at_field(base: Base, block: Block) -> None:
+    box = block.frame.box
+    channels = list(block.shared(SOURCE).value_scale.channels)
+    own_values = block.read(VALUES, box)[channels].reshape(len(channels), -1)
+    own_values = own_values.compress(block.read(VALID, box).ravel(), axis=1)
+    is_object = block.get(TABLE[base])[block.get(PIECES[base])[lattice_of(block, block.frame.ringed)]] > 0
+    block.put(_FIELD, quality.field_of(mean_plane(block), block.read(VALID), lattice_of(block), is_object, own_values))

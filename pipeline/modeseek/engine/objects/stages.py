@@ -1,0 +1,219 @@
+"""The stages that make a named set of objects in another way than by a model alone.
+
+Each block labels its ringed box with keys that all blocks agree on: the numbers of seeds or of given labels, or the
+pixels of spots' modes. So there is nothing to join. Combining only drops the objects that are not to be kept.
+"""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+
+from modeseek.config import SetConfig
+from modeseek.config.levels import Base
+from modeseek.config.objects import MOST_DISTANCE, ObjectSettings
+from modeseek.core.arrays import Array
+from modeseek.core.boxes import Box
+from modeseek.core.predictors import InstancePredictor
+from modeseek.engine.objects import cells, spots
+from modeseek.engine.objects.growing import grow_by, grow_over
+from modeseek.engine.predict.instances import SIGHT, map_halo, map_block, sight_stage
+from modeseek.engine.staging.slots import PIECES, TABLE, PerBlock, Raster, Shared, Slot
+from modeseek.engine.staging.stage import Block, Stage, Whole
+from modeseek.engine.structures.label_tables import distinct, renumbered
+from modeseek.engine.values.stages import OTHER_LABELS, PLANES, SOURCE, VALID, VALUES, lattice_of, mean_plane
+
+
+class Keys(NamedTuple):
+    """By piece of a block, from 0 for the background."""
+
+    key: Array
+    area: Array  # in the block's own box
+    is_at_edge: Array
+
+
+class Seeds(NamedTuple):
+    numbers: Array
+    n_pixels: int
+    sample: cells.Sample | None
+
+
+class Growth(NamedTuple):
+    diameter: float  # of the usual seed
+    reach: list[float]
+    look: cells.Look | None
+
+
+SPOTS = Shared[Array]("spots/table", Array)  # (spot, OF_SPOTS)
+_KEYS = PerBlock("keys", Keys)
+_MODES = PerBlock("spots/modes", spots.Modes)
+_SEEDS = PerBlock("growth/seeds", Seeds)
+_GROWTH = Shared("growth", Growth)
+_RESISTANCE = Raster("growth/resistance")
+_BASE = Base.INSTANCES
+# What rounding to whole numbers adds to any noise.
+_ROUNDING_NOISE = 12**-0.5
+# In scaled units: more than what float32 sums lose.
+_LEAST_NOISE = 1e-4
+
+
+def set_stages(config: SetConfig, predictor: InstancePredictor | None) -> list[Stage]:
+    """The stages that give the pieces and the table of the base `instances`."""
+    own = config.own
+    others = [OTHER_LABELS[role] for role in own.others]
+    if own.method:
+        sigmas = spots.sigmas_for(own.object_diameter)
+        halo = 1 + spots.disc_reach(sigmas) + spots.halo_for(sigmas)
+        gives = (PIECES[_BASE], _KEYS, _MODES, TABLE[_BASE], SPOTS)
+        return [Stage("spots", PLANES, gives, (halo, halo), partial(_find_spots, own), partial(_choose_spots, own))]
+    if not own.seeds:
+        copied = OTHER_LABELS["inside" if own.inside else "given"]
+        return [_keyed_stage(own, lambda block: block.read(copied, block.frame.ringed), [copied, *others], halo=1)]
+
+    halo = (cells.HALO, cells.HALO)
+    needs = (*PLANES, OTHER_LABELS["seeds"])
+    is_sampled = bool(own.channels and not predictor)
+    stages = [Stage("seeds", needs, (_SEEDS, _GROWTH), halo, partial(_survey, is_sampled), partial(_plan_growth, own))]
+    if predictor:
+        reach = map_halo(predictor, config)
+        guide = partial(_follow_model, predictor)
+        stages += [sight_stage(predictor)]
+        stages += [Stage("resistance", (*PLANES, SIGHT, _GROWTH), (_RESISTANCE,), (reach, reach), guide)]
+    elif own.channels:
+        stages += [Stage("resistance", (*PLANES, _GROWTH), (_RESISTANCE,), halo, _follow_channel)]
+    is_guided = len(stages) > 1
+    most = own.distance if isinstance(own.distance, float) else MOST_DISTANCE
+    needed: list[Slot] = [*others, _GROWTH, *[_RESISTANCE] * is_guided]
+    return [*stages, _keyed_stage(own, partial(_grow, is_guided), needed, halo=int(most) + 2)]
+
+
+def _keyed_stage(own: ObjectSettings, find: Callable[[Block], Array], needs: Sequence[Slot], halo: int) -> Stage:
+    """`find` gives the numbers of the objects in a block's ringed box."""
+
+    def on_block(block: Block) -> None:
+        ringed = block.frame.ringed
+        is_free = block.read(VALID, ringed)
+        if own.outside:
+            is_free = is_free & (block.read(OTHER_LABELS["outside"], ringed) == 0)
+        numbers, pieces = renumbered(find(block) * is_free)
+        _put_pieces(block, pieces, numbers)
+
+    def combine(whole: Whole) -> None:
+        by_block = list(whole.each(_KEYS))
+        kept = _within_limits(by_block, own)
+        whole.hand_out(TABLE[_BASE], (np.where(np.isin(keys.key, kept), keys.key, 0) for keys in by_block))
+
+    return Stage("objects", (VALID, *needs), (PIECES[_BASE], _KEYS, TABLE[_BASE]), (halo, halo), on_block, combine)
+
+
+def _put_pieces(block: Block, pieces: Array, keys: Array) -> None:
+    """`keys` has that of each piece from 1 on, and none of them is 0."""
+    frame = block.frame
+    area = np.bincount(pieces[frame.inner.window].ravel(), minlength=keys.size + 1)
+    is_at_edge = np.zeros(keys.size + 1, bool)
+    for edge in Box.of(block.shape).rims(1):
+        if min((part := edge.overlap(frame.ringed)).shape) > 0:
+            is_at_edge[pieces[part.within(frame.ringed).window]] = True
+    block.put(PIECES[_BASE], pieces)
+    block.put(_KEYS, Keys(np.append(0, keys), area, is_at_edge))
+
+
+def _within_limits(by_block: Sequence[Keys], own: ObjectSettings) -> Array:
+    """List the keys of the objects that the set's limits keep, ascending."""
+    key, area, is_at_edge = map(np.concatenate, zip(*by_block, strict=True))
+    keys, places = np.unique(key, return_inverse=True)
+    areas = np.bincount(places, area)
+    is_kept = (keys > 0) & (max(own.min_area, 1) <= areas) & (areas <= (own.max_area or np.inf))
+    return keys[is_kept & (own.keep_at_edge | (np.bincount(places, is_at_edge) == 0))]
+
+
+def _survey(is_sampled: bool, block: Block) -> None:
+    seeds = block.read(OTHER_LABELS["seeds"])
+    sample = None
+    if is_sampled:
+        valid = block.read(VALID)
+        sample = cells.sample_of(cells.Evidence.of(mean_plane(block), valid), valid, seeds, lattice_of(block))
+    own = seeds[block.frame.box.within(block.around).window]
+    block.put(_SEEDS, Seeds(renumbered(own)[0], int(np.count_nonzero(own)), sample))
+
+
+def _plan_growth(own: ObjectSettings, whole: Whole) -> None:
+    by_block = list(whole.each(_SEEDS))
+    n_seeds = distinct(np.concatenate([seeds.numbers for seeds in by_block])).size
+    diameter = cells.usual_diameter(sum(seeds.n_pixels for seeds in by_block), n_seeds)
+    samples = [seeds.sample for seeds in by_block if seeds.sample]
+    look = cells.look_of(samples, own.stain) if samples else None
+    whole.put(_GROWTH, Growth(diameter, cells.reach_by_axis(own.distance, whole.shared(SOURCE), diameter), look))
+
+
+def _follow_channel(block: Block) -> None:
+    diameter, _, look = block.shared(_GROWTH)
+    assert look is not None
+    valid = block.read(VALID)
+    resistance = cells.resistance_of(cells.Evidence.of(mean_plane(block), valid), valid, look, diameter)
+    block.keep(_RESISTANCE, resistance[block.frame.box.within(block.around).window])
+
+
+def _follow_model(predictor: InstancePredictor, block: Block) -> None:
+    box = block.frame.box
+    mapped = map_block(predictor, block)
+    maps = mapped.maps[:, *box.within(mapped.covered).window]
+    valid = mapped.valid[block.frame.inner.window]
+    block.keep(_RESISTANCE, cells.learned_resistance(maps, valid, block.shared(_GROWTH).diameter))
+
+
+def _grow(is_guided: bool, block: Block) -> Array:
+    reach = block.shared(_GROWTH).reach
+    ringed = block.frame.ringed
+    covered = ringed.grown(int(max(reach)), block.shape)
+    seeds = block.read(OTHER_LABELS["seeds"], covered)
+    grown = grow_over(seeds, block.read(_RESISTANCE, covered), min(reach)) if is_guided else grow_by(seeds, reach)
+    return grown[ringed.within(covered).window]
+
+
+def _find_spots(own: ObjectSettings, block: Block) -> None:
+    frame = block.frame
+    around = block.around
+    sigmas = spots.sigmas_for(own.object_diameter)
+    scale = block.shared(SOURCE).value_scale
+    is_whole_numbers = block.read(VALUES, Box.at(frame.box.start, 1)).dtype.kind in "iu"
+    valid = block.read(VALID)
+    modes = spots.find_modes(
+        mean_plane(block),
+        valid,
+        sigmas,
+        least=min(own.threshold or spots.LEAST_SIGNIFICANCE, spots.LEAST_SIGNIFICANCE),
+        least_noise=_LEAST_NOISE + is_whole_numbers * _ROUNDING_NOISE / scale.spans.max(),
+        within=frame.ringed.grown(spots.disc_reach(sigmas), block.shape).within(around),
+        lattice=lattice_of(block),
+    )
+    modes.rows[:, [spots.ROW, spots.COLUMN]] += around.start
+    pieces = spots.paint_discs(modes.rows, sigmas, frame.ringed) * valid[frame.ringed.within(around).window]
+    _put_pieces(block, pieces, _spot_keys(modes.rows, block.shape))
+    block.put(_MODES, modes)
+
+
+def _spot_keys(rows: Array, shape: Sequence[int]) -> Array:
+    return np.ravel_multi_index(tuple(rows[:, [spots.ROW, spots.COLUMN]].astype(np.int64).T), shape) + 1
+
+
+def _choose_spots(own: ObjectSettings, whole: Whole) -> None:
+    by_block = list(whole.each(_KEYS))
+    found = list(whole.each(_MODES))
+    all_rows = np.concatenate([modes.rows for modes in found])
+    keys, firsts = np.unique(_spot_keys(all_rows, whole.shape), return_index=True)  # blocks share some
+    rows = all_rows[firsts]
+    significance = spots.true_significance(rows, np.sum([modes.counts for modes in found], axis=0))
+    sigmas = spots.sigmas_for(own.object_diameter)
+    n_pixels = sum(int(of_block.area.sum()) for of_block in by_block)
+    least = own.threshold or spots.threshold_for(significance, n_pixels, sigmas[0])
+    is_kept = (significance >= least) & np.isin(keys, _within_limits(by_block, own))
+    numbers = np.append(0, np.cumsum(is_kept) * is_kept)
+
+    def tables() -> Iterator[Array]:
+        for of_block in by_block:
+            yield numbers[np.searchsorted(keys, of_block.key, "right")]
+
+    whole.hand_out(TABLE[_BASE], tables())
+    whole.put(SPOTS, spots.as_columns(rows, significance)[is_kept])
