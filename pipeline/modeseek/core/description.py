@@ -109,6 +109,14 @@ class LevelSums(Record):
     largest_variance: float  # of any one region
 
 
+class Quality(Record):
+    """Of a field, in the channels that a level is found in. None is what the field cannot tell."""
+
+    focus: float | None = None  # about 1 for sharp edges, and less the more they are blurred
+    saturation: float | None = None  # the share of pixels at a channel's highest value
+    debris: float | None = None  # the share of the field that stands out, and is no object or far too strong for one
+
+
 class Description(Facts):
     height: int
     width: int
@@ -121,3 +129,19 @@ class Description(Facts):
     object_diameter: float | None = None  # that a model of instances took the usual object to have, in pixels
     is_inverted: bool | None = None  # whether it took the contrast to be the opposite of its examples'
     class_names: dict[int, str] | None = None  # by label of the level classes, where its model has names
+    quality: Quality | None = None  # for the level that a model or a named set makes
+    details: list[str] = []  # the names of the further columns that the table of a named set has
+
+
+SHAPE_DETAILS = ("solidity", "feret_diameter_max", "feret_diameter_min")
+OF_CHANNELS = ("q1", "median", "q3", "background", "contrast", "homogeneity", "energy", "correlation")
+STAINS = ("haematoxylin", "eosin", "dab")
+OF_STAINS = ("mean", "max", "median")
+OF_SPOTS = ("centroid_y", "centroid_x", "significance")
+
+
+def detail_names(source: Description) -> list[str]:
+    """The details that every object of a named set has."""
+    names = [*SHAPE_DETAILS, *(f"{measure}_{c}" for measure in OF_CHANNELS for c in range(source.channels))]
+    has_stains = source.value_scale.kind == "color"
+    return names + [f"{measure}_{stain}" for measure in OF_STAINS for stain in STAINS if has_stains]

@@ -15,6 +15,11 @@ _TAKEN = re.compile(
 _SPELLING = " as written"  # no coordinate's name has a space
 
 
+def is_column(name: str) -> bool:
+    """Tell whether a table of ours has a column of this name."""
+    return bool(_TAKEN.fullmatch(name))
+
+
 def as_word(text: str) -> str:
     """Keep the letters and digits, with an underscore in place of whatever lies between them."""
     return re.sub(r"\W+", "_", text).strip("_")
@@ -23,7 +28,7 @@ def as_word(text: str) -> str:
 def coordinate_name(heading: str) -> str:
     """The name in metrics of a user's column. It is a word, and none that a table of ours has."""
     name = as_word(heading) or "column"
-    return f"list_{name}" if _TAKEN.fullmatch(name) else name
+    return f"list_{name}" if is_column(name) else name
 
 
 def spelling_key(name: str) -> str:
@@ -61,3 +66,4 @@ def metrics_from(sums: LevelSums, greatest_variance: float) -> dict[str, float]:
         "E_literal": math.sqrt(sums.regions) * sums.distances_by_root_area,
         "n_regions": sums.regions,
     }
+

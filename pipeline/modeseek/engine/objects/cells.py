@@ -59,8 +59,7 @@ class Look(NamedTuple):
     stain: str
     ground: float
     cell: float  # just outside the seeds
-    peak: float  # of the height, on membranes and halos
-    middle: float  # the median height
+    peak: float  # of the height, on membranes
     noise: float  # the usual slope of the ground
 
 
@@ -74,7 +73,7 @@ def look_of(samples: list[Sample], stain: str) -> Look:
     height, slope, texture = map(np.concatenate, zip(*(sample.evidence for sample in samples), strict=True))
     is_near = np.concatenate([sample.is_near for sample in samples])
     if not is_near.any():  # there is no seed, or nowhere to grow
-        return Look("cytoplasm", 0, 0, 0, 0, 0)
+        return Look("cytoplasm", 0, 0, 0, 0)
     darkest, dark, middle, peak = np.percentile(height, [0.5, 10, 50, 99]).tolist()
     near = float(np.median(height[is_near]))
     noise = float(np.median(slope[height <= middle]))
@@ -88,8 +87,8 @@ def look_of(samples: list[Sample], stain: str) -> Look:
         if has_shadows and np.percentile(height[is_near], 25) < middle:
             stain = "phase"
     if stain == "phase":
-        return Look(stain, calm, float(np.median(texture[is_near])), peak, middle, 0)
-    return Look(stain, dark, near, peak, middle, noise)
+        return Look(stain, calm, float(np.median(texture[is_near])), peak, 0)
+    return Look(stain, dark, near, peak, noise)
 
 
 def resistance_of(evidence: Evidence, valid: Array, look: Look, diameter: float) -> Array:
@@ -98,20 +97,21 @@ def resistance_of(evidence: Evidence, valid: Array, look: Look, diameter: float)
         ridge = _share(evidence.height, look.cell + 3 * look.noise, look.peak)
         return as_resistance(3 * diameter * ridge**2, valid)
     if look.stain == "phase":
-        halo = _share(evidence.height, look.middle, look.peak)
-        return as_resistance(diameter / 2 * halo**2, valid & _is_lit(evidence.texture, look, 0.3))
+        # Halos lie within cells as well as between them, so counting them as borders does worse.
+        is_textured = _share(evidence.texture, look.ground, look.cell) > 0.15
+        return as_resistance(np.zeros(valid.shape, np.float32), valid & is_textured)
     steepness = _share(evidence.slope, 2 * look.noise, 2 * look.noise + look.cell - look.ground)
     shade = 1 - _share(evidence.height, look.ground, look.cell)
-    return as_resistance(diameter * steepness + shade, valid & _is_lit(evidence.height, look, 0.2))
+    return as_resistance(diameter * steepness + shade, valid & _is_lit(evidence.height, look))
 
 
 def _share(plane: Array, low: float, high: float) -> Array:
     return np.clip((plane - np.float32(low)) / np.float32(max(high - low, 1e-6)), 0, 1)
 
 
-def _is_lit(plane: Array, look: Look, least_share: float) -> Array:
+def _is_lit(plane: Array, look: Look) -> Array:
     """A low threshold keeps dim cells. Alone it would give each bright one its blurred fringe too."""
-    least = look.ground + max(least_share * (look.cell - look.ground), 5 * look.noise)
+    least = look.ground + max(0.2 * (look.cell - look.ground), 5 * look.noise)
     side = 2 * _STEP_REACH + 1
     lowest = ndimage.minimum_filter(plane, side)
     is_fringe = (lowest < least) & (2 * plane < lowest + ndimage.maximum_filter(plane, side))
@@ -120,11 +120,8 @@ def _is_lit(plane: Array, look: Look, least_share: float) -> Array:
 
 def learned_resistance(maps: Array, valid: Array, diameter: float) -> Array:
     """Growth stays in a model's foreground, and is slow over its outlines and wherever its shifts part."""
-    border = maps[shifts.OUTLINE] ** 2 + _PARTING_WEIGHT * np.maximum(maps[shifts.PARTING], 0)
-    return as_resistance(_BORDER_COST * diameter * border, valid & (maps[shifts.FOREGROUND] > _LEAST_FOREGROUND))
-
-
-_PARTING_WEIGHT, _BORDER_COST, _LEAST_FOREGROUND = 0.5, 0.2, 0.4
+    border = maps[shifts.OUTLINE] ** 2 + np.maximum(maps[shifts.PARTING], 0)
+    return as_resistance(diameter / 2 * border, valid & (maps[shifts.FOREGROUND] > 0.5))
 
 
 def usual_diameter(n_pixels: int, n_seeds: int) -> float:

@@ -11,7 +11,7 @@ import numpy as np
 from modeseek.core.arrays import Array
 from modeseek.core.description import OF_CHANNELS, OF_STAINS, SHAPE_DETAILS, ValueScale
 from modeseek.core.picture import is_number
-from modeseek.engine.compiler.jit import helper, kernel, pixel_kernel, plain
+from modeseek.engine.compiler.jit import helper, kernel, plain
 
 # An object's local background lies in its bounding box with this margin.
 BACKGROUND_MARGIN = 5
@@ -69,15 +69,15 @@ def stain_densities(values: Array, scale: ValueScale) -> Iterator[Array]:
 
 
 @helper
-def _gather(labels: Array, number: int, box: Array, margin: int, values: Array, room: Array) -> Array:
-    """List the values, other than NaN, of the pixels of a box and its margin that have a label."""
+def _gather(labels: Array, number: int, box: Array, margin: int, values: Array, room: Array) -> int:
+    """List in `room` the values, other than NaN, of the pixels of a box and its margin that have a label."""
     count = 0
     for y in range(max(box[0, 0] - margin, 0), min(box[1, 0] + margin, labels.shape[0])):
         for x in range(max(box[0, 1] - margin, 0), min(box[1, 1] + margin, labels.shape[1])):
             at = np.uint64(y), np.uint64(x)
             room[np.uint64(count)] = values[at]
             count += labels[at] == number and not np.isnan(values[at])
-    return room[:count]
+    return count
 
 
 @helper
@@ -107,7 +107,7 @@ def _move_forward(values: Array, first: int, end: int, limit: float) -> int:
     return first
 
 
-@pixel_kernel
+@kernel
 def _quantile(values: Array, share: float) -> float:
     """As `np.quantile`. This reorders the values."""
     position = share * (values.size - 1)
@@ -117,15 +117,15 @@ def _quantile(values: Array, share: float) -> float:
     return values[below] + (above - values[below]) * (position - below)
 
 
-@pixel_kernel
+@kernel
 def _of_channel(
     labels: Array, numbers: Array, boxes: Array, values: Array, room: Array, pairs: Array, out: Array
 ) -> None:
     for row in range(numbers.size):
-        ground = _gather(labels, np.uint32(0), boxes[row], BACKGROUND_MARGIN, values, room)
+        ground = room[: _gather(labels, np.uint32(0), boxes[row], BACKGROUND_MARGIN, values, room)]
         if ground.size:
             out[row, 3] = _quantile(ground, 0.5)
-        own = _gather(labels, numbers[row], boxes[row], 0, values, room)
+        own = room[: _gather(labels, numbers[row], boxes[row], 0, values, room)]
         if not own.size:
             continue
         for quartile in range(3):
@@ -156,7 +156,7 @@ def _count_pairs(
                     pairs[grey, int(greys[earlier])] += 1
 
 
-@helper
+@kernel
 def _textures(pairs: Array, out: Array) -> None:
     """Haralick's contrast, homogeneity, energy and correlation. `pairs` has each pair in one order only."""
     total = 2 * pairs.sum()
@@ -179,19 +179,19 @@ def _textures(pairs: Array, out: Array) -> None:
     out[3] = (mean_product - mean**2) / variance if variance > 1e-12 else 1.0
 
 
-@pixel_kernel
+@kernel
 def _of_stain(labels: Array, numbers: Array, boxes: Array, densities: Array, room: Array, out: Array) -> None:
     for row in range(numbers.size):
-        own = _gather(labels, numbers[row], boxes[row], 0, densities, room)
+        own = room[: _gather(labels, numbers[row], boxes[row], 0, densities, room)]
         out[row, 0] = own.mean()
         out[row, 1] = own.max()
         out[row, 2] = _quantile(own, 0.5)
 
 
-@pixel_kernel
+@kernel
 def _commonest(labels: Array, numbers: Array, boxes: Array, others: Array, room: Array, out: Array) -> None:
     for row in range(numbers.size):
-        rest = _gather(labels, numbers[row], boxes[row], 0, others, room)
+        rest = room[: _gather(labels, numbers[row], boxes[row], 0, others, room)]
         most = 0
         while rest.size > most:  # take out the lowest label, until too few pixels are left to win
             lowest = rest.min()

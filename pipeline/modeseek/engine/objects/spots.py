@@ -31,8 +31,8 @@ _NOISE_MODES = 0.1
 # A spot's region is a disc of this many sigmas, and its surroundings lie this many away.
 _DISC_SIGMAS = 1.6
 _RING_SIGMAS = 3.0
-# The spread of the significance is counted in bins of this width.
-_BIN, _N_BINS = 1 / 32, 2048
+# The spread of the significance is counted in bins, this many to a doubling, from 1/2 up.
+_BINS_AN_OCTAVE, _N_BINS = 64, 1024
 _MEDIAN_OF_NORMAL = 0.6745  # of the size of a standard normal number
 
 # A mode's row: its pixel and scale, how far its top lies from that pixel, and its significance.
@@ -90,7 +90,7 @@ def find_modes(
 
     responses = means[: len(sigmas), *lattice] - means[2:-1, *lattice]
     sizes = np.abs(responses / noise[lattice])[:, valid[lattice]] / gains[:, None]
-    bins = np.minimum(sizes / _BIN, _N_BINS - 1).astype(np.int64)
+    bins = np.minimum(np.log2(np.maximum(2 * sizes, 1)) * _BINS_AN_OCTAVE, _N_BINS - 1).astype(np.int64)
     return Modes(rows, np.stack([np.bincount(of_scale, minlength=_N_BINS) for of_scale in bins]))
 
 
@@ -199,7 +199,7 @@ def _paint(centres: Array, radii: Array, labels: Array, nearest: Array) -> None:
 def true_significance(rows: Array, counts: Array) -> Array:
     """Correct for noise that is not white, as after compression or denoising, by the spread that the image has."""
     half = counts.sum(axis=1, keepdims=True) / 2
-    medians = ((counts.cumsum(axis=1) < half).sum(axis=1) + 0.5) * _BIN
+    medians = 2 ** (((counts.cumsum(axis=1) < half).sum(axis=1) + 0.5) / _BINS_AN_OCTAVE) / 2
     return rows[:, SIGNIFICANCE] / np.maximum(medians / _MEDIAN_OF_NORMAL, 1)[rows[:, SCALE].astype(np.int64)]
 
 

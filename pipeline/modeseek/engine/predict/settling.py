@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from modeseek.config.settings import InstanceSettings
+from modeseek.config.sections import InstanceSettings
 from modeseek.core.arrays import Array
 from modeseek.core.boxes import Shape
 from modeseek.core.predictors import InstancePredictor
