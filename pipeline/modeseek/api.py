@@ -18,12 +18,12 @@ if TYPE_CHECKING:
     from numpy.typing import ArrayLike
 
     from modeseek.core.locations import Place
-    from modeseek.evaluation.scoring import Outcome
-    from modeseek.evaluation.summary import Evaluation
-    from modeseek.evaluation.truth import Task, Zero
-    from modeseek.flow.driver import Inputs
+    from modeseek.evaluation.scoring import Evaluation, ImageScores
+    from modeseek.evaluation.truth import Zero
     from modeseek.flow.progress import Progress, Run, Summary
-    from modeseek.public import Collection, Result
+    from modeseek.flow.steps import Inputs
+    from modeseek.results.collections.collection import Collection
+    from modeseek.results.images.result import Result
 
 
 def segment(
@@ -67,15 +67,15 @@ def segment(
     from modeseek.engine.segment import segment as segment_picture
     from modeseek.flow.cluster.allocator import encourage_reuse
     from modeseek.flow.cores import threads_for
-    from modeseek.public import Result
-    from modeseek.results.contents import InMemory
+    from modeseek.results.contents import ContentsInMemory
+    from modeseek.results.images.result import Result
     from modeseek.sources.arrays import from_array
 
     encourage_reuse()
     config = as_config(config)
     picture = from_array(array, config.input, mask)
     products = segment_picture(picture, config, n_threads=threads_for(picture.valid.size, threads))
-    return Result(None, config, products.description, InMemory(products, config.stored_levels, picture.values))
+    return Result(None, config, products.description, ContentsInMemory(products, picture.values))
 
 
 def run(
@@ -134,8 +134,8 @@ def run(
     >>> summary.done + summary.skipped, summary.failed
     (2, {})
     """
-    from modeseek.flow.driver import drive
     from modeseek.flow.progress import Progress
+    from modeseek.flow.steps import drive
 
     return drive(inputs, store, as_config(config), Progress(), client=client, overwrite=overwrite, sample=sample)
 
@@ -175,8 +175,8 @@ def submit(
     >>> run.result().failed
     {}
     """
-    from modeseek.flow.driver import drive
     from modeseek.flow.progress import Run
+    from modeseek.flow.steps import drive
 
     return Run(partial(drive, inputs, store, as_config(config), client=client, overwrite=overwrite, sample=sample))
 
@@ -243,9 +243,9 @@ def learn(
     >>> summary = modeseek.run("everything", "all.zarr", {"model": model})  # doctest: +SKIP
     """
     from modeseek.flow.progress import Progress
-    from modeseek.learning.steps import Lesson, effort_of, learn_on_cluster
+    from modeseek.learning.steps import learn_on_cluster, lesson_of
 
-    lesson = Lesson(task, zero, effort_of(task, effort))
+    lesson = lesson_of(task, zero, effort)
     return learn_on_cluster(inputs, truth, lesson, as_config(config), client, progress or Progress())
 
 
@@ -277,7 +277,7 @@ def open(store: Place) -> Collection:
     ['a', 'b']
     """
     from modeseek.core.locations import locate
-    from modeseek.public import Collection
+    from modeseek.results.collections.collection import Collection
     from modeseek.store.opening import open_store
 
     return Collection(open_store(locate(store)))
@@ -288,7 +288,7 @@ def evaluate(
     truth: Place,
     client: Client | None = None,
     *,
-    task: Task | None = None,
+    task: Literal["partition", "instances", "classes"] | None = None,
     zero: Zero | None = None,
     levels: Sequence[str] | str | None = None,
     cluster: ClusterSettings | None = None,
@@ -349,7 +349,6 @@ def evaluate(
 
     from modeseek.core.locations import locate
     from modeseek.evaluation import scoring
-    from modeseek.evaluation.summary import summarize
     from modeseek.evaluation.truth import refuse_if_none_is_readable
     from modeseek.flow.cluster.checks import Job, check_workers
     from modeseek.flow.cluster.pool import connect
@@ -364,7 +363,7 @@ def evaluate(
     refuse_if_none_is_readable(matches.truth_of.values() or matches.unused)
     request = scoring.request_for(collection, matches.truth_of.values(), task, zero, levels)
     pairs = [pair for pair in matches.truth_of.items() if pair[0] not in failed]
-    outcomes: dict[str, Outcome] = {
+    outcomes: dict[str, ImageScores | str] = {
         image_id: "it failed in the run" if status_of[image_id] == "failed" else "its result is missing"
         for image_id in failed & matches.truth_of.keys()
     }
@@ -376,7 +375,7 @@ def evaluate(
             for (image_id, _), outcome in pool.map(scoring.score_image, pairs, collection.store, request):
                 outcomes[image_id] = "its worker died" if isinstance(outcome, KilledWorker) else outcome
                 progress.completed += 1
-    return summarize(outcomes, matches, collection, request)
+    return scoring.evaluation_of(outcomes, matches, collection, request)
 
 
 def verify(
@@ -422,7 +421,7 @@ def verify(
     """
     from modeseek.flow.cluster.pool import connect
     from modeseek.flow.progress import Progress
-    from modeseek.flow.upkeep.verifying import verify_store
+    from modeseek.flow.upkeep.checking import verify_store
 
     collection = open(store)
     with connect(cluster or ClusterSettings(), client, progress or Progress(), len(collection)) as pool:

@@ -6,26 +6,16 @@ from typing import Any
 import xarray as xr
 
 from modeseek.core.description import Description, Georeference
-from modeseek.sources.formats.grids.place import Steps
-
-
-def completed(georeference: Georeference) -> Georeference:
-    """Release 0.1.0 stored GeoTIFF's tags, where later ones store what those mean."""
-    if not georeference.tags:
-        return georeference
-    from modeseek.sources.formats.maps.geotiff import from_tags  # here, since it loads tifffile and GDAL
-
-    return from_tags(georeference)
-
+from modeseek.sources.formats.grids.place import EvenPixels
 
 _GRID_MAPPING = "spatial_ref"
 
 
 def map_coordinates(description: Description) -> dict[str, xr.Variable]:
     """Give y, x and the grid mapping. A rotated grid has only the last, and an image on no map has none."""
-    if description.georeference is None:
+    georeference = description.georeference
+    if georeference is None:
         return {}
-    georeference = completed(description.georeference)
     coordinates = {_GRID_MAPPING: xr.Variable((), 0, _grid_mapping(georeference))}
     north: Any
     east: Any
@@ -33,8 +23,8 @@ def map_coordinates(description: Description) -> dict[str, xr.Variable]:
         north, east = georeference.centres
     elif georeference.transform and georeference.transform[1] == georeference.transform[3] == 0:
         width, _, left, _, height, top = georeference.transform
-        north = Steps(top, height).centres(description.height)
-        east = Steps(left, width).centres(description.width)
+        north = EvenPixels(top, height).centres(description.height)
+        east = EvenPixels(left, width).centres(description.width)
     else:
         return coordinates
     return coordinates | {"y": xr.Variable("y", north, {"axis": "Y"}), "x": xr.Variable("x", east, {"axis": "X"})}

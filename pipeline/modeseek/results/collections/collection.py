@@ -5,47 +5,67 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from fnmatch import fnmatchcase
 from functools import cached_property, partial
 from html import escape
-from typing import Any, Self, TypeVar, cast
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from modeseek.config import Config
-from modeseek.config.levels import Base
+from modeseek.config import ClusterSettings, Config
+from modeseek.config.levels import Kind
 from modeseek.core.arrays import Array
 from modeseek.core.errors import NotFoundError, SettingsError, some
+from modeseek.core.locations import Place
 from modeseek.core.metrics import SCORES
 from modeseek.core.names import split_plane
+from modeseek.flow.progress import Progress
 from modeseek.results.collections import listing
-from modeseek.results.collections.batches import Reader, computed, find_image, lazy_labels
-from modeseek.results.collections.listing import done_rows, missing_mask
-from modeseek.results.collections.region_parts import RegionPart, RegionQuery, level_batches, parts_with_coordinates
+from modeseek.results.collections.batches import collection_labels, computed, find_image, open_result
+from modeseek.results.collections.listing import done_rows, has_status
+from modeseek.results.collections.region_parts import (
+    RegionPart,
+    RegionQuery,
+    column_types,
+    coordinate_columns,
+    level_batches,
+)
 from modeseek.results.collections.summary import summary
-from modeseek.results.contents import Stored
+from modeseek.results.contents import ContentsInStore
 from modeseek.results.images.levels import checked_level
 from modeseek.results.images.result import Result
+from modeseek.results.stacks.stack import Stack, Stacks
 from modeseek.store import layout, metrics_table
 from modeseek.store.marker import Marker
 from modeseek.store.root import Store, settings_with_model
 from modeseek.store.runs import Failures, Ledger, Runs
 
+if TYPE_CHECKING:
+    from distributed import Client
+
 log = logging.getLogger("modeseek")
-ResultT = TypeVar("ResultT", bound=Result)
 
 
-class Collection(Mapping[str, ResultT]):
-    """Reads the committed images of a store. `modeseek.Collection` adds `report` and `export` to this.
+class Collection(Mapping[str, Result]):
+    """The finished images of a store, as a lazy mapping from id to `Result`. `open` returns one.
 
-    `chosen` is the metrics of a selection, which then has only those images. `written_at` is the time of the stored
-    table that they are from.
+    The ids and the metrics are read once, so open the store again to see new images. An id that is unknown, or
+    whose image failed, raises a `NotFoundError`.
+
+    Examples
+    --------
+    >>> import numpy as np, xarray as xr, modeseek
+    >>> squares = np.kron([[0, 80], [160, 240]], np.ones((16, 16)))
+    >>> images = xr.DataArray([squares, squares.T], {"image": ["a", "b"]}, ("image", "y", "x"))
+    >>> collection = modeseek.open(modeseek.run(images, "squares.zarr").store)
+    >>> len(collection), collection["a"].shape
+    (2, (32, 32))
     """
 
-    _result_type: type[Result] = Result
-
     def __init__(self, store: Store, chosen: xr.Dataset | None = None, written_at: int | None = None) -> None:
+        """A selection has only the images of the metrics `chosen`, from a stored table of the time `written_at`."""
         self.store = store
-        self._selection = None if chosen is None else listing.Table(chosen, written_at)
+        self._selection = None if chosen is None else listing.KnownMetrics(chosen, written_at)
 
     @cached_property
     def config(self) -> Config:
@@ -62,8 +82,8 @@ class Collection(Mapping[str, ResultT]):
         return self._ledger.failures
 
     @cached_property
-    def _table(self) -> listing.Table:
-        return self._selection or listing.Table.read(self.store)
+    def _table(self) -> listing.KnownMetrics:
+        return self._selection or listing.KnownMetrics.read(self.store)
 
     @cached_property
     def _selected_ids(self) -> set[str]:
@@ -79,10 +99,6 @@ class Collection(Mapping[str, ResultT]):
     @cached_property
     def _done(self) -> xr.Dataset:
         return done_rows(self.metrics)
-
-    @cached_property
-    def _reader(self) -> Reader:
-        return Reader.of(self.store, self._done)
 
     @cached_property
     def metrics(self) -> xr.Dataset:
@@ -140,13 +156,13 @@ class Collection(Mapping[str, ResultT]):
         if checked_level(level, self.config) in self.config.stored_levels:
             return metrics.sel(level=level)
         ids = self._done["image"].values
-        tasks = (partial(_cut_metrics, self._reader, level, ids[batch]) for batch in level_batches(self._done, level))
+        tasks = (partial(_cut_metrics, self.store, level, ids[batch]) for batch in level_batches(self._done, level))
         measured = pd.concat(computed(tasks)).reindex(metrics.indexes["image"])
         measured["n_regions"] = measured["n_regions"].fillna(0).astype(np.int64)
         by_image = {name: ("image", measured[name].to_numpy()) for name in measured}
         return metrics.drop_dims("level").assign(by_image).assign_coords(level=level)
 
-    def __getitem__(self, image_id: str) -> ResultT:
+    def __getitem__(self, image_id: str) -> Result:
         found = self._find(image_id)
         if found is None:
             if failure := self._failures.get(image_id):
@@ -155,9 +171,9 @@ class Collection(Mapping[str, ResultT]):
                 cause = self._failures.get(split_plane(image_id)[0], missing).error
                 raise NotFoundError(f"The image {image_id!r} has no result. {cause}")
             raise NotFoundError("image", image_id, self._ids)
-        return cast(ResultT, self._result_type(image_id, self.config, *found))
+        return Result(image_id, self.config, *found)
 
-    def _find(self, image_id: object) -> tuple[Marker, Stored] | None:
+    def _find(self, image_id: object) -> tuple[Marker, ContentsInStore] | None:
         if not isinstance(image_id, str) or image_id in self._failures:
             return None
         if self._selection and image_id not in self._selected_ids:
@@ -291,7 +307,9 @@ class Collection(Mapping[str, ResultT]):
     def _region_parts(self, level: str, *, parent: str | None, channel_names: bool) -> list[RegionPart]:
         query = self._query(level, parent, channel_names)
         warn_if_incomplete(self)
-        return parts_with_coordinates(self._reader, self._done, query)
+        types = column_types(self.store, self._done, query)
+        images = coordinate_columns(self.store, self._done, beside=types)
+        return RegionPart(self.store, query, images, types).split(self._done)
 
     def _query(self, level: str, parent: str | None, channel_names: bool) -> RegionQuery:
         if parent is not None:
@@ -308,11 +326,11 @@ class Collection(Mapping[str, ResultT]):
         Parameters
         ----------
         level
-            As for `regions`. `classes` gets a row for each class of each group.
+            As for `regions`. A level of classes gets a row for each class of each group.
         by
             One or more coordinates of the `metrics`. An empty list makes one group of all images.
         parent
-            Another level. Each group then gets a row for each region of that. Unless it is `classes`, `by` must
+            Another level. Each group then gets a row for each region of that. Unless it is of classes, `by` must
             include "image".
         channel_names
             As for `regions`. Without it, a mean is blank where a group's images have other channels under its number.
@@ -325,7 +343,7 @@ class Collection(Mapping[str, ResultT]):
             an interrupted run. `n_regions` and `area` are totals of the first: 0 where nothing was found, and blank
             where no image was measured. `area_mean` is that of one region. `mean_<c>` is over all pixels of the
             regions, and in `region_mean_<c>` every region counts once. A pixel size adds
-            `area_physical`, `area_physical_mean` and `unit`; `instances` adds `coverage`, and `classes` adds `share`.
+            `area_physical`, `area_physical_mean` and `unit`; instances add `coverage`, and classes add `share`.
 
         Raises
         ------
@@ -348,7 +366,7 @@ class Collection(Mapping[str, ResultT]):
         for name in names:
             self._require_coordinate(name)
         n_parents = None
-        if parent is not None and parent != Base.CLASSES:
+        if parent is not None and self.config.kind_of(parent) is not Kind.CLASSES:
             if "image" not in names:
                 raise SettingsError(
                     f"Each image numbers the regions of {parent} anew, so they cannot be pooled. "
@@ -356,7 +374,7 @@ class Collection(Mapping[str, ResultT]):
                 )
             n_parents = self.metrics_of(parent)["n_regions"].values
         warn_if_incomplete(self)
-        return summary(self._reader, self.metrics, query, names, n_parents)
+        return summary(self.store, self.metrics, query, names, n_parents)
 
     @property
     def labels(self) -> xr.DataArray:
@@ -378,7 +396,7 @@ class Collection(Mapping[str, ResultT]):
         >>> collection.labels.sel(level="refined").shape
         (2, 32, 32)
         """
-        return lazy_labels(self._reader, self._done, None)
+        return collection_labels(self.store, self._done, None)
 
     def level(self, name: str) -> xr.DataArray:
         """Give the labels of one level of all images, lazily.
@@ -409,7 +427,170 @@ class Collection(Mapping[str, ResultT]):
         >>> collection.level("merge_n2").max(["y", "x"]).values.tolist()
         [2, 2]
         """
-        return lazy_labels(self._reader, self._done, checked_level(name, self.config))
+        return collection_labels(self.store, self._done, checked_level(name, self.config))
+
+    @cached_property
+    def stacks(self) -> Stacks:
+        """Each `Stack` by its id: the planes of one file, or images that differ only in t or z.
+
+        Examples
+        --------
+        >>> import numpy as np, xarray as xr, modeseek
+        >>> squares = np.kron([[0, 80], [160, 240]], np.ones((16, 16)))
+        >>> movie = xr.DataArray([squares, np.roll(squares, 2, 1)], dims=("time", "y", "x"))
+        >>> modeseek.open(modeseek.run(movie, "movie.zarr").store).stacks["stack"].labels.dims
+        ('t', 'level', 'y', 'x')
+        """
+        return Stacks(self.store, self.metrics)
+
+    def stack_of(self, image_id: str) -> Stack | None:
+        """Find the stack that an image is a plane of.
+
+        Parameters
+        ----------
+        image_id
+            The whole id of a finished image.
+
+        Returns
+        -------
+        Stack or None
+            None if no stack has that image.
+
+        Examples
+        --------
+        >>> import numpy as np, xarray as xr, modeseek
+        >>> squares = np.kron([[0, 80], [160, 240]], np.ones((16, 16)))
+        >>> movie = xr.DataArray([squares, np.roll(squares, 2, 1)], dims=("time", "y", "x"))
+        >>> collection = modeseek.open(modeseek.run(movie, "movie.zarr").store)
+        >>> collection.stack_of(next(iter(collection)))
+        <modeseek.Stack 'stack': t: 2>
+        """
+        return self.stacks.with_plane(image_id)
+
+    def report(self, folder: Place, *, n_overlays: int = 48, overwrite: bool = False) -> Path:
+        """Write an HTML report that opens from disk, with no network.
+
+        Parameters
+        ----------
+        folder
+            The local folder to write index.html into.
+        n_overlays
+            How many images to draw: the worst first, then an even sample. The fewer, the more pixels each has.
+        overwrite
+            Replace a report that is there already.
+
+        Returns
+        -------
+        pathlib.Path
+            The page.
+
+        Raises
+        ------
+        SettingsError
+            If the page exists and `overwrite` is off, or it cannot be written.
+
+        Examples
+        --------
+        >>> import numpy as np, xarray as xr, modeseek
+        >>> squares = np.kron([[0, 80], [160, 240]], np.ones((16, 16)))
+        >>> images = xr.DataArray([squares, squares.T], {"image": ["a", "b"]}, ("image", "y", "x"))
+        >>> collection = modeseek.open(modeseek.run(images, "squares.zarr").store)
+        >>> collection.report("report", overwrite=True).name
+        'index.html'
+        """
+        from modeseek.view.report.page import report  # here, since `view` is written against this class
+
+        return report(self, folder, n_overlays=n_overlays, overwrite=overwrite)
+
+    def export(
+        self,
+        folder: Place,
+        format: str,
+        levels: Sequence[str] | str | None = None,
+        *,
+        pixels: bool = False,
+        simplify: float = 0.0,
+        stack: bool = False,
+        link: bool = False,
+        channel_names: bool = False,
+        parent: str | None = None,
+        overwrite: bool = False,
+        client: "Client | None" = None,
+        cluster: ClusterSettings | None = None,
+        progress: Progress | None = None,
+    ) -> list[Path]:
+        """Write labels, polygons or tables for other programs.
+
+        Parameters
+        ----------
+        folder
+            The local folder to write into.
+        format
+            "tiff", "ome-zarr", "geojson", "gpkg", "csv" or "parquet".
+        levels
+            The levels to write, which may be cuts such as "merge_n50". By default, all that are stored.
+        pixels
+            Write polygons in pixel coordinates, even where the source has a georeference.
+        simplify
+            Smooth away steps of about this many pixels from polygons. Neighbours still fit each other.
+        stack
+            Write one TIFF, OME-Zarr or GeoJSON for each of `stacks`, in place of one for each plane.
+        link
+            Give each object one number throughout its stack, as `Stack.link` does. CSV, Parquet and GeoPackage
+            also get the table `linked`, with one row for each.
+        channel_names
+            Name the columns of channels by their names, in place of their numbers.
+        parent
+            A level. Each row then says which of its regions the row's lies in.
+        overwrite
+            Replace files that are there already. Without it, nothing is written if one of them exists.
+        client
+            The Dask cluster to work on. Its workers must see `folder`.
+        cluster
+            The cluster to start if there is no `client`, as in `Config.cluster`. By default a small export is done
+            in this process, and a large one on this machine's cores.
+        progress
+            Is updated as images are written, for another thread to read.
+
+        Returns
+        -------
+        list of pathlib.Path
+            What was written.
+
+        Raises
+        ------
+        NotFoundError
+            If there is no such level.
+        SettingsError
+            If there is no such format, or a file is in the way or cannot be written.
+        ClusterError
+            If the cluster cannot do the work.
+
+        Examples
+        --------
+        >>> import numpy as np, xarray as xr, modeseek
+        >>> squares = np.kron([[0, 80], [160, 240]], np.ones((16, 16)))
+        >>> images = xr.DataArray([squares, squares.T], {"image": ["a", "b"]}, ("image", "y", "x"))
+        >>> collection = modeseek.open(modeseek.run(images, "squares.zarr").store)
+        >>> [path.name for path in collection.export("labels", "tiff", "refined", overwrite=True)]
+        ['a.refined.tif', 'b.refined.tif']
+        """
+        from modeseek.export.options import ExportOptions  # here, since `export` is written against this class
+        from modeseek.export.steps import Export
+
+        options = ExportOptions(
+            format,
+            [levels] if isinstance(levels, str) else list(levels or ()),
+            pixels=pixels,
+            simplify=simplify,
+            stack=stack,
+            link=link,
+            channel_names=channel_names,
+            parent=parent,
+        )
+        export = Export(self, folder, options)
+        export.run(overwrite=overwrite, client=client, cluster=cluster, progress=progress or Progress())
+        return list(export.paths())
 
     def __repr__(self) -> str:
         levels = ", ".join(self.config.stored_levels)
@@ -420,11 +601,11 @@ class Collection(Mapping[str, ResultT]):
         return f"<p>{escape(self.store.location)}: {len(self):,} images. Regions in the first of them:</p>{counts}"
 
 
-def warn_if_incomplete(collection: Collection[Any]) -> None:
+def warn_if_incomplete(collection: Collection) -> None:
     """Say so if tables of this collection lack images that a run was asked for."""
     metrics = collection.metrics
     location = collection.store.location
-    if missing := metrics["image"].values[missing_mask(metrics)].tolist():
+    if missing := metrics["image"].values[has_status(metrics, "missing")].tolist():
         log.warning(
             "%s: %s of %s images are missing, and their regions are left out: %s. A run is under way or was "
             "interrupted, or their files have changed. Run them again; if they are gone for good, run all inputs "
@@ -452,7 +633,6 @@ def _chosen_by(which: str | Iterable[str] | xr.DataArray | None, images: xr.Data
     return np.array([name in wanted for name in ids], bool)
 
 
-def _cut_metrics(reader: Reader, level: str, ids: Array) -> pd.DataFrame:
-    with reader.turn():
-        rows = [reader.result(image_id).metrics_of(level) for image_id in ids]
+def _cut_metrics(store: Store, level: str, ids: Array) -> pd.DataFrame:
+    rows = [open_result(store, image_id).metrics_of(level) for image_id in ids]
     return pd.DataFrame(rows, ids, [*SCORES, "n_regions"], float)

@@ -28,16 +28,21 @@ from modeseek.core.names import NamePattern
 from modeseek.core.outputs import replacing, writing_to
 from modeseek.evaluation.features import FRAME_CLASS
 from modeseek.export.geojson import plane_in_file, qupath_annotation, qupath_plane
-from modeseek.learning.reading import rim_width
+from modeseek.learning.examples import rim_width
 from modeseek.results.collections.collection import Collection
 from modeseek.results.collections.listing import done_rows
-from modeseek.view.interactive.painting import Kind, Painting, Task
+from modeseek.view.interactive.painting import PaintedTask, Painting, SheetKind
 from modeseek.view.interactive.source import marker_of
 
 _FRAME_COLOUR = (0.0, 0.0, 0.7)
+# What `learn` is told of unpainted pixels. The truths of objects have frames, which say where they are background.
+ZERO: dict[PaintedTask, Literal["unlabelled"] | None] = {"instances": None, "classes": "unlabelled"}
+_PLACES_IN_A_FILE = ["page", "t", "z"]
+# What `learn` takes from these, the model then brings to a run.
+_LEARNED_WITH = ("values.", "filter.", "merge_tree.link_distance", "merge_tree.min_size")
 
 
-def write_truth(painting: Painting, task: Task, folder: Path) -> Path:
+def write_truth(painting: Painting, task: PaintedTask, folder: Path) -> Path:
     """Write the file that has the image's name."""
     # A truth counts the pixels of a pyramid's finest level.
     down, across = painting.result.description.downsample or (1, 1)
@@ -78,7 +83,7 @@ def _annotation(class_name: str) -> dict[str, Any]:
     return qupath_annotation(class_name, _FRAME_COLOUR if class_name == FRAME_CLASS else class_colour(int(class_name)))
 
 
-def _pieces(painting: Painting, kind: Kind) -> list[tuple[int, shapely.Polygon]]:
+def _pieces(painting: Painting, kind: SheetKind) -> list[tuple[int, shapely.Polygon]]:
     """Outline each connected piece of each label, across the squares that it lies in."""
     parts = defaultdict(list)
     for square, labels in painting.squares(kind):
@@ -87,13 +92,6 @@ def _pieces(painting: Painting, kind: Kind) -> list[tuple[int, shapely.Polygon]]
         for outline, number in shapes(numbered.astype(np.int32), mask=labels > 0, transform=corner):
             parts[int(values[int(number)])].append(shapely.geometry.shape(outline))
     return [(label, piece) for label in sorted(parts) for piece in shapely.get_parts(shapely.union_all(parts[label]))]
-
-
-# What `learn` is told of unpainted pixels. The truths of objects have frames, which say where they are background.
-ZERO: dict[Task, Literal["unlabelled"] | None] = {"instances": None, "classes": "unlabelled"}
-_PLACES_IN_A_FILE = ["page", "t", "z"]
-# What `learn` takes from these, the model then brings to a run.
-_LEARNED_WITH = ("values.", "filter.", "merge_tree.link_distance", "merge_tree.min_size")
 
 
 class Saved(NamedTuple):
@@ -105,7 +103,7 @@ class Saved(NamedTuple):
 
 
 def save(
-    collection: Collection[Any], paintings: Sequence[Painting], task: Task, model: Model | None, parent: Path
+    collection: Collection, paintings: Sequence[Painting], task: PaintedTask, model: Model | None, parent: Path
 ) -> Saved:
     """Write into a folder that this makes in `parent`, so that no file can be replaced."""
     if not paintings and model is None:
@@ -132,7 +130,7 @@ def save(
 
 
 def write_examples(
-    collection: Collection[Any], paintings: Sequence[Painting], task: Task, folder: Path
+    collection: Collection, paintings: Sequence[Painting], task: PaintedTask, folder: Path
 ) -> tuple[Path, Path]:
     """Write what `learn` takes: the list of the painted files, and the folder of their truths."""
     images = folder / "examples.csv"
@@ -151,7 +149,7 @@ def quoted(words: Iterable[str], *, for_powershell: bool = os.name == "nt") -> s
     return " ".join(word if word.lstrip("-").isalpha() else f"'{word.translate(doubled)}'" for word in words)
 
 
-def _new_folder(parent: Path, task: Task) -> Path:
+def _new_folder(parent: Path, task: PaintedTask) -> Path:
     parent.mkdir(parents=True, exist_ok=True)
     folder = next(path for number in count(1) if not os.path.lexists(path := parent / f"{task}-{number}"))
     folder.mkdir()
@@ -170,7 +168,7 @@ def _changes(config: Config, prefixes: tuple[str, ...]) -> list[str]:
     return words
 
 
-def _write_list(collection: Collection[Any], path: Path) -> None:
+def _write_list(collection: Collection, path: Path) -> None:
     """List the files of a collection, with the coordinates that a run would not find by itself."""
     done = done_rows(collection.metrics)
     is_file = [os.path.isabs(source) or is_remote(source) for source in done["source"].values.tolist()]  # or an array
@@ -187,7 +185,7 @@ def _write_list(collection: Collection[Any], path: Path) -> None:
     files.drop(columns="image").to_csv(path, index=False, errors="surrogateescape")
 
 
-def _with_channel_files(collection: Collection[Any], table: pd.DataFrame, settings: InputSettings) -> pd.DataFrame:
+def _with_channel_files(collection: Collection, table: pd.DataFrame, settings: InputSettings) -> pd.DataFrame:
     """The metrics name only the first file of an image that is joined from several."""
     table = table.drop(columns="path", errors="ignore")
     match = NamePattern(settings.pattern).match(table.index[0]) if settings.pattern else None
