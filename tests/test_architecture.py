@@ -37,6 +37,7 @@ LAYERS = [
 LOOSE = "the modules directly in engine/"
 ENGINE_LAYERS = [
     [LOOSE],
+    ["objects"],
     ["measure"],
     ["predict"],
     ["scale_tree", "merge_tree"],

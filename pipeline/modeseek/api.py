@@ -9,17 +9,21 @@ from __future__ import annotations
 from functools import partial
 from typing import TYPE_CHECKING, Literal
 
-from modeseek.config import ClusterSettings, ConfigLike, Model, as_config
+from modeseek.config import ClusterSettings, Config, ConfigLike, Model, as_config
 
 if TYPE_CHECKING:
-    from collections.abc import Iterable, Sequence
+    from collections.abc import Iterable, Mapping, Sequence
 
     from distributed import Client
     from numpy.typing import ArrayLike
 
+    from modeseek.core.arrays import Array
+    from modeseek.core.boxes import Shape
+    from modeseek.core.description import Facts
     from modeseek.core.locations import Place
     from modeseek.evaluation.scoring import Evaluation, ImageScores
     from modeseek.evaluation.truth import Zero
+    from modeseek.flow.parts import LabelFiles
     from modeseek.flow.progress import Progress, Run, Summary
     from modeseek.flow.steps import Inputs
     from modeseek.results.collections.collection import Collection
@@ -64,9 +68,9 @@ def segment(
     >>> modeseek.segment(squares, {"levels": ["refined"]})
     <modeseek.Result: 32 x 32 pixels; regions: refined 4>
     """
-    from modeseek.engine.segment import segment as segment_picture
     from modeseek.flow.cluster.allocator import encourage_reuse
     from modeseek.flow.cores import threads_for
+    from modeseek.flow.parts import described, segment_parts
     from modeseek.results.contents import ContentsInMemory
     from modeseek.results.images.result import Result
     from modeseek.sources.arrays import from_array
@@ -74,8 +78,31 @@ def segment(
     encourage_reuse()
     config = as_config(config)
     picture = from_array(array, config.input, mask)
-    products = segment_picture(picture, config, n_threads=threads_for(picture.valid.size, threads))
-    return Result(None, config, products.description, ContentsInMemory(products, picture.values))
+    labels_of = partial(_labels_for_array, config, picture.valid.shape)
+    made = segment_parts(picture, config, config.parts, labels_of, n_threads=threads_for(picture.valid.size, threads))
+    return Result(None, config, described(made, {}), ContentsInMemory(made, picture.values))
+
+
+def _labels_for_array(config: Config, shape: Shape, level: str, facts: Facts) -> Array:
+    """An array has no name to be paired by, so its labels are one file."""
+    from modeseek.core.boxes import Box
+    from modeseek.core.errors import SettingsError
+    from modeseek.core.locations import filesystem, locate
+
+    location = locate(str(config.objects[level].labels))
+    files = label_files_for(config)
+    if files is None or not filesystem(location).isfile(location):
+        raise SettingsError(f"objects.{level}.labels: {location} is no file. For one array, name its label image.")
+    return files.read(files.identify(location, "", shape), "", shape, facts, Box.of(shape))
+
+
+def label_files_for(config: Config) -> LabelFiles | None:
+    """What a run reads the user's own labels with, if a set has any."""
+    if not any(own.labels for own in config.objects.values()):
+        return None
+    from modeseek.evaluation.given import GivenLabels
+
+    return GivenLabels()
 
 
 def run(
@@ -137,7 +164,11 @@ def run(
     from modeseek.flow.progress import Progress
     from modeseek.flow.steps import drive
 
-    return drive(inputs, store, as_config(config), Progress(), client=client, overwrite=overwrite, sample=sample)
+    config = as_config(config)
+    files = label_files_for(config)
+    return drive(
+        inputs, store, config, Progress(), client=client, overwrite=overwrite, sample=sample, label_files=files
+    )
 
 
 def submit(
@@ -178,7 +209,11 @@ def submit(
     from modeseek.flow.progress import Run
     from modeseek.flow.steps import drive
 
-    return Run(partial(drive, inputs, store, as_config(config), client=client, overwrite=overwrite, sample=sample))
+    config = as_config(config)
+    files = label_files_for(config)
+    return Run(
+        partial(drive, inputs, store, config, client=client, overwrite=overwrite, sample=sample, label_files=files)
+    )
 
 
 def learn(
@@ -249,13 +284,17 @@ def learn(
     return learn_on_cluster(inputs, truth, lesson, as_config(config), client, progress or Progress())
 
 
-def open(store: Place) -> Collection:
+def open(
+    store: Place, *, gates: Mapping[str, str] | None = None, measures: Mapping[str, str] | None = None
+) -> Collection:
     """Open a store for reading. Only its header is read until more is asked for.
 
     Parameters
     ----------
     store
         The folder or s3:// address of a store that `run` made.
+    gates, measures
+        Formulas by name, beside the store's own or in their place. The store does not change.
 
     Returns
     -------
@@ -279,8 +318,14 @@ def open(store: Place) -> Collection:
     from modeseek.core.locations import locate
     from modeseek.results.collections.collection import Collection
     from modeseek.store.opening import open_store
+    from modeseek.store.root import Store
 
-    return Collection(open_store(locate(store)))
+    opened = open_store(locate(store))
+    changes = {f"measures.{name}": text for name, text in (measures or {}).items()}
+    changes |= {f"gates.{name}": text for name, text in (gates or {}).items()}
+    if changes:
+        opened = Store(opened.folder, opened.header.with_sets_of(opened.config.updated(changes)))
+    return Collection(opened)
 
 
 def evaluate(

@@ -15,6 +15,7 @@ import rich.progress
 import typer
 from rich.console import Console
 
+from modeseek.api import label_files_for
 from modeseek.cli.tables import inert
 from modeseek.config import Config, Model
 from modeseek.flow.progress import Progress, Summary
@@ -29,7 +30,16 @@ def run_with_progress(
     inputs: Sequence[str], store: str, config: Config, *, overwrite: bool = False, sample: int | None = None
 ) -> None:
     with showing_progress() as progress:
-        summary = drive(inputs, store, config, progress, client=None, overwrite=overwrite, sample=sample)
+        summary = drive(
+            inputs,
+            store,
+            config,
+            progress,
+            client=None,
+            overwrite=overwrite,
+            sample=sample,
+            label_files=label_files_for(config),
+        )
     print(summarize(summary, store))
     if summary.failed:
         raise typer.Exit(1)

@@ -2,14 +2,7 @@
 
 from modeseek.config.model import Model
 from modeseek.config.sections import ClusterSettings, InputSettings, ScaleTreeSettings, Section, ValueSettings
-from modeseek.config.settings import (
-    Config,
-    ConfigLike,
-    SetConfig,
-    as_config,
-    every_plane,
-    flatten,
-)
+from modeseek.config.settings import Config, ConfigLike, SetConfig, as_config, every_plane, flatten
 
 __all__ = [
     "ClusterSettings",

@@ -17,10 +17,20 @@ from modeseek.core.arrays import Array
 AUTO = "auto"
 _MOST_LETTERS = 500
 _OPERATIONS: dict[type, Callable[..., Any]] = {
-    **{ast.Add: np.add, ast.Sub: np.subtract, ast.Mult: np.multiply, ast.Div: np.divide, ast.USub: np.negative},
-    **{ast.And: np.minimum, ast.Or: np.maximum, ast.Not: lambda passed: 1 - passed},
-    **{ast.Gt: operator.gt, ast.GtE: operator.ge, ast.Lt: operator.lt, ast.LtE: operator.le},
-    **{ast.Eq: operator.eq, ast.NotEq: operator.ne},
+    ast.Add: np.add,
+    ast.Sub: np.subtract,
+    ast.Mult: np.multiply,
+    ast.Div: np.divide,
+    ast.USub: np.negative,
+    ast.And: np.minimum,
+    ast.Or: np.maximum,
+    ast.Not: lambda passed: 1 - passed,
+    ast.Gt: operator.gt,
+    ast.GtE: operator.ge,
+    ast.Lt: operator.lt,
+    ast.LtE: operator.le,
+    ast.Eq: operator.eq,
+    ast.NotEq: operator.ne,
 }
 _HOW = 'Write it as in "nuclei.mean_dab > 0.2", with + - * /, brackets, and, or and not.'
 

@@ -3,7 +3,7 @@
 import hashlib
 import json
 import os
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import lru_cache
 from importlib.resources import files
 from pathlib import Path
@@ -135,14 +135,15 @@ class ModelReference:
 
     name: str
     digest: str
+    task: str = field(default="", compare=False)  # known only for the model of a named set
 
     def __str__(self) -> str:
         return f"{self.name}@{self.digest}"
 
     @classmethod
-    def parse(cls, text: str) -> Self:
+    def parse(cls, text: str, task: str = "") -> Self:
         name, _, digest = text.rpartition("@")
-        return cls(name, digest)
+        return cls(name, digest, task)
 
 
 class Model:

@@ -18,6 +18,8 @@ from modeseek.core.units import UNITS, symbol_of
 MOST_DISTANCE = 400
 MOST_SPOT_DIAMETER = 40
 _LENGTH = re.compile(r"(\d+\.?\d*|\.\d+) *(\D*)")
+# A set's name is part of columns such as nuclei_area and n_foci. These would give columns that exist already.
+_TAKEN_NAMES = ("mean", "count", "regions", "images", "failed", "missing")
 # The settings that name another level, whose labels the set is made from or placed in.
 ROLES = ("seeds", "inside", "outside", "parent")
 
@@ -57,7 +59,7 @@ class ObjectSettings(InstanceSettings):
     distance: Annotated[Finite | str | None, BeforeValidator(_as_length)] = Field(None, examples=["3 um"])
     """How far seeds grow, in pixels or with a unit. With channels or a model it is only the limit."""
     stain: Annotated[Literal["auto", "cytoplasm", "membrane", "phase"], ANY_CASE] = "auto"
-    """What the channels that seeds grow over show: "cytoplasm", "membrane", "phase", or "auto" to tell by each image."""
+    """What the channels that seeds grow over show: "cytoplasm", "membrane" or "phase". "auto" tells by image."""
     inside: _LevelName = Field(None, examples=["cells"])
     """Take the objects of this level, with their numbers."""
     outside: _LevelName = Field(None, examples=["nuclei"])
@@ -144,8 +146,8 @@ def in_order_of_work(sets: Mapping[str, ObjectSettings]) -> list[str]:
 def check_references(sets: Mapping[str, ObjectSettings], kinds: Mapping[str, Kind]) -> None:
     """`kinds` has every stored level."""
     for name, settings in sets.items():
-        if name in LEVELS or tree_cut_by(name):
-            raise ValueError(f"{name} is the name of a built-in level. Give the set another")
+        if name in LEVELS or tree_cut_by(name) or name.partition("_")[0] in _TAKEN_NAMES:
+            raise ValueError(f"the name {name} is taken, by a built-in level or a column. Give the set another")
         for role, other in settings.others.items():
             if other not in kinds:
                 raise ValueError(f"{name}.{role} is {other!r}, but there is no such level. {suggest(other, kinds)}")

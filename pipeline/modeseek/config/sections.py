@@ -1,13 +1,7 @@
 """The tables of settings: their names, defaults, limits and meanings, declared once."""
 
 import datetime
-import json
-import re
-import tomllib
-from collections.abc import Mapping
-from functools import lru_cache
 from os import PathLike
-from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
@@ -20,19 +14,13 @@ from pydantic import (
     PlainSerializer,
     PlainValidator,
     SerializationInfo,
-    ValidationError,
     ValidationInfo,
     field_validator,
     model_validator,
 )
 
-from modeseek.config.levels import MODEL_LEVELS, TREE_LEAVES, Base, Kind, level_named
 from modeseek.config.model import Model, ModelReference, reference_to
-from modeseek.core.errors import SettingsError, suggest
 from modeseek.core.names import NamePattern
-from modeseek.core.predictors import InstancePredictor
-from modeseek.core.text import decoded
-
 
 ANY_CASE = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
 Finite = Annotated[float, Field(allow_inf_nan=False)]
@@ -326,5 +314,3 @@ class ClusterSettings(Section):
         if self.scheduler and (self.workers or self.kind != "local"):
             raise ValueError("a running scheduler has its own workers: give scheduler, or workers and kind")
         return self
-
-

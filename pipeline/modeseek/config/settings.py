@@ -1,6 +1,5 @@
 """`Config`, which holds all settings, and checks that they suit each other."""
 
-import datetime
 import json
 import re
 import tomllib
@@ -8,32 +7,31 @@ from collections.abc import Mapping
 from functools import lru_cache
 from os import PathLike
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Any, Self
 
-from pydantic import (
-    AfterValidator,
-    BaseModel,
-    BeforeValidator,
-    ConfigDict,
-    Field,
-    NonNegativeInt,
-    PlainSerializer,
-    PlainValidator,
-    SerializationInfo,
-    ValidationError,
-    ValidationInfo,
-    field_validator,
-    model_validator,
-)
+from pydantic import Field, ValidationError, ValidationInfo, field_validator, model_validator
 
-from modeseek.config.levels import MODEL_LEVELS, TREE_LEAVES, Base, Kind, level_named
-from modeseek.config.model import Model, ModelReference, reference_to
 from modeseek.config.formulas import AUTO, Formula, parse
+from modeseek.config.levels import MODEL_LEVELS, TREE_LEAVES, Base, Kind, level_named
+from modeseek.config.model import Model, ModelReference
 from modeseek.config.objects import Name, ObjectSettings, check_references, in_order_of_work
-from modeseek.config.sections import ClusterSettings, Finite, FilterSettings, InputSettings, InstanceSettings, MergeTreeSettings, ModelSetting, OutputSettings, RefineSettings, ScaleTreeSettings, Section, ValueSettings
-from modeseek.core.metrics import is_column
+from modeseek.config.sections import (
+    ClusterSettings,
+    FilterSettings,
+    Finite,
+    InputSettings,
+    InstanceSettings,
+    MergeTreeSettings,
+    ModelSetting,
+    OutputSettings,
+    RefineSettings,
+    ScaleTreeSettings,
+    Section,
+    ValueSettings,
+)
+from modeseek.core.description import OF_CHANNELS, SHAPE_DETAILS
 from modeseek.core.errors import SettingsError, suggest
-from modeseek.core.names import NamePattern
+from modeseek.core.metrics import is_column
 from modeseek.core.predictors import InstancePredictor
 from modeseek.core.text import decoded
 
@@ -44,6 +42,11 @@ _DEFAULT_LEVELS = ("pre", "refined", "modes", "scale_0.1", "scale_0.2", "scale_0
 _MOST_MAGNIFIED, _MOST_SHRUNK = 8, 20
 # These choose the images and name them, and change no result.
 _CHOICES_OF_IMAGES = ("input.z", "input.t", "input.page", "input.pattern", "input.exclude")
+_COLUMN_OF_SETS = re.compile(
+    "|".join([*SHAPE_DETAILS, "significance", "score", "class", "group", r"\w+_grade"])
+    + rf"|({'|'.join(OF_CHANNELS)}|mean|std|min|max|sum|count|n)_\w+"
+)
+
 
 def _default_levels(settings: dict[str, Any]) -> list[str]:
     model = settings.get("model")
@@ -188,7 +191,8 @@ class Config(Section):
                 self.settings_of(name)
             except SettingsError as error:
                 raise ValueError(f"objects.{name}: {error}") from None
-        self._formulas_by_family()
+        if self._formulas_by_family() and not self.output.regions:
+            raise ValueError("gates and measures need the region table. Leave output.regions on.")
         return self
 
     @property
@@ -275,6 +279,12 @@ class Config(Section):
         return SetConfig.model_construct(**dict(of_model) | shared | changes, name=part, own=own)
 
     @property
+    def models(self) -> dict[str, Model | ModelReference]:
+        """Each model, by the part that it makes."""
+        models = {"": self.model} | {name: own.model for name, own in self.objects.items()}
+        return {part: model for part, model in models.items() if model}
+
+    @property
     def parts(self) -> list[str]:
         """What `settings_of` takes, each after those whose labels it needs."""
         return ["", *in_order_of_work(self.objects)]
@@ -308,7 +318,7 @@ class Config(Section):
         return [first, *(name for name in self.objects if name != first and first_of(name) == first)]
 
     def _formulas_by_family(self) -> dict[str, dict[str, Formula]]:
-        """The measures and then the gates, by the first level of the family whose objects they are of."""
+        """The measures and then the gates, by the first level of their objects' family."""
         by_family: dict[str, dict[str, Formula]] = {}
         family_of_name: dict[str, str] = {}
         for table in ("measures", "gates"):
@@ -322,7 +332,7 @@ class Config(Section):
         return by_family
 
     def _family_for(self, name: str, formula: Formula, is_gate: bool, earlier: Mapping[str, str]) -> str:
-        if name in earlier or name == AUTO or is_column(name):
+        if name in earlier or name == AUTO or is_column(name) or _COLUMN_OF_SETS.fullmatch(name):
             raise ValueError("that name is taken. Choose another")
         if is_gate and not formula.is_test:
             raise ValueError('a gate compares, as in "nuclei.mean_dab > 0.2". A number belongs under [measures]')
@@ -485,7 +495,9 @@ def set_settings(own: ObjectSettings) -> dict[str, Any]:
 
 def given_settings(config: Config) -> dict[str, Any]:
     """The `result_settings` as they were given, also those that no level uses."""
-    settings = flatten(json.loads(config.model_dump_json(exclude={"cluster", "tile_size", "objects", "measures", "gates"})))
+    settings = flatten(
+        json.loads(config.model_dump_json(exclude={"cluster", "tile_size", "objects", "measures", "gates"}))
+    )
     settings["model"] = config.model.digest if config.model else None  # its name changes no result
     return {name: value for name, value in settings.items() if name not in _CHOICES_OF_IMAGES}
 

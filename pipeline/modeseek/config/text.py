@@ -4,7 +4,9 @@ import json
 import tomllib
 from typing import Any
 
-from modeseek.config.settings import Config, Section
+from modeseek.config.objects import ObjectSettings
+from modeseek.config.sections import Section
+from modeseek.config.settings import Config
 from modeseek.core.errors import SettingsError
 
 
@@ -23,10 +25,24 @@ def _lines(section: Section) -> list[str]:
             lines += [f"# {value.__doc__}", f"[{name}]", "", *_lines(value)]
             continue
         lines += [f"# {line}" for line in str(field.description).splitlines()]
+        if name == "objects":
+            lines += ["# [objects.NAME]", *_examples_of(ObjectSettings), ""]
+            continue
+        if isinstance(value, dict) and field.examples:
+            lines += [f"# [{name}]", *(f"# {key} = {json.dumps(text)}" for key, text in field.examples[0].items()), ""]
+            continue
         lines += [
             f"# {name} = {json.dumps(field.examples[0])}" if field.examples else f"{name} = {json.dumps(value)}",
             "",
         ]
+    return lines
+
+
+def _examples_of(section: type[Section]) -> list[str]:
+    """A table that a file may have many of, all as comments."""
+    lines = []
+    for name, field in section.model_fields.items():
+        lines += [f"#   {field.description}", f"#   {name} = {json.dumps((field.examples or [field.default])[0])}"]
     return lines
 
 

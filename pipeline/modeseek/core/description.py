@@ -129,7 +129,14 @@ class Description(Facts):
     is_inverted: bool | None = None  # whether it took the contrast to be the opposite of its examples'
     class_names: dict[int, str] | None = None  # by label of the level classes, where its model has names
     quality: Quality | None = None  # for the level that a model or a named set makes
-    details: list[str] = []  # the names of the further columns that the table of a named set has
+    objects: dict[str, "Description"] | None = None  # of each named set, without the facts
+    # Only in the description of a named set:
+    details: list[str] | None = None  # the names of its table's further columns
+    recipe: str | None = None  # a digest of its settings, its methods, and the labels that it was made from
+
+    def holding(self, level: str) -> "Description":
+        """The description of the part that has a level."""
+        return (self.objects or {}).get(level, self)
 
 
 SHAPE_DETAILS = ("solidity", "feret_diameter_max", "feret_diameter_min")

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from modeseek.core.arrays import Array
-from modeseek.core.description import Description, LevelSums, ValueScale
+from modeseek.core.description import Description, LevelSums, Quality, ValueScale
 
 SCORES = ("U", "E", "U_literal", "E_literal")
+QUALITIES = tuple(Quality.model_fields)
 # U and E count no length, in scaled units, as more than this. Sums of its square stay finite.
 LONGEST = 1e140
 _TAKEN = re.compile(
@@ -55,7 +56,14 @@ def plain_spelling(value: Any) -> str:
 
 def level_metrics(description: Description, level: str) -> dict[str, float]:
     """The SCORES and `n_regions` of one stored level of an image."""
-    return metrics_from(description.levels[level], description.greatest_variance)
+    own = description.holding(level)
+    return metrics_from(own.levels[level], own.greatest_variance)
+
+
+def level_quality(description: Description, level: str, *, is_judged: bool) -> dict[str, float]:
+    """The QUALITIES of the field for one level. Only a level of instances or classes `is_judged`."""
+    quality = (is_judged and description.holding(level).quality) or Quality()
+    return {name: math.nan if value is None else value for name, value in quality}
 
 
 def metrics_from(sums: LevelSums, greatest_variance: float) -> dict[str, float]:

@@ -26,6 +26,7 @@ class Picture(NamedTuple):
     is_rgb: bool
     full_scale: int | None  # white, where the file says so and its type does not
     facts: Facts
+    labels: dict[str, NDArray[Any]] = {}  # (y, x), by role: the other levels that a named set is made from
 
     @property
     def family(self) -> str:
@@ -34,7 +35,8 @@ class Picture(NamedTuple):
         return f"{len(self.values)} x {self.values.dtype.name}{color}, {list(self.channels)}"
 
     def cropped(self, box: Box) -> "Picture":
-        return self._replace(values=self.values[:, *box.window], valid=self.valid[box.window])
+        labels = {role: plane[box.window] for role, plane in self.labels.items()}
+        return self._replace(values=self.values[:, *box.window], valid=self.valid[box.window], labels=labels)
 
 
 def check_size(height: int, width: int, n_channels: int, dtype: np.dtype[Any], most: int = MAX_PIXELS) -> None:

@@ -7,13 +7,13 @@ from typing import Any
 import numpy as np
 
 from modeseek.config import Config
-from modeseek.config.levels import Base, Cut, CutToCount, Grouped, Itself, Kind, Refined, Rule, Simplified, level_named
+from modeseek.config.levels import Base, Cut, CutToCount, Grouped, Itself, Refined, Rule, Simplified, level_named
 from modeseek.core.arrays import Array
 from modeseek.engine.predict.instances import SCORES
 from modeseek.engine.presegment.stages import REFINED
 from modeseek.engine.scale_tree.scale_space import group_modes
 from modeseek.engine.scale_tree.stages import FIXED_MODES
-from modeseek.engine.staging.slots import CLASS_NUMBERS, LEVEL_COUNTS, LEVEL_TABLES, TABLE, TREES, LevelTables, Shared
+from modeseek.engine.staging.slots import LEVEL_COUNTS, LEVEL_TABLES, NUMBERS, TABLE, TREES, LevelTables, Shared
 from modeseek.engine.staging.stage import Stage, Whole
 from modeseek.engine.structures.grouping import label_table
 from modeseek.engine.structures.label_tables import identity_table, locally_numbered
@@ -73,22 +73,19 @@ def _for_block(to_base: Array, tables: Mapping[str, Array]) -> LevelTables:
     return LevelTables(to_local, {name: table[labels] for name, table in tables.items()})
 
 
-def _count_classes(whole: Whole) -> None:
-    """Number the classes that the image has 1..n, so that its region table has no row for any other."""
-    (name,) = (name for name in whole.config.stored_levels if whole.config.kind_of(name) is Kind.CLASSES)
-    to_class = list(whole.each(TABLE[Base.CLASSES]))
+def numbered_level(base: Base) -> Stage:
+    """The one level of the `numbered_base`."""
+    gives = (LEVEL_TABLES[base], LEVEL_COUNTS[base], NUMBERS)
+    return Stage(name=f"{base}_levels", needs=(TABLE[base],), gives=gives, combine=partial(_close_gaps, base))
+
+
+def _close_gaps(base: Base, whole: Whole) -> None:
+    """Count the numbers that the image has 1..n, so that its region table has no row for any other."""
+    to_number = list(whole.each(TABLE[base]))
     # Every table begins with the 0 of no-data, so that keeps the place 0.
-    numbers = np.unique(np.concatenate(to_class)).astype(np.uint32)
-    whole.put(CLASS_NUMBERS, numbers[1:])
-    whole.put(LEVEL_COUNTS[Base.CLASSES], {name: numbers.size - 1})
-    to_place = (np.searchsorted(numbers, own).astype(np.uint32) for own in to_class)
-    tables = {name: identity_table(numbers.size - 1)}
-    whole.hand_out(LEVEL_TABLES[Base.CLASSES], (_for_block(own, tables) for own in to_place))
-
-
-CLASS_LEVEL = Stage(
-    name="classes_levels",
-    needs=(TABLE[Base.CLASSES],),
-    gives=(LEVEL_TABLES[Base.CLASSES], LEVEL_COUNTS[Base.CLASSES], CLASS_NUMBERS),
-    combine=_count_classes,
-)
+    numbers = np.unique(np.concatenate(to_number)).astype(np.uint32)
+    whole.put(NUMBERS, numbers[1:])
+    whole.put(LEVEL_COUNTS[base], {base.value: numbers.size - 1})
+    to_place = (np.searchsorted(numbers, own).astype(np.uint32) for own in to_number)
+    tables = {base.value: identity_table(numbers.size - 1)}
+    whole.hand_out(LEVEL_TABLES[base], (_for_block(own, tables) for own in to_place))

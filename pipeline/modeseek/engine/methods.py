@@ -12,7 +12,7 @@ import json
 from functools import cache
 from importlib.resources import files
 
-from modeseek.config import Config
+from modeseek.config import Config, SetConfig
 from modeseek.config.levels import Base
 
 VALUE_SCALE = "value scale"
@@ -31,6 +31,11 @@ def methods_for(config: Config) -> dict[str, str]:
         methods["scale space"] = "1"
     if Base.PATCHES in bases:
         methods |= _versions_of_patches()
+    if isinstance(config, SetConfig):
+        way = "spots" if config.own.method else "growth" if config.own.seeds else "sets"
+        methods |= {way: "1", "details": "1"}
+    for name in config.objects:
+        methods |= methods_for(config.settings_of(name))
     if Base.INSTANCES in bases:
         methods["instances"] = "1"
     if Base.CLASSES in bases:

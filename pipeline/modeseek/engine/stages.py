@@ -1,27 +1,34 @@
 """The one order of work. `segment`, an image's task and the tasks of a tiled image all run this list."""
 
-from modeseek.config import Config
+from modeseek.config import Config, SetConfig
 from modeseek.config.levels import Base
-from modeseek.core.predictors import InstancePredictor
-from modeseek.engine.levels import CLASS_LEVEL, levels_stage
+from modeseek.core.predictors import ClassPredictor
+from modeseek.engine.levels import levels_stage, numbered_level
 from modeseek.engine.measure.stages import measuring_stages
 from modeseek.engine.merge_tree.stages import MERGE_TREE, PATCHES
+from modeseek.engine.objects.measuring import detail_stages, quality_stage
+from modeseek.engine.objects.stages import set_stages
 from modeseek.engine.predict.classes import classes_stages
 from modeseek.engine.predict.instances import instances_stages
 from modeseek.engine.presegment.stages import PRE, filter_stage
 from modeseek.engine.scale_tree.stages import clustering_stage
-from modeseek.engine.staging.slots import CONVERGENCE, FILTERED, LABELS
+from modeseek.engine.staging.slots import CONVERGENCE, FILTERED, LABELS, numbered_base
 from modeseek.engine.staging.stage import Stage
 from modeseek.engine.usable import usable_predictor
 from modeseek.engine.values.stages import reading_stage
 
 
 def stages_for(config: Config) -> list[Stage]:
-    """List the stages that the levels need. Each comes after those that give what it needs."""
+    """List the stages that the levels need. Each comes after those that give what it needs.
+
+    The settings are those of one part of a result, as `Config.settings_of` gives them.
+    """
     bases = config.bases
     needs_patches = Base.PATCHES in config.needed_bases
 
     # Choose the value scale.
+    if not bases:  # all levels are named sets
+        return [reading_stage(())]
     stages = [reading_stage((FILTERED, CONVERGENCE, LABELS) if config.has_filtered else (LABELS,))]
 
     # Make each base, and then the tables from it to its levels.
@@ -37,12 +44,32 @@ def stages_for(config: Config) -> list[Stage]:
         stages += [clustering_stage(Base.MODES, config), levels_stage(Base.MODES)]
     if Base.FIXED in bases:
         stages += [clustering_stage(Base.FIXED, config), levels_stage(Base.FIXED)]
-    if config.model:
-        predictor = usable_predictor(config.model)
-        if isinstance(predictor, InstancePredictor):
-            stages += [*instances_stages(predictor, config), levels_stage(Base.INSTANCES)]
-        else:
-            stages += [*classes_stages(predictor), CLASS_LEVEL]
+    predictor = usable_predictor(config.model) if config.model else None
+    if isinstance(predictor, ClassPredictor):
+        stages += [*classes_stages(predictor), numbered_level(Base.CLASSES)]
+    elif isinstance(config, SetConfig) and numbered_base(config):
+        stages += [*set_stages(config, predictor), numbered_level(Base.INSTANCES)]
+    elif predictor:
+        stages += [*instances_stages(predictor, config), levels_stage(Base.INSTANCES)]
 
-    # Paint the levels, and measure their regions.
-    return stages + measuring_stages(bases)
+    # Judge the field, paint the levels, and measure their regions.
+    if is_judged(config):
+        stages += [quality_stage(Base.CLASSES if Base.CLASSES in bases else Base.INSTANCES)]
+    if has_details(config):
+        assert isinstance(config, SetConfig)
+        stages += detail_stages(has_parent=bool(config.own.parent))
+    return stages + measuring_stages(config)
+
+
+def all_stages(config: Config) -> list[Stage]:
+    """The stages of all parts, for their costs."""
+    return [stage for part in config.parts for stage in stages_for(config.settings_of(part))]
+
+
+def is_judged(config: Config) -> bool:
+    """Tell whether a part finds objects or classes in some channels, so that their quality matters."""
+    return bool(config.model or (isinstance(config, SetConfig) and (config.own.channels or config.own.method)))
+
+
+def has_details(config: Config) -> bool:
+    return isinstance(config, SetConfig) and Base.INSTANCES in config.bases and config.output.regions

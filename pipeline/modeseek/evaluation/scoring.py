@@ -235,7 +235,8 @@ def _meaning_for(level: str, config: Config, truths: list[str], zero: Zero | Non
 
 def _model_of(level: str, config: Config) -> Model | None:
     """The model that made a level, if the store has it. That of the setting `model` names its level by its task."""
-    return config.model if isinstance(config.model, Model) and level == config.model.task else None
+    model = config.objects[level].model if level in config.objects else config.model
+    return model if isinstance(model, Model) and config.kind_of(level) == model.task else None
 
 
 def _heights_of(tree: str, config: Config) -> Array:

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypeAlias, cast
 
 from distributed import Client
 
-from modeseek.config import Config, Model
+from modeseek.config import Config
 from modeseek.core.errors import ModeseekError, RunStopped, SettingsError
 from modeseek.core.locations import Place, filesystem, locate
 from modeseek.engine.compiler.jit import is_compiled
@@ -21,7 +21,8 @@ from modeseek.flow import tasks
 from modeseek.flow.cluster.checks import Job, check_workers
 from modeseek.flow.cluster.pool import Pool, connect
 from modeseek.flow.failures import Failure, as_failure
-from modeseek.flow.planning import compatibility, overwriting, ranges, room
+from modeseek.flow.parts import LabelFiles
+from modeseek.flow.planning import compatibility, overwriting, ranges, room, sets
 from modeseek.flow.planning.array_inputs import ArrayInput
 from modeseek.flow.planning.plan import ArrayOf, Plan, make_plan, sampled
 from modeseek.flow.planning.survey import Image
@@ -34,12 +35,12 @@ from modeseek.flow.upkeep.presence import Presence
 from modeseek.flow.whole_images import segment_whole
 from modeseek.sources.discovery import find_images
 from modeseek.sources.patterns import Found, InputFile
-from modeseek.store import metrics_table, scratch
+from modeseek.store import layout, metrics_table, scratch
 from modeseek.store.clearing import clear
 from modeseek.store.folder import Folder
 from modeseek.store.header import Header
 from modeseek.store.opening import find_store, mend_header
-from modeseek.store.root import Store, flush, keep_model
+from modeseek.store.root import Store, flush, keep_models
 from modeseek.store.runs import Failures, Runs
 
 if TYPE_CHECKING:
@@ -59,6 +60,7 @@ class RunOrder(NamedTuple):
     config: Config
     overwrite: bool
     sample: int | None
+    label_files: LabelFiles | None
 
 
 def drive(
@@ -70,11 +72,12 @@ def drive(
     client: Client | None,
     overwrite: bool,
     sample: int | None,
+    label_files: LabelFiles | None,
 ) -> Summary:
     started = time.monotonic()
     location = locate(store)
-    if config.model:
-        usable_predictor(config.model)  # or else every image would fail by itself
+    for model in config.models.values():
+        usable_predictor(model)  # or else every image would fail by itself
     # These refusals are made again when the run has its turn. Here they spare the user a wait.
     existing = find_store(location, config)
     if existing:
@@ -89,10 +92,13 @@ def drive(
     found, array_of = _find(inputs, location, config)
     if existing and not array_of:
         overwriting.refuse_inputs_in_store(found.files, config.input, location)
-    order = RunOrder(found.files, array_of, location, config, overwrite, sample)
+    # The user's labels may lie in a folder among the images. If all files lie there, they are beside the images.
+    folders = tuple(f"{locate(own.labels)}/" for own in config.objects.values() if own.labels)
+    files = [file for file in found.files if not file.location.startswith(folders)] or found.files
+    order = RunOrder(files, array_of, location, config, overwrite, sample, label_files)
 
     progress.begin("starting workers")
-    with connect(config.cluster, client, progress, len(sampled(found.files, sample))) as pool:
+    with connect(config.cluster, client, progress, len(sampled(files, sample))) as pool:
         failures = RunSteps(order, pool).run()
     errors = {image_id: failures[image_id].error for image_id in sorted(failures)}
     seconds = time.monotonic() - started
@@ -120,7 +126,7 @@ class RunSteps:
         self._order = order
         self._pool = pool
         self._presence = Presence(Folder(order.store), pool.progress)
-        self._job = Job(for_workers(order.config))
+        self._job = Job(for_workers(order.config), label_files=order.label_files)
         self._overwrites = order.overwrite
         self._dead_runs: set[str] = set()
         self._checked: Faults = {}  # the images that unfinished runs wrote
@@ -182,6 +188,10 @@ class RunSteps:
         if existing and self._overwrites:
             overwriting.require_room(plan.work, order.config, order.store)
             overwriting.require_one_that_runs(plan, self._job, pool, order.array_of, order.store)
+        elif existing and (added := [name for name in order.config.objects if name not in existing.config.objects]):
+            sets.require_all_images(plan.images, plan.failures, existing, added)
+            if plan.work:
+                overwriting.require_one_that_runs(plan, self._job, pool, order.array_of, order.store)
         return plan
 
     def _check_after_unfinished_runs(self) -> None:
@@ -210,7 +220,7 @@ class RunSteps:
             compatibility.warn_of_revisions(plan, self._job.store)
 
         self._open_for_writing(new)
-        work = plan.work + [image for image in plan.wanted if image.id in redone]
+        work = plan.work + [image for image in plan.wanted if image.id in redone and not image.needs_work]
         self._pool.progress.skipped = len(plan.wanted) - len(work)
         presence.total = len(plan.wanted) + len(plan.failures)
         # Before any result changes, so that every image is counted however the run ends.
@@ -219,6 +229,7 @@ class RunSteps:
             self._store.amend(image_id, {}, withdrawn=True)  # a failed image's old result may still stand
         presence.runs.write_ledger(presence.id, ledger_during(plan, redone, order.files, earlier))
         self._withdraw_outdated(plan, redone)
+        self._take_over_sets()
         for failure in plan.failures:
             self._fail(failure)
         if work:
@@ -239,8 +250,6 @@ class RunSteps:
             new.write_header()
         self._job = self._job._replace(store=self._job.store or new, run_id=presence.id)
         self._store.mend_groups([""])
-        if isinstance(self._order.config.model, Model):
-            keep_model(self._store, self._order.config.model)
         if not self._pool.is_local:
             check_workers(self._pool.client, self._job)
         metrics_table.mark_behind(self._store)
@@ -261,6 +270,17 @@ class RunSteps:
                 self._store.amend(image_id, {}, withdrawn=True)
                 error = f"{marker.source.path}: its result is damaged ({faults[0]}). Run this file again."
                 self._fail(Failure(image_id, marker.source.path, marker.coords, error))
+
+    def _take_over_sets(self) -> None:
+        """Not before the images that lack a set are withdrawn: every committed image has all of the header's."""
+        header = self._store.header.with_sets_of(self._order.config)
+        if header != self._store.header:
+            store = Store(self._order.store, header)
+            if store.config.stored_levels != self._store.config.stored_levels:
+                (store.folder / layout.METRICS).remove("zarr.json")
+            store.write_header()
+            self._job = self._job._replace(store=store)
+        keep_models(self._store, self._order.config)
 
     def _complete_header(self, work: list[Image]) -> list[Image]:
         """Record the methods and the value ranges that the work will use. Return the images that those fit."""
@@ -333,4 +353,7 @@ def _contents(plan: Plan) -> dict[str, str]:
 def for_workers(config: Config) -> Config:
     """Workers have working folders of their own."""
     mask = config.input.mask
-    return config.updated({"input.mask": locate(mask)}) if mask and not mask.startswith("{folder}") else config
+    changes = {f"objects.{name}.labels": locate(own.labels) for name, own in config.objects.items() if own.labels}
+    if mask and not mask.startswith("{folder}"):
+        changes["input.mask"] = locate(mask)
+    return config.updated(changes) if changes else config

@@ -8,14 +8,17 @@ from typing import Any
 
 from modeseek.config import Config, InputSettings, every_plane
 from modeseek.config.levels import Base
+from modeseek.core.arrays import Array
 from modeseek.core.boxes import Box, Window
+from modeseek.core.description import Description, Facts
 from modeseek.core.picture import Picture
 from modeseek.engine.scale_tree.cloud import grid_for
 from modeseek.engine.scale_tree.stages import first_scale
-from modeseek.engine.segment import Products, segment
+from modeseek.engine.segment import Products
 from modeseek.flow.cluster.allocator import undo_eager_trimming
 from modeseek.flow.cluster.checks import Job
 from modeseek.flow.failures import Failure, stops_the_run
+from modeseek.flow.parts import LabelsOf, described, segment_parts
 from modeseek.flow.planning.survey import Image, stored_under
 from modeseek.flow.tiles.sizing import tile_side
 from modeseek.sources.arrays import from_array
@@ -25,7 +28,7 @@ from modeseek.store import layout
 from modeseek.store.clearing import remove_replaced_folder
 from modeseek.store.encoding import Encoding
 from modeseek.store.marker import Marker
-from modeseek.store.root import EncodedImage, Store
+from modeseek.store.root import EncodedImage, Kept, Store, damage
 
 _TRIAL_SIDE = 32
 
@@ -86,7 +89,8 @@ def try_image(image: Image, job: Job, array: Any = None) -> Failure | None:
             grid_for(image.shape[1:], image.shape[0], first_scale(base, job.config), job.config.scale_tree)
         side = tile_side(image.shape, job.config)
         picture = picture_of(image, job.config, array, Box.of((side, side)).window if side else None)
-        segment(picture.cropped(Box.of((_TRIAL_SIDE, _TRIAL_SIDE))), job.config)
+        corner = Box.of(image.shape[1:]).overlap(Box.of((_TRIAL_SIDE, _TRIAL_SIDE)))
+        segment_parts(picture.cropped(corner), job.config, job.config.parts, labels_in(corner, image, job, None))
     except Exception as error:
         return Failure.of(image, error)
     return None
@@ -103,8 +107,12 @@ def segment_image(image: Image, job: Job, array: Any = None) -> Failure | None:
     started = time.perf_counter()
     try:
         store = job.reach_store()
-        products = segment(picture_of(image, job.config, array), job.config, store.header.value_scales)
-        store.commit(encode(image, products, time.perf_counter() - started, job))
+        kept = checked_parts(image, store)
+        picture = picture_of(image, job.config, array)
+        labels_of = labels_in(Box.of(image.shape[1:]), image, job, kept)
+        made = segment_parts(picture, job.config, parts_to_make(job.config, kept), labels_of, store.header.value_scales)
+        del picture  # encoding needs the memory
+        store.commit(encode(image, made, kept, time.perf_counter() - started, job))
         if image.stored_path is not None:
             remove_replaced_folder(store, image.id)
     except Exception as error:
@@ -114,30 +122,67 @@ def segment_image(image: Image, job: Job, array: Any = None) -> Failure | None:
     return None
 
 
+def kept_parts(image: Image, store: Store) -> Kept | None:
+    return store.kept_parts(image.id, image.source.content, image.recipes) if image.recipes else None
+
+
+def checked_parts(image: Image, store: Store) -> Kept | None:
+    """The `kept_parts` before any work. A run that did not finish may not have flushed them."""
+    kept = kept_parts(image, store) if image.state == "partial" and not image.is_read_otherwise else None
+    return None if kept is None or damage(kept.snapshot.container, kept.marker.checksums) else kept
+
+
+def parts_to_make(config: Config, kept: Kept | None) -> list[str]:
+    return [part for part in config.parts if kept is None or (part and part not in (kept.marker.objects or {}))]
+
+
+def labels_in(box: Box, image: Image, job: Job, kept: Kept | None) -> LabelsOf:
+    """Read the labels that a set is made from: those that the image keeps, or else the user's."""
+
+    def labels_of(level: str, facts: Facts) -> Array:
+        if kept and level in kept.marker.holding(level).levels:
+            part = level if level in job.config.objects else ""
+            place = job.config.stored_levels.index(level) if not part else 0
+            return kept.snapshot.read([layout.prefix_of(part) + layout.LABELS], (place, *box.window))[0]
+        assert job.label_files and image.label_files
+        return job.label_files.read(image.label_files[level], image.id, image.shape[1:], facts, box)
+
+    return labels_of
+
+
 def encode(
     image: Image,
-    products: Products,
+    made: Mapping[str, Products],
+    kept: Kept | None,
     seconds: float,
     job: Job,
     written: Mapping[str, Encoding] | None = None,
     checksums: Mapping[str, int] | None = None,
 ) -> EncodedImage:
     """Make what `Store.commit` takes. Tiles have `written` the rasters already, as objects with these `checksums`."""
+    description = described(made, image.recipes or {}, kept.marker if kept else None)
     marker = Marker(
-        **dict(products.description),
+        **{name: getattr(description, name) for name in Description.model_fields} | (image.new_facts or {}),
         source=image.source,
         plane=image.suffix,
         coords=image.coords,
-        seconds=seconds,
+        seconds=seconds + (kept.marker.seconds if kept else 0),
         run=job.run_id,
-        checksums=dict(checksums or {}),
+        checksums=(kept.marker.checksums if kept else {}) | dict(checksums or {}),
     )
-    return job.reach_store().encode(image.id, layout.image_arrays(products), marker, written)
+    return job.reach_store().encode(image.id, layout.image_arrays(made), marker, written, kept)
 
 
 def is_committed(image: Image, store: Store) -> bool:
     marker = store.marker(image.id)
-    return bool(marker and marker.source.content == image.source.content and not marker.damaged)
+    if marker is None or marker.source.content != image.source.content or marker.damaged:
+        return False
+    return _sets_that_hold(image, marker).keys() == (image.recipes or {}).keys()
+
+
+def _sets_that_hold(image: Image, marker: Marker) -> dict[str, Any]:
+    recipes = image.recipes or {}
+    return {name: own.as_dict() for name, own in (marker.objects or {}).items() if recipes.get(name) == own.recipe}
 
 
 def amend_markers(images: Sequence[Image], job: Job) -> None:
@@ -153,4 +198,7 @@ def withdraw_images(images: Sequence[Image], job: Job) -> None:
     store = job.reach_store()
     for image in images:
         if not is_committed(image, store):  # another run may have redone it since the survey
-            store.amend(image.id, {}, withdrawn=True)
+            # The sets that will be written over leave the marker first.
+            stored = stored_under(image.id, store) if image.state == "partial" else None
+            changes = {"objects": _sets_that_hold(image, stored.marker)} if stored else {}
+            store.amend(image.id, changes, withdrawn=True)

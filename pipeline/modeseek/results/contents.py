@@ -101,7 +101,7 @@ class Contents(ABC):
 
     def has(self, part: str) -> bool:
         """Whether "labels", "filtered", "convergence", "regions" or "trees" is there."""
-        return any(path.partition("/")[0] == part for path in self.shapes)
+        return any(layout.in_part(path).partition("/")[0] == part for path in self.shapes)
 
     def labels(self) -> xr.DataArray:
         """(level, y, x), with the levels' names."""
@@ -133,11 +133,31 @@ class Contents(ABC):
         return TreeArrays._make(_Column(self, f"trees/{name}/{field}") for field in TreeArrays._fields)
 
 
+class ContentsOfSet(Contents):
+    """The arrays of one named set, which have the layout of an image."""
+
+    def __init__(self, image: Contents, name: str) -> None:
+        self._image = image
+        self._prefix = layout.prefix_of(name)
+        super().__init__(
+            {layout.in_part(path): image.shapes[path] for path in image.shapes if layout.part_of(path) == name}
+        )
+
+    def _read(self, paths: Sequence[str], selection: Selection) -> list[Array]:
+        return self._image._read([self._prefix + path for path in paths], selection)
+
+    def _data_array(self, path: str) -> xr.DataArray:
+        return self._image._data_array(self._prefix + path)
+
+    def source(self) -> AbstractContextManager[WindowReader | None]:
+        return self._image.source()
+
+
 class ContentsInMemory(Contents):
     """The engine's own arrays."""
 
-    def __init__(self, products: "Products", source: Array) -> None:
-        self._arrays = layout.image_arrays(products)
+    def __init__(self, parts: Mapping[str, "Products"], source: Array) -> None:
+        self._arrays = layout.image_arrays(parts)
         self._source = source
         super().__init__({path: values.shape for path, values in self._arrays.items()})
 
@@ -145,7 +165,9 @@ class ContentsInMemory(Contents):
         return [self._arrays[path][selection] for path in paths]
 
     def _data_array(self, path: str) -> xr.DataArray:
-        return xr.DataArray(self._arrays[path], dims=layout.IMAGE_VARIABLES[path].dims, name=path.rpartition("/")[2])
+        return xr.DataArray(
+            self._arrays[path], dims=layout.IMAGE_VARIABLES[layout.in_part(path)].dims, name=path.rpartition("/")[2]
+        )
 
     def source(self) -> AbstractContextManager[WindowReader | None]:
         return nullcontext(lambda window: self._source[:, *window])

@@ -31,6 +31,7 @@ def clear(store: Store, run_id: str) -> None:
     remove_own(metrics)
     remove_own(store.image_folder(""), packed=store.header.is_packed)
     remove_own(store.folder / layout.MODEL)
+    remove_own(store.folder / layout.OBJECTS)
     scratch.discard(store)
     scratch.tidy(store)
     runs.write_ledger(run_id, Ledger())

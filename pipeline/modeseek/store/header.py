@@ -13,6 +13,8 @@ from modeseek.core.errors import SettingsError, StoreError, some
 from modeseek.store import layout, upgrade
 from modeseek.version import __version__
 
+_OPEN_TO_CHANGE = ("objects", "measures", "gates")
+
 
 class Span(BaseModel):
     """The lowest and highest value of each segmented channel."""
@@ -29,6 +31,7 @@ class Header(BaseModel):
     version: str
     config: dict[str, Any]  # as the release that made the store named it
     digest: str  # of the settings that change results; the store's markers have the same
+    kinds: dict[str, str] = {}  # of the named sets
     methods: dict[str, str] = {}
     revisions: dict[str, int] = {}  # of the latest results; each marker's copy of the header has its own
     # With values.range = "collection", by family of images: the scale, and how far the images that gave it reach.
@@ -44,7 +47,22 @@ class Header(BaseModel):
             config=json.loads(config.model_dump_json(exclude={"cluster"})),
             digest=upgrade.digest_of(config.result_settings()),
             methods=dict(methods),
-        )
+        ).with_sets_of(config)
+
+    def with_sets_of(self, config: Config) -> Self:
+        """Take over the settings that can change in a finished store: the named sets, and the formulas."""
+        settings = {name: value for name, value in self.config.items() if name not in _OPEN_TO_CHANGE}
+        given = json.loads(config.model_dump_json(include=set(_OPEN_TO_CHANGE)))
+        settings |= {name: table for name, table in given.items() if table}
+        if not settings.keys() & set(_OPEN_TO_CHANGE) and layout.OBJECTS not in self.features:
+            return self.model_copy(update={"config": settings})
+        changes = {
+            "format": layout.FORMAT,
+            "features": list(dict.fromkeys([*self.features, layout.OBJECTS])),
+            "config": settings,
+            "kinds": {name: own.kind.value for name, own in config.objects.items()},
+        }
+        return self.model_copy(update=changes)
 
     @classmethod
     def read(cls, fields: Mapping[str, Any], location: str) -> Self:
@@ -67,13 +85,19 @@ class Header(BaseModel):
 
     def settings(self) -> tuple[Config, dict[str, Any]]:
         """The settings under today's names, and apart from them those that this release does not know."""
-        stored = {upgrade.RENAMED_SETTINGS.get(name, name): value for name, value in flatten(self.config).items()}
+        fixed = flatten({name: value for name, value in self.config.items() if name not in _OPEN_TO_CHANGE})
+        stored = {upgrade.RENAMED_SETTINGS.get(name, name): value for name, value in fixed.items()}
         known = flatten(Config().model_dump())
         unknown = {name: value for name, value in stored.items() if name not in known}
         if stored.get("model"):
             stored["model"] = ModelReference.parse(stored["model"])
+        changes = {name: value for name, value in stored.items() if name in known}
+        changes |= {name: dict(self.config.get(name, {})) for name in _OPEN_TO_CHANGE}
+        for name, own in changes["objects"].items():
+            if own.get("model"):
+                changes["objects"][name] = own | {"model": ModelReference.parse(own["model"], self.kinds[name])}
         try:
-            return Config().updated({name: value for name, value in stored.items() if name in known}), unknown
+            return Config().updated(changes), unknown
         except SettingsError as error:
             raise StoreError(
                 f"The store's settings, written by modeseek {self.version}, do not suit modeseek {__version__}:\n"

@@ -1,6 +1,6 @@
 """The name, dimensions, type and meaning of every array. docs/store.md describes it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from itertools import accumulate, pairwise
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -17,13 +17,14 @@ if TYPE_CHECKING:  # reading a store does not need the engine, which is slow to 
 # A reader refuses a higher format. What only some stores have is no new format, but a feature in their header.
 FORMAT = 3
 PACKED = "packed"
-FEATURES = (PACKED,)
+OBJECTS = "objects"  # also the group of the named sets: under each image, and at the root for their models
+FEATURES = (PACKED, OBJECTS)
 IMAGES = "images"
 METRICS = "metrics"
 MODEL = "model"
 RUNS = "runs"
 SCRATCH = "scratch"
-PARTS = (IMAGES, METRICS, MODEL, RUNS, SCRATCH)
+PARTS = (IMAGES, METRICS, MODEL, OBJECTS, RUNS, SCRATCH)
 LABELS = "labels/stack/label"
 LEVELS = "labels/stack/level"
 REGIONS = "regions"
@@ -63,6 +64,9 @@ IMAGE_VARIABLES = {
     "regions/missing": Variable(("region", "c"), "int64", "How many of its values are NaN, infinite or fill"),
     "regions/clipped": Variable(("region", "statistic", "segmented"), "float64", "Mean and std, with outliers clipped"),
     "regions/score": Variable(("region",), "float64", "The chance that an instance is a true object; else NaN"),
+    "regions/details": Variable(("region", "detail"), "float64", "The further measures of an object of a named set"),
+    "regions/detail": Variable(("detail",), "string", "The name of each of those"),
+    "regions/parent": Variable(("region",), "uint32", "The label, in the set's parent, that most of its pixels have"),
 }
 _BY_LEVEL = ("image", "level")
 _BY_IMAGE = ("image",)
@@ -74,6 +78,9 @@ METRIC_VARIABLES = {
     "U_literal": Variable(_BY_LEVEL, "float64", "U against the largest variance of a region"),
     "E_literal": Variable(_BY_LEVEL, "float64", "E from unsquared distances"),
     "n_regions": Variable(_BY_LEVEL, "int64", "The number of regions"),
+    "focus": Variable(_BY_LEVEL, "float64", "Fine detail against coarser in the level's channels; less is blurred"),
+    "saturation": Variable(_BY_LEVEL, "float64", "The share of pixels at the highest value of one of those channels"),
+    "debris": Variable(_BY_LEVEL, "float64", "The share of the field that stands out, and is no object"),
     "source": Variable(_BY_IMAGE, "string", "The file that the image is from"),
     "status": Variable(_BY_IMAGE, "string", "done, failed or missing"),
     "error": Variable(_BY_IMAGE, "string", "Why it has no result"),
@@ -91,12 +98,35 @@ def typed(values: Any, variable: Variable) -> NDArray[Any]:
     return np.asarray(values, object if variable.dtype == "string" else variable.dtype)
 
 
-def image_arrays(products: "Products") -> dict[str, NDArray[Any]]:
+def prefix_of(part: str) -> str:
+    """A named set lies under its image, with the layout of an image."""
+    return f"{OBJECTS}/{part}/" if part else ""
+
+
+def in_part(path: str) -> str:
+    """A path without the `prefix_of` its part."""
+    return path.split("/", 2)[2] if path.startswith(f"{OBJECTS}/") else path
+
+
+def part_of(path: str) -> str | None:
+    """The part that an object of an image belongs to. That is None for the group of all sets."""
+    first, *rest = path.split("/")
+    if first != OBJECTS:
+        return ""
+    return rest[0] if rest and rest != ["zarr.json"] else None
+
+
+def image_arrays(parts: Mapping[str, "Products"]) -> dict[str, NDArray[Any]]:
     """Put the engine's Products under their paths."""
+    return {prefix_of(part) + path: values for part in parts for path, values in _arrays_of(parts[part]).items()}
+
+
+def _arrays_of(products: "Products") -> dict[str, NDArray[Any]]:
     trees = products.trees
     rasters = {"filtered": products.filtered, "convergence": products.convergence, LABELS: products.labels}
     arrays = {path: raster for path, raster in rasters.items() if raster is not None}
-    arrays[LEVELS] = np.array(list(products.description.levels), object)
+    names = {LEVELS: list(products.description.levels), "regions/detail": products.description.details}
+    arrays |= {path: np.array(listed, object) for path, listed in names.items() if listed}
     arrays |= {f"trees/{name}/{field}": getattr(tree, field) for name, tree in trees.items() for field in _TREE}
     arrays = {path: typed(values, IMAGE_VARIABLES[path]) for path, values in arrays.items()}
     if table := products.table:
@@ -116,6 +146,8 @@ def region_arrays(part: "TablePart", description: Description, *, has_missing: b
         "missing": part.regions.missing if has_missing else None,
         "score": part.scores,
         "clipped": part.clipped,
+        "details": part.details,
+        "parent": part.parents,
     }
     arrays = {f"{REGIONS}/{name}": values for name, values in columns.items() if values is not None}
     return {path: typed(values, IMAGE_VARIABLES[path]) for path, values in arrays.items() if path in IMAGE_VARIABLES}
@@ -142,11 +174,11 @@ def multiscales(dims: Sequence[str], paths: Sequence[str], facts: Facts, name: s
 def group_attributes(paths: Sequence[str], facts: Facts, name: str) -> dict[str, dict[str, Any]]:
     """The OME-NGFF attributes of an image's groups, by path."""
     stack = multiscales(IMAGE_VARIABLES[LABELS].dims, ["label"], facts, "stack")
-    attributes: dict[str, dict[str, Any]] = {
-        "": {},
-        "labels": {"ome": {"version": "0.5", "labels": ["stack"]}},
-        "labels/stack": {"ome": stack | {"image-label": {"source": {"image": "../../"}}}},
-    }
+    attributes: dict[str, dict[str, Any]] = {"": {}}
+    for prefix in (path.removesuffix(LEVELS) for path in paths if path.endswith(LEVELS)):
+        source = {"image": "../" * (2 + prefix.count("/"))}
+        attributes[f"{prefix}labels"] = {"ome": {"version": "0.5", "labels": ["stack"]}}
+        attributes[f"{prefix}labels/stack"] = {"ome": stack | {"image-label": {"source": source}}}
     if shown := next((path for path in ("filtered", "convergence") if path in paths), None):
         attributes[""]["ome"] = multiscales(IMAGE_VARIABLES[shown].dims, [shown], facts, name)
     return attributes

@@ -7,8 +7,17 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from modeseek.config.levels import Kind
 from modeseek.core.errors import StoreError
-from modeseek.core.metrics import SCORES, coordinate_of, level_metrics, plain_spelling, spelling_key
+from modeseek.core.metrics import (
+    QUALITIES,
+    SCORES,
+    coordinate_of,
+    level_metrics,
+    level_quality,
+    plain_spelling,
+    spelling_key,
+)
 from modeseek.core.names import split_plane
 from modeseek.core.text import caseless, natural_order
 from modeseek.store import encoding, layout, upgrade
@@ -30,11 +39,16 @@ _BEHIND = {
 
 def rows(store: Store, image_ids: Iterable[str]) -> Columns:
     """The rows of those images that are committed."""
-    levels = store.config.stored_levels
+    config = store.config
+    levels = config.stored_levels
+    is_judged = {level: config.kind_of(level) is not Kind.PARTITION for level in levels}
     found = []
     for image_id in image_ids:
         if marker := store.marker(image_id):
-            by_level = [level_metrics(marker, level) for level in levels]
+            by_level = [
+                level_metrics(marker, level) | level_quality(marker, level, is_judged=is_judged[level])
+                for level in levels
+            ]
             pixel_height, pixel_width = marker.pixel_size or (math.nan, math.nan)
             row = {
                 "image": image_id,
@@ -66,7 +80,9 @@ def _columns(found: Sequence[Mapping[str, Any]], n_levels: int) -> Columns:
 def assemble(store: Store, parts: Sequence[Columns], ledger: Ledger) -> Columns:
     """Join rows, add the images without a result, put the ids in natural order, and give each coordinate a column."""
     levels = store.config.stored_levels
-    blank: dict[str, Any] = dict.fromkeys(SCORES, [math.nan] * len(levels)) | {"n_regions": [0] * len(levels)}
+    blank: dict[str, Any] = dict.fromkeys(SCORES + QUALITIES, [math.nan] * len(levels)) | {
+        "n_regions": [0] * len(levels)
+    }
     blank |= dict.fromkeys(("height", "width", "channels"), 0) | {"unit": ""}
     blank |= dict.fromkeys(("pixel_height", "pixel_width", "seconds"), math.nan)
     stored_ids = {image_id for part in parts for image_id in part["image"].tolist()}
@@ -80,6 +96,8 @@ def assemble(store: Store, parts: Sequence[Columns], ledger: Ledger) -> Columns:
     order = _sorted_rows(np.concatenate([part["image"] for part in parts]).tolist())
     columns = {name: np.concatenate([part[name] for part in parts])[order] for name in parts[0]}
     coords = columns.pop("coords")
+    if all(store.config.kind_of(level) is Kind.PARTITION for level in levels):
+        columns = {name: values for name, values in columns.items() if name not in QUALITIES}
     columns["level"] = np.array(levels, object)
     for name in sorted(set(map(coordinate_of, {key for row in coords for key in row}))):
         key = spelling_key(name)
@@ -138,7 +156,12 @@ def _coordinate(values: list[Any], spellings: list[str | None]) -> NDArray[Any]:
 
 def variables_of(columns: Columns) -> dict[str, layout.Variable]:
     coordinate = layout.Variable(("image",), None, "A coordinate of the image")
-    return {name: _VARIABLES.get(name, coordinate) for name in columns}
+    return {name: _VARIABLES[name] if _is_ours(name, columns[name].ndim) else coordinate for name in columns}
+
+
+def _is_ours(name: str, n_axes: int) -> bool:
+    """Where a store has no qualities, a user's column may have the name of one."""
+    return name in _VARIABLES and len(_VARIABLES[name].dims) == n_axes
 
 
 def write(store: Store, columns: Columns, *, behind: bool) -> None:
@@ -147,7 +170,7 @@ def write(store: Store, columns: Columns, *, behind: bool) -> None:
     objects, members = encoding.hierarchy(encodings, {})
     objects |= chunks
     attributes: dict[str, Any] = {"checksums": checksums(objects), "order": "natural"}
-    if coordinates := [name for name in columns if name not in _VARIABLES]:
+    if coordinates := [name for name in columns if not _is_ours(name, columns[name].ndim)]:
         attributes["coordinates"] = " ".join(coordinates)
     if behind:
         attributes |= _BEHIND
@@ -216,7 +239,7 @@ def ledger_in(store: Store) -> Ledger:
         return ledger
     not_done = metrics.isel(image=metrics["status"].values != "done")
     for row in not_done.drop_dims("level").to_dataframe().reset_index().to_dict("records"):
-        coords = {str(name): row[name] for name in not_done.coords if name not in _VARIABLES}
+        coords = {str(name): row[name] for name in not_done.coords if name not in not_done.dims}
         given = {name: value for name, value in coords.items() if value == value and value != ""}  # NaN is a blank
         by_id = ledger.failures if row["status"] == "failed" else ledger.missing
         by_id[row["image"]] = FailureRow(source=row["source"], error=row["error"], coords=given)

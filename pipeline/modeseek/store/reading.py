@@ -20,7 +20,7 @@ from modeseek.core.arrays import Array
 from modeseek.core.errors import StoreError
 from modeseek.store import encoding
 from modeseek.store.folder import map_requests, parse_metadata
-from modeseek.store.marker import COMMITTED
+from modeseek.store.marker import COMMITTED, WITHDRAWN
 from modeseek.store.pack import Container
 
 # Of all snapshots of a process together. The nine levels of the largest image that has no shards take 38 MB.
@@ -77,6 +77,7 @@ class Snapshot:
         self.container = container
         self.location = container.location
         self.checksums = _checksums_in(metadata["attributes"])
+        self._is_withdrawn = WITHDRAWN in metadata["attributes"]  # a run that adds a set reads such an image
         self.members: dict[str, Any] = metadata.get("consolidated_metadata", {}).get("metadata", {})
         self.decoded: dict[str, Array] = {}  # arrays of one chunk, for as long as `_Keeper` allows
 
@@ -184,7 +185,8 @@ class Snapshot:
 
     def _require_current(self) -> None:
         now = parse_metadata(self.container.afresh().get("zarr.json"))
-        if now is None or _checksums_in(now["attributes"]) != self.checksums:
+        is_same = now and _checksums_in(now["attributes"]) == self.checksums
+        if not (now and is_same and (WITHDRAWN in now["attributes"]) == self._is_withdrawn):
             raise StoreError(
                 f"{self.location} was withdrawn or written anew after it was opened. Open the store again."
             )
@@ -204,7 +206,7 @@ def _take(values: Array, selection: Selection) -> Array:
 
 def _checksums_in(attributes: Mapping[str, Any]) -> dict[str, int]:
     """Those of an image's marker, or of metrics/."""
-    return attributes.get(COMMITTED, attributes).get("checksums", {})
+    return attributes.get(COMMITTED, attributes.get(WITHDRAWN, attributes)).get("checksums", {})
 
 
 class _Keeper:

@@ -69,6 +69,21 @@ class EncodedImage(NamedTuple):
     objects: dict[str, bytes]
     metadata: bytes  # its zarr.json, which holds the marker
     is_packed: bool
+    is_addition: bool  # of sets to an image, which replaces none of the objects that its marker vouches for
+
+
+class Kept(NamedTuple):
+    """The parts of a withdrawn image that a run adds to."""
+
+    marker: Marker  # of those parts alone
+    snapshot: Snapshot
+    members: dict[str, Any]
+    attributes: dict[str, Any]  # of the image, beside the marker
+
+
+def _objects_in(container: Container, keys: Iterable[str]) -> dict[str, bytes]:
+    keys = list(keys)
+    return {key: data or b"" for key, data in zip(keys, container.get_each(keys), strict=True)}
 
 
 def entry_of(container: Container) -> Occupant:
@@ -117,6 +132,7 @@ class Store:
     def __init__(self, place: str | Folder, header: Header) -> None:
         self.folder = Folder(place) if isinstance(place, str) else place
         self.header = header
+        self.automatic_gates: dict[str, str] | None = None  # once a reader has found their thresholds
 
     @property
     def location(self) -> str:
@@ -162,7 +178,29 @@ class Store:
 
     def keeps(self, path: str) -> bool:
         """False for the arrays whose output is turned off."""
-        return getattr(self.config.output, path.partition("/")[0], True)
+        return getattr(self.config.output, layout.in_part(path).partition("/")[0], True)
+
+    def kept_parts(self, image_id: str, content: str, recipes: Mapping[str, str]) -> Kept | None:
+        """What holds of a withdrawn image of this content: its main part, and the sets that have these recipes."""
+        entry = self.look_up(image_id)
+        marker = self.own_marker(entry.attributes, WITHDRAWN)
+        if marker is None or entry.metadata is None or marker.source.content != content or marker.damaged:
+            return None
+        sets = {name: own for name, own in (marker.objects or {}).items() if recipes.get(name) == own.recipe}
+        snapshot = Snapshot(entry.container, entry.metadata)
+        parts = ("", *sets)
+        sums = {key: checksum for key, checksum in marker.checksums.items() if layout.part_of(key) in parts}
+        members = {path: member for path, member in snapshot.members.items() if layout.part_of(path) in parts}
+        marker = marker.model_copy(update={"objects": sets, "checksums": sums})
+        return Kept(marker, snapshot, members, {"ome": entry.attributes["ome"]} if "ome" in entry.attributes else {})
+
+    def unpack(self, image_id: str) -> None:
+        """Turn a withdrawn pack into a folder, for tiles to add their shards to."""
+        container, metadata = self.look_up(image_id)
+        if isinstance(container, Pack) and metadata:
+            objects = _objects_in(container, metadata["attributes"][WITHDRAWN]["checksums"])
+            self.image_folder(image_id).put_group(objects, encoding.to_json(metadata))
+            container.remove_metadata()
 
     def encode(
         self,
@@ -170,33 +208,52 @@ class Store:
         arrays: Mapping[str, NDArray[Any]],
         marker: Marker,
         written: Mapping[str, encoding.Encoding] | None = None,
+        kept: Kept | None = None,
     ) -> EncodedImage:
-        """Make the bytes that `commit` writes. The chunks of `written` are there already."""
+        """Make the bytes that `commit` writes. The chunks of `written` are there already, and so is all that is `kept`.
+
+        An image that still lacks one of the store's sets is written as withdrawn.
+        """
         arrays = {path: values for path, values in arrays.items() if self.keeps(path)}
-        chunks, encodings = encoding.encode_arrays(arrays, layout.IMAGE_VARIABLES)
+        chunks, encodings = encoding.encode_arrays(
+            arrays, {path: layout.IMAGE_VARIABLES[layout.in_part(path)] for path in arrays}
+        )
         encodings |= written or {}
         attributes = layout.group_attributes(list(encodings), marker, image_id)
         objects, members = encoding.hierarchy(encodings, attributes)
         objects |= chunks
+        own = attributes[""]
+        is_packed = self.header.is_packed and written is None
+        if kept:
+            members = kept.members | members
+            own = kept.attributes
+            is_packed = isinstance(kept.snapshot.container, Pack)
+            objects |= _objects_in(kept.snapshot.container, kept.marker.checksums) if is_packed else {}
+        if marker.objects:  # its sets come at several times, so this group does not list them
+            objects[f"{layout.OBJECTS}/zarr.json"] = PLAIN_GROUP
+            members[layout.OBJECTS] = encoding.group({}, {})
         sealed = marker.as_dict() | {
             "digest": self.header.digest,
             "version": __version__,
             "checksums": marker.checksums | checksums(objects),
             "header": self.header.model_dump(),
         }
-        metadata = encoding.to_json(encoding.group(attributes[""] | {COMMITTED: sealed}, members))
-        is_packed = self.header.is_packed and not written and sum(map(len, objects.values())) < pack.MOST_BYTES
-        return EncodedImage(image_id, marker, objects, metadata, is_packed)
+        is_whole = self.config.objects.keys() <= (marker.objects or {}).keys()
+        metadata = encoding.to_json(encoding.group(own | {COMMITTED if is_whole else WITHDRAWN: sealed}, members))
+        is_packed = is_packed and sum(map(len, objects.values())) < pack.MOST_BYTES
+        return EncodedImage(image_id, marker, objects, metadata, is_packed, is_addition=kept is not None)
 
     def commit(self, encoded: EncodedImage) -> None:
         """Write an image's objects, and its marker last."""
-        image_id, marker, objects, metadata, is_packed = encoded
-        if not self.make_way(image_id, marker.source.content, for_pack=is_packed):
+        image_id, marker, objects, metadata, is_packed, is_addition = encoded
+        if not is_addition and not self.make_way(image_id, marker.source.content, for_pack=is_packed):
             return
         for group in parents_of(image_id)[1:]:
             _mend_once(self.image_folder(group).location, marker.run)
         container = self._pack(image_id) if is_packed else self.image_folder(image_id)
         container.put_group(objects, metadata)
+        if is_addition and self.header.is_packed and not is_packed:  # it has outgrown its pack, which would hide it
+            self._pack(image_id).remove_metadata()
 
     def _pack(self, image_id: str) -> Pack:
         return Pack(self.image_folder(""), image_id + pack.SUFFIX)
@@ -265,29 +322,39 @@ def _mend_once(location: str, run: str | None) -> None:
     _mend(Folder(location))
 
 
-def read_model(store: Store) -> Model | None:
-    """None if the store was made without a model, or if its copy is lost or damaged."""
-    reference = store.config.model
+def model_folder(part: str) -> str:
+    return f"{layout.OBJECTS}/{part}" if part else layout.MODEL
+
+
+def read_model(store: Store, part: str = "") -> Model | None:
+    """None if that part was made without a model, or if its copy is lost or damaged."""
+    reference = store.config.models.get(part)
     if reference is None:
         return None
     try:
-        model = Model(as_bytes((store.folder / layout.MODEL).attributes() or {}), reference.name)
+        model = Model(as_bytes((store.folder / model_folder(part)).attributes() or {}), reference.name)
     except SettingsError:
         return None
     return model if model.digest == reference.digest else None
 
 
-def keep_model(store: Store, model: Model) -> None:
-    """Write the copy, unless a whole one is there."""
-    if read_model(store) is None:
-        group = encoding.group(json.loads(bytes(model)))
-        (store.folder / layout.MODEL).put_metadata(encoding.to_json(group))
+def keep_models(store: Store, config: Config) -> None:
+    """Write the copies, unless whole ones are there."""
+    for part, model in config.models.items():
+        if isinstance(model, Model) and read_model(store, part) != model:
+            if part:
+                _mend(store.folder / layout.OBJECTS)
+            (store.folder / model_folder(part)).put_metadata(encoding.to_json(encoding.group(json.loads(bytes(model)))))
 
 
 def settings_with_model(store: Store) -> Config:
-    """The store's settings, with the model itself in the place of the header's reference, if the copy is whole."""
-    model = read_model(store)
-    return store.config.model_copy(update={"model": model}) if model else store.config
+    """The store's settings, with each model itself in the place of the header's reference, if the copy is whole."""
+    config = store.config
+    sets = {
+        name: own.model_copy(update={"model": read_model(store, name) or own.model})
+        for name, own in config.objects.items()
+    }
+    return config.model_copy(update={"model": read_model(store) or config.model, "objects": sets})
 
 
 def flush(store: Store, image_ids: Iterable[str] = ()) -> None:
@@ -320,7 +387,7 @@ def _flush_file_system(folder: str) -> None:
 def flush_files(store: Store, image_ids: Iterable[str]) -> None:
     root = Path(store.location)
     paths = {root / "zarr.json", *(root / layout.RUNS).rglob("*"), *(root / layout.METRICS).rglob("*")}
-    paths.add(root / layout.MODEL / "zarr.json")
+    paths.update([root / layout.MODEL / "zarr.json", *(root / layout.OBJECTS).rglob("*")])
     for image_id in image_ids:
         paths.update((root / layout.IMAGES / image_id).rglob("*"))
         paths.add(root / layout.IMAGES / f"{image_id}{pack.SUFFIX}")

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from modeseek.config import Config
 from modeseek.config.levels import Base
 from modeseek.core.arrays import Array
 from modeseek.core.description import LevelSums
@@ -26,7 +27,7 @@ from modeseek.engine.measure.means import (
 from modeseek.engine.measure.shapes import OutlineSums, outlines, shapes_of
 from modeseek.engine.measure.table import DESCRIPTION, HAS_MISSING, SPANNING_ROWS, TABLE_ROWS, Rows, send_rows, taken
 from modeseek.engine.measure.uniformity import added_up, scale_for_scores, with_clipped_channels
-from modeseek.engine.staging.slots import CLASS_NUMBERS, LABELS, PIECES, PerBlock
+from modeseek.engine.staging.slots import LABELS, NUMBERS, PIECES, PerBlock, numbered_base
 from modeseek.engine.staging.stage import Block, Extent, Stage, Whole
 from modeseek.engine.structures.label_tables import relabel
 from modeseek.engine.values.stages import SOURCE, VALUES
@@ -48,9 +49,10 @@ class BlockSummary(NamedTuple):
 _SUMMARY = PerBlock("summary", BlockSummary)
 
 
-def measuring_stages(bases: Sequence[Base]) -> list[Stage]:
+def measuring_stages(config: Config) -> list[Stage]:
+    bases = config.bases
     pieces = [PIECES[base] for base in bases]
-    numbers = [CLASS_NUMBERS] if Base.CLASSES in bases else []
+    numbers = [NUMBERS] if numbered_base(config) else []
     labels = Stage(
         name="labels",
         needs=(*pieces, *numbers, VALUES, SOURCE, LEVEL_STARTS, BLOCK_VALUES, TOTAL_VALUES, MEANS),
@@ -118,8 +120,8 @@ def _painted(block: Block, to_base: Mapping[Base, Array], levels: Sequence[Local
 def _with_image_labels(block: Block, levels: Sequence[LocalLevel], planes: Array) -> Array:
     """Change the local labels to the image's, in place, and give the block's own box."""
     for level, plane in zip(levels, planes, strict=True):
-        if level.base is Base.CLASSES:
-            relabel(np.append(np.uint32(0), block.shared(CLASS_NUMBERS)[level.present]), plane, out=plane)
+        if level.base is numbered_base(block.config):
+            relabel(np.append(np.uint32(0), block.shared(NUMBERS)[level.present]), plane, out=plane)
         elif not block.frame.is_whole:  # a whole image meets every region, so its numbering is the image's
             relabel(np.append(0, level.present + 1), plane, out=plane)
     return planes[:, *block.frame.inner.window]

@@ -11,7 +11,6 @@ from scipy import ndimage
 
 from modeseek.config.objects import MOST_DISTANCE
 from modeseek.core.arrays import Array
-from modeseek.core.boxes import Box
 from modeseek.core.description import Description
 from modeseek.core.errors import InputError
 from modeseek.core.units import converted

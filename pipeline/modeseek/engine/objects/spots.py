@@ -78,7 +78,14 @@ def noise_gain(sigma: float) -> float:
 
 
 def find_modes(
-    plane: Array, valid: Array, sigmas: Sequence[float], *, least: float, least_noise: float, within: Box, lattice: Window
+    plane: Array,
+    valid: Array,
+    sigmas: Sequence[float],
+    *,
+    least: float,
+    least_noise: float,
+    within: Box,
+    lattice: Window,
 ) -> Modes:
     """Find the modes `within` a box of a plane, and count the significances on a lattice."""
     # One more scale than those sought tells a spot from something larger.
@@ -95,9 +102,7 @@ def find_modes(
 
 
 @kernel
-def _modes(
-    means: Array, noise: Array, valid: Array, sigmas: Array, gains: Array, least: float, box: Corners
-) -> Array:
+def _modes(means: Array, noise: Array, valid: Array, sigmas: Array, gains: Array, least: float, box: Corners) -> Array:
     (top, left), (bottom, right) = box
     found = []
     ring = np.empty(8)

@@ -18,9 +18,9 @@ from modeseek.core.boxes import Box
 from modeseek.core.predictors import InstancePredictor
 from modeseek.engine.objects import cells, spots
 from modeseek.engine.objects.growing import grow_by, grow_over
-from modeseek.engine.predict.instances import SIGHT, map_halo, map_block, sight_stage
+from modeseek.engine.predict.instances import SIGHT, map_block, map_halo, sight_stage
 from modeseek.engine.staging.slots import PIECES, TABLE, PerBlock, Raster, Shared, Slot
-from modeseek.engine.staging.stage import Block, Stage, Whole
+from modeseek.engine.staging.stage import Block, Extent, Stage, Whole
 from modeseek.engine.structures.label_tables import distinct, renumbered
 from modeseek.engine.values.stages import OTHER_LABELS, PLANES, SOURCE, VALID, VALUES, lattice_of, mean_plane
 
@@ -66,7 +66,8 @@ def set_stages(config: SetConfig, predictor: InstancePredictor | None) -> list[S
         sigmas = spots.sigmas_for(own.object_diameter)
         halo = 1 + spots.disc_reach(sigmas) + spots.halo_for(sigmas)
         gives = (PIECES[_BASE], _KEYS, _MODES, TABLE[_BASE], SPOTS)
-        return [Stage("spots", PLANES, gives, (halo, halo), partial(_find_spots, own), partial(_choose_spots, own))]
+        steps = partial(_find_spots, own), partial(_choose_spots, own)
+        return [Stage("spots", PLANES, gives, (halo, halo), *steps, memory=_memory_for_keys, disk=1)]
     if not own.seeds:
         copied = OTHER_LABELS["inside" if own.inside else "given"]
         return [_keyed_stage(own, lambda block: block.read(copied, block.frame.ringed), [copied, *others], halo=1)]
@@ -104,7 +105,13 @@ def _keyed_stage(own: ObjectSettings, find: Callable[[Block], Array], needs: Seq
         kept = _within_limits(by_block, own)
         whole.hand_out(TABLE[_BASE], (np.where(np.isin(keys.key, kept), keys.key, 0) for keys in by_block))
 
-    return Stage("objects", (VALID, *needs), (PIECES[_BASE], _KEYS, TABLE[_BASE]), (halo, halo), on_block, combine)
+    gives = (PIECES[_BASE], _KEYS, TABLE[_BASE])
+    return Stage("objects", (VALID, *needs), gives, (halo, halo), on_block, combine, memory=_memory_for_keys, disk=1)
+
+
+def _memory_for_keys(image: Extent) -> float:
+    """Up to 200 bytes for each object, and an object for each 500 pixels."""
+    return 0.4 * image.pixels
 
 
 def _put_pieces(block: Block, pieces: Array, keys: Array) -> None:

@@ -32,14 +32,16 @@ _SETTLED = PerBlock("instances/settled", SettledBlock)
 _BYTES_A_LEAF = 2500
 
 
-def instances_stages(predictor: InstancePredictor, config: Config) -> list[Stage]:
-    pixels = predictor.pixels
-    is_probed = isinstance(pixels, PixelNetworks) and pixels.sizes is not None
-    if isinstance(pixels, PixelNetworks):
-        halo = shifts.halo_for(zoom_for(predictor, config.object_diameter or sizes.largest_diameter(predictor)))
-    else:
-        halo = perceptrons.halo_for(zoom_for(predictor, config.object_diameter or predictor.diameter))
-    size = Stage(
+def map_halo(predictor: InstancePredictor, config: Config) -> int:
+    """How far from a block `map_block` looks."""
+    if isinstance(predictor.pixels, PixelNetworks):
+        return shifts.halo_for(zoom_for(predictor, config.object_diameter or sizes.largest_diameter(predictor)))
+    return perceptrons.halo_for(zoom_for(predictor, config.object_diameter or predictor.diameter))
+
+
+def sight_stage(predictor: InstancePredictor) -> Stage:
+    is_probed = isinstance(predictor.pixels, PixelNetworks) and predictor.pixels.sizes is not None
+    return Stage(
         name="object_size",
         needs=PLANES,
         gives=(_VOTES, SIGHT) if is_probed else (SIGHT,),
@@ -47,6 +49,10 @@ def instances_stages(predictor: InstancePredictor, config: Config) -> list[Stage
         on_block=partial(_probe_block, predictor) if is_probed else None,
         combine=partial(_choose_sight, predictor, is_probed),
     )
+
+
+def instances_stages(predictor: InstancePredictor, config: Config) -> list[Stage]:
+    halo = map_halo(predictor, config)
     instances = Stage(
         name="instances",
         needs=(*PLANES, SIGHT),
@@ -58,7 +64,7 @@ def instances_stages(predictor: InstancePredictor, config: Config) -> list[Stage
         memory=lambda image: 14_000 * image.columns + 0.1 * image.pixels,
         described_as="choosing its objects",
     )
-    return [size, instances]
+    return [sight_stage(predictor), instances]
 
 
 def _reader(block: Block, predictor: InstancePredictor, boxes: Sequence[Box]) -> shifts.Read:
@@ -88,15 +94,16 @@ def _choose_sight(predictor: InstancePredictor, is_probed: bool, whole: Whole) -
 
 
 def _settle_block(predictor: InstancePredictor, block: Block) -> None:
-    sight = block.shared(SIGHT)
-    zoom = zoom_for(predictor, sight.diameter)
-    labels, leaves = find_leaves(block.frame, _mapped(predictor, block, zoom, sight.is_inverted))
+    zoom = zoom_for(predictor, block.shared(SIGHT).diameter)
+    labels, leaves = find_leaves(block.frame, map_block(predictor, block))
     table, settled = settle(predictor, zoom, block.config.instances, leaves)
     block.put(PIECES[Base.INSTANCES], relabel(table, labels, out=labels))
     block.put(_SETTLED, SettledBlock(block.frame.ringed.start[0], settled))
 
 
-def _mapped(predictor: InstancePredictor, block: Block, zoom: float, is_inverted: bool) -> Mapped:
+def map_block(predictor: InstancePredictor, block: Block) -> Mapped:
+    diameter, is_inverted = block.shared(SIGHT)
+    zoom = zoom_for(predictor, diameter)
     if isinstance(predictor.pixels, PixelNetworks):
         read = _reader(block, predictor, [window for _, window in shifts.cells_of(block.frame, zoom)])
         return shifts.mapped(read, block.frame, predictor.pixels, zoom, is_inverted)

@@ -7,6 +7,7 @@ through the store, and the slot's type brings it back.
 from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple, TypeVar
 
+from modeseek.config import Config, SetConfig
 from modeseek.config.levels import TREE_LEAVES, Base
 from modeseek.core.arrays import Array
 from modeseek.engine.structures.hierarchy import Hierarchy
@@ -72,8 +73,16 @@ PIECES = {base: PerBlock[Array](f"{base}/pieces", Array) for base in Base}
 TABLE = {base: PerBlock[Array](f"{base}/table", Array) for base in Base}
 LEVEL_TABLES = {base: PerBlock(f"{base}/level_tables", LevelTables) for base in Base}
 LEVEL_COUNTS = {base: Shared(f"{base}/level_counts", dict[str, int]) for base in Base}
-# Regions are measured as 1..n, and so are the classes that an image has. These are their own numbers, ascending.
-CLASS_NUMBERS = Shared[Array]("classes/numbers", Array)
+# Regions are measured as 1..n, also those of the `numbered_base`. These are its own numbers, ascending.
+NUMBERS = Shared[Array]("numbers", Array)
 TREES = {name: Shared(f"trees/{name}", Hierarchy) for name in TREE_LEAVES}
 
 Typed = Shared[Any] | PerBlock[Any] | Parcels[Any]
+
+
+def numbered_base(config: Config) -> Base | None:
+    """The base whose labels keep numbers that may have gaps: those of classes, of seeds or of the user's labels."""
+    if Base.CLASSES in config.bases:
+        return Base.CLASSES
+    is_by_model_alone = not isinstance(config, SetConfig) or (config.own.model and not config.own.seeds)
+    return None if is_by_model_alone else Base.INSTANCES

@@ -111,6 +111,12 @@ def locally_numbered(table: Array) -> tuple[Array, Array]:
     return labels[1:].astype(np.int64) - 1, local_table.astype(np.uint32)
 
 
+def renumbered(labels: Array) -> tuple[Array, Array]:
+    """List the labels but 0 that occur, however large they are, and give the image with their places from 1."""
+    regions, places = locally_numbered(np.append(np.uint32(0), labels))
+    return regions + 1, places[1:].reshape(labels.shape)
+
+
 def distinct(numbers: Array) -> Array:
     """Do what `np.unique` does, by sorting. Its hash table takes many times as long."""
     in_order = np.sort(numbers)

@@ -1,5 +1,6 @@
 """The first stage: take the image's values, and choose its value scale from a sample of them."""
 
+import math
 from collections.abc import Sequence
 from functools import partial
 from typing import NamedTuple
@@ -7,8 +8,9 @@ from typing import NamedTuple
 import numpy as np
 
 from modeseek.config import Config, Model
+from modeseek.config.objects import ROLES
 from modeseek.core.arrays import Array
-from modeseek.core.boxes import Box, Frame
+from modeseek.core.boxes import Box, Frame, Window
 from modeseek.core.description import Description, ValueScale
 from modeseek.core.errors import InputError
 from modeseek.core.metrics import scaled_lengths
@@ -32,6 +34,7 @@ VALUES = Raster("values")
 VALID = Raster("valid")
 SOURCE = Shared("source", Description)  # all of the description but the levels
 AXES = Shared("axes", Axes)
+OTHER_LABELS = {role: Raster(f"labels/{role}") for role in (*ROLES, "given")}  # of `Picture.labels`
 _SAMPLE = PerBlock("sample", BlockSample)
 # What a stage needs in order to call `planes_of`.
 PLANES = (VALUES, VALID, SOURCE, AXES)
@@ -39,6 +42,9 @@ PLANES = (VALUES, VALID, SOURCE, AXES)
 SAMPLE_HALO = 1
 # A channel's greatest magnitude must lie between these, or be 0. Then no square, scaled or not, overflows or vanishes.
 _LEAST_MAGNITUDE, _GREATEST_MAGNITUDE = 1e-50, 1e50
+_MOST_ON_LATTICE = 2**18
+# In scaled units. Values beyond this count as this, so that the squares of float32 stay finite.
+_FAR = 1e6
 
 
 def reading_stage(outputs: tuple[Output, ...]) -> Stage:
@@ -46,7 +52,7 @@ def reading_stage(outputs: tuple[Output, ...]) -> Stage:
     return Stage(
         name="read",
         needs=(),
-        gives=(*PLANES, _SAMPLE, *outputs),
+        gives=(*PLANES, *OTHER_LABELS.values(), _SAMPLE, *outputs),
         halo=(SAMPLE_HALO, SAMPLE_HALO),
         on_block=partial(_read, outputs),
         combine=_choose_scale,
@@ -59,6 +65,24 @@ def planes_of(block: Block) -> Planes:
     return Planes(block.read(VALUES), block.read(VALID), block.config, scale, block.shared(AXES))
 
 
+def mean_plane(block: Block) -> Array:
+    """Give the mean of the segmented channels over the block and its halo, scaled, and with all of its precision."""
+    scale = block.shared(SOURCE).value_scale
+    values = block.read(VALUES)
+    valid = block.read(VALID)
+    plane = np.zeros(valid.shape, np.float32)
+    for channel, low, span in zip(scale.channels, scale.low, scale.spans, strict=True):
+        plane += np.clip((np.where(valid, values[channel], np.float64(low)) - low) / span, -_FAR, _FAR)
+    return plane / len(scale.channels)
+
+
+def lattice_of(block: Block, covered: Box | None = None) -> Window:
+    """The block's own pixels on a lattice that is even over the image, in an array of `around` or of `covered`."""
+    spacing = max(math.ceil(math.sqrt(math.prod(block.shape) / _MOST_ON_LATTICE)), 3)
+    by_axis = zip(block.frame.box.spans, (covered or block.around).start, strict=True)
+    return tuple(slice(start + -start % spacing - origin, stop - origin, spacing) for (start, stop), origin in by_axis)
+
+
 def _read(outputs: tuple[Output, ...], block: Block) -> None:
     picture = block.source()
     block.put(_SAMPLE, sample_block(picture, block.frame, block.around))
@@ -68,6 +92,8 @@ def _read(outputs: tuple[Output, ...], block: Block) -> None:
         # Files often have a pixel's channels side by side, and all later stages read them plane by plane.
         block.keep(VALUES, np.ascontiguousarray(own.values))
         block.keep(VALID, own.valid)
+        for role, labels in own.labels.items():
+            block.keep(OTHER_LABELS[role], labels * own.valid)
         return
     block.leave_empty()
     for output in outputs:
@@ -100,7 +126,7 @@ def sample_block(picture: Picture, frame: Frame, covered: Box) -> BlockSample:
     """Sample a block, from a picture of a box that covers it with SAMPLE_HALO."""
     spacing = sample_spacing((len(picture.values), *frame.image_shape))
     sample, places = sample_box(picture.values, picture.valid, spacing, frame.box, covered)
-    no_pixels = picture._replace(values=picture.values[:, :0, :0].copy(), valid=picture.valid[:0, :0].copy())
+    no_pixels = picture._replace(values=picture.values[:, :0, :0].copy(), valid=picture.valid[:0, :0].copy(), labels={})
     wide_planes = list(picture.values) if picture.values.dtype == np.float64 else []
     magnitudes = [float(np.abs(plane).max(where=picture.valid & is_number(plane), initial=0)) for plane in wide_planes]
     return BlockSample(sample, places, no_pixels, magnitudes)

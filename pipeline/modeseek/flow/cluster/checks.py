@@ -9,6 +9,7 @@ from distributed import Client, get_worker
 from modeseek.config import Config
 from modeseek.core.errors import ClusterError, StoreError
 from modeseek.core.locations import filesystem
+from modeseek.flow.parts import LabelFiles
 from modeseek.store.opening import find_store
 from modeseek.store.root import Store
 from modeseek.store.runs import Runs
@@ -25,6 +26,7 @@ class Job(NamedTuple):
     run_id: str | None = None  # None until the run has written its record
     version: str = __version__
     plan_id: str | None = None  # stands for the run until then, so that a worker checks once and not for each image
+    label_files: LabelFiles | None = None  # if a set is of the user's own labels
 
     def require_fit_worker(self) -> None:
         """Tasks call this first, which also checks the workers that join late."""

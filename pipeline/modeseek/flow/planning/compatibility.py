@@ -4,7 +4,7 @@ import logging
 from collections.abc import Sequence
 
 from modeseek.config import Config, every_plane
-from modeseek.config.model import BUNDLED, Model, reference_to
+from modeseek.config.model import BUNDLED, reference_to
 from modeseek.core.errors import StoreError, some
 from modeseek.core.locations import filesystem
 from modeseek.engine.methods import VALUE_SCALE, methods_for, revisions_for
@@ -12,6 +12,7 @@ from modeseek.flow.cluster.checks import Job
 from modeseek.flow.cluster.pool import Pool
 from modeseek.flow.planning import ranges
 from modeseek.flow.planning.plan import ArrayOf, Plan
+from modeseek.flow.planning.sets import changed_sets
 from modeseek.flow.planning.survey import Image, stored_under
 from modeseek.store.marker import Marker
 from modeseek.store.root import Store, read_model
@@ -23,17 +24,16 @@ _START_AGAIN = "another store, or --overwrite to delete its results and start ag
 
 def with_the_stores_model(store: Store, config: Config) -> Config:
     """A bundled model changes between releases, but a store must go on with the one that made its results."""
-    asked = config.model
-    if not (isinstance(asked, Model) and asked.name in BUNDLED):
-        return config
-    stored = read_model(store)
-    if stored is None or stored.name != asked.name or stored == asked or not store.names_in(""):
-        return config
-    log.warning(
-        f"{store.location} was made with another release's {stored.name}, so the run goes on with the store's copy. "
-        "To count with this release's, use another store, or run all inputs with --overwrite."
-    )
-    return config.updated({"model": stored})
+    for part, asked in config.models.items():
+        stored = read_model(store, part) if asked.name in BUNDLED else None
+        if stored is None or stored.name != asked.name or stored == asked or not store.names_in(""):
+            continue
+        log.warning(
+            f"{store.location} was made with another release's {stored.name}, so the run goes on with the store's "
+            "copy. To count with this release's, use another store, or run all inputs with --overwrite."
+        )
+        config = config.updated({f"objects.{part}.model" if part else "model": stored})
+    return config
 
 
 def must_start_again(store: Store, config: Config, *, is_in_use: bool) -> bool:
@@ -49,6 +49,12 @@ def must_start_again(store: Store, config: Config, *, is_in_use: bool) -> bool:
     lines += [
         f"  {name}: {value} in the store; modeseek {__version__} has no such setting" for name, value in unknown.items()
     ]
+    # While no image is finished, sets may change freely: each image's recipes tell which of its sets still hold.
+    of_sets = changed_sets(stored_config, config)
+    if is_in_use:
+        of_sets += [f"  objects.{name}: not in the store" for name in config.objects.keys() - stored_config.objects]
+    if of_sets and (is_in_use or next(store.image_ids(), None)):
+        lines += of_sets
     if lines and (is_in_use or store.names_in("")):
         raise StoreError(
             "\n".join(
@@ -79,7 +85,7 @@ def warn_of_revisions(plan: Plan, store: Store) -> None:
 
 def _kept_results(plan: Plan, store: Store) -> list[str]:
     replaced = {image.id for image in plan.images if image.is_outdated}
-    restored = {image.id for image in plan.images if image.state == "amend"}
+    restored = {image.id for image in plan.images if image.state in ("amend", "partial")}
     return sorted(set(store.image_ids()) - replaced | restored)
 
 

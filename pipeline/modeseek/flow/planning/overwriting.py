@@ -78,5 +78,6 @@ def require_one_that_runs(plan: Plan, job: Job, pool: Pool, array_of: ArrayOf, s
             if outcome is None:
                 return
             failures.append(as_failure(image, outcome, job.config.cluster))
+    cause = "this run" if job.store else "--overwrite"
     causes = [f"  {failure.error}" for failure in failures[:5]]
-    raise InputError("\n".join([f"No image can be segmented, so --overwrite has left {store} as it was.", *causes]))
+    raise InputError("\n".join([f"No image can be segmented, so {cause} has left {store} as it was.", *causes]))

@@ -17,6 +17,7 @@ from modeseek.flow.planning import ids, survey
 from modeseek.flow.planning.array_inputs import survey_array
 from modeseek.flow.planning.channels import without_other_channels
 from modeseek.flow.planning.room import require_memory
+from modeseek.flow.planning.sets import with_recipes
 from modeseek.flow.planning.survey import FileToSurvey, Image, Surveyed
 from modeseek.sources.patterns import InputFile
 
@@ -62,8 +63,9 @@ def make_plan(files: Sequence[InputFile], sample: int | None, job: Job, pool: Po
     if job.store:
         ids.refuse_taken_ids(images, job.store.location)
     images, misfits = without_other_channels(images, job)
+    images, unlabelled = with_recipes(images, job, pool)
     fully_retried = {printable(file.location) for file in files} if sample is None else set()
-    return Plan(images, failures + unreadable + misfits, whole_files | chosen, fully_retried)
+    return Plan(images, failures + unreadable + misfits + unlabelled, whole_files | chosen, fully_retried)
 
 
 def sampled(items: Sequence[Item], count: int | None) -> list[Item]:

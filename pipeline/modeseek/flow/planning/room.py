@@ -10,10 +10,11 @@ from typing import Any, NamedTuple
 from distributed import get_worker
 from distributed.system import MEMORY_LIMIT
 
-from modeseek.config import ClusterSettings, Config
-from modeseek.config.levels import TREE_LEAVES, Kind
+from modeseek.config import ClusterSettings, Config, SetConfig
+from modeseek.config.levels import TREE_LEAVES, Base
 from modeseek.core.errors import ClusterError, SettingsError, some
-from modeseek.engine.stages import stages_for
+from modeseek.engine.stages import all_stages, has_details
+from modeseek.engine.staging.slots import numbered_base
 from modeseek.engine.staging.stage import Extent
 from modeseek.flow.cluster.pool import Pool
 from modeseek.flow.planning.survey import Image
@@ -165,7 +166,7 @@ def _whole_image_needs(image: Image, config: Config) -> Iterator[_Need]:
         yield _Need(_USED_WORKER_BYTES + n_bytes, "decoding it whole", "convert it to a tiled TIFF or to Zarr")
     extent = Extent(pixels, width, n_channels, seam_pixels=2 * pixels / side)
     has_small_tiles = side == config.tile_size < TILE_SIDE
-    for stage in stages_for(config):
+    for stage in all_stages(config):
         grows_with_seams = stage.memory(extent) > stage.memory(extent._replace(seam_pixels=0))
         remedy = "use a larger tile_size" if has_small_tiles and grows_with_seams else _COARSER
         yield _Need(_USED_WORKER_BYTES + stage.memory(extent), stage.described_as, remedy)
@@ -178,7 +179,12 @@ class Forecast(NamedTuple):
 
 def forecast(shapes: Iterable[ImageShape], config: Config) -> Forecast:
     """Estimate what images of these shapes take under images/. The files are exact for most images."""
-    paths = [path for path in layout.IMAGE_VARIABLES if _is_written(path, config)]
+    paths = [
+        layout.prefix_of(part) + path
+        for part in config.parts
+        for path in layout.IMAGE_VARIABLES
+        if _is_written(path, config.settings_of(part))
+    ]
     n_files = n_bytes = 0
     for shape, count in Counter(shapes).items():
         n_files += count * _files_of(shape, paths, config)
@@ -205,15 +211,17 @@ def announce(shapes: list[ImageShape], config: Config) -> None:
 
 def _is_written(path: str, config: Config) -> bool:
     part, _, rest = path.partition("/")
-    if not getattr(config.output, part, True):
+    if not (config.levels and getattr(config.output, part, True)):
         return False
+    if path in ("regions/details", "regions/detail", "regions/parent"):
+        return isinstance(config, SetConfig) and has_details(config) and bool(rest != "parent" or config.own.parent)
     if part == "trees":
         return TREE_LEAVES[rest.partition("/")[0]] in config.bases
     if part in ("filtered", "convergence"):
         return config.has_filtered
     if path in ("regions/missing", "regions/clipped"):  # few images have them
         return False
-    return path != "regions/score" or Kind.INSTANCES in map(config.kind_of, config.levels)
+    return path != "regions/score" or (Base.INSTANCES in config.bases and not numbered_base(config))
 
 
 def _files_of(shape: ImageShape, paths: list[str], config: Config) -> int:
@@ -221,14 +229,14 @@ def _files_of(shape: ImageShape, paths: list[str], config: Config) -> int:
         return 1
     groups = {group for path in paths for group in parents_of(path)}
     n_metadata = len(groups) + len(paths)
-    n_rasters = sum(layout.IMAGE_VARIABLES[path].is_raster for path in paths)
+    n_rasters = sum(layout.IMAGE_VARIABLES[layout.in_part(path)].is_raster for path in paths)
     return n_metadata + len(paths) - n_rasters + n_rasters * blocks_of(shape, config).n_blocks
 
 
 def _bytes_of(shape: ImageShape, paths: list[str], config: Config) -> int:
     n_channels, height, width = shape
     a_pixel = 0.0
-    for part in {path.partition("/")[0] for path in paths}:
+    for part in {layout.in_part(path).partition("/")[0] for path in paths}:
         n_copies = len(config.stored_levels) if part in ("labels", "regions") else 1
         a_pixel += n_copies * (_BYTES_A_PIXEL.get(part, 0) + n_channels * _BYTES_A_SAMPLE.get(part, 0))
     return math.ceil(len(paths) * _METADATA_BYTES_AN_ARRAY + height * width * a_pixel)

@@ -12,6 +12,7 @@ from modeseek.core.metrics import coordinate_of
 from modeseek.core.text import caseless
 from modeseek.flow.cluster.checks import Job
 from modeseek.flow.failures import Failure
+from modeseek.flow.parts import LabelFile
 from modeseek.flow.progress import keeping_notices
 from modeseek.sources.fingerprint import Fingerprint, is_of_pixels
 from modeseek.sources.image_file import ImageFile
@@ -23,8 +24,9 @@ from modeseek.store.root import Store
 # "new": the store has nothing under its id. "done": it has its result.
 # "amend": the arrays hold, but the path, coordinates or some facts are new, or the result was withdrawn.
 # "stale": the result is damaged, or is of what the file held before.
+# "partial": the result holds, but lacks a named set, or has one that is of other labels.
 # "taken": the result is of a different file. "unread": only the plane's pixels can tell.
-State = Literal["new", "done", "amend", "stale", "taken", "unread"]
+State = Literal["new", "done", "amend", "partial", "stale", "taken", "unread"]
 
 
 class StoredPlane(NamedTuple):
@@ -50,6 +52,9 @@ class Image(NamedTuple):
     is_in_store: bool = True  # False if the survey found nothing under its id, which spares later requests
     new_facts: dict[str, Any] | None = None  # that its marker lacks, and on which no array depends
     channel_names: tuple[str, ...] = ()  # if its files give any
+    is_gone: bool = False  # its file is, and it keeps its result
+    recipes: dict[str, str] | None = None  # of its named sets: from the survey those stored, in a plan those wanted
+    label_files: dict[str, LabelFile] | None = None  # by set
 
     @property
     def needs_work(self) -> bool:
@@ -57,7 +62,7 @@ class Image(NamedTuple):
 
     @property
     def is_outdated(self) -> bool:
-        return self.state in ("stale", "taken")
+        return self.state in ("stale", "taken", "partial")
 
     def compared_with(self, stored: StoredPlane | None) -> "Image":
         """The image with its state, once its content is known.
@@ -83,7 +88,8 @@ class Image(NamedTuple):
             state = "amend"
         else:
             state = "done"
-        return self._replace(coords=coords, state=state, stored_path=marker.source.path)
+        recipes = {name: str(own.recipe) for name, own in (marker.objects or {}).items()}
+        return self._replace(coords=coords, state=state, stored_path=marker.source.path, recipes=recipes)
 
 
 class FileToSurvey(NamedTuple):
@@ -226,7 +232,7 @@ def survey_unreadable(file: InputFile, stored: Mapping[str, StoredPlane], failur
     for entry in stored.values():
         image = _as_stored(file, entry.marker)
         if is_gone and not entry.is_withdrawn and entry.marker.source.path == path:
-            image = image._replace(source=entry.marker.source, is_wanted=True)
+            image = image._replace(source=entry.marker.source, is_wanted=True, is_gone=True)
         images.append(image.compared_with(entry))
     return Surveyed(file, images, [], failure)
 

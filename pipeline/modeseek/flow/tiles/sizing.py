@@ -7,7 +7,7 @@ from modeseek.config import Config
 from modeseek.core.boxes import Blocks, Box
 from modeseek.core.errors import InputError
 from modeseek.core.locations import is_remote
-from modeseek.engine.stages import stages_for
+from modeseek.engine.stages import all_stages
 
 ImageShape = tuple[int, int, int]  # c, y, x
 
@@ -47,7 +47,7 @@ def peak_bytes(shape: ImageShape, config: Config) -> int:
     if side is None:
         return _bytes_a_pixel(n_channels) * height * width
     tile = min(side, height), min(side, width)
-    read = Box.around(Box.of(tile).grown(stage.halo) for stage in stages_for(config))
+    read = Box.around(Box.of(tile).grown(stage.halo) for stage in all_stages(config))
     n_in_halo = math.prod(map(min, read.shape, (height, width))) - math.prod(tile)
     # Only the halo of a model of instances is wide. It is read, and then worked on a small part at a time.
     return _bytes_a_pixel(n_channels) * math.prod(tile) + (1 + 4 * n_channels) * n_in_halo
@@ -57,7 +57,7 @@ def disk_bytes(shape: ImageShape, config: Config) -> int:
     """An estimate of the room that a tiled image takes just before its commit, if its values are of one byte."""
     n_channels, height, width = shape
     n_copies = 2 if config.has_filtered and config.output.filtered else 1
-    return math.ceil(height * width * (n_copies * n_channels + sum(stage.disk for stage in stages_for(config))))
+    return math.ceil(height * width * (n_copies * n_channels + sum(stage.disk for stage in all_stages(config))))
 
 
 def require_disk(shape: ImageShape, config: Config, store: str) -> None:

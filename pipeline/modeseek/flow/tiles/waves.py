@@ -17,7 +17,7 @@ from modeseek.config import Config
 from modeseek.core.boxes import Blocks, Box
 from modeseek.core.description import Description, Record
 from modeseek.core.errors import InputError
-from modeseek.engine.measure.table import DESCRIPTION, HAS_MISSING
+from modeseek.engine.measure.table import HAS_MISSING
 from modeseek.engine.segment import products_in, table_parts
 from modeseek.engine.stages import stages_for
 from modeseek.engine.staging.stage import Block, Stage, Whole
@@ -27,6 +27,7 @@ from modeseek.flow.cluster.checks import Job
 from modeseek.flow.cluster.local import default_workers
 from modeseek.flow.cluster.pool import Pool
 from modeseek.flow.failures import Failure, stops_the_run
+from modeseek.flow.parts import of_part, picture_for
 from modeseek.flow.planning.plan import ArrayOf
 from modeseek.flow.planning.room import workers_that_fit
 from modeseek.flow.planning.survey import Image
@@ -56,6 +57,7 @@ class Receipt(Record):
     dtypes: dict[str, str] = {}  # of their rasters
     empty: list[int] = []  # the blocks that it left empty
     committed: bool = False  # by this run or another, so nothing is left to do
+    parts: list[str] = []  # from BEGIN: those that are still to make, of which it has begun the first
 
 
 class TileTask(NamedTuple):
@@ -65,6 +67,7 @@ class TileTask(NamedTuple):
     blocks: Blocks
     occupied: list[int]  # the blocks that the first stage did not leave empty
     phase: Phase
+    part: str | None = None  # None for the first BEGIN, which finds out
     stage: int = 0  # for BLOCKS and COMBINE: its place in `stages_for`
     indices: range = range(0)  # for BLOCKS: which ones
     receipts: Sequence[Receipt] = ()  # for COMMIT: those of all earlier tasks
@@ -139,11 +142,19 @@ class _TiledImage:
         self.image = image
         self.receipts: list[Receipt] = []
         self.failure: Failure | KilledWorker | None = None
-        self.waves = self._waves(blocks_of(image.shape, config), stages_for(config))
+        self.waves = self._waves(blocks_of(image.shape, config), config)
 
-    def _waves(self, blocks: Blocks, stages: Sequence[Stage]) -> Iterator[list[TileTask]]:
-        task = TileTask(self.image, blocks, list(range(blocks.n_blocks)), Phase.BEGIN)
-        yield [task]
+    def _waves(self, blocks: Blocks, config: Config) -> Iterator[list[TileTask]]:
+        """Each part is stored before the next begins, which may read its labels from there."""
+        begin = TileTask(self.image, blocks, list(range(blocks.n_blocks)), Phase.BEGIN)
+        yield [begin]
+        for number, part in enumerate(self.receipts[0].parts):
+            self.receipts = []
+            if number:
+                yield [begin._replace(part=part)]
+            yield from self._waves_of(begin._replace(part=part), stages_for(config.settings_of(part)))
+
+    def _waves_of(self, task: TileTask, stages: Sequence[Stage]) -> Iterator[list[TileTask]]:
         # By the place of each stage that has not finished: what it does next.
         phases = {place: Phase.BLOCKS if stage.on_block else Phase.COMBINE for place, stage in enumerate(stages)}
         while phases:
@@ -182,13 +193,13 @@ def _run_task(task: TileTask, job: Job, array: Any = None) -> Receipt | Failure:
     store = job.reach_store()
     undo_eager_trimming()
     image = task.image
-    workspace = InScratch(image, task.blocks, task.occupied, store, job.config)
     try:
         if task.phase is Phase.BEGIN:
-            return _begin(image, workspace, store)
+            return _begin(task, store, job.config)
+        workspace = InScratch(image, task.blocks, task.occupied, store, job.config, task.part or "")
         if task.phase is Phase.COMMIT:
             return _commit(task, workspace, store, job)
-        return _stage_unless_done(task, workspace, store, array)
+        return _stage_unless_done(task, workspace, job, array)
     except Exception as error:
         if stops_the_run(error):
             raise
@@ -196,30 +207,38 @@ def _run_task(task: TileTask, job: Job, array: Any = None) -> Receipt | Failure:
             return Receipt(committed=True)
         if isinstance(error, ScratchGone):
             error = InputError("the data of its tiles is damaged, or another run took it over. Run it again.")
-        return Failure.of(image, error)
+        return Failure.of(image, of_part(task.part or "", error) if isinstance(error, InputError) else error)
 
 
-def _begin(image: Image, workspace: InScratch, store: Store) -> Receipt:
-    if not store.make_way(image.id, image.source.content):
-        return Receipt(committed=True)
+def _begin(task: TileTask, store: Store, config: Config) -> Receipt:
+    image = task.image
+    parts = [task.part or ""]
+    if task.part is None:
+        kept = tasks.checked_parts(image, store)
+        parts = tasks.parts_to_make(config, kept)
+        if kept:
+            store.unpack(image.id)
+        elif not store.make_way(image.id, image.source.content):
+            return Receipt(committed=True)
+    workspace = InScratch(image, task.blocks, task.occupied, store, config, parts[0])
     if workspace.config.cluster.check_memory and not workspace.scratch.has_begun():
         require_disk(image.shape, workspace.config, store.location)
     workspace.scratch.begin()
-    return Receipt()
+    return Receipt(parts=parts)
 
 
-def _stage_unless_done(task: TileTask, workspace: InScratch, store: Store, array: Any) -> Receipt:
+def _stage_unless_done(task: TileTask, workspace: InScratch, job: Job, array: Any) -> Receipt:
     """Do the task's part of a stage, or give the receipt that an interrupted run noted for it."""
     stage = stages_for(workspace.config)[task.stage]
     name = f"{stage.name}-{task.indices.start if task.phase is Phase.BLOCKS else task.phase}"
     earlier = workspace.scratch.outcome(name, Receipt)
     # The run that did it may have lost its shards to a power cut.
-    if earlier and not damage(store.image_folder(task.image.id), earlier.checksums):
+    if earlier and not damage(job.reach_store().image_folder(task.image.id), earlier.checksums):
         return earlier
 
     started = time.perf_counter()
     if task.phase is Phase.BLOCKS:
-        _do_blocks(task, stage, workspace, array)
+        _do_blocks(task, stage, workspace, job, array)
     elif stage.combine:
         stage.combine(Whole(workspace, stage))
     receipt = Receipt(
@@ -232,14 +251,17 @@ def _stage_unless_done(task: TileTask, workspace: InScratch, store: Store, array
     return receipt
 
 
-def _do_blocks(task: TileTask, stage: Stage, workspace: InScratch, array: Any) -> None:
+def _do_blocks(task: TileTask, stage: Stage, workspace: InScratch, job: Job, array: Any) -> None:
     assert stage.on_block is not None
     if task.reads_source:
         # These blocks are part of one row, or else all, so together they are a box.
         first = workspace.blocks.frame(task.indices[0]).box
         last = workspace.blocks.frame(task.indices[-1]).box
         covered = stage.around(Box(first.start, last.stop), workspace.blocks.shape)
-        workspace.decoded = tasks.picture_of(task.image, workspace.config, array, covered.window), covered
+        picture = tasks.picture_of(task.image, job.config, array, covered.window)
+        kept = tasks.kept_parts(task.image, job.reach_store()) if task.part else None
+        labels_of = tasks.labels_in(covered, task.image, job, kept)
+        workspace.decoded = picture_for(workspace.config, picture, labels_of), covered
     for index in task.indices:
         stage.on_block(Block(workspace, stage, index))
 
@@ -247,19 +269,24 @@ def _do_blocks(task: TileTask, stage: Stage, workspace: InScratch, array: Any) -
 def _commit(task: TileTask, workspace: InScratch, store: Store, job: Job) -> Receipt:
     dtypes = {path: dtype for receipt in task.receipts for path, dtype in receipt.dtypes.items()}
     written = {path: workspace.encoding(path, dtype) for path, dtype in dtypes.items()}
-    if store.keeps(layout.REGIONS):
-        written |= _write_table(workspace)
     products = products_in(workspace)
+    if store.keeps(layout.REGIONS) and workspace.config.levels:
+        written |= _write_table(workspace, products.description)
+    written = {workspace.prefix + path: encoding for path, encoding in written.items()}
+    part = task.part or ""
+    kept = tasks.kept_parts(task.image, store) if part else None
+    if part and kept is None:
+        raise ScratchGone
     workspace.scratch.require_alive()
     checksums = {key: checksum for receipt in task.receipts for key, checksum in receipt.checksums.items()}
     seconds = sum(receipt.seconds for receipt in task.receipts)
-    job.reach_store().commit(tasks.encode(task.image, products, seconds, job, written, checksums | workspace.checksums))
-    return Receipt(committed=True)
+    encoded = tasks.encode(task.image, {part: products}, kept, seconds, job, written, checksums | workspace.checksums)
+    job.reach_store().commit(encoded)
+    return Receipt(committed=job.config.objects.keys() <= (encoded.marker.objects or {}).keys())
 
 
-def _write_table(workspace: InScratch) -> dict[str, Encoding]:
+def _write_table(workspace: InScratch, description: Description) -> dict[str, Encoding]:
     """Write the region table a part at a time, each as one chunk of every column. Return the columns' encodings."""
-    description: Description = workspace.load(DESCRIPTION, None)
     n_rows = sum(sums.regions for sums in description.levels.values())
     has_missing = workspace.load(HAS_MISSING, None)
     encodings: dict[str, Encoding] = {}

@@ -30,15 +30,20 @@ _LEAST_SIDE_WITH_STRIPS = 200
 class InScratch(Workspace):
     """One task's access. What the driver must learn of the task gathers in `empty`, `checksums` and `dtypes`."""
 
-    def __init__(self, image: Image, blocks: Blocks, occupied: list[int], store: Store, config: Config) -> None:
-        self.config = config
+    def __init__(
+        self, image: Image, blocks: Blocks, occupied: list[int], store: Store, config: Config, part: str = ""
+    ) -> None:
+        self.config = config.settings_of(part)
+        self.prefix = layout.prefix_of(part)
         self.memory_limit = own_bytes(config.cluster)
         self.blocks = blocks
         self.occupied = occupied
-        self.scales = store.header.value_scales
+        self.scales = {} if part else store.header.value_scales
         # All that decides what the tiles give. Scratch data from any other recipe is dropped.
         recipe = (
             image.source.content,
+            part,
+            (image.recipes or {}).get(part),
             blocks.tile,
             store.header.digest,
             store.header.methods,
@@ -133,7 +138,7 @@ class InScratch(Workspace):
 
     def write(self, path: str, objects: Mapping[str, bytes]) -> None:
         """Write some objects of one of the result's arrays."""
-        in_image = {f"{path}/{key}": data for key, data in objects.items()}
+        in_image = {f"{self.prefix}{path}/{key}": data for key, data in objects.items()}
         self.scratch.require_alive()
         self._store.image_folder(self._image.id).put(in_image)
         self.checksums |= checksums(in_image)

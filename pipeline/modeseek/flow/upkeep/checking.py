@@ -13,7 +13,7 @@ from modeseek.flow.cluster.pool import Pool, batches
 from modeseek.flow.upkeep.presence import Presence
 from modeseek.store import layout, metrics_table
 from modeseek.store.opening import mend_header
-from modeseek.store.root import Store, flush, parents_of, read_model
+from modeseek.store.root import Store, flush, model_folder, parents_of, read_model
 from modeseek.store.runs import Runs
 
 Faults = dict[str, list[str]]  # by image id, or by path in the store
@@ -97,8 +97,9 @@ def verify_store(store: Store, image_ids: list[str], pool: Pool) -> Faults:
     job = Job(store.config, store)
     lost = _lost_records(store, image_ids)
     faults = _lost_markers(store, image_ids)
-    if store.config.model and read_model(store) is None:  # only a run has the model to copy again
-        faults[f"{layout.MODEL}/zarr.json"] = [f"the copy of the model {store.config.model.name} is missing or damaged"]
+    for part, model in store.config.models.items():
+        if read_model(store, part) is None:  # only a run has the model to copy again
+            faults[f"{model_folder(part)}/zarr.json"] = [f"the copy of the model {model.name} is missing or damaged"]
     if lost:
         try:
             _mend(store, pool, image_ids, lost)

@@ -12,9 +12,11 @@ from modeseek.core.arrays import Array
 from modeseek.core.boxes import Shape, Window
 from modeseek.core.errors import SettingsError, StoreError, some
 from modeseek.core.locations import is_remote
+from modeseek.results.collections import listing
 from modeseek.results.contents import ALL_ROWS, ContentsInStore
-from modeseek.results.images.result import Result
+from modeseek.results.images.result import Result, assay_rows
 from modeseek.results.placing import map_coordinates, placed
+from modeseek.results.regions.assay import Rows, automatic_gates
 from modeseek.results.windows import BLOCK, LazyArray, Position
 from modeseek.store.marker import Marker
 from modeseek.store.root import Store
@@ -23,6 +25,7 @@ T = TypeVar("T")
 
 _ROWS_A_BATCH = 500_000
 _IMAGES_A_BATCH = 200
+_IMAGES_FOR_GATES = 1000
 # The store keeps all levels of an image up to this size in one object, so one level costs as much as all.
 _ONE_OBJECT_PIXELS = 2**20
 # Dask reads a whole chunk for any part of it. This many small images on a disk take a few milliseconds.
@@ -42,11 +45,24 @@ def find_image(store: Store, image_id: str) -> tuple[Marker, ContentsInStore] | 
 def open_result(store: Store, image_id: str) -> Result:
     """Open an image that the metrics list as done."""
     if found := find_image(store, image_id):
-        return Result(image_id, store.config, *found)
+        return Result(image_id, store.config, *found, partial(gates_of, store))
     raise StoreError(
         f"{store.location}: the result of {image_id} is in the metrics, but was withdrawn or lost since. "
         "Open the store again. If that does not help, run `modeseek run` on it again."
     )
+
+
+def gates_of(store: Store) -> dict[str, str]:
+    """Find the thresholds of the automatic gates, once, in images that are spread evenly over the whole store."""
+    if store.automatic_gates is None:
+        ids = listing.all_committed(store, listing.KnownMetrics.read(store))
+        taken = ids[:: len(ids) // _IMAGES_FOR_GATES + 1]
+
+        def rows_of(level: str) -> Iterable[Rows]:
+            return (assay_rows(open_result(store, image_id), level, slice(_ROWS_A_BATCH)) for image_id in taken)
+
+        store.automatic_gates = automatic_gates(store.config, rows_of)
+    return store.automatic_gates
 
 
 def image_batches(n_rows: Array) -> list[slice]:

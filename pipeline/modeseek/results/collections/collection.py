@@ -13,6 +13,7 @@ import pandas as pd
 import xarray as xr
 
 from modeseek.config import ClusterSettings, Config
+from modeseek.config.formulas import parse
 from modeseek.config.levels import Kind
 from modeseek.core.arrays import Array
 from modeseek.core.errors import NotFoundError, SettingsError, some
@@ -21,7 +22,7 @@ from modeseek.core.metrics import SCORES
 from modeseek.core.names import split_plane
 from modeseek.flow.progress import Progress
 from modeseek.results.collections import listing
-from modeseek.results.collections.batches import collection_labels, computed, find_image, open_result
+from modeseek.results.collections.batches import collection_labels, computed, find_image, gates_of, open_result
 from modeseek.results.collections.listing import done_rows, has_status
 from modeseek.results.collections.region_parts import (
     RegionPart,
@@ -71,6 +72,12 @@ class Collection(Mapping[str, Result]):
     def config(self) -> Config:
         """The settings that the store was made with. Their `model` is the store's own copy."""
         return settings_with_model(self.store)
+
+    @property
+    def gates(self) -> dict[str, str]:
+        """The formula of each gate, with the threshold that was found in the place of any `auto`."""
+        is_automatic = any(parse(text).automatic for text in self.store.config.gates.values())
+        return self.store.config.gates | (gates_of(self.store) if is_automatic else {})
 
     @cached_property
     def _ledger(self) -> Ledger:
@@ -171,7 +178,7 @@ class Collection(Mapping[str, Result]):
                 cause = self._failures.get(split_plane(image_id)[0], missing).error
                 raise NotFoundError(f"The image {image_id!r} has no result. {cause}")
             raise NotFoundError("image", image_id, self._ids)
-        return Result(image_id, self.config, *found)
+        return Result(image_id, self.config, *found, partial(gates_of, self.store))
 
     def _find(self, image_id: object) -> tuple[Marker, ContentsInStore] | None:
         if not isinstance(image_id, str) or image_id in self._failures:
@@ -344,6 +351,8 @@ class Collection(Mapping[str, Result]):
             where no image was measured. `area_mean` is that of one region. `mean_<c>` is over all pixels of the
             regions, and in `region_mean_<c>` every region counts once. A pixel size adds
             `area_physical`, `area_physical_mean` and `unit`; instances add `coverage`, and classes add `share`.
+            In a store with `objects`, `measures` or `gates`, instances also add medians, `density_per_mm2`, the
+            counts of their children, and for each gate `percent_<gate>`, with `h_score` if it has grades.
 
         Raises
         ------

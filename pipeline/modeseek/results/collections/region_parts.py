@@ -13,6 +13,7 @@ from modeseek.config.levels import Kind, level_named
 from modeseek.core.arrays import Array
 from modeseek.results.collections.batches import image_batches, open_result, row_batches
 from modeseek.results.contents import ALL_ROWS
+from modeseek.results.images.result import assay_rows
 from modeseek.results.regions.table import (
     MODEL_COLUMNS,
     as_frame,
@@ -55,6 +56,9 @@ class RegionPart:
             table = result.columns(query.level, parent=query.parent, channel_names=query.channel_names, rows=self.rows)
             if query.has_counts:
                 table = with_counts(table, result.n_missing(query.level, rows=self.rows))
+                if gates := [name for name in result.config.gates if name in table]:
+                    values = assay_rows(result, query.level, self.rows).values(result.gates)
+                    table |= {f"{name} is known": ~np.isnan(values[name]) for name in gates}
             tables.append(table)
             channel_names.append(tuple(result.description.channel_names or ()))
         counts = np.array([table["label"].size for table in tables], np.intp)
@@ -103,7 +107,8 @@ def coordinate_columns(store: Store, done: xr.Dataset, beside: Iterable[str]) ->
 
 def reads_by_rows(config: Config, level: str, parent: str | None) -> bool:
     """Whether some rows of a table cost less than all. Parents, and a cut's outlines, need all of the labels."""
-    return parent is None and level in config.stored_levels
+    stored_parent = config.objects[level].parent if level in config.objects else None
+    return parent in (None, stored_parent) and level in config.stored_levels
 
 
 def level_batches(done: xr.Dataset, level: str) -> list[slice]:
@@ -114,6 +119,42 @@ def level_batches(done: xr.Dataset, level: str) -> list[slice]:
 
 def column_types(store: Store, done: xr.Dataset, query: RegionQuery) -> dict[str, str]:
     """Every column that any of the images has."""
+    config = store.config
+    if is_assay(config) and done.sizes["image"]:
+        types = _types_found(store, done, query)
+    else:
+        types = _usual_types(store, done, query)
+    if query.has_counts:
+        types |= {f"count_{channel}": "float64" for channel in channels_of(types)}
+        types |= {f"{name} is known": "bool" for name in config.gates if name in types}
+    if query.parent:
+        types["parent"] = "uint32"
+        types.pop("parent_class", None)
+        if config.kind_of(query.parent) is Kind.CLASSES:
+            types["parent_class"] = "string" if class_names(store, done, query.parent) else "int64"
+    return types
+
+
+def is_assay(config: Config) -> bool:
+    return bool(config.objects or config.measures or config.gates)
+
+
+def _types_found(store: Store, done: xr.Dataset, query: RegionQuery) -> dict[str, str]:
+    """Read a table with no rows of one image of each sort, since channels, stains and relatives all add columns."""
+    types: dict[str, str] = {}
+    sorts = set()
+    for image_id, is_sized in zip(done["image"].values, done["pixel_width"].notnull().values, strict=True):
+        result = open_result(store, image_id)
+        source = result.description
+        details = [own.details for own in (source.objects or {}).values()]
+        if (sort := repr([source.channels, source.channel_names, is_sized, details])) not in sorts:
+            sorts.add(sort)
+            columns = result.columns(query.level, channel_names=query.channel_names, rows=slice(0))
+            types |= {name: "string" if v.dtype == object else v.dtype.name for name, v in columns.items()}
+    return types
+
+
+def _usual_types(store: Store, done: xr.Dataset, query: RegionQuery) -> dict[str, str]:
     physical = bool(done["pixel_width"].notnull().any())
     named = bool(class_names(store, done, query.level))
     n_channels = int(done["channels"].values.max(initial=0))
@@ -126,12 +167,6 @@ def column_types(store: Store, done: xr.Dataset, query: RegionQuery) -> dict[str
             new_names = [naming[name] for naming in namings if name in naming]
             renamed |= dict.fromkeys(new_names or [name], dtype)
         types = renamed
-    if query.has_counts:
-        types |= {f"count_{channel}": "float64" for channel in channels_of(types)}
-    if query.parent:
-        types["parent"] = "uint32"
-        if store.config.kind_of(query.parent) is Kind.CLASSES:
-            types["parent_class"] = "string" if class_names(store, done, query.parent) else "int64"
     return types
 
 

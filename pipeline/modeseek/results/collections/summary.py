@@ -8,17 +8,19 @@ from collections import defaultdict
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
 from modeseek.config.levels import Kind
+from modeseek.config.settings import formulas_of
 from modeseek.core.arrays import Array
 from modeseek.core.description import numbers_by_name
 from modeseek.core.text import natural_order
 from modeseek.core.units import converted
-from modeseek.results.collections.batches import computed
+from modeseek.results.collections.batches import computed, open_result
 from modeseek.results.collections.listing import Status, has_status
 from modeseek.results.collections.region_parts import (
     RegionPart,
@@ -27,12 +29,14 @@ from modeseek.results.collections.region_parts import (
     column_types,
     free_names,
     image_columns,
+    is_assay,
 )
 from modeseek.results.regions.table import channels_of
 from modeseek.store.root import Store
 
 log = logging.getLogger("modeseek")
 _COUNTS = ["n_regions", "area"]
+_OF_CHANNELS = ("mean", "region_mean", "region_median")
 _Names = tuple[str, ...]  # of an image's channels
 
 
@@ -56,9 +60,10 @@ def summary(
     names = {column: class_names(store, done, splits[column]) for column in of_classes}
 
     outcomes = computed(partial(_sums, part, list(splits)) for part in whole.split(done))
-    of_parts, unit = _in_one_unit(pd.concat([sums for sums, _ in outcomes], ignore_index=True))
+    of_parts, unit = _in_one_unit(pd.concat([outcome.sums for outcome in outcomes], ignore_index=True))
     sums = of_parts.groupby(["group", *splits]).sum()
-    rows = _all_rows(sums.index.to_frame(index=False), group_of_image, names, n_parents)
+    parents = None if n_parents is None else _labels_of(store, metrics, str(query.parent), n_parents)
+    rows = _all_rows(sums.index.to_frame(index=False), group_of_image, names, parents)
     sums = rows.join(sums, on=list(rows)).fillna(0)
 
     def per_row(values: Array) -> Array:
@@ -73,10 +78,17 @@ def summary(
     if kind is Kind.CLASSES:
         table["share"] = _shares(table, rows["group"])
     table = table.join(_means(sums, channels_of(whole.types)))
+    if _is_detailed(whole):
+        table = table.join(_assay_columns(sums, whole))
+        table = table.join(_medians(pd.concat([outcome.each for outcome in outcomes]), rows))
+        if "unit" in whole.types and n_parents is None:
+            table["density_per_mm2"] = sums["n_regions"] / _square_millimetres(whole, done, rows)
     if not query.channel_names:
-        _blank_mixed_means(table, rows["group"], {pair for _, pairs in outcomes for pair in pairs})
+        _blank_mixed_means(table, rows["group"], {pair for outcome in outcomes for pair in outcome.channels})
     # Where no image has a result nothing was measured, and a 0 would pass for an empty well.
-    table.loc[table["n_images"] == 0, table.columns.intersection([*_COUNTS, "area_physical"])] = np.nan
+    table.loc[table["n_images"] == 0, table.columns.intersection([*_COUNTS, "area_physical", *_children(whole)])] = (
+        np.nan
+    )
     # Where classes have names, the number 0 has none and is blank.
     shown = {column: rows[column].map(names[column]) if names.get(column) else rows[column] for column in splits}
     split_keys = pd.DataFrame(shown, rows.index).rename(columns={"label": "class"})
@@ -107,8 +119,13 @@ def sort_keys(name: str, values: Array) -> pd.Series:
     return pd.Series(np.append(ranks, 0)[codes]).mask((codes < 0) | (values == ""))
 
 
-def _sums(part: RegionPart, splits: list[str]) -> tuple[pd.DataFrame, set[tuple[int, _Names]]]:
-    """Add up the regions of each group, split and unit. Also pair each group with its images' channels."""
+class _Reduced(NamedTuple):
+    sums: pd.DataFrame  # over the regions of each group, split and unit
+    channels: set[tuple[int, _Names]]  # each group with its images' channels
+    each: pd.DataFrame  # of each object: its group and splits, and what a median is taken of
+
+
+def _sums(part: RegionPart, splits: list[str]) -> _Reduced:
     regions, channel_names = part.read()
     area = regions["area"]
     physical = regions.get("area_physical", np.full(area.size, np.nan))
@@ -124,8 +141,77 @@ def _sums(part: RegionPart, splits: list[str]) -> tuple[pd.DataFrame, set[tuple[
         terms[f"pixels of {channel}"] = is_known * count
         terms[f"means of {channel}"] = mean
         terms[f"regions of {channel}"] = is_known
+    each = {}
+    if _is_detailed(part):
+        config = part.store.config
+        measures = [name for name in config.measures if name in regions]
+        terms |= {name: regions[name] for name in _children(part)}
+        for name in (*measures, *(name for name in config.gates if name in regions)):
+            terms[f"sum of {name}"] = regions[name].astype(float)
+            terms[f"known {name}"] = regions.get(f"{name} is known", ~np.isnan(terms[f"sum of {name}"]))
+            terms[f"grades of {name}"] = regions.get(f"{name}_grade", np.zeros(area.size))
+        each = {name: keys[name] for name in ("group", *splits)}
+        each |= {f"{name}_median": regions[name] for name in ("area", *measures)}
+        each |= {f"region_median_{channel}": regions[f"mean_{channel}"] for channel in channels_of(part.types)}
     sums = pd.DataFrame(keys | terms).groupby(list(keys), dropna=False).sum().reset_index()
-    return sums, set(zip(part.images["group"].tolist(), channel_names, strict=True))
+    return _Reduced(sums, set(zip(part.images["group"].tolist(), channel_names, strict=True)), pd.DataFrame(each))
+
+
+def _is_detailed(part: RegionPart) -> bool:
+    """Medians need a number for each object, so only the tables that an assay asks for have them."""
+    config = part.store.config
+    level = part.query.level
+    return is_assay(config) and (config.kind_of(level) is Kind.INSTANCES or bool(formulas_of(config, level)))
+
+
+def _children(part: RegionPart) -> list[str]:
+    return [f"n_{name}" for name in part.store.config.objects if f"n_{name}" in part.types and _is_detailed(part)]
+
+
+def _assay_columns(sums: pd.DataFrame, part: RegionPart) -> pd.DataFrame:
+    """An object that a formula cannot be told for counts neither way."""
+    config = part.store.config
+    table = pd.DataFrame(index=sums.index)
+    for name in _children(part):
+        table[name] = sums[name].astype("Int64")
+        table[f"{name}_mean"] = sums[name] / sums["n_regions"]
+    for name in (name for name in config.measures if name in part.types):
+        table[f"{name}_mean"] = sums[f"sum of {name}"] / sums[f"known {name}"]
+    graded = [name for name in config.gates if f"{name}_grade" in part.types]
+    for name in (name for name in config.gates if name in part.types):
+        table[f"percent_{name}"] = 100 * sums[f"sum of {name}"] / sums[f"known {name}"]
+        if name in graded:
+            column = "h_score" if len(graded) == 1 else f"h_score_{name}"
+            table[column] = 100 * sums[f"grades of {name}"] / sums[f"known {name}"]
+    return table
+
+
+def _medians(each: pd.DataFrame, rows: pd.DataFrame) -> pd.DataFrame:
+    return rows.join(each.groupby(list(rows)).median(), on=list(rows)).drop(columns=list(rows))
+
+
+def _square_millimetres(whole: RegionPart, done: xr.Dataset, rows: pd.DataFrame) -> pd.Series:
+    """The area that each row's objects were counted in: that of its images, or of its class in them."""
+    if whole.query.parent is None:
+        sides = [converted(1, unit, "mm") or np.nan for unit in done["unit"].values]
+        areas = (done["height"] * done["pixel_height"] * done["width"] * done["pixel_width"]).values * np.square(sides)
+        by_group = np.bincount(whole.images["group"], areas, rows["group"].max() + 1)
+        return pd.Series(by_group[rows["group"]], rows.index)
+    query = RegionQuery(whole.query.parent, has_counts=True)
+    classes = replace(whole, query=query, types=column_types(whole.store, done, query))
+    outcomes = computed(partial(_sums, part, ["label"]) for part in classes.split(done))
+    of_parts, unit = _in_one_unit(pd.concat([outcome.sums for outcome in outcomes], ignore_index=True))
+    sums = of_parts.groupby(["group", "label"]).sum()
+    areas = sums["area_physical"].where(sums["n_unsized"] == 0) * (converted(1, unit, "mm") or np.nan) ** 2
+    return rows.join(areas, on=["group", "parent"])["area_physical"]
+
+
+def _labels_of(store: Store, metrics: xr.Dataset, level: str, counts: Array) -> list[Array]:
+    """The labels that a level has in each image. Only those of a named set can have gaps."""
+    if level not in store.config.objects:
+        return [np.arange(1, count + 1) for count in counts]
+    by_image = zip(metrics["image"].values, counts, strict=True)
+    return [open_result(store, image_id).columns(level)["label"] if n else np.arange(0) for image_id, n in by_image]
 
 
 def _blank_mixed_means(table: pd.DataFrame, group_of_row: pd.Series, pairs: set[tuple[int, _Names]]) -> None:
@@ -144,7 +230,9 @@ def _blank_mixed_means(table: pd.DataFrame, group_of_row: pd.Series, pairs: set[
         for channel in _mixed_channels(all_names):
             groups_by_channel[channel].append(group)
     for channel, groups in groups_by_channel.items():
-        table.loc[group_of_row.isin(groups), [f"mean_{channel}", f"region_mean_{channel}"]] = np.nan
+        table.loc[
+            group_of_row.isin(groups), table.columns.intersection([f"{name}_{channel}" for name in _OF_CHANNELS])
+        ] = np.nan
 
 
 def _mixed_channels(all_names: Iterable[_Names]) -> set[int]:
@@ -171,18 +259,17 @@ def _in_one_unit(sums: pd.DataFrame) -> tuple[pd.DataFrame, str | None]:
 
 
 def _all_rows(
-    found: pd.DataFrame, group_of_image: Array, names: dict[str, dict[int, str]], n_parents: Array | None
+    found: pd.DataFrame, group_of_image: Array, names: dict[str, dict[int, str]], parents: list[Array] | None
 ) -> pd.DataFrame:
     """The group and the splits of each row: those that were `found`, and those that have no region.
 
     `names` has the class names of each split that is by class.
     """
     rows = pd.DataFrame({"group": np.unique(group_of_image)})
-    if n_parents is not None:  # then each group is one image
-        counts = np.maximum(n_parents, 1)
-        rows = pd.DataFrame({"group": group_of_image.repeat(counts)})
-        has_parents = (n_parents > 0).repeat(counts)
-        rows["parent"] = (rows.groupby("group").cumcount() + 1) * has_parents
+    if parents is not None:  # then each group is one image
+        parents = [labels if labels.size else np.zeros(1) for labels in parents]
+        rows = pd.DataFrame({"group": group_of_image.repeat([labels.size for labels in parents])})
+        rows["parent"] = np.concatenate([np.empty(0), *parents]).astype(np.int64)
     for column, numbers in names.items():
         # With no class at all, each group still needs a row for its numbers of images.
         classes = sorted({*numbers, *found[column].unique()}) or [0]

@@ -74,14 +74,14 @@ class _Cut:
 
 
 class Levels:
-    """Every method that takes a name raises a NotFoundError if there is no such level."""
+    """The levels of one part of a result. A method that is given an unknown name raises a NotFoundError."""
 
     def __init__(self, config: Config, description: Description, contents: Contents) -> None:
         self.description = description
         self.contents = contents
         self.shape = (description.height, description.width)
         self._config = config
-        self._stored = config.stored_levels
+        self._stored = [level for level in config.stored_levels if level in description.levels]
         self._hierarchies: dict[str, Hierarchy] = {}
         # Only the latest is kept: a reader goes over one level's blocks, and a slider over ever new heights.
         self._latest_cut: _Cut | None = None
@@ -152,6 +152,21 @@ class Levels:
             columns = measured_columns(self._with_moments(name, rows), self.shape)
         return {column: values.copy() for column, values in columns.items()}
 
+    def details(self, name: str, rows: slice) -> dict[str, Array]:
+        """The further columns that a named set has."""
+        if self.description.details is None:
+            return {}
+        place = self._place_of(name, rows)
+        values = self.contents.values("regions/details", (place,))
+        columns = dict(zip(self.description.details, values.T.copy(), strict=True))
+        if "regions/parent" in self.contents.shapes:
+            columns["parent"] = self.contents.values("regions/parent", (place,)).copy()
+        return columns
+
+    def whole_column(self, name: str, column: str) -> Array:
+        self.require("regions")
+        return self.contents.values(f"regions/{column}", (self._place_of(name, ALL_ROWS),))
+
     def stored_rows(self, name: str, rows: slice = ALL_ROWS) -> RegionRows:
         """Rows of a stored level, whose `n_values` and `sums` are right, or else NaN."""
         stored = self._as_stored(name, rows)
@@ -172,7 +187,7 @@ class Levels:
     def _columns_of_all(self) -> dict[str, Array] | None:
         self.require("regions")
         n_rows = sum(sums.regions for sums in self.description.levels.values())
-        if n_rows > _FEW_ROWS or self.contents.unmeasured:
+        if n_rows > _FEW_ROWS or self.contents.unmeasured or len(self._stored) == 1:
             return None
         return measured_columns(self.contents.regions(slice(0, n_rows)), self.shape)
 

@@ -1,6 +1,6 @@
 """The segmentation of one image, whether in memory or in a store."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from functools import cached_property, partial
 from html import escape
@@ -11,21 +11,22 @@ import xarray as xr
 from numpy.typing import ArrayLike
 
 from modeseek.config import Config
+from modeseek.config.formulas import parse
 from modeseek.config.levels import Kind
 from modeseek.core.arrays import Array
 from modeseek.core.boxes import Window
 from modeseek.core.description import Description
 from modeseek.core.errors import SettingsError
-from modeseek.core.metrics import metrics_from
-from modeseek.results.contents import ALL_ROWS, Contents
+from modeseek.core.metrics import level_quality, metrics_from
+from modeseek.results.contents import ALL_ROWS, Contents, ContentsOfSet
 from modeseek.results.images.given_labels import checked_labels, rows_of_labels
-from modeseek.results.images.levels import Levels, checked_level
+from modeseek.results.images.levels import Levels, checked_level, is_among
 from modeseek.results.images.tree import Trees
 from modeseek.results.placing import map_coordinates, placed
+from modeseek.results.regions.assay import Assay, Rows, automatic_gates
 from modeseek.results.regions.relations import adjacency, find_parents
 from modeseek.results.regions.table import (
     as_frame,
-    channel_columns,
     classes_of,
     ground_for,
     measured_columns,
@@ -70,12 +71,27 @@ class Result:
     4
     """
 
-    def __init__(self, image_id: str | None, config: Config, description: Description, contents: Contents) -> None:
+    def __init__(
+        self,
+        image_id: str | None,
+        config: Config,
+        description: Description,
+        contents: Contents,
+        find_gates: Callable[[], dict[str, str]] | None = None,
+    ) -> None:
+        """`find_gates` gives the formulas that have `auto`, with a collection's thresholds and not this image's."""
         self.id = image_id
         self.config = config
         self.description = description
         self._contents = contents
         self._levels = Levels(config, description, contents)
+        self._sets = {
+            name: Levels(config, description.holding(name), ContentsOfSet(contents, name)) for name in config.objects
+        }
+        self._find_gates = find_gates
+
+    def _holding(self, level: str) -> Levels:
+        return self._sets[level] if is_among(level, list(self._sets)) else self._levels
 
     @cached_property
     def attrs(self) -> dict[str, Any]:
@@ -115,7 +131,11 @@ class Result:
         >>> result.labels.sel(level="refined").shape
         (32, 32)
         """
-        return placed(self._contents.labels(), self._map_coordinates, nodata=0)
+        parts = [self._levels] * bool(self.config.levels) + list(self._sets.values())
+        stacks = [part.contents.labels() for part in parts]
+        if len(stacks) > 1:  # chunks keep those of a store unread
+            stacks = [xr.concat([stack if self.id is None else stack.chunk({}) for stack in stacks], "level")]
+        return placed(stacks[0], self._map_coordinates, nodata=0)
 
     @cached_property
     def convergence(self) -> xr.DataArray:
@@ -145,8 +165,11 @@ class Result:
 
     @cached_property
     def metrics(self) -> xr.Dataset:
-        """U, E, U_literal, E_literal and n_regions, over level."""
+        """U, E, U_literal, E_literal and n_regions, over level. With objects or classes, also the field's quality."""
         rows = [self.metrics_of(level) for level in self.levels]
+        judged = [self.config.kind_of(level) is not Kind.PARTITION for level in self.levels]
+        for row, level, is_judged in zip(rows, self.levels, judged, strict=True):
+            row |= level_quality(self.description, level, is_judged=is_judged) if any(judged) else {}
         return xr.Dataset({name: ("level", [row[name] for row in rows]) for name in rows[0]}, {"level": self.levels})
 
     @cached_property
@@ -180,7 +203,7 @@ class Result:
         >>> modeseek.segment(squares).metrics_of("merge_n2")["n_regions"]
         2
         """
-        return metrics_from(self._levels.sums(level), self.description.greatest_variance)
+        return metrics_from(self._holding(level).sums(level), self.description.holding(level).greatest_variance)
 
     def n_regions(self, level: str) -> int:
         """Count the regions of one level, without reading its labels or its table.
@@ -207,7 +230,7 @@ class Result:
         >>> modeseek.segment(squares).n_regions("merge_n3")
         3
         """
-        return self._levels.count(level)
+        return self._holding(level).count(level)
 
     def class_names(self, level: str) -> dict[int, str]:
         """Give the names of one level's classes.
@@ -223,7 +246,11 @@ class Result:
             By label. It is empty if the level has no classes, or they have only numbers.
         """
         checked_level(level, self.config, self._contents.tree_names)
-        return dict(self.description.class_names or {}) if self.config.kind_of(level) is Kind.CLASSES else {}
+        return (
+            dict(self.description.holding(level).class_names or {})
+            if self.config.kind_of(level) is Kind.CLASSES
+            else {}
+        )
 
     def has(self, name: str) -> bool:
         """Tell whether a part of the result was computed and kept.
@@ -278,7 +305,7 @@ class Result:
         >>> result.level("refined", np.s_[::16, ::16]).tolist()
         [[1, 2], [3, 4]]
         """
-        return self._levels.labels(name, window)
+        return self._holding(name).labels(name, window)
 
     def read(self, name: str, window: Window = WHOLE) -> Array:
         """Read F(s) or M(s) into memory.
@@ -418,22 +445,54 @@ class Result:
         labels: WindowReader
         if isinstance(level, str):
             labels = partial(self.level, level)
-            columns = self._levels.columns(level, rows)
-            kind, class_names = self.config.kind_of(level), self.class_names(level)
+            columns = assay_rows(self, level, rows).columns(self.gates, channel_names=channel_names)
         else:
             given = checked_labels(level, self.shape, "level")
             labels = given.__getitem__
-            columns = only_rows(measured_columns(rows_of_labels(given, self._levels), self.shape), rows)
-            kind, class_names = Kind.PARTITION, {}
+            measured = only_rows(measured_columns(rows_of_labels(given, self._levels), self.shape), rows)
+            columns = self._finished(Kind.PARTITION, measured, labels, {})
+            columns = self._assay.named(columns) if channel_names else columns
+        own = self.config.objects.get(level) if isinstance(level, str) else None
+        is_stored = own is not None and isinstance(parent, str) and parent == own.parent
+        if parent is not None and not is_stored:
+            columns.pop("parent_class", None)
+            columns |= only_rows(self._parent_columns(labels, parent), rows)
+        return columns
+
+    def _own_columns(self, level: str, rows: slice) -> dict[str, Array]:
+        """The columns that a level has without any other."""
+        part = self._holding(level)
+        columns = part.columns(level, rows) | part.details(level, rows)  # a spot's exact place replaces its centroid
+        parent = self.config.objects[level].parent if level in self._sets else None
+        if parent and self.config.kind_of(parent) is Kind.CLASSES:
+            columns["parent_class"] = classes_of(columns["parent"], self.class_names(parent))
+        return self._finished(self.config.kind_of(level), columns, partial(self.level, level), self.class_names(level))
+
+    def _finished(
+        self, kind: Kind, columns: dict[str, Array], labels: WindowReader, class_names: dict[int, str]
+    ) -> dict[str, Array]:
         if self._ground:
             columns |= physical_columns(columns, self._ground, self.shape, labels)
-        columns = region_values(kind, columns, class_names)
-        if parent is not None:
-            columns |= only_rows(self._parent_columns(labels, parent), rows)
-        if channel_names:
-            renamed = channel_columns(self.description.channel_names)
-            columns = {renamed.get(name, name): values for name, values in columns.items()}
-        return columns
+        return region_values(kind, columns, class_names)
+
+    @property
+    def _assay(self) -> Assay:
+        def whole_column(level: str, column: str) -> Array:
+            return self._holding(level).whole_column(level, column)
+
+        return Assay(self.config, self.description.channel_names, self._own_columns, whole_column)
+
+    @cached_property
+    def gates(self) -> dict[str, str]:
+        """The formula of each gate, with the threshold that was found in the place of any `auto`."""
+        if not any(parse(text).automatic for text in self.config.gates.values()):
+            return dict(self.config.gates)
+        found = (
+            self._find_gates()
+            if self._find_gates
+            else automatic_gates(self.config, lambda level: [assay_rows(self, level)])
+        )
+        return self.config.gates | found
 
     def region_means(self, level: str) -> Array:
         """Read the mean values of one level's regions.
@@ -461,7 +520,7 @@ class Result:
         >>> result.region_means("refined").tolist()
         [[0.0], [80.0], [160.0], [240.0]]
         """
-        return self._levels.means(level)[1]
+        return self._holding(level).means(level)[1]
 
     def n_missing(self, level: str, *, rows: slice = ALL_ROWS) -> Array:
         """Count the values that the region table leaves out, since they are NaN, infinite or fill.
@@ -492,7 +551,7 @@ class Result:
         [[0.0, 3.0]]
         """
         _require_no_step(rows)
-        return self._levels.missing(level, rows)
+        return self._holding(level).missing(level, rows)
 
     def mean_color(self, level: str, window: Window = WHOLE) -> Array:
         """Paint each region in its mean value.
@@ -525,9 +584,9 @@ class Result:
         labels = self.level(level, window)
         n_gaps = 0
         if self.config.kind_of(level) is not Kind.PARTITION:
-            last_label, _ = self._levels.means(level, slice(-1, None))
+            last_label, _ = self._holding(level).means(level, slice(-1, None))
             n_gaps = int(last_label.max(initial=0)) - self.n_regions(level)
-        in_table, means = self._levels.means(level, rows_spanning(labels, n_gaps))
+        in_table, means = self._holding(level).means(level, rows_spanning(labels, n_gaps))
         return painted(means, row_numbers(in_table, labels))
 
     def adjacency(self, level: str) -> pd.DataFrame:
@@ -648,7 +707,7 @@ class Result:
         return {"parent": find_parents(labels, given.__getitem__, self.shape)}
 
     def __repr__(self) -> str:
-        counts = ", ".join(f"{level} {self.description.levels[level].regions:,}" for level in self.levels)
+        counts = ", ".join(f"{level} {self.n_regions(level):,}" for level in self.levels)
         name = f" {self.id!r}" if self.id else ""
         return f"<modeseek.Result{name}: {self.shape[0]} x {self.shape[1]} pixels; regions: {counts}>"
 
@@ -659,6 +718,11 @@ class Result:
 
 # The name of a level, labels (y, x), or another result and the name of its level.
 Parent = str | ArrayLike | tuple[Result, str]
+
+
+def assay_rows(result: Result, level: str, rows: slice = ALL_ROWS) -> Rows:
+    """Some rows of a level, for its formulas to be computed on."""
+    return result._assay.rows(level, result._own_columns(level, rows))
 
 
 def _require_no_step(rows: slice) -> None:

@@ -3,6 +3,7 @@
 import math
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from itertools import zip_longest
 
 import numpy as np
 import pandas as pd
@@ -10,7 +11,7 @@ import pandas as pd
 from modeseek.config.levels import Kind
 from modeseek.core.arrays import Array
 from modeseek.core.boxes import Box, Shape
-from modeseek.core.description import Description
+from modeseek.core.description import OF_CHANNELS, Description
 from modeseek.core.metrics import as_word
 from modeseek.results.contents import RegionRows
 from modeseek.results.windows import BLOCK, WindowReader
@@ -23,6 +24,7 @@ STOPS = ("bottom", "right")
 STATISTICS = ("mean", "std", "min", "max", "sum")
 _SHAPES = ("eccentricity", "axis_major_length", "axis_minor_length", "orientation", "perimeter_crofton")
 _LENGTHS = ("axis_major_length", "axis_minor_length", "perimeter_crofton")
+_FERETS = ("feret_diameter_max", "feret_diameter_min")
 # The last column of a level that a model makes. It is blank, or left out, for objects that have no score.
 MODEL_COLUMNS = {Kind.INSTANCES: "score", Kind.CLASSES: "class"}
 # Where the area of pixels departs from a plane by less than this share, a region's is that at its centroid.
@@ -100,7 +102,9 @@ def region_values(kind: Kind, columns: dict[str, Array], class_names: dict[int, 
         columns = columns | {"class": classes_of(columns["label"], class_names)}
     possible = region_columns(kind, len(channels_of(columns)), physical=True, named=bool(class_names))
     types = {name: object if dtype == "string" else dtype for name, dtype in possible.items() if name in columns}
-    return {name: np.asarray(columns[name], dtype) for name, dtype in types.items()}
+    # The details of a named set follow the others. Only in a level of instances does a score mean anything.
+    further = {name: values for name, values in columns.items() if name not in types and name != "score"}
+    return {name: np.asarray(columns[name], dtype) for name, dtype in types.items()} | further
 
 
 def classes_of(labels: Array, class_names: dict[int, str]) -> Array:
@@ -123,7 +127,9 @@ def channel_columns(channel_names: Sequence[str] | None) -> dict[str, str]:
         if len(uses) == len(words):
             break
         words = [f"{word}_{channel}" if uses[word.casefold()] > 1 else word for channel, word in enumerate(words)]
-    return {f"{name}_{channel}": f"{name}_{word}" for name in STATISTICS for channel, word in enumerate(words)}
+    return {
+        f"{name}_{channel}": f"{name}_{word}" for name in STATISTICS + OF_CHANNELS for channel, word in enumerate(words)
+    }
 
 
 def channels_of(columns: Iterable[str]) -> list[str]:
@@ -134,7 +140,8 @@ def channels_of(columns: Iterable[str]) -> list[str]:
 def with_counts(columns: dict[str, Array], n_missing: Array) -> dict[str, Array]:
     """Add count_<c> to one image's table: how many values each mean is of, and so its weight when it is pooled."""
     counts = columns["area"] - np.nan_to_num(n_missing).T  # where it is unknown, none is the best guess
-    return columns | {f"count_{channel}": count for channel, count in zip(channels_of(columns), counts, strict=True)}
+    by_channel = zip_longest(channels_of(columns), counts, fillvalue=columns["area"])  # stains follow the channels
+    return columns | {f"count_{channel}": count for channel, count in by_channel}
 
 
 def only_rows(columns: dict[str, Array], rows: slice | Array) -> dict[str, Array]:
@@ -191,7 +198,7 @@ def physical_columns(columns: dict[str, Array], ground: Ground, shape: Shape, la
         sides = np.sqrt(areas / n_pixels) if from_square < 0.01 else np.nan
     return {
         "area_physical": areas,
-        **{f"{name}_physical": columns[name] * sides for name in ("perimeter", *_LENGTHS)},
+        **{f"{name}_physical": columns[name] * sides for name in ("perimeter", *_LENGTHS, *_FERETS) if name in columns},
         **{f"{name}_physical": columns[name] * length for name, length in zip(CENTROID, spacing, strict=True)},
         "unit": np.full(n_pixels.size, ground.unit, object),
     }

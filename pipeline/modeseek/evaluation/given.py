@@ -1,0 +1,60 @@
+"""The user's own label images as a set of objects. They are paired with images, and understood, as truths are."""
+
+import hashlib
+import math
+from collections.abc import Iterable, Sequence
+
+import numpy as np
+
+from modeseek.config.levels import Kind
+from modeseek.core.arrays import Array
+from modeseek.core.boxes import Box, Shape
+from modeseek.core.description import Facts
+from modeseek.core.errors import InputError
+from modeseek.core.locations import filesystem, printable
+from modeseek.core.names import split_plane
+from modeseek.core.picture import MAX_PIXELS
+from modeseek.evaluation.drawings import is_drawn
+from modeseek.evaluation.masks import Mask
+from modeseek.evaluation.matching import match_truths
+from modeseek.evaluation.rasters import open_raster
+from modeseek.evaluation.truth import Meaning, open_truth
+from modeseek.flow.parts import LabelFile
+
+
+class GivenLabels:
+    """The `LabelFiles` of a run."""
+
+    def match(self, image_ids: Sequence[str], folder: str, inputs: Iterable[str]) -> dict[str, str | InputError]:
+        matches = match_truths(image_ids, folder, set(inputs))
+        lacking = f"no label image in {printable(folder)} has its name. Add one, or leave this image out"
+        return {
+            image_id: matches.truth_of.get(image_id) or InputError(f"{matches.ambiguous.get(image_id, lacking)}.")
+            for image_id in image_ids
+        }
+
+    def identify(self, location: str, image_id: str, shape: Shape) -> LabelFile:
+        """The digest of numbered labels is of their pixels, so that one plane of a stack can change alone."""
+        digest = hashlib.sha256()
+        if not is_drawn(location):
+            with open_raster(location, shape, split_plane(image_id)[1]) as raster:
+                mask = Mask(raster)
+                n_numbers = sum(value > 0 for value in mask.areas)
+                is_numbered = n_numbers != 1 and not raster.is_coloured and mask.surrounding_value() == 0
+                for box in raster.blocks:
+                    digest.update(np.ascontiguousarray(mask.values(box)))
+            if is_numbered and raster.shape == shape:
+                return LabelFile(location, digest.hexdigest(), is_numbered=True)
+        else:
+            digest.update(filesystem(location).cat_file(location))
+        if math.prod(shape) > MAX_PIXELS:
+            raise InputError(f"{printable(location)} must have a number for each object, since the image is so large.")
+        return LabelFile(location, digest.hexdigest(), is_numbered=False)
+
+    def read(self, file: LabelFile, image_id: str, shape: Shape, facts: Facts, box: Box) -> Array:
+        if file.is_numbered:
+            with open_raster(file.location, shape, split_plane(image_id)[1]) as raster:
+                return np.maximum(Mask(raster).values(box), 0).astype(np.uint32)
+        # Only all of a mask or a drawing tells which number an object gets.
+        with open_truth(file.location, Meaning(Kind.INSTANCES, None, {}), image_id, shape, facts) as truth:
+            return truth.read().labels[box.window]
