@@ -26,7 +26,7 @@ def assert_same_sets(first, second):
     for image_id in first:
         np.testing.assert_array_equal(first[image_id].labels, second[image_id].labels)
     for level in first.config.stored_levels:
-        pd.testing.assert_frame_equal(first.regions(level), second.regions(level), rtol=1e-9)
+        pd.testing.assert_frame_equal(first.regions(level).compute(), second.regions(level).compute(), rtol=1e-9)
     for name in ("focus", "saturation", "debris", "n_regions"):
         np.testing.assert_allclose(first.metrics[name], second.metrics[name], rtol=1e-9)
 
@@ -98,10 +98,10 @@ def test_adding_sets_computes_only_those(plate, whole, run, tmp_path, packed, ti
 def test_sets_join_a_store_of_other_levels(plate, run):
     levels = {"levels": ["refined"], "input": {"channels": [0]}, "model": "nuclei-fluorescent"}
     _, first = run(plate[0], **levels)
-    before = first.regions("refined")
+    before = first.regions("refined").compute()
     _, added = run(plate[0], **levels, objects={"cells": {"seeds": "instances", "distance": 5, "parent": "refined"}})
     assert added.config.stored_levels == ["refined", "instances", "cells"]
-    pd.testing.assert_frame_equal(added.regions("refined")[before.columns], before)
+    pd.testing.assert_frame_equal(added.regions("refined").compute()[before.columns], before)
     result = next(iter(added.values()))
     assert result.labels.shape == (3, *result.shape) and result.has("filtered")
     cells = result.regions("cells")
@@ -134,7 +134,7 @@ def test_a_damaged_part_is_not_kept(plate, run, tmp_path, client):
 def test_gates_change_without_any_segmenting(plate, run, whole):
     automatic = modeseek.open(whole.store.location, gates={"positive": "ratio > auto"})
     assert 0.9 < float(automatic.gates["positive"].rpartition(" ")[2]) < 2.3
-    assert automatic.regions("nuclei").positive.equals(whole.regions("nuclei").positive)
+    assert automatic.regions("nuclei").compute().positive.equals(whole.regions("nuclei").compute().positive)
 
     foci = {"foci": {"method": "spots", "channels": ["gH2AX"]}}
     run(plate[0], objects=foci, gates={"bright": "foci.max_3 > 0"})
@@ -171,7 +171,7 @@ def test_an_empty_field_has_no_objects_and_all_columns(whole, run, tmp_path):
     summary, collection = run(tmp_path / "in", **ASSAY)
     assert not summary.failed
     for level in SETS:
-        assert collection.regions(level).empty
-        assert list(collection.regions(level)) == list(whole.regions(level))
+        assert collection.regions(level).compute().empty
+        assert list(collection.regions(level).compute()) == list(whole.regions(level).compute())
     row = collection.summary("nuclei").iloc[0]
     assert row.n_regions == 0 and np.isnan(row.percent_positive)

@@ -276,7 +276,8 @@ class Config(Section):
         shared = {name: getattr(self, name) for name in ("tile_size", "output", "cluster")}
         channels = own.channels or self.input.channels
         changes = {"levels": [own.kind.value], "input": self.input.model_copy(update={"channels": channels})}
-        return SetConfig.model_construct(**dict(of_model) | shared | changes, name=part, own=own)
+        settings: dict[str, Any] = dict(of_model) | shared | changes
+        return SetConfig.model_construct(**settings, name=part, own=own)
 
     @property
     def models(self) -> dict[str, Model | ModelReference]:
@@ -457,6 +458,8 @@ class Config(Section):
         0.2
         """
         settings = self.model_dump()
+        for part, model in self.models.items():  # the dump has made a reference a dict
+            (settings["objects"][part] if part else settings)["model"] = model
         if "levels" not in self.model_fields_set:
             del settings["levels"]  # the default depends on the model
         if isinstance(self.model, Model) and "model" in (name.strip().lower() for name in changes):

@@ -42,7 +42,7 @@ class GivenLabels:
                 n_numbers = sum(value > 0 for value in mask.areas)
                 is_numbered = n_numbers != 1 and not raster.is_coloured and mask.surrounding_value() == 0
                 for box in raster.blocks:
-                    digest.update(np.ascontiguousarray(mask.values(box)))
+                    digest.update(mask.values(box).tobytes())
             if is_numbered and raster.shape == shape:
                 return LabelFile(location, digest.hexdigest(), is_numbered=True)
         else:

@@ -64,10 +64,10 @@ def set_stages(config: SetConfig, predictor: InstancePredictor | None) -> list[S
     others = [OTHER_LABELS[role] for role in own.others]
     if own.method:
         sigmas = spots.sigmas_for(own.object_diameter)
-        halo = 1 + spots.disc_reach(sigmas) + spots.halo_for(sigmas)
+        reach = 1 + spots.disc_reach(sigmas) + spots.halo_for(sigmas)
         gives = (PIECES[_BASE], _KEYS, _MODES, TABLE[_BASE], SPOTS)
         steps = partial(_find_spots, own), partial(_choose_spots, own)
-        return [Stage("spots", PLANES, gives, (halo, halo), *steps, memory=_memory_for_keys, disk=1)]
+        return [Stage("spots", PLANES, gives, (reach, reach), *steps, memory=_memory_for_keys, disk=1)]
     if not own.seeds:
         copied = OTHER_LABELS["inside" if own.inside else "given"]
         return [_keyed_stage(own, lambda block: block.read(copied, block.frame.ringed), [copied, *others], halo=1)]

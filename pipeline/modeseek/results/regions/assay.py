@@ -58,7 +58,7 @@ class Assay:
         is_there = np.isin(labels, columns["label"])
         places = np.where(is_there, columns["label"].searchsorted(labels), end - first)
         return {
-            name: np.append(values, None if values.dtype == object else np.nan)[places]
+            name: np.append(values, np.array(None, object if values.dtype == object else float))[places]
             for name, values in columns.items()
         }
 
