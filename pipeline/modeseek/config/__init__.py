@@ -1,18 +1,8 @@
 """The settings, and the list of levels that they can ask for."""
 
 from modeseek.config.model import Model
-from modeseek.config.settings import (
-    ClusterSettings,
-    Config,
-    ConfigLike,
-    InputSettings,
-    ScaleTreeSettings,
-    Section,
-    ValueSettings,
-    as_config,
-    every_plane,
-    flatten,
-)
+from modeseek.config.sections import ClusterSettings, InputSettings, ScaleTreeSettings, Section, ValueSettings
+from modeseek.config.settings import Config, ConfigLike, SetConfig, as_config, every_plane, flatten
 
 __all__ = [
     "ClusterSettings",
@@ -22,6 +12,7 @@ __all__ = [
     "Model",
     "ScaleTreeSettings",
     "Section",
+    "SetConfig",
     "ValueSettings",
     "as_config",
     "every_plane",

@@ -7,9 +7,10 @@ from typing import Any
 import numpy as np
 
 from modeseek.core.arrays import Array
-from modeseek.core.description import Description, LevelSums, ValueScale
+from modeseek.core.description import Description, LevelSums, Quality, ValueScale
 
 SCORES = ("U", "E", "U_literal", "E_literal")
+QUALITIES = tuple(Quality.model_fields)
 # U and E count no length, in scaled units, as more than this. Sums of its square stay finite.
 LONGEST = 1e140
 _TAKEN = re.compile(
@@ -20,6 +21,11 @@ _TAKEN = re.compile(
 _SPELLING = " as written"  # no coordinate's name has a space
 
 
+def is_column(name: str) -> bool:
+    """Tell whether a table of ours has a column of this name."""
+    return bool(_TAKEN.fullmatch(name))
+
+
 def as_word(text: str) -> str:
     """Keep the letters and digits, with an underscore in place of whatever lies between them."""
     return re.sub(r"\W+", "_", text).strip("_")
@@ -28,7 +34,7 @@ def as_word(text: str) -> str:
 def coordinate_name(heading: str) -> str:
     """The name in metrics of a user's column. It is a word, and none that a table of ours has."""
     name = as_word(heading) or "column"
-    return f"list_{name}" if _TAKEN.fullmatch(name) else name
+    return f"list_{name}" if is_column(name) else name
 
 
 def spelling_key(name: str) -> str:
@@ -50,7 +56,14 @@ def plain_spelling(value: Any) -> str:
 
 def level_metrics(description: Description, level: str) -> dict[str, float]:
     """The SCORES and `n_regions` of one stored level of an image."""
-    return metrics_from(description.levels[level], description.greatest_variance)
+    own = description.holding(level)
+    return metrics_from(own.levels[level], own.greatest_variance)
+
+
+def level_quality(description: Description, level: str, *, is_judged: bool) -> dict[str, float]:
+    """The QUALITIES of the field for one level. Only a level of instances or classes `is_judged`."""
+    quality = (is_judged and description.holding(level).quality) or Quality()
+    return {name: math.nan if value is None else value for name, value in quality}
 
 
 def metrics_from(sums: LevelSums, greatest_variance: float) -> dict[str, float]:
