@@ -60,16 +60,21 @@ def halo_for(sigmas: Sequence[float]) -> int:
     return max(reach(sigmas[-1] * _SCALE_STEP**3, _CUT_OFF), NOISE_HALO) + 2
 
 
+def _interior(valid: Array) -> Array:
+    """Mark the pixels whose eight neighbours are all there."""
+    in_column = valid[:-2] & valid[1:-1] & valid[2:]
+    is_interior = np.zeros(valid.shape, bool)
+    is_interior[1:-1, 1:-1] = in_column[:, :-2] & in_column[:, 1:-1] & in_column[:, 2:]
+    return is_interior
+
+
 def local_noise(plane: Array, valid: Array) -> Array:
     """Estimate the noise around each pixel, from a second difference along both axes, which a spot hardly stirs."""
     down = plane[:-2] - 2 * plane[1:-1] + plane[2:]
     rest = np.zeros(plane.shape, np.float32)
     rest[1:-1, 1:-1] = np.abs(down[:, :-2] - 2 * down[:, 1:-1] + down[:, 2:])
-    in_column = valid[:-2] & valid[1:-1] & valid[2:]
-    is_whole = np.zeros(valid.shape, bool)
-    is_whole[1:-1, 1:-1] = in_column[:, :-2] & in_column[:, 1:-1] & in_column[:, 2:]
     # The difference has 6 times the spread of the noise, and a normal number's mean size is sqrt(2 / pi) of its spread.
-    return Blur(is_whole, _NOISE_SIGMA)(rest) * np.float32(math.sqrt(math.pi / 2) / 6)
+    return Blur(_interior(valid), _NOISE_SIGMA)(rest) * np.float32(math.sqrt(math.pi / 2) / 6)
 
 
 def noise_gain(sigma: float) -> float:
@@ -92,8 +97,12 @@ def find_modes(
     widths = [sigmas[0] * _SCALE_STEP**step for step in range(len(sigmas) + 3)]
     means = np.stack([Blur(valid, sigma, _CUT_OFF)(plane) for sigma in widths])
     noise = np.maximum(local_noise(plane, valid), np.float32(least_noise))
+    is_interior = _interior(valid)
+    noise[~is_interior] *= math.sqrt(2)  # a mean at the edge is of half as many pixels
     gains = np.array([noise_gain(sigma) for sigma in sigmas])
     rows = _modes(means, noise, plain(valid, bool), np.array(sigmas), gains, least, tuple(within))
+    is_at_edge = ~is_interior[tuple(rows[:, [ROW, COLUMN]].astype(np.int64).T)]
+    rows[is_at_edge, DOWN : ACROSS + 1] = 0  # a parabola needs both neighbours
 
     responses = means[: len(sigmas), *lattice] - means[2:-1, *lattice]
     sizes = np.abs(responses / noise[lattice])[:, valid[lattice]] / gains[:, None]
