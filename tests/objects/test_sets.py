@@ -175,3 +175,23 @@ def test_an_empty_field_has_no_objects_and_all_columns(whole, run, tmp_path):
         assert list(collection.regions(level).compute()) == list(whole.regions(level).compute())
     row = collection.summary("nuclei").iloc[0]
     assert row.n_regions == 0 and np.isnan(row.percent_positive)
+
+
+def test_a_set_is_not_found_in_another_stain_where_the_channels_have_moved(run, tmp_path):
+    image = simulated.cell_field(0, (60, 60)).image[:2]
+    for name, channels in (("a", ["DAPI", "GFP"]), ("b", ["DAPI", "GFP"]), ("c", ["GFP", "DAPI"])):
+        tifffile.imwrite(tmp_path / f"{name}.ome.tif", image, metadata={"axes": "CYX", "Channel": {"Name": channels}})
+    summary, _ = run(f"{tmp_path}/*.tif", objects={"foci": {"method": "spots", "channels": [1]}})
+    ((image_id, error),) = summary.failed.items()
+    assert image_id.endswith("c.ome.tif") and "another channel" in error
+
+
+def test_spots_beside_tiles_of_no_data_are_those_of_the_whole_image(run, tmp_path):
+    image = simulated.spot_field(7, (200, 600), snr=3, sigmas=(1, 1.3))[0].astype(np.float32)
+    image[:, 190:] = np.nan
+    tifffile.imwrite(tmp_path / "a.tif", image)
+    sets = {"spots": {"method": "spots"}}
+    (tiled,) = run(tmp_path / "a.tif", objects=sets, tile_size=100)[1].values()
+    whole = modeseek.segment(image, {"objects": sets})
+    assert whole.n_regions("spots") > 5
+    pd.testing.assert_frame_equal(tiled.regions("spots"), whole.regions("spots"), rtol=1e-9)

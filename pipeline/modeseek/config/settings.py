@@ -337,6 +337,8 @@ class Config(Section):
             raise ValueError("that name is taken. Choose another")
         if is_gate and not formula.is_test:
             raise ValueError('a gate compares, as in "nuclei.mean_dab > 0.2". A number belongs under [measures]')
+        if formula.automatic and not is_gate:
+            raise ValueError("only a gate can have auto. Move it under [gates]")
         families = set()
         for level, column in formula.columns:
             if level is None and column not in earlier:

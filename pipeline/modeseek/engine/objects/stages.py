@@ -48,6 +48,7 @@ class Growth(NamedTuple):
 SPOTS = Shared[Array]("spots/table", Array)  # (spot, OF_SPOTS)
 _KEYS = PerBlock("keys", Keys)
 _MODES = PerBlock("spots/modes", spots.Modes)
+_N_VALID = PerBlock("spots/n_valid", int)
 _SEEDS = PerBlock("growth/seeds", Seeds)
 _GROWTH = Shared("growth", Growth)
 _RESISTANCE = Raster("growth/resistance")
@@ -65,7 +66,7 @@ def set_stages(config: SetConfig, predictor: InstancePredictor | None) -> list[S
     if own.method:
         sigmas = spots.sigmas_for(own.object_diameter)
         reach = 1 + spots.disc_reach(sigmas) + spots.halo_for(sigmas)
-        gives = (PIECES[_BASE], _KEYS, _MODES, TABLE[_BASE], SPOTS)
+        gives = (PIECES[_BASE], _KEYS, _MODES, _N_VALID, TABLE[_BASE], SPOTS)
         steps = partial(_find_spots, own), partial(_choose_spots, own)
         return [Stage("spots", PLANES, gives, (reach, reach), *steps, memory=_memory_for_keys, disk=1)]
     if not own.seeds:
@@ -199,6 +200,7 @@ def _find_spots(own: ObjectSettings, block: Block) -> None:
     pieces = spots.paint_discs(modes.rows, sigmas, frame.ringed) * valid[frame.ringed.within(around).window]
     _put_pieces(block, pieces, _spot_keys(modes.rows, block.shape))
     block.put(_MODES, modes)
+    block.put(_N_VALID, int(valid[frame.box.within(around).window].sum()))
 
 
 def _spot_keys(rows: Array, shape: Sequence[int]) -> Array:
@@ -213,8 +215,7 @@ def _choose_spots(own: ObjectSettings, whole: Whole) -> None:
     rows = all_rows[firsts]
     significance = spots.true_significance(rows, np.sum([modes.counts for modes in found], axis=0))
     sigmas = spots.sigmas_for(own.object_diameter)
-    n_pixels = sum(int(of_block.area.sum()) for of_block in by_block)
-    least = own.threshold or spots.threshold_for(significance, n_pixels, sigmas[0])
+    least = own.threshold or spots.threshold_for(significance, sum(whole.each(_N_VALID)), sigmas[0])
     is_kept = (significance >= least) & np.isin(keys, _within_limits(by_block, own))
     numbers = np.append(0, np.cumsum(is_kept) * is_kept)
 

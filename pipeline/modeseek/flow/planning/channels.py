@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from modeseek.config import InputSettings
+from modeseek.config import Config
 from modeseek.core.description import numbers_by_name
 from modeseek.core.errors import some
 from modeseek.core.locations import printable
@@ -31,10 +31,11 @@ class _Channels(NamedTuple):
 class _Accepted:
     """The channels that the store has, or is going to have."""
 
-    def __init__(self, settings: InputSettings) -> None:
+    def __init__(self, config: Config) -> None:
+        settings = config.input
         self.stored: Counter[_Channels] = Counter()
         self._takes_all = settings.channels is None
-        self._numbers = {channel for channel in settings.channels or () if isinstance(channel, int)}
+        self._numbers = _chosen_numbers(config)
         self._joins_by_pattern = bool(settings.pattern) and CHANNEL in NamePattern(settings.pattern or "").names
         self._joined: tuple[str, ...] = ()  # the names of the first joined image
         self._places: dict[str, tuple[int, tuple[str, ...]]] = {}  # by name: its number, and among which names
@@ -67,7 +68,7 @@ class _Accepted:
             if usual_number != number and self._numbers & {number, usual_number}:
                 return (
                     f"its channels are {some(channels.names, 20)}, but those of other images are "
-                    f"{some(usual_names, 20)}. So the numbers in input.channels would choose another channel here. "
+                    f"{some(usual_names, 20)}. So the numbers of channels in the settings would choose another channel here. "
                     "Choose the channels by name in a new store, or leave this image out."
                 )
         # Where all channels are segmented, a later image may not have only some of those that every stored one has.
@@ -81,9 +82,15 @@ class _Accepted:
         return None
 
 
-def _warn_of_other_names(accepted: Iterable[_Channels], settings: InputSettings) -> None:
+def _chosen_numbers(config: Config) -> set[int]:
+    """The channels that the run, or one of its sets, takes by number."""
+    choices = [config.input.channels, *(own.channels for own in config.objects.values())]
+    return {channel for channels in choices for channel in channels or () if isinstance(channel, int)}
+
+
+def _warn_of_other_names(accepted: Iterable[_Channels], config: Config) -> None:
     """DAPI and Hoechst stand for one stain, and DAPI and Cy5 do not. Only the user can tell."""
-    for number in (channel for channel in settings.channels or () if isinstance(channel, int)):
+    for number in sorted(_chosen_numbers(config)):
         names = {caseless(each.names[number]): each.names[number] for each in accepted if number < len(each.names)}
         if len(names) > 1:
             log.warning(printable(f"Channel {number} has the names {some(names.values())}. Its results are pooled."))
@@ -96,7 +103,7 @@ def _not_among(names: Sequence[str], others: Sequence[str]) -> list[str]:
 
 def without_other_channels(images: list[Image], job: Job) -> tuple[list[Image], list[Failure]]:
     """Fail the images that would be segmented on other channels than the rest. Those in the store go first."""
-    accepted = _Accepted(job.config.input)
+    accepted = _Accepted(job.config)
     new = Counter(_Channels.of(image) for image in images if image.needs_work)
     if not any(map(accepted.may_object_to, new)):
         return images, []
@@ -111,7 +118,7 @@ def without_other_channels(images: list[Image], job: Job) -> tuple[list[Image], 
             objections[channels] = objection
         else:
             accepted.add(channels)
-    _warn_of_other_names([*accepted.stored, *(each for each in new if each not in objections)], job.config.input)
+    _warn_of_other_names([*accepted.stored, *(each for each in new if each not in objections)], job.config)
     failures = {
         image.id: Failure(image.id, image.location, image.coords, f"{printable(image.location)}: {objection}")
         for image in images

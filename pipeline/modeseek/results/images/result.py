@@ -13,6 +13,7 @@ from numpy.typing import ArrayLike
 from modeseek.config import Config
 from modeseek.config.formulas import parse
 from modeseek.config.levels import Kind
+from modeseek.config.settings import formulas_of
 from modeseek.core.arrays import Array
 from modeseek.core.boxes import Window
 from modeseek.core.description import Description
@@ -445,7 +446,8 @@ class Result:
         labels: WindowReader
         if isinstance(level, str):
             labels = partial(self.level, level)
-            columns = assay_rows(self, level, rows).columns(self.gates, channel_names=channel_names)
+            gates = self.gates if formulas_of(self.config, level) else {}
+            columns = assay_rows(self, level, rows).columns(gates, channel_names=channel_names)
         else:
             given = checked_labels(level, self.shape, "level")
             labels = given.__getitem__
