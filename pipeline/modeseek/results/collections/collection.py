@@ -353,6 +353,7 @@ class Collection(Mapping[str, Result]):
             `area_physical`, `area_physical_mean` and `unit`; instances add `coverage`, and classes add `share`.
             In a store with `objects`, `measures` or `gates`, instances also add medians, `density_per_mm2`, the
             counts of their children, and for each gate `percent_<gate>`, with `h_score` if it has grades.
+            `n_judged_<gate>` counts the objects that the percentage is of: those for which the gate has a value.
 
         Raises
         ------

@@ -180,6 +180,7 @@ def _assay_columns(sums: pd.DataFrame, part: RegionPart) -> pd.DataFrame:
     graded = [name for name in config.gates if f"{name}_grade" in part.types]
     for name in (name for name in config.gates if name in part.types):
         table[f"percent_{name}"] = 100 * sums[f"sum of {name}"] / sums[f"known {name}"]
+        table[f"n_judged_{name}"] = sums[f"known {name}"].astype("Int64")
         if name in graded:
             column = "h_score" if len(graded) == 1 else f"h_score_{name}"
             table[column] = 100 * sums[f"grades of {name}"] / sums[f"known {name}"]
