@@ -10,11 +10,15 @@ import pytest
 import zarr
 from PIL import Image
 from playwright.sync_api import expect, sync_playwright
+from scipy import ndimage
 
 import modeseek
+import simulated
+from assays import ASSAY, write_field
 from clusters import until
 from helpers import ROOT, mosaic, write_images
 from modeseek.store.runs import Runs
+from modeseek.view.drawing import outline
 from modeseek.view.report import pictures
 from modeseek.view.report.wells import find_wells
 from teaching import discs, fields, write
@@ -382,6 +386,83 @@ def test_class_areas_lead_by_the_users_coordinates(run, tmp_path, browse):
     assert shares == [*(f"{share:.1%}" for share in expected["share"]), ""]
     assert areas == [*(f"{area:,}" for area in expected["area"]), ""]
     assert "Class 65535" in page.inner_text("main .class-legend") and page.locator("#overlays .tint").count() == 3
+
+
+CYAN, ORANGE, WHITE = (0, 229, 255), (255, 149, 0), (255, 255, 255)
+
+
+@pytest.fixture(scope="module")
+def assay(client, tmp_path_factory):
+    """Named sets alone. A1 has a full and a sparse field, A2 a blurred one, A3 a saturated one, B1 an empty one."""
+    folder = tmp_path_factory.mktemp("assay")
+    full = simulated.cell_field(0, (170, 170), ratio=2.5).image
+    sparse = simulated.cell_field(1, (110, 110), positive=0).image
+    empty = np.random.default_rng(0).poisson(100, sparse.shape).astype(np.uint16)
+    blurred = ndimage.gaussian_filter(sparse, (0, 3, 3))
+    for name, image in {
+        "A1_1": full,
+        "A1_2": sparse,
+        "A2_1": blurred,
+        "A3_1": full.clip(0, 1500),
+        "B1_1": empty,
+    }.items():
+        write_field(folder / f"{name}.tif", image)
+    (folder / "B2_1.tif").touch()
+    settings = ASSAY | {"input": {"pattern": "{well}_{site}.tif"}}
+    return modeseek.open(modeseek.run(folder, tmp_path_factory.mktemp("store") / "out.zarr", settings, client).store)
+
+
+def test_sets_are_explained_ranked_by_quality_and_outlined_together(assay, tmp_path, browse):
+    page = browse(assay.report(tmp_path / "report"))
+    assert "the model nuclei-fluorescent found in DAPI" in page.inner_text("#sets")
+    lists = [text.split() for text in page.locator("#worst > div").all_inner_texts()]
+    assert [words[1] for words in lists] == ["objects", "objects", "focus", "saturation", "debris", "U", "E"]
+    assert "A2_1" in "".join(lists[2][2:4]) and "A3_1" in "".join(lists[3][2:4])
+    tile = page.locator("#overlays figure", has_text="A1_1")
+    assert "DAPI blue, actin green, gH2AX red" in tile.inner_text()
+    tile.locator(".frame").click()
+
+    def colours():
+        pixels = screenshot(page, "nuclei")[150:-100, 300:-300]
+        return [colour for colour in (CYAN, ORANGE, WHITE) if (pixels == colour).all(axis=2).any()]
+
+    assert colours() == [CYAN, ORANGE, WHITE]
+    page.uncheck("#viewer [data-set=cells]")
+    page.wait_for_function("() => page.viewer.layers.outlines.length === 3")
+    assert colours() == [CYAN, WHITE] and not page.is_checked("main [data-set=cells]")
+
+
+def test_a_figure_outlines_the_sets_together(assay):
+    result = next(iter(assay.values()))
+    figure = result.plot()
+    keys = [text.get_text() for text in figure.legends[0].get_texts()]
+    assert keys == [f"{level}: {result.n_regions(level)}" for level in ("nuclei", "cells", "ring", "foci")]
+    pixels = np.asarray(figure.axes[1].images[0].get_array())
+    nuclei, cells, foci = (outline(result.level(level)) for level in ("nuclei", "cells", "foci"))
+    for colour, expected in [(WHITE, foci), (CYAN, nuclei & ~foci), (ORANGE, cells & ~nuclei & ~foci)]:
+        np.testing.assert_array_equal((pixels == colour).all(axis=2), expected)
+
+
+def test_a_gate_is_pooled_by_the_objects_that_it_can_judge(assay, tmp_path, browse):
+    measures = ASSAY["measures"] | {"if_foci": "ratio * nuclei.n_foci / nuclei.n_foci"}  # blank with no foci
+    gated = modeseek.open(assay.store.location, measures=measures, gates={"positive": "if_foci > 1.4"})
+    cells = gated.select(well="A1").regions("nuclei").compute()
+    judged = cells[cells.if_foci.notna()]
+    by_image = judged.groupby("image").positive.mean()
+    assert len(judged) < len(cells) and judged.positive.mean() != by_image.mean()
+    page = browse(gated.report(tmp_path / "report", n_overlays=0))
+    wells = page.locator(".plate .well").all_inner_texts()
+    assert wells[0] == column(page, "#groups", 4)[0] == f"{judged.positive.mean():.1%}" and wells[3:5] == ["–", "×"]
+    place = page.locator("#images th").all_inner_texts().index("positive, % of nuclei")
+    assert column(page, "#images", place + 1)[:2] == [f"{share:.1%}" for share in by_image]
+
+
+@pytest.mark.parametrize(("threshold", "is_other_kept"), [("1", True), ("auto", False)])
+def test_a_gate_with_a_wrong_column_costs_only_gates(assay, tmp_path, browse, threshold, is_other_kept):
+    gates = {"positive": f"nuclei.mean_GPF > {threshold}", "bright": "foci.max_3 > 0"}
+    page = browse(modeseek.open(assay.store.location, gates=gates).report(tmp_path / "report", n_overlays=1))
+    assert "gates of nuclei are left out" in page.inner_text("#notices") and "GPF" in page.inner_text("#notices")
+    assert ("bright: 100.0% of foci" in page.inner_text("#gates")) == is_other_kept and len(drawn(page)) == 1
 
 
 def test_a_report_of_failures_alone(photos, tmp_path, browse):

@@ -14,6 +14,8 @@ import numpy as np
 import pytest
 
 import modeseek
+import simulated
+from assays import ASSAY, write_field
 from helpers import cli, files_in
 from modeseek.cli.commands import app
 from modeseek.core.boxes import Box
@@ -71,6 +73,31 @@ def wait(until):
 def on_disk(collection, image_id, kind="instances"):
     result = collection[image_id]
     return Paintings(collection).of(result).read(kind, Box.of(result.shape))
+
+
+def test_named_sets_are_shown_together_also_with_a_wrong_gate(viewer, run, tmp_path):
+    from modeseek.view.plugin.panel import attach
+
+    write_field(tmp_path / "A01.ome.tif", simulated.cell_field(0, (120, 120)).image)
+    sets = ASSAY["objects"] | {"found": {"seeds": "foci", "distance": 2}}  # the name of a layer of ours
+    _, collection = run(tmp_path / "A01.ome.tif", **ASSAY | {"objects": sets})
+    (result,) = collection.values()
+    panel = opened(viewer, collection)
+    assert [layer.name for layer in viewer.layers][:5] == simulated.CHANNELS
+    assert [name for name in sets if not viewer.layers[name].visible] == ["cytoplasm"]
+    for name in sets:
+        np.testing.assert_array_equal(viewer.layers[name].data, result.level(name))
+    colours = [{tuple(viewer.layers[name].get_color(label)) for label in (1, 2, 4_000_000_000)} for name in sets]
+    assert list(map(len, colours)) == [1] * len(sets) and len(set.union(*colours)) == len(sets)
+    assert viewer.layers["cells"].features.positive.tolist() == result.regions("cells").positive.tolist()
+    assert list(panel.images.listing.columns)[2:6] == ["focus", "saturation", "debris", "U"]
+    viewer.layers.selection.active = viewer.layers["cells"]
+    panel.teaching.accept.click()
+    np.testing.assert_array_equal(on_disk(collection, result.id) > 0, result.level("cells") > 0)
+
+    panel = attach(viewer, modeseek.open(collection.store.location, gates={"positive": "nuclei.mean_GPF > 1"}))
+    assert "GPF" in panel.note.text() and viewer.layers["cells"].features.empty
+    np.testing.assert_array_equal(viewer.layers["cells"].data, result.level("cells"))
 
 
 def test_the_layers_and_the_cut_follow_the_list(viewer, wells):

@@ -1,5 +1,7 @@
 """Results as pixels to look at: the image, with boundaries drawn on it."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from modeseek.config.levels import Kind
@@ -16,6 +18,14 @@ _NO_DATA = (128, 128, 140)
 _NO_SOURCE = 60
 # Colours for up to three channels of a measurement; two are magenta and green.
 _TINTS = {1: [[1, 1, 1]], 2: [[1, 0, 1], [0, 1, 0]], 3: np.eye(3)}
+# Those for the channels of named sets. They are dim, since they add up, and coloured outlines must show on them.
+_SET_TINTS = {
+    "blue": (0.1, 0.15, 0.75),
+    "green": (0, 0.4, 0),
+    "red": (0.8, 0, 0),
+    "yellow": (0.4, 0.4, 0),
+    "grey": (0.3, 0.3, 0.3),
+}
 
 
 def background(result: Result, window: Window) -> tuple[Array, str]:
@@ -29,7 +39,42 @@ def background(result: Result, window: Window) -> tuple[Array, str]:
         values = read_window(read, result.shape, window)
     scale = result.description.value_scale
     valid = labelled if covering else has_data(values, scale.channels, result.config.input.nodata)
-    return to_display(values, valid, scale), name
+    channels = _channels_of_sets(result)
+    if not channels:
+        return to_display(values, valid, scale), name
+    if len(channels) == 1:
+        return to_display(values, valid, channels[0]), name
+    greys = np.stack([to_display(values, valid, channel)[..., 0] for channel in channels], axis=2)
+    rgb = np.rint(greys @ np.array([*_SET_TINTS.values()][: len(channels)])).clip(0, 255)
+    return np.where(valid[..., None], rgb, _NO_DATA).astype(np.uint8), name
+
+
+def _channels_of_sets(result: Result) -> list[ValueScale]:
+    """The scale of each channel that objects were found in. There are none without sets, or for a photograph."""
+    description = result.description
+    finders = [name for name, own in result.config.objects.items() if own.channels or own.model or own.method]
+    if not finders or description.value_scale.kind == "color":
+        return []
+    scales = [description.holding(name).value_scale for name in finders]
+    if result.config.levels:
+        scales.append(description.value_scale)
+    by_channel: dict[int, ValueScale] = {}
+    for scale in scales:
+        for channel, low, high in zip(scale.channels, scale.low, scale.high, strict=True):
+            by_channel.setdefault(
+                channel, scale.model_copy(update={"channels": (channel,), "low": (low,), "high": (high,)})
+            )
+    return list(by_channel.values())[: len(_SET_TINTS)]
+
+
+def channel_key(result: Result) -> str:
+    """Say which channels the background of named sets shows, as in "DAPI blue, actin green". It may be empty."""
+    known = result.description.channel_names
+    numbers = [scale.channels[0] for scale in _channels_of_sets(result)]
+    names = [known[number] if known else f"channel {number}" for number in numbers]
+    if len(names) == 1:
+        return names[0]
+    return ", ".join(f"{name} {colour}" for name, colour in zip(names, _SET_TINTS, strict=False))
 
 
 def to_display(values: Array, valid: Array, scale: ValueScale) -> Array:
@@ -50,5 +95,5 @@ def outline(labels: Array) -> Array:
     return boundary_of(labels, valid=np.ones(labels.shape, bool))
 
 
-def with_outline(rgb: Array, labels: Array) -> Array:
-    return np.where(outline(labels)[..., None], np.array(OUTLINE, np.uint8), rgb)
+def with_outline(rgb: Array, labels: Array, colour: Sequence[int] = OUTLINE) -> Array:
+    return np.where(outline(labels)[..., None], np.array(colour, np.uint8), rgb)

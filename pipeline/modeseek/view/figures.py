@@ -11,6 +11,7 @@ import numpy as np
 from matplotlib.collections import LineCollection
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
+from PIL.ImageColor import getrgb
 
 from modeseek.config.levels import Kind
 from modeseek.core.arrays import Array
@@ -24,7 +25,8 @@ from modeseek.engine.structures.hierarchy import Hierarchy
 from modeseek.results.images.result import Result
 from modeseek.results.images.tree import path_to_root
 from modeseek.results.windows import WHOLE, overview_window
-from modeseek.view.drawing import background, with_outline
+from modeseek.view.drawing import background, channel_key, with_outline
+from modeseek.view.sets import outlines_of
 
 _PANEL_INCHES = 4.6
 _DPI = 130
@@ -34,6 +36,8 @@ _BRANCHES = 40
 # Enough of a tree's last nodes to hold that many branches, also where some nodes have only one child.
 _CROWN_NODES = 1000
 _CLASS_OPACITY = 0.5
+_KEYS_A_ROW = 5
+_LEGEND_INCHES = 0.4  # for each row
 
 
 class _NotebookFigure(Figure):
@@ -92,6 +96,18 @@ def _show_classes(axes: Any, result: Result, level: str, rgb: Array, labels: Arr
             text.set_parse_math(False)
 
 
+def _show_sets(axes: Any, result: Result, rgb: Array, planes: Mapping[str, Array]) -> None:
+    """`planes` has the labels of each set to draw."""
+    outlines = outlines_of(result.config)
+    for level in (level for level in outlines if level in planes):
+        rgb = with_outline(rgb, planes[level], getrgb(outlines[level].colour))
+    _show(axes, "sets of objects", rgb)
+    keys = [Patch(fc=outlines[level].colour, ec="0.3", label=_level_title(result, level)) for level in planes]
+    figure = axes.figure
+    figure.set_figheight(figure.get_figheight() + _LEGEND_INCHES * math.ceil(len(keys) / _KEYS_A_ROW))
+    figure.legend(handles=keys, fontsize=9, ncols=_KEYS_A_ROW, loc="outside lower center", frameon=False)
+
+
 def _shown_window(result: Result, window: Window | None) -> Window:
     spans = [range(size)[part] for size, part in zip(result.shape, window or WHOLE, strict=True)]
     step = max(1, math.ceil(max(span.stop - span.start for span in spans) / _PANEL_PIXELS))
@@ -102,7 +118,9 @@ def _shown_levels(result: Result, levels: Sequence[str] | str | None) -> Sequenc
     if isinstance(levels, str):
         return [levels]
     of_models = [level for level in result.levels if result.config.kind_of(level) is not Kind.PARTITION]
+    hidden = [level for level, outline in outlines_of(result.config).items() if not outline.is_shown]
     usual = [level for level in (*of_models, "refined", "stable", "objects") if level in result.levels]
+    usual = [level for level in usual if level not in hidden]
     return levels or usual or result.levels[:3]
 
 
@@ -110,18 +128,24 @@ def plot(result: Result, levels: Sequence[str] | str | None = None, window: Wind
     levels = _shown_levels(result, levels)
     window = _shown_window(result, window)
     trees = result.trees
-    planes = [result.level(level, window) for level in levels]
+    planes = {level: result.level(level, window) for level in levels}
+    outlines = outlines_of(result.config)
+    sets = {level: labels for level, labels in planes.items() if level in outlines}
+    alone = {level: labels for level, labels in planes.items() if level not in outlines}
     rgb, name = background(result, window)
     has_lifetimes = "scale" in trees
-    count = 1 + result.has("convergence") + len(levels) + has_lifetimes + len(trees)
+    count = 1 + result.has("convergence") + bool(sets) + len(alone) + has_lifetimes + len(trees)
     n_columns = min(count, 3 if count in (5, 6, 9) else 4)
     figure, panels = _grid(math.ceil(count / n_columns), n_columns, rgb.shape)
     figure.suptitle(result.id or "", parse_math=False)
-    _show(panels.pop(0), name, rgb)
+    key = channel_key(result) if name == "source" else ""
+    _show(panels.pop(0), f"{name}: {key}" if key else name, rgb)
+    if sets:
+        _show_sets(panels.pop(0), result, rgb, sets)
     if result.has("convergence"):
         counts = result.read("convergence", window)
         _show(panels.pop(0), "M(s): white is 0, on edges", counts, cmap="gray_r", vmin=0, vmax=3)
-    for level, labels in zip(levels, planes, strict=True):
+    for level, labels in alone.items():
         if result.config.kind_of(level) is Kind.CLASSES:
             _show_classes(panels.pop(0), result, level, rgb, labels)
         else:

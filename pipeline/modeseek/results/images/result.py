@@ -657,7 +657,8 @@ class Result:
         Parameters
         ----------
         levels
-            The levels to draw. By default, those of refined, stable and objects that the result has.
+            The levels to draw. By default, those of models and named sets, and those of refined, stable and
+            objects that the result has. Sets of objects share one panel, each in its own colour.
         window
             The rows and columns to draw, as two slices. By default, the whole image.
 

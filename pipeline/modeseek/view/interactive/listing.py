@@ -2,11 +2,12 @@
 
 import numpy as np
 
+from modeseek.core.metrics import QUALITIES
 from modeseek.results.collections.collection import Collection
 from modeseek.results.collections.listing import has_status
 from modeseek.results.collections.summary import sort_keys
 
-_FIRST_COLUMNS = ("image", "n_regions", "U", "E")
+_FIRST_COLUMNS = ("image", "n_regions", *QUALITIES, "U", "E")
 
 
 class Listing:

@@ -14,7 +14,7 @@ from modeseek.view.interactive.pyramids import Resolution, as_arrays
 from modeseek.view.plugin.scene import Scene
 from modeseek.view.plugin.widgets import Note, row
 
-CUT = "cut"
+CUT = "_cut"
 _FILLED: dict[str, Any] = {"contour": 0, "opacity": 0.4}
 _HINT = "Fine on the left, coarse on the right."
 _NO_TREE = "This store has no tree. Run with the level objects or stable to get one."

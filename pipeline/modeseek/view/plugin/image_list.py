@@ -6,9 +6,9 @@ from qtpy.QtCore import QAbstractTableModel, QModelIndex, Qt, Signal
 from qtpy.QtWidgets import QComboBox, QHeaderView, QLabel, QTableView, QVBoxLayout, QWidget
 
 from modeseek import Collection
-from modeseek.config.levels import first_level
 from modeseek.view.interactive.listing import Listing
 from modeseek.view.plugin.widgets import as_text, button, row
+from modeseek.view.sets import opening_level
 
 
 class _Rows(QAbstractTableModel):
@@ -42,12 +42,12 @@ class ImageList(QWidget):
     def __init__(self, collection: Collection) -> None:
         super().__init__()
         levels = collection.config.stored_levels
-        self.listing = Listing(collection, first_level(levels))
+        self.listing = Listing(collection, opening_level(collection.config))
         self._marked = ""
         self._rows = _Rows(self.listing)
         self.level = QComboBox()
         self.level.addItems(levels)
-        self.level.setCurrentText(first_level(levels))
+        self.level.setCurrentText(opening_level(collection.config))
         self.level.currentTextChanged.connect(self._choose_level)
 
         self.table = QTableView()

@@ -122,6 +122,8 @@ class Panel(QWidget):
             remarks.append("The source is gone or has changed" + (", so F(s) is shown." if source.has_pixels else "."))
         if not has_overview(source.result.shape):
             remarks.append("Zoom in to see its regions.")
+        if self.scene.table_error:
+            remarks.append(f"Some layers have no features. {self.scene.table_error}")
         return " ".join(remarks)
 
     def _follow_sliders(self, *_: object) -> None:

@@ -10,8 +10,8 @@ import xarray as xr
 from napari.layers import Image, Labels, Layer
 from napari.utils import CyclicLabelColormap
 
-from modeseek import Collection
-from modeseek.config.levels import Kind, first_level
+from modeseek import Collection, NotFoundError
+from modeseek.config.levels import Kind
 from modeseek.core.arrays import Array
 from modeseek.core.boxes import Box
 from modeseek.results.images.result import Result
@@ -20,6 +20,7 @@ from modeseek.view.interactive.looks import Look, class_colours, label_colours, 
 from modeseek.view.interactive.pyramids import Resolution, as_arrays, result_pyramid, steps_for
 from modeseek.view.interactive.source import OpenSource, StackSources
 from modeseek.view.plugin.widgets import as_text
+from modeseek.view.sets import opening_level, outlines_of
 
 CONVERGENCE = "M(s)"
 _CONVERGENCE_LIMITS = (0, 10)
@@ -43,7 +44,10 @@ class Scene:
         self.stack: StackSources | None = None
         self.layers: dict[str, Layer] = {}  # by our own keys: users and napari rename layers
         self._tables: dict[str, Callable[[], pd.DataFrame]] = {}  # that wait for their layer to be shown
-        self._is_visible = {first_level(collection.config.stored_levels): True}
+        self.table_error = ""  # why a layer of this image has no table
+        self._outlines = outlines_of(collection.config)
+        self._is_visible = {level: outline.is_shown for level, outline in self._outlines.items()}
+        self._is_visible[opening_level(collection.config)] = True
         self._form: object = None  # what two images must share for one's layers to take the other's data
         self._shape = (0, 0)
         self._needs_fitting = False
@@ -116,7 +120,7 @@ class Scene:
         names = (*stack_axes, "y", "x")
         self.viewer.dims.axis_labels = (*self.viewer.dims.axis_labels[: -len(names)], *names)
         self.viewer.canvas.overlays.scale_bar.visible = self._unit != "pixel"
-        self.viewer.layers.selection.active = self.get(first_level(self.collection.config.stored_levels))
+        self.viewer.layers.selection.active = self.get(opening_level(self.collection.config))
 
     def _put_source(self, number: int, look: Look, pyramid: Sequence[LazyArray | Array], n_stack_axes: int) -> None:
         key = f"source {number}"
@@ -147,8 +151,13 @@ class Scene:
         if result.has("convergence"):
             pyramid = result_pyramid(partial(result.read, "convergence"), result.shape)
             self.put(Image, CONVERGENCE, as_arrays(pyramid), colormap="magma", contrast_limits=_CONVERGENCE_LIMITS)
-        for level in result.levels:
-            self.put(Labels, level, as_arrays(self.pyramid_of(result, level)), **style_of(result.config.kind_of(level)))
+        self.table_error = ""
+        beneath = [level for level in result.levels if level not in self._outlines]
+        for level in (*beneath, *self._outlines):
+            style = style_of(result.config.kind_of(level))
+            if level in self._outlines:
+                style["colormap"] = CyclicLabelColormap(colors=["transparent", self._outlines[level].colour])
+            self.put(Labels, level, as_arrays(self.pyramid_of(result, level)), **style)
             self.describe(level, result, level)
 
     @staticmethod
@@ -183,7 +192,7 @@ class Scene:
             options.setdefault("colormap", CyclicLabelColormap(colors=label_colours()))
         layer = kind(
             _as_data(pyramid),
-            name=key,
+            name=key.removeprefix("_"),  # that keeps a key of ours apart from the name of any set
             multiscale=len(pyramid) > 1,
             scale=self._scale,
             units=(self._unit,) * 2,
@@ -206,7 +215,11 @@ class Scene:
         def table() -> pd.DataFrame:
             if not result.has("regions") or result.n_regions(level) > _MOST_FEATURE_ROWS:
                 return pd.DataFrame()
-            regions = result.regions(level)
+            try:
+                regions = result.regions(level)
+            except NotFoundError as error:  # a wrong formula must not cost the picture
+                self.table_error = str(error)
+                return pd.DataFrame()
             for name in regions.select_dtypes(exclude=["number", "bool"]):
                 regions[name] = regions[name].map(lambda value: as_text(str(value)))
             return regions.assign(index=numbers() if numbers else regions["label"])

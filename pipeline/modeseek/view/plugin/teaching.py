@@ -24,7 +24,7 @@ from modeseek.view.plugin.cutting import CUT, Cutting
 from modeseek.view.plugin.scene import Scene, style_of
 from modeseek.view.plugin.widgets import BackgroundWork, Note, as_text, button, row
 
-FOUND = "found"
+FOUND = "_found"
 _HINTS: dict[PaintedTask, str] = {
     "instances": "Paint a few whole objects, and scribble on some background. Where two touch, press M between them.",
     "classes": "Scribble on each class with its own label number. Press M for a new one.",
@@ -195,9 +195,11 @@ class Teaching(QGroupBox):
         self.canvas.save()
 
     def _level_to_accept(self) -> str:
-        """Of the store's levels of this task, the first that is shown, or else the first."""
+        """Of the store's levels of this task, the one that is selected and shown, or else the first that is shown."""
         levels = self._levels_of(self.task)
-        return next((level for level in levels if (layer := self._scene.get(level)) and layer.visible), levels[0])
+        shown = [level for level in levels if (layer := self._scene.get(level)) and layer.visible]
+        selected = [level for level in shown if self._scene.get(level) is self._scene.viewer.layers.selection.active]
+        return (selected or shown or levels)[0]
 
     def _accept(self) -> None:
         assert self._scene.result is not None

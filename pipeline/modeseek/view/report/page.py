@@ -17,22 +17,26 @@ import xarray as xr
 from matplotlib.colors import to_hex
 
 from modeseek.config import Config, flatten
-from modeseek.config.levels import Kind, first_level
+from modeseek.config.levels import Kind
+from modeseek.config.objects import ObjectSettings
 from modeseek.core.arrays import Array
 from modeseek.core.class_colours import class_colour
+from modeseek.core.errors import NotFoundError
 from modeseek.core.locations import Place
 from modeseek.core.outputs import local_path, replacing, require_free
 from modeseek.results.collections.collection import Collection
 from modeseek.results.collections.listing import done_ids, has_status
 from modeseek.results.collections.overview import overview
+from modeseek.view.report.gates import Gate, gate_counts
 from modeseek.view.report.pictures import draw_all
 from modeseek.view.report.sentences import level_meaning, run_notices, source_notices
 from modeseek.view.report.wells import find_wells
-from modeseek.view.report.worst import images_to_draw, rankings
+from modeseek.view.report.worst import images_to_draw, measures_of, rankings
+from modeseek.view.sets import opening_level, outlines_of
 
 # In the order in which they are joined into one script. Only the last one does anything when it is loaded.
 _SCRIPTS = ["text", "address", "table", "lines", "layers", "camera", "viewer"]
-_SCRIPTS += ["gallery", "scores", "images", "groups", "plates", "main"]
+_SCRIPTS += ["gallery", "sets", "scores", "images", "groups", "plates", "main"]
 # Mail encodes a file in a third more bytes, and commonly allows 25 million.
 _PAGE_BYTES = 17_000_000
 _LEAST_PICTURE_BYTES = 8_000_000
@@ -81,19 +85,31 @@ def report(collection: Collection, folder: Place, *, n_overlays: int = 48, overw
     metrics = collection.metrics
     levels = collection.config.stored_levels
     kinds = {level: collection.config.kind_of(level) for level in levels}
-    opening_level = first_level(levels)
+    first_level = opening_level(collection.config)
     worst = {level: rankings(metrics, level, kind) for level, kind in kinds.items()}
-    table = _packed(_table(collection, kinds))
+    gates, of_tables = gate_counts(collection)
+    classes: dict[str, ClassAreas | None] = dict.fromkeys(levels)
+    for level in (level for level in levels if kinds[level] is Kind.CLASSES):
+        try:
+            classes[level] = _class_areas(collection, level)
+        except NotFoundError as error:  # a wrong formula spoils the table that it is part of
+            of_tables.append(f"The class areas of {level} are left out. {error}")
+    table = _packed(_table(collection, kinds, classes, gates))
 
-    rows = images_to_draw(metrics, worst, opening_level, n_overlays)
+    rows = images_to_draw(metrics, worst, first_level, n_overlays)
     results = (collection[image_id] for image_id in metrics["image"].values[rows].tolist())
     pictures = draw_all(rows, results, max(_PAGE_BYTES - len(_as_json(table)), _LEAST_PICTURE_BYTES))
 
     data = {
         "levels": levels,
         "kinds": kinds,
-        "meanings": {level: level_meaning(level, kind) for level, kind in kinds.items()},
-        "firstLevel": opening_level,
+        "meanings": {level: level_meaning(level, collection.config) for level in levels},
+        "firstLevel": first_level,
+        "measures": {level: measures_of(metrics, level) for level in levels},
+        "sets": [
+            {"level": level, "color": outline.colour, "isShown": outline.is_shown}
+            for level, outline in outlines_of(collection.config).items()
+        ],
         "worst": worst,
         "table": table,
         "pictures": pictures,
@@ -101,11 +117,13 @@ def report(collection: Collection, folder: Place, *, n_overlays: int = 48, overw
     notices = run_notices(collection.store) + source_notices(Counter(picture["shows"] for picture in pictures))
     if Kind.CLASSES in kinds.values() and not collection.config.output.regions:
         notices.append("The store has no class areas, since output.regions was off.")
-    _write_page(path, collection, data, notices)
+    _write_page(path, collection, data, notices + of_tables)
     return path
 
 
-def _table(collection: Collection, kinds: dict[str, Kind]) -> dict[str, Any]:
+def _table(
+    collection: Collection, kinds: dict[str, Kind], classes: dict[str, ClassAreas | None], gates: list[Gate]
+) -> dict[str, Any]:
     """All that has a value for each image, failed ones included. Elsewhere an image is named by its row here."""
     metrics = collection.metrics
     is_done = has_status(metrics, "done")
@@ -118,19 +136,19 @@ def _table(collection: Collection, kinds: dict[str, Kind]) -> dict[str, Any]:
         "errors": _with_blanks(metrics["error"].values, is_done),
         "missing": is_missing.astype(int).tolist() if is_missing.any() else None,
         "coords": {name: _plain(values) for name, values in coords.items()},
-        "scores": {level: _scores(metrics.sel(level=level), is_done) for level in kinds},
-        "classes": {level: _class_areas(collection, level) for level, kind in kinds.items() if kind is Kind.CLASSES},
-        "wells": find_wells(ids, coords) if has_model else None,
+        "scores": {level: _scores(metrics.sel(level=level), measures_of(metrics, level), is_done) for level in kinds},
+        "classes": classes,
+        "gates": gates,
+        "wells": find_wells(ids, coords) if has_model or gates else None,
     }
 
 
-def _scores(level: xr.Dataset, is_done: Array) -> dict[str, list[Any]]:
+def _scores(level: xr.Dataset, measures: list[str], is_done: Array) -> dict[str, list[Any]]:
     """Rounded to the digits that the page shows, since the rest would be most of a large page."""
-    return {
-        "n_regions": _with_blanks(level["n_regions"].values, ~is_done),
-        "U": _plain(level["U"].values.round(5)),
-        "E": _plain(np.array([float(f"{value:.4g}") for value in level["E"].values.tolist()])),
-    }
+    scores = {"n_regions": _with_blanks(level["n_regions"].values, ~is_done), "U": _plain(level["U"].values.round(5))}
+    for name in (name for name in measures if name not in ("n_regions", "U")):
+        scores[name] = _plain(np.array([float(f"{value:.4g}") for value in level[name].values.tolist()]))
+    return scores
 
 
 def _plain(values: Array) -> list[Any]:
@@ -157,6 +175,18 @@ def _packed(table: dict[str, Any]) -> dict[str, Any] | str:
     return base64.b64encode(gzip.compress(text.encode(), compresslevel=6, mtime=0)).decode()
 
 
+def _settings(config: dict[str, Any]) -> dict[str, Any]:
+    """By dotted name. A named set has only those that were given, since most do not apply to it."""
+    unset = {name: field.default for name, field in ObjectSettings.model_fields.items()}
+    sets = {
+        f"objects.{name}.{key}": value
+        for name, own in config.get("objects", {}).items()
+        for key, value in own.items()
+        if value != unset.get(key)
+    }
+    return sets | flatten({name: value for name, value in config.items() if name != "objects"})
+
+
 def _write_page(path: Path, collection: Collection, data: dict[str, Any], notices: list[str]) -> None:
     def read(name: str) -> str:
         return (files(__package__) / "assets" / name).read_text("utf-8")
@@ -168,7 +198,7 @@ def _write_page(path: Path, collection: Collection, data: dict[str, Any], notice
         facts=facts,
         name=facts.store.rpartition("/")[2],
         notices=notices,
-        settings=flatten(facts.config),
+        settings=_settings(facts.config),
         defaults=flatten(Config().model_dump(mode="json")),
         data=data,
         style=read("style.css"),

@@ -22,7 +22,7 @@ from modeseek.core.boxes import Box, Shape, Window
 from modeseek.core.class_colours import class_colour
 from modeseek.results.images.result import Result
 from modeseek.results.windows import overview_window
-from modeseek.view.drawing import background
+from modeseek.view.drawing import background, channel_key
 
 Shown = Literal["source", "filtered", "nothing"]
 
@@ -87,6 +87,7 @@ class Cutout(TypedDict):
 class DrawnImage(TypedDict):
     row: int
     shows: Shown
+    channels: str  # which of them have which colour, in a store of named sets
     parts: list[Cutout]  # the whole comes first
 
 
@@ -169,7 +170,7 @@ def _draw(row: int, result: Result, n_bytes: int) -> DrawnImage:
         if len(json.dumps(finer)) <= n_bytes:
             parts = finer
             break
-    return DrawnImage(row=row, shows=whole.shows, parts=parts)
+    return DrawnImage(row=row, shows=whole.shows, channels=channel_key(result), parts=parts)
 
 
 def _parts(result: Result, whole: _View, step: int, size: _Size) -> list[Cutout]:

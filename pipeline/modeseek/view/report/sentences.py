@@ -2,7 +2,9 @@
 
 from collections import Counter
 
+from modeseek.config import Config
 from modeseek.config.levels import Cut, CutToCount, Kind, level_named, tree_cut_by
+from modeseek.config.objects import ObjectSettings
 from modeseek.core.text import counted
 from modeseek.results.collections.collection import Collection
 from modeseek.results.collections.listing import has_status
@@ -23,20 +25,46 @@ _MEANINGS = {
     "objects": "whole things and their large parts, much as a person would outline them",
 }
 _MEANINGS_OF_KINDS = {
-    Kind.INSTANCES: "the separate objects that the model found",
-    Kind.CLASSES: "the class that the model gave each pixel",
+    Kind.INSTANCES: "the separate objects that the model {} found",
+    Kind.CLASSES: "the class that the model {} gave each pixel",
 }
 
 
-def level_meaning(level: str, kind: Kind) -> str:
-    if kind in _MEANINGS_OF_KINDS:
-        return _MEANINGS_OF_KINDS[kind]
+def level_meaning(level: str, config: Config) -> str:
+    if level in config.objects:
+        return _set_meaning(config.objects[level])
+    if config.model and config.kind_of(level) in _MEANINGS_OF_KINDS:
+        return _MEANINGS_OF_KINDS[config.kind_of(level)].format(config.model.name)
     match tree_cut_by(level), level_named(level).rule:
         case str(tree), Cut(height):
             return f"the {tree} tree, cut at the height {height}"
         case str(tree), CutToCount(n_regions):
             return f"the {tree} tree, cut to about {counted(n_regions, 'region')}"
     return _MEANINGS[level]
+
+
+def _set_meaning(own: ObjectSettings) -> str:
+    if own.seeds:
+        words = f"the objects of “{own.seeds}”, grown"
+        if own.model:
+            words += f" with the model {own.model.name}"
+    elif own.model:
+        words = _MEANINGS_OF_KINDS[own.kind].format(own.model.name)
+    elif own.inside:
+        words = f"the objects of “{own.inside}”"
+    else:
+        words = "small bright spots" if own.method else "the objects of your own label images"
+    if own.channels:
+        names = [name if isinstance(name, str) else f"channel {name}" for name in own.channels]
+        words += f" {'over' if own.seeds else 'in'} {' and '.join(names)}"
+    if own.distance:
+        length = own.distance if isinstance(own.distance, str) else f"{own.distance:g} pixels"
+        words += f" by at most {length}" if own.channels or own.model else f" by {length}"
+    if own.outside:
+        words += f", without the pixels of “{own.outside}”"
+    if own.parent:
+        words += f", counted in “{own.parent}”"
+    return words
 
 
 def source_notices(shown: Counter[Shown]) -> list[str]:

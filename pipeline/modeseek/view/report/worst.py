@@ -8,6 +8,7 @@ import xarray as xr
 
 from modeseek.config.levels import Kind
 from modeseek.core.arrays import Array
+from modeseek.core.metrics import QUALITIES
 from modeseek.results.collections.listing import has_status
 
 Side = Literal["low", "high"]
@@ -20,6 +21,20 @@ _OUTLIER_SCORE = 3.5
 _FEWEST_FOR_OUTLIERS = 5
 # Where most images have this many, one with none is an outlier however widely the counts vary.
 _PLENTY_OF_OBJECTS = 5
+# A smaller share of a field is no saturation or debris to speak of. Some pixel always has the highest value.
+_LEAST_SHARE = 1e-4
+_SHARES = ("saturation", "debris")
+# The ends that are worth a look. A count of objects has no good end.
+_DOUBTFUL: dict[str, tuple[Side, ...]] = {
+    "n_regions": ("low", "high"),
+    "focus": ("low",),
+    "saturation": ("high",),
+    "debris": ("high",),
+    "U": ("low",),
+    "E": ("high",),
+}
+# On a logarithmic scale, smaller values count as these.
+_FLOORS = {"n_regions": 0.5, "focus": 0.01, "saturation": 1e-3, "debris": 1e-3}
 
 
 class Ranking(TypedDict):
@@ -31,15 +46,19 @@ class Ranking(TypedDict):
     outliers: list[int]  # those of the rows that lie far from the other images
 
 
+def measures_of(metrics: xr.Dataset, level: str) -> list[str]:
+    """Those that the report shows of a level, in order. The quality of a field says more than U and E do."""
+    qualities = [name for name in QUALITIES if name in metrics and metrics[name].sel(level=level).notnull().any()]
+    return ["n_regions", *qualities, "U", "E"]
+
+
 def rankings(metrics: xr.Dataset, level: str, kind: Kind) -> list[Ranking]:
-    """A low U and a high E are bad. A count of objects has no good end, so both are worth a look."""
-    ends: list[tuple[str, Side]] = [("U", "low"), ("E", "high")]
-    if kind is Kind.INSTANCES:
-        ends = [("n_regions", "low"), ("n_regions", "high"), *ends]
+    measures = [name for name in measures_of(metrics, level) if name != "n_regions" or kind is Kind.INSTANCES]
     is_done = has_status(metrics, "done")
     return [
         _ranking(measure, side, np.where(is_done, metrics[measure].sel(level=level).values, np.nan))
-        for measure, side in ends
+        for measure in measures
+        for side in _DOUBTFUL[measure]
     ]
 
 
@@ -49,6 +68,8 @@ def _ranking(measure: str, side: Side, values: Array) -> Ranking:
     # In a small collection the ten worst would include the best, so only the worse half is ranked.
     length = min(_LONGEST_RANKING, known.size // 2)
     worst = np.argsort(-badness, kind="stable")[:length]
+    if measure in _SHARES:
+        worst = worst[badness[worst] >= _LEAST_SHARE]
     is_outlier = _is_outlier(measure, side, values[known])
     return Ranking(
         measure=measure, side=side, rows=known[worst].tolist(), outliers=known[worst[is_outlier[worst]]].tolist()
@@ -56,16 +77,16 @@ def _ranking(measure: str, side: Side, values: Array) -> Ranking:
 
 
 def _is_outlier(measure: str, side: Side, values: Array) -> Array:
-    """Mark the values far to one side of the rest, on a logarithmic scale of the count, of 1 - U or of E."""
+    """Mark the values far to one side of the rest, on a logarithmic scale of the measure, or of 1 - U."""
     if values.size < _FEWEST_FOR_OUTLIERS:
         return np.zeros(values.size, bool)
-    if measure == "U":
-        logs = -np.log(np.maximum(1 - values, 1e-6))  # negated, so that it rises with U
-    else:
-        logs = np.log(np.maximum(values, 0.5 if measure == "n_regions" else 1e-6))
+    floor = _FLOORS.get(measure, 1e-6)
+    # That of 1 - U is negated, so that it rises with U.
+    logs = -np.log(np.maximum(1 - values, floor)) if measure == "U" else np.log(np.maximum(values, floor))
     deviations = logs - np.median(logs)
     # The median deviation, times 1.4826, estimates the standard one. The floor spares near-equal images.
-    scores = deviations / max(1.4826 * float(np.median(np.abs(deviations))), 0.2)
+    least_spread = 0.1 if measure == "focus" else 0.2  # a field with half the focus is badly blurred
+    scores = deviations / max(1.4826 * float(np.median(np.abs(deviations))), least_spread)
     is_far = scores > _OUTLIER_SCORE if side == "high" else scores < -_OUTLIER_SCORE
     if (measure, side) == ("n_regions", "low") and np.median(values) >= _PLENTY_OF_OBJECTS:
         is_far |= values == 0

@@ -49,8 +49,10 @@ class Tile {
   }
 
   captionLines() {
-    const { row, shows, parts } = this.picture;
+    const { row, shows, channels, parts } = this.picture;
     const lines = [this.crop ? `Crop ${this.crop}, at full resolution` : scoresLine(row, this.level)];
+    if (!this.crop) lines.push(...report.table.gates.map((gate) => gateLine(gate, [row])));
+    if (channels && shows !== "nothing") lines.push(channels);
     if (!parts[this.crop].sides[this.level]) lines.push("The regions are too small for this overview. See its crops.");
     if (shows !== "source") lines.push(element("mark", {}, STAND_INS[shows]));
     return lines;

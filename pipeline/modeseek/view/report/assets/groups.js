@@ -1,7 +1,7 @@
 // What a model found, added up over groups of images as Collection.summary does.
 //
 // A grouping has a `title` and `keys`: columns, by image, whose values tell the groups apart.
-// A quantity has a `title`, a `format`, and `of(group)`, which is its value.
+// A quantity has a `title`, a `format`, and `of(group)`, which is its value. That of a gate has its `gate`.
 
 // The series that are added up: the count of objects, or the area of each class.
 function amounts() {
@@ -34,6 +34,35 @@ function groupsBy(keys) {
 // Where no image has a result nothing was measured, and a 0 would pass for an empty well.
 function valueOf(quantity, group) {
   return group.nDone ? quantity.of(group) : null;
+}
+
+function countsOf(gate, rows) {
+  return [gate.passed, gate.judged].map((counts) => sumOf(rows.map((row) => counts[row])));
+}
+
+// Every object counts once, so a field of few objects weighs less than a full one.
+function shareOf(gate, rows) {
+  const [passed, judged] = countsOf(gate, rows);
+  return judged ? passed / judged : null;
+}
+
+function gateTitle({ name, level }) {
+  return `${name}, % of ${level}`;
+}
+
+function gateLine(gate, rows) {
+  const [passed, judged] = countsOf(gate, rows);
+  if (!judged) return `${gate.name}: none of ${gate.level} could be judged`;
+  return `${gate.name}: ${formatShare(passed / judged)} of ${gate.level} (${formatNumber(passed)} of ${formatNumber(judged)})`;
+}
+
+function gateQuantity(gate) {
+  return { title: gateTitle(gate), format: formatShare, of: (group) => shareOf(gate, group.rows), gate };
+}
+
+function gateTotal(gate) {
+  const line = element("b", {}, gateLine(gate, [...report.table.ids.keys()]));
+  return element("p", {}, line, ", by ", element("code", {}, gate.formula));
 }
 
 function countQuantities() {
@@ -117,8 +146,10 @@ function totalLine() {
 // Those of the level that is shown, if it has any, and else those that were shown last or the first that there are.
 // `onWell` gets the title and the rows of a well that is clicked.
 function showFindings(shownLevel, onWell) {
-  const { wells } = report.table;
-  const levels = report.levels.filter((level) => report.kinds[level] === "instances" || report.table.classes[level]);
+  const { wells, gates } = report.table;
+  const hasFindings = (level) =>
+    report.kinds[level] === "instances" || report.table.classes[level] || gates.some((gate) => gate.level === level);
+  const levels = report.levels.filter(hasFindings);
   const level = levels.includes(shownLevel) ? shownLevel : (page.findingsLevel ?? levels[0]);
   if (level === page.findingsLevel) return;
   page.findingsLevel = level;
@@ -127,7 +158,8 @@ function showFindings(shownLevel, onWell) {
   byId("findings-title").textContent = (classes ? "Class areas" : "Counts") + (levels.length > 1 ? ` of ${level}` : "");
   byId("total").replaceChildren(...totalLine());
   for (const id of ["plates", "groups"]) byId(id).replaceChildren();
-  const quantities = classes ? classQuantities(classes) : countQuantities();
+  byId("gates").replaceChildren(...gates.map(gateTotal));
+  const quantities = [...gates.map(gateQuantity), ...(classes ? classQuantities(classes) : countQuantities())];
   if (wells && quantities.length) new PlateMaps(byId("plates"), wells, quantities, onWell).draw();
   showGroupTable(byId("groups"), quantities);
 }

@@ -57,10 +57,11 @@ function causeColumn(title) {
 }
 
 function imageColumns(level) {
-  const { scores, coords } = report.table;
+  const { scores, coords, gates, ids } = report.table;
   return [
     nameColumn(),
-    ...MEASURES.map((measure) => scoreColumn(measure, level, scores[level][measure])),
+    ...report.measures[level].map((measure) => scoreColumn(measure, level, scores[level][measure])),
+    ...gates.map((gate) => numberColumn(gateTitle(gate), ids.map((_, row) => shareOf(gate, [row])), formatShare)),
     ...Object.entries(coords).map(([name, values]) => givenColumn(name, values)),
     ...(report.table.missing || failedRows().length ? [causeColumn("Failure")] : []),
   ];

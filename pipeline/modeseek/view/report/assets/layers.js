@@ -16,7 +16,7 @@ class Layers {
   constructor(frame, part) {
     this.frame = frame;
     this.part = part;
-    this.sides = null;
+    this.outlines = [];
     this.sheet = element("div", { className: "sheet" }, element("img", { src: part.picture, alt: "" }));
     this.canvas = element("canvas", { className: "lines" });
     this.tints = Object.entries(part.tints).map(([level, src]) => {
@@ -28,12 +28,14 @@ class Layers {
   }
 
   async showLevel(level) {
-    if (level === this.level) return;
-    this.level = level;
-    const url = this.part.sides[level];
-    const sides = url && (await loadSides(url));
-    if (level !== this.level) return; // another was chosen meanwhile
-    this.sides = sides;
+    const wanted = outlinesAt(level).filter((outline) => this.part.sides[outline.level]);
+    const choice = [level, ...wanted.map((outline) => outline.level)].join();
+    if (choice === this.choice) return;
+    this.choice = choice;
+    const load = async (outline) => ({ color: outline.color, sides: await loadSides(this.part.sides[outline.level]) });
+    const outlines = await Promise.all(wanted.map(load));
+    if (choice !== this.choice) return; // another was made meanwhile
+    this.outlines = outlines;
     for (const tint of this.tints) tint.image.hidden = tint.level !== level;
     this.draw();
     this.canvas.dataset.level = level;
@@ -58,12 +60,13 @@ class Layers {
     const { canvas, frame } = this;
     canvas.width = Math.round(frame.clientWidth * devicePixelRatio); // this clears it too
     canvas.height = Math.round(frame.clientHeight * devicePixelRatio);
-    if (!this.sides || !this.placement || !canvas.width || !canvas.height) return;
+    if (!this.outlines.length || !this.placement || !canvas.width || !canvas.height) return;
     const x = this.placement.x * devicePixelRatio;
     const y = this.placement.y * devicePixelRatio;
     const scale = this.placement.scale * devicePixelRatio;
     // The smaller the picture, the more of it the lines cover, so they let more of it through.
-    canvas.style.opacity = Math.min(0.5 + 0.25 * scale, 1);
-    drawLines(canvas, this.sides, { x, y, scale });
+    // Those of sets are told apart by their colours, which must stay true.
+    canvas.style.opacity = this.outlines.length > 1 ? 1 : Math.min(0.5 + 0.25 * scale, 1);
+    drawLines(canvas, this.outlines, { x, y, scale });
   }
 }

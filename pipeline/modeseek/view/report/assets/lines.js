@@ -1,9 +1,9 @@
 // Boundaries, drawn along the sides of the image's pixels. A line is one screen pixel wide at any zoom.
-// It is yellow, which shows on dark, and has a shadow, which shows on light.
+// It is bright, which shows on dark, and has a shadow, which shows on light.
 
 const RIGHT_SIDE = 1;
 const LOWER_SIDE = 2;
-const LINE_COLOR = packedColor(255, 235, 0, 255);
+const LINE_COLOR = "#ffeb00";
 const SHADOW_COLOR = packedColor(0, 0, 0, 150);
 
 function packedColor(...rgba) {
@@ -43,11 +43,18 @@ function crosses(marks, side, start, stride, nSteps) {
 }
 
 // The image's corner lies at (x, y) of the canvas, and each of its pixels is `scale` of the canvas's wide.
-function drawLines(canvas, sides, { x: left, y: top, scale }) {
-  const { width, height } = canvas;
+// Each of the `outlines` has its `sides` and its `color`.
+function drawLines(canvas, outlines, placement) {
+  const lines = new ImageData(canvas.width, canvas.height);
+  for (const outline of outlines) addLines(lines, outline, placement);
+  canvas.getContext("2d").putImageData(lines, 0, 0);
+}
+
+function addLines(lines, { sides, color }, { x: left, y: top, scale }) {
+  const { width, height } = lines;
+  const lineColor = packedColor(...color.match(/\w\w/g).map((digits) => parseInt(digits, 16)), 255);
   const columns = pixelsUnder(width, sides.width, left, scale);
   const rows = pixelsUnder(height, sides.height, top, scale);
-  const lines = new ImageData(width, height);
   const colors = new Uint32Array(lines.data.buffer);
   for (let y = 0; y < height - 1; y++) {
     if (rows[y] < 0) continue;
@@ -57,11 +64,10 @@ function drawLines(canvas, sides, { x: left, y: top, scale }) {
       const isUpright = crosses(sides.marks, RIGHT_SIDE, pixel, 1, columns[x + 1] - columns[x]);
       const isLevel = crosses(sides.marks, LOWER_SIDE, pixel, sides.width, rows[y + 1] - rows[y]);
       const here = y * width + x;
-      // A shadow falls on a pixel that comes later, so a line there is drawn over it.
-      if (isUpright) colors[here + 1] = SHADOW_COLOR;
-      if (isLevel) colors[here + width] = SHADOW_COLOR;
-      if (isUpright || isLevel) colors[here] = LINE_COLOR;
+      // A shadow falls on a pixel that comes later, so a line there is drawn over it. It spares another set's line.
+      if (isUpright) colors[here + 1] ||= SHADOW_COLOR;
+      if (isLevel) colors[here + width] ||= SHADOW_COLOR;
+      if (isUpright || isLevel) colors[here] = lineColor;
     }
   }
-  canvas.getContext("2d").putImageData(lines, 0, 0);
 }

@@ -19,6 +19,7 @@ function showLevel(level) {
   }
   showScores(level);
   showClassLegends(level);
+  showSetLegends(level);
   showFindings(level, (title, rows) => page.images.showWell(title, rows));
   page.gallery.showLevel(level);
   page.images.showLevel(level);

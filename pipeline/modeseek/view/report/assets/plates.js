@@ -91,11 +91,20 @@ class PlateMaps {
     return element("td", {}, button);
   }
 
+  isEmpty(group) {
+    return this.quantity.gate ? valueOf(this.quantity, group) === null : !group.total;
+  }
+
+  // Under a gate, a 0 would pass for a well in which no object is positive.
+  get emptyKey() {
+    return this.quantity.gate ? { sign: "–", meaning: "nothing to judge" } : { sign: "0", meaning: "nothing found" };
+  }
+
   describe(group) {
     const missing = group.nMissing ? `; ${formatNumber(group.nMissing)} missing` : "";
     if (!group.nDone) return `${counted(group.nFailed, "image")} failed${missing}`;
     const { title, format } = this.quantity;
-    const finding = group.total ? `${title} ${format(valueOf(this.quantity, group))}` : "nothing found";
+    const finding = this.isEmpty(group) ? this.emptyKey.meaning : `${title} ${format(valueOf(this.quantity, group))}`;
     const failures = group.nFailed ? `; ${formatNumber(group.nFailed)} more failed` : "";
     return `${finding} in ${counted(group.nDone, "image")}${failures}${missing}`;
   }
@@ -107,9 +116,9 @@ class PlateMaps {
       return;
     }
     button.classList.toggle("partly-failed", group.nDone < group.rows.length);
-    if (!group.total) {
+    if (this.isEmpty(group)) {
       button.classList.add("empty");
-      button.append("0");
+      button.append(this.emptyKey.sign);
       return;
     }
     const value = valueOf(this.quantity, group);
@@ -125,7 +134,7 @@ class PlateMaps {
     ramp.classList.add("ramp");
     const items = [
       element("span", {}, format(0), ramp, format(this.greatest)),
-      legendEntry("empty", "0", "nothing found"),
+      legendEntry("empty", this.emptyKey.sign, this.emptyKey.meaning),
       legendEntry("failed", "×", "failed or missing"),
       legendEntry("partly-failed", "", "some images failed or are missing"),
       legendEntry("absent", "", "no image"),

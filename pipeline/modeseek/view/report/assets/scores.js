@@ -1,7 +1,6 @@
 // What the scores of one level say: the worst images, the outliers and the distributions.
 
-const MEASURES = ["n_regions", "U", "E"];
-const GOOD_ENDS = { n_regions: "", U: " (higher is better)", E: " (lower is better)" };
+const GOOD_ENDS = { focus: " (higher is better)", U: " (higher is better)", E: " (lower is better)" };
 const MOST_BARS = 40;
 // Values whose greatest is more than this many times their least get a logarithmic axis.
 const WIDEST_LINEAR_RATIO = 50;
@@ -9,11 +8,15 @@ const WIDEST_LINEAR_RATIO = 50;
 function showScores(level) {
   const rankings = report.worst[level];
   byId("meaning").replaceChildren("Level ", element("b", {}, level), `: ${report.meanings[level]}.`);
+  byId("meaning").hidden = report.sets.length > 0 && showsSets(level); // the list of sets has it
+  for (const meaning of document.querySelectorAll("[data-measure]")) {
+    meaning.hidden = !report.measures[level].includes(meaning.dataset.measure);
+  }
   byId("worst").replaceChildren(...rankings.map((ranking) => rankingList(ranking, level)));
   const outliers = rankings.flatMap((ranking) => outlierItems(ranking, level));
   if (!outliers.length) outliers.push(element("li", {}, "No image is far worse than the rest at this level."));
   byId("outliers").replaceChildren(...outliers);
-  byId("histograms").replaceChildren(...MEASURES.map((measure) => histogram(measure, level)));
+  byId("histograms").replaceChildren(...report.measures[level].map((measure) => histogram(measure, level)));
 }
 
 function scoreText(row, measure, level) {
@@ -24,7 +27,7 @@ function scoreText(row, measure, level) {
 }
 
 function scoresLine(row, level) {
-  const texts = MEASURES.map((measure) => scoreText(row, measure, level));
+  const texts = report.measures[level].map((measure) => scoreText(row, measure, level));
   return texts.filter(Boolean).join(", ");
 }
 
@@ -37,7 +40,8 @@ function rankingList(ranking, level) {
   const values = report.table.scores[level][ranking.measure];
   const columns = [{ isText: true, cell: imageLink }, scoreColumn(ranking.measure, level, values)];
   const table = element("table", {}, ...ranking.rows.map((row) => tableRow(columns, row)));
-  return element("div", { className: "scrolls" }, element("h3", {}, rankingTitle(ranking)), table);
+  const list = ranking.rows.length ? table : element("p", { className: "quiet" }, "None to speak of.");
+  return element("div", { className: "scrolls" }, element("h3", {}, rankingTitle(ranking)), list);
 }
 
 function scoreColumn(measure, level, values) {
@@ -52,7 +56,7 @@ function outlierItems({ measure, side, outliers }, level) {
 }
 
 function histogram(measure, level) {
-  const title = measureTitle(measure, level) + GOOD_ENDS[measure];
+  const title = measureTitle(measure, level) + (GOOD_ENDS[measure] ?? "");
   const known = report.table.scores[level][measure].filter((value) => value !== null);
   if (!known.length) return element("figure", {}, `${title}: no values`);
   const values = Float64Array.from(known).sort();

@@ -42,7 +42,10 @@ function formatShare(value) {
 }
 
 function formatScore(measure, value) {
-  return measure === "U" && value !== null ? value.toFixed(5) : formatNumber(value);
+  if (value === null) return "";
+  if (measure === "saturation" || measure === "debris") return `${(100 * value).toFixed(2)}%`;
+  if (measure === "focus") return value.toFixed(2);
+  return measure === "U" ? value.toFixed(5) : formatNumber(value);
 }
 
 function counted(count, singular, plural = `${singular}s`) {
@@ -57,9 +60,8 @@ function regionNouns(level) {
 }
 
 function measureTitle(measure, level) {
-  if (measure !== "n_regions") return measure;
-  const plural = regionNouns(level)[1];
-  return plural[0].toUpperCase() + plural.slice(1);
+  const word = measure === "n_regions" ? regionNouns(level)[1] : measure;
+  return word[0].toUpperCase() + word.slice(1);
 }
 
 function swatch(color) {
