@@ -9,16 +9,20 @@ from typing import Any
 import numpy as np
 from pydantic import TypeAdapter
 
+from modeseek.config.levels import Kind
 from modeseek.core.class_colours import class_colour
 from modeseek.core.description import Facts
 from modeseek.export.options import ExportedPlanes
 from modeseek.export.polygons import MapOrPixels, Polygons, trace
+from modeseek.results.images.result import Result, assay_rows
 from modeseek.results.stacks.layout import DIMS, StackLayout, place_in_file
 from modeseek.results.stacks.linking import RegionColumns
 
 _to_json = TypeAdapter(Any).serializer.to_json  # several times as fast as the json module, with so many floats
 # Features are built as Python objects, which take much memory, so only about this many at a time.
 _FEATURES_AT_ONCE = 1000
+_NEGATIVE = {"name": "Negative", "color": [112, 112, 225]}
+_GRADE_COLOURS = ([255, 215, 0], [225, 150, 50], [200, 50, 50])
 
 
 def write_level(path: Path, planes: ExportedPlanes, layout: StackLayout, level: str) -> None:
@@ -56,16 +60,62 @@ def _features(planes: ExportedPlanes, image_id: str, level: str, in_stack: dict[
     shared = {"level": level, **({"image": image_id} if in_stack else {}), **place}
     table = planes.columns(image_id, level)
 
-    for outlines in trace(planes.labels(image_id, level), result.shape, table, planes.options.simplify):
+    def traced(name: str, its_table: RegionColumns) -> Iterator[Polygons]:
+        outlines = trace(planes.labels(image_id, name), result.shape, its_table, planes.options.simplify)
+        return map(placement.apply, outlines)
+
+    is_for_qupath = placement.georeference is None
+    is_of_classes = result.config.kind_of(level) is Kind.CLASSES
+    by_gate = _classes_by_gate(result, level, table) if is_for_qupath and not is_of_classes else None
+    own = result.config.objects.get(level)
+    nuclei = None
+    if is_for_qupath and own and own.seeds and not own.outside:
+        first = result.config.family_of(level)[0]
+        nuclei = _Nuclei(traced(first, planes.columns(image_id, first)))
+
+    for outlines in traced(level, table):
         rows = outlines.rows_in(table)
-        for geometry, (numbers, texts) in zip(_geometries(placement.apply(outlines)), _rows(table, rows), strict=True):
+        for row, geometry, (numbers, texts) in zip(rows, _geometries(outlines), _rows(table, rows), strict=True):
             properties = shared | numbers | texts
-            if placement.georeference is None:
-                properties |= {"objectType": "detection", "measurements": numbers}
-                if "class" in properties:
-                    properties |= qupath_annotation(str(properties["class"]), class_colour(numbers["label"]))
+            feature = {"type": "Feature", "geometry": geometry, "properties": properties}
+            if is_for_qupath:
+                properties |= {"objectType": "cell" if nuclei else "detection", "measurements": numbers}
                 geometry |= qupath_plane(place)
-            yield {"type": "Feature", "geometry": geometry, "properties": properties}
+                if is_of_classes:
+                    properties |= qupath_annotation(str(properties["class"]), class_colour(numbers["label"]))
+                if by_gate and by_gate[row]:
+                    properties["classification"] = by_gate[row]
+                if nuclei:
+                    feature["nucleusGeometry"] = nuclei.take(numbers["label"]) | qupath_plane(place)
+            yield feature
+
+
+class _Nuclei:
+    """Traces only as far as the cells have come. A nucleus lies in its cell, so few ever wait for theirs."""
+
+    def __init__(self, traced: Iterator[Polygons]) -> None:
+        self._traced = traced
+        self._waiting: dict[int, dict[str, Any]] = {}
+
+    def take(self, label: int) -> dict[str, Any]:
+        while label not in self._waiting:
+            outlines = next(self._traced)
+            self._waiting.update(zip(outlines.labels.tolist(), _geometries(outlines), strict=True))
+        return self._waiting.pop(label)
+
+
+def _classes_by_gate(result: Result, level: str, table: RegionColumns) -> list[dict[str, Any] | None] | None:
+    """Give each row its class in QuPath by the level's first gate, and None where that cannot be told."""
+    gate = next((name for name in result.config.gates if name in table), None)
+    if gate is None:
+        return None
+    values = assay_rows(result, level).values(result.gates)  # the table has False also for what is unknown
+    if f"{gate}_grade" in values:
+        passed = [{"name": f"{grade}+", "color": colour} for grade, colour in enumerate(_GRADE_COLOURS, start=1)]
+    else:
+        passed = [{"name": gate.capitalize(), "color": _GRADE_COLOURS[-1]}]
+    classes = dict(enumerate([_NEGATIVE, *passed]))
+    return [classes.get(grade) for grade in values.get(f"{gate}_grade", values[gate]).tolist()]
 
 
 def qupath_annotation(class_name: str, colour: tuple[float, float, float]) -> dict[str, Any]:

@@ -37,6 +37,10 @@ class ExportOptions:
     channel_names: bool = False
     parent: str | None = None
 
+    @property
+    def has_columns(self) -> bool:
+        return self.format.lower() in _WITH_COLUMNS
+
     def checked(self, config: Config) -> "ExportOptions":
         """Refuse what cannot be done with a store of these settings, and spell out the levels."""
         format = self.format.lower()
@@ -48,7 +52,7 @@ class ExportOptions:
             raise SettingsError(f"--simplify is a number of pixels, 0 or more, not {self.simplify}.")
         if self.simplify and format not in _WITH_POLYGONS:
             raise SettingsError(f"--simplify is for polygons, which {format} has not. Export as geojson or gpkg.")
-        if (self.parent or self.channel_names) and format not in _WITH_COLUMNS:
+        if (self.parent or self.channel_names) and not self.has_columns:
             raise SettingsError(
                 f"--parent and --channel-names are for region tables, which {format} has not. "
                 f"Export as {', '.join(_WITH_COLUMNS)}."
@@ -58,6 +62,8 @@ class ExportOptions:
         if self.parent:
             checked_level(self.parent, config)
         levels = [checked_level(level, config) for level in dict.fromkeys(self.levels or config.stored_levels)]
+        if format == "gpkg" and {"metrics", "linked"} & set(levels):
+            raise SettingsError("A GeoPackage has the names metrics and linked for its tables. Export as geojson.")
         return replace(self, format=format, levels=levels)
 
 
@@ -94,8 +100,8 @@ class ExportedPlanes:
         columns = result.columns(level, parent=options.parent, channel_names=options.channel_names, rows=rows)
         if not options.link:
             return columns
-        if options.parent:
-            columns["parent"] = self._linked(options.parent).numbers[image_id][columns["parent"]]
+        if parent := options.parent or linking.parent_of(result.config, level):
+            columns["parent"] = self._linked(parent).numbers[image_id][columns["parent"]]
         return renumbered(columns, self._linked(level).numbers[image_id])
 
     def column_parts(self, image_id: str, level: str) -> Iterator[RegionColumns]:
@@ -110,6 +116,7 @@ class ExportedPlanes:
         return linked_values(self._open, level, self._linked(level), channel_names=self.options.channel_names)
 
     def _linked(self, level: str) -> linking.Links:
+        level = self._open.store.config.family_of(level)[0]  # all of a family have the same links
         if level not in self._links:
             self._links[level] = linking.link(self.layout, self._open, level, linking.MIN_OVERLAP)
         return self._links[level]

@@ -68,6 +68,10 @@ class Export:
         if self._folder.is_dir():
             require_free(self.paths(), overwrite)
         warn_if_incomplete(self._collection)
+        if self._options.has_columns:
+            # The store keeps the thresholds that this finds, so the workers do not each look for them.
+            for name, formula in self._collection.gates.items():
+                log.info("Gate %s: %s", name, formula)
         schemas = {}
         images = None
         if self._options.format == "gpkg":

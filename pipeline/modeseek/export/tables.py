@@ -17,7 +17,13 @@ from modeseek.export.polygons import MapOrPixels, trace
 from modeseek.export.table_formats import GEOMETRY, LINKED, REGIONS, TABLE_FORMATS, Destination
 from modeseek.results.collections.collection import Collection
 from modeseek.results.collections.listing import done_rows, has_status
-from modeseek.results.collections.region_parts import RegionQuery, class_names, column_types, coordinate_columns
+from modeseek.results.collections.region_parts import (
+    RegionQuery,
+    class_names,
+    column_types,
+    coordinate_columns,
+    is_assay,
+)
 from modeseek.results.regions.table import only_rows
 from modeseek.results.stacks.layout import DIMS, StackLayout
 from modeseek.results.stacks.linking import RegionColumns, linked_columns
@@ -34,10 +40,10 @@ def schemas_for(
     """
     store = collection.store
     done = done_rows(collection.metrics)
-    # One level stands for all that have the same columns.
+    # One level stands for all that have the same columns. With sets or formulas, each has columns of its own.
     alike = {(store.config.kind_of(level), bool(class_names(store, done, level))): level for level in options.levels}
     own: dict[str, str] = {}
-    for level in alike.values():
+    for level in options.levels if is_assay(store.config) else alike.values():
         types = column_types(store, done, RegionQuery(level, options.parent, options.channel_names))
         # If the classes of any level have names, those of all levels are text.
         own |= {name: dtype for name, dtype in types.items() if own.get(name) != "string"}

@@ -140,7 +140,7 @@ def lazy_labels(
     levels: Sequence[str],
     shape: Shape,
     chunks: Shape,
-    numbers: dict[str, Array] | None = None,
+    numbers: dict[str, Any] | None = None,
 ) -> Any:
     """Make the Dask array (*ids.shape, level, y, x). It is 0 where an id is blank. `numbers` are those of `Links`.
 
@@ -158,7 +158,7 @@ def _read_labels(
     open_image: Callable[[str], Result],
     ids: Array,
     levels: Sequence[str],
-    numbers: dict[str, Array] | None,
+    numbers: dict[str, Any] | None,
     position: Position,
     window: Window,
 ) -> Array | None:

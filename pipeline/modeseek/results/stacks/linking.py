@@ -5,12 +5,14 @@ objects one to one, so a chain of touching cells never becomes one object.
 """
 
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import groupby
 from typing import Any, NamedTuple, cast
 
 import numpy as np
 
+from modeseek.config import Config
 from modeseek.config.levels import Kind
 from modeseek.core.arrays import Array
 from modeseek.core.boxes import Window
@@ -19,7 +21,16 @@ from modeseek.core.errors import SettingsError, StoreError
 from modeseek.results.collections.batches import open_result
 from modeseek.results.images.result import Result
 from modeseek.results.regions.relations import Overlaps
-from modeseek.results.regions.table import CENTROID, MODEL_COLUMNS, STARTS, STATISTICS, STOPS, channels_of, with_counts
+from modeseek.results.regions.table import (
+    CENTROID,
+    MODEL_COLUMNS,
+    STARTS,
+    STATISTICS,
+    STOPS,
+    channels_of,
+    row_numbers,
+    with_counts,
+)
 from modeseek.results.stacks.layout import StackLayout, z_step
 from modeseek.results.windows import WindowReader, labels_in
 from modeseek.store.marker import Marker
@@ -73,10 +84,21 @@ def _grid(description: Description) -> Any:
     return georeference and (georeference.epsg, georeference.transform, georeference.centres)
 
 
+@dataclass(frozen=True)
+class Numbers:
+    """Index it with labels to get their objects. A plain table will not do, since given labels may be very large."""
+
+    labels: Array  # ascending, without 0
+    objects: Array  # 0, and then that of each label
+
+    def __getitem__(self, labels: Array) -> Array:
+        return self.objects[row_numbers(self.labels, labels)]
+
+
 class Links(NamedTuple):
     """The objects of one level of a stack, numbered from 1 in order of their first appearance."""
 
-    numbers: dict[str, Array]  # for each image, the object of each label; 0 stays 0
+    numbers: dict[str, Numbers]  # for each image, the object of each label; 0 stays 0
     split_from: dict[int, int]  # for an object that began mostly within another, that one
     merged_into: dict[int, int]  # for an object that ended mostly within another, that one
 
@@ -91,13 +113,14 @@ class Pairing(NamedTuple):
 
 def link(layout: StackLayout, open_image: Callable[[str], Result], level: str, min_overlap: float) -> Links:
     """Link one level. A plane that is missing is bridged: its neighbours are compared with each other."""
-    kind = open_image(layout.first).config.kind_of(level)
-    if kind is Kind.CLASSES or not layout.axes:  # a class has one number everywhere already
-        sizes = {image: int(_labels_of(open_image(image), level).max(initial=0)) for image in layout.planes.values()}
-        return Links({image: np.arange(size + 1, dtype=np.uint32) for image, size in sizes.items()}, {}, {})
+    config = open_image(layout.first).config
+    level = config.family_of(level)[0]  # so that a cell still has its nucleus's number
+    if config.kind_of(level) is Kind.CLASSES or not layout.axes:  # a class has one number everywhere already
+        own = {image: _labels_of(open_image(image), level).astype(np.uint32) for image in layout.planes.values()}
+        return Links({image: Numbers(labels, np.insert(labels, 0, 0)) for image, labels in own.items()}, {}, {})
 
     tracks = _Numbering()
-    numbers: dict[str, Array] = {}
+    numbers: dict[str, Numbers] = {}
     latest: dict[int, str] = {}  # at each z, the image of the last time that had one
     places = [(layout.indices(position), image) for position, image in layout.planes.items()]
     for _, group in groupby(places, lambda place: place[0].get("t")):
@@ -111,14 +134,19 @@ def link(layout: StackLayout, open_image: Callable[[str], Result], level: str, m
             after = partial(numbered, later, level, volumes.numbers[slices[z]])
             compared.append(Overlaps.read(before, after, later.shape))
         track_of = tracks.extend(np.arange(1, n_volumes + 1), _pair(compared, min_overlap))
-        numbers |= {image: track_of[volume_of] for image, volume_of in volumes.numbers.items()}
+        numbers |= {image: Numbers(each.labels, track_of[each.objects]) for image, each in volumes.numbers.items()}
         latest |= slices
         if "t" not in layout.axes:  # with t, it is divisions in time that are told, and not branches in depth
             return volumes
     return Links(numbers, tracks.split_from, tracks.merged_into)
 
 
-def numbered(result: Result, level: str, numbers: Array, window: Window) -> Array:
+def parent_of(config: Config, level: str) -> str | None:
+    """The level whose labels are in the column `parent` of a named set."""
+    return config.objects[level].parent if level in config.objects else None
+
+
+def numbered(result: Result, level: str, numbers: Numbers, window: Window) -> Array:
     """Read a window of a level with its objects' numbers in place of its labels."""
     return numbers[result.level(level, window)]
 
@@ -153,16 +181,16 @@ class _Numbering:
         self.split_from: dict[int, int] = {}
         self.merged_into: dict[int, int] = {}
 
-    def extend(self, labels: Array, pairing: Pairing) -> Array:
-        """Give a table by label of its number: that of the object which it continues, or else a new one."""
-        numbers = np.zeros(int(labels.max(initial=0)) + 1, np.uint32)
-        numbers[list(pairing.continues)] = list(pairing.continues.values())
-        new = labels[numbers[labels] == 0]
-        numbers[new] = self.count + 1 + np.arange(new.size)
+    def extend(self, labels: Array, pairing: Pairing) -> Numbers:
+        """Give each label its number: that of the object which it continues, or else a new one."""
+        objects = np.array([pairing.continues.get(label, 0) for label in labels.tolist()], np.uint32)
+        new = np.flatnonzero(objects == 0)
+        objects[new] = self.count + 1 + np.arange(new.size)
         self.count += new.size
-        self.split_from |= {int(numbers[label]): parent for label, parent in pairing.split_from.items()}
-        self.merged_into |= {ended: int(numbers[label]) for ended, label in pairing.merged_into.items()}
-        return numbers
+        number_of = dict(zip(labels.tolist(), objects.tolist(), strict=True))
+        self.split_from |= {number_of[label]: parent for label, parent in pairing.split_from.items()}
+        self.merged_into |= {ended: number_of[label] for ended, label in pairing.merged_into.items()}
+        return Numbers(labels, np.insert(objects, 0, 0))
 
 
 def _sizes(objects: Array, pixels: Array) -> Array:
@@ -197,7 +225,7 @@ def _pair(compared: list[Overlaps], min_overlap: float) -> Pairing:
     return Pairing(continues, split_from, merged_into)
 
 
-def renumbered(columns: RegionColumns, numbers: Array) -> RegionColumns:
+def renumbered(columns: RegionColumns, numbers: Numbers) -> RegionColumns:
     """Give a plane's rows their objects' numbers as `label`. What they had is kept as `plane_label`."""
     labels = columns["label"]
     return {"label": numbers[labels], "plane_label": labels} | {k: v for k, v in columns.items() if k != "label"}
@@ -257,8 +285,11 @@ def linked_values(planes: PlaneOpener, level: str, links: Links, *, channel_name
     values |= {name: by_object.reduce(np.minimum, rows[name]) for name in STARTS}
     values |= {name: by_object.reduce(np.maximum, rows[name]) for name in STOPS}
 
-    of_channels = {channel: _pooled(rows, channel, by_object) for channel in channels_of(rows)}
+    stains = [name for name in channels_of(rows) if f"std_{name}" not in rows]
+    of_channels = {channel: _pooled(rows, channel, by_object) for channel in channels_of(rows) if channel not in stains}
     values |= {f"{name}_{channel}": each[name] for name in STATISTICS for channel, each in of_channels.items()}
+    values |= {f"mean_{stain}": mean(rows[f"mean_{stain}"]) for stain in stains}
+    values |= {f"max_{stain}": by_object.reduce(np.maximum, rows[f"max_{stain}"]) for stain in stains}
 
     if "area_physical" in rows:
         all_planes = by_object.reduce(np.add, rows["area_physical"])

@@ -2,13 +2,12 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from modeseek.core.arrays import Array
 from modeseek.core.errors import NotFoundError, SettingsError, some
 from modeseek.results.collections.batches import lazy_labels
 from modeseek.results.images.levels import checked_level
@@ -68,7 +67,8 @@ class Stack:
         """Follow the regions of one level through the planes, so that one object keeps one number.
 
         Slices are linked into volumes, and those are followed in t. Each region continues at most one other: the
-        pairs with the greatest intersection over union are taken first.
+        pairs with the greatest intersection over union are taken first. Sets that share their numbers, such as cells
+        and their nuclei, all follow the level that gives those.
 
         Parameters
         ----------
@@ -102,9 +102,9 @@ class Stack:
         if not 0 <= min_overlap <= 1:
             raise SettingsError(f"min_overlap is a share between 0 and 1, not {min_overlap}.")
         level = checked_level(level, self._config)
-        return Linked(self, level, linking.link(self._layout, self._planes, level, min_overlap))
+        return Linked(self, level, min_overlap)
 
-    def _lazy_labels(self, levels: Sequence[str], numbers: dict[str, Array] | None = None) -> xr.DataArray:
+    def _lazy_labels(self, levels: Sequence[str], numbers: dict[str, linking.Numbers] | None = None) -> xr.DataArray:
         first = self._planes.first
         images = self.images
         levels_a_chunk = max(1, BLOCK**2 // math.prod(first.shape))
@@ -160,10 +160,11 @@ class Linked:
         The level that was linked.
     """
 
-    def __init__(self, stack: Stack, level: str, links: linking.Links) -> None:
+    def __init__(self, stack: Stack, level: str, min_overlap: float) -> None:
         self.level = level
         self._stack = stack
-        self._links = links
+        self._link = partial(linking.link, stack._layout, stack._planes, min_overlap=min_overlap)
+        self._links = self._link(level)
 
     @property
     def labels(self) -> xr.DataArray:
@@ -179,14 +180,18 @@ class Linked:
     def regions(self) -> pd.DataFrame:
         """The region tables of all planes. `label` is the object's number, and `plane_label` the plane's own."""
         layout = self._stack._layout
+        parent = linking.parent_of(self._stack._config, self.level)
+        parents = self._link(parent) if parent else None
         tables = []
         for position, image_id in layout.planes.items():
             columns = self._stack._planes(image_id).columns(self.level)
+            if parents:
+                columns["parent"] = parents.numbers[image_id][columns["parent"]]
             table = as_frame(renumbered(columns, self._links.numbers[image_id]))
             place = {dim: layout.axes[dim][index] for dim, index in layout.indices(position).items()}
             tables.append(table.assign(image=image_id, **place)[["image", *place, *table]])
         return pd.concat(tables, ignore_index=True)
 
     def __repr__(self) -> str:
-        count = max(int(numbers.max()) for numbers in self._links.numbers.values())
+        count = max(int(numbers.objects.max()) for numbers in self._links.numbers.values())
         return f"<modeseek.Linked {self._stack.id!r}: {self.level}, numbered up to {count:,}>"
