@@ -7,11 +7,13 @@ from helpers import ROOT
 from modeseek import Config, SettingsError
 from modeseek.config.text import default_toml, parse_assignment
 from modeseek.store.header import Header
-from modeseek.store.root import Store
+from modeseek.store.root import Store, keep_models
 
 
 def stored_and_opened(config, folder):
-    Store(str(folder), Header.new(config, methods={})).write_header()
+    store = Store(str(folder), Header.new(config, methods={}))
+    store.write_header()
+    keep_models(store, config)
     return modeseek.open(folder).config
 
 

@@ -1,6 +1,7 @@
 """The commands and their options."""
 
 import json
+import sys
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, cast
 
@@ -27,6 +28,10 @@ FolderOption = Annotated[str, Option("--output", "-o", metavar="DIR", help="The 
 OverwriteOption = Annotated[bool, Option("--overwrite", help="Replace what is there already.")]
 ChannelNamesOption = Annotated[bool, Option("--channel-names", help="Name columns by channel, not by number.")]
 LevelsOption = Annotated[list[str] | None, Option("--level", metavar="NAME", help="A level or cut; repeat for more.")]
+GatesOption = Annotated[list[str] | None, Option("--gate", metavar="NAME=FORMULA", help="Add or change a gate.")]
+MeasuresOption = Annotated[
+    list[str] | None, Option("--measure", metavar="NAME=FORMULA", help="Add or change a measure.")
+]
 
 
 def _print_version(asked: bool) -> None:
@@ -82,7 +87,8 @@ def run(
 ) -> None:
     """Segment images into a store. Images that it has already are skipped.
 
-    Exits 0 if every image is done, 1 if some failed, 2 for a wrong call, and 3 if the run stopped early.
+    Exits 0 if every image is done, 1 if some failed or a formula cannot be computed, 2 for a wrong call, and 3 if the
+    run stopped early.
     """
     from modeseek.cli.running import run_with_progress
 
@@ -147,6 +153,20 @@ def _cluster(workers: int | None, scheduler: str | None) -> "ClusterSettings":
     return modeseek.Config(cluster={"workers": workers, "scheduler": scheduler}).cluster
 
 
+def _opened(store: str, gates: list[str] | None, measures: list[str] | None) -> "Collection":
+    return modeseek.open(store, gates=_formulas("--gate", gates), measures=_formulas("--measure", measures))
+
+
+def _formulas(option: str, assignments: list[str] | None) -> dict[str, str]:
+    formulas = {}
+    for text in assignments or []:
+        name, _, formula = text.partition("=")
+        if not (name.strip().isidentifier() and formula):
+            raise modeseek.SettingsError(f"{option} {text!r}: write NAME=FORMULA, as in 'large=nuclei.area > 300'.")
+        formulas[name.strip()] = formula.strip()
+    return formulas
+
+
 @app.command("config")
 def print_config() -> None:
     """Print the default settings, commented."""
@@ -177,28 +197,33 @@ def summary(
     ] = None,
     parent: Annotated[str | None, Option(metavar="LEVEL", help="Give each region of this level its own row.")] = None,
     channel_names: ChannelNamesOption = False,
+    gates: GatesOption = None,
+    measures: MeasuresOption = None,
     output: Annotated[
         str | None, Option("--output", "-o", metavar="CSV", help="Write this, and print no table.")
     ] = None,
     overwrite: OverwriteOption = False,
 ) -> None:
     """Count and measure the regions of each well, day or other group of images."""
-    from modeseek.cli.tables import print_table
+    from modeseek.cli.tables import gate_lines, print_summary
     from modeseek.core.outputs import local_path, replacing, require_free, require_writable
     from modeseek.export.table_formats import as_table, write_csv
 
-    collection = modeseek.open(store)
+    collection = _opened(store, gates, measures)
     path = local_path(output) if output else None
     if path:
         require_free([path], overwrite)
         require_writable(path)
-    table = as_table(collection.summary(level, by or "image", parent=parent, channel_names=channel_names))
+    frame = collection.summary(level, by or "image", parent=parent, channel_names=channel_names)
+    table = as_table(frame)
     if path:
         with replacing(path) as written:
             write_csv(table, written)
         print(path)
     else:
-        print_table(table.column_names, (list(row.values()) for row in table.to_pylist()))
+        print_summary(table, table.column_names[: frame.index.nlevels], collection.store.config)
+    for line in gate_lines({name: text for name, text in collection.gates.items() if f"percent_{name}" in frame}):
+        print(line, file=sys.stderr if path else sys.stdout)
 
 
 @app.command()
@@ -297,10 +322,12 @@ def report(
     store: StoreArgument,
     output: FolderOption,
     overlays: Annotated[int, Option(min=0, metavar="N", help="How many images to draw.")] = 48,
+    gates: GatesOption = None,
+    measures: MeasuresOption = None,
     overwrite: OverwriteOption = False,
 ) -> None:
     """Write an HTML report that opens from disk."""
-    print(modeseek.open(store).report(output, n_overlays=overlays, overwrite=overwrite))
+    print(_opened(store, gates, measures).report(output, n_overlays=overlays, overwrite=overwrite))
 
 
 @app.command()
@@ -343,6 +370,8 @@ def export(
     link: Annotated[bool, Option("--link", help="Follow objects along z and t, so each keeps one number.")] = False,
     channel_names: ChannelNamesOption = False,
     parent: Annotated[str | None, Option(metavar="LEVEL", help="Say which region of this level each lies in.")] = None,
+    gates: GatesOption = None,
+    measures: MeasuresOption = None,
     workers: WorkersOption = None,
     scheduler: SchedulerOption = None,
     overwrite: OverwriteOption = False,
@@ -355,7 +384,7 @@ def export(
     from modeseek.export.steps import Export
 
     cluster = _cluster(workers, scheduler)
-    collection = modeseek.open(store).select(images)
+    collection = _opened(store, gates, measures).select(images)
     if images and not collection:
         raise SettingsError(f"No image's id fits {images!r}. A pattern is for the whole id, as in '*/A01.tif'.")
     request = ExportOptions(

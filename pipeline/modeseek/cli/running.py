@@ -15,8 +15,8 @@ import rich.progress
 import typer
 from rich.console import Console
 
-from modeseek.api import label_files_for
-from modeseek.cli.tables import inert
+from modeseek import api
+from modeseek.cli.tables import inert, print_findings
 from modeseek.config import Config, Model
 from modeseek.flow.progress import Progress, Summary
 from modeseek.flow.steps import drive
@@ -38,10 +38,16 @@ def run_with_progress(
             client=None,
             overwrite=overwrite,
             sample=sample,
-            label_files=label_files_for(config),
+            label_files=api.label_files_for(config),
         )
-    print(summarize(summary, store))
-    if summary.failed:
+    print(summarize(summary, store), flush=True)
+    found = None
+    if config.objects or config.measures or config.gates:
+        from modeseek.results.collections.overview import findings  # here, since no other run needs pandas
+
+        if found := findings(api.open(summary.store)):
+            print_findings(found)
+    if summary.failed or (found and found.fault):
         raise typer.Exit(1)
 
 

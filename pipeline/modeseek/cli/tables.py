@@ -1,14 +1,18 @@
 """Facts about stores, as text."""
 
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING
 
 from modeseek.config import Config, flatten
+from modeseek.config.objects import ObjectSettings
+from modeseek.core.metrics import QUALITIES
 
 if TYPE_CHECKING:  # `modeseek run` uses this module too, and needs none of these
+    import pyarrow as pa
+
     from modeseek.evaluation.scoring import PlainEvaluation
-    from modeseek.results.collections.overview import Comparison, Overview
+    from modeseek.results.collections.overview import Comparison, Findings, Overview
 
 
 def inert(text: str) -> str:
@@ -39,22 +43,69 @@ def print_overview(overview: "Overview") -> None:
         advice = "; run the same command to finish it" if run.state == "interrupted" else ""
         print(f"A run of {run.total:,} images from {run.host} is {run.state}{advice}.")
     defaults = flatten(Config().model_dump(mode="json"))
-    changed = [f"{name} = {value}" for name, value in flatten(overview.config).items() if value != defaults.get(name)]
+    settings = flatten(overview.config)
+    for name in overview.config.get("objects", ()):
+        defaults |= {f"objects.{name}.{key}": field.default for key, field in ObjectSettings.model_fields.items()}
+        settings |= flatten({f"objects.{name}": settings.pop(f"objects.{name}")})
+    changed = [f"{name} = {value}" for name, value in settings.items() if value != defaults.get(name)]
     print("Settings: the defaults, but for" if changed else "Settings: the defaults")
     for setting in changed:
-        print(f"  {setting}")
+        print(f"  {inert(setting)}")
     for family, scale in overview.value_scales.items():
         print(f"Value range of {family}: {list(scale.low)} to {list(scale.high)}")
     print()
+    medians = {
+        name: [getattr(spreads, name).median for spreads in overview.metrics.values()]
+        for name in ("U", "E", *QUALITIES)
+    }
+    medians = {name: values for name, values in medians.items() if any(value is not None for value in values)}
     rows = []
-    for level, spreads in overview.metrics.items():
+    for (level, spreads), *own in zip(overview.metrics.items(), *medians.values(), strict=True):
         regions = spreads.n_regions
-        rows.append([level, regions.min, regions.median, regions.max, spreads.U.median, spreads.E.median])
-    print_table(["level", "fewest regions", "median", "most", "median U", "median E"], rows)
+        rows.append([level, regions.min, regions.median, regions.max, *own])
+    print_table(["level", "fewest regions", "median", "most", *(f"median {name}" for name in medians)], rows)
+    if overview.findings:
+        print()
+        print_findings(overview.findings)
     for error in list(overview.failures.values())[:20]:
         print(f"Failed: {inert(error)}")
     if overview.failed > 20:
         print("--json lists all the failures.")
+
+
+def print_findings(findings: "Findings") -> None:
+    if findings.counts:
+        print(f"Objects: {', '.join(f'{count:,} {level}' for level, count in findings.counts.items())}")
+    for line in gate_lines(findings.gates):
+        print(line)
+    is_sample = findings.n_images_read < findings.n_images
+    where = f" in {findings.n_images_read:,} of the {findings.n_images:,} images" if is_sample else ""
+    for level, values in findings.values.items():
+        if values:
+            print(f"Of {level}{where}: {', '.join(f'{name} {_cell(value)}' for name, value in values.items())}")
+    if findings.fault:
+        print(f"A gate or a measure cannot be computed. {inert(findings.fault)}")
+        print("The results are safe. Correct the formula and run the same command: no image is segmented again.")
+
+
+def gate_lines(gates: Mapping[str, str]) -> list[str]:
+    return [inert(f"Gate {name}: {formula}") for name, formula in gates.items()]
+
+
+def print_summary(table: "pa.Table", keys: Sequence[str], config: Config) -> None:
+    """`keys` are the columns that tell the rows apart. An assay has too many others for a terminal."""
+    from modeseek.results.collections.overview import headline_columns
+    from modeseek.results.collections.region_parts import is_assay
+
+    names = shown = table.column_names
+    if is_assay(config):
+        lacking = [name for name in ("n_failed", "n_missing") if any(table[name].to_pylist())]
+        found = headline_columns(config, names) or [name for name in names if name.startswith("region_mean_")]
+        wanted = [*keys, "n_images", *lacking, "n_regions", *found, "share", "density_per_mm2", "area_median"]
+        shown = [name for name in wanted if name in names]
+    print_table(shown, (list(row.values()) for row in table.select(shown).to_pylist()))
+    if len(shown) < len(names):
+        print(f"\n-o FILE.csv writes all {len(names)} columns.")
 
 
 def print_evaluation(scores: "PlainEvaluation") -> None:
@@ -137,4 +188,23 @@ def print_comparison(comparison: "Comparison", names: Sequence[str]) -> None:
             rows.append([level, *medians])
         print()
         print_table([f"median {measure}", *names], rows)
+    _print_compared_findings(comparison.findings, names)
     print(f"\nOver the {len(comparison.images):,} images that all these stores have.")
+
+
+def _print_compared_findings(findings: Mapping[str, "Findings"], names: Sequence[str]) -> None:
+    rows: dict[str, dict[str, object]] = {}
+    for name, own in findings.items():
+        entries: dict[str, object] = {f"number of {level}": count for level, count in own.counts.items()}
+        entries |= {f"gate {gate}": formula for gate, formula in own.gates.items()}
+        entries |= {f"{level} {key}": value for level, values in own.values.items() for key, value in values.items()}
+        if own.n_images_read < own.n_images:
+            entries["images read for those"] = own.n_images_read
+        for heading, value in entries.items():
+            rows.setdefault(heading, {})[name] = value
+    if rows:
+        print()
+        print_table(["finding", *names], ([heading, *map(row.get, names)] for heading, row in rows.items()))
+    for name, own in findings.items():
+        if own.fault:
+            print(inert(f"{name}: a gate or a measure cannot be computed. {own.fault}"))

@@ -1,18 +1,25 @@
 """The state of a store, which `modeseek info` prints, and several stores of the same images side by side."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, Self
 
 import numpy as np
 import xarray as xr
 
-from modeseek.config.levels import first_level
+from modeseek.config import Config, flatten
+from modeseek.config.levels import Kind, first_level
+from modeseek.config.settings import formulas_of, set_settings
 from modeseek.core.arrays import Array
 from modeseek.core.description import Record, ValueScale
-from modeseek.core.errors import SettingsError
+from modeseek.core.errors import NotFoundError, SettingsError
 from modeseek.results.collections.collection import Collection
 from modeseek.results.collections.listing import done_rows, has_status
+from modeseek.results.collections.region_parts import RegionQuery, is_assay
+from modeseek.results.collections.summary import summary
 from modeseek.store.runs import Runs
+
+# Findings read region tables, and must come at once for a store of any size.
+_MOST_IMAGES_READ = 200
 
 
 class Spread(Record):
@@ -35,10 +42,64 @@ class LevelSpreads(Record):
     n_regions: Spread
     U: Spread
     E: Spread
+    focus: Spread = Spread()
+    saturation: Spread = Spread()
+    debris: Spread = Spread()
 
     @classmethod
     def of(cls, metrics: xr.Dataset) -> Self:
-        return cls(**{name: Spread.of(metrics[name].values) for name in cls.model_fields})
+        return cls(**{name: Spread.of(metrics[name].values) for name in cls.model_fields if name in metrics})
+
+
+class Findings(Record):
+    """What a store with named sets or formulas says of its objects."""
+
+    counts: dict[str, int]  # by level of objects, in all images
+    gates: dict[str, str]  # with the thresholds that were found for `auto`
+    n_images: int
+    n_images_read: int  # those that `values` are of, which are spread evenly over all
+    values: dict[str, dict[str, float | None]]  # by level, the `headline_columns` of its summary
+    fault: str | None  # why the formulas cannot be computed
+
+
+def headline_columns(config: Config, columns: Iterable[str]) -> list[str]:
+    """Choose the columns of a summary that an assay is run for."""
+    wanted = [f"{start}_{gate}" for gate in config.gates for start in ("percent", "h_score")]
+    wanted += ["h_score", *(f"{name}_median" for name in config.measures)]
+    wanted += [f"n_{name}_mean" for name in config.objects]
+    present = set(columns)
+    return [name for name in wanted if name in present]
+
+
+def findings(collection: Collection) -> Findings | None:
+    """None if the store has no named set and no formula, or no finished image."""
+    config = collection.store.config
+    if not is_assay(config):
+        return None
+    done = done_rows(collection.metrics)
+    n_images = done.sizes["image"]
+    if not n_images:
+        return None
+    read = done.isel(image=np.linspace(0, n_images - 1, min(n_images, _MOST_IMAGES_READ)).round().astype(int))
+    parents = [own.parent for own in config.objects.values() if own.parent]
+    telling = [level for level in config.stored_levels if formulas_of(config, level) or level in parents]
+    gates = config.gates
+    values = {}
+    fault = None
+    try:
+        gates = collection.gates
+        for level in dict.fromkeys(config.family_of(level)[0] for level in telling if config.output.regions):
+            table = summary(collection.store, read, RegionQuery(level), [], None)
+            if config.kind_of(level) is not Kind.CLASSES:  # those have a row for each class
+                row = {name: float(table[name].item()) for name in headline_columns(config, table)}
+                values[level] = {name: None if np.isnan(value) else value for name, value in row.items()}
+    except NotFoundError as error:
+        fault = str(error)
+    of_objects = [level for level in config.stored_levels if config.kind_of(level) is Kind.INSTANCES]
+    counts = {level: int(done["n_regions"].sel(level=level).sum()) for level in of_objects}
+    return Findings(
+        counts=counts, gates=gates, n_images=n_images, n_images_read=read.sizes["image"], values=values, fault=fault
+    )
 
 
 class UnfinishedRun(Record):
@@ -60,6 +121,7 @@ class Overview(Record):
     unfinished_runs: list[UnfinishedRun]
     failures: dict[str, str]  # the cause, by image id
     metrics: dict[str, LevelSpreads]  # by level
+    findings: Findings | None
 
 
 def overview(collection: Collection) -> Overview:
@@ -85,6 +147,7 @@ def overview(collection: Collection) -> Overview:
         unfinished_runs=unfinished,
         failures=dict(zip(failed["image"].values.tolist(), failed["error"].values.tolist(), strict=True)),
         metrics={level: LevelSpreads.of(done.sel(level=level)) for level in collection.config.stored_levels},
+        findings=findings(collection),
     )
 
 
@@ -102,6 +165,7 @@ class Comparison(Record):
     images: list[str]  # those that all the stores have
     settings: dict[str, dict[str, Any]]  # those that differ, by dotted name and then by store
     levels: dict[str, dict[str, Medians]]  # by level and then by store
+    findings: dict[str, Findings]  # of those images, by store, if it has named sets or formulas
 
 
 def compare(collections: Mapping[str, Collection], also: Sequence[str] = ()) -> Comparison:
@@ -116,21 +180,29 @@ def compare(collections: Mapping[str, Collection], also: Sequence[str] = ()) -> 
         raise SettingsError(
             "These stores have no image in common. Run each on the same inputs, with the same --sample."
         )
-    settings = {name: collection.config.result_settings() for name, collection in collections.items()}
+    settings = {name: _compared_settings(collection.config) for name, collection in collections.items()}
     first = next(iter(settings.values()))
     differing = {
-        key: {name: values[key] for name, values in settings.items()}
-        for key in first
-        if any(values[key] != first[key] for values in settings.values())
+        key: {name: values.get(key) for name, values in settings.items()}
+        for key in dict.fromkeys(key for values in settings.values() for key in values)
+        if any(values.get(key) != first.get(key) for values in settings.values())
     }
+    found = {}
     levels: dict[str, dict[str, Medians]] = {}
     for name, collection in collections.items():
         selection = collection.select(shared)
+        if own := findings(selection):
+            found[name] = own
         for level in dict.fromkeys([*collection.config.stored_levels, *also]):
             spreads = LevelSpreads.of(selection.metrics_of(level))
             medians = Medians(n_regions=spreads.n_regions.median, U=spreads.U.median, E=spreads.E.median)
             levels.setdefault(level, {})[name] = medians
-    return Comparison(images=shared, settings=differing, levels=levels)
+    return Comparison(images=shared, settings=differing, levels=levels, findings=found)
+
+
+def _compared_settings(config: Config) -> dict[str, Any]:
+    sets = {f"objects.{name}.{key}": v for name, own in config.objects.items() for key, v in set_settings(own).items()}
+    return config.result_settings() | sets | flatten({"measures": config.measures, "gates": config.gates})
 
 
 def telling_level(comparison: Comparison) -> str:
