@@ -68,7 +68,7 @@ class _Accepted:
             if usual_number != number and self._numbers & {number, usual_number}:
                 return (
                     f"its channels are {some(channels.names, 20)}, but those of other images are "
-                    f"{some(usual_names, 20)}. So the numbers of channels in the settings would choose another channel here. "
+                    f"{some(usual_names, 20)}. So a number in the settings would choose another channel here. "
                     "Choose the channels by name in a new store, or leave this image out."
                 )
         # Where all channels are segmented, a later image may not have only some of those that every stored one has.
