@@ -7,7 +7,7 @@ from scipy import ndimage
 
 from modeseek.core.description import OF_CHANNELS, SHAPE_DETAILS
 from modeseek.engine.objects import growing
-from modeseek.engine.objects.details import Objects
+from modeseek.engine.objects.details import WholeObjects
 from reference import objects as reference
 
 
@@ -45,7 +45,7 @@ def test_details_are_those_of_scikit_image(seed):
     plane = rng.integers(0, [5, 1000][seed % 2], shape)
     windows = {number: window for number, window in enumerate(ndimage.find_objects(labels), 1) if window}
     boxes = np.array([[[span.start for span in window], [span.stop for span in window]] for window in windows.values()])
-    objects = Objects(labels, np.array(list(windows)), boxes)
+    objects = WholeObjects(labels, np.array(list(windows)), boxes)
     found = np.hstack([objects.shapes(), objects.of_channel(plane, np.ones(shape, bool))])
     expected = pd.DataFrame(reference.details(labels, plane))[[*SHAPE_DETAILS, *(f"{name}_0" for name in OF_CHANNELS)]]
     np.testing.assert_allclose(found, expected, rtol=1e-9, atol=1e-12)  # sums in another order

@@ -16,6 +16,7 @@ from modeseek.engine.staging.slots import LABELS, PIECES, Output, PerBlock, Shar
 from modeseek.engine.staging.stage import Block, Stage, Whole
 from modeseek.engine.values.stages import VALID, VALUES
 from modeseek.sources.arrays import from_array
+from modeseek.view.report.sentences import level_meaning
 
 
 def recipe(heading):
@@ -50,6 +51,7 @@ def test_the_recipe_for_a_level(monkeypatch):
     result = modeseek.segment(photo(), {"levels": ["parts"]})
     np.testing.assert_array_equal(result.level("parts"), result.trees["merge"].cut(0.2))
     assert len(result.regions("parts")) == result.level("parts").max() > 1
+    assert "patches" in level_meaning("parts", result.config)
 
 
 def test_a_rule_must_suit_its_base():

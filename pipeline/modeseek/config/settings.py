@@ -12,7 +12,7 @@ from typing import Any, Self
 from pydantic import Field, ValidationError, ValidationInfo, field_validator, model_validator
 
 from modeseek.config.formulas import AUTO, Formula, parse
-from modeseek.config.levels import MODEL_LEVELS, TREE_LEAVES, Base, Kind, level_named
+from modeseek.config.levels import TREE_LEAVES, Base, Kind, level_named
 from modeseek.config.model import Model, ModelReference
 from modeseek.config.objects import Name, ObjectSettings, check_references, in_order_of_work
 from modeseek.config.sections import (
@@ -150,10 +150,10 @@ class Config(Section):
         if "model" not in info.data or isinstance(info.data["model"], ModelReference):
             return levels  # the model has an error of its own, or the store that names it has checked this
         model = info.data["model"]
-        for level in set(levels).intersection(MODEL_LEVELS):
+        for level in (level for level in levels if level_named(level).kind is not Kind.PARTITION):
             if model is None:
                 raise ValueError(f"the level {level} needs a model. Set model, or give --model.")
-            if model.task != level:
+            if level_named(level).kind is not Kind(model.task):
                 raise ValueError(f"{model.name} finds {model.task}, not {level}. Leave {level} out, or change model.")
         return [*levels, model.task] if model and model.task not in levels else levels
 

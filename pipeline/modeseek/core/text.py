@@ -1,5 +1,6 @@
 """Text files as editors and spreadsheets save them."""
 
+import codecs
 import io
 import json
 import re
@@ -11,7 +12,7 @@ def decoded(data: bytes) -> str:
     try:
         text = data.decode(json.detect_encoding(data))  # which tells the forms of Unicode apart, in any text
     except UnicodeDecodeError:
-        text = data.decode("windows-1252", "replace")
+        text = data.removeprefix(codecs.BOM_UTF8).decode("windows-1252", "replace")
     return io.StringIO(text, newline=None).read()
 
 

@@ -13,7 +13,7 @@ from modeseek.store import layout
 from modeseek.store.folder import ByteRange, Folder
 
 SUFFIX = ".zip"
-# A larger zip needs the records of zip64, which not every release that opens packs can read.
+# A larger zip needs the records of zip64, which not every reader of packs knows.
 MOST_BYTES = 2**31 - 2**24
 # How much of the file's end is fetched, try after try, until that holds the directory and the zarr.json.
 _TAIL_BYTES = (2**16, 2**19, 2**22, 2**25, 2**28)

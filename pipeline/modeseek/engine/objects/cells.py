@@ -30,7 +30,7 @@ HALO = reach(_SIGMA) + 1 + reach(_TEXTURE_SIGMA) + _STEP_REACH + _NEAR
 _USUAL_REACH = 4
 
 
-class Evidence(NamedTuple):
+class Relief(NamedTuple):
     """Planes, or the samples of them."""
 
     height: Array
@@ -38,7 +38,7 @@ class Evidence(NamedTuple):
     texture: Array
 
     @classmethod
-    def of(cls, plane: Array, valid: Array) -> "Evidence":
+    def of(cls, plane: Array, valid: Array) -> "Relief":
         height = Blur(valid, _SIGMA)(plane)
         framed = np.pad(height, 1, "edge")
         slope = np.hypot(framed[2:, 1:-1] - framed[:-2, 1:-1], framed[1:-1, 2:] - framed[1:-1, :-2]) / 2
@@ -48,11 +48,11 @@ class Evidence(NamedTuple):
 class Sample(NamedTuple):
     """Of the valid pixels outside the seeds, on a lattice."""
 
-    evidence: Evidence
+    relief: Relief
     is_near: Array
 
 
-class Look(NamedTuple):
+class Staining(NamedTuple):
     """How an image shows its cells. The levels are of the height, or for phase contrast of the texture."""
 
     stain: str
@@ -62,17 +62,17 @@ class Look(NamedTuple):
     noise: float  # the usual slope of the ground
 
 
-def sample_of(evidence: Evidence, valid: Array, seeds: Array, lattice: tuple[slice, ...]) -> Sample:
+def sample_of(relief: Relief, valid: Array, seeds: Array, lattice: tuple[slice, ...]) -> Sample:
     is_near = grow_by(seeds, (_NEAR, _NEAR))[lattice] > 0
     is_taken = valid[lattice] & (seeds[lattice] == 0)
-    return Sample(Evidence._make(plane[lattice][is_taken] for plane in evidence), is_near[is_taken])
+    return Sample(Relief._make(plane[lattice][is_taken] for plane in relief), is_near[is_taken])
 
 
-def look_of(samples: list[Sample], stain: str) -> Look:
-    height, slope, texture = map(np.concatenate, zip(*(sample.evidence for sample in samples), strict=True))
+def staining_of(samples: list[Sample], stain: str) -> Staining:
+    height, slope, texture = map(np.concatenate, zip(*(sample.relief for sample in samples), strict=True))
     is_near = np.concatenate([sample.is_near for sample in samples])
     if not is_near.any():  # there is no seed, or nowhere to grow
-        return Look("cytoplasm", 0, 0, 0, 0)
+        return Staining("cytoplasm", 0, 0, 0, 0)
     darkest, dark, middle, peak = np.percentile(height, [0.5, 10, 50, 99]).tolist()
     near = float(np.median(height[is_near]))
     noise = float(np.median(slope[height <= middle]))
@@ -86,31 +86,31 @@ def look_of(samples: list[Sample], stain: str) -> Look:
         if has_shadows and np.percentile(height[is_near], 25) < middle:
             stain = "phase"
     if stain == "phase":
-        return Look(stain, calm, float(np.median(texture[is_near])), peak, 0)
-    return Look(stain, dark, near, peak, noise)
+        return Staining(stain, calm, float(np.median(texture[is_near])), peak, 0)
+    return Staining(stain, dark, near, peak, noise)
 
 
-def resistance_of(evidence: Evidence, valid: Array, look: Look, diameter: float) -> Array:
+def resistance_of(relief: Relief, valid: Array, staining: Staining, diameter: float) -> Array:
     """`diameter` is that of the usual seed, so that a border costs as much at any magnification."""
-    if look.stain == "membrane":
-        ridge = _share(evidence.height, look.cell + 3 * look.noise, look.peak)
+    if staining.stain == "membrane":
+        ridge = _share(relief.height, staining.cell + 3 * staining.noise, staining.peak)
         return as_resistance(3 * diameter * ridge**2, valid)
-    if look.stain == "phase":
+    if staining.stain == "phase":
         # Halos lie within cells as well as between them, so counting them as borders does worse.
-        is_textured = _share(evidence.texture, look.ground, look.cell) > 0.15
+        is_textured = _share(relief.texture, staining.ground, staining.cell) > 0.15
         return as_resistance(np.zeros(valid.shape, np.float32), valid & is_textured)
-    steepness = _share(evidence.slope, 2 * look.noise, 2 * look.noise + look.cell - look.ground)
-    shade = 1 - _share(evidence.height, look.ground, look.cell)
-    return as_resistance(diameter * steepness + shade, valid & _is_lit(evidence.height, look))
+    steepness = _share(relief.slope, 2 * staining.noise, 2 * staining.noise + staining.cell - staining.ground)
+    shade = 1 - _share(relief.height, staining.ground, staining.cell)
+    return as_resistance(diameter * steepness + shade, valid & _is_lit(relief.height, staining))
 
 
 def _share(plane: Array, low: float, high: float) -> Array:
     return np.clip((plane - np.float32(low)) / np.float32(max(high - low, 1e-6)), 0, 1)
 
 
-def _is_lit(plane: Array, look: Look) -> Array:
+def _is_lit(plane: Array, staining: Staining) -> Array:
     """A low threshold keeps dim cells. Alone it would give each bright one its blurred fringe too."""
-    least = look.ground + max(0.2 * (look.cell - look.ground), 5 * look.noise)
+    least = staining.ground + max(0.2 * (staining.cell - staining.ground), 5 * staining.noise)
     side = 2 * _STEP_REACH + 1
     lowest = ndimage.minimum_filter(plane, side)
     is_fringe = (lowest < least) & (2 * plane < lowest + ndimage.maximum_filter(plane, side))

@@ -23,7 +23,7 @@ _STAINS_OF_RGB = np.linalg.inv(_RGB_OF_STAINS)
 _DARKEST = 1e-6  # of white
 
 
-class Objects:
+class WholeObjects:
     """Some objects of a label image (y, x). `boxes` (object, 2, 2) has the start and the stop of each of `numbers`."""
 
     def __init__(self, labels: Array, numbers: Array, boxes: Array) -> None:

@@ -15,7 +15,7 @@ from modeseek.core.boxes import Box
 from modeseek.core.description import Quality, detail_names
 from modeseek.engine.measure.table import PART_ROWS
 from modeseek.engine.objects import quality
-from modeseek.engine.objects.details import BACKGROUND_MARGIN, Objects, stain_densities
+from modeseek.engine.objects.details import BACKGROUND_MARGIN, WholeObjects, stain_densities
 from modeseek.engine.staging.slots import LEVEL_TABLES, PIECES, TABLE, Parcels, PerBlock, Raster, Shared
 from modeseek.engine.staging.stage import Block, Stage, Whole, Workspace
 from modeseek.engine.structures.label_tables import distinct, relabel
@@ -85,7 +85,7 @@ def _measure(has_parent: bool, block: Block) -> None:
         return
     spanned = Box(tuple(boxes[:, 0].min(axis=0).tolist()), tuple(boxes[:, 1].max(axis=0).tolist()))
     covered = spanned.grown(BACKGROUND_MARGIN, block.shape)
-    objects = Objects(block.read(_ROWS, covered), rows + 1, boxes - covered.start)
+    objects = WholeObjects(block.read(_ROWS, covered), rows + 1, boxes - covered.start)
     values = block.read(VALUES, covered)
     valid = block.read(VALID, covered)
     scale = block.shared(SOURCE).value_scale

@@ -39,7 +39,7 @@ _MEDIAN_OF_NORMAL = 0.6745  # of the size of a standard normal number
 ROW, COLUMN, SCALE, DOWN, ACROSS, SIGNIFICANCE = range(6)
 
 
-class Modes(NamedTuple):
+class SpotModes(NamedTuple):
     rows: Array  # (mode, 6), in raster order
     counts: Array  # (scale, _N_BINS): how often each size of significance occurs, at any pixel
 
@@ -91,7 +91,7 @@ def find_modes(
     least_noise: float,
     within: Box,
     lattice: Window,
-) -> Modes:
+) -> SpotModes:
     """Find the modes `within` a box of a plane, and count the significances on a lattice."""
     # One more scale than those sought tells a spot from something larger.
     widths = [sigmas[0] * _SCALE_STEP**step for step in range(len(sigmas) + 3)]
@@ -107,7 +107,7 @@ def find_modes(
     responses = means[: len(sigmas), *lattice] - means[2:-1, *lattice]
     sizes = np.abs(responses / noise[lattice])[:, valid[lattice]] / gains[:, None]
     bins = np.minimum(np.log2(np.maximum(2 * sizes, 1)) * _BINS_AN_OCTAVE, _N_BINS - 1).astype(np.int64)
-    return Modes(rows, np.stack([np.bincount(of_scale, minlength=_N_BINS) for of_scale in bins]))
+    return SpotModes(rows, np.stack([np.bincount(of_scale, minlength=_N_BINS) for of_scale in bins]))
 
 
 @kernel

@@ -42,12 +42,12 @@ class Seeds(NamedTuple):
 class Growth(NamedTuple):
     diameter: float  # of the usual seed
     reach: list[float]
-    look: cells.Look | None
+    staining: cells.Staining | None
 
 
 SPOTS = Shared[Array]("spots/table", Array)  # (spot, OF_SPOTS)
 _KEYS = PerBlock("keys", Keys)
-_MODES = PerBlock("spots/modes", spots.Modes)
+_MODES = PerBlock("spots/modes", spots.SpotModes)
 _N_VALID = PerBlock("spots/n_valid", int)
 _SEEDS = PerBlock("growth/seeds", Seeds)
 _GROWTH = Shared("growth", Growth)
@@ -141,7 +141,7 @@ def _survey(is_sampled: bool, block: Block) -> None:
     sample = None
     if is_sampled:
         valid = block.read(VALID)
-        sample = cells.sample_of(cells.Evidence.of(mean_plane(block), valid), valid, seeds, lattice_of(block))
+        sample = cells.sample_of(cells.Relief.of(mean_plane(block), valid), valid, seeds, lattice_of(block))
     own = seeds[block.frame.box.within(block.around).window]
     block.put(_SEEDS, Seeds(renumbered(own)[0], int(np.count_nonzero(own)), sample))
 
@@ -151,15 +151,15 @@ def _plan_growth(own: ObjectSettings, whole: Whole) -> None:
     n_seeds = distinct(np.concatenate([seeds.numbers for seeds in by_block])).size
     diameter = cells.usual_diameter(sum(seeds.n_pixels for seeds in by_block), n_seeds)
     samples = [seeds.sample for seeds in by_block if seeds.sample]
-    look = cells.look_of(samples, own.stain) if samples else None
-    whole.put(_GROWTH, Growth(diameter, cells.reach_by_axis(own.distance, whole.shared(SOURCE), diameter), look))
+    staining = cells.staining_of(samples, own.stain) if samples else None
+    whole.put(_GROWTH, Growth(diameter, cells.reach_by_axis(own.distance, whole.shared(SOURCE), diameter), staining))
 
 
 def _follow_channel(block: Block) -> None:
-    diameter, _, look = block.shared(_GROWTH)
-    assert look is not None
+    diameter, _, staining = block.shared(_GROWTH)
+    assert staining is not None
     valid = block.read(VALID)
-    resistance = cells.resistance_of(cells.Evidence.of(mean_plane(block), valid), valid, look, diameter)
+    resistance = cells.resistance_of(cells.Relief.of(mean_plane(block), valid), valid, staining, diameter)
     block.keep(_RESISTANCE, resistance[block.frame.box.within(block.around).window])
 
 

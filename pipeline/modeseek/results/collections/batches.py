@@ -16,7 +16,7 @@ from modeseek.results.collections import listing
 from modeseek.results.contents import ALL_ROWS, ContentsInStore
 from modeseek.results.images.result import Result, assay_rows
 from modeseek.results.placing import map_coordinates, placed
-from modeseek.results.regions.assay import Rows, automatic_gates
+from modeseek.results.regions.assay import FamilyRows, automatic_gates
 from modeseek.results.windows import BLOCK, LazyArray, Position
 from modeseek.store.marker import Marker
 from modeseek.store.root import Store
@@ -58,7 +58,7 @@ def gates_of(store: Store) -> dict[str, str]:
         ids = listing.all_committed(store, listing.KnownMetrics.read(store))
         taken = ids[:: len(ids) // _IMAGES_FOR_GATES + 1]
 
-        def rows_of(level: str) -> Iterable[Rows]:
+        def rows_of(level: str) -> Iterable[FamilyRows]:
             return (assay_rows(open_result(store, image_id), level, slice(_ROWS_A_BATCH)) for image_id in taken)
 
         store.automatic_gates = automatic_gates(store.config, rows_of)

@@ -24,7 +24,7 @@ from modeseek.results.images.given_labels import checked_labels, rows_of_labels
 from modeseek.results.images.levels import Levels, checked_level, is_among
 from modeseek.results.images.tree import Trees
 from modeseek.results.placing import map_coordinates, placed
-from modeseek.results.regions.assay import Assay, Rows, automatic_gates
+from modeseek.results.regions.assay import Assay, FamilyRows, automatic_gates
 from modeseek.results.regions.relations import adjacency, find_parents
 from modeseek.results.regions.table import (
     as_frame,
@@ -723,7 +723,7 @@ class Result:
 Parent = str | ArrayLike | tuple[Result, str]
 
 
-def assay_rows(result: Result, level: str, rows: slice = ALL_ROWS) -> Rows:
+def assay_rows(result: Result, level: str, rows: slice = ALL_ROWS) -> FamilyRows:
     """Some rows of a level, for its formulas to be computed on."""
     return result._assay.rows(level, result._own_columns(level, rows))
 

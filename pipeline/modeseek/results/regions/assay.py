@@ -11,6 +11,7 @@ import numpy as np
 
 from modeseek.config import Config
 from modeseek.config.formulas import Formula, parse
+from modeseek.config.levels import Kind
 from modeseek.config.settings import formulas_of
 from modeseek.core.arrays import Array
 from modeseek.core.errors import NotFoundError
@@ -43,9 +44,9 @@ class Assay:
         self._own = own
         self._whole = whole
 
-    def rows(self, level: str, own: Columns) -> "Rows":
+    def rows(self, level: str, own: Columns) -> "FamilyRows":
         """`own` has the level's own columns, of consecutive rows."""
-        return Rows(self, self._config, level, own)
+        return FamilyRows(self, self._config, level, own)
 
     def named(self, columns: Columns) -> Columns:
         return {self._renamed.get(name, name): values for name, values in columns.items()}
@@ -67,7 +68,7 @@ class Assay:
         return parents.searchsorted(labels, "right") - parents.searchsorted(labels)
 
 
-class Rows:
+class FamilyRows:
     """Some objects of a level, with all that their family knows of them."""
 
     def __init__(self, assay: Assay, config: Config, level: str, own: Columns) -> None:
@@ -147,7 +148,7 @@ class Rows:
 
 def _has_parent_class(config: Config, level: str) -> bool:
     parent = config.objects[level].parent if level in config.objects else None
-    return parent is not None and config.kind_of(parent) == "classes"
+    return parent is not None and config.kind_of(parent) is Kind.CLASSES
 
 
 def _plain(name: str) -> str:
@@ -155,7 +156,7 @@ def _plain(name: str) -> str:
     return unicodedata.normalize("NFKC", name).casefold()
 
 
-def automatic_gates(config: Config, rows_of: Callable[[str], Iterable[Rows]]) -> dict[str, str]:
+def automatic_gates(config: Config, rows_of: Callable[[str], Iterable[FamilyRows]]) -> dict[str, str]:
     """Write the formulas that have `auto` with numbers. `rows_of` gives a level's objects, image by image."""
     gates: dict[str, str] = {}
     for level in config.stored_levels:

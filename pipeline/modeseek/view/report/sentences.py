@@ -40,7 +40,7 @@ def level_meaning(level: str, config: Config) -> str:
             return f"the {tree} tree, cut at the height {height}"
         case str(tree), CutToCount(n_regions):
             return f"the {tree} tree, cut to about {counted(n_regions, 'region')}"
-    return _MEANINGS[level]
+    return _MEANINGS.get(level, f"regions that are joined from those of “{level_named(level).base}”")
 
 
 def _set_meaning(own: ObjectSettings) -> str:
