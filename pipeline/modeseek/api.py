@@ -318,13 +318,13 @@ def open(
     from modeseek.core.locations import locate
     from modeseek.results.collections.collection import Collection
     from modeseek.store.opening import open_store
-    from modeseek.store.root import Store
+    from modeseek.store.root import Store, settings_with_model
 
     opened = open_store(locate(store))
     changes = {f"measures.{name}": text for name, text in (measures or {}).items()}
     changes |= {f"gates.{name}": text for name, text in (gates or {}).items()}
     if changes:
-        opened = Store(opened.folder, opened.header.with_sets_of(opened.config.updated(changes)))
+        opened = Store(opened.folder, opened.header.with_sets_of(settings_with_model(opened).updated(changes)))
     return Collection(opened)
 
 

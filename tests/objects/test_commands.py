@@ -38,8 +38,10 @@ def translocation(plate, cli_on_cluster, tmp_path_factory):
 def test_translocation_gives_the_true_ratios_and_shares(plate, translocation, tmp_path):
     store, printed = translocation
     ratios = np.concatenate([field.ratios for field in plate[1].values()])
-    cells = modeseek.open(store).regions("cells").compute()
-    np.testing.assert_allclose(np.sort(cells.ratio), np.sort(ratios), rtol=0.03)
+    net = "(nuclei.median_2 - cells.background_2) / (cytoplasm.median_2 - cells.background_2)"
+    cells = modeseek.open(store, measures={"net": net}).regions("cells").compute()
+    np.testing.assert_allclose(np.sort(cells.net), np.sort(ratios), rtol=0.03)
+    np.testing.assert_allclose(cells.ratio, cells.nuclei_median_2 / cells.cytoplasm_median_2)
     info = said(cli_here("info", store))
     assert "objects.cells.seeds = nuclei" in info and "min_area" not in info and "median focus" in info
     for text in (printed, info):

@@ -43,6 +43,12 @@ def test_nuclei_and_flat_ground_are_no_spots():
     assert modeseek.segment(np.full((50, 50), 7), SPOTS).n_regions("spots") == 0
 
 
+def test_hot_pixels_are_no_spots():
+    image = np.random.default_rng(0).poisson(100, (100, 100))
+    image[::20, 5::20] = 1000
+    assert modeseek.segment(image, SPOTS).n_regions("spots") == 0
+
+
 @pytest.mark.parametrize("channel", ["actin", "membrane"])
 def test_cells_grow_over_a_cytoplasm_or_up_to_a_membrane(given, channel):
     field = simulated.cell_field(5, (230, 230))
@@ -51,12 +57,24 @@ def test_cells_grow_over_a_cytoplasm_or_up_to_a_membrane(given, channel):
     assert np.mean(cells == field.cells) > 0.98
 
 
+def test_bright_debris_does_not_make_a_cytoplasm_pass_for_a_membrane(given):
+    field = simulated.cell_field(5, (230, 230))
+    actin = field.image[1].copy()
+    actin[:30, :30] = 30_000
+    sets = {"nuclei": given(field.nuclei), "cells": {"seeds": "nuclei", "channels": [0]}}
+    result = modeseek.segment(actin, {"objects": sets})
+    assert result.attrs["objects"]["cells"]["stain"] == "cytoplasm"
+    assert np.mean(result.level("cells") == field.cells) > 0.95
+
+
 def test_limits_drop_objects_and_leave_the_numbers_of_the_others(given):
     labels = np.zeros((30, 40))
     labels[:4, :4], labels[10:12, 10:12], labels[20:25, 20:25] = 3, 5, 9
     sets = {"all": given(labels), "kept": {"inside": "all", "min_area": 5, "keep_at_edge": False}}
     sets["grown"] = {"seeds": "all", "distance": 1}
-    result = modeseek.segment(labels, {"objects": sets, "gates": {"large": "kept.area > 1"}})
+    gates = {"large": "kept.area > 1", "either": "large or all.area > 10"}
+    result = modeseek.segment(labels, {"objects": sets, "gates": gates})
+    assert result.regions("all").either.tolist() == [True, False, True]
     assert result.regions("kept").label.tolist() == [9]
     grown = result.regions("grown")
     assert grown.kept_area.fillna(0).tolist() == [0, 0, 25] and grown.large.tolist() == [False, False, True]
@@ -103,6 +121,10 @@ def test_an_automatic_threshold_needs_two_populations():
     assert np.isnan(threshold_between(negative)) and np.isnan(threshold_between(rng.normal(size=500)))
     mixed = np.append(negative, rng.lognormal(2, 0.3, 60))
     assert np.sum(mixed > threshold_between(mixed)) == pytest.approx(60, abs=3)
+    with_outliers = np.concatenate([rng.normal(0.8, 0.1, 1400), rng.normal(2, 0.2, 600), [-40, 60, 300]])
+    assert 1 < threshold_between(with_outliers) < 1.6
+    clipped = np.maximum(rng.normal(0, 0.03, (500, 1)) + rng.normal(0, 0.005, (500, 50)), 0).mean(axis=1)
+    assert np.isnan(threshold_between(clipped))
 
 
 @pytest.mark.parametrize(
@@ -113,6 +135,7 @@ def test_an_automatic_threshold_needs_two_populations():
         ({"gates": {"g": "spots.area > 0,2"}}, "decimal point"),
         ({"gates": {"g": "spots.area"}}, "a gate compares"),
         ({"gates": {"g": "spot.area > 1"}}, "no level 'spot'.*spots"),
+        ({"gates": {"g": "spots.parent_class == 'tumor'"}}, "no model has the class"),
         ({"gates": {"area": "spots.area > 1"}}, "taken"),
         ({"objects": {"a": {"seeds": "b", "distance": 1}, "b": {"inside": "a"}}}, "need each other"),
         ({"objects": {"a": {"seeds": "nuclie", "distance": 1}}}, "no such level"),

@@ -195,3 +195,20 @@ def test_spots_beside_tiles_of_no_data_are_those_of_the_whole_image(run, tmp_pat
     whole = modeseek.segment(image, {"objects": sets})
     assert whole.n_regions("spots") > 5
     pd.testing.assert_frame_equal(tiled.regions("spots"), whole.regions("spots"), rtol=1e-9)
+
+
+def test_a_set_that_fails_for_one_image_can_be_changed_or_dropped(run, tmp_path):
+    image = simulated.spot_field(0, (80, 80), snr=20)[0]
+    tifffile.imwrite(tmp_path / "a.ome.tif", image, metadata={"PhysicalSizeX": 1, "PhysicalSizeY": 1})
+    tifffile.imwrite(tmp_path / "b.tif", image)
+    inputs = f"{tmp_path}/*.tif"
+    spots = {"spots": {"method": "spots"}}
+    run(inputs, objects=spots)
+    for length, mended in [("2 um", spots), ("4 um", spots | {"near": {"seeds": "spots", "distance": 3}})]:
+        summary, collection = run(inputs, objects=spots | {"near": {"seeds": "spots", "distance": length}})
+        assert len(summary.failed) == len(collection) == 1
+        summary, collection = run(inputs, objects=mended)
+        assert not summary.failed
+        first, second = collection.values()
+        assert first.levels == list(mended)
+        np.testing.assert_array_equal(first.labels, second.labels)

@@ -22,8 +22,9 @@ _OPERATIONS: dict[type, Callable[..., Any]] = {
     ast.Mult: np.multiply,
     ast.Div: np.divide,
     ast.USub: np.negative,
-    ast.And: np.minimum,
-    ast.Or: np.maximum,
+    # One term can decide, though the other is unknown.
+    ast.And: lambda first, second: np.where((first == 0) | (second == 0), 0, np.minimum(first, second)),
+    ast.Or: lambda first, second: np.where((first == 1) | (second == 1), 1, np.maximum(first, second)),
     ast.Not: lambda passed: 1 - passed,
     ast.Gt: operator.gt,
     ast.GtE: operator.ge,
@@ -53,6 +54,11 @@ class Formula(NamedTuple):
     def columns(self) -> list[tuple[str | None, str]]:
         """What it looks up."""
         return list(_columns_in(self.tree))
+
+    @property
+    def class_names(self) -> list[str]:
+        constants = (node.value for node in ast.walk(self.tree) if isinstance(node, ast.Constant))
+        return [constant for constant in constants if isinstance(constant, str)]
 
     @property
     def automatic(self) -> list["Formula"]:

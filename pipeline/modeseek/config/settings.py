@@ -339,6 +339,11 @@ class Config(Section):
             raise ValueError('a gate compares, as in "nuclei.mean_dab > 0.2". A number belongs under [measures]')
         if formula.automatic and not is_gate:
             raise ValueError("only a gate can have auto. Move it under [gates]")
+        models = self.models.values()
+        if all(isinstance(model, Model) for model in models):  # a mere reference does not know its classes
+            classes = [name for model in models if isinstance(model, Model) for name in model.class_names.values()]
+            for unknown in sorted(set(formula.class_names) - set(classes)):
+                raise ValueError(f"no model has the class {unknown!r}. {suggest(unknown, classes)}")
         families = set()
         for level, column in formula.columns:
             if level is None and column not in earlier:

@@ -132,6 +132,7 @@ class Description(Facts):
     objects: dict[str, "Description"] | None = None  # of each named set, without the facts
     # Only in the description of a named set:
     details: list[str] | None = None  # the names of its table's further columns
+    stain: str | None = None  # what the channels that its seeds grew over were taken to show
     recipe: str | None = None  # a digest of its settings, its methods, and the labels that it was made from
 
     def holding(self, level: str) -> "Description":

@@ -14,7 +14,7 @@ from modeseek.engine.compiler.threads import team
 from modeseek.engine.measure.regions import RegionTable
 from modeseek.engine.measure.table import DESCRIPTION, TABLE_ROWS, rows_by_parts
 from modeseek.engine.objects.measuring import DETAILS, QUALITY, details_of_part
-from modeseek.engine.objects.stages import SPOTS
+from modeseek.engine.objects.stages import GROWTH, SPOTS
 from modeseek.engine.predict.instances import SCORES, SIGHT
 from modeseek.engine.stages import has_details, is_judged, stages_for
 from modeseek.engine.staging.in_memory import InMemory
@@ -37,6 +37,7 @@ _WANTED = (
     DETAILS,
     QUALITY,
     SPOTS,
+    GROWTH,
 )
 
 
@@ -90,6 +91,8 @@ def products_in(workspace: Workspace) -> Products:
         found["quality"] = workspace.load(QUALITY, None)
     if isinstance(config, SetConfig):
         found["levels"] = dict(zip([config.name], description.levels.values(), strict=True))
+        if config.own.seeds and (staining := workspace.load(GROWTH, None).staining):
+            found["stain"] = staining.stain
         if has_details(config):
             found["details"] = detail_names(description) + list(OF_SPOTS if config.own.method else ())
     return Products(None, None, None, trees, None, description.model_copy(update=found))

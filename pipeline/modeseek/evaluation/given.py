@@ -26,7 +26,10 @@ class GivenLabels:
     """The `LabelFiles` of a run."""
 
     def match(self, image_ids: Sequence[str], folder: str, inputs: Iterable[str]) -> dict[str, str | InputError]:
-        matches = match_truths(image_ids, folder, set(inputs))
+        try:
+            matches = match_truths(image_ids, folder, set(inputs))
+        except InputError as error:
+            raise InputError(str(error).replace("--truth", "the setting labels")) from None
         lacking = f"no label image in {printable(folder)} has its name. Add one, or leave this image out"
         return {
             image_id: matches.truth_of.get(image_id) or InputError(f"{matches.ambiguous.get(image_id, lacking)}.")

@@ -188,7 +188,7 @@ class RunSteps:
         if existing and self._overwrites:
             overwriting.require_room(plan.work, order.config, order.store)
             overwriting.require_one_that_runs(plan, self._job, pool, order.array_of, order.store)
-        elif existing and (added := [name for name in order.config.objects if name not in existing.config.objects]):
+        elif existing and (added := sets.sets_to_make(existing.config, order.config)):
             sets.require_all_images(plan.images, plan.failures, existing, added)
             if plan.work:
                 overwriting.require_one_that_runs(plan, self._job, pool, order.array_of, order.store)

@@ -73,21 +73,24 @@ def staining_of(samples: list[Sample], stain: str) -> Staining:
     is_near = np.concatenate([sample.is_near for sample in samples])
     if not is_near.any():  # there is no seed, or nowhere to grow
         return Staining("cytoplasm", 0, 0, 0, 0)
-    darkest, dark, middle, peak = np.percentile(height, [0.5, 10, 50, 99]).tolist()
+    darkest, dark, middle, bright, peak = np.percentile(height, [0.5, 10, 50, 90, 99]).tolist()
     near = float(np.median(height[is_near]))
     noise = float(np.median(slope[height <= middle]))
     calm = float(np.percentile(texture, 10))
+    ridges = height[height > near + 15 * noise]
     if stain == "auto":
+        # Taking a membrane for cytoplasm costs little, and the reverse floods the field. So a membrane must be proved,
+        # by figures that a few bright cells or specks do not move.
+        is_dark_by_seeds = near - dark < max(4 * noise, (bright - dark) / 4)
+        stain = "membrane" if is_dark_by_seeds and ridges.size > height.size / 100 else "cytoplasm"
         # In phase contrast the ground is the calmest part, and cells have parts that are far darker than it.
         has_shadows = np.median(height[texture <= calm]) - darkest > max(10 * calm, (peak - darkest) / 8)
-        is_lit_by_seeds = near - dark > max(4 * noise, (peak - dark) / 4)
-        is_darker_elsewhere = near >= middle
-        stain = "cytoplasm" if is_lit_by_seeds and is_darker_elsewhere else "membrane"
         if has_shadows and np.percentile(height[is_near], 25) < middle:
             stain = "phase"
+    ridge = float(np.percentile(ridges, 80)) if ridges.size else peak
     if stain == "phase":
-        return Staining(stain, calm, float(np.median(texture[is_near])), peak, 0)
-    return Staining(stain, dark, near, peak, noise)
+        return Staining(stain, calm, float(np.median(texture[is_near])), ridge, 0)
+    return Staining(stain, dark, near, ridge, noise)
 
 
 def resistance_of(relief: Relief, valid: Array, staining: Staining, diameter: float) -> Array:

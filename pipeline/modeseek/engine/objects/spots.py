@@ -101,6 +101,8 @@ def find_modes(
     noise[~is_interior] *= math.sqrt(2)  # a mean at the edge is of half as many pixels
     gains = np.array([noise_gain(sigma) for sigma in sigmas])
     rows = _modes(means, noise, plain(valid, bool), np.array(sigmas), gains, least, tuple(within))
+    if sigmas[0] <= 1:
+        rows = rows[~_is_spike(rows, plane, means)]
     is_at_edge = ~is_interior[tuple(rows[:, [ROW, COLUMN]].astype(np.int64).T)]
     rows[is_at_edge, DOWN : ACROSS + 1] = 0  # a parabola needs both neighbours
 
@@ -108,6 +110,17 @@ def find_modes(
     sizes = np.abs(responses / noise[lattice])[:, valid[lattice]] / gains[:, None]
     bins = np.minimum(np.log2(np.maximum(2 * sizes, 1)) * _BINS_AN_OCTAVE, _N_BINS - 1).astype(np.int64)
     return SpotModes(rows, np.stack([np.bincount(of_scale, minlength=_N_BINS) for of_scale in bins]))
+
+
+def _is_spike(rows: Array, plane: Array, means: Array) -> Array:
+    """Mark the modes that are a single pixel, such as a hot one, or one count on a black ground.
+
+    Such a pixel is 8 times its finest response above its neighbours. A spot of sigma 0.7 is 3 times that.
+    """
+    y, x = rows[:, [ROW, COLUMN]].astype(np.int64).T
+    framed = np.pad(plane, 1, "reflect")
+    around = (framed[y, x + 1] + framed[y + 2, x + 1] + framed[y + 1, x] + framed[y + 1, x + 2]) / 4
+    return (rows[:, SCALE] == 0) & (plane[y, x] - around > 5 * (means[0, y, x] - means[2, y, x]))
 
 
 @kernel
@@ -174,7 +187,9 @@ def _stands_out(mean: Array, y: int, x: int, radius: float, spread: float, ring:
         fall = ring[point] + ring[point + 4]
         if not np.isnan(fall):
             flattest = min(flattest, fall)
-            steepest = max(steepest, fall)
+        else:  # at the image's edge, one side stands for both
+            fall = 2 * np.fmax(ring[point], ring[point + 4])
+        steepest = np.fmax(steepest, fall)
     return n_high <= 2 and flattest > steepest / 4
 
 

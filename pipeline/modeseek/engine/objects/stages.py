@@ -50,7 +50,7 @@ _KEYS = PerBlock("keys", Keys)
 _MODES = PerBlock("spots/modes", spots.SpotModes)
 _N_VALID = PerBlock("spots/n_valid", int)
 _SEEDS = PerBlock("growth/seeds", Seeds)
-_GROWTH = Shared("growth", Growth)
+GROWTH = Shared("growth", Growth)
 _RESISTANCE = Raster("growth/resistance")
 _BASE = Base.INSTANCES
 # What rounding to whole numbers adds to any noise.
@@ -76,17 +76,17 @@ def set_stages(config: SetConfig, predictor: InstancePredictor | None) -> list[S
     halo = (cells.HALO, cells.HALO)
     needs = (*PLANES, OTHER_LABELS["seeds"])
     is_sampled = bool(own.channels and not predictor)
-    stages = [Stage("seeds", needs, (_SEEDS, _GROWTH), halo, partial(_survey, is_sampled), partial(_plan_growth, own))]
+    stages = [Stage("seeds", needs, (_SEEDS, GROWTH), halo, partial(_survey, is_sampled), partial(_plan_growth, own))]
     if predictor:
         reach = map_halo(predictor, config)
         guide = partial(_follow_model, predictor)
         stages += [sight_stage(predictor)]
-        stages += [Stage("resistance", (*PLANES, SIGHT, _GROWTH), (_RESISTANCE,), (reach, reach), guide)]
+        stages += [Stage("resistance", (*PLANES, SIGHT, GROWTH), (_RESISTANCE,), (reach, reach), guide)]
     elif own.channels:
-        stages += [Stage("resistance", (*PLANES, _GROWTH), (_RESISTANCE,), halo, _follow_channel)]
+        stages += [Stage("resistance", (*PLANES, GROWTH), (_RESISTANCE,), halo, _follow_channel)]
     is_guided = len(stages) > 1
     most = own.distance if isinstance(own.distance, float) else MOST_DISTANCE
-    needed: list[Slot] = [*others, _GROWTH, *[_RESISTANCE] * is_guided]
+    needed: list[Slot] = [*others, GROWTH, *[_RESISTANCE] * is_guided]
     return [*stages, _keyed_stage(own, partial(_grow, is_guided), needed, halo=int(most) + 2)]
 
 
@@ -152,11 +152,11 @@ def _plan_growth(own: ObjectSettings, whole: Whole) -> None:
     diameter = cells.usual_diameter(sum(seeds.n_pixels for seeds in by_block), n_seeds)
     samples = [seeds.sample for seeds in by_block if seeds.sample]
     staining = cells.staining_of(samples, own.stain) if samples else None
-    whole.put(_GROWTH, Growth(diameter, cells.reach_by_axis(own.distance, whole.shared(SOURCE), diameter), staining))
+    whole.put(GROWTH, Growth(diameter, cells.reach_by_axis(own.distance, whole.shared(SOURCE), diameter), staining))
 
 
 def _follow_channel(block: Block) -> None:
-    diameter, _, staining = block.shared(_GROWTH)
+    diameter, _, staining = block.shared(GROWTH)
     assert staining is not None
     valid = block.read(VALID)
     resistance = cells.resistance_of(cells.Relief.of(mean_plane(block), valid), valid, staining, diameter)
@@ -168,11 +168,11 @@ def _follow_model(predictor: InstancePredictor, block: Block) -> None:
     mapped = map_block(predictor, block)
     maps = mapped.maps[:, *box.within(mapped.covered).window]
     valid = mapped.valid[block.frame.inner.window]
-    block.keep(_RESISTANCE, cells.learned_resistance(maps, valid, block.shared(_GROWTH).diameter))
+    block.keep(_RESISTANCE, cells.learned_resistance(maps, valid, block.shared(GROWTH).diameter))
 
 
 def _grow(is_guided: bool, block: Block) -> Array:
-    reach = block.shared(_GROWTH).reach
+    reach = block.shared(GROWTH).reach
     ringed = block.frame.ringed
     covered = ringed.grown(int(max(reach)), block.shape)
     seeds = block.read(OTHER_LABELS["seeds"], covered)

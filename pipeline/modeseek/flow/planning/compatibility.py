@@ -12,7 +12,7 @@ from modeseek.flow.cluster.checks import Job
 from modeseek.flow.cluster.pool import Pool
 from modeseek.flow.planning import ranges
 from modeseek.flow.planning.plan import ArrayOf, Plan
-from modeseek.flow.planning.sets import changed_sets
+from modeseek.flow.planning.sets import changed_sets, unfinished_sets
 from modeseek.flow.planning.survey import Image, stored_under
 from modeseek.store.marker import Marker
 from modeseek.store.root import Store, read_model
@@ -49,12 +49,13 @@ def must_start_again(store: Store, config: Config, *, is_in_use: bool) -> bool:
     lines += [
         f"  {name}: {value} in the store; modeseek {__version__} has no such setting" for name, value in unknown.items()
     ]
-    # While no image is finished, sets may change freely: each image's recipes tell which of its sets still hold.
     of_sets = changed_sets(stored_config, config)
     if is_in_use:
-        of_sets += [f"  objects.{name}: not in the store" for name in config.objects.keys() - stored_config.objects]
-    if of_sets and (is_in_use or next(store.image_ids(), None)):
         lines += of_sets
+        lines += [f"  objects.{name}: not in the store" for name in config.objects.keys() - stored_config.objects]
+    elif of_sets and next(store.image_ids(), None):
+        # A set that is not finished may change, or its images would stay hidden. Recipes tell what still holds.
+        lines += changed_sets(stored_config, config, but=unfinished_sets(store))
     if lines and (is_in_use or store.names_in("")):
         raise StoreError(
             "\n".join(

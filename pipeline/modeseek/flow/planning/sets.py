@@ -1,6 +1,6 @@
 """Which named sets of objects each image needs, and whether a run may change those that a store has."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from distributed import KilledWorker
 
@@ -12,7 +12,9 @@ from modeseek.flow.cluster.pool import Pool, batches
 from modeseek.flow.failures import Failure, as_failure
 from modeseek.flow.parts import LabelFile, recipes_for
 from modeseek.flow.planning.survey import Image
+from modeseek.store.marker import WITHDRAWN
 from modeseek.store.root import Store
+from modeseek.store.runs import Runs
 
 
 def with_recipes(images: list[Image], job: Job, pool: Pool) -> tuple[list[Image], list[Failure]]:
@@ -70,10 +72,28 @@ def _identify(pairs: Sequence[tuple[Image, str | InputError]], job: Job) -> list
     return outcomes
 
 
-def changed_sets(stored: Config, asked: Config) -> list[str]:
+def unfinished_sets(store: Store) -> set[str]:
+    """The sets that some stored image lacks, because adding them failed or was interrupted."""
+    ledger = Runs(store.folder).current_ledger()
+    lacking: set[str] = set()
+    for image_id in ledger.failures | ledger.missing:
+        if marker := store.own_marker(store.look_up(image_id).attributes, WITHDRAWN):
+            lacking |= store.config.objects.keys() - (marker.objects or {}).keys()
+    return lacking
+
+
+def sets_to_make(stored: Config, asked: Config) -> list[str]:
+    """The sets that the store does not have with these settings."""
+    settings = {name: set_settings(own) for name, own in stored.objects.items()}
+    return [name for name, own in asked.objects.items() if settings.get(name) != set_settings(own)]
+
+
+def changed_sets(stored: Config, asked: Config, but: Collection[str] = ()) -> list[str]:
     """Say, a line each, how the store's sets differ from those asked for. One that is only added does not differ."""
     lines = []
     for name, own in stored.objects.items():
+        if name in but:
+            continue
         if name not in asked.objects:
             lines.append(f"  objects.{name}: in the store, and not asked for now")
             continue

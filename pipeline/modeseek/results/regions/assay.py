@@ -185,6 +185,8 @@ def threshold_between(values: Array) -> float:
     from sklearn.mixture import GaussianMixture  # slow to import
 
     values = np.sort(values[np.isfinite(values)])
+    n_outliers = values.size // 200  # at each end. One or two would otherwise pass for a population
+    values = values[n_outliers : values.size - n_outliers]
     if values.size < _FEWEST_VALUES or values[0] == values[-1]:
         return np.nan
     values = values[:: values.size // _MOST_VALUES + 1]
@@ -202,5 +204,8 @@ def threshold_between(values: Array) -> float:
     density = np.exp(fit.score_samples(between[:, None]))
     if density.min() > _DIP * min(density[0], density[-1]):
         return np.nan
-    threshold = between[density.argmin()] * seen.std() + seen.mean()
-    return float(np.exp(threshold) if is_log else threshold)
+    places = between[[density.argmin(), -1]] * seen.std() + seen.mean()
+    threshold, upper = np.exp(places) if is_log else places
+    # The values themselves must thin out there too. A pile at 0, where a measure is clipped, is no population.
+    n_at_threshold, n_at_upper = (np.sum(np.abs(values - at) <= (upper - threshold) / 8) for at in (threshold, upper))
+    return float(threshold) if n_at_threshold <= _DIP * n_at_upper else np.nan
