@@ -53,7 +53,7 @@ def must_start_again(store: Store, config: Config, *, is_in_use: bool) -> bool:
     if is_in_use:
         lines += of_sets
         lines += [f"  objects.{name}: not in the store" for name in config.objects.keys() - stored_config.objects]
-    elif of_sets and next(store.image_ids(), None):
+    elif of_sets and any(store.image_ids()):
         # A set that is not finished may change, or its images would stay hidden. Recipes tell what still holds.
         lines += changed_sets(stored_config, config, but=unfinished_sets(store))
     if lines and (is_in_use or store.names_in("")):
