@@ -27,6 +27,7 @@ test-usual: $(VENV)/.installed-test
 	$(MAKE) test-napari
 
 # Of the last `make test`. It counts the lines that ran in pytest's own processes, and not those of workers.
+# The engine's own tests are left out too: they mostly compile, which takes far longer while lines are counted.
 coverage:
 	@for package in $(PACKAGES); do \
 		echo "$$($(BIN)/coverage report --format total --include "$$package*")% $$package"; \
@@ -36,7 +37,10 @@ coverage:
 # Or else each of the tests' processes would compile the engine for itself, all at once.
 compile: $(VENV)/.installed-test
 	$(BIN)/python -c "import modeseek, imagecodecs; \
-		modeseek.segment(imagecodecs.imread('pipeline/modeseek/samples/coffee.png'))"
+		modeseek.segment(imagecodecs.imread('pipeline/modeseek/samples/coffee.png')); \
+		sets = {'nuclei': {'model': 'nuclei-fluorescent'}, 'cells': {'seeds': 'nuclei', 'channels': [0]}, \
+			'spots': {'method': 'spots', 'parent': 'cells'}}; \
+		modeseek.segment(imagecodecs.imread('pipeline/modeseek/nuclei/field.png'), {'objects': sets})"
 
 # Qt gets a process of its own, and a virtual screen where there is one.
 test-napari: $(VENV)/.installed-test

@@ -14,6 +14,13 @@ from modeseek.flow.cluster.local import LocalWorkers
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 
+def pytest_collection_modifyitems(items):
+    """See `coverage` in the Makefile."""
+    for item in items:
+        if item.path.parent.name == "engine":
+            item.add_marker(pytest.mark.no_cover)
+
+
 @pytest.fixture(scope="session")
 def data():
     """Third-party images, which cannot be in the repository. Only CI must have them."""

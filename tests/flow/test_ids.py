@@ -71,9 +71,10 @@ def test_an_image_that_cannot_be_stored_under_its_id_fails_alone(run, tmp_path, 
 @on_both_layouts
 def test_any_error_in_a_commit_fails_its_image_alone(run, client, images, tile_size):
     def spoil_markers():
-        def encode(image, products, *rest, original=tasks.encode):
+        def encode(image, made, *rest, original=tasks.encode):
+            products = made[""]
             spoilt = products.description.model_copy(update={"greatest_variance": np.nan})  # which JSON cannot hold
-            return original(image, products._replace(description=spoilt) if "01" in image.id else products, *rest)
+            return original(image, {"": products._replace(description=spoilt)} if "01" in image.id else made, *rest)
 
         encode.original = tasks.encode
         tasks.encode = encode

@@ -74,7 +74,7 @@ def test_the_large_steps_of_one_image_take_turns_if_memory_is_short(laptop, monk
 
     def do_all(function, wave, job, data):
         n_combining.append(sum(task.phase is Phase.COMBINE for task in wave))
-        return [(task, Receipt(committed=task.phase is Phase.COMMIT)) for task in wave]
+        return [(task, Receipt(parts=[""], committed=task.phase is Phase.COMMIT)) for task in wave]
 
     monkeypatch.setattr(waves, "discard", lambda store, ids: None)
     progress = SimpleNamespace(tile_steps=0)

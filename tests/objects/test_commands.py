@@ -83,8 +83,8 @@ def test_tables_have_every_column_of_every_set(translocation, cli_on_cluster, tm
 
 def test_qupath_gets_cells_with_their_nuclei_and_their_class(translocation, tmp_path, monkeypatch):
     monkeypatch.setattr("modeseek.export.polygons.BLOCK", 100)
-    # For the first cell, the second term is 0 / 0.
-    gate = "ratio > 1.4 and (cells.label - 1) / (cells.label - 1) > 0"
+    # For the first cell, the factor is 0 / 0.
+    gate = "ratio * ((cells.label - 1) / (cells.label - 1)) > 1.4"
     collection = modeseek.open(translocation[0], gates={"positive": gate}).select("*A01*")
     nuclei, cells, cytoplasm = map(features, collection.export(tmp_path, "geojson"))
     outlines = {nucleus["properties"]["label"]: nucleus["geometry"] for nucleus in nuclei}
