@@ -18,7 +18,7 @@ from modeseek.engine.objects.stages import GROWTH, SPOTS
 from modeseek.engine.predict.instances import SCORES, SIGHT
 from modeseek.engine.stages import has_details, is_judged, stages_for
 from modeseek.engine.staging.in_memory import InMemory
-from modeseek.engine.staging.slots import CONVERGENCE, FILTERED, LABELS, NUMBERS, TREES, numbered_base
+from modeseek.engine.staging.slots import CONFIDENCE, CONVERGENCE, FILTERED, LABELS, NUMBERS, TREES, numbered_base
 from modeseek.engine.staging.stage import Workspace
 from modeseek.engine.structures.hierarchy import Hierarchy
 from modeseek.engine.values.stages import SOURCE
@@ -27,6 +27,7 @@ _WANTED = (
     LABELS,
     FILTERED,
     CONVERGENCE,
+    CONFIDENCE,
     *TABLE_ROWS,
     *TREES.values(),
     SOURCE,
@@ -62,6 +63,7 @@ class Products(NamedTuple):
     trees: dict[str, Hierarchy]
     table: TablePart | None  # all of it
     description: Description
+    confidence: Array | None = None  # of a level of classes
 
 
 def segment(
@@ -74,7 +76,11 @@ def segment(
     rasters = workspace.values
     (table,) = table_parts(workspace) if config.levels else (None,)
     return products_in(workspace)._replace(
-        labels=rasters.get(LABELS), filtered=rasters.get(FILTERED), convergence=rasters.get(CONVERGENCE), table=table
+        labels=rasters.get(LABELS),
+        filtered=rasters.get(FILTERED),
+        convergence=rasters.get(CONVERGENCE),
+        table=table,
+        confidence=rasters.get(CONFIDENCE),
     )
 
 

@@ -12,7 +12,7 @@ from modeseek.engine.predict.classes import classes_stages
 from modeseek.engine.predict.instances import instances_stages
 from modeseek.engine.presegment.stages import PRE, filter_stage
 from modeseek.engine.scale_tree.stages import clustering_stage
-from modeseek.engine.staging.slots import CONVERGENCE, FILTERED, LABELS, numbered_base
+from modeseek.engine.staging.slots import CONFIDENCE, CONVERGENCE, FILTERED, LABELS, numbered_base
 from modeseek.engine.staging.stage import Stage
 from modeseek.engine.usable import usable_predictor
 from modeseek.engine.values.stages import reading_stage
@@ -29,7 +29,10 @@ def stages_for(config: Config) -> list[Stage]:
     # Choose the value scale.
     if not bases:  # all levels are named sets
         return [reading_stage(())]
-    stages = [reading_stage((FILTERED, CONVERGENCE, LABELS) if config.has_filtered else (LABELS,))]
+    outputs = [FILTERED, CONVERGENCE, LABELS] if config.has_filtered else [LABELS]
+    if Base.CLASSES in bases:
+        outputs.append(CONFIDENCE)
+    stages = [reading_stage(tuple(outputs))]
 
     # Make each base, and then the tables from it to its levels.
     if Base.PRE in bases or needs_patches:

@@ -48,6 +48,7 @@ _TREE = {
 IMAGE_VARIABLES = {
     "filtered": Variable(("c", "y", "x"), None, "F(s), the filtered image, in the source's units"),
     "convergence": Variable(("y", "x"), "uint32", "M(s), the number of paths that end at each pixel"),
+    "confidence": Variable(("y", "x"), "uint8", "The chance of each pixel's class, in percent; 0 is no-data"),
     LABELS: Variable(("level", "y", "x"), "uint32", "Regions 1..n in raster order; 0 is no-data"),
     LEVELS: Variable(("level",), "string", "The name of each level"),
     **{f"trees/{tree}/{name}": variable for tree in TREE_LEAVES for name, variable in _TREE.items()},
@@ -123,7 +124,12 @@ def image_arrays(parts: Mapping[str, "Products"]) -> dict[str, NDArray[Any]]:
 
 def _arrays_of(products: "Products") -> dict[str, NDArray[Any]]:
     trees = products.trees
-    rasters = {"filtered": products.filtered, "convergence": products.convergence, LABELS: products.labels}
+    rasters = {
+        "filtered": products.filtered,
+        "convergence": products.convergence,
+        "confidence": products.confidence,
+        LABELS: products.labels,
+    }
     arrays = {path: raster for path, raster in rasters.items() if raster is not None}
     names = {LEVELS: list(products.description.levels), "regions/detail": products.description.details}
     arrays |= {path: np.array(listed, object) for path, listed in names.items() if listed}

@@ -23,7 +23,7 @@ from modeseek.engine.predict.patch_features import (
 )
 from modeseek.engine.presegment.boundaries import LENGTH
 from modeseek.engine.presegment.regions import GRAPH
-from modeseek.engine.staging.slots import PIECES, TABLE, TREES, PerBlock
+from modeseek.engine.staging.slots import CONFIDENCE, PIECES, TABLE, TREES, PerBlock
 from modeseek.engine.staging.stage import Block, Stage, Whole
 from modeseek.engine.structures.graph import contract
 from modeseek.engine.structures.hierarchy import Hierarchy
@@ -32,6 +32,7 @@ from modeseek.engine.values.stages import PLANES, planes_of
 
 _SUMS = PerBlock("classes/sums", list[PatchSums])
 _BORDERS = PerBlock("classes/borders", tuple[Array, Array])  # the ends and the lengths of those between patches
+_PERCENT = PerBlock[Array]("classes/percent", Array)
 # What a stage needs in order to call `patches_of`.
 PATCH_FACTS = (_SUMS, _BORDERS, TREES["merge"])
 # A patch's chances are averaged with those of its regions in the merge tree's cuts at these heights.
@@ -43,12 +44,17 @@ def classes_stages(predictor: ClassPredictor) -> list[Stage]:
     classifying = Stage(
         name="classes",
         needs=(*PATCH_FACTS, TABLE[Base.PATCHES]),
-        gives=(TABLE[Base.CLASSES],),
+        gives=(TABLE[Base.CLASSES], _PERCENT),
         combine=partial(_classify, predictor),
         memory=lambda image: 20 * image.pixels,
         described_as="classifying its patches",
     )
-    return [summing_stage(predictor.projection), classifying]
+    painting = Stage("confidence", needs=(_PERCENT, PIECES[Base.CLASSES]), gives=(CONFIDENCE,), on_block=_paint)
+    return [summing_stage(predictor.projection), classifying, painting]
+
+
+def _paint(block: Block) -> None:
+    block.output(CONFIDENCE, block.get(_PERCENT)[block.get(PIECES[Base.CLASSES])[block.frame.inner.window]])
 
 
 def summing_stage(projection: Array) -> Stage:
@@ -93,6 +99,8 @@ def _classify(predictor: ClassPredictor, whole: Whole) -> None:
     to_class = np.zeros(winners.size + 1, np.uint32)
     to_class[1:] = np.array(predictor.classes)[winners]
     whole.hand_out(TABLE[Base.CLASSES], (to_class[table] for table in whole.each(TABLE[Base.PATCHES])))
+    percent = np.append(0, np.ceil(100 * chances[winners, np.arange(winners.size)]).clip(1, 100)).astype(np.uint8)
+    whole.hand_out(_PERCENT, (percent[table] for table in whole.each(TABLE[Base.PATCHES])))
 
 
 def class_chances(patches: Patches, networks: Sequence[Network]) -> Array:

@@ -66,6 +66,7 @@ class LevelTables(NamedTuple):
 FILTERED = Output("filtered")
 CONVERGENCE = Output("convergence")
 LABELS = Output("labels")
+CONFIDENCE = Output("confidence")
 
 # A base is held in two steps. Each block labels its ringed box by itself, 1..n, which gives its pieces. Once
 # the blocks are combined, each gets the table from its pieces to the labels that the base has in the whole image.

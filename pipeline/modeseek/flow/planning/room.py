@@ -41,7 +41,8 @@ _MANY_BYTES = 10**9
 _MANY_FILES = 10_000
 # Measured on photographs with the default levels. Blank images take less; noise, and deeper samples, take more.
 _METADATA_BYTES_AN_ARRAY = 2200
-_BYTES_A_PIXEL = {"convergence": 0.2, "trees": 0.2, "labels": 0.07, "regions": 0.06}  # the last two for each level
+# The last two are for each level.
+_BYTES_A_PIXEL = {"convergence": 0.2, "confidence": 0.5, "trees": 0.2, "labels": 0.07, "regions": 0.06}
 _BYTES_A_SAMPLE = {"filtered": 0.45, "regions": 0.035}  # the last for each level
 
 
@@ -219,6 +220,8 @@ def _is_written(path: str, config: Config) -> bool:
         return TREE_LEAVES[rest.partition("/")[0]] in config.bases
     if part in ("filtered", "convergence"):
         return config.has_filtered
+    if part == "confidence":
+        return Base.CLASSES in config.bases
     if path in ("regions/missing", "regions/clipped"):  # few images have them
         return False
     return path != "regions/score" or (Base.INSTANCES in config.bases and not numbered_base(config))

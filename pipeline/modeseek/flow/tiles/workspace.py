@@ -12,7 +12,18 @@ from modeseek.core.arrays import Array
 from modeseek.core.boxes import Blocks, Box
 from modeseek.core.picture import Picture
 from modeseek.engine.stages import stages_for
-from modeseek.engine.staging.slots import CONVERGENCE, FILTERED, LABELS, Output, Parcels, Raster, Slot, Typed, Value
+from modeseek.engine.staging.slots import (
+    CONFIDENCE,
+    CONVERGENCE,
+    FILTERED,
+    LABELS,
+    Output,
+    Parcels,
+    Raster,
+    Slot,
+    Typed,
+    Value,
+)
 from modeseek.engine.staging.stage import Workspace
 from modeseek.flow.planning.room import own_bytes
 from modeseek.flow.planning.survey import Image
@@ -22,7 +33,7 @@ from modeseek.store.root import Store, checksums
 from modeseek.store.scratch import Scratch
 from modeseek.version import __version__
 
-_PATHS = {FILTERED: "filtered", CONVERGENCE: "convergence", LABELS: layout.LABELS}
+_PATHS = {FILTERED: "filtered", CONVERGENCE: "convergence", CONFIDENCE: "confidence", LABELS: layout.LABELS}
 # A tile keeps strips along its sides a second time, so that reading a halo costs only the halo. A small tile does not.
 _LEAST_SIDE_WITH_STRIPS = 200
 
