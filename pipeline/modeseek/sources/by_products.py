@@ -26,7 +26,8 @@ _CELLPOSE_TAG = re.compile(r"_(?:flows|flows_cp|dp|dp_cp|cellprob|cp_output|outl
 _PLANE = re.compile(r"@(?:[ptz]\d+)+$")  # the truth of one plane of a stack is named like movie@t3z0.png
 # An image's id, which has its extension and perhaps a plane, and then a level.
 _LABEL_EXPORT = re.compile(
-    rf"(?:{'|'.join(map(re.escape, _EXTENSIONS))}|\.zarr(?:/.+?)?)(?:@[ptz\d]+)?\.(?P<level>\w+(?:\.\d+)?)\.tif$",
+    rf"(?:{'|'.join(map(re.escape, _EXTENSIONS))}|\.zarr(?:/.+?)?)(?:@[ptz\d]+)?\.(?P<level>\w+(?:\.\d+)?)"
+    r"(?:\.confidence)?\.tif$",
     re.IGNORECASE,
 )
 
