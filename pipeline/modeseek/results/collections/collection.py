@@ -524,6 +524,9 @@ class Collection(Mapping[str, Result]):
         link: bool = False,
         channel_names: bool = False,
         parent: str | None = None,
+        min_area: float | str | None = None,
+        dissolve: bool = False,
+        confidence: bool = False,
         overwrite: bool = False,
         client: "Client | None" = None,
         cluster: ClusterSettings | None = None,
@@ -552,6 +555,13 @@ class Collection(Mapping[str, Result]):
             Name the columns of channels by their names, in place of their numbers.
         parent
             A level. Each row then says which of its regions the row's lies in.
+        min_area
+            The minimum mapping unit of classes: pixels, or an area such as "0.5 ha" or "900 m2". In rasters and
+            polygons, a smaller piece takes the class of its largest neighbour.
+        dissolve
+            Write one multipolygon for each class, in place of one polygon for each connected piece of it.
+        confidence
+            Beside each TIFF of classes, write one of their confidence.
         overwrite
             Replace files that are there already. Without it, nothing is written if one of them exists.
         client
@@ -565,7 +575,7 @@ class Collection(Mapping[str, Result]):
         Returns
         -------
         list of pathlib.Path
-            What was written.
+            What was written, without the `.aux.xml` beside each TIFF of classes.
 
         Raises
         ------
@@ -597,6 +607,9 @@ class Collection(Mapping[str, Result]):
             link=link,
             channel_names=channel_names,
             parent=parent,
+            min_area=min_area,
+            dissolve=dissolve,
+            confidence=confidence,
         )
         export = Export(self, folder, options)
         export.run(overwrite=overwrite, client=client, cluster=cluster, progress=progress or Progress())
