@@ -3,6 +3,7 @@ import json
 import numpy as np
 import pytest
 import tifffile
+from sklearn.metrics import cohen_kappa_score, precision_recall_fscore_support
 
 import modeseek
 from helpers import cli
@@ -56,6 +57,19 @@ def test_class_scores_pool_the_known_pixels():
     assert scores.accuracy == pytest.approx(np.concatenate([found == true for found, true in pairs]).mean())
     assert (list(scores.confusion.index), list(scores.confusion.columns)) == ([0, 2, 7], [0, 2, 7, 9])
     assert scores.confusion.loc[2, 9] == sum(((true == 2) & (found == 9)).sum() for found, true in pairs)
+
+
+def test_kappa_and_the_accuracies_of_classes_are_those_of_scikit_learn():
+    rng = np.random.default_rng(0)
+    true = rng.choice([0, 2, 5, 7], 500, p=[0.6, 0.2, 0.1, 0.1])
+    found = np.where((rng.random(500) < 0.7) & (true != 5), true, rng.choice([0, 2, 7, 9], 500))  # 5 is never found
+    scores = class_scores([count_classes(found, true, true >= 0)])
+    users, producers, *_ = precision_recall_fscore_support(true, found, labels=[0, 2, 5, 7], zero_division=np.nan)
+    assert scores.kappa == pytest.approx(cohen_kappa_score(true, found))
+    assert list(scores.users_accuracy) == list(scores.producers_accuracy) == [0, 2, 5, 7]
+    np.testing.assert_allclose(list(scores.users_accuracy.values()), users)
+    np.testing.assert_allclose(list(scores.producers_accuracy.values()), producers)
+    assert np.isnan(class_scores([count_classes(true, true, true == 2)]).kappa)
 
 
 @pytest.fixture

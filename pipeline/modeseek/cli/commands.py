@@ -366,6 +366,11 @@ def export(
     images: Annotated[str | None, Option(metavar="PATTERN", help="Only the images whose ids fit.")] = None,
     pixels: Annotated[bool, Option("--pixels", help="Polygons in pixels, also for a georeferenced source.")] = False,
     simplify: Annotated[float, Option(metavar="PIXELS", help="Smooth polygons; neighbours still fit.")] = 0.0,
+    min_area: Annotated[
+        str | None, Option(metavar="AREA", help="Smaller pieces of classes join a neighbour. Pixels, or '0.5 ha'.")
+    ] = None,
+    dissolve: Annotated[bool, Option("--dissolve", help="One multipolygon a class, not one polygon a piece.")] = False,
+    confidence: Annotated[bool, Option("--confidence", help="With tiff, also write the classes' confidence.")] = False,
     stack: Annotated[bool, Option("--stack", help="One file for each z-stack or time series.")] = False,
     link: Annotated[bool, Option("--link", help="Follow objects along z and t, so each keeps one number.")] = False,
     channel_names: ChannelNamesOption = False,
@@ -396,6 +401,9 @@ def export(
         link=link,
         channel_names=channel_names,
         parent=parent,
+        min_area=min_area,
+        dissolve=dissolve,
+        confidence=confidence,
     )
     with showing_progress(if_interrupted="The files that were written are whole.") as progress:
         planned = Export(collection, output, request)

@@ -157,16 +157,19 @@ def _print_object_scores(scores: "PlainEvaluation") -> None:
 def _print_class_scores(scores: "PlainEvaluation") -> None:
     best = scores["recommended"]["level"]
     if len(scores["levels"]) > 1:
-        print_table(
-            ["level", "accuracy", "mean IoU"], ([name, *row.values()] for name, row in scores["levels"].items())
-        )
+        rows = [[name, *row.values()] for name, row in scores["levels"].items()]
+        print_table(["level", "accuracy", "mean IoU", "kappa"], rows)
         print(f"\nThe rest is of the level {inert(best)}.")
     overall = scores["levels"][best]
-    print(f"\nAccuracy {overall['accuracy']:.3f}, mean IoU {overall['mean_iou']:.3f}.")
+    kappa = "" if overall["kappa"] is None else f" Kappa {overall['kappa']:.3f}."
+    print(f"\nAccuracy {overall['accuracy']:.3f}, mean IoU {overall['mean_iou']:.3f}.{kappa}")
     print("Each row is a true class: its IoU, and how many of its pixels were given each class.")
     found_classes = [inert(name) for name in next(iter(scores["confusion"].values()))]
     rows = [[name, scores["classes"][name]["iou"], *row.values()] for name, row in scores["confusion"].items()]
     print_table(["class", "IoU", *found_classes], rows)
+    print("\nUser's accuracy is how much of a class on the map is right, and producer's how much of it was found.")
+    rows = [[name, row["users_accuracy"], row["producers_accuracy"]] for name, row in scores["classes"].items()]
+    print_table(["class", "user's accuracy", "producer's accuracy"], rows)
 
 
 def _print_recommendation(scores: "PlainEvaluation") -> None:

@@ -116,6 +116,9 @@ class ClassScores(NamedTuple):
     mean_iou: float  # over the classes that the truth holds, background among them
     iou: dict[int, float]  # by the numbers of those classes
     confusion: pd.DataFrame  # pixels, with a row for each of those, and a column for each class that is true or found
+    kappa: float  # Cohen's. NaN if both sides have just one class, the same
+    users_accuracy: dict[int, float]  # the share of the pixels given a class that have it. NaN if none is given it
+    producers_accuracy: dict[int, float]  # the share of a class's true pixels that are given it
 
 
 def require_few_classes(classes: Iterable[int], source: str) -> None:
@@ -142,10 +145,25 @@ def class_scores(images: Iterable[Overlaps]) -> ClassScores:
     confusion[classes.searchsorted(true), classes.searchsorted(found)] = pixels
     right = confusion.diagonal()
     n_true = confusion.sum(axis=1)
-    union = n_true + confusion.sum(axis=0) - right
-    iou = {int(number): float(right[i] / union[i]) for i, number in enumerate(classes) if n_true[i]}
-    table = pd.DataFrame(confusion, classes, classes).loc[list(iou)]
-    return ClassScores(float(right.sum() / n_true.sum()), float(np.mean(list(iou.values()))), iou, table)
+    n_found = confusion.sum(axis=0)
+    is_true = n_true > 0
+
+    def by_class(wholes: Array) -> dict[int, float]:
+        shares = np.divide(right, wholes, out=np.full(classes.size, np.nan), where=wholes > 0)
+        return dict(zip(classes[is_true].tolist(), shares[is_true].tolist(), strict=True))
+
+    iou = by_class(n_true + n_found - right)
+    accuracy = float(right.sum() / n_true.sum())
+    by_chance = float((n_true / n_true.sum()) @ (n_found / n_true.sum()))  # products of counts could overflow
+    return ClassScores(
+        accuracy=accuracy,
+        mean_iou=float(np.mean(list(iou.values()))),
+        iou=iou,
+        confusion=pd.DataFrame(confusion, classes, classes).loc[is_true],
+        kappa=(accuracy - by_chance) / (1 - by_chance) if by_chance < 1 else np.nan,
+        users_accuracy=by_class(n_found),
+        producers_accuracy=by_class(n_true),
+    )
 
 
 class SegmentOverlaps(NamedTuple):

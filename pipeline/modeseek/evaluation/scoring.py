@@ -1,20 +1,18 @@
 """The scores of each image of a store against its truth, pooled into an `Evaluation`."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, TypedDict, cast
+from typing import NamedTuple, TypedDict
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from modeseek.config import Config, Model
+from modeseek.config import Config
 from modeseek.config.levels import TREE_LEAVES, Kind
 from modeseek.core.arrays import Array
 from modeseek.core.boxes import Box
 from modeseek.core.errors import InputError, SettingsError, some
-from modeseek.core.predictors import ClassPredictor
 from modeseek.engine.scale_tree.scale_space import scales_of
 from modeseek.evaluation.features import ImageGrid
 from modeseek.evaluation.matching import Matches, lies_in, match_truths
@@ -36,19 +34,16 @@ from modeseek.evaluation.scores import (
 from modeseek.evaluation.truth import Meaning, Truth, Zero, check_choices, meaning_of, open_truth, warn_of_doubts
 from modeseek.results.collections.collection import Collection
 from modeseek.results.images.levels import checked_level
-from modeseek.results.images.result import Result
+from modeseek.results.images.no_data import HasData, model_making, open_data_mask
+from modeseek.results.images.result import Result, class_levels
 from modeseek.results.regions.relations import Overlaps
 from modeseek.results.windows import BLOCK
 from modeseek.sources.by_products import masks_among
-from modeseek.sources.fingerprint import open_original
-from modeseek.store.marker import Marker
 from modeseek.store.root import Store
 
 _NOTHING_TO_SCORE = "it has no valid pixel, or its truth has no segmentation"
 # How far objects are followed out of a frame, to tell whether they lie mainly in it.
 _BEYOND_A_FRAME = 128
-# Marks the pixels (y, x) of a box at which the image has data.
-HasData = Callable[[Box], Array]
 
 
 class Recommendation(TypedDict):
@@ -62,9 +57,9 @@ class PlainEvaluation(TypedDict):
 
     n_images: int
     tasks: list[str]
-    levels: dict[str, dict[str, float]]
+    levels: dict[str, dict[str, float | None]]
     trees: dict[str, dict[str, float]]
-    classes: dict[str, dict[str, float]]
+    classes: dict[str, dict[str, float | None]]
     confusion: dict[str, dict[str, int]]
     recommended: Recommendation
     skipped: dict[str, str]
@@ -82,13 +77,14 @@ class Evaluation:
     levels : pandas.DataFrame
         A row for each level. For a partition: `covering`, `pri`, `vi`, boundary `precision`, `recall` and `f`.
         For instances: `f1`, `object_precision`, `object_recall`, `ap`, `aji` and `count_error`. With either, the
-        mean `n_regions`. For classes: `accuracy` and `mean_iou`.
+        mean `n_regions`. For classes: `accuracy`, `mean_iou` and Cohen's `kappa`.
     trees : pandas.DataFrame
         A row for each tree, with its scores at the best height for all images (`covering_ods`, `f1_ods` and so
         on) and at the best height for each image (`covering_ois`, `f1_ois`).
     classes : pandas.DataFrame
-        A row for each true class, by its name or else its number: `iou` and `pixels`. Empty for other tasks.
-        Of several levels of classes, this and `confusion` are of the recommended one.
+        A row for each true class, by its name or else its number: `iou`, `pixels`, `users_accuracy` (NaN if no
+        pixel was given the class) and `producers_accuracy`. Empty for other tasks. Of several levels of classes,
+        this and `confusion` are of the recommended one.
     confusion : pandas.DataFrame
         Pixels, with a row for each true class and a column for each found one. Empty for other tasks.
     recommended : dict
@@ -130,14 +126,14 @@ class Evaluation:
         Returns
         -------
         dict
-            `n_images`, and every attribute but `images`. Tables are by row and then by column.
+            `n_images`, and every attribute but `images`. Tables are by row and then by column, with None for NaN.
         """
         return {
             "n_images": self.images.sizes["image"],
             "tasks": self.tasks,
-            "levels": self.levels.to_dict("index"),
+            "levels": _plain(self.levels),
             "trees": self.trees.to_dict("index"),
-            "classes": self.classes.to_dict("index"),
+            "classes": _plain(self.classes),
             "confusion": self.confusion.to_dict("index"),
             "recommended": self.recommended,
             "skipped": self.skipped,
@@ -148,6 +144,10 @@ class Evaluation:
         counts = f"{self.images.sizes['image']} images scored, {len(self.skipped)} skipped"
         tables = [str(table.round(3)) for table in (self.levels, self.trees.T, self.classes) if not table.empty]
         return "\n\n".join([counts, *tables])
+
+
+def _plain(table: pd.DataFrame) -> dict[str, dict[str, float | None]]:
+    return table.astype(object).where(table.notna(), None).to_dict("index")
 
 
 class ScoreRequest(NamedTuple):
@@ -207,7 +207,7 @@ def request_for(
         read_as = task or (Kind.PARTITION if zero == "unlabelled" else Kind.INSTANCES)
         return ScoreRequest(task, dict.fromkeys(kinds, meaning_of(truths, read_as, zero)))
 
-    of_classes = [level for level in config.stored_levels if config.kind_of(level) is Kind.CLASSES]
+    of_classes = class_levels(config)
     if not of_classes:
         raise SettingsError(
             f"{collection.store.location} has no level of classes, since no model of classes made it. "
@@ -222,7 +222,7 @@ def request_for(
 
 def _meaning_for(level: str, config: Config, truths: list[str], zero: Zero | None) -> Meaning:
     """Number the truths' classes as a level of classes does."""
-    model = _model_of(level, config)
+    model = model_making(level, config)
     class_names = model.class_names if model else {}
     meaning = meaning_of(truths, Kind.CLASSES, zero, class_names)
     if meaning.class_names and not class_names:
@@ -231,12 +231,6 @@ def _meaning_for(level: str, config: Config, truths: list[str], zero: Zero | Non
             "classes only by number. Give truths with the numbers that its model was learned from."
         )
     return meaning
-
-
-def _model_of(level: str, config: Config) -> Model | None:
-    """The model that made a level, if the store has it. That of the setting `model` names its level by its task."""
-    model = config.objects[level].model if level in config.objects else config.model
-    return model if isinstance(model, Model) and config.kind_of(level) == model.task else None
 
 
 def _heights_of(tree: str, config: Config) -> Array:
@@ -257,7 +251,7 @@ def score_image(pair: tuple[str, str], store: Store, request: ScoreRequest) -> I
         for level in levels if request.task is Kind.CLASSES else levels[:1]:
             with (
                 open_truth(location, request.meanings[level], image_id, result.shape, result.description) as truth,
-                _open_data_mask(result) as has_data,
+                open_data_mask(result, level, otherwise=lambda box: np.ones(box.shape, bool)) as has_data,
             ):
                 if request.task is Kind.CLASSES:
                     _add_classes(scores, result, has_data, truth, level)
@@ -325,29 +319,6 @@ def _add_objects(scores: ImageScores, result: Result, has_data: HasData, truth: 
         # Label k is leaf k - 1, and node n becomes label n + 1.
         tables = (np.append(0, tree.hierarchy.at_height(height) + 1) for height in _heights_of(name, result.config))
         scores.objects_of_cuts[name] = [count_regions(table[leaves], objects, pixels) for table in tables]
-
-
-@contextmanager
-def _open_data_mask(result: Result) -> Iterator[HasData]:
-    """Tell no-data by a level in which 0 means nothing else, or else by the source. If that is gone, all counts."""
-    telling = [level for level in result.levels if not _has_background(level, result.config)]
-    if telling:
-        yield lambda box: result.level(telling[0], box.window) > 0
-        return
-    marker = cast(Marker, result.description)
-    source = marker.source
-    settings = result.config.input
-    with open_original(
-        source.path, source.channels, marker.plane, settings, stamp=source.stamp, content=source.content, part="valid"
-    ) as read_valid:
-        yield lambda box: read_valid(box.window) if read_valid else np.ones(box.shape, bool)
-
-
-def _has_background(level: str, config: Config) -> bool:
-    model = _model_of(level, config)
-    if model and isinstance(model.predictor, ClassPredictor):
-        return 0 in model.predictor.classes
-    return config.kind_of(level) is not Kind.PARTITION
 
 
 def evaluation_of(
@@ -423,14 +394,20 @@ class _Tables:
     def add_classes(self, meanings: Mapping[str, Meaning]) -> None:
         self.tasks.append("classes")
         scores = {level: class_scores(image.classes[level] for image in self._images) for level in meanings}
-        self.levels["accuracy"] = [each.accuracy for each in scores.values()]
-        self.levels["mean_iou"] = [each.mean_iou for each in scores.values()]
+        for name in ("accuracy", "mean_iou", "kappa"):
+            self.levels[name] = [getattr(each, name) for each in scores.values()]
         by_image = [[class_scores([image.classes[level]]).accuracy for level in meanings] for image in self._images]
         self.by_image["accuracy"] = np.array(by_image)
         best = self.recommendation()["level"]
-        _, _, iou, confusion = scores[best]
+        confusion = scores[best].confusion
         names = {number: meanings[best].class_names.get(number, str(number)) for number in confusion.columns}
-        self.classes = pd.DataFrame({"iou": iou, "pixels": confusion.sum(axis=1)}).rename(index=names)
+        by_class = {
+            "iou": scores[best].iou,
+            "pixels": confusion.sum(axis=1),
+            "users_accuracy": scores[best].users_accuracy,
+            "producers_accuracy": scores[best].producers_accuracy,
+        }
+        self.classes = pd.DataFrame(by_class).rename(index=names)
         self.confusion = confusion.rename(index=names, columns=names)
 
     def recommendation(self) -> Recommendation:

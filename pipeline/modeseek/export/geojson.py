@@ -13,7 +13,7 @@ from modeseek.config.levels import Kind
 from modeseek.core.class_colours import class_colour
 from modeseek.core.description import Facts
 from modeseek.export.options import ExportedPlanes
-from modeseek.export.polygons import MapOrPixels, Polygons, trace
+from modeseek.export.polygons import MapOrPixels, Polygons
 from modeseek.results.images.result import Result, assay_rows
 from modeseek.results.stacks.layout import DIMS, StackLayout, place_in_file
 from modeseek.results.stacks.linking import RegionColumns
@@ -26,7 +26,7 @@ _GRADE_COLOURS = ([255, 215, 0], [225, 150, 50], [200, 50, 50])
 
 
 def write_level(path: Path, planes: ExportedPlanes, layout: StackLayout, level: str) -> None:
-    """Write a feature for each region of one level, in an image or in all planes of a stack."""
+    """Write a feature for each region or piece of a class of one level, in an image or in all planes of a stack."""
     header: dict[str, Any] = {"type": "FeatureCollection"}
     placement = MapOrPixels.of(planes.result(layout.first).description, pixels=planes.options.pixels)
     if name := _crs_name(placement):
@@ -58,11 +58,7 @@ def _features(planes: ExportedPlanes, image_id: str, level: str, in_stack: dict[
     place = in_stack | plane_in_file(image_id, result.description)
     place = {dim: place[dim] for dim in DIMS if dim in place}
     shared = {"level": level, **({"image": image_id} if in_stack else {}), **place}
-    table = planes.columns(image_id, level)
-
-    def traced(name: str, its_table: RegionColumns) -> Iterator[Polygons]:
-        outlines = trace(planes.labels(image_id, name), result.shape, its_table, planes.options.simplify)
-        return map(placement.apply, outlines)
+    table, traced = planes.outlined(image_id, level)
 
     is_for_qupath = placement.georeference is None
     is_of_classes = result.config.kind_of(level) is Kind.CLASSES
@@ -71,10 +67,9 @@ def _features(planes: ExportedPlanes, image_id: str, level: str, in_stack: dict[
     nuclei = None
     if is_for_qupath and own and own.seeds and not own.outside:
         first = result.config.family_of(level)[0]
-        nuclei = _Nuclei(traced(first, planes.columns(image_id, first)))
+        nuclei = _Nuclei(outlines for outlines, _ in planes.outlined(image_id, first)[1])
 
-    for outlines in traced(level, table):
-        rows = outlines.rows_in(table)
+    for outlines, rows in traced:
         for row, geometry, (numbers, texts) in zip(rows, _geometries(outlines), _rows(table, rows), strict=True):
             properties = shared | numbers | texts
             feature = {"type": "Feature", "geometry": geometry, "properties": properties}

@@ -1,18 +1,24 @@
 """What an export was asked for, and the labels and rows that it writes: the store's, or with linked numbers."""
 
 import math
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import partial
+
+import numpy as np
 
 from modeseek.config import Config
 from modeseek.config.levels import LEVELS, tree_cut_by
-from modeseek.core.errors import SettingsError, require_extra, suggest
+from modeseek.core.arrays import Array
+from modeseek.core.errors import SettingsError, require_extra, some, suggest
+from modeseek.export.class_maps import ClassMap, MinimumArea
+from modeseek.export.polygons import MapOrPixels, Polygons, trace
 from modeseek.results.collections.batches import row_batches
 from modeseek.results.collections.region_parts import reads_by_rows
 from modeseek.results.contents import ALL_ROWS
 from modeseek.results.images.levels import checked_level
-from modeseek.results.images.result import Result
+from modeseek.results.images.no_data import possible_classes
+from modeseek.results.images.result import Result, class_levels, parent_columns
 from modeseek.results.stacks import linking
 from modeseek.results.stacks.layout import StackLayout
 from modeseek.results.stacks.linking import PlaneOpener, RegionColumns, linked_values, renumbered
@@ -26,7 +32,7 @@ _WITH_COLUMNS = (*_WITH_POLYGONS, "csv", "parquet")
 
 @dataclass(frozen=True)
 class ExportOptions:
-    """The fields are the parameters of `Collection.export`."""
+    """The fields but the last are the parameters of `Collection.export`."""
 
     format: str
     levels: Sequence[str]  # none stands for all that are stored
@@ -36,6 +42,16 @@ class ExportOptions:
     link: bool = False
     channel_names: bool = False
     parent: str | None = None
+    min_area: float | str | None = None
+    dissolve: bool = False
+    confidence: bool = False
+    # The `possible_classes` of each of `levels` that has classes. `checked` finds them, as workers read no model.
+    class_levels: Mapping[str, list[int] | None] = field(default_factory=dict)
+
+    @property
+    def levels_in_pieces(self) -> Sequence[str]:
+        """Those that get a polygon for each connected piece."""
+        return list(self.class_levels) if self.format in _WITH_POLYGONS and not self.dissolve else ()
 
     @property
     def has_columns(self) -> bool:
@@ -64,7 +80,26 @@ class ExportOptions:
         levels = [checked_level(level, config) for level in dict.fromkeys(self.levels or config.stored_levels)]
         if format == "gpkg" and {"metrics", "linked"} & set(levels):
             raise SettingsError("A GeoPackage has the names metrics and linked for its tables. Export as geojson.")
-        return replace(self, format=format, levels=levels)
+        of_classes = {level: possible_classes(level, config) for level in levels if level in class_levels(config)}
+        checked = replace(self, format=format, levels=levels, class_levels=of_classes)
+        checked._check_options_of_classes()
+        return checked
+
+    def _check_options_of_classes(self) -> None:
+        if self.min_area is not None:
+            MinimumArea.parse(self.min_area)
+        for option, is_given, formats in [
+            ("--min-area", self.min_area is not None, ("tiff", "ome-zarr", *_WITH_POLYGONS)),
+            ("--dissolve", self.dissolve, _WITH_POLYGONS),
+            ("--confidence", self.confidence, ("tiff",)),
+        ]:
+            if is_given and self.format not in formats:
+                raise SettingsError(f"{option} is not for {self.format}. Leave it out, or export as {some(formats)}.")
+            if is_given and not self.class_levels:
+                raise SettingsError(
+                    f"{option} is for levels of classes, and there is none among {some(self.levels)}. "
+                    "Leave it out, or export a level that a model of classes made."
+                )
 
 
 def names_a_level(name: str, config: Config) -> bool:
@@ -80,6 +115,7 @@ class ExportedPlanes:
         self.options = options
         self._open = PlaneOpener(store, layout)
         self._latest: Result | None = None
+        self._latest_map: ClassMap | None = None
         self._links: dict[str, linking.Links] = {}
 
     def result(self, image_id: str) -> Result:
@@ -88,7 +124,18 @@ class ExportedPlanes:
             self._latest = self._open(image_id)
         return self._latest
 
+    def class_map(self, image_id: str, level: str) -> ClassMap:
+        """The latest is kept, with its pieces, for the raster of its confidence."""
+        result = self.result(image_id)
+        if self._latest_map is None or (self._latest_map.result.id, self._latest_map.level) != (image_id, level):
+            possible = self.options.class_levels[level]
+            has_background = possible is None or 0 in possible
+            self._latest_map = ClassMap(result, level, self.options.min_area, has_background=has_background)
+        return self._latest_map
+
     def labels(self, image_id: str, level: str) -> WindowReader:
+        if level in self.options.class_levels:  # linking leaves their numbers as they are
+            return self.class_map(image_id, level).classes
         result = self.result(image_id)
         if not self.options.link:
             return partial(result.level, level)
@@ -98,9 +145,31 @@ class ExportedPlanes:
         options = self.options
         result = self.result(image_id)
         columns = result.columns(level, parent=options.parent, channel_names=options.channel_names, rows=rows)
-        if not options.link:
+        return self._with_links(columns, image_id, level)
+
+    def outlined(self, image_id: str, level: str) -> tuple[RegionColumns, Iterator[tuple[Polygons, Array]]]:
+        """Give the rows that get a polygon. Also trace and place those, some at a time, each with its row."""
+        options = self.options
+        result = self.result(image_id)
+        if level in options.levels_in_pieces or (level in options.class_levels and options.min_area is not None):
+            read, table = self.class_map(image_id, level).regions(dissolve=options.dissolve)
+            if options.parent:
+                table |= parent_columns(result, read, options.parent)
+            table = self._with_links(table, image_id, level)
+            as_read = table | {"label": np.arange(1, table["label"].size + 1)}
+        else:
+            read = self.labels(image_id, level)
+            table = as_read = self.columns(image_id, level)
+        placement = MapOrPixels.of(result.description, pixels=options.pixels)
+        traced = trace(read, result.shape, as_read, options.simplify)
+        by_label = np.argsort(as_read["label"])  # labels are in no order once they are linked
+        ascending = as_read["label"][by_label]
+        return table, ((placement.apply(each), by_label[ascending.searchsorted(each.labels)]) for each in traced)
+
+    def _with_links(self, columns: RegionColumns, image_id: str, level: str) -> RegionColumns:
+        if not self.options.link:
             return columns
-        if parent := options.parent or linking.parent_of(result.config, level):
+        if parent := self.options.parent or linking.parent_of(self._open.store.config, level):
             columns["parent"] = self._linked(parent).numbers[image_id][columns["parent"]]
         return renumbered(columns, self._linked(level).numbers[image_id])
 

@@ -34,11 +34,6 @@ class Polygons(NamedTuple):
         starts = (self.ring_starts, self.polygon_starts, self.region_starts)
         return shapely.from_ragged_array(shapely.GeometryType.MULTIPOLYGON, self.vertices.astype(float), starts)
 
-    def rows_in(self, table: Mapping[str, Array]) -> Array:
-        """Find each region's row in a table, whose labels are in no order once they are linked."""
-        by_label = np.argsort(table["label"], kind="stable")
-        return by_label[np.searchsorted(table["label"], self.labels, sorter=by_label)]
-
     def without_zero(self) -> "Polygons":
         """Leave out no-data and background, which come first."""
         if self.labels[0] != 0:

@@ -3,6 +3,7 @@
 import logging
 from collections import defaultdict
 from collections.abc import Iterable, Iterator
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -12,10 +13,28 @@ from modeseek.config import ClusterSettings
 from modeseek.core.errors import ClusterError
 from modeseek.core.locations import Place
 from modeseek.core.outputs import local_path, require_free, scratch_in, writing_to
+from modeseek.export.class_maps import MinimumArea
+from modeseek.export.legend import side_car_of
 from modeseek.export.options import ExportOptions
-from modeseek.export.table_formats import LINKED, REGIONS, TABLE_FORMATS, Destination, Gathered, require_only_own_layers
+from modeseek.export.table_formats import (
+    LINKED,
+    PIECES,
+    REGIONS,
+    TABLE_FORMATS,
+    Destination,
+    Gathered,
+    require_only_own_layers,
+)
 from modeseek.export.tables import metrics_table, schemas_for
-from modeseek.export.tasks import BatchOutcome, ExportBatch, ExportJob, export_batch, export_on_worker, planned_files
+from modeseek.export.tasks import (
+    BatchOutcome,
+    ExportBatch,
+    ExportJob,
+    PlannedFile,
+    export_batch,
+    export_on_worker,
+    planned_files,
+)
 from modeseek.flow.progress import Progress
 from modeseek.results.collections.collection import Collection, warn_if_incomplete
 from modeseek.results.collections.listing import done_rows
@@ -32,6 +51,7 @@ _LOAD_OF_A_BATCH = 3_000_000
 _LEAST_BATCHES_ON_A_CLUSTER = 16
 # Up to this load, over all levels, an export is about done before a cluster has started and loaded its libraries.
 _MOST_LOAD_WITHOUT_A_CLUSTER = 100_000_000
+_CORNER = (slice(0, 1), slice(0, 1))
 
 
 class Export:
@@ -43,6 +63,8 @@ class Export:
         self._options = options.checked(collection.config)
         self._table_format = TABLE_FORMATS.get(self._options.format)
         self._tables = [REGIONS, *([LINKED] if options.link else [])] if collection.config.output.regions else []
+        if self._options.levels_in_pieces:
+            self._tables.append(PIECES)
         is_stacked = options.link or (options.stack and not self._table_format)
         self._stacks = stack_layouts(collection.metrics) if is_stacked else []
         if is_stacked and not self._stacks:
@@ -53,20 +75,32 @@ class Export:
         done = done_rows(collection.metrics)
         self._ids: list[str] = done["image"].values.tolist()
         self._loads = (done["height"].values * done["width"].values + _LOAD_OF_AN_IMAGE).tolist()
+        if options.min_area is not None and (least := MinimumArea.parse(options.min_area)).unit:
+            for unit, image_id in dict(zip(done["unit"].values.tolist(), self._ids, strict=True)).items():
+                least.in_square_of(unit, image_id)  # refuses an image before any file is written
+        if options.confidence and self._ids:
+            for level in self._options.class_levels:
+                collection[self._ids[0]].confidence(level, _CORNER)  # likewise, a store of an earlier release
 
     def paths(self) -> Iterator[Path]:
-        """What the export writes. A million images have too many files to keep a list of."""
+        """What the export writes, without side-cars. A million images have too many files to keep a list of."""
         if self._table_format:
             return iter(self._table_format.paths(self._folder, self._tables))
-        files = (file for layout in self._layouts() for file in planned_files(layout, self._options))
-        return (self._folder / name for name, _, _ in files)
+        return (self._folder / file.name for file in self._files())
+
+    def _files(self) -> Iterator[PlannedFile]:
+        return (file for layout in self._layouts() for file in planned_files(layout, self._options))
+
+    def _side_cars(self) -> Iterator[Path]:
+        files = () if self._table_format else self._files()
+        return (side_car_of(self._folder / file.name) for file in files if file.has_side_car)
 
     def run(
         self, *, overwrite: bool, client: "Client | None", cluster: ClusterSettings | None, progress: Progress
     ) -> None:
         """Write everything, or nothing if a file is in the way."""
         if self._folder.is_dir():
-            require_free(self.paths(), overwrite)
+            require_free(chain(self.paths(), self._side_cars()), overwrite)
         warn_if_incomplete(self._collection)
         if self._options.has_columns:
             # The store keeps the thresholds that this finds, so the workers do not each look for them.
@@ -167,4 +201,5 @@ class Export:
             for destination, path in ended[number].parts:
                 parts[destination].append(path)
         levels = self._options.levels
-        return Gathered(levels, metrics_table(self._collection.metrics, levels, cut_metrics), schemas, parts)
+        metrics = metrics_table(self._collection.metrics, levels, cut_metrics)
+        return Gathered(levels, self._options.levels_in_pieces, metrics, schemas, parts)

@@ -25,6 +25,7 @@ from modeseek.export.options import names_a_level
 log = logging.getLogger("modeseek")
 
 REGIONS = "regions"
+PIECES = "pieces"  # of classes, which only a GeoPackage has
 LINKED = "linked"
 METRICS = "metrics"
 GEOMETRY = pa.field("\0geometry", pa.large_binary())  # no user's column has this name
@@ -39,7 +40,7 @@ _SYSTEM_NAME = re.compile(r"_(no_crs|crs_\d+|epsg_\d+)$")  # as `_system_name` g
 class Destination(NamedTuple):
     """What a part is a part of."""
 
-    table: str  # REGIONS or LINKED
+    table: str  # REGIONS, PIECES or LINKED
     level: str | None  # None in a format whose parts mix the levels
     crs: str | None = None  # of polygons on a map
 
@@ -48,6 +49,7 @@ class Gathered(NamedTuple):
     """All that the tasks of an export gave."""
 
     levels: Sequence[str]
+    levels_in_pieces: Sequence[str]
     metrics: pa.Table
     schemas: dict[str, pa.Schema]  # of the other tables, by name
     parts: dict[Destination, list[Path]]  # in order of their images
@@ -194,15 +196,14 @@ class GeoPackage(TableFormat):
 
     def assemble(self, gathered: Gathered, folder: Path) -> None:
         path = folder / _GEOPACKAGE
-        schema = gathered.schemas[REGIONS].append(GEOMETRY)
-        systems = list(dict.fromkeys(crs for table, _, crs in gathered.parts if table == REGIONS))
+        systems = list(dict.fromkeys(crs for table, _, crs in gathered.parts if table != LINKED))
         for level in gathered.levels:
+            table, kind = (PIECES, "Polygon") if level in gathered.levels_in_pieces else (REGIONS, "MultiPolygon")
+            schema = gathered.schemas[table].append(GEOMETRY)
             for number, crs in enumerate(systems or [None], start=1):
                 layer = f"{level}_{_system_name(crs, number)}" if len(systems) > 1 else level
-                batches = _read_parts(gathered.paths(REGIONS, level, crs))
-                _add_layer(
-                    path, layer, schema, batches, geometry_name=_GEOMETRY_COLUMN, geometry_type="MultiPolygon", crs=crs
-                )
+                batches = _read_parts(gathered.paths(table, level, crs))
+                _add_layer(path, layer, schema, batches, geometry_name=_GEOMETRY_COLUMN, geometry_type=kind, crs=crs)
         if LINKED in gathered.schemas:
             paths = [part for level in gathered.levels for part in gathered.paths(LINKED, level)]
             _add_layer(path, LINKED, gathered.schemas[LINKED], _read_parts(paths))

@@ -12,9 +12,10 @@ import pyarrow as pa
 import shapely
 import xarray as xr
 
+from modeseek.export.class_maps import OWN_COLUMNS, SHARED_COLUMNS
 from modeseek.export.options import ExportedPlanes, ExportOptions
-from modeseek.export.polygons import MapOrPixels, trace
-from modeseek.export.table_formats import GEOMETRY, LINKED, REGIONS, TABLE_FORMATS, Destination
+from modeseek.export.polygons import MapOrPixels
+from modeseek.export.table_formats import GEOMETRY, LINKED, PIECES, REGIONS, TABLE_FORMATS, Destination
 from modeseek.results.collections.collection import Collection
 from modeseek.results.collections.listing import done_rows, has_status
 from modeseek.results.collections.region_parts import (
@@ -50,7 +51,8 @@ def schemas_for(
     if options.link:
         own = {"label": own["label"], "plane_label": own["label"]} | own
     linked = linked_columns(own, _types_along(stacks))
-    ours = ["level", *own, *(["stack", *linked] if options.link else [])]
+    of_pieces = _piece_columns(own, options)
+    ours = ["level", *own, *of_pieces, *(["stack", *linked] if options.link else [])]
     images = pa.table({name: _as_arrow(values) for name, values in coordinate_columns(store, done, ours).items()})
 
     image, *others = images.schema
@@ -59,9 +61,18 @@ def schemas_for(
     shared = [field for field in others if field.name not in DIMS]
     schemas = {
         REGIONS: pa.schema([image, level, *others, *stack, *_fields(own)]),
+        PIECES: pa.schema([image, level, *others, *stack, *_fields(of_pieces)]),
         LINKED: pa.schema([*stack, level, *shared, *_fields(linked)]),
     }
     return schemas, images
+
+
+def _piece_columns(of_regions: Mapping[str, str], options: ExportOptions) -> dict[str, str]:
+    if not options.levels_in_pieces:
+        return {}
+    shared = {*SHARED_COLUMNS, *(("parent", "parent_class") if options.parent else ())}
+    first = {name: of_regions[name] for name in ("label", "class")}
+    return first | OWN_COLUMNS | {name: dtype for name, dtype in of_regions.items() if name in shared}
 
 
 def metrics_table(metrics: xr.Dataset, levels: Sequence[str], of_cuts: list[dict[str, Any]]) -> pa.Table:
@@ -132,13 +143,13 @@ class Gatherer:
         return self._parts
 
     def _add_polygons(self, planes: ExportedPlanes, image_id: str, level: str, shared: dict[str, Any]) -> None:
-        result = planes.result(image_id)
-        table = planes.columns(image_id, level)
-        placement = MapOrPixels.of(result.description, pixels=self._options.pixels)
-        destination = Destination(REGIONS, level, placement.crs())
-        for outlines in trace(planes.labels(image_id, level), result.shape, table, self._options.simplify):
-            rows = outlines.rows_in(table)
-            geometries = shapely.to_wkb(placement.apply(outlines).shapes())
+        placement = MapOrPixels.of(planes.result(image_id).description, pixels=self._options.pixels)
+        is_in_pieces = level in self._options.levels_in_pieces
+        destination = Destination(PIECES if is_in_pieces else REGIONS, level, placement.crs())
+        table, traced = planes.outlined(image_id, level)
+        for outlines, rows in traced:
+            shapes = outlines.shapes()
+            geometries = shapely.to_wkb(shapely.get_geometry(shapes, 0) if is_in_pieces else shapes)
             self._n_bytes += 16 * len(outlines.vertices)
             self._add(destination, shared, only_rows(table, rows) | {GEOMETRY.name: geometries})
 

@@ -11,6 +11,7 @@ from modeseek.core.errors import ClusterError
 from modeseek.core.locations import as_file_name
 from modeseek.core.outputs import put, writing_to
 from modeseek.export import geojson, ome_zarr, tables, tiff
+from modeseek.export.legend import side_car_of
 from modeseek.export.options import ExportedPlanes, ExportOptions
 from modeseek.export.table_formats import Destination
 from modeseek.results.stacks.layout import StackLayout
@@ -45,33 +46,47 @@ class BatchOutcome(NamedTuple):
     cut_metrics: list[dict[str, Any]]  # a row for each image and each level that the store lacks
 
 
-def planned_files(layout: StackLayout, options: ExportOptions) -> Iterator[tuple[str, StackLayout, str | None]]:
-    """Give each file's path from the export's folder, its planes, and its level. An OME-Zarr holds all levels."""
+class PlannedFile(NamedTuple):
+    name: str  # its path from the export's folder
+    layout: StackLayout
+    level: str | None = None  # an OME-Zarr holds all levels
+    is_confidence: bool = False
+    has_side_car: bool = False
+
+
+def planned_files(layout: StackLayout, options: ExportOptions) -> Iterator[PlannedFile]:
     extension = _EXTENSIONS[options.format]
     for part in [layout] if options.stack else map(StackLayout.lone, layout.planes.values()):
         stem = as_file_name(part.id)  # a store from another system may hold any id
-        if options.format in _LEVEL_WRITERS:
-            yield from ((f"{stem}.{level}.{extension}", part, level) for level in options.levels)
-        else:
-            yield f"{stem}.{extension}", part, None
+        if options.format not in _LEVEL_WRITERS:
+            yield PlannedFile(f"{stem}.{extension}", part)
+            continue
+        for level in options.levels:
+            is_class_raster = options.format == "tiff" and level in options.class_levels
+            yield PlannedFile(f"{stem}.{level}.{extension}", part, level, has_side_car=is_class_raster)
+            if is_class_raster and options.confidence:
+                yield PlannedFile(f"{stem}.{level}.confidence.{extension}", part, level, is_confidence=True)
 
 
 def _write_files(planes: ExportedPlanes, job: ExportJob, scratch: Path) -> None:
     """Write each file in `scratch`, which no other task uses, and move it to the export's folder once it is whole."""
     format = job.options.format
     written = scratch / f"unfinished.{_EXTENSIONS[format]}"
-    for name, layout, level in planned_files(planes.layout, job.options):
-        path = job.folder / name
+    for file in planned_files(planes.layout, job.options):
+        path = job.folder / file.name
         with writing_to(path):
-            if level:
-                _LEVEL_WRITERS[format](written, planes, layout, level)
+            if file.level:
+                write = tiff.write_confidence if file.is_confidence else _LEVEL_WRITERS[format]
+                write(written, planes, file.layout, file.level)
             else:
-                ome_zarr.write(written, planes, layout)
+                ome_zarr.write(written, planes, file.layout)
             path.parent.mkdir(parents=True, exist_ok=True)
-            if level:
+            if file.level:
                 put(written, path)
             else:
                 ome_zarr.put_keeping_additions(written, path, job.store.config)
+            if file.has_side_car:
+                put(side_car_of(written), side_car_of(path))
 
 
 def export_batch(batch: ExportBatch, job: ExportJob) -> BatchOutcome:

@@ -100,7 +100,7 @@ class Contents(ABC):
         """Open the image that was segmented, (c, y, x). None if it is gone or has changed."""
 
     def has(self, part: str) -> bool:
-        """Whether "labels", "filtered", "convergence", "regions" or "trees" is there."""
+        """Whether "labels", "filtered", "convergence", "confidence", "regions" or "trees" is there."""
         return any(layout.in_part(path).partition("/")[0] == part for path in self.shapes)
 
     def labels(self) -> xr.DataArray:

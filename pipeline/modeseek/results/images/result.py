@@ -17,7 +17,7 @@ from modeseek.config.settings import formulas_of
 from modeseek.core.arrays import Array
 from modeseek.core.boxes import Window
 from modeseek.core.description import Description
-from modeseek.core.errors import SettingsError
+from modeseek.core.errors import NotFoundError, SettingsError, some
 from modeseek.core.metrics import level_quality, metrics_from
 from modeseek.results.contents import ALL_ROWS, Contents, ContentsOfSet
 from modeseek.results.images.given_labels import checked_labels, rows_of_labels
@@ -253,13 +253,15 @@ class Result:
             else {}
         )
 
-    def has(self, name: str) -> bool:
+    def has(self, name: str, level: str | None = None) -> bool:
         """Tell whether a part of the result was computed and kept.
 
         Parameters
         ----------
         name
-            "filtered", "convergence", "regions" or "trees".
+            "filtered", "convergence", "confidence", "regions" or "trees".
+        level
+            Ask for the "confidence" of this level. By default, that of any level will do.
 
         Returns
         -------
@@ -274,6 +276,8 @@ class Result:
         >>> result.has("trees")
         True
         """
+        if name == "confidence" and level is not None:
+            return level in class_levels(self.config) and name in self._holding(level).contents.shapes
         return self._contents.has(name)
 
     def level(self, name: str, window: Window = WHOLE) -> Array:
@@ -308,6 +312,39 @@ class Result:
         """
         return self._holding(name).labels(name, window)
 
+    def confidence(self, level: str = "classes", window: Window = WHOLE) -> Array:
+        """Read how sure the model is of each pixel's class.
+
+        Parameters
+        ----------
+        level
+            A level of classes: "classes", or a named set that a model of classes made.
+        window
+            The rows and columns to read, as two slices, which may have steps.
+
+        Returns
+        -------
+        percent : (y, x) uint8
+            The chance that the model gives the pixel's class, from 1 to 100. A background has one too, so only
+            no-data is 0.
+
+        Raises
+        ------
+        NotFoundError
+            If that is no level of classes, or it was stored by a release that kept no confidence.
+        """
+        of_classes = class_levels(self.config)
+        if not is_among(level, of_classes):
+            remedy = f"Give {some(of_classes)}." if of_classes else "Segment the image with a model of classes."
+            raise NotFoundError(f"Only a level of classes has a confidence, and {level} is none here. {remedy}")
+        if not self.has("confidence", level):
+            raise NotFoundError(
+                f"{self.id}: the level {level} has no confidence, since an earlier release stored it. "
+                "Run it again with --overwrite."
+            )
+        contents = self._holding(level).contents
+        return read_window(partial(contents.values, "confidence"), self.shape, window)
+
     def read(self, name: str, window: Window = WHOLE) -> Array:
         """Read F(s) or M(s) into memory.
 
@@ -336,6 +373,8 @@ class Result:
         >>> result.read("filtered", np.s_[:4, :8]).shape
         (1, 4, 8)
         """
+        if name == "confidence":  # `has` takes this name too
+            return self.confidence(window=window)
         self._levels.require(name)
         channels = (slice(None),) if name == "filtered" else ()
         return read_window(lambda part: self._contents.values(name, (*channels, *part)), self.shape, window)
@@ -458,7 +497,7 @@ class Result:
         is_stored = own is not None and isinstance(parent, str) and parent == own.parent
         if parent is not None and not is_stored:
             columns.pop("parent_class", None)
-            columns |= only_rows(self._parent_columns(labels, parent), rows)
+            columns |= only_rows(parent_columns(self, labels, parent), rows)
         return columns
 
     def _own_columns(self, level: str, rows: slice) -> dict[str, Array]:
@@ -693,22 +732,6 @@ class Result:
     def _ground(self) -> Ground | None:
         return ground_for(self.description)
 
-    def _parent_columns(self, labels: WindowReader, parent: "Parent") -> dict[str, Array]:
-        match (self, parent) if isinstance(parent, str) else parent:
-            case (Result() as other, str() as level):
-                if other.shape != self.shape:
-                    raise SettingsError(
-                        f"The parent has the shape {other.shape}, not {self.shape}. Give a result of the same image."
-                    )
-                parents = find_parents(labels, partial(other.level, level), self.shape)
-                if other.config.kind_of(level) is Kind.CLASSES:
-                    return {"parent": parents, "parent_class": classes_of(parents, other.class_names(level))}
-                return {"parent": parents}
-            case Result():
-                raise SettingsError('Say which level of that result is the parent, as in parent=(other, "classes").')
-        given = checked_labels(cast(ArrayLike, parent), self.shape, "parent")
-        return {"parent": find_parents(labels, given.__getitem__, self.shape)}
-
     def __repr__(self) -> str:
         counts = ", ".join(f"{level} {self.n_regions(level):,}" for level in self.levels)
         name = f" {self.id!r}" if self.id else ""
@@ -726,6 +749,28 @@ Parent = str | ArrayLike | tuple[Result, str]
 def assay_rows(result: Result, level: str, rows: slice = ALL_ROWS) -> FamilyRows:
     """Some rows of a level, for its formulas to be computed on."""
     return result._assay.rows(level, result._own_columns(level, rows))
+
+
+def parent_columns(result: Result, labels: WindowReader, parent: Parent) -> dict[str, Array]:
+    """Say where each of these labels but 0 lies, in their order."""
+    match (result, parent) if isinstance(parent, str) else parent:
+        case (Result() as other, str() as level):
+            if other.shape != result.shape:
+                raise SettingsError(
+                    f"The parent has the shape {other.shape}, not {result.shape}. Give a result of the same image."
+                )
+            parents = find_parents(labels, partial(other.level, level), result.shape)
+            if other.config.kind_of(level) is Kind.CLASSES:
+                return {"parent": parents, "parent_class": classes_of(parents, other.class_names(level))}
+            return {"parent": parents}
+        case Result():
+            raise SettingsError('Say which level of that result is the parent, as in parent=(other, "classes").')
+    given = checked_labels(cast(ArrayLike, parent), result.shape, "parent")
+    return {"parent": find_parents(labels, given.__getitem__, result.shape)}
+
+
+def class_levels(config: Config) -> list[str]:
+    return [level for level in config.stored_levels if config.kind_of(level) is Kind.CLASSES]
 
 
 def _require_no_step(rows: slice) -> None:
