@@ -201,3 +201,17 @@ def test_an_exported_map_is_its_own_truth(mapped, tmp_path, cli_on_cluster):
     assert {(row["users_accuracy"], row["producers_accuracy"]) for row in scores["classes"].values()} == {(1, 1)}
     printed = cli_on_cluster(*arguments, "--level", "classes").stdout
     assert "Kappa 1.000" in printed and "producer's accuracy" in printed
+
+
+def test_the_least_area_is_on_the_ground_and_may_leave_no_polygon(
+    run, field_model, tmp_path, small_blocks, monkeypatch
+):
+    degrees = rasterio.Affine(1, 0, 0, 0, -1, 70)  # so the northern square has half the area of the southern
+    path = write_map(tmp_path / "a.tif", fields(9)[0], crs="EPSG:4326", transform=degrees)
+    _, collection = run(path, model=field_model)
+    drawn = np.zeros((48, 72), np.uint32)
+    drawn[:12, 12:24] = drawn[36:, 12:24] = 700
+    monkeypatch.setattr(modeseek.Result, "level", lambda result, name, window: drawn[window])
+    for min_area, tops in [(None, [0, 36]), ("1.1e6 km2", [36]), ("1e7 km2", [])]:
+        found = polygons_in(*collection.export(tmp_path, "gpkg", min_area=min_area, overwrite=True), "classes")
+        assert [row["top"] for _, row in found] == tops

@@ -136,7 +136,8 @@ class Pieces(NamedTuple):
             piece = own[begins_run]
             np.add.at(area, piece, lengths)
             y, x = np.unravel_index(begins, box.shape)
-            for axis, (start, extent) in enumerate([(y + box.start[0], 1), (x + box.start[1], lengths)]):
+            spans: list[tuple[Array, Array | int]] = [(y + box.start[0], 1), (x + box.start[1], lengths)]
+            for axis, (start, extent) in enumerate(spans):
                 np.add.at(place_sums[axis], piece, lengths * (start + (extent - 1) / 2))
                 np.minimum.at(starts[axis], piece, start)
                 np.maximum.at(stops[axis], piece, start + extent)
@@ -145,7 +146,7 @@ class Pieces(NamedTuple):
                 np.add.at(confidence_sum, piece, np.add.reduceat(percent, begins, dtype=np.int64))
                 np.add.at(n_confident, piece, np.add.reduceat(percent > 0, begins, dtype=np.int64))
 
-        columns = {"label": np.arange(1, n_rows, dtype=np.uint32), "area": area[1:]}
+        columns: dict[str, Array] = {"label": np.arange(1, n_rows, dtype=np.uint32), "area": area[1:]}
         columns.update(zip(CENTROID, place_sums[:, 1:] / area[1:], strict=True))
         columns.update(zip(STARTS + STOPS, [*starts[:, 1:], *stops[:, 1:]], strict=True))
         columns["perimeter"] = perimeter[1:]
