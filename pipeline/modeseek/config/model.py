@@ -18,7 +18,7 @@ from modeseek.core.outputs import local_path, replacing
 from modeseek.core.predictors import ClassPredictor, InstancePredictor
 from modeseek.version import __version__
 
-FORMAT = 2
+FORMAT = 3
 _FORMAT_FIELD = "modeseek_model"
 _GET_ANOTHER = "Copy it again, or make it again with `modeseek learn`."
 # Format 1 did not record the methods, which had these versions.
@@ -40,6 +40,7 @@ class HeldOutScore(Record):
     name: str  # such as "F1"
     value: FiniteFloat
     held_out: str  # which examples, such as "4 of 20 images"
+    accuracy: FiniteFloat | None = None  # for classes: the share of those pixels that were right
 
 
 class ModelContents(Record):
@@ -50,6 +51,7 @@ class ModelContents(Record):
     channel_names: list[str] | None = None
     value_kind: Literal["color", "measurement", "auto"]
     value_range: list[tuple[FiniteFloat, FiniteFloat]] | None = None  # by channel. None is each image's own
+    value_type: str | None = None  # of the examples, if they share one, as numpy names it
     settings: dict[str, Any] = {}  # that the predictor's features depend on, by dotted name
     object_diameters: tuple[FiniteFloat, FiniteFloat, FiniteFloat] | None = None  # percentiles 5, 50 and 95
     class_names: dict[int, str] = {}
@@ -281,6 +283,19 @@ class Model:
         return {"values.kind": contents.value_kind, "values.range": value_range, **contents.settings}
 
     @property
+    def value_type(self) -> str | None:
+        """The type of the examples' values, such as "uint16", if they shared one."""
+        return self._contents.value_type
+
+    @property
+    def context(self) -> str | None:
+        """What tells a pixel's class: "pixel", "neighbours", "neighbourhood", "patch" or "surroundings"."""
+        predictor = self._contents.predictor
+        if not isinstance(predictor, ClassPredictor):
+            return None
+        return predictor.pixels.context.name if predictor.pixels else "surroundings"
+
+    @property
     def object_diameters(self) -> tuple[float, float, float] | None:
         """The 5th percentile, the median and the 95th percentile of the examples' objects, in pixels."""
         return self._contents.object_diameters
@@ -292,7 +307,10 @@ class Model:
 
     @property
     def score(self) -> HeldOutScore | None:
-        """The `name` and `value` of a trial model's score, and the examples `held_out` for it. None with too few."""
+        """The `name` and `value` of a trial model's score, and the examples `held_out` for it. None with too few.
+
+        For classes it also has the `accuracy`.
+        """
         return self._contents.score
 
     @property

@@ -103,16 +103,36 @@ class InstancePredictor(Record):
     is_solid: bool = True  # whether holes in objects are filled
 
 
+class Context(Record):
+    """How much say three views of a pixel have in its class. Each is a weight on the logarithms of their chances."""
+
+    name: str
+    own: float = Field(gt=0, allow_inf_nan=False)  # what its own values tell
+    near: float = Field(ge=0, allow_inf_nan=False)  # the mean of that over its neighbours
+    sigma: float = Field(gt=0, le=8)  # of the Gaussian of that mean, in pixels
+    patch: float = Field(ge=0, allow_inf_nan=False)  # what the look of its patch and the surroundings tells
+
+
+class PixelClasses(Record):
+    network: Network  # from the logarithms of a pixel's values to one output for each class
+    context: Context
+    metres: float | None = Field(None, gt=0, allow_inf_nan=False)  # the side of the examples' pixels
+
+
 class ClassPredictor(Record):
     model_config = ConfigDict(arbitrary_types_allowed=True)
 
     task: Literal["classes"] = "classes"
     classes: list[Annotated[int, Field(ge=0, lt=2**32)]] = Field(min_length=1)  # the truth's numbers; 0 is background
-    projection: Matrix  # from the scaled channels to a few planes
-    networks: list[Network] = Field(min_length=1)  # each from a patch's features to one output for each class
+    projection: Matrix  # from the scaled channels to the few planes that patches are described in
+    networks: list[Network]  # each from a patch's features to one output for each class
+    pixels: PixelClasses | None = None  # formats 1 and 2 have none, and give each patch one class
 
     @model_validator(mode="after")
     def _networks_fit(self) -> Self:
-        if any(network.n_outputs != len(self.classes) for network in self.networks):
+        of_pixels = [self.pixels.network] if self.pixels else []
+        if any(network.n_outputs != len(self.classes) for network in self.networks + of_pixels):
             raise ValueError("a network needs one output for each class")
+        if bool(self.networks) != (self.pixels is None or self.pixels.context.patch > 0):
+            raise ValueError("it must have networks for patches exactly if those have a say")
         return self

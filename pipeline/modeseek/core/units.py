@@ -56,6 +56,11 @@ def converted(length: float, unit: str | None, wanted: str | None) -> float | No
     return float(f"{exact:.14g}")  # so that 650 nm is 0.65 µm to the last digit
 
 
+def pixel_metres(facts: Facts) -> float | None:
+    """The side of a square as large as a pixel, if the file tells that in a unit that we know."""
+    return converted(math.sqrt(math.prod(facts.pixel_size)), facts.unit, "m") if facts.pixel_size else None
+
+
 def pixel_size_facts(height: Figure, width: Figure, unit: str | None, height_unit: str | None = None) -> Facts:
     """Record a pixel's size in `unit`, unless the file's figures say nothing. The height may come in another."""
     symbol = symbol_of(unit)

@@ -52,6 +52,7 @@ def methods_of_models() -> dict[str, str]:
         "region features": "1",
         "pixel features": "1",
         "patch features": "1",
+        "pixel classes": "1",
         VALUE_SCALE: _VALUE_SCALE_VERSION,
         **_versions_of_patches(),
     }
@@ -60,7 +61,7 @@ def methods_of_models() -> dict[str, str]:
 def methods_of_task(task: str) -> dict[str, str]:
     """The versions that a model which is learned now depends on."""
     of_instances = ("contrast planes", "convolutional networks", "shift maps", "region features")
-    of_classes = ("patch features", VALUE_SCALE, *_versions_of_patches())
+    of_classes = ("pixel classes", "patch features", VALUE_SCALE, *_versions_of_patches())
     return {name: methods_of_models()[name] for name in (of_instances if task == "instances" else of_classes)}
 
 

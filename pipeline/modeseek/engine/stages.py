@@ -8,8 +8,9 @@ from modeseek.engine.measure.stages import measuring_stages
 from modeseek.engine.merge_tree.stages import MERGE_TREE, PATCHES
 from modeseek.engine.objects.measuring import detail_stages, quality_stage
 from modeseek.engine.objects.stages import set_stages
-from modeseek.engine.predict.classes import classes_stages
+from modeseek.engine.predict.classes import class_stages
 from modeseek.engine.predict.instances import instances_stages
+from modeseek.engine.predict.patch_classes import patch_class_stages
 from modeseek.engine.presegment.stages import PRE, filter_stage
 from modeseek.engine.scale_tree.stages import clustering_stage
 from modeseek.engine.staging.slots import CONFIDENCE, CONVERGENCE, FILTERED, LABELS, numbered_base
@@ -24,7 +25,9 @@ def stages_for(config: Config) -> list[Stage]:
     The settings are those of one part of a result, as `Config.settings_of` gives them.
     """
     bases = config.bases
-    needs_patches = Base.PATCHES in config.needed_bases
+    predictor = usable_predictor(config.model) if config.model else None
+    is_by_patches = isinstance(predictor, ClassPredictor) and predictor.pixels is None
+    needs_patches = Base.PATCHES in bases or is_by_patches
 
     # Choose the value scale.
     if not bases:  # all levels are named sets
@@ -47,9 +50,9 @@ def stages_for(config: Config) -> list[Stage]:
         stages += [clustering_stage(Base.MODES, config), levels_stage(Base.MODES)]
     if Base.FIXED in bases:
         stages += [clustering_stage(Base.FIXED, config), levels_stage(Base.FIXED)]
-    predictor = usable_predictor(config.model) if config.model else None
     if isinstance(predictor, ClassPredictor):
-        stages += [*classes_stages(predictor), numbered_level(Base.CLASSES)]
+        stages += patch_class_stages(predictor) if is_by_patches else class_stages(predictor)
+        stages += [numbered_level(Base.CLASSES)]
     elif isinstance(config, SetConfig) and numbered_base(config):
         stages += [*set_stages(config, predictor), numbered_level(Base.INSTANCES)]
     elif predictor:

@@ -36,7 +36,9 @@ def _sizes(predictor: InstancePredictor | ClassPredictor) -> list[tuple[Network,
     n_planes = len(predictor.projection)
     if isinstance(predictor, ClassPredictor):
         size = (len(patch_features.feature_names(n_planes)), len(predictor.classes))
-        return [(network, size) for network in predictor.networks]
+        n_channels = predictor.projection.shape[1] - 1
+        of_pixels = [(predictor.pixels.network, (n_channels, len(predictor.classes)))] if predictor.pixels else []
+        return [(network, size) for network in predictor.networks] + of_pixels
     sizes = [
         (predictor.merging, (objects.N_PAIR_FEATURES, 1)),
         (predictor.choice, (objects.N_NODE_FEATURES, len(objects.MATCH_IOUS))),

@@ -122,6 +122,12 @@ def _number_classes(locations: Iterable[str], of_model: Mapping[int, str]) -> di
     return dict(of_model) | dict(enumerate(new_names, start=max(of_model, default=0) + 1))
 
 
+def numbers_drawn(locations: Iterable[str]) -> set[int]:
+    """The numbers of classes that shapes have, whether or not those cover a pixel."""
+    keys = {key for location in set(locations) if is_drawn(location) for key in read_drawn(location).class_keys}
+    return {key for key in keys if isinstance(key, int) and key}
+
+
 def _classes_in(location: str) -> tuple[set[str], bool]:
     """Give a file's names of classes, and whether it has classes that are only numbers."""
     if is_drawn(location):

@@ -107,6 +107,7 @@ class LabelledImage(NamedTuple):
     examples: list[Example]
     sample: ValueSample  # of the whole image, thinned
     grey_scale: ValueScale | None  # if it has one channel or three equal ones: the scale of the first alone
+    classes: frozenset[int]  # that its truth has, even if only where the image has no data
 
 
 def input_files(inputs: Place | Iterable[Place], truth_folder: str, settings: InputSettings) -> list[InputFile]:
@@ -329,7 +330,8 @@ def _read_examples(survey: _Survey, config: Config, meaning: Meaning, only_near:
                 examples.append(Example(picture, scale, labels * picture.valid, known & picture.valid))
     usable = np.flatnonzero(sample.valid.any(axis=(0, 1)))
     thinned = sample.taken(np.sort(np.random.default_rng(0).permutation(usable)[:n_squares]))
-    return LabelledImage(pair.location, examples, thinned, _grey_scale(pictures[0], sample, config.values))
+    classes = frozenset(number for crop in survey.crops for number in crop.labels)
+    return LabelledImage(pair.location, examples, thinned, _grey_scale(pictures[0], sample, config.values), classes)
 
 
 def _segmented(picture: Picture) -> Picture:

@@ -15,28 +15,23 @@ from modeseek.config.model import BUNDLED, HeldOutScore, ModelContents, model_of
 from modeseek.core.arrays import Array
 from modeseek.core.boxes import Box
 from modeseek.core.description import ValueScale
-from modeseek.core.errors import ClusterError, SettingsError, suggest
-from modeseek.core.locations import Place, locate
+from modeseek.core.errors import ClusterError, SettingsError, some, suggest
+from modeseek.core.locations import Place, locate, printable
 from modeseek.core.predictors import ClassPredictor, InstancePredictor
 from modeseek.engine.compiler.jit import is_compiled
 from modeseek.engine.methods import methods_of_task
+from modeseek.engine.predict.classes import zoom_for
 from modeseek.engine.segment import segment
-from modeseek.evaluation.scores import (
-    ObjectCounts,
-    class_scores,
-    count_classes,
-    count_objects,
-    mostly_known,
-    object_scores,
-)
-from modeseek.evaluation.truth import Meaning, Zero, check_choices, meaning_of
+from modeseek.evaluation.scores import ObjectCounts, count_objects, mostly_known, object_scores
+from modeseek.evaluation.truth import Meaning, Zero, check_choices, meaning_of, numbers_drawn
 from modeseek.flow.cluster.checks import check_workers
 from modeseek.flow.cluster.pool import Pool, connect
 from modeseek.flow.progress import Progress
 from modeseek.flow.steps import for_workers
-from modeseek.learning.classes import ClassEffort, fit_classes
+from modeseek.learning.classes import ClassEffort, fit_classes, usual_pixel_size
 from modeseek.learning.examples import (
     Example,
+    LabelledImage,
     Pair,
     Workers,
     input_files,
@@ -47,7 +42,7 @@ from modeseek.learning.examples import (
 )
 from modeseek.learning.instances import Tuning, TuningEffort
 from modeseek.learning.variants import usual_diameters
-from modeseek.results.regions.relations import Overlaps
+from modeseek.sources.image_file import blaming
 
 log = logging.getLogger("modeseek")
 # For instances the workers only read, and for classes most of the fitting is one task. So more workers than these
@@ -61,6 +56,11 @@ _FINAL_RATE_SHARE = 0.35
 # The patches and the merge tree that a model of classes works on. Where `objects` cuts that tree is of no account.
 _FEATURE_SETTINGS = ("filter.", "merge_tree.link_distance", "merge_tree.min_size")
 _HELD_OUT_SHARE = 0.2
+_UNUSABLE = (
+    "No usable pixel is labelled for these classes, so the model will never give them: %s. Their shapes lie off the "
+    "images, on no-data, or between the centres of pixels. Draw them again."
+)
+_UNSCORED = "The held-out score leaves out these classes, since each is labelled in only one place: %s. Label more."
 _Item = TypeVar("_Item")
 
 
@@ -152,17 +152,18 @@ def learn_from(pairs: Sequence[Pair], lesson: Lesson, config: Config, workers: W
     scale = shared_scale(images, task, config.values)
     by_image = [[example._replace(scale=scale or example.scale) for example in image.examples] for image in images]
     examples = list(chain(*by_image))
-    parts = _split(by_image, task)
     model_with = partial(_model_with, examples, scale, meaning, config)
 
-    score = None
     if isinstance(effort, ClassEffort):
-        if parts:
-            trial = model_with(fit_classes(parts.fitted, workers, config, effort.trial()))
-            mean_iou = class_scores(workers("scoring", _count_classes, parts.held_out, trial)).mean_iou
-            score = HeldOutScore(name="mean IoU", value=round(mean_iou, 4), held_out=parts.description)
-        return model_with(fit_classes(examples, workers, config, effort), score)
+        _require_similar_pixels(images, usual_pixel_size(examples))
+        predictor, score, unscored = fit_classes(examples, workers, config, effort)
+        labelled = numbers_drawn(pair.truth for pair in pairs).union(*(image.classes for image in images))
+        _warn_of_classes(sorted(labelled.union(meaning.class_names).difference(predictor.classes)), _UNUSABLE, meaning)
+        _warn_of_classes(unscored if score else [], _UNSCORED, meaning)
+        return model_with(predictor, score)
 
+    score = None
+    parts = _split(by_image)
     progress.begin("learning", effort.n_units)
     first_examples = parts.fitted if parts else examples
     tuning = Tuning(first_examples, effort, progress)
@@ -171,6 +172,17 @@ def learn_from(pairs: Sequence[Pair], lesson: Lesson, config: Config, workers: W
         f1 = object_scores(_count_objects(example, trial) for example in parts.held_out).f1
         score = HeldOutScore(name="F1", value=round(f1, 4), held_out=parts.description)
     return model_with(tuning.fit(examples, effort.final_steps, effort.final_scenes, _FINAL_RATE_SHARE), score)
+
+
+def _require_similar_pixels(images: Sequence[LabelledImage], metres: float | None) -> None:
+    for image in images:
+        with blaming(image.location):
+            zoom_for(image.examples[0].picture.facts, metres)
+
+
+def _warn_of_classes(numbers: Sequence[int], message: str, meaning: Meaning) -> None:
+    if numbers:
+        log.warning(message, printable(some((meaning.class_names.get(number, str(number)) for number in numbers), 20)))
 
 
 def _model_with(
@@ -188,12 +200,14 @@ def _model_with(
         given = flatten(config.model_dump(mode="json"))
         settings |= {name: value for name, value in given.items() if name.startswith(_FEATURE_SETTINGS)}
     names, *other_names = (example.picture.facts.channel_names for example in examples)
+    value_type, *other_types = {example.picture.values.dtype.name for example in examples}
     contents = ModelContents(
         task=predictor.task,
         n_channels=len(examples[0].scale.channels),
         channel_names=names if all(others == names for others in other_names) else None,
         value_kind=examples[0].scale.kind,
         value_range=list(zip(scale.low, scale.high, strict=True)) if scale else None,
+        value_type=None if other_types else value_type,
         settings=settings,
         object_diameters=usual_diameters(example.truth for example in examples) if is_of_instances else None,
         class_names=meaning.class_names,
@@ -206,7 +220,7 @@ def _model_with(
     return model_of(contents)
 
 
-def _split(images: Sequence[Sequence[Example]], task: Kind) -> _Split | None:
+def _split(images: Sequence[Sequence[Example]]) -> _Split | None:
     """Set about a fifth of the examples aside, which are given by image. None if either part would lack labels."""
     labelled = [image for image in images if _has_labels(image)]
     empty = [example for image in images if not _has_labels(image) for example in image]
@@ -218,7 +232,7 @@ def _split(images: Sequence[Sequence[Example]], task: Kind) -> _Split | None:
         (crops,) = labelled
         fitted, held_out = _with_a_fifth_aside(crops) if len(crops) > 1 else _cut_in_two(crops[0])
         description = "a part of the one labelled image"
-    if not is_enough(fitted, task) or not _has_labels(held_out):
+    if not is_enough(fitted, Kind.INSTANCES) or not _has_labels(held_out):
         return None
     return _Split(fitted + empty, held_out, description)
 
@@ -252,10 +266,6 @@ def _found_in(example: Example, model: Model) -> Array:
     labels = segment(example.picture, Config(model=model), {example.picture.family: example.scale}).labels
     assert labels is not None
     return labels[0]
-
-
-def _count_classes(example: Example, model: Model) -> Overlaps:
-    return count_classes(_found_in(example, model), example.truth, example.known)
 
 
 def _count_objects(example: Example, model: Model) -> ObjectCounts:

@@ -1,138 +1,212 @@
-"""The stages from the patches and their merge tree to the base `classes`: describe each patch, then classify it."""
+"""The stages that make the base `classes`: give each pixel the class that its values and its context favour.
 
-from collections.abc import Sequence
+The work goes by the cells of a fixed lattice. A cell and its margin are taken as an image by itself: brought to the
+pixel size of the examples, and segmented into patches if those have a say. So nothing grows with the image, and no
+result depends on its tiles.
+"""
+
+import math
 from functools import partial
-from itertools import chain
+from typing import NamedTuple
 
 import numpy as np
 
+from modeseek.config import Config
 from modeseek.config.levels import Base
 from modeseek.core.arrays import Array
 from modeseek.core.boxes import Box
-from modeseek.core.predictors import ClassPredictor, Network
-from modeseek.engine.predict.network import evaluate_rows
-from modeseek.engine.predict.patch_features import (
-    AREA,
-    REACH,
-    Described,
-    Patches,
-    PatchSums,
-    join_sums,
-    regions_at,
-    sum_patches,
-)
-from modeseek.engine.presegment.boundaries import LENGTH
-from modeseek.engine.presegment.regions import GRAPH
-from modeseek.engine.staging.slots import CONFIDENCE, PIECES, TABLE, TREES, PerBlock
-from modeseek.engine.staging.stage import Block, Stage, Whole
-from modeseek.engine.structures.graph import contract
-from modeseek.engine.structures.hierarchy import Hierarchy
-from modeseek.engine.structures.label_tables import relabel
-from modeseek.engine.values.stages import PLANES, planes_of
+from modeseek.core.description import Facts, ValueScale
+from modeseek.core.errors import InputError
+from modeseek.core.picture import Picture
+from modeseek.core.predictors import ClassPredictor, Context, Network, PixelClasses
+from modeseek.core.units import pixel_metres
+from modeseek.engine.predict.patch_classes import as_percent, network_chances, patch_chances, patches_in
+from modeseek.engine.predict.resampling import Taps, resample, spanned, zoomed_where_valid
+from modeseek.engine.staging.slots import CONFIDENCE, PIECES, TABLE, PerCell
+from modeseek.engine.staging.stage import Block, Stage
+from modeseek.engine.structures.label_tables import compact
+from modeseek.engine.values.blur import Blur, reach
+from modeseek.engine.values.scale import apply_scale
+from modeseek.engine.values.stages import SOURCE, VALID, VALUES
 
-_SUMS = PerBlock("classes/sums", list[PatchSums])
-_BORDERS = PerBlock("classes/borders", tuple[Array, Array])  # the ends and the lengths of those between patches
-_PERCENT = PerBlock[Array]("classes/percent", Array)
-# What a stage needs in order to call `patches_of`.
-PATCH_FACTS = (_SUMS, _BORDERS, TREES["merge"])
-# A patch's chances are averaged with those of its regions in the merge tree's cuts at these heights.
-VOTING_HEIGHTS = (0.05, 0.15, 0.3)
-_PATCHES_AT_A_TIME = 2048
+# The side of a cell for so many channels at most, which bounds its memory. Results change with these.
+CELL_SIDES = {16: 2048, 64: 1024, math.inf: 512}
+# A cell's side over its margin, which gives its outer pixels their surroundings.
+_SIDES_A_MARGIN = 16
+# Pixel sizes within this factor of each other count as equal. Beyond the next, an image is refused.
+_SAME_SIZE = 1.1
+_MOST_ZOOM = 8
+# In units of the value range. Values are seen as logarithms, so that shade moves all channels alike. This is added
+# first, or the noise of the darkest would be magnified without end.
+_DARKEST = 0.1
+# Added to the chances of the three views, so that none of them can rule out a class by itself.
+_OWN_DOUBT, _NEAR_DOUBT, _PATCH_DOUBT = 0.001, 0.02, 0.01
+# Chances are worked on in squares of about this many, which stay in the processor's cache.
+_CHANCES_A_SQUARE = 2**18
+_LEAST_SQUARE = 32
 
 
-def classes_stages(predictor: ClassPredictor) -> list[Stage]:
+class ClassMap(NamedTuple):
+    places: Array  # (y, x) uint16: of each pixel's class among the model's, from 1. No-data is 0
+    percent: Array  # (y, x) uint8: the chance of that class
+
+    @classmethod
+    def blank(cls, box: Box) -> "ClassMap":
+        return cls(np.zeros(box.shape, np.uint16), np.zeros(box.shape, np.uint8))
+
+    def paste(self, target: Box, other: "ClassMap", source: Box) -> None:
+        for own, others in zip(self, other, strict=True):
+            own[target.window] = others[source.window]
+
+
+_MAPS = PerCell("classes/maps", ClassMap)
+
+
+def class_stages(predictor: ClassPredictor) -> list[Stage]:
+    assert predictor.pixels is not None
+    n_channels = predictor.pixels.network.n_inputs
+    side = next(side for most, side in CELL_SIDES.items() if n_channels <= most)
+    # In an image with finer pixels, the margin has more of them.
+    halo = side // _SIDES_A_MARGIN * (_MOST_ZOOM if predictor.pixels.metres else 1)
     classifying = Stage(
+        name="class_cells",
+        needs=(VALUES, VALID, SOURCE),
+        gives=(_MAPS,),
+        halo=(halo, halo),
+        on_block=partial(_classify_cell, predictor, side),
+        cell_side=side,
+        disk=3,
+    )
+    painting = Stage(
         name="classes",
-        needs=(*PATCH_FACTS, TABLE[Base.PATCHES]),
-        gives=(TABLE[Base.CLASSES], _PERCENT),
-        combine=partial(_classify, predictor),
-        memory=lambda image: 20 * image.pixels,
-        described_as="classifying its patches",
+        needs=(_MAPS,),
+        gives=(PIECES[Base.CLASSES], TABLE[Base.CLASSES], CONFIDENCE),
+        on_block=partial(_paint, predictor, classifying),
     )
-    painting = Stage("confidence", needs=(_PERCENT, PIECES[Base.CLASSES]), gives=(CONFIDENCE,), on_block=_paint)
-    return [summing_stage(predictor.projection), classifying, painting]
+    return [classifying, painting]
 
 
-def _paint(block: Block) -> None:
-    block.output(CONFIDENCE, block.get(_PERCENT)[block.get(PIECES[Base.CLASSES])[block.frame.inner.window]])
+def _classify_cell(predictor: ClassPredictor, side: int, block: Block) -> None:
+    assert predictor.pixels is not None
+    source = block.shared(SOURCE)
+    zoom = zoom_for(source, predictor.pixels.metres)
+    margin = math.ceil(side // _SIDES_A_MARGIN / zoom)
+    cell = block.frame.box
+    found = ClassMap.blank(cell)
+    for part in cell.evenly(math.ceil(side / zoom)):  # several only if the image is magnified
+        around = part.grown(margin, block.shape)
+        values = block.read(VALUES, around)[list(source.value_scale.channels)]
+        picture = Picture(values, block.read(VALID, around), tuple(range(len(values))), False, None, Facts())
+        own = part.within(around)
+        if picture.valid[own.window].any():
+            view = _View(resized(picture, zoom), source.value_scale.renumbered(0), predictor, block.config)
+            found.paste(part.within(cell), view.classify(own, zoom, picture.valid), Box.of(part.shape))
+    block.put(_MAPS, found)
 
 
-def summing_stage(projection: Array) -> Stage:
-    return Stage(
-        name="class_sums",
-        needs=(*PLANES, PIECES[Base.PATCHES], TABLE[Base.PATCHES], GRAPH[Base.PATCHES]),
-        gives=(_SUMS, _BORDERS, PIECES[Base.CLASSES]),
-        halo=(REACH, REACH),
-        on_block=partial(_sum_block, projection),
-    )
-
-
-def _sum_block(projection: Array, block: Block) -> None:
-    planes = planes_of(block)
-
-    def read(box: Box) -> tuple[Array, Array]:
-        local = box.within(block.around)
-        return planes.for_model(local, projection), planes.valid[local.window]
-
-    pieces = block.get(PIECES[Base.PATCHES])
-    table = block.get(TABLE[Base.PATCHES])
-    fragments = block.get(GRAPH[Base.PATCHES])
-    block.put(_BORDERS, contract(fragments.ends, fragments.borders[:, [LENGTH]], table[1:] - 1))
-    labels = relabel(table, pieces[block.frame.inner.window])
-    block.put(_SUMS, list(sum_patches(read, block.shape, labels, block.frame.box)))
+def _paint(predictor: ClassPredictor, classifying: Stage, block: Block) -> None:
+    ringed = block.frame.ringed
+    found = ClassMap.blank(ringed)
+    for cell, of_cell in block.of_cells(_MAPS, classifying):
+        shared = cell.overlap(ringed)
+        found.paste(shared.within(ringed), of_cell, shared.within(cell))
+    present, pieces = compact(found.places)
     block.put(PIECES[Base.CLASSES], pieces)
+    block.put(TABLE[Base.CLASSES], np.append(0, np.array(predictor.classes)[present]).astype(np.uint32))
+    block.output(CONFIDENCE, found.percent[block.frame.inner.window])
 
 
-def patches_of(whole: Whole, n_planes: int) -> Patches:
-    tree = whole.shared(TREES["merge"])
-    n_patches = tree.n_leaves
-    ends, lengths = (np.concatenate(parts) for parts in zip(*whole.each(_BORDERS), strict=True))
-    ends, lengths = contract(ends, lengths, np.arange(n_patches))
-    sums = join_sums(chain.from_iterable(whole.each(_SUMS)), n_patches, n_planes)
-    return Patches(sums, ends.astype(np.int32), lengths[:, 0].astype(np.float32), tree, n_planes)
+def zoom_for(facts: Facts, metres: float | None) -> float:
+    """By how much to magnify an image so that its pixels have a side of `metres`. 1 if either size is not known."""
+    own_metres = pixel_metres(facts)
+    if not (own_metres and metres):
+        return 1
+    zoom = own_metres / metres
+    if not 1 / _MOST_ZOOM <= zoom <= _MOST_ZOOM:
+        raise InputError(
+            f"its pixels are {own_metres:.3g} m wide, and those of the model's examples {metres:.3g} m, which is over "
+            f"{_MOST_ZOOM} times apart. Choose another input.pyramid_level, correct the file's pixel size if that is "
+            "wrong, or learn from images of this size."
+        )
+    return 1 if 1 / _SAME_SIZE < zoom < _SAME_SIZE else zoom
 
 
-def _classify(predictor: ClassPredictor, whole: Whole) -> None:
-    patches = patches_of(whole, len(predictor.projection))
-    chances = class_chances(patches, predictor.networks)
-    winners = vote(chances, patches.sums[:, AREA], patches.tree)
-    to_class = np.zeros(winners.size + 1, np.uint32)
-    to_class[1:] = np.array(predictor.classes)[winners]
-    whole.hand_out(TABLE[Base.CLASSES], (to_class[table] for table in whole.each(TABLE[Base.PATCHES])))
-    percent = np.append(0, np.ceil(100 * chances[winners, np.arange(winners.size)]).clip(1, 100)).astype(np.uint8)
-    whole.hand_out(_PERCENT, (percent[table] for table in whole.each(TABLE[Base.PATCHES])))
+def resized(picture: Picture, zoom: float) -> Picture:
+    """Magnify a picture whose channels are all segmented."""
+    if zoom == 1:
+        return picture
+    values, valid = zoomed_where_valid(np.where(picture.valid, picture.values, 0), picture.valid, zoom)
+    return picture._replace(values=values, valid=valid)
 
 
-def class_chances(patches: Patches, networks: Sequence[Network]) -> Array:
-    """Give the chances (class, patch), as the mean over the networks."""
-    described = Described.of(patches)
-    chances = np.zeros((networks[0].n_outputs, len(patches.sums)), np.float32)
-    for first in range(0, len(patches.sums), _PATCHES_AT_A_TIME):
-        chosen = slice(first, first + _PATCHES_AT_A_TIME)
-        features = described.features(chosen)
-        for network in networks:
-            chances[:, chosen] += network_chances(network, features) / len(networks)
-    return chances
+class _View:
+    """A picture at the pixel size of the examples, as a model sees it."""
+
+    def __init__(self, picture: Picture, scale: ValueScale, predictor: ClassPredictor, config: Config) -> None:
+        assert predictor.pixels is not None
+        self._picture = picture
+        self._scale = scale
+        self._pixels: PixelClasses = predictor.pixels
+        self._patches: Array | None = None
+        if predictor.networks:
+            self._patches, described = patches_in(picture, scale, predictor.projection, config)
+            chances = patch_chances(described, predictor.networks).astype(np.float32)
+            self._chances_by_label = np.pad(chances, [(0, 0), (1, 0)])
+
+    def classify(self, box: Box, zoom: float, valid: Array) -> ClassMap:
+        """Map a box of the picture as it was before `zoom`. `valid` covers all of that one."""
+        found = ClassMap.blank(box)
+        for square in box.evenly(math.ceil(square_side(self._pixels.network) / max(zoom, 1))):
+            is_valid = valid[square.window]
+            if not is_valid.any():
+                continue
+            chances = self._chances(square) if zoom == 1 else self._chances_before_zoom(square, zoom)
+            window = square.within(box).window
+            found.places[window] = (chances.argmax(axis=0) + 1) * is_valid
+            found.percent[window] = as_percent(chances.max(axis=0)) * is_valid
+        return found
+
+    def _chances_before_zoom(self, box: Box, zoom: float) -> Array:
+        valid = self._picture.valid
+        rows, columns = (Taps.of(span, 1 / zoom, size) for span, size in zip(box.window, valid.shape, strict=True))
+        seen = spanned(rows, columns)
+        chances = resample(self._chances(seen) * valid[seen.window], rows, columns)
+        return chances / np.maximum(chances.sum(axis=0), 1e-9)
+
+    def _chances(self, box: Box) -> Array:
+        context = self._pixels.context
+        own, near = pixel_chances(self._picture, self._scale, box, self._pixels.network, [context.sigma])
+        of_patch = None if self._patches is None else self._chances_by_label.take(self._patches[box.window], axis=1)
+        return in_context(context, own, near, of_patch)
 
 
-def network_chances(network: Network, features: Array) -> Array:
-    """Turn features (patch, feature) into one network's chances (class, patch)."""
-    log_odds = evaluate_rows(network, features).T
-    # Each output is one class against the rest, so the chances must be made to sum to 1.
-    unscaled = 1 / (1 + np.exp(-np.clip(log_odds, -60, 60)))
-    return unscaled / unscaled.sum(axis=0)
+def square_side(network: Network) -> int:
+    return max(math.isqrt(_CHANCES_A_SQUARE // network.n_outputs), _LEAST_SQUARE)
 
 
-def vote(chances: Array, areas: Array, tree: Hierarchy) -> Array:
-    """Give each patch the row of `chances` that is highest in it and its ancestors together. The first wins a tie."""
-    cuts = [regions_at(tree, height) for height in VOTING_HEIGHTS]
-    cut_areas = [np.bincount(region_of, areas) for region_of in cuts]
-    winners = np.zeros(areas.size, np.int64)
-    most_votes = np.full(areas.size, -np.inf)
-    for row, own in enumerate(chances):
-        votes = own.astype(np.float64)
-        for region_of, region_areas in zip(cuts, cut_areas, strict=True):
-            votes += (np.bincount(region_of, own * areas) / region_areas)[region_of]
-        winners[votes > most_votes] = row
-        np.maximum(most_votes, votes, out=most_votes)
-    return winners
+def pixel_features(scale: ValueScale, values: Array, valid: Array) -> Array:
+    """Turn values (c, y, x) into the inputs (input, pixel) of the network for pixels."""
+    in_range = apply_scale(scale, values, valid).reshape(len(scale.channels), -1) / np.float32(scale.weight)
+    return np.log(np.maximum(in_range + _DARKEST, _DARKEST / 2))
+
+
+def pixel_chances(picture: Picture, scale: ValueScale, box: Box, network: Network, sigmas: list[float]) -> list[Array]:
+    """Give the chances (class, y, x) that each pixel of a box has by its own values, then their mean at each sigma."""
+    around = box.grown(reach(max(sigmas)), picture.valid.shape)
+    values, valid, *_ = picture.cropped(around)
+    own = network_chances(network, pixel_features(scale, values, valid)).reshape(-1, *around.shape)
+    means = [Blur(valid, sigma)(own) for sigma in sigmas]
+    return [chances[:, *box.within(around).window] for chances in (own, *means)]
+
+
+def in_context(context: Context, own: Array, near: Array, of_patch: Array | None) -> Array:
+    """Join the chances (class, ...) of the three views by their weighted geometric mean.
+
+    Unlike a vote, that lets a pixel whose own values leave no doubt hold out, so a river one pixel wide survives.
+    """
+    logarithms = context.own * np.log(own + _OWN_DOUBT)
+    logarithms += context.near * np.log(near + _NEAR_DOUBT)
+    if of_patch is not None:
+        logarithms += context.patch * np.log(of_patch + _PATCH_DOUBT)
+    chances = np.exp(logarithms / (context.own + context.near + context.patch))
+    return chances / chances.sum(axis=0)

@@ -45,15 +45,21 @@ class Packed(NamedTuple):
 
 def evaluate_rows(network: Network, rows: Array) -> Array:
     """Turn inputs (row, input) into outputs (row, output)."""
-    if rows.shape[1] != network.n_inputs:
-        raise ValueError(f"The network takes {network.n_inputs} inputs, not {rows.shape[1]}.")
+    return evaluate_columns(network, rows.T).T
+
+
+def evaluate_columns(network: Network, columns: Array) -> Array:
+    """Turn inputs (input, column) into outputs (output, column)."""
+    n_inputs, n_columns = columns.shape
+    if n_inputs != network.n_inputs:
+        raise ValueError(f"The network takes {network.n_inputs} inputs, not {n_inputs}.")
     packed = Packed.of(network)
-    padded = np.zeros((len(rows) + -len(rows) % CHUNK, rows.shape[1]), np.float32)
-    padded[: len(rows)] = rows
-    inputs = plain(padded.reshape(-1, CHUNK, rows.shape[1]).transpose(0, 2, 1), np.float32)
+    padded = np.zeros((n_inputs, n_columns + -n_columns % CHUNK), np.float32)
+    padded[:, :n_columns] = columns
+    inputs = plain(padded.reshape(n_inputs, -1, CHUNK).transpose(1, 0, 2), np.float32)
     outputs = np.empty((len(inputs), packed.sizes[-1, 1], CHUNK), np.float32)
     _evaluate(packed, inputs, aligned_zeros((2, packed.widest, CHUNK), np.float32), outputs)
-    return outputs.transpose(0, 2, 1).reshape(-1, outputs.shape[1])[: len(rows), : network.n_outputs]
+    return outputs[:, : network.n_outputs].transpose(1, 0, 2).reshape(network.n_outputs, -1)[:, :n_columns]
 
 
 @pixel_kernel

@@ -8,7 +8,7 @@ from modeseek.core.arrays import Array
 from modeseek.core.boxes import Blocks, Box
 from modeseek.core.description import ValueScale
 from modeseek.core.picture import Picture
-from modeseek.engine.staging.slots import Output, Parcels, Raster, Slot, Typed, Value
+from modeseek.engine.staging.slots import Output, Parcels, PerCell, Raster, Slot, Typed, Value
 from modeseek.engine.staging.stage import Block, Stage, Whole, Workspace
 
 
@@ -34,7 +34,8 @@ class InMemory(Workspace):
 
     def run_stage(self, stage: Stage) -> None:
         if stage.on_block:
-            stage.on_block(Block(self, stage, index=0))
+            for index in stage.indices_for(self.blocks, self.occupied):
+                stage.on_block(Block(self, stage, index))
         if stage.combine:
             stage.combine(Whole(self, stage))
 
@@ -45,10 +46,13 @@ class InMemory(Workspace):
         raise AssertionError("The first block is never left empty.")
 
     def save(self, slot: Typed, index: int | None, value: Any) -> None:
-        self.values[slot] = value
+        if isinstance(slot, PerCell):
+            self.values.setdefault(slot, {})[index] = value
+        else:
+            self.values[slot] = value
 
     def load(self, slot: Typed, index: int | None) -> Any:
-        return self.values[slot]
+        return self.values[slot][index] if isinstance(slot, PerCell) else self.values[slot]
 
     def send(self, slot: Parcels[Value], index: int, by_address: Mapping[int, Value]) -> None:
         self.values[slot] = dict(by_address)

@@ -37,6 +37,11 @@ class PerBlock(Slot, Generic[Value]):
 
 
 @dataclass(frozen=True, eq=False)
+class PerCell(PerBlock[Value]):
+    """One value for each cell, from a stage that has a `cell_side`."""
+
+
+@dataclass(frozen=True, eq=False)
 class Parcels(Slot, Generic[Value]):
     """What blocks send to numbered addresses, so that a later step can take the image in parts of another kind.
 

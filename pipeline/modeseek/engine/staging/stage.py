@@ -12,7 +12,7 @@ from modeseek.core.arrays import Array
 from modeseek.core.boxes import Blocks, Box, Frame, Shape
 from modeseek.core.description import ValueScale
 from modeseek.core.picture import Picture
-from modeseek.engine.staging.slots import Output, Parcels, PerBlock, Raster, Shared, Slot, Typed, Value
+from modeseek.engine.staging.slots import Output, Parcels, PerBlock, PerCell, Raster, Shared, Slot, Typed, Value
 from modeseek.engine.structures import lattice
 
 
@@ -44,6 +44,7 @@ class Stage:
     halo: tuple[int, ...] = (0, 0)  # by axis: how far beyond its box a block reads rasters
     on_block: Callable[["Block"], None] | None = None
     combine: Callable[["Whole"], None] | None = None
+    cell_side: int | None = None  # if given, its blocks are the cells of a lattice, whatever the tiles are
     # The costs of a tiled image, by which a run refuses what cannot fit. They are measured on tissue and photographs.
     memory: Callable[[Extent], float] = lambda image: 0  # the most bytes that `combine` holds
     described_as: str = "combining its tiles"  # in a refusal, before "needs about 5 GB"
@@ -52,6 +53,16 @@ class Stage:
     @cached_property
     def slots(self) -> frozenset[Slot]:
         return frozenset((*self.needs, *self.gives))
+
+    def blocks_for(self, tiles: Blocks) -> Blocks:
+        return Blocks(tiles.shape, (self.cell_side,) * len(tiles.shape)) if self.cell_side else tiles
+
+    def indices_for(self, tiles: Blocks, occupied: Sequence[int]) -> Sequence[int]:
+        """List those of its blocks that meet one of the `occupied` tiles."""
+        if not self.cell_side:
+            return occupied
+        cells = self.blocks_for(tiles)
+        return sorted({cell for tile in occupied for cell in cells.meeting(tiles.frame(tile).box)})
 
     def around(self, box: Box, shape: Shape) -> Box:
         """A box with the halo. It begins at an even corner, so that halving it takes the same pixels in any block."""
@@ -125,7 +136,7 @@ class Block(_StageView):
     def __init__(self, workspace: Workspace, stage: Stage, index: int) -> None:
         super().__init__(workspace, stage)
         self.index = index
-        self.frame: Frame = workspace.blocks.frame(index)
+        self.frame: Frame = stage.blocks_for(workspace.blocks).frame(index)
         self.around: Box = stage.around(self.frame.box, self.shape)
 
     def source(self) -> Picture:
@@ -138,6 +149,16 @@ class Block(_StageView):
     def get(self, slot: PerBlock[Value]) -> Value:
         self._may_read(slot)
         return self._workspace.load(slot, self.index)
+
+    def of_cells(self, slot: PerCell[Value], giver: Stage) -> Iterator[tuple[Box, Value]]:
+        """Get the box and the value of each cell of an earlier stage that the ringed box meets, if it is not empty."""
+        self._may_read(slot)
+        tiles = self._workspace.blocks
+        cells = giver.blocks_for(tiles)
+        for cell in cells.meeting(self.frame.ringed):
+            box = cells.frame(cell).box
+            if not set(tiles.meeting(box)).isdisjoint(self._workspace.occupied):
+                yield box, self._workspace.load(slot, cell)
 
     def put(self, slot: PerBlock[Value], value: Value) -> None:
         self._may_write(slot)

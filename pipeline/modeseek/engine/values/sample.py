@@ -1,16 +1,13 @@
-"""A sample of an image's values, the same whole or by tiles, and whether it has the channels that a model needs."""
+"""A sample of an image's values, the same whole or by tiles."""
 
-import json
 import math
 from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
 
-from modeseek.config import Model
 from modeseek.core.arrays import Array
 from modeseek.core.boxes import Box
-from modeseek.core.errors import InputError
 from modeseek.core.picture import Picture
 from modeseek.engine.compiler.jit import plain
 
@@ -126,28 +123,3 @@ def is_grey_as_color(picture: Picture, sample: ValueSample) -> bool:
 def segmented_names(picture: Picture) -> list[str] | None:
     names = picture.facts.channel_names
     return [names[channel] for channel in picture.channels] if names else None
-
-
-def channels_for(model: Model, picture: Picture, sample: ValueSample) -> tuple[int, ...]:
-    """Give the channels of a picture that the model is to see, or raise if it has others."""
-    if model.n_channels == 1 and is_grey_as_color(picture, sample):
-        return picture.channels[:1]
-    count = len(picture.channels)
-    if count == 1 and model.settings["values.kind"] == "auto":  # it knows grey pictures of its colours too
-        return picture.channels
-    if count != model.n_channels:
-        listed = f" ({', '.join(model.channel_names)})" if model.channel_names else ""
-        present: Sequence[str | int] = segmented_names(picture) or picture.channels
-        raise InputError(
-            f"the model {model.name} needs {model.n_channels} channel(s){listed}, but this image has {count}: "
-            f"{json.dumps(present)}. Choose the right ones, as in --set 'input.channels={json.dumps(present[:1])}', "
-            "or use a model that was learned from such images."
-        )
-    # Microscopes name one stain in many ways, so names that merely differ prove nothing.
-    names = segmented_names(picture)
-    if names and model.channel_names and names != model.channel_names and set(names) == set(model.channel_names):
-        raise InputError(
-            f"this image has the channels of the model {model.name} in another order. "
-            f"Set input.channels = {json.dumps(model.channel_names)}."
-        )
-    return picture.channels

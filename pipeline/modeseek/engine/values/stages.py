@@ -17,9 +17,10 @@ from modeseek.core.metrics import scaled_lengths
 from modeseek.core.picture import Picture, is_number
 from modeseek.engine.staging.slots import FILTERED, Output, PerBlock, Raster, Shared
 from modeseek.engine.staging.stage import Block, Stage, Whole
+from modeseek.engine.values.fit import channels_for, require_known_values
 from modeseek.engine.values.noise import channel_extremes
 from modeseek.engine.values.planes import Axes, Planes
-from modeseek.engine.values.sample import ValueSample, channels_for, sample_box, sample_spacing
+from modeseek.engine.values.sample import ValueSample, sample_box, sample_spacing
 from modeseek.engine.values.scale import choose_scale
 
 
@@ -148,5 +149,10 @@ def join_samples(parts: Sequence[BlockSample]) -> tuple[Picture, ValueSample]:
 
 
 def scale_for(picture: Picture, sample: ValueSample, config: Config) -> ValueScale:
-    channels = channels_for(config.model, picture, sample) if isinstance(config.model, Model) else picture.channels
-    return choose_scale(sample, config.values, channels=channels, is_rgb=picture.is_rgb, full_scale=picture.full_scale)
+    model = config.model if isinstance(config.model, Model) else None
+    are_chosen = config.input.channels is not None
+    channels = channels_for(model, picture, sample, are_chosen=are_chosen) if model else picture.channels
+    scale = choose_scale(sample, config.values, channels=channels, is_rgb=picture.is_rgb, full_scale=picture.full_scale)
+    if model:
+        require_known_values(model, sample, scale, config)
+    return scale

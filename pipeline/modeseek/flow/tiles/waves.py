@@ -163,7 +163,7 @@ class _TiledImage:
             wave = []
             for place in [place for place in sorted(phases) if to_come.isdisjoint(stages[place].needs)]:
                 step = task._replace(phase=phases.pop(place), stage=place)
-                wave += _by_blocks(step) if step.phase is Phase.BLOCKS else [step]
+                wave += _by_blocks(step, stages[place]) if step.phase is Phase.BLOCKS else [step]
                 if step.phase is Phase.BLOCKS and stages[place].combine:
                     phases[place] = Phase.COMBINE
             yield wave
@@ -172,11 +172,11 @@ class _TiledImage:
         yield [task._replace(phase=Phase.COMMIT, receipts=self.receipts)]
 
 
-def _by_blocks(task: TileTask) -> list[TileTask]:
+def _by_blocks(task: TileTask, stage: Stage) -> list[TileTask]:
     """Share out a stage's blocks. Only the first stage, which decodes the source, takes several at once."""
     blocks = task.blocks
     if not task.reads_source:
-        groups = [range(index, index + 1) for index in task.occupied]
+        groups = [range(index, index + 1) for index in stage.indices_for(blocks, task.occupied)]
     elif not task.image.has_windows:
         groups = [range(blocks.n_blocks)]
     else:
