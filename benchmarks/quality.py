@@ -1,4 +1,4 @@
-"""Agreement on BSDS500 val: with people, beside felzenszwalb, and with the papers' methods and table."""
+"""Agreement on BSDS500 val: with people, beside felzenszwalb and SLIC, and with the papers' methods and table."""
 
 import argparse
 import sys
@@ -9,12 +9,15 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from PIL import Image
-from skimage.segmentation import felzenszwalb
+from scipy.ndimage import binary_dilation
+from skimage.segmentation import felzenszwalb, slic
 
 import bsds
 import modeseek
+from modeseek.engine.measure.agreement import boundary_of
 from modeseek.evaluation.rasters import read_segments
 from modeseek.evaluation.scores import best_settings, score_labels
+from modeseek.results.regions.relations import Overlaps
 
 ROOT = Path(__file__).parents[1]
 sys.path.append(str(ROOT / "tests"))
@@ -37,6 +40,48 @@ def people():
         found.trees.T.assign(felzenszwalb=pd.Series(peer)).round(3).to_string(),
         sep="\n\n",
     )
+
+
+def superpixel_scores(labels, truths):
+    area = np.bincount(labels.ravel())[1:]
+    everywhere = np.ones(labels.shape, bool)
+    boundary = boundary_of(labels, everywhere)
+    is_near = binary_dilation(boundary, iterations=2)
+    accuracies = []
+    for truth in truths:
+        overlaps = pd.DataFrame(Overlaps.of(labels, truth)._asdict())
+        accuracies.append(overlaps.groupby("first")["pixels"].max().sum() / labels.size)
+    return {
+        "regions": area.size,
+        "largest %": 100 * area.max() / labels.size,
+        "specks %": 100 * np.mean(area < area.mean() / 10),
+        "ASA": np.mean(accuracies),
+        "recall": np.mean([is_near[boundary_of(truth, everywhere)].mean() for truth in truths]),
+        "boundary %": 100 * boundary.mean(),
+    }
+
+
+def superpixels_of(path):
+    """SLIC gives fewer regions than it is asked for, so the cuts are made to the count that it gave."""
+    image, truths = np.asarray(Image.open(path)), read_segments(str(bsds.truth_of(path)))
+    tree = modeseek.segment(image, {"levels": ["patches"]}).trees["merge"]
+    of_slic = slic(image, n_segments=250, start_label=1)
+    of_compact_slic = slic(image, n_segments=200, compactness=20, start_label=1)
+    count = int(of_slic.max())
+    methods = {
+        "even cut": tree.cut(n_regions=count, even=True),
+        "SLIC": of_slic,
+        "SLIC, compactness 20": of_compact_slic,
+        "plain cut": tree.cut(n_regions=count),
+    }
+    return pd.DataFrame({name: superpixel_scores(labels, truths) for name, labels in methods.items()}).T
+
+
+def superpixels():
+    paths = bsds.images("val")[::2]
+    by_method = pd.concat(map(superpixels_of, paths)).groupby(level=0, sort=False)
+    table = by_method.mean().assign(**{"largest of all %": by_method["largest %"].max()})
+    print(f"Means of {len(paths)} photographs", table.round(3).to_string(), sep="\n")
 
 
 def agreement_with_literal(path):
@@ -63,5 +108,6 @@ def papers():
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", choices=["people", "papers"])
-    {"people": people, "papers": papers}[parser.parse_args().part]()
+    parts = {"people": people, "papers": papers, "superpixels": superpixels}
+    parser.add_argument("part", choices=parts)
+    parts[parser.parse_args().part]()

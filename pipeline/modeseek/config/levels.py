@@ -24,6 +24,7 @@ class Base(StrEnum):
 
     PRE = "pre"  # the graph of its regions
     PATCHES = "patches"  # the merge tree, whose leaves they are
+    EVEN = "even"  # the patches, divided by a grid, and the graph of those pieces
     MODES = "modes"  # the scale tree, whose leaves they are
     FIXED = "fixed"  # the positions of its modes
     INSTANCES = "instances"  # the score of each object. A model makes it, and 0 is its background
@@ -62,6 +63,13 @@ class CutToCount:
 
 
 @dataclass(frozen=True)
+class EvenCut:
+    """Merge the pieces of the patches into this many superpixels of about one size."""
+
+    n_regions: int
+
+
+@dataclass(frozen=True)
 class Simplified:
     """Take the nodes of a tree that one of Megret's simplifications leaves."""
 
@@ -73,12 +81,13 @@ class Grouped:
     """Join chains of modes that lie close together."""
 
 
-Rule = Itself | Refined | Cut | CutToCount | Simplified | Grouped
+Rule = Itself | Refined | Cut | CutToCount | EvenCut | Simplified | Grouped
 # The bases that come with what a rule works on. A rule that is not here suits any.
 _BASES_OF: dict[type, tuple[Base, ...]] = {
     Refined: (Base.PRE,),
     Cut: (Base.PATCHES, Base.MODES),
     CutToCount: (Base.PATCHES, Base.MODES),
+    EvenCut: (Base.EVEN,),
     Simplified: (Base.PATCHES, Base.MODES),
     Grouped: (Base.FIXED,),
 }
@@ -114,16 +123,20 @@ LEVELS = {
 }
 # What a reader most likely wants to see, in that order.
 _SHOWN_FIRST = (*MODEL_LEVELS, "objects", "refined", "stable")
-_CUT_NAME = re.compile(r"(?P<tree>scale|merge)_((?P<height>\d+\.?\d*|\.\d+)|n(?P<count>0*[1-9]\d{0,17}))")
+_COUNT = r"n(?P<count>0*[1-9]\d{0,17})"
+_CUT_NAME = re.compile(rf"(?P<tree>scale|merge)_((?P<height>\d+\.?\d*|\.\d+)|{_COUNT})")
+_EVEN_CUT_NAME = re.compile(rf"(?P<tree>merge)_{_COUNT}_even")
 
 
 def level_named(name: str) -> Level:
-    """One of LEVELS, or a cut such as merge_0.03 or scale_n12. Any other name is a ValueError."""
+    """One of LEVELS, or a cut such as merge_0.03, scale_n12 or merge_n200_even. Any other name is a ValueError."""
+    if match := _EVEN_CUT_NAME.fullmatch(name):
+        return Level(Base.EVEN, EvenCut(int(match["count"])))
     if match := _CUT_NAME.fullmatch(name):
         rule = Cut(float(match["height"])) if match["height"] else CutToCount(int(match["count"]))
         return Level(Base(TREE_LEAVES[match["tree"]]), rule)
     if name not in LEVELS:
-        cuts = ["scale_0.1", "scale_n50", "merge_0.1", "merge_n50"]
+        cuts = ["scale_0.1", "scale_n50", "merge_0.1", "merge_n50", "merge_n200_even"]
         raise ValueError(f"there is no level {name!r}. {suggest(name, [*LEVELS, *cuts])}")
     return LEVELS[name]
 
@@ -135,5 +148,5 @@ def first_level(levels: Sequence[str]) -> str:
 
 def tree_cut_by(name: str) -> str | None:
     """The tree that a name such as merge_0.03 or scale_n12 cuts. None for any other name."""
-    match = _CUT_NAME.fullmatch(name)
+    match = _CUT_NAME.fullmatch(name) or _EVEN_CUT_NAME.fullmatch(name)
     return match["tree"] if match else None

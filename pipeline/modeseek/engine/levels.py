@@ -7,7 +7,18 @@ from typing import Any
 import numpy as np
 
 from modeseek.config import Config
-from modeseek.config.levels import Base, Cut, CutToCount, Grouped, Itself, Refined, Rule, Simplified, level_named
+from modeseek.config.levels import (
+    Base,
+    Cut,
+    CutToCount,
+    EvenCut,
+    Grouped,
+    Itself,
+    Refined,
+    Rule,
+    Simplified,
+    level_named,
+)
 from modeseek.core.arrays import Array
 from modeseek.engine.predict.instances import SCORES
 from modeseek.engine.presegment.stages import REFINED
@@ -41,6 +52,8 @@ def table_for(rule: Rule, structure: Any, n_regions: int, config: Config) -> Arr
             return label_table(structure.simplified(simplification, config.scale_tree.lifetime))
         case Grouped():
             return label_table(group_modes(structure, config.scale_tree.fixed_scale))
+        case EvenCut():
+            raise TypeError("Superpixels have a table for each block, which `even_stages` makes.")
 
 
 def levels_stage(base: Base) -> Stage:

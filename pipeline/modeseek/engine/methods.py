@@ -31,6 +31,8 @@ def methods_for(config: Config) -> dict[str, str]:
         methods["scale space"] = "1"
     if Base.PATCHES in bases:
         methods |= _versions_of_patches()
+    if Base.EVEN in bases:
+        methods["superpixels"] = "1"
     if isinstance(config, SetConfig):
         way = "spots" if config.own.method else "growth" if config.own.seeds else "sets"
         methods |= {way: "1", "details": "1"}

@@ -5,6 +5,7 @@ from modeseek.config.levels import Base
 from modeseek.core.predictors import ClassPredictor
 from modeseek.engine.levels import levels_stage, numbered_level
 from modeseek.engine.measure.stages import measuring_stages
+from modeseek.engine.merge_tree.even_stages import even_stages
 from modeseek.engine.merge_tree.stages import MERGE_TREE, PATCHES
 from modeseek.engine.objects.measuring import detail_stages, quality_stage
 from modeseek.engine.objects.stages import set_stages
@@ -40,6 +41,8 @@ def stages_for(config: Config) -> list[Stage]:
         stages += [PATCHES, MERGE_TREE]
     if Base.PATCHES in bases:
         stages += [levels_stage(Base.PATCHES)]
+    if Base.EVEN in bases:
+        stages += even_stages(config)
     if Base.MODES in bases:
         stages += [clustering_stage(Base.MODES, config), levels_stage(Base.MODES)]
     if Base.FIXED in bases:

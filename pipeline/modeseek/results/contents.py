@@ -82,6 +82,8 @@ class TreeArrays(NamedTuple):
 class Contents(ABC):
     """The arrays of one image, with their `shapes` by their paths in a store. Ask only for a part that it `has`."""
 
+    source_name = "the source"  # in a message
+
     def __init__(self, shapes: Mapping[str, Sequence[int]]) -> None:
         self.shapes = shapes
         self.tree_names = [name for name in TREE_LEAVES if f"trees/{name}/parent" in shapes]
@@ -180,6 +182,7 @@ class ContentsInStore(Contents):
         self._snapshot = snapshot
         self._marker = marker
         self._settings = settings
+        self.source_name = marker.source.path
         super().__init__({path: member["shape"] for path, member in snapshot.members.items() if "shape" in member})
 
     def _read(self, paths: Sequence[str], selection: Selection) -> list[Array]:

@@ -9,7 +9,7 @@ import pandas as pd
 import xarray as xr
 
 from modeseek.config import Config
-from modeseek.config.levels import Kind, level_named
+from modeseek.config.levels import TREE_LEAVES, Kind, tree_cut_by
 from modeseek.core.arrays import Array
 from modeseek.results.collections.batches import image_batches, open_result, row_batches
 from modeseek.results.contents import ALL_ROWS
@@ -113,7 +113,8 @@ def reads_by_rows(config: Config, level: str, parent: str | None) -> bool:
 
 def level_batches(done: xr.Dataset, level: str) -> list[slice]:
     """A cut that is not stored is made from the rows of its tree's leaves, so those count."""
-    read = level if level in done.indexes["level"] else level_named(level).base.value
+    tree = tree_cut_by(level)
+    read = TREE_LEAVES[tree] if tree and level not in done.indexes["level"] else level
     return image_batches(done["n_regions"].sel(level=read).values)
 
 

@@ -49,7 +49,8 @@ def rows_of_labels(labels: Array, levels: Levels) -> RegionRows:
     if in_pieces is None:
         raise SettingsError(
             "These labels are no union of a tree's leaves: they divide a region of `patches` or `modes`, or cover "
-            "no-data. Give the labels of this result's tree.cut or tree.simplify, or the name of a level."
+            "no-data. Give the labels of this result's tree.cut or tree.simplify, or the name of a level. "
+            'An even cut divides patches, so give its name, such as "merge_n200_even".'
         )
     return _rows_of_pieces(labels, present, *in_pieces, levels)
 

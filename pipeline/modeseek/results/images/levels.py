@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from modeseek.config import Config
-from modeseek.config.levels import TREE_LEAVES, Cut, CutToCount, level_named, tree_cut_by
+from modeseek.config.levels import TREE_LEAVES, Cut, CutToCount, EvenCut, level_named, tree_cut_by
 from modeseek.core.arrays import Array
 from modeseek.core.boxes import Box, Window
 from modeseek.core.description import Description, LevelSums
@@ -21,9 +22,14 @@ from modeseek.results.regions.table import measured_columns, only_rows, row_numb
 from modeseek.results.regions.unions import Unions, measure_outlines
 from modeseek.results.windows import BLOCK, WindowReader, read_window
 
+if TYPE_CHECKING:
+    from modeseek.results.images.superpixels import Superpixels
+
 # With so few rows, numpy's time goes into its calls. So the columns of all levels are then made together, once,
 # which halves the time for the tables of a small image.
 _FEW_ROWS = 2048
+# Making superpixels reads all labels, so a reader that takes turns among a few such cuts must find each again.
+_EVEN_CUTS_KEPT = 4
 _TREE_OF_LEAVES = {leaves: tree for tree, leaves in TREE_LEAVES.items()}
 
 
@@ -85,6 +91,7 @@ class Levels:
         self._hierarchies: dict[str, Hierarchy] = {}
         # Only the latest is kept: a reader goes over one level's blocks, and a slider over ever new heights.
         self._latest_cut: _Cut | None = None
+        self._even_cuts: dict[int, Superpixels] = {}  # by their counts, the oldest first
 
     def require(self, part: str) -> None:
         if not self.contents.has(part):
@@ -98,7 +105,20 @@ class Levels:
             self._hierarchies[tree] = Hierarchy._make(field[:] for field in self.contents.tree(tree))
         return self._hierarchies[tree]
 
+    def superpixels(self, n_regions: int) -> "Superpixels":
+        """Make an even cut of the merge tree, which the result must have."""
+        from modeseek.results.images.superpixels import Superpixels  # here, since it loads numba
+
+        cut = self._even_cuts.get(n_regions)
+        if cut is None:
+            patches = partial(self.labels, TREE_LEAVES["merge"])
+            cut = Superpixels(n_regions, patches, self.hierarchy("merge"), self.description, self.contents)
+            self._even_cuts = dict([*self._even_cuts.items(), (n_regions, cut)][-_EVEN_CUTS_KEPT:])
+        return cut
+
     def labels(self, name: str, window: Window) -> Array:
+        if even := self._even_cut(name):
+            return even.labels(window)
         if not self._is_stored(name):
             cut = self._cut(name)
             return cut.table[self.labels(cut.leaves, window)]
@@ -107,11 +127,15 @@ class Levels:
 
     def count(self, name: str) -> int:
         """The number of regions."""
+        if even := self._even_cut(name):
+            return even.count
         return self.description.levels[name].regions if self._is_stored(name) else int(self._cut(name).table.max())
 
     def sums(self, name: str) -> LevelSums:
         if self._is_stored(name):
             return self.description.levels[name]
+        if even := self._even_cut(name):
+            return even.sums()
         unions = self._unions(name)
         scale = self.description.value_scale
         if (clipped := unions.leaves.clipped) is not None:
@@ -127,7 +151,8 @@ class Levels:
         if self._is_stored(name):
             stored = self._as_stored(name, rows)
             return stored.label.copy(), stored.mean.copy()
-        means = self._unions(name).mean()
+        even = self._even_cut(name)
+        means = even.rows().mean.copy() if even else self._unions(name).mean()
         return np.arange(1, len(means) + 1)[rows], means[rows]
 
     def missing(self, name: str, rows: slice) -> Array:
@@ -135,18 +160,22 @@ class Levels:
         missing = None
         if self._unsegmented_channels() and self._is_stored(name):
             missing = self.stored_rows(name, rows).missing
-        elif self._unsegmented_channels() and (of_all := self._unions(name).missing()) is not None:
-            missing = of_all[rows]
+        elif self._unsegmented_channels():
+            even = self._even_cut(name)
+            of_all = even.rows().missing if even else self._unions(name).missing()
+            missing = None if of_all is None else of_all[rows]
         if missing is None:
             return np.zeros((len(range(self.count(name))[rows]), self.description.channels))
         return missing.astype(float)
 
     def columns(self, name: str, rows: slice) -> dict[str, Array]:
         """The `measured_columns` of some rows of a level. The caller owns them."""
-        if not self._is_stored(name):
+        if even := self._even_cut(name):
+            columns = only_rows(measured_columns(even.rows(), self.shape), rows)
+        elif not self._is_stored(name):
             of_cut = self._unions(name).rows(partial(self.labels, name), self.shape)
             return only_rows(measured_columns(of_cut, self.shape), rows)
-        if self._columns_of_all is not None:
+        elif self._columns_of_all is not None:
             columns = only_rows(self._columns_of_all, self._place_of(name, rows))
         else:
             columns = measured_columns(self._with_moments(name, rows), self.shape)
@@ -230,6 +259,13 @@ class Levels:
                     return None
                 np.add.at(missing[:, channel], read_rows(box.window)[~is_number(values)], 1)
         return missing[1:]
+
+    def _even_cut(self, name: str) -> "Superpixels | None":
+        """None for a level that is stored, or is another kind of cut."""
+        if self._is_stored(name):
+            return None
+        rule = level_named(checked_level(name, self._config, self.contents.tree_names)).rule
+        return self.superpixels(rule.n_regions) if isinstance(rule, EvenCut) else None
 
     def _cut(self, name: str) -> _Cut:
         cut = self._latest_cut

@@ -109,7 +109,9 @@ class Tree:
             f"roots{heights}>"
         )
 
-    def cut(self, height: float | None = None, *, n_regions: int | None = None, connected: bool = False) -> Array:
+    def cut(
+        self, height: float | None = None, *, n_regions: int | None = None, connected: bool = False, even: bool = False
+    ) -> Array:
         """Cut the tree into a label image.
 
         Parameters
@@ -120,6 +122,9 @@ class Tree:
             Cut to this many regions instead: fewer where merges tie, but never fewer than the roots.
         connected
             Give each connected piece its own label. A region of the scale tree may be in several pieces.
+        even
+            Give `n_regions` connected superpixels of about one size, as the level "merge_n200_even" does for 200.
+            They follow the merge tree's strong borders, but divide large patches, so they are not nodes.
 
         Returns
         -------
@@ -129,7 +134,8 @@ class Tree:
         Raises
         ------
         SettingsError
-            Unless exactly one of `height` and `n_regions` is given.
+            Unless exactly one of `height` and `n_regions` is given, or if `even` is given with a height or for the
+            scale tree.
 
         Examples
         --------
@@ -138,8 +144,16 @@ class Tree:
         >>> tree = modeseek.segment(squares).trees["merge"]
         >>> int(tree.cut(n_regions=2).max())
         2
+        >>> np.unique_counts(tree.cut(n_regions=16, even=True)).counts.tolist() == [64] * 16
+        True
         """
-        return self._labels(self._selection(height, n_regions), connected)
+        if not even:
+            return self._labels(self._selection(height, n_regions), connected)
+        if self.name != "merge":
+            raise SettingsError(f'The {self.name} tree has no even cut. Cut trees["merge"], or leave even out.')
+        if height is not None or n_regions is None or not 1 <= n_regions < np.inf:
+            raise SettingsError("An even cut is by count. Give n_regions of 1 or more, and no height.")
+        return self._levels.superpixels(int(n_regions)).labels(self._window)
 
     def simplify(self, rule: str = "multilevel", *, lifetime: str | None = None, connected: bool = False) -> Array:
         """Keep the stable nodes, whatever their height, by one of Mégret's rules.

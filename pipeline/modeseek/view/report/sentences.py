@@ -3,7 +3,7 @@
 from collections import Counter
 
 from modeseek.config import Config
-from modeseek.config.levels import Cut, CutToCount, Kind, level_named, tree_cut_by
+from modeseek.config.levels import Cut, CutToCount, EvenCut, Kind, level_named, tree_cut_by
 from modeseek.config.objects import ObjectSettings
 from modeseek.core.text import counted
 from modeseek.results.collections.collection import Collection
@@ -40,6 +40,8 @@ def level_meaning(level: str, config: Config) -> str:
             return f"the {tree} tree, cut at the height {height}"
         case str(tree), CutToCount(n_regions):
             return f"the {tree} tree, cut to about {counted(n_regions, 'region')}"
+        case _, EvenCut(n_regions):
+            return f"{counted(n_regions, 'superpixel')} of about one size"
     return _MEANINGS.get(level, f"regions that are joined from those of “{level_named(level).base}”")
 
 
