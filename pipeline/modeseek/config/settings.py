@@ -110,7 +110,8 @@ class Config(Section):
     """Named sets of objects, each a table such as [objects.nuclei]. Leave levels out, and they are the only ones."""
     levels: list[str] = Field(default_factory=_default_levels, max_length=MAX_LEVELS)
     """The planes of the label stack; only the work that they need is done. Also on offer:
-    any cut (merge_<h>, merge_n<count>, scale_<h>, scale_n<count>), top_level, longest_lifetime, fixed and grouped."""
+    any cut (merge_<h>, merge_n<count>, scale_<h>, scale_n<count>), superpixels (merge_n<count>_even), top_level,
+    longest_lifetime, fixed and grouped."""
     tile_size: int = Field(4096, ge=8, le=16_384)
     """An image with a longer side is cut into tiles, which workers share. That changes no result."""
     input: InputSettings = InputSettings()
@@ -516,6 +517,7 @@ def given_settings(config: Config) -> dict[str, Any]:
 def _bases_of(levels: tuple[str, ...]) -> tuple[Base, ...]:
     """The stages ask for these dozens of times an image."""
     used = {level_named(name).base for name in levels}
+    used |= {Base.PATCHES} if Base.EVEN in used else set()  # superpixels come from the merge tree
     return tuple(base for base in Base if base in used)
 
 
