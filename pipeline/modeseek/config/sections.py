@@ -70,6 +70,10 @@ class InputSettings(Section):
     """The end of each file's path. Files that differ only in {channel} are one image; other fields are coordinates."""
     exclude: list[str] = Field([], examples=[["*_overview.tif", "old/*"]])
     """Leave out the files and folders whose paths end like one of these patterns."""
+    mosaic: bool = False
+    """True joins georeferenced files on one grid into one image, so that regions and classes cross their seams."""
+    mosaic_by: list[str] | None = Field(None, examples=[["date"]])
+    """Make one mosaic for each value of these coordinates. By default, of all that do not merely name a file."""
     axes: str | None = Field(None, min_length=2, examples=["zyx"])
     """The stored axes, where a file's or an array's own are wrong or missing: y, x, c (channel), z, t and p (page)."""
     channels: list[NonNegativeInt | str] | None = Field(None, min_length=1, examples=[[0, 2]])
@@ -110,7 +114,7 @@ class InputSettings(Section):
     def _one_pattern_or_many(cls, value: Any) -> Any:
         return [value] if isinstance(value, str) else value
 
-    _one_or_many = field_validator("channels", "z", "t", "page", "mask_values", mode="before")(as_list)
+    _one_or_many = field_validator("channels", "z", "t", "page", "mask_values", "mosaic_by", mode="before")(as_list)
 
     @field_validator("mask_values")
     @classmethod
@@ -118,6 +122,13 @@ class InputSettings(Section):
         if values and not info.data.get("mask"):
             raise ValueError("these are values of a mask, so set input.mask too")
         return values
+
+    @field_validator("mosaic_by")
+    @classmethod
+    def _with_mosaics(cls, names: list[str] | None, info: ValidationInfo) -> list[str] | None:
+        if names is not None and not info.data.get("mosaic"):
+            raise ValueError("these coordinates tell mosaics apart, so set input.mosaic = true too")
+        return names
 
 
 class ValueSettings(Section):

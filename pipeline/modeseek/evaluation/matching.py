@@ -15,11 +15,12 @@ from modeseek.core.locations import child, filesystem, is_remote, listed_locatio
 from modeseek.core.names import plane_numbers, split_plane
 from modeseek.core.text import caseless
 from modeseek.evaluation.drawings import DRAWN_EXTENSIONS, is_drawn, read_drawn
-from modeseek.evaluation.features import Feature, ImageGrid, StackPlace, place
-from modeseek.evaluation.masks import Mask
+from modeseek.evaluation.features import Feature, ImageGrid, MapPlace, StackPlace, place
+from modeseek.evaluation.masks import Mask, overlay_of
 from modeseek.evaluation.rasters import counterpart, open_raster, planes_in
 from modeseek.sources.by_products import MASK_TAGS, is_export, stem_of, without_image_tag, without_mask_tag
 from modeseek.sources.folders import is_hidden_folder
+from modeseek.sources.grouping import is_mosaic_id
 
 log = logging.getLogger("modeseek")
 # Of several files for one image, those of the first group are taken. Later ones are often what they were made from,
@@ -70,7 +71,8 @@ def match_truths(
        labels is that of the stack of its name, plane by plane.
     3. A file such as COCO's is the truth of the images that it names.
     4. Our own exports come last, since they are truths only if someone has corrected them.
-    5. If nothing has matched, an only layer on a map is the truth of every image that it has shapes on.
+    5. If nothing has matched, an only layer on a map is the truth of every image that it has shapes on. A mosaic
+       has no file's name, so for mosaics the layer may also be a raster.
 
     `images` are the locations of files that are no truths, even if they lie in the folder. `scenes` has the names of
     the images that have one, and `grid_of` gives an image's place on a map.
@@ -362,18 +364,32 @@ def _pair_named_within(image_ids: Sequence[str], found: Sequence[str]) -> Matche
 
 def _pair_by_map(image_ids: Sequence[str], found: Sequence[str], grid_of: GridOf) -> Matches:
     """Two layers may be two years or two splits, so the user must choose."""
-    grids = {image_id: grid_of(image_id) for image_id in image_ids} if any(map(is_drawn, found)) else {}
+    are_mosaics = all(map(is_mosaic_id, image_ids))
+    candidates = [location for location in found if is_drawn(location) or (are_mosaics and not is_export(location))]
+    grids = {image_id: grid_of(image_id) for image_id in image_ids} if candidates else {}
     on_map = {image_id: grid for image_id, grid in grids.items() if grid and grid.facts.georeference}
-    drawn = filter(is_drawn, found) if on_map else ()
-    pairs = [(image_id, location) for location in drawn for image_id in _images_under(location, on_map)]
+    pairs = []
+    for location in candidates if on_map else ():
+        images_under = _images_under_shapes if is_drawn(location) else _images_under_raster
+        pairs += [(image_id, location) for image_id in images_under(location, on_map)]
     layers = sorted({location for _, location in pairs})
     if len(layers) > 1:
         why = f"no truth has its name, and {some(layers)} all lie on the images. Give one of those files as --truth"
+        why += ", or merge them into one" if are_mosaics else ""
         return Matches({}, {image_id: why for image_id, _ in pairs}, list(found))
     return Matches(dict(pairs), {}, sorted(set(found) - set(layers)))
 
 
-def _images_under(location: str, grids: Mapping[str, ImageGrid]) -> Iterator[str]:
+def _images_under_raster(location: str, grids: Mapping[str, ImageGrid]) -> Iterator[str]:
+    """List the images that a label image reaches, by the map."""
+    with suppress(InputError), open_raster(location) as raster:
+        for image_id, grid in grids.items() if MapPlace.of(raster.georeference) else ():
+            overlay = overlay_of(Mask(raster), grid)  # None if both have the same pixels
+            if overlay is None or overlay.extent(grid.shape):
+                yield image_id
+
+
+def _images_under_shapes(location: str, grids: Mapping[str, ImageGrid]) -> Iterator[str]:
     """List the images that a file has shapes on, by the map."""
     with suppress(InputError):
         file = read_drawn(location)

@@ -9,6 +9,7 @@ from modeseek.config.levels import level_named
 from modeseek.core.locations import IMAGE_EXTENSIONS, child
 from modeseek.sources.formats.grids import zarr_images
 from modeseek.sources.formats.maps.rasters import ENVI_EXTENSIONS
+from modeseek.sources.grouping import MOSAIC_ID
 
 _THUMBNAIL_TAG = re.compile(r"[-_ .]thumb(nail)?(?=$|[-_ .])|^thumb(nail)?[-_ ]")
 _THUMBNAIL_FOLDER = re.compile(r"[_.]?thumb(nail)?s?")
@@ -24,9 +25,10 @@ _IMAGE_TAGS = "imgs?|images?|raw"
 # Cellpose writes these beside its masks. They are neither images nor truths.
 _CELLPOSE_TAG = re.compile(r"_(?:flows|flows_cp|dp|dp_cp|cellprob|cp_output|outlines|outlines_cp|cp_outlines)$")
 _PLANE = re.compile(r"@(?:[ptz]\d+)+$")  # the truth of one plane of a stack is named like movie@t3z0.png
-# An image's id, which has its extension and perhaps a plane, and then a level.
+# An image's id, which has its extension or is a mosaic's, and perhaps a plane, and then a level.
 _LABEL_EXPORT = re.compile(
-    rf"(?:{'|'.join(map(re.escape, _EXTENSIONS))}|\.zarr(?:/.+?)?)(?:@[ptz\d]+)?\.(?P<level>\w+(?:\.\d+)?)\.tif$",
+    rf"(?:{'|'.join(map(re.escape, _EXTENSIONS))}|\.zarr(?:/.+?)?|/{MOSAIC_ID})"
+    r"(?:@[ptz\d]+)?\.(?P<level>\w+(?:\.\d+)?)\.tif$",
     re.IGNORECASE,
 )
 

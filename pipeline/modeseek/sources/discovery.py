@@ -34,6 +34,7 @@ from modeseek.sources import by_products
 from modeseek.sources.folders import entries_of, is_hidden_folder, matches_of
 from modeseek.sources.formats.grids import zarr_images
 from modeseek.sources.formats.maps import rasters
+from modeseek.sources.grouping import as_mosaics
 from modeseek.sources.image_file import mask_location
 from modeseek.sources.lists import Evidence, ListedImage, read_list
 from modeseek.sources.patterns import Found, InputFile, overlaid, stack_place, suggest_pattern, with_pattern
@@ -44,8 +45,17 @@ _LIST_EXTENSIONS = (".txt", ".csv", ".tsv", ".lst")
 _DEFAULTS = InputSettings()
 
 
-def find_images(inputs: Iterable[Place], settings: InputSettings = _DEFAULTS, *, store: str | None = None) -> Found:
-    """Find every image under the inputs, once, in order of id. The `store` and the masks are not inputs."""
+def find_images(
+    inputs: Iterable[Place],
+    settings: InputSettings = _DEFAULTS,
+    *,
+    store: str | None = None,
+    labels: Iterable[str] = (),
+) -> Found:
+    """Find every image under the inputs, once, in order of id. The `store` and the masks are not inputs.
+
+    Nor is what lies at the locations `labels`, each a folder or a file of the user's truths or labels.
+    """
     finder = _Finder(store, settings.exclude)
     locations = [locate(place) for place in inputs]
     files = _each_once(file for location in locations for file in finder.argument(location))
@@ -87,8 +97,13 @@ def find_images(inputs: Iterable[Place], settings: InputSettings = _DEFAULTS, *,
             f"No image was found in {some(locations) or 'no input'}. Looked for {', '.join(IMAGE_EXTENSIONS)} "
             f"and Zarr images, in subfolders too.{seen} Check the path, or convert the files to OME-TIFF."
         )
-    files.sort(key=lambda file: file.id)
-    return Found(files, passed_over, None if settings.pattern else suggest_pattern(files))
+    suggested_pattern = None if settings.pattern else suggest_pattern(files)
+    # Labels may lie in a folder among the images. If all files lie there, the labels are beside the images.
+    of_labels = tuple(f"{location}/" for location in labels)
+    files = [file for file in files if not f"{file.location}/".startswith(of_labels)] or files
+    if settings.mosaic:
+        files = as_mosaics(files, settings.mosaic_by)
+    return Found(sorted(files, key=lambda file: file.id), passed_over, suggested_pattern)
 
 
 def _is_mask_channel(pattern: NamePattern, settings: InputSettings, location: str) -> bool:

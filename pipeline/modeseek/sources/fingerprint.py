@@ -4,7 +4,7 @@ import hashlib
 import json
 import os
 import posixpath
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import cached_property
 from math import prod
@@ -18,6 +18,7 @@ from modeseek.core.boxes import Box, Window
 from modeseek.core.errors import ModeseekError
 from modeseek.core.locations import child, filesystem, is_remote, listed_location, locate, printable
 from modeseek.sources.image_file import ImageFile, blaming
+from modeseek.sources.patterns import Member, with_paths
 
 _OF_PIXELS = "pixels:"
 _OF_TAGS = "etags:"
@@ -136,6 +137,7 @@ def open_original(
     *,
     stamp: str,
     content: str,
+    mosaic: Sequence[Member] | None = None,
     part: Literal["values", "valid"] = "values",
 ) -> Iterator[Callable[[Window], Array] | None]:
     """Give a function from a window to values (c, y, x), or None if the file is gone or has changed.
@@ -145,7 +147,7 @@ def open_original(
     """
     with ExitStack() as stack:
         try:
-            file = stack.enter_context(open_as_stored(path, channel_files, every_plane(settings)))
+            file = stack.enter_context(open_as_stored(path, channel_files, every_plane(settings), mosaic))
             found = Fingerprint(file)
             is_same = suffix in file.planes and (found.has_stamp(stamp) or found.has_content(content, suffix))
         except (ModeseekError, OSError):
@@ -159,10 +161,12 @@ def open_original(
             yield None
 
 
-def open_as_stored(path: str, channel_files: Mapping[str, str] | None, settings: InputSettings) -> ImageFile:
+def open_as_stored(
+    path: str, channel_files: Mapping[str, str] | None, settings: InputSettings, mosaic: Sequence[Member] | None = None
+) -> ImageFile:
     """Open an image by the paths that a store has for it."""
     on_disk = channel_files and {name: _on_disk(location) for name, location in channel_files.items()}
-    return ImageFile(_on_disk(path), settings, on_disk)
+    return ImageFile(_on_disk(path), settings, on_disk, mosaic and [with_paths(member, _on_disk) for member in mosaic])
 
 
 def _on_disk(path: str) -> str:

@@ -1,11 +1,11 @@
-"""One input, of any format, as its planes: a file, or the files of its channels, together with its mask."""
+"""One input, of any format, as its planes: a file, the files of its channels or a mosaic, together with its mask."""
 
 import posixpath
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import replace
-from functools import lru_cache
+from functools import lru_cache, partial
 from pathlib import PurePosixPath
 from typing import Self
 
@@ -17,10 +17,13 @@ from modeseek.core.errors import InputError, SettingsError, some
 from modeseek.core.locations import is_folder, locate, open_file, printable, split_root
 from modeseek.core.names import NamePattern
 from modeseek.core.picture import Picture, has_data
+from modeseek.sources.footprints import Footprint
 from modeseek.sources.formats import readers
 from modeseek.sources.formats.grids import zarr_images
 from modeseek.sources.formats.series import OpenFile, Series
 from modeseek.sources.formats.tiff import pages
+from modeseek.sources.mosaics import Header, mosaic_planes
+from modeseek.sources.patterns import Member, files_of
 from modeseek.sources.planes import Plane, Regridded, chosen_planes, joined_planes
 
 _pattern_of = lru_cache(NamePattern)
@@ -70,7 +73,8 @@ class ImageFile:
     """An open input file. Opening reads headers, and a few pixels only of a band that is tagged as alpha.
 
     `channel_files` has the file of each channel, by name, if the image is joined from several; "" is one that is
-    missing. `as_labels` reads the numbers that are stored, with no palette and no calibration.
+    missing. `mosaic` has the images that input.mosaic joins, each with its own mask. `as_labels` reads the numbers
+    that are stored, with no palette and no calibration.
 
     `planes` are by the suffix that each adds to the file's id. `companions` are the other files of an OME-TIFF set.
     `parts` are all the files that its pixels and facts come from.
@@ -81,16 +85,21 @@ class ImageFile:
         location: str,
         settings: InputSettings,
         channel_files: Mapping[str, str] | None = None,
+        mosaic: Sequence[Member] | None = None,
         *,
         as_labels: bool = False,
     ) -> None:
+        assert bool(mosaic) == settings.mosaic, "or else the first member would pass for the whole mosaic"
         self.location = location
         self.companions: list[str] = []
         self.parts: list[str] = []
         self._masks: dict[str, Regridded] = {}
         self._mask_values = settings.mask_values
         with ExitStack() as self._open_files, blaming(location):
-            if channel_files:
+            if mosaic:
+                headers = self._headers_of(mosaic, settings)
+                planes = mosaic_planes(headers, partial(_read_member, mosaic, settings), settings)
+            elif channel_files:
                 planes = joined_planes(self._open_channels(channel_files, settings), settings)
             else:
                 all_series = self._series(settings)
@@ -98,7 +107,7 @@ class ImageFile:
             self.planes = {plane.suffix: plane for plane in planes}
             if not self.planes:
                 raise InputError("it has no plane to segment. Check input.z, input.t and input.page.")
-            if settings.mask:
+            if settings.mask and not mosaic:
                 self._open_mask(mask_location(location, settings))
             self._open_files = self._open_files.pop_all()  # nothing failed, so they stay open until `close`
 
@@ -135,6 +144,28 @@ class ImageFile:
             self.parts += file.parts
             planes[name] = file.planes
         return planes
+
+    def _headers_of(self, mosaic: Sequence[Member], settings: InputSettings) -> list[dict[str, Header]]:
+        headers = []
+        unplaced_masks = set()
+        for member in mosaic:
+            with _open_member(member, settings) as file:
+                headers.append({suffix: Header.of(file.location, plane) for suffix, plane in file.planes.items()})
+            self.parts += file.parts
+            if any(Footprint.of(mask.shape, mask.facts.georeference) is None for mask in file._mask_planes()):
+                # Such a mask is stretched over its image, so one of the whole mosaic would be laid on each member.
+                location = mask_location(file.location, settings)
+                if location in unplaced_masks:
+                    raise InputError(
+                        f"the mask {location} serves several files of its mosaic, but has no georeference. "
+                        "Give it one, or give each file its own mask, as with {stem} in input.mask."
+                    )
+                unplaced_masks.add(location)
+        self.parts = list(dict.fromkeys(self.parts))  # members may share a mask
+        return headers
+
+    def _mask_planes(self) -> list[Plane]:
+        return [mask.source for mask in self._masks.values()]
 
     def _open_mask(self, location: str) -> None:
         """Open the mask, and check that it has a plane of the same ground for each of ours."""
@@ -177,6 +208,24 @@ class ImageFile:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+
+@contextmanager
+def _open_member(member: Member, settings: InputSettings, channels: list[int] | None = None) -> Iterator[ImageFile]:
+    """Open one image of a mosaic. `channels` are those to segment, by its own numbers."""
+    for_one = settings.model_copy(update={"mosaic": False, "channels": channels})
+    try:
+        with ImageFile(files_of([member])[0], for_one, None if isinstance(member, str) else member) as file:
+            yield file
+    except InputError as error:
+        raise InputError(f"a file of its mosaic cannot be read: {error}") from None
+
+
+def _read_member(
+    mosaic: Sequence[Member], settings: InputSettings, number: int, suffix: str, channels: Sequence[int], window: Window
+) -> Picture:
+    with _open_member(mosaic[number], settings, list(channels)) as file:
+        return file.read(suffix, window)
 
 
 def _as_labels(series: Series) -> Series:

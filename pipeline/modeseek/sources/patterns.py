@@ -3,7 +3,7 @@
 import posixpath
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from modeseek.core.errors import InputError
@@ -30,20 +30,41 @@ _MOST_TRIED = 2000
 _PLAIN_SHARE = 0.7  # of the files; the others may be masks, or of images that lack a channel
 
 
+# One image of a mosaic: its location, or the files of its channels as in `InputFile`.
+Member = str | dict[str, str]
+
+
+def files_of(members: Iterable[Member]) -> list[str]:
+    """List the files that images are read from. The first is the location of the first image."""
+    by_member = ([member] if isinstance(member, str) else member.values() for member in members)
+    return [location for locations in by_member for location in locations if location]
+
+
+def with_paths(member: Member, changed: Callable[[str], str]) -> Member:
+    return changed(member) if isinstance(member, str) else {name: changed(path) for name, path in member.items()}
+
+
 class InputFile(NamedTuple):
     """A file or a Zarr image that a run was asked for. `ImageFile` opens it.
 
-    An image that is joined from several files has the location of the first.
+    An image that is joined from several files has the location of the first. A mosaic also has the `channel_files`
+    of its first member.
     """
 
     id: str
     location: str
     coords: dict[str, Any]  # None where a list's cell is blank
     channel_files: dict[str, str] | None = None  # by the channel's name; "" where its file is missing
+    mosaic: list[Member] | None = None  # where two overlap, the earlier wins
+
+    @property
+    def members(self) -> list[Member]:
+        """An image that is no mosaic is its own only member."""
+        return self.mosaic or [self.channel_files or self.location]
 
     @property
     def locations(self) -> list[str]:
-        return list(filter(None, self.channel_files.values())) if self.channel_files else [self.location]
+        return files_of(self.members)
 
 
 class Found(NamedTuple):

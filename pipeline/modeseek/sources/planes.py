@@ -129,6 +129,7 @@ class Plane(ABC):
 
     facts: Facts  # as they hold for the upright image
     has_windows: bool  # a window costs less than the whole plane
+    sample_type: str  # in words, such as "uint8 RGB". Planes whose samples mean the same have the same
 
     def __init__(self, shape: Shape, n_channels: int, place: dict[str, int], settings: InputSettings) -> None:
         self.shape = shape
@@ -171,6 +172,7 @@ class _SeriesPlane(Plane):
         self._turn = _TURNS.get(series.orientation, _Turn())
         self.facts = series.facts
         self.has_windows = series.has_windows
+        self.sample_type = _sample_type(series)
         shape = (series.size("y"), series.size("x"))
         if self._turn.transpose:
             shape = shape[::-1]
@@ -207,6 +209,12 @@ class _SeriesPlane(Plane):
         values = plain_numbers(self._turn.upright(values))
         valid = np.ascontiguousarray(self._turn.upright(valid))
         return Picture(values, valid, self.channels, series.is_rgb, series.full_scale, self.facts)
+
+
+def _sample_type(series: Series) -> str:
+    colour = " RGB" if series.is_rgb else ""
+    white = f" up to {series.full_scale}" if series.full_scale else ""
+    return series.dtype.name + colour + white
 
 
 def _facts_by_channel(series: Series) -> Facts:
@@ -413,6 +421,7 @@ class _JoinedPlane(Plane):
         calibration = joined_calibration([(member.facts.calibration, member.n_channels) for member in members.values()])
         self.facts = self._finest.facts.model_copy(update={"channel_names": names, "calibration": calibration})
         self.has_windows = all(member.has_windows for member in members.values())
+        self.sample_type = " and ".join(sorted({member.sample_type for member in members.values()}))
         super().__init__(self._finest.shape, len(names), self._finest.place, settings)
 
     @property

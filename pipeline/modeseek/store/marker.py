@@ -6,6 +6,7 @@ from typing import Annotated, Any, Self
 from pydantic import BeforeValidator, ValidationError
 
 from modeseek.core.description import Description, Georeference, Record
+from modeseek.sources.patterns import Member, files_of
 from modeseek.store import upgrade
 
 # The attribute that holds the marker.
@@ -21,10 +22,19 @@ class Origin(Record):
     stamp: str = ""
     content: str = ""
     channels: dict[str, str] | None = None  # of an image that is joined from files: the file of each channel
+    mosaic: list[Member] | None = None  # of a mosaic: its members. `path` and `channels` are those of the first
+
+    @property
+    def members(self) -> list[Member]:
+        """An image that is no mosaic is its own only member."""
+        return self.mosaic or [self.channels or self.path]
+
+    @property
+    def files(self) -> set[str]:
+        return set(files_of(self.members))
 
     def shares_a_file_with(self, other: Self) -> bool:
-        ours, theirs = ({source.path, *(source.channels or {}).values()} for source in (self, other))
-        return bool(ours & theirs - {""})
+        return bool(self.files & other.files)
 
 
 class Marker(Description):

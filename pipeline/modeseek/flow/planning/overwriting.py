@@ -16,7 +16,7 @@ from modeseek.flow.planning.room import forecast
 from modeseek.flow.planning.survey import Image
 from modeseek.flow.tiles.sizing import disk_bytes, require_disk, tile_side
 from modeseek.sources.image_file import mask_location
-from modeseek.sources.patterns import InputFile
+from modeseek.sources.patterns import InputFile, files_of
 from modeseek.store import layout
 from modeseek.store.runs import RunRecord
 
@@ -26,7 +26,7 @@ def refuse_inputs_in_store(files: Sequence[InputFile], settings: InputSettings, 
     parts = tuple(f"{_resolved(f'{store}/{part}')}/" for part in layout.PARTS)
     locations = [location for file in files for location in file.locations]
     if settings.mask:
-        locations += [mask_location(file.location, settings) for file in files]
+        locations += [mask_location(files_of([member])[0], settings) for file in files for member in file.members]
     if inside := [location for location in locations if f"{_resolved(location)}/".startswith(parts)]:
         raise InputError(
             f"{printable(some(inside, 3))}: inputs cannot lie in {some(f'{part}/' for part in layout.PARTS)} of the "

@@ -42,7 +42,7 @@ def _label_files(
     """Find the files of the sets that the user gives, by image and set."""
     files: dict[str, dict[str, LabelFile]] = {}
     failures: dict[str, Failure] = {}
-    inputs = {location for image in images for location in (image.channel_files or {"": image.location}).values()}
+    inputs = {location for image in images for location in image.locations}
     for name, own in job.config.objects.items():
         if not own.labels:
             continue

@@ -15,8 +15,9 @@ from modeseek.flow.failures import Failure
 from modeseek.flow.parts import LabelFile
 from modeseek.flow.progress import keeping_notices
 from modeseek.sources.fingerprint import Fingerprint, is_of_pixels
+from modeseek.sources.footprints import Footprint
 from modeseek.sources.image_file import ImageFile
-from modeseek.sources.patterns import InputFile, overlaid
+from modeseek.sources.patterns import InputFile, Member, files_of, overlaid, with_paths
 from modeseek.sources.planes import Plane
 from modeseek.store.marker import WITHDRAWN, Marker, Origin
 from modeseek.store.root import Store
@@ -55,6 +56,12 @@ class Image(NamedTuple):
     is_gone: bool = False  # its file is, and it keeps its result
     recipes: dict[str, str] | None = None  # of its named sets: from the survey those stored, in a plan those wanted
     label_files: dict[str, LabelFile] | None = None  # by set
+    mosaic: list[Member] | None = None  # as in `InputFile`
+    footprint: Footprint | None = None  # if it is on a map
+
+    @property
+    def locations(self) -> list[str]:
+        return files_of(self.mosaic or [self.channel_files or self.location])
 
     @property
     def needs_work(self) -> bool:
@@ -155,7 +162,7 @@ def _survey(request: FileToSurvey, job: Job) -> Surveyed:
 
 
 def _survey_readable(file: InputFile, stored: Mapping[str, StoredPlane], settings: InputSettings) -> Surveyed:
-    with ImageFile(file.location, settings, file.channel_files) as opened:
+    with ImageFile(file.location, settings, file.channel_files, file.mosaic) as opened:
         fingerprint = Fingerprint(opened)
         chosen = {
             suffix: Image(
@@ -167,6 +174,8 @@ def _survey_readable(file: InputFile, stored: Mapping[str, StoredPlane], setting
                 source=_source_of(file),
                 has_windows=opened.has_windows(suffix),
                 channel_files=file.channel_files,
+                mosaic=file.mosaic,
+                footprint=Footprint.of(plane.shape, plane.facts.georeference),
                 channel_names=tuple(plane.facts.channel_names or ()),
                 is_in_store=suffix in stored,
                 is_read_otherwise=suffix in stored and _differs(plane, stored[suffix].marker),
@@ -178,7 +187,7 @@ def _survey_readable(file: InputFile, stored: Mapping[str, StoredPlane], setting
         images = [_identified(image, stored.get(image.suffix), fingerprint) for image in (chosen | others).values()]
         companions = opened.companions
     if any(image.state == "unread" and not image.is_wanted for image in images):
-        with ImageFile(file.location, every_plane(settings), file.channel_files) as opened:
+        with ImageFile(file.location, every_plane(settings), file.channel_files, file.mosaic) as opened:
             images = [
                 image if image.suffix in opened.planes else image.compared_with(stored[image.suffix])
                 for image in images
@@ -204,7 +213,8 @@ def _identified(image: Image, stored: StoredPlane | None, fingerprint: Fingerpri
 
 def _source_of(file: InputFile) -> Origin:
     channels = file.channel_files and {name: printable(location) for name, location in file.channel_files.items()}
-    return Origin(path=printable(file.location), channels=channels)
+    mosaic = file.mosaic and [with_paths(member, printable) for member in file.mosaic]
+    return Origin(path=printable(file.location), channels=channels, mosaic=mosaic)
 
 
 def _differs(plane: Plane, marker: Marker) -> bool:
@@ -248,6 +258,7 @@ def _as_stored(file: InputFile, marker: Marker) -> Image:
         source=_source_of(file),
         is_wanted=False,
         channel_files=file.channel_files,
+        mosaic=file.mosaic,
     )
 
 
