@@ -186,7 +186,10 @@ def match_stored(collection: Collection, failed: Iterable[str], truth: str) -> M
         result = collection[image_id]
         return ImageGrid(result.shape, result.description)
 
-    return match_truths(image_ids, truth, set(source_of.values()) - masks, scenes=scenes, grid_of=grid_of)
+    images = set(source_of.values()) - masks
+    for image_id in collection if collection.config.input.mosaic else ():  # the metrics name only a mosaic's first file
+        images |= cast(Marker, collection[image_id].description).source.files
+    return match_truths(image_ids, truth, images, scenes=scenes, grid_of=grid_of)
 
 
 def request_for(
@@ -338,7 +341,14 @@ def _open_data_mask(result: Result) -> Iterator[HasData]:
     source = marker.source
     settings = result.config.input
     with open_original(
-        source.path, source.channels, marker.plane, settings, stamp=source.stamp, content=source.content, part="valid"
+        source.path,
+        source.channels,
+        marker.plane,
+        settings,
+        stamp=source.stamp,
+        content=source.content,
+        mosaic=source.mosaic,
+        part="valid",
     ) as read_valid:
         yield lambda box: read_valid(box.window) if read_valid else np.ones(box.shape, bool)
 

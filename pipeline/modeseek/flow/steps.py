@@ -22,7 +22,7 @@ from modeseek.flow.cluster.checks import Job, check_workers
 from modeseek.flow.cluster.pool import Pool, connect
 from modeseek.flow.failures import Failure, as_failure
 from modeseek.flow.parts import LabelFiles
-from modeseek.flow.planning import compatibility, overwriting, ranges, room, sets
+from modeseek.flow.planning import compatibility, mosaics, overwriting, ranges, room, sets
 from modeseek.flow.planning.array_inputs import ArrayInput
 from modeseek.flow.planning.plan import ArrayOf, Plan, make_plan, sampled
 from modeseek.flow.planning.survey import Image
@@ -92,13 +92,10 @@ def drive(
     found, array_of = _find(inputs, location, config)
     if existing and not array_of:
         overwriting.refuse_inputs_in_store(found.files, config.input, location)
-    # The user's labels may lie in a folder among the images. If all files lie there, they are beside the images.
-    folders = tuple(f"{locate(own.labels)}/" for own in config.objects.values() if own.labels)
-    files = [file for file in found.files if not file.location.startswith(folders)] or found.files
-    order = RunOrder(files, array_of, location, config, overwrite, sample, label_files)
+    order = RunOrder(found.files, array_of, location, config, overwrite, sample, label_files)
 
     progress.begin("starting workers")
-    with connect(config.cluster, client, progress, len(sampled(files, sample))) as pool:
+    with connect(config.cluster, client, progress, len(sampled(found.files, sample))) as pool:
         failures = RunSteps(order, pool).run()
     errors = {image_id: failures[image_id].error for image_id in sorted(failures)}
     seconds = time.monotonic() - started
@@ -111,12 +108,15 @@ def _find(inputs: Inputs, store: str, config: Config) -> tuple[Found, ArrayOf]:
     if hasattr(inputs, "dims"):
         if config.input.mask:
             raise SettingsError("input.mask is for files. In an array, make no-data NaN or set input.nodata.")
+        if config.input.mosaic:
+            raise SettingsError("input.mosaic is for files. Join arrays with xarray.combine_by_coords.")
         arrays = ArrayInput(inputs, config.input)
         return Found(arrays.files, {}), arrays.data_of
     if getattr(inputs, "ndim", 1) > 1:
         raise SettingsError("An array needs named dims. Pass xarray.DataArray(array, dims=('image', 'y', 'x')).")
     places = [inputs] if isinstance(inputs, str | os.PathLike) else cast(Iterable[Place], inputs)
-    return find_images(places, config.input, store=store), None
+    labels = [locate(own.labels) for own in config.objects.values() if own.labels]
+    return find_images(places, config.input, store=store, labels=labels), None
 
 
 class RunSteps:
@@ -141,6 +141,8 @@ class RunSteps:
         before = self._other_activity()
         plan = self._plan()
         room.announce([image.shape for image in plan.work], self._order.config)
+        mosaics.offer_mosaic(plan.wanted, self._order.config)
+        mosaics.warn_of_regrouping(plan.images, self._job.store)
         with self._presence as presence:
             with presence.turn():
                 if presence.live_others() or self._other_activity() != before:

@@ -34,7 +34,7 @@ _TRIAL_SIDE = 32
 
 
 class _OpenStack(threading.local):
-    """The stack that this thread read last. It stays open, since its header grows with its length."""
+    """The stack or mosaic that this thread read last. It stays open, since its header grows with its length."""
 
     key: object = None
     file: ImageFile | None = None
@@ -45,16 +45,16 @@ _last = _OpenStack()
 
 @contextmanager
 def opened(image: Image, settings: InputSettings) -> Iterator[ImageFile]:
-    if not image.suffix:
+    if not (image.suffix or image.mosaic):
         with ImageFile(image.location, settings, image.channel_files) as file:
             yield file
         return
-    key = (image.source.path, image.source.stamp, settings)
+    key = (image.source.path, image.source.stamp, image.mosaic, settings)
     if _last.file is None or _last.key != key:
         if _last.file is not None:
             _last.file.close()
             _last.file = None
-        _last.file = ImageFile(image.location, settings, image.channel_files)
+        _last.file = ImageFile(image.location, settings, image.channel_files, image.mosaic)
         _last.key = key
     yield _last.file
 

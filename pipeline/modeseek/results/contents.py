@@ -194,7 +194,13 @@ class ContentsInStore(Contents):
 
         source = self._marker.source
         return open_original(
-            source.path, source.channels, self._marker.plane, self._settings, stamp=source.stamp, content=source.content
+            source.path,
+            source.channels,
+            self._marker.plane,
+            self._settings,
+            stamp=source.stamp,
+            content=source.content,
+            mosaic=source.mosaic,
         )
 
 

@@ -31,6 +31,7 @@ from modeseek.export.geojson import plane_in_file, qupath_annotation, qupath_pla
 from modeseek.learning.examples import rim_width
 from modeseek.results.collections.collection import Collection
 from modeseek.results.collections.listing import done_rows
+from modeseek.sources.patterns import files_of
 from modeseek.view.interactive.painting import PaintedTask, Painting, SheetKind
 from modeseek.view.interactive.source import marker_of
 
@@ -190,11 +191,12 @@ def _with_channel_files(collection: Collection, table: pd.DataFrame, settings: I
     table = table.drop(columns="path", errors="ignore")
     match = NamePattern(settings.pattern).match(table.index[0]) if settings.pattern else None
     table = table.drop(columns=[name for name in match.fields if name != "image"] if match else [], errors="ignore")
-    if not marker_of(collection[table["image"].iloc[0]]).source.channels:
+    first = marker_of(collection[table["image"].iloc[0]]).source
+    if not (first.channels or first.mosaic):
         return table.reset_index()
-    sources = [marker_of(collection[image_id]).source for image_id in table["image"]]
-    if match and "channel" in match.fields:  # the pattern joins them again
-        paths = [list((source.channels or {"": source.path}).values()) for source in sources]
-        return table.reset_index().assign(path=paths).explode("path")
-    by_channel = pd.DataFrame([source.channels for source in sources]).add_prefix("file_")
-    return pd.concat([by_channel, table.reset_index(drop=True)], axis=1)
+    members = [marker_of(collection[image_id]).source.members for image_id in table["image"]]
+    if not first.channels or (match and "channel" in match.fields):  # the settings join them again
+        return table.reset_index().assign(path=list(map(files_of, members))).explode("path")
+    by_channel = pd.DataFrame([member for own in members for member in own]).add_prefix("file_")
+    rows = np.repeat(np.arange(len(table)), list(map(len, members)))
+    return pd.concat([by_channel, table.iloc[rows].reset_index(drop=True)], axis=1)

@@ -35,7 +35,7 @@ def _open_file_of(result: Result, coarser_by: int = 0) -> ImageFile:
     settings = every_plane(result.config.input)
     if coarser_by:
         settings = settings.model_copy(update={"pyramid_level": settings.pyramid_level + coarser_by, "mask": None})
-    return open_as_stored(source.path, source.channels, settings)
+    return open_as_stored(source.path, source.channels, settings, source.mosaic)
 
 
 class OpenSource:
