@@ -32,7 +32,7 @@ from modeseek.evaluation.scores import require_few_classes
 from modeseek.evaluation.truth import Labelled, Meaning, Truth, open_truth, refuse_if_none_is_readable, warn_of_doubts
 from modeseek.sources.discovery import find_images
 from modeseek.sources.image_file import ImageFile, blaming
-from modeseek.sources.patterns import InputFile
+from modeseek.sources.patterns import InputFile, Member
 from modeseek.sources.planes import Plane
 
 log = logging.getLogger("modeseek")
@@ -84,6 +84,7 @@ class Pair(NamedTuple):
     suffix: str
     truth: str
     channel_files: dict[str, str] | None = None
+    mosaic: list[Member] | None = None
 
 
 class _Crop(NamedTuple):
@@ -114,9 +115,7 @@ def input_files(inputs: Place | Iterable[Place], truth_folder: str, settings: In
     if hasattr(inputs, "ndim"):
         raise SettingsError("learn pairs images with truths by their files' names. Save the images, and give paths.")
     places = [inputs] if isinstance(inputs, str | os.PathLike) else inputs
-    files = find_images(places, settings).files
-    # The truths may lie in a folder among the images. If all files lie there, the truths are beside the images.
-    files = [file for file in files if not file.location.startswith(f"{truth_folder}/")] or files
+    files = find_images(places, settings, labels=[truth_folder]).files
     by_name = match_truths([file.id for file in files], truth_folder, _locations_of(files))
     for location in by_name.truth_of.values():
         refuse_pickle(location)
@@ -160,10 +159,13 @@ def _planes_in(files: Sequence[InputFile], settings: InputSettings) -> list[tupl
     for file in files:
         # One that cannot be read matters only if it has a truth, and opening it again then tells the cause.
         headers: dict[str, tuple[ImageGrid | None, str | None]] = {"": (None, None)}
-        with suppress(InputError), ImageFile(file.location, settings, file.channel_files) as opened:
+        forgiven = [] if file.mosaic else [InputError]  # a mosaic needs its grid to find its truth
+        with suppress(*forgiven), ImageFile(file.location, settings, file.channel_files, file.mosaic) as opened:
             headers = {suffix: _header_of(plane) for suffix, plane in opened.planes.items()}
         for suffix, (grid, scene) in headers.items():
-            found.append((Pair(file.id + suffix, file.location, suffix, "", file.channel_files), grid, scene))
+            found.append(
+                (Pair(file.id + suffix, file.location, suffix, "", file.channel_files, file.mosaic), grid, scene)
+            )
     return found
 
 
@@ -213,7 +215,7 @@ def is_enough(examples: Sequence[Example], task: Kind) -> bool:
 
 
 def _survey_truth(pair: Pair, settings: InputSettings, meaning: Meaning) -> _Survey:
-    with ImageFile(pair.location, settings, pair.channel_files) as file:
+    with ImageFile(pair.location, settings, pair.channel_files, pair.mosaic) as file:
         plane = file.planes[pair.suffix]
     shape = plane.shape
     n_channels = len(plane.channels)
@@ -305,7 +307,7 @@ def _spread(count: int) -> list[int]:
 def _read_examples(survey: _Survey, config: Config, meaning: Meaning, only_near: bool, n_squares: int) -> LabelledImage:
     """Read the crops of an image with their truths. Its sample keeps `n_squares` squares."""
     pair = survey.pair
-    with ImageFile(pair.location, config.input, pair.channel_files) as file:
+    with ImageFile(pair.location, config.input, pair.channel_files, pair.mosaic) as file:
         plane = file.planes[pair.suffix]
         shape = plane.shape
         is_one_read = not file.has_windows(pair.suffix) or survey.crops[0].box == Box.of(shape)
