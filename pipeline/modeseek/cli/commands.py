@@ -21,6 +21,7 @@ InputsArgument = Annotated[
 ]
 ConfigOption = Annotated[str | None, Option(metavar="FILE", help="Settings in TOML.")]
 ChangesOption = Annotated[list[str] | None, Option("--set", metavar="KEY=VALUE", help="Change one setting.")]
+MosaicOption = Annotated[bool, Option("--mosaic", help="Join georeferenced files on one grid into one image.")]
 JsonOption = Annotated[bool, Option("--json", help="Print JSON.")]
 WorkersOption = Annotated[int | None, Option(metavar="N", help="Worker processes to start.")]
 SchedulerOption = Annotated[str | None, Option(metavar="ADDRESS", help="A running Dask scheduler, or its file.")]
@@ -78,6 +79,7 @@ def run(
     model: Annotated[
         str | None, Option("--model", metavar="MODEL", help="A model's file, nuclei-fluorescent or nuclei-stained.")
     ] = None,
+    mosaic: MosaicOption = False,
     config: ConfigOption = None,
     changes: ChangesOption = None,
     workers: WorkersOption = None,
@@ -92,7 +94,7 @@ def run(
     """
     from modeseek.cli.running import run_with_progress
 
-    settings = _settings(config, changes, workers, scheduler, model)
+    settings = _settings(config, changes, workers, scheduler, model, mosaic=mosaic)
     run_with_progress(inputs, output, settings, overwrite=overwrite, sample=sample)
 
 
@@ -106,6 +108,7 @@ def learn(
     effort: Annotated[
         float, Option(metavar="N", help="Learn instances N times as long, with PyTorch if it is there.")
     ] = 1,
+    mosaic: MosaicOption = False,
     config: ConfigOption = None,
     changes: ChangesOption = None,
     workers: WorkersOption = None,
@@ -116,7 +119,7 @@ def learn(
     from modeseek.cli.running import showing_progress, summarize_model
     from modeseek.core.outputs import local_path, require_free, require_writable
 
-    settings = _settings(config, changes, workers, scheduler)
+    settings = _settings(config, changes, workers, scheduler, mosaic=mosaic)
     path = local_path(output)
     require_free([path], overwrite)
     require_writable(path)
@@ -130,7 +133,13 @@ def learn(
 
 
 def _settings(
-    file: str | None, changes: list[str] | None, workers: int | None, scheduler: str | None, model: str | None = None
+    file: str | None,
+    changes: list[str] | None,
+    workers: int | None,
+    scheduler: str | None,
+    model: str | None = None,
+    *,
+    mosaic: bool = False,
 ) -> "Config":
     """Options overrule --set, and that overrules the file."""
     from modeseek.config import Config
@@ -139,6 +148,8 @@ def _settings(
     overrides = dict(map(parse_assignment, changes or []))
     if model is not None:
         overrides["model"] = model
+    if mosaic:
+        overrides["input.mosaic"] = True
     if scheduler is not None:
         overrides |= {"cluster.kind": "local", "cluster.workers": workers, "cluster.scheduler": scheduler}
     elif workers is not None:
