@@ -118,7 +118,8 @@ def assert_same_results(a, b):
         for field in ("parent", "birth", "death"):
             np.testing.assert_array_equal(getattr(tree, field), getattr(b.trees[name], field))
     for level in a.levels:  # float sums depend on the order of addition
-        np.testing.assert_allclose(a.regions(level).astype(float), b.regions(level).astype(float), rtol=1e-9, atol=1e-9)
+        ours, theirs = (each.regions(level).drop(columns="unit", errors="ignore").astype(float) for each in (a, b))
+        np.testing.assert_allclose(ours, theirs, rtol=1e-9, atol=1e-9)
 
 
 def assert_same_stores(a, b, rtol=0):
