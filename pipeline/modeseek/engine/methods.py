@@ -31,6 +31,8 @@ def methods_for(config: Config) -> dict[str, str]:
         methods["scale space"] = "1"
     if Base.PATCHES in bases:
         methods |= _versions_of_patches()
+    if Base.EVEN in bases:
+        methods["superpixels"] = "1"
     if isinstance(config, SetConfig):
         way = "spots" if config.own.method else "growth" if config.own.seeds else "sets"
         methods |= {way: "1", "details": "1"}
@@ -52,6 +54,7 @@ def methods_of_models() -> dict[str, str]:
         "region features": "1",
         "pixel features": "1",
         "patch features": "1",
+        "pixel classes": "1",
         VALUE_SCALE: _VALUE_SCALE_VERSION,
         **_versions_of_patches(),
     }
@@ -60,7 +63,7 @@ def methods_of_models() -> dict[str, str]:
 def methods_of_task(task: str) -> dict[str, str]:
     """The versions that a model which is learned now depends on."""
     of_instances = ("contrast planes", "convolutional networks", "shift maps", "region features")
-    of_classes = ("patch features", VALUE_SCALE, *_versions_of_patches())
+    of_classes = ("pixel classes", "patch features", VALUE_SCALE, *_versions_of_patches())
     return {name: methods_of_models()[name] for name in (of_instances if task == "instances" else of_classes)}
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple, TypedDict
+from typing import NamedTuple, TypedDict, cast
 
 import numpy as np
 import pandas as pd
@@ -39,6 +39,7 @@ from modeseek.results.images.result import Result, class_levels
 from modeseek.results.regions.relations import Overlaps
 from modeseek.results.windows import BLOCK
 from modeseek.sources.by_products import masks_among
+from modeseek.store.marker import Marker
 from modeseek.store.root import Store
 
 _NOTHING_TO_SCORE = "it has no valid pixel, or its truth has no segmentation"
@@ -186,7 +187,10 @@ def match_stored(collection: Collection, failed: Iterable[str], truth: str) -> M
         result = collection[image_id]
         return ImageGrid(result.shape, result.description)
 
-    return match_truths(image_ids, truth, set(source_of.values()) - masks, scenes=scenes, grid_of=grid_of)
+    images = set(source_of.values()) - masks
+    for image_id in collection if collection.config.input.mosaic else ():  # the metrics name only a mosaic's first file
+        images |= cast(Marker, collection[image_id].description).source.files
+    return match_truths(image_ids, truth, images, scenes=scenes, grid_of=grid_of)
 
 
 def request_for(

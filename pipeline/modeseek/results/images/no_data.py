@@ -45,7 +45,14 @@ def open_data_mask(result: Result, level: str, otherwise: HasData) -> Iterator[H
     source = marker.source
     settings = result.config.input
     with open_original(
-        source.path, source.channels, marker.plane, settings, stamp=source.stamp, content=source.content, part="valid"
+        source.path,
+        source.channels,
+        marker.plane,
+        settings,
+        stamp=source.stamp,
+        content=source.content,
+        mosaic=source.mosaic,
+        part="valid",
     ) as read_valid:
         yield (lambda box: read_valid(box.window)) if read_valid else otherwise
 
