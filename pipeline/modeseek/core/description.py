@@ -56,6 +56,7 @@ class Facts(Record):
     pixel_size: list[float] | None = None  # height and width, in `unit`
     unit: str | None = None
     z_step: float | None = None  # between the slices of a stack, in `unit`
+    t_step: float | None = None  # between the frames of a movie, in seconds
     # y and x of the first pixel's centre, as OME-Zarr has it: in `unit`, or else in pixels of the finest level.
     translation: list[float] | None = None
     downsample: list[float] | None = None  # how many pixels of a pyramid's finest level one pixel is, down and across

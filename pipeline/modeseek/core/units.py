@@ -31,6 +31,7 @@ UNITS = {
 }
 _SYMBOLS = {spelling: symbol for symbol, unit in UNITS.items() for spelling in (unit.ome_name, *unit.other_spellings)}
 _NOT_LENGTHS = ("", "pixel", "pixels", "px", "reference frame")
+_SECONDS = {"ms": 0.001, "msec": 0.001, "s": 1, "sec": 1, "min": 60, "h": 3600, "hr": 3600, "hour": 3600, "d": 86400}
 Figure = float | str | None  # as a header has it
 
 
@@ -76,3 +77,9 @@ def with_z_step(facts: Facts, step: Figure, unit: str | None) -> Facts:
     """Add the distance between slices, if both it and the size of a pixel are known. Its sign is only a direction."""
     length = converted(abs(float(step or 0)), unit, facts.unit) if facts.pixel_size else None
     return facts.model_copy(update={"z_step": length}) if length and math.isfinite(length) else facts
+
+
+def with_t_step(facts: Facts, step: Figure, unit: str) -> Facts:
+    """Add the time between frames, if it is stated in a unit that we know."""
+    seconds = float(step or 0) * _SECONDS.get(unit.strip(), 0)
+    return facts.model_copy(update={"t_step": seconds}) if 0 < seconds < math.inf else facts

@@ -220,7 +220,7 @@ def _differs(plane: Plane, marker: Marker) -> bool:
 
 def _new_facts(plane: Plane, marker: Marker) -> dict[str, Any]:
     """Volumes and polygons are scaled by these when they are read, so a stored result needs no new work for them."""
-    stated = {"z_step": plane.facts.z_step, "downsample": plane.facts.downsample}
+    stated = {"z_step": plane.facts.z_step, "t_step": plane.facts.t_step, "downsample": plane.facts.downsample}
     return {name: value for name, value in stated.items() if value and value != getattr(marker, name)}
 
 

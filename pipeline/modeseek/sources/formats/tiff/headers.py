@@ -21,7 +21,7 @@ from modeseek.core.boxes import Window
 from modeseek.core.description import Calibration, Facts
 from modeseek.core.errors import InputError
 from modeseek.core.locations import IMAGE_EXTENSIONS, child, existing_files, filesystem, open_file, parent
-from modeseek.core.units import converted, micrometre_facts, pixel_size_facts, with_z_step
+from modeseek.core.units import converted, micrometre_facts, pixel_size_facts, with_t_step, with_z_step
 from modeseek.sources.formats.maps import geotiff
 from modeseek.sources.formats.series import overridden, with_channel_names
 from modeseek.sources.formats.tiff import ome
@@ -101,6 +101,7 @@ def _imagej_facts(metadata: dict[str, Any], page: Any) -> Facts:
         size = with_z_step(size, metadata.get("spacing", unstated_step), str(metadata.get("zunit", unit)))
     else:
         size = _resolution_facts(page)
+    size = with_t_step(size, metadata.get("finterval"), str(metadata.get("tunit", "sec")))
     changes = {"channel_names": _imagej_channel_names(metadata), "calibration": _imagej_calibration(metadata, page)}
     return size.model_copy(update=changes)
 

@@ -13,7 +13,7 @@ import tifffile
 from modeseek.core.description import Facts
 from modeseek.core.errors import InputError
 from modeseek.core.locations import child, existing_files, is_remote, locate_from, open_file, parent, printable
-from modeseek.core.units import pixel_size_facts, with_z_step
+from modeseek.core.units import pixel_size_facts, with_t_step, with_z_step
 from modeseek.sources.formats.series import OpenFile, with_channel_names
 
 log = logging.getLogger("modeseek")
@@ -57,6 +57,7 @@ def facts_of(image: Element) -> Facts:
     height_unit, width_unit = (pixels.get(f"PhysicalSize{axis}Unit", "µm") for axis in "YX")
     size = pixel_size_facts(pixels.get("PhysicalSizeY"), pixels.get("PhysicalSizeX"), width_unit, height_unit)
     size = with_z_step(size, pixels.get("PhysicalSizeZ"), pixels.get("PhysicalSizeZUnit", "µm"))
+    size = with_t_step(size, pixels.get("TimeIncrement"), pixels.get("TimeIncrementUnit", "s"))
     names = [channel.get("Name") for channel in pixels.iterfind("{*}Channel")]
     return with_channel_names(size, names)
 
