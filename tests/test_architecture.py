@@ -48,13 +48,14 @@ ENGINE_LAYERS = [
     ["structures"],
     ["compiler"],
 ]
-# The one exception: the methods of `Result` and `Collection` that draw and export import these when they are called.
+# The one exception: the methods of `Result`, `Collection` and `Tracks` that draw and export import these when called.
 UPWARD_WHEN_CALLED = {
     "results/images/result.py": {"plot": {"view/figures.py"}},
     "results/collections/collection.py": {
         "report": {"view/report/page.py"},
         "export": {"export/options.py", "export/steps.py"},
     },
+    "results/stacks/tracks.py": {"export": {"export/tracks.py"}},
 }
 OF_THE_PLUGIN = {"napari", "qtpy"}
 NOT_IN_THE_ENGINE = {"dask", "distributed", "zarr", "xarray", "fsspec", "tifffile", "imagecodecs", "PIL"}

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from modeseek.results.images.result import Result
     from modeseek.results.images.tree import Tree
     from modeseek.results.stacks.stack import Linked, Stack
+    from modeseek.results.stacks.tracks import Tracks
 
 # Names load on first use, so that the command line and the workers import only what they need.
 _MODULES = {
@@ -43,6 +44,7 @@ _MODULES = {
     "Run": "modeseek.flow.progress",
     "Stack": "modeseek.results.stacks.stack",
     "Summary": "modeseek.flow.progress",
+    "Tracks": "modeseek.results.stacks.tracks",
     "Tree": "modeseek.results.images.tree",
 }
 __all__ = [
@@ -63,6 +65,7 @@ __all__ = [
     "Stack",
     "StoreError",
     "Summary",
+    "Tracks",
     "Tree",
     "__version__",
     "evaluate",

@@ -65,6 +65,14 @@ def z_step(layout: StackLayout, description: Facts) -> float | None:
     return description.z_step * slices.step
 
 
+def t_step(layout: StackLayout, description: Facts) -> float | None:
+    """The seconds between a stack's frames, which may be every n-th of their file's."""
+    times = layout.axes.get("t")
+    if description.t_step is None or not isinstance(times, range):
+        return None
+    return description.t_step * times.step
+
+
 def place_in_file(image_id: str, coords: dict[str, Any]) -> dict[str, int]:
     """Read an ending such as @t3z0. The coordinates tell it from a name that only looks like one."""
     place = plane_numbers(image_id)

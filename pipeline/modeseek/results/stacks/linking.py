@@ -11,6 +11,7 @@ from itertools import groupby
 from typing import Any, NamedTuple, cast
 
 import numpy as np
+import pandas as pd
 
 from modeseek.config import Config
 from modeseek.config.levels import Kind
@@ -27,6 +28,7 @@ from modeseek.results.regions.table import (
     STARTS,
     STATISTICS,
     STOPS,
+    as_frame,
     channels_of,
     row_numbers,
     with_counts,
@@ -229,6 +231,22 @@ def renumbered(columns: RegionColumns, numbers: Numbers) -> RegionColumns:
     """Give a plane's rows their objects' numbers as `label`. What they had is kept as `plane_label`."""
     labels = columns["label"]
     return {"label": numbers[labels], "plane_label": labels} | {k: v for k, v in columns.items() if k != "label"}
+
+
+def numbered_regions(
+    planes: PlaneOpener, level: str, numbers: dict[str, Numbers], parents: dict[str, Numbers] | None
+) -> pd.DataFrame:
+    """Join the region tables of all planes, with the objects' `numbers`, and those of their `parents`."""
+    layout = planes.layout
+    tables = []
+    for position, image_id in layout.planes.items():
+        columns = planes(image_id).columns(level)
+        if parents:
+            columns["parent"] = parents[image_id][columns["parent"]]
+        table = as_frame(renumbered(columns, numbers[image_id]))
+        place = {dim: layout.axes[dim][index] for dim, index in layout.indices(position).items()}
+        tables.append(table.assign(image=image_id, **place)[["image", *place, *table]])
+    return pd.concat(tables, ignore_index=True)
 
 
 def linked_columns(region_columns: Mapping[str, str], dims: Mapping[str, str]) -> dict[str, str]:

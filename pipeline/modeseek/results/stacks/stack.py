@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from functools import cached_property, partial
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -15,9 +16,13 @@ from modeseek.results.placing import map_coordinates, placed
 from modeseek.results.regions.table import as_frame
 from modeseek.results.stacks import linking
 from modeseek.results.stacks.layout import StackLayout, stack_layouts
-from modeseek.results.stacks.linking import PlaneOpener, linked_values, renumbered
+from modeseek.results.stacks.linking import PlaneOpener, linked_values, numbered_regions
+from modeseek.results.stacks.tracking import MAX_GAP
 from modeseek.results.windows import BLOCK
 from modeseek.store.root import Store
+
+if TYPE_CHECKING:
+    from modeseek.results.stacks.tracks import Tracks
 
 
 class Stack:
@@ -59,7 +64,7 @@ class Stack:
     def labels(self) -> xr.DataArray:
         """The labels of all planes as one Dask-backed array, such as (t, z, level, y, x).
 
-        Each plane has its own numbers; `link` gives shared ones. A plane that is missing or failed is 0.
+        Each plane has its own numbers; `link` and `track` give shared ones. A missing or failed plane is 0.
         """
         return self._lazy_labels(self._config.stored_levels)
 
@@ -103,6 +108,53 @@ class Stack:
             raise SettingsError(f"min_overlap is a share between 0 and 1, not {min_overlap}.")
         level = checked_level(level, self._config)
         return Linked(self, level, min_overlap)
+
+    def track(self, level: str, *, max_gap: int = MAX_GAP, divisions: bool | None = None) -> "Tracks":
+        """Follow the objects of one level through time, across drift, gaps and divisions.
+
+        How far the objects move and how much they change is measured in the movie, so there is no distance to set.
+        Sets that share their numbers, such as cells and their nuclei, all follow the level that gives those. A stack
+        that has only z, as a TIFF of plain pages does, is tracked along that.
+
+        Parameters
+        ----------
+        level
+            A stored level, or any cut.
+        max_gap
+            In how many frames in a row an object may be missed. Frames that are dark or missing do not count.
+        divisions
+            Whether objects may divide. By default, all but spots may.
+
+        Returns
+        -------
+        Tracks
+            The labels, the table and the lineage.
+
+        Raises
+        ------
+        NotFoundError
+            If there is no such level, or `output.regions` was off.
+        SettingsError
+            If the level has classes, the stack has several slices at each time, or `max_gap` is under 0.
+
+        Examples
+        --------
+        >>> import numpy as np, xarray as xr, modeseek
+        >>> squares = np.kron([[0, 80], [160, 240]], np.ones((16, 16)))
+        >>> movie = xr.DataArray([squares, np.roll(squares, 2, 1)], dims=("time", "y", "x"))
+        >>> (stack,) = modeseek.open(modeseek.run(movie, "movie.zarr").store).stacks.values()
+        >>> stack.track("refined").labels[:, 0, 8].values.tolist()
+        [1, 1]
+        """
+        from modeseek.results.stacks.tracks import Tracks  # here, since SciPy's solvers are slow to load
+
+        if not max_gap >= 0:
+            raise SettingsError(f"max_gap is a number of frames, 0 or more, not {max_gap}.")
+        level = checked_level(level, self._config)
+        return Tracks(self._planes, self._numbered_labels, level, max_gap, divisions)
+
+    def _numbered_labels(self, level: str, numbers: dict[str, linking.Numbers]) -> xr.DataArray:
+        return self._lazy_labels([level], numbers).isel(level=0)
 
     def _lazy_labels(self, levels: Sequence[str], numbers: dict[str, linking.Numbers] | None = None) -> xr.DataArray:
         first = self._planes.first
@@ -169,7 +221,7 @@ class Linked:
     @property
     def labels(self) -> xr.DataArray:
         """The objects' numbers as one Dask-backed array, such as (t, z, y, x)."""
-        return self._stack._lazy_labels([self.level], self._links.numbers).isel(level=0)
+        return self._stack._numbered_labels(self.level, self._links.numbers)
 
     @property
     def objects(self) -> pd.DataFrame:
@@ -179,18 +231,9 @@ class Linked:
     @property
     def regions(self) -> pd.DataFrame:
         """The region tables of all planes. `label` is the object's number, and `plane_label` the plane's own."""
-        layout = self._stack._layout
         parent = linking.parent_of(self._stack._config, self.level)
-        parents = self._link(parent) if parent else None
-        tables = []
-        for position, image_id in layout.planes.items():
-            columns = self._stack._planes(image_id).columns(self.level)
-            if parents:
-                columns["parent"] = parents.numbers[image_id][columns["parent"]]
-            table = as_frame(renumbered(columns, self._links.numbers[image_id]))
-            place = {dim: layout.axes[dim][index] for dim, index in layout.indices(position).items()}
-            tables.append(table.assign(image=image_id, **place)[["image", *place, *table]])
-        return pd.concat(tables, ignore_index=True)
+        parents = self._link(parent).numbers if parent else None
+        return numbered_regions(self._stack._planes, self.level, self._links.numbers, parents)
 
     def __repr__(self) -> str:
         count = max(int(numbers.objects.max()) for numbers in self._links.numbers.values())
