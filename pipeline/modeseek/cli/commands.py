@@ -318,6 +318,23 @@ def view(
 
 
 @app.command()
+def track(
+    store: StoreArgument,
+    output: FolderOption,
+    level: Annotated[str | None, Option(metavar="NAME", help="By default, the first level of objects.")] = None,
+    format: Annotated[str, Option(metavar="csv|ctc", help="Tables, or the Cell Tracking Challenge's files.")] = "csv",
+    images: Annotated[str | None, Option(metavar="PATTERN", help="Only the images whose ids fit.")] = None,
+    max_gap: Annotated[int | None, Option(min=0, metavar="N", help="Frames that may miss an object; 3.")] = None,
+    divisions: Annotated[bool | None, Option(help="By default, all objects but spots may divide.")] = None,
+    overwrite: OverwriteOption = False,
+) -> None:
+    """Follow the objects of each movie through time, and write their tracks and lineage."""
+    from modeseek.cli.tracking import track_movies
+
+    track_movies(modeseek.open(store), images, level, output, format, max_gap, divisions, overwrite)
+
+
+@app.command()
 def report(
     store: StoreArgument,
     output: FolderOption,
