@@ -21,6 +21,7 @@ from modeseek.cli.commands import app
 from modeseek.core.boxes import Box
 from modeseek.core.class_colours import class_colour
 from modeseek.view.interactive.painting import Paintings
+from moving import write_movie
 from teaching import discs, write
 
 pytestmark = pytest.mark.window
@@ -266,6 +267,21 @@ def test_a_models_stack_with_a_gap_and_a_lost_source(viewer, run, tmp_path):
     viewer.dims.set_current_step(0, 3)
     assert "source is gone" in panel.note.text()
     np.testing.assert_array_equal(viewer.layers["instances"].data, collection["well_3.tif"].level("instances"))
+
+
+def test_a_movie_gets_a_tracks_layer_that_goes_with_it(viewer, run, tmp_path):
+    files = [write_movie(tmp_path / "movie.tif"), write(tmp_path / "still.tif", discs(0)[0])]
+    _, collection = run(files, model="nuclei-fluorescent")
+    panel = opened(viewer, collection)
+    panel.tracking.start.click()
+    wait(lambda: not panel.tracking.work.is_busy)
+    assert panel.tracking.note.text() == "9 tracks and 1 division."
+    viewer.dims.set_current_step(0, 6)
+    assert panel.scene.result.id == "movie.tif@t6"
+    layer = viewer.layers["instances tracks"]
+    assert layer.scale.tolist() == [1, 0.5, 0.5] and len(layer.graph) == 2
+    panel.show_image("still.tif")
+    assert "instances tracks" not in viewer.layers and panel.tracking.isHidden() and viewer.dims.ndim == 2
 
 
 def test_an_image_stays_open_until_its_strokes_can_be_kept(viewer, wells, painted):

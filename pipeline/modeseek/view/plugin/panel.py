@@ -14,6 +14,7 @@ from modeseek.view.plugin.cutting import Cutting
 from modeseek.view.plugin.image_list import ImageList
 from modeseek.view.plugin.scene import Scene
 from modeseek.view.plugin.teaching import Teaching
+from modeseek.view.plugin.tracking import Tracking
 from modeseek.view.plugin.widgets import Note
 
 _NAME = "modeseek"
@@ -64,6 +65,7 @@ class Panel(QWidget):
         self.images = ImageList(collection)
         self.note = Note()
         self.cutting = Cutting(self.scene)
+        self.tracking = Tracking(self.scene)
         self.teaching = Teaching(self.scene, self.cutting)
         self._position: Position | None = None  # None while layers are changed, which moves napari's sliders
         self._is_open = True
@@ -71,7 +73,7 @@ class Panel(QWidget):
         self.setMinimumWidth(_WIDTH)
         layout = QVBoxLayout(self)
         layout.addWidget(self.images, stretch=1)
-        for widget in (self.note, self.cutting, self.teaching):
+        for widget in (self.note, self.cutting, self.tracking, self.teaching):
             layout.addWidget(widget)
         self.images.chosen.connect(self.show_image)
         viewer.dims.events.current_step.connect(self._follow_sliders)
@@ -97,6 +99,7 @@ class Panel(QWidget):
             raise
         finally:
             self.cutting.follow_image()
+            self.tracking.follow_image()
             self.teaching.follow_image()
         self.scene.fit_view()
         self._position = position
@@ -155,6 +158,7 @@ class Panel(QWidget):
             self._position = None
             self.scene.viewer.dims.events.current_step.disconnect(self._follow_sliders)
             self.scene.viewer.layers.events.removing.disconnect(self._save)
+            self.tracking.close_down()
             self.teaching.close_down()
             if self.teaching.canvas.save():
                 self.teaching.canvas.close()

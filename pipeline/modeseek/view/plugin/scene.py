@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 import xarray as xr
-from napari.layers import Image, Labels, Layer
+from napari.layers import Image, Labels, Layer, Tracks
 from napari.utils import CyclicLabelColormap
 
 from modeseek import Collection, NotFoundError
@@ -208,6 +208,15 @@ class Scene:
         self.layers[key] = layer
         self.viewer.add_layer(layer)
         return layer
+
+    def put_tracks(self, key: str, arguments: dict[str, Any]) -> None:
+        """Show tracks (t, y, x) over a stack that has one slider."""
+        self.remove(key)
+        selected = self.viewer.layers.selection.active
+        layer = Tracks(**arguments, scale=(1, *self._scale), units=("pixel", self._unit, self._unit))
+        self.layers[key] = layer
+        self.viewer.add_layer(layer)
+        self.viewer.layers.selection.active = selected
 
     def describe(self, key: str, result: Result, level: str, numbers: Callable[[], Array] | None = None) -> None:
         """Give a layer the region table of a level, once it is shown. `numbers` are its values, if not the labels."""
