@@ -122,13 +122,16 @@ def test_a_jump_of_the_stage_may_be_longer_than_the_way_between_cells():
     ],
     ids=["planes", "volumes"],
 )
-def test_a_simulated_movie_is_tracked(scene):
-    movie = movies.simulate(0, scene)
-    frames, truths = movies.detected(0, movie)
-    ancestry = steps.track(frames, np.array(scene.shape, float))
-    score = movies.score(movie, truths, ancestry.previous)
+def test_simulated_movies_are_tracked(scene):
+    scores = []
+    for seed in range(3):  # one movie has too few divisions to tell a share
+        movie = movies.simulate(seed, scene)
+        frames, truths = movies.detected(seed, movie)
+        ancestry = steps.track(frames, np.array(scene.shape, float))
+        scores.append(movies.score(movie, truths, ancestry.previous))
+        # The mean of the cells' own steps passes for drift, so the error is of that size.
+        error = np.diff(ancestry.drift - movie.drift[[frame.time for frame in frames]], axis=0)
+        assert np.abs(error).mean() < movies.DIAMETER / 10
+    score = movies.Score(*np.sum(scores, axis=0))
     assert score.links_found >= 0.98 * score.true_links and score.links_right >= 0.98 * score.links_made
     assert score.divisions_found >= 0.9 * score.true_divisions > 0
-    # The mean of the cells' own steps passes for drift, so the error is of that size.
-    error = np.diff(ancestry.drift - movie.drift[[frame.time for frame in frames]], axis=0)
-    assert np.abs(error).mean() < movies.DIAMETER / 10

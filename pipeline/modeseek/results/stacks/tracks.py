@@ -93,10 +93,11 @@ class Tracks:
         regions = numbered_regions(self._planes, self.level, self._numbers, parents)
         regions = regions.drop(columns=list(self._planes.layout.axes))
         motion = self._motion.drop(columns=["label", *CENTROID])
-        # A measure of the user's may have the name of one of these columns, and keeps it.
+        # A measure of the user's may have the name of one of these columns. It keeps any but that which rows go by.
+        regions = regions.rename(columns={"frame": "region_frame"})
         motion = motion.rename(columns={name: f"track_{name}" for name in motion if name in regions})
         table = pd.concat([regions, motion], axis=1)
-        first = ["label", *motion.columns[:2], "image", "plane_label"]
+        first = ["label", "frame", "t", "image", "plane_label"]
         return table[[*first, *table.columns.drop(first)]]
 
     @property
@@ -228,7 +229,7 @@ class Tracks:
 
     def __repr__(self) -> str:
         n_tracks = counted(self._lineage.mothers.size, "track")
-        n_divisions = counted(np.count_nonzero(self._lineage.mothers != NONE) // 2, "division")
+        n_divisions = counted(int(np.count_nonzero(self._lineage.mothers != NONE)) // 2, "division")
         return f"<modeseek.Tracks {self.id!r}: {self.level}, {n_tracks}, {n_divisions}>"
 
 

@@ -24,13 +24,13 @@ class Events(NamedTuple):
         return cls(np.empty((0, n_tracks), np.intp), np.empty((0, n_objects), np.intp), np.empty(0))
 
     def only(self, which: Array) -> Self:
-        return self._make(field[which] for field in self)
+        return type(self)(self.tracks[which], self.objects[which], self.gains[which])
 
     def apart_from(self, others: "Events") -> Self:
         """Those that share no track and no object with the others."""
         shares_track = np.isin(self.tracks, others.tracks).any(axis=1)
         shares_object = np.isin(self.objects, others.objects).any(axis=1)
-        return self.only(~shares_track & ~shares_object)
+        return self.only(np.flatnonzero(~shares_track & ~shares_object))
 
 
 class Choice(NamedTuple):
