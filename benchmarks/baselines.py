@@ -12,7 +12,7 @@ from scipy import ndimage
 from skimage.feature import multiscale_basic_features, peak_local_max
 from skimage.filters import threshold_otsu
 from skimage.segmentation import expand_labels, find_boundaries, watershed
-from sklearn.ensemble import HistGradientBoostingClassifier
+from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
 
 from modeseek.core.arrays import Array
 from modeseek.evaluation.scores import count_objects, object_scores
@@ -20,6 +20,7 @@ from modeseek.evaluation.scores import count_objects, object_scores
 Pairs = Sequence[tuple[Array, Array]]
 Method = Callable[[Array], Array]
 _TRAINING_PIXELS = 100_000
+_FOREST_PIXELS = 20_000
 _BACKGROUND, _INSIDE, _OUTLINE = 1, 2, 3
 
 
@@ -45,6 +46,28 @@ def pixel_classes(pairs: Pairs) -> Method:
         classes.append(truth.ravel()[labelled])
     trees = HistGradientBoostingClassifier(max_iter=50, random_state=0).fit(np.vstack(rows), np.concatenate(classes))
     return lambda image: trees.predict(_features(image)).reshape(image.shape[:2])
+
+
+def forest_with_majority(pairs: Pairs) -> Method:
+    """Fit a random forest to the values of pixels. Each pixel then takes the commonest class of the 5 x 5 around it."""
+    rng = np.random.default_rng(0)
+    rows, classes = [], []
+    for image, truth in pairs:
+        labelled = rng.permutation(np.flatnonzero(truth))[: _FOREST_PIXELS // len(pairs)]
+        rows.append(image.reshape(truth.size, -1)[labelled])
+        classes.append(truth.ravel()[labelled])
+    forest = RandomForestClassifier(random_state=0).fit(np.vstack(rows), np.concatenate(classes))
+
+    def method(image: Array) -> Array:
+        # Many pixels of a photograph are equal, and each colour needs asking only once.
+        pixels = np.ascontiguousarray(image).reshape(-1, image.shape[2])
+        as_bytes = pixels.view(f"V{pixels[0].nbytes}").ravel()
+        _, firsts, place_of = np.unique(as_bytes, return_index=True, return_inverse=True)
+        found = forest.predict(pixels[firsts])[place_of].reshape(image.shape[:2])
+        votes = [ndimage.uniform_filter((found == number) * 25.0, 5).round() for number in forest.classes_]
+        return forest.classes_[np.argmax(votes, axis=0)]
+
+    return method
 
 
 def pixel_instances(pairs: Pairs) -> Method:

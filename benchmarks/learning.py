@@ -5,6 +5,7 @@ storing, on a worker that has already started. Run it twice on a new installatio
 """
 
 import argparse
+import json
 import math
 import os
 import sys
@@ -20,8 +21,10 @@ import imagecodecs
 import numpy as np
 import pandas as pd
 import psutil
+import rasterio
 from distributed import Client
 from PIL import Image
+from rasterio.features import rasterize
 
 import baselines
 import bsds
@@ -36,6 +39,7 @@ class Row(NamedTuple):
     task: str = "instances"
     bundled: str | None = None  # the model to score, in place of one that is learned here
     n_points: int | None = None  # learn from only so many labelled pixels
+    draw: int = 0  # of those
 
     @property
     def folder(self) -> Path:
@@ -67,9 +71,13 @@ ROWS = {
     "stained": Row("nuclei_stained", 0.85),
     "phase-cells": Row("phase_cells", 0.75),
     "neurites": Row("neurites", 0.87),
-    "land-cover": Row("land_cover", 0.61, "classes"),
-    "land-cover-points": Row("land_cover", 0.51, "classes", n_points=500),
+    "land-cover": Row("land_cover", 0.64, "classes"),
+    "land-cover-points": Row("land_cover", 0.53, "classes", n_points=500),
 }
+_LANDSAT = "landsat-polygons"
+_N_DRAWS = 5
+_N_SPLITS = 8
+_REQUIRED_GAIN = 0.03
 _OPENCV_IMAGES = 10
 _LOOPBACK = {"host": "127.0.0.1", "protocol": "tcp://", "dashboard_address": "127.0.0.1:0"}
 
@@ -85,7 +93,7 @@ def example_truths(row: Row, scratch: Path) -> Path:
         return full
     truths = [truth for _, truth in read_pairs(row.examples, full)]
     n_labelled = [np.count_nonzero(truth) for truth in truths]
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(row.draw)
     n_chosen = rng.multivariate_hypergeometric(n_labelled, row.n_points)
     (scratch / "points").mkdir()
     for path, truth, count in zip(row.examples, truths, n_chosen, strict=True):
@@ -100,9 +108,9 @@ def baseline_scores(row: Row, truths: Path) -> dict[str, float]:
     examples = read_pairs(row.examples, truths)
     val = read_pairs(row.images("val"), row.folder / "val/truth")
     if row.task == "classes":
-        classify = baselines.pixel_classes(examples)
+        classify = baselines.forest_with_majority(examples)
         counts = (count_classes(classify(image), truth, truth > 0) for image, truth in val)
-        return {"pixel classifier": class_scores(counts).mean_iou}
+        return {"forest": class_scores(counts).mean_iou}
     methods = {"Otsu": baselines.otsu_watershed(examples), "pixel classifier": baselines.pixel_instances(examples)}
     return {
         name: object_scores(count_objects(method(image), truth) for image, truth in val).f1
@@ -142,6 +150,8 @@ def model_scores(row: Row, truths: Path, scratch: Path) -> dict[str, float]:
         model, figures["learning, CPU s"] = with_cpu_seconds(
             lambda: modeseek.learn(row.examples, truths, task=row.task, zero=row.zero)
         )
+        if model.score and row.task == "classes":
+            figures["held out"] = model.score.value
     images = row.images("val")
     # The worker is a thread of this process, so that process_time covers it.
     with Client(processes=False, n_workers=1, threads_per_worker=1, **_LOOPBACK) as client:
@@ -157,6 +167,56 @@ def model_scores(row: Row, truths: Path, scratch: Path) -> dict[str, float]:
     figures["run, CPU s/MP"] = seconds / megapixels
     figures["run / OpenCV on the same"] = seconds / megapixels / opencv_seconds_per_megapixel(images[::4])
     return {"modeseek": score, **figures}
+
+
+def row_scores(row: Row, only: str | None) -> dict[str, float]:
+    figures: dict[str, float] = {}
+    with tempfile.TemporaryDirectory() as scratch:
+        truths = example_truths(row, Path(scratch))
+        if only != "modeseek" and not row.bundled:
+            figures |= baseline_scores(row, truths)
+        if only != "baselines":
+            figures |= model_scores(row, truths, Path(scratch))
+    print(row, {column: round(float(value), 3) for column, value in figures.items()}, file=sys.stderr)
+    return figures
+
+
+def landsat_table() -> pd.DataFrame:
+    """Learn from half of each class's polygons, and score the pixels of the others. Split 0 is the data's own."""
+    folder = Row("landsat_polygons", _REQUIRED_GAIN).folder
+    scene = folder / "images/chiapas.tif"
+    train, val = (json.loads((folder / split / "chiapas.geojson").read_text()) for split in ("train", "val"))
+    polygons = train["features"] + val["features"]
+    _, numbers = np.unique([polygon["properties"]["class"] for polygon in polygons], return_inverse=True)
+    with rasterio.open(scene) as file:
+        image = file.read().transpose(1, 2, 0)
+        shapes = [(polygon["geometry"], place) for place, polygon in enumerate(polygons, start=1)]
+        polygon_of = rasterize(shapes, file.shape, transform=file.transform)
+    truth = np.append(0, numbers + 1)[polygon_of]
+
+    rows = []
+    with Client(processes=False, n_workers=1, threads_per_worker=1, **_LOOPBACK) as client:
+        for split in range(_N_SPLITS):
+            rng = np.random.default_rng(split)
+            by_class = (rng.permutation(np.flatnonzero(numbers == number)) for number in np.unique(numbers))
+            halves = [place for own in by_class for place in own[: math.ceil(own.size / 2)]]
+            chosen = np.array(halves) if split else np.arange(len(train["features"]))
+            with tempfile.TemporaryDirectory() as scratch:
+                drawing = train | {"features": [polygons[place] for place in chosen]}
+                Path(scratch, "chiapas.geojson").write_text(json.dumps(drawing))
+                model = modeseek.learn(scene, scratch, "classes", client=client, zero="unlabelled")
+            is_example = np.isin(polygon_of, chosen + 1)
+            is_scored = (truth > 0) & ~is_example
+            found = {
+                "forest": baselines.forest_with_majority([(image, truth * is_example)])(image),
+                "modeseek": modeseek.segment(image, {"model": model}).level("classes"),
+            }
+            row = {name: (classes == truth)[is_scored].mean() for name, classes in found.items()}
+            held_out = model.score.accuracy if model.score else math.nan
+            rows.append(row | {"gain": row["modeseek"] - row["forest"], "held out": held_out, "context": model.context})
+    table = pd.DataFrame(rows)
+    table.loc["mean"] = table.mean(numeric_only=True)
+    return table
 
 
 def resized_scores(row: Row) -> dict[str, float]:
@@ -193,24 +253,25 @@ def opencv_seconds_per_megapixel(paths: list[Path]) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", nargs="+", default=list(ROWS), choices=ROWS, help="by default, all")
+    parser.add_argument(
+        "--rows", nargs="+", default=[*ROWS, _LANDSAT], choices=[*ROWS, _LANDSAT], help="by default, all"
+    )
     parser.add_argument("--only", choices=["baselines", "modeseek"], help="by default, both")
     parser.add_argument("--resized", action="store_true", help="also score the bundled models at other sizes")
     options = parser.parse_args()
+    if _LANDSAT in options.rows:
+        print(f"Accuracy on Landsat, by split of the polygons. The mean gain must be {_REQUIRED_GAIN}:")
+        print(landsat_table().round(3).to_string())
     figures: dict[str, dict[str, float]] = {}
-    for name in options.rows:
+    for name in (name for name in options.rows if name != _LANDSAT):
         row = ROWS[name]
-        figures[name] = {"required": row.required}
-        with tempfile.TemporaryDirectory() as scratch:
-            truths = example_truths(row, Path(scratch))
-            if options.only != "modeseek" and not row.bundled:
-                figures[name] |= baseline_scores(row, truths)
-            if options.only != "baselines":
-                figures[name] |= model_scores(row, truths, Path(scratch))
+        draws = [row_scores(row._replace(draw=draw), options.only) for draw in range(_N_DRAWS if row.n_points else 1)]
+        figures[name] = {"required": row.required, **pd.DataFrame(draws).mean()}
         if options.resized and row.bundled:
             figures[name] |= resized_scores(row)
-        print(name, {column: round(float(value), 3) for column, value in figures[name].items()}, file=sys.stderr)
-    table = pd.DataFrame(figures).T.reindex(options.rows)
+    if not figures:
+        return
+    table = pd.DataFrame(figures).T
     if options.only != "baselines":
         yardstick = opencv_seconds_per_megapixel(bsds.images("val"))
         table["run / OpenCV"] = table["run, CPU s/MP"] / yardstick

@@ -1,5 +1,6 @@
 import pytest
 
+from modeseek.learning import classes
 from teaching import discs, fields, learned, write, write_drawing, write_examples
 
 
@@ -27,3 +28,12 @@ def named_model(tmp_path_factory):
     write(folder / "a.tif", image)
     write_drawing(folder / "truth/a.geojson", truth, {3: "water", 700: "crop", 65535: "town"})
     return learned(folder, "classes", "unlabelled", values={"range": [0, 2000]})
+
+
+@pytest.fixture(scope="session")
+def patch_model(tmp_path_factory):
+    """One in which both the pixel and its patch have a say."""
+    folder = write_examples(tmp_path_factory.mktemp("patches"), map(fields, range(3)))
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(classes, "CONTEXTS", [context for context in classes.CONTEXTS if context.name == "patch"])
+        return learned(folder, "classes", "background")

@@ -1,5 +1,7 @@
 """From images and truths to examples, and to a model."""
 
+import json
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -37,7 +39,30 @@ def test_a_model_records_its_examples_and_its_score(disc_model, field_model):
 def test_one_image_with_a_drawing_gives_names_and_a_score(named_model):
     assert named_model.class_names == {1: "crop", 2: "town", 3: "water"}
     assert named_model.settings["values.range"] == [(0, 2000)] * 2
-    assert named_model.score.held_out == "a part of the one labelled image"
+    assert named_model.score.held_out.endswith(" labelled areas")
+    assert named_model.score.accuracy > 0.9
+
+
+@pytest.mark.parametrize("names", [("crop", "town", "water", "snow"), (1, 2, 3, 4)])
+def test_classes_with_no_usable_pixel_or_no_score_are_named(tmp_path, caplog, names):
+    image = fields(0)[0].astype(np.float32)
+    image[:, 40:] = np.nan
+    write(tmp_path / "a.tif", image)
+    corners = [[(0, 0), (20, 20)], [(0, 20), (20, 0)], [(30, 10)], [(30, 42), (500, 500)]]
+    features = [
+        {
+            "type": "Feature",
+            "properties": {"class": name},
+            "geometry": {"type": "Polygon", "coordinates": [[[x, y], [x + 4, y], [x + 4, y + 4], [x, y + 4], [x, y]]]},
+        }
+        for name, own in zip(names, corners, strict=True)
+        for x, y in own
+    ]
+    (tmp_path / "truth").mkdir()
+    (tmp_path / "truth/a.geojson").write_text(json.dumps({"type": "FeatureCollection", "features": features}))
+    learned(tmp_path, "classes", "unlabelled")
+    assert f"will never give them: {names[3]}." in caplog.text
+    assert f"only one place: {names[2]}." in caplog.text
 
 
 def test_images_with_no_truth_are_passed_over_with_a_notice(tmp_path, caplog):

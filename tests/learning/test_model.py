@@ -32,7 +32,7 @@ def test_a_saved_model_is_the_same_model_whatever_its_line_ends(disc_model, tmp_
     [
         (lambda data: data[: len(data) // 2], "cut short"),
         (lambda data: data.replace(b'"n_channels": 1', b'"n_channels": 2'), "checksum"),
-        (lambda data: data.replace(b'"modeseek_model": 2', b'"modeseek_model": 3'), "newer.*Upgrade"),
+        (lambda data: data.replace(b'"modeseek_model": 3', b'"modeseek_model": 4'), "newer.*Upgrade"),
         (lambda data: b"", "not a modeseek model"),
         (lambda data: b"[1]", "not a modeseek model"),
         (pickle.dumps, "damaged"),
@@ -49,9 +49,14 @@ def test_a_mistyped_name_is_told_the_bundled_ones():
         Config(model="nuclei")
 
 
-def test_networks_of_another_size_never_reach_the_kernels(disc_model, field_model):
+def test_networks_of_another_size_never_reach_the_kernels(disc_model, field_model, patch_model):
     small = Network(layers=[np.ones((4, 3))])  # it has an output for each class, but too few inputs
-    for model, change in [(disc_model, {"choice": small}), (field_model, {"networks": [small]})]:
+    pixels = field_model.predictor.pixels.model_copy(update={"network": Network(layers=[np.ones((4, 2))])})
+    for model, change in [
+        (disc_model, {"choice": small}),
+        (patch_model, {"networks": [small]}),
+        (field_model, {"pixels": pixels}),
+    ]:
         misfit = changed(model, predictor=model.predictor.model_copy(update=change))
         with pytest.raises(SettingsError, match="do not fit the features"):
             modeseek.segment(np.zeros((8, 8)), {"model": misfit})

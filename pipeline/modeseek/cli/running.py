@@ -75,9 +75,12 @@ def summarize_model(model: Model, path: str) -> str:
         lines.append(f"Its objects are about {median:.0f} pixels across, most of them {small:.0f} to {large:.0f}.")
     if model.class_names:
         lines.append(f"Classes: {', '.join(f'{number} {name}' for number, name in model.class_names.items())}.")
+    if model.context:
+        lines.append(f"Context: {model.context}.")
     if score := model.score:
+        accuracy = "" if score.accuracy is None else f", and accuracy {score.accuracy:.3f}"
         lines.append(
-            f"Held-out {score.name}: {score.value:.3f}, by a trial model on {score.held_out} that it had "
+            f"Held-out {score.name}: {score.value:.3f}{accuracy}, by a trial model on {score.held_out} that it had "
             "not seen. The model itself was then fitted to all examples."
         )
     else:

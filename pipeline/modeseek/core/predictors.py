@@ -107,10 +107,16 @@ class Context(Record):
     """How much say three views of a pixel have in its class. Each is a weight on the logarithms of their chances."""
 
     name: str
-    own: float = Field(gt=0, allow_inf_nan=False)  # what its own values tell
+    own: float = Field(ge=0, allow_inf_nan=False)  # what its own values tell
     near: float = Field(ge=0, allow_inf_nan=False)  # the mean of that over its neighbours
     sigma: float = Field(gt=0, le=8)  # of the Gaussian of that mean, in pixels
     patch: float = Field(ge=0, allow_inf_nan=False)  # what the look of its patch and the surroundings tells
+
+    @model_validator(mode="after")
+    def _some_view_has_a_say(self) -> Self:
+        if not (self.own or self.patch):
+            raise ValueError("a pixel or its patch must have a say")
+        return self
 
 
 class PixelClasses(Record):

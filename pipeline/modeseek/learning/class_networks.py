@@ -8,7 +8,7 @@ from threadpoolctl import threadpool_limits
 
 from modeseek.core.arrays import Array
 from modeseek.core.predictors import Network
-from modeseek.engine.predict.patch_classes import network_chances
+from modeseek.engine.predict.patch_classes import network_chances, voted
 from modeseek.engine.predict.patch_features import MIXING_STEPS, feature_names
 from modeseek.engine.structures.graph import add_by
 from modeseek.learning.class_samples import PatchSample, Points
@@ -38,6 +38,11 @@ _MOST_UNCHECKED = 0.1
 _CHECKING_ROWS = 0.25
 # Some of a borrowed label's weight stays whatever the check says, so that no class can lose all of its rows.
 _LEAST_CHANCE = 1e-3
+# With so many borrowed labels, a first network and the final one each get this share of the rows. The first labels
+# this share of the final one's, by its chances to this power.
+_SPARSE_ROWS = 0.4
+_TAUGHT_SHARE = 0.6
+_SHARPENING = 3
 
 # The pixels of one polygon are much alike, so for their values a polygon counts by this power of its size.
 AREA_POWER = 0.5
@@ -59,6 +64,10 @@ class _Drawn(NamedTuple):
     times: Array  # how often each was drawn
     is_borrowed: Array  # whether the patch has no label of its own
     examples: Array  # the number of each one's example
+
+    @classmethod
+    def of(cls, patches: PatchSample, chosen: Array, classes: Array, times: Array) -> Self:
+        return cls(patches.features[chosen], classes, times, ~patches.has_label[chosen], patches.examples[chosen])
 
 
 class Evidence(NamedTuple):
@@ -111,10 +120,34 @@ def _covariance_within_classes(points: Points, weights: Array) -> Array:
 
 
 def fit_to_patches(seed: int, evidence: Evidence, n_rows: int) -> Network:
-    drawn = _draw_rows(evidence, n_rows, np.random.default_rng(seed))
-    if np.average(drawn.is_borrowed, weights=drawn.times) > _MOST_UNCHECKED:
-        drawn = drawn._replace(times=_checked_times(drawn, evidence))
-    return _fit(seed, drawn, evidence)
+    """Fit a network to the labelled patches. Where those are few, a first network labels the others for it."""
+    rng = np.random.default_rng(seed)
+    drawn = _draw_rows(evidence, n_rows, rng)
+    if np.average(drawn.is_borrowed, weights=drawn.times) <= _MOST_UNCHECKED:
+        return _fit(seed, drawn, evidence)
+    drawn = _draw_rows(evidence, math.ceil(_SPARSE_ROWS * n_rows), rng)
+    first = _fit(seed, drawn._replace(times=_checked_times(drawn, evidence)), evidence)
+    return _fit(seed, _taught_by(first, evidence, math.ceil(_SPARSE_ROWS * n_rows), rng), evidence)
+
+
+def sample_chances(network: Network, patches: PatchSample) -> Array:
+    """Give the chances (class, patch) that a run would, as nearly as the sample tells."""
+    return voted(network_chances(network, patches.features.T), patches.pixels, patches.cuts.T)
+
+
+def _taught_by(network: Network, evidence: Evidence, n_rows: int, rng: np.random.Generator) -> _Drawn:
+    """Draw rows from the points, and from all patches where a network is sure. Each class keeps its share of them."""
+    points, patches, *_ = evidence
+    chances = sample_chances(network, patches)
+    shares = chances**_SHARPENING
+    shares *= patches.pixels * chances.max(axis=0) ** 2 / shares.sum(axis=0)
+    weights = points.weights(area_power=1)
+    of_class = np.bincount(points.classes, weights, evidence.n_classes)
+    shares *= (_TAUGHT_SHARE * of_class / shares.sum(axis=1))[:, None]
+    np.add.at(shares, (points.classes, patches.of_points), (1 - _TAUGHT_SHARE) * weights)
+    draws = rng.multinomial(n_rows, shares.ravel() / shares.sum()).reshape(shares.shape)
+    classes, chosen = np.nonzero(draws)
+    return _Drawn.of(patches, chosen, classes, draws[classes, chosen])
 
 
 def _draw_rows(evidence: Evidence, n_rows: int, rng: np.random.Generator) -> _Drawn:
@@ -133,7 +166,7 @@ def _draw_rows(evidence: Evidence, n_rows: int, rng: np.random.Generator) -> _Dr
         drawn = np.flatnonzero(draws)
         parts.append((drawn, np.full(drawn.size, number), draws[drawn]))
     chosen, classes, times = map(np.concatenate, zip(*parts, strict=True))
-    return _Drawn(patches.features[chosen], classes, times, ~patches.has_label[chosen], patches.examples[chosen])
+    return _Drawn.of(patches, chosen, classes, times)
 
 
 def _borrowed(labelled: Array, patches: PatchSample) -> Array:

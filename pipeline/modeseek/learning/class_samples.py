@@ -27,6 +27,8 @@ CLASS_POWER = 0.6
 _LARGEST_SHARE = 1 / 3
 _BLOCKS_AN_AXIS = 4
 _NARROWEST_BLOCK = 16
+# A sample gets a chance for each class, so with very many classes it is smaller.
+_MOST_CHANCES = 10_000_000
 _MOST_PLANES = 16
 # Of each class in each example, so many pixels at most choose the planes.
 _PIXELS_FOR_PLANES = 200
@@ -141,11 +143,16 @@ def _values_of_each_class(example: Example) -> Array:
     return apply_scale(example.scale, values, np.ones((1, chosen.size), bool))[:, 0].astype(np.float64)
 
 
+def sample_size(wanted: int, n_classes: int) -> int:
+    return min(wanted, _MOST_CHANCES // n_classes)
+
+
 def draw_points(examples: Sequence[Example], n_points: int) -> tuple[list[int], Points]:
     """List the classes, and draw about so many labelled pixels, or all where there are fewer."""
     counts = [_pixels_by_class(example) for example in examples]
     totals = sum(counts, Counter[int]())
     classes = sorted(totals)
+    n_points = sample_size(n_points, len(classes))
     all_weight = sum(total**CLASS_POWER for total in totals.values())
     shares = {number: min(n_points * total ** (CLASS_POWER - 1) / all_weight, 1) for number, total in totals.items()}
 

@@ -13,8 +13,7 @@ from modeseek.core.boxes import Blocks, Box
 from modeseek.core.predictors import ClassPredictor, Context, Network, PixelClasses
 from modeseek.core.units import pixel_metres
 from modeseek.engine.predict.classes import in_context, pixel_chances, square_side
-from modeseek.engine.predict.patch_classes import network_chances, voted
-from modeseek.learning.class_networks import AREA_POWER, Evidence, fit_to_patches, fit_to_pixels
+from modeseek.learning.class_networks import AREA_POWER, Evidence, fit_to_patches, fit_to_pixels, sample_chances
 from modeseek.learning.class_samples import (
     N_FOLDS,
     Points,
@@ -22,6 +21,7 @@ from modeseek.learning.class_samples import (
     draw_points,
     projection_for,
     sample_patches,
+    sample_size,
     within_budget,
 )
 from modeseek.learning.examples import Example, Workers
@@ -31,8 +31,8 @@ CONTEXTS = (
     Context(name="neighbours", own=1, near=2, sigma=1.5, patch=0),
     Context(name="pixel", own=1, near=0, sigma=1.5, patch=0),
     Context(name="neighbourhood", own=1, near=3, sigma=3, patch=0),
-    Context(name="patch", own=0.4, near=0.4, sigma=1.5, patch=1),
-    Context(name="surroundings", own=0.1, near=0.1, sigma=1.5, patch=1),
+    Context(name="patch", own=0.3, near=0.3, sigma=1.5, patch=1),
+    Context(name="surroundings", own=0, near=0, sigma=1.5, patch=1),
 )
 # A gain is clear from this many standard errors, which takes at least three areas.
 _CLEAR_GAIN = 1.5
@@ -68,7 +68,7 @@ def fit_classes(examples: Sequence[Example], workers: Workers, config: Config, e
     examples = within_budget([at_pixel_size(example, metres) for example in examples], effort.pixels)
     projection = projection_for(examples)
     classes, points = draw_points(examples, effort.rows)
-    patches = sample_patches(examples, points, projection, effort.rows, config, workers)
+    patches = sample_patches(examples, points, projection, sample_size(effort.rows, len(classes)), config, workers)
     evidence = Evidence(points, patches, len(classes), len(projection))
 
     context = CONTEXTS[0]
@@ -123,9 +123,8 @@ def _try_without(fold: int, evidence: Evidence, effort: ClassEffort) -> _Trial:
     is_held_out = evidence.points.folds == fold
     others = evidence.taken(~is_held_out)
     n_rows = round(_TRIAL_ROWS * effort.rows)
-    patches = evidence.patches
-    chances = network_chances(fit_to_patches(fold, others, n_rows), patches.features.T)
-    of_patches = voted(chances, patches.pixels, patches.cuts.T)[:, patches.of_points[is_held_out]]
+    chances = sample_chances(fit_to_patches(fold, others, n_rows), evidence.patches)
+    of_patches = chances[:, evidence.patches.of_points[is_held_out]]
     return _Trial(fit_to_pixels(others, n_rows), of_patches.T.astype(np.float32))
 
 
@@ -136,7 +135,7 @@ def _classes_by_context(item: tuple[Example, Points, Array], networks: dict[int,
     found = np.zeros((len(CONTEXTS), points.folds.size), int)
     for fold, network in networks.items():
         squares = Blocks(example.truth.shape, (square_side(network),) * 2)
-        square_of = np.where(points.folds == fold, squares.holding(points.places.T), -1)
+        square_of = np.where(points.folds == fold, squares.holding(list(points.places.T)), -1)
         for square in np.unique(square_of[square_of >= 0]):
             chosen = np.flatnonzero(square_of == square)
             places = points.places[chosen]
@@ -170,6 +169,6 @@ def _score(points: Points, found: Array) -> HeldOutScore:
     return HeldOutScore(
         name="mean IoU",
         value=round(ious.mean(), 4),
-        held_out=f"each of {np.unique(points.areas).size:,} labelled areas in turn",
+        held_out=f"{np.unique(points.areas).size:,} labelled areas",
         accuracy=round(n_right.sum() / n_true.sum(), 4),
     )

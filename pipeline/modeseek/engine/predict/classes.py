@@ -175,8 +175,10 @@ class _View:
 
     def _chances(self, box: Box) -> Array:
         context = self._pixels.context
-        own, near = pixel_chances(self._picture, self._scale, box, self._pixels.network, [context.sigma])
         of_patch = None if self._patches is None else self._chances_by_label.take(self._patches[box.window], axis=1)
+        if of_patch is not None and not (context.own or context.near):
+            return of_patch
+        own, near = pixel_chances(self._picture, self._scale, box, self._pixels.network, [context.sigma])
         return in_context(context, own, near, of_patch)
 
 
