@@ -11,7 +11,9 @@ from modeseek import InputError
 from modeseek.config.model import decode, model_of
 from modeseek.core.description import Facts
 from modeseek.engine.predict import classes
+from modeseek.engine.predict.resampling import zoomed
 from modeseek.engine.segment import segment
+from modeseek.learning.classes import CONTEXTS
 from modeseek.sources.arrays import from_array
 from teaching import fields, learned, write
 
@@ -42,8 +44,7 @@ def test_classes_and_confidence_agree_with_the_definition(field_model):
     values = np.log(np.maximum(in_range + 0.1, 0.05))
     hidden, last = field_model.predictor.pixels.network.layers
     values = np.maximum(hidden[:, :-1] @ values + hidden[:, -1:], 0)
-    own = special.expit(last[:, :-1] @ values + last[:, -1:]).reshape(-1, *valid.shape)
-    own /= own.sum(axis=0)
+    own = special.softmax(last[:, :-1] @ values + last[:, -1:], axis=0).reshape(-1, *valid.shape)
     context = field_model.predictor.pixels.context
     assert context.patch == 0
 
@@ -51,7 +52,7 @@ def test_classes_and_confidence_agree_with_the_definition(field_model):
         radius = int(np.ceil(2.5 * context.sigma))
         return ndimage.gaussian_filter(planes * valid, context.sigma, mode="constant", radius=radius, axes=(-2, -1))
 
-    product = (own + 0.001) ** context.own * (blurred(own) / blurred(1.0) + 0.02) ** context.near
+    product = (own + 1e-6) ** context.own * (blurred(own) / blurred(1.0) + 0.05) ** context.near
     chances = product ** (1 / (context.own + context.near))
     expected = np.array(field_model.predictor.classes)[chances.argmax(axis=0)]
     np.testing.assert_array_equal(result.level("classes"), expected * valid)
@@ -69,7 +70,9 @@ def test_cells_give_the_same_map_whatever_the_tiles(tmp_path, patch_model, monke
     assert (whole.level("classes") == truth)[np.isfinite(image[0])].mean() > 0.97
 
     # Threads of this process, so that they have the small cells.
-    with Client(processes=False, n_workers=1, host="127.0.0.1", dashboard_address="127.0.0.1:0") as client:
+    with Client(
+        processes=False, n_workers=1, host="127.0.0.1", protocol="tcp://", dashboard_address="127.0.0.1:0"
+    ) as client:
         settings = {"model": patch_model, "tile_size": tile_size}
         summary = modeseek.run(write(tmp_path / "a.tif", image), tmp_path / "out.zarr", settings, client)
     tiled = modeseek.open(summary.store)["a.tif"]
@@ -121,12 +124,13 @@ def test_finer_pixels_are_averaged_to_those_of_the_examples(patch_model, size):
     assert (resampled == fine_truth)[is_inside].mean() > 0.97 > (as_they_are == fine_truth)[is_inside].mean()
 
 
-def test_coarser_pixels_are_magnified_up_to_a_limit(patch_model):
-    image, truth = fields(9)
-    model = with_pixel_size(patch_model, 10)
-    assert (
-        classified(image[:, ::2, ::2], model, {"pixel_size": [20, 20], "unit": "m"}) == truth[::2, ::2]
-    ).mean() > 0.9
+def test_coarser_pixels_get_the_patches_of_the_magnified_image_up_to_a_limit(patch_model):
+    only_patches = patch_model.predictor.pixels.model_copy(update={"context": CONTEXTS[-1], "metres": 10})
+    model = changed(patch_model, predictor=patch_model.predictor.model_copy(update={"pixels": only_patches}))
+    image = fields(9)[0][:, ::2, ::2]
+    expected = classified(zoomed(image, 2), model)[1::2, 1::2]
+    np.testing.assert_array_equal(classified(image, model, {"pixel_size": [20, 20], "unit": "m"}), expected)
+    assert (classified(image, model) != expected).any()
     with pytest.raises(InputError, match="250 m wide.* 10 m.*pyramid_level"):
         classified(image, model, {"pixel_size": [250, 250], "unit": "m"})
 

@@ -12,7 +12,7 @@ from modeseek.engine.predict.patch_classes import network_chances, voted
 from modeseek.engine.predict.patch_features import MIXING_STEPS, feature_names
 from modeseek.engine.structures.graph import add_by
 from modeseek.learning.class_samples import PatchSample, Points
-from modeseek.learning.networks import fit_network
+from modeseek.learning.networks import fit_network, fit_softmax
 
 # With few labelled patches, many features tell the classes apart by chance. Noise drowns those, and leaves the ones
 # that do so clearly. These are its strengths, in deviations within a class, for some numbers of patches a class.
@@ -53,7 +53,8 @@ _PIXEL_NOISE = (1.0, 0.7, 0.4)
 _SHRINKAGE = 0.1
 _UNSEEN_VARIANCE = 0.01
 _PIXEL_HIDDEN = (64,)
-_PIXEL_PENALTY = 0.05
+_PIXEL_PENALTY = 0.01
+_PIXEL_PASSES = 12
 
 
 class _Drawn(NamedTuple):
@@ -105,8 +106,9 @@ def fit_to_pixels(evidence: Evidence, n_rows: int) -> Network:
         # Channels go together closely, and the descent would hardly find the small differences that tell classes.
         whitening = np.linalg.inv(np.linalg.cholesky(np.atleast_2d(np.cov(features.T))))
         whitened = (features @ whitening.T).astype(np.float32)
-        targets = points.classes[rows, None] == np.arange(evidence.n_classes)
-        first, *others = fit_network(whitened, targets, _PIXEL_HIDDEN, _PASSES * n_rows, _PIXEL_PENALTY).layers
+        n_seen = _PIXEL_PASSES * n_rows
+        network = fit_softmax(whitened, points.classes[rows], evidence.n_classes, _PIXEL_HIDDEN, n_seen, _PIXEL_PENALTY)
+        first, *others = network.layers
         return Network(layers=[np.column_stack([first[:, :-1] @ whitening, first[:, -1]]), *others])
 
 

@@ -11,7 +11,7 @@ from scipy import ndimage
 from modeseek.config import Config
 from modeseek.core.arrays import Array
 from modeseek.core.boxes import Box
-from modeseek.engine.predict.classes import pixel_features, resized, zoom_for
+from modeseek.engine.predict.classes import nearest_pixels, pixel_features, resized, zoom_for
 from modeseek.engine.predict.patch_classes import patches_in, voting_cuts
 from modeseek.engine.predict.patch_features import AREA, Described
 from modeseek.engine.structures.grouping import number_by_first
@@ -77,8 +77,7 @@ def at_pixel_size(example: Example, metres: float | None) -> Example:
     if zoom == 1:
         return example
     picture = resized(example.picture, zoom)
-    by_axis = zip(picture.valid.shape, example.truth.shape, strict=True)
-    nearest = np.ix_(*(np.minimum((np.arange(new) + 0.5) // zoom, old - 1).astype(int) for new, old in by_axis))
+    nearest = nearest_pixels(picture.valid.shape, 1 / zoom, example.truth.shape)
     truth, known = example.truth[nearest], example.known[nearest]
     if zoom < 1:
         y, x = np.nonzero(example.known)

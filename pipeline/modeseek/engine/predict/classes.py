@@ -14,13 +14,14 @@ import numpy as np
 from modeseek.config import Config
 from modeseek.config.levels import Base
 from modeseek.core.arrays import Array
-from modeseek.core.boxes import Box
+from modeseek.core.boxes import Box, Shape
 from modeseek.core.description import Facts, ValueScale
 from modeseek.core.errors import InputError
 from modeseek.core.picture import Picture
 from modeseek.core.predictors import ClassPredictor, Context, Network, PixelClasses
 from modeseek.core.units import pixel_metres
-from modeseek.engine.predict.patch_classes import as_percent, network_chances, patch_chances, patches_in
+from modeseek.engine.predict.network import evaluate_columns
+from modeseek.engine.predict.patch_classes import as_percent, patch_chances, patches_in
 from modeseek.engine.predict.resampling import Taps, resample, spanned, zoomed_where_valid
 from modeseek.engine.staging.slots import CONFIDENCE, PIECES, TABLE, PerCell
 from modeseek.engine.staging.stage import Block, Stage
@@ -40,7 +41,7 @@ _MOST_ZOOM = 8
 # first, or the noise of the darkest would be magnified without end.
 _DARKEST = 0.1
 # Added to the chances of the three views, so that none of them can rule out a class by itself.
-_OWN_DOUBT, _NEAR_DOUBT, _PATCH_DOUBT = 0.001, 0.02, 0.01
+_OWN_DOUBT, _NEAR_DOUBT, _PATCH_DOUBT = 1e-6, 0.05, 0.01
 # Chances are worked on in squares of about this many, which stay in the processor's cache.
 _CHANCES_A_SQUARE = 2**18
 _LEAST_SQUARE = 32
@@ -99,8 +100,8 @@ def _classify_cell(predictor: ClassPredictor, side: int, block: Block) -> None:
         picture = Picture(values, block.read(VALID, around), tuple(range(len(values))), False, None, Facts())
         own = part.within(around)
         if picture.valid[own.window].any():
-            view = _View(resized(picture, zoom), source.value_scale.renumbered(0), predictor, block.config)
-            found.paste(part.within(cell), view.classify(own, zoom, picture.valid), Box.of(part.shape))
+            view = _View(picture, zoom, source.value_scale.renumbered(0), predictor, block.config)
+            found.paste(part.within(cell), view.classify(own), Box.of(part.shape))
     block.put(_MAPS, found)
 
 
@@ -139,36 +140,51 @@ def resized(picture: Picture, zoom: float) -> Picture:
     return picture._replace(values=values, valid=valid)
 
 
-class _View:
-    """A picture at the pixel size of the examples, as a model sees it."""
+def nearest_pixels(shape: Shape, zoom: float, other_shape: Shape) -> tuple[Array, ...]:
+    """Index an array that is magnified by `zoom`, so as to get the pixel at the centre of each of `shape`."""
+    by_axis = zip(shape, other_shape, strict=True)
+    return np.ix_(*(np.minimum((np.arange(own) + 0.5) * zoom, other - 1).astype(int) for own, other in by_axis))
 
-    def __init__(self, picture: Picture, scale: ValueScale, predictor: ClassPredictor, config: Config) -> None:
+
+class _View:
+    """A picture as a model sees it. `zoom` brings it to the pixel size of the examples.
+
+    A coarser picture is magnified only to describe its patches, since that would blend the values of its pixels.
+    """
+
+    def __init__(
+        self, picture: Picture, zoom: float, scale: ValueScale, predictor: ClassPredictor, config: Config
+    ) -> None:
         assert predictor.pixels is not None
-        self._picture = picture
+        self._valid = picture.valid
+        self._zoom = min(zoom, 1)
+        self._picture = resized(picture, self._zoom)
         self._scale = scale
         self._pixels: PixelClasses = predictor.pixels
         self._patches: Array | None = None
         if predictor.networks:
-            self._patches, described = patches_in(picture, scale, predictor.projection, config)
-            chances = patch_chances(described, predictor.networks).astype(np.float32)
+            labels, patches = patches_in(resized(self._picture, max(zoom, 1)), scale, predictor.projection, config)
+            self._patches = labels[nearest_pixels(picture.valid.shape, zoom, labels.shape)] if zoom > 1 else labels
+            chances = patch_chances(patches, predictor.networks).astype(np.float32)
             self._chances_by_label = np.pad(chances, [(0, 0), (1, 0)])
 
-    def classify(self, box: Box, zoom: float, valid: Array) -> ClassMap:
-        """Map a box of the picture as it was before `zoom`. `valid` covers all of that one."""
+    def classify(self, box: Box) -> ClassMap:
+        """Map a box of the picture, in its own pixels."""
         found = ClassMap.blank(box)
-        for square in box.evenly(math.ceil(square_side(self._pixels.network) / max(zoom, 1))):
-            is_valid = valid[square.window]
+        for square in box.evenly(square_side(self._pixels.network)):
+            is_valid = self._valid[square.window]
             if not is_valid.any():
                 continue
-            chances = self._chances(square) if zoom == 1 else self._chances_before_zoom(square, zoom)
+            chances = self._chances(square) if self._zoom == 1 else self._interpolated_chances(square)
             window = square.within(box).window
             found.places[window] = (chances.argmax(axis=0) + 1) * is_valid
             found.percent[window] = as_percent(chances.max(axis=0)) * is_valid
         return found
 
-    def _chances_before_zoom(self, box: Box, zoom: float) -> Array:
+    def _interpolated_chances(self, box: Box) -> Array:
         valid = self._picture.valid
-        rows, columns = (Taps.of(span, 1 / zoom, size) for span, size in zip(box.window, valid.shape, strict=True))
+        by_axis = zip(box.window, valid.shape, strict=True)
+        rows, columns = (Taps.of(span, 1 / self._zoom, size) for span, size in by_axis)
         seen = spanned(rows, columns)
         chances = resample(self._chances(seen) * valid[seen.window], rows, columns)
         return chances / np.maximum(chances.sum(axis=0), 1e-9)
@@ -196,7 +212,10 @@ def pixel_chances(picture: Picture, scale: ValueScale, box: Box, network: Networ
     """Give the chances (class, y, x) that each pixel of a box has by its own values, then their mean at each sigma."""
     around = box.grown(reach(max(sigmas)), picture.valid.shape)
     values, valid, *_ = picture.cropped(around)
-    own = network_chances(network, pixel_features(scale, values, valid)).reshape(-1, *around.shape)
+    outputs = evaluate_columns(network, pixel_features(scale, values, valid)).reshape(-1, *around.shape)
+    # The floor keeps out numbers so small that the processor would work on them slowly.
+    own = np.exp(np.maximum(outputs - outputs.max(axis=0), -30))
+    own /= own.sum(axis=0)
     means = [Blur(valid, sigma)(own) for sigma in sigmas]
     return [chances[:, *box.within(around).window] for chances in (own, *means)]
 
