@@ -36,7 +36,7 @@ def otsu_watershed(pairs: Pairs) -> Method:
     return max(methods, key=lambda method: object_scores(count_objects(method(i), truth) for i, truth in pairs).f1)
 
 
-def pixel_classes(pairs: Pairs) -> Method:
+def _pixel_classes(pairs: Pairs) -> Method:
     """Fit boosted trees to smoothed values, gradients and curvatures. 0 in a truth is unlabelled."""
     rng = np.random.default_rng(0)
     rows, classes = [], []
@@ -72,7 +72,7 @@ def forest_with_majority(pairs: Pairs) -> Method:
 
 def pixel_instances(pairs: Pairs) -> Method:
     """Classify pixels as background, inside or outline. Each connected inside is an object."""
-    classify = pixel_classes([(_stretched(image), _three_classes(truth)) for image, truth in pairs])
+    classify = _pixel_classes([(_stretched(image), _three_classes(truth)) for image, truth in pairs])
     least_area = _least_area(pairs)
 
     def method(image: Array) -> Array:

@@ -15,7 +15,7 @@ from modeseek.engine.predict.resampling import zoomed
 from modeseek.engine.segment import segment
 from modeseek.learning.classes import CONTEXTS
 from modeseek.sources.arrays import from_array
-from teaching import fields, learned, write
+from teaching import fields, learned, write, write_examples
 
 
 def changed(model, **changes):
@@ -147,3 +147,24 @@ def test_examples_are_brought_to_one_pixel_size_and_lose_no_point(tmp_path):
     predictor = learned(tmp_path, "classes", "unlabelled").predictor
     assert predictor.pixels.metres == pytest.approx(2e-6)
     assert 9 in predictor.classes
+
+
+def test_an_offset_within_the_range_is_refused_until_the_range_is_set(tmp_path):
+    truth = 1 + np.indices((40, 60))[1] // 20
+    light = np.array([0, 300, 900, 3000])[truth] * np.random.default_rng(0).normal(1, 0.02, (2, 40, 60))
+    model = learned(write_examples(tmp_path, [(light.astype(np.uint16), truth.astype(np.uint8))]), "classes")
+    shifted = (light + np.reshape([1000, 0], (2, 1, 1))).astype(np.uint16)
+    with pytest.raises(InputError, match="far outside.*values.range"):
+        classified(shifted, model)
+    ranges = np.add(model.settings["values.range"], [[1000], [0]]).tolist()
+    np.testing.assert_array_equal(classified(shifted, model, values={"range": ranges}), truth)
+
+
+@pytest.mark.parametrize("names", [["nir", "red"], ["Red", "Blue"]])
+def test_examples_with_other_channels_are_refused(tmp_path, names):
+    for file, own in (("a", ["Red", "NIR"]), ("b", names)):
+        image, truth = fields(0)
+        tifffile.imwrite(tmp_path / f"{file}.ome.tif", image, metadata={"axes": "CYX", "Channel": {"Name": own}})
+        write(tmp_path / f"truth/{file}.tif", truth)
+    with pytest.raises(InputError, match="a.ome.tif has the channels Red, NIR.*b.ome.tif.*input.channels"):
+        learned(tmp_path, "classes", "background")

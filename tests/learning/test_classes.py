@@ -309,3 +309,13 @@ def test_another_context_must_gain_in_several_areas(n_mended, expected):
     points = Points(areas * 0, None, None, areas % 2, np.ones(areas.size), areas, None)
     found = np.stack([points.classes ^ (areas < 4), points.classes ^ ((areas < 4) & (areas >= n_mended))])
     assert best_context(points, found) == expected
+
+
+def test_a_place_is_held_out_of_all_dates_of_its_scene():
+    image, truth = landscape(0)
+    _, points = draw_points([example_of(image + haze, truth, polygons_on(truth)) for haze in (0, 9)], 10**6)
+    first, second = (points.taken(points.examples == number) for number in range(2))
+    assert {(*place, fold) for place, fold in zip(first.places, first.folds, strict=True)} == {
+        (*place, fold) for place, fold in zip(second.places, second.folds, strict=True)
+    }
+    assert np.unique(points.areas).size == np.unique(first.areas).size

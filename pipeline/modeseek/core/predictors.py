@@ -120,8 +120,11 @@ class Context(Record):
 
 
 class PixelClasses(Record):
+    model_config = ConfigDict(arbitrary_types_allowed=True)
+
     network: Network  # from the logarithms of a pixel's values to one output for each class
     context: Context
+    oddness: Matrix  # from the same inputs to a vector, which is longer than 1 if the examples had nothing like them
     metres: float | None = Field(None, gt=0, allow_inf_nan=False)  # the side of the examples' pixels
 
 

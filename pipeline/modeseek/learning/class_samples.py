@@ -1,21 +1,23 @@
 """What a model of classes is fitted to and judged on: a sample of the labelled pixels, and one of the patches."""
 
 import math
+import zlib
 from collections import Counter
 from collections.abc import Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
 from scipy import ndimage
+from threadpoolctl import threadpool_limits
 
 from modeseek.config import Config
 from modeseek.core.arrays import Array
 from modeseek.core.boxes import Box
-from modeseek.engine.predict.classes import nearest_pixels, pixel_features, resized, zoom_for
+from modeseek.engine.predict.classes import nearest_pixels, resized, zoom_for
 from modeseek.engine.predict.patch_classes import patches_in, voting_cuts
 from modeseek.engine.predict.patch_features import AREA, Described
 from modeseek.engine.structures.grouping import number_by_first
-from modeseek.engine.values.scale import apply_scale
+from modeseek.engine.values.scale import apply_scale, log_values
 from modeseek.evaluation.masks import areas_of
 from modeseek.learning.examples import Example, Workers
 
@@ -29,6 +31,9 @@ _BLOCKS_AN_AXIS = 4
 _NARROWEST_BLOCK = 16
 # A sample gets a chance for each class, so with very many classes it is smaller.
 _MOST_CHANCES = 10_000_000
+_PIXELS_FOR_ODDNESS = 50_000
+_LEAST_VARIANCE = 1e-4  # of the logarithms
+_LEAST_ODD_DISTANCE = 6  # in deviations
 _MOST_PLANES = 16
 # Of each class in each example, so many pixels at most choose the planes.
 _PIXELS_FOR_PLANES = 200
@@ -142,6 +147,27 @@ def _values_of_each_class(example: Example) -> Array:
     return apply_scale(example.scale, values, np.ones((1, chosen.size), bool))[:, 0].astype(np.float64)
 
 
+def oddness_for(examples: Sequence[Example], points: Points) -> Array:
+    """Fit `PixelClasses.oddness`: the Mahalanobis distance from the examples' pixels, over its limit."""
+    step = math.isqrt(sum(example.truth.size for example in examples) // _PIXELS_FOR_ODDNESS) + 1
+    parts = [points.features[:1]]  # in case the even sample meets no valid pixel
+    for picture, scale, *_ in examples:
+        valid = picture.valid[::step, ::step]
+        parts.append(log_values(scale, picture.values[:, ::step, ::step], valid).T[valid.ravel()])
+    pixels = np.concatenate(parts, dtype=np.float64)
+    mean = pixels.mean(axis=0)
+    with threadpool_limits(1):  # or the order of sums would depend on the machine
+        covariance = (pixels - mean).T @ (pixels - mean) / len(pixels) + _LEAST_VARIANCE * np.eye(mean.size)
+        whitening = np.linalg.inv(np.linalg.cholesky(covariance))
+        of_pixels, of_points = (
+            np.linalg.norm((rows - mean) @ whitening.T, axis=1) for rows in (pixels, points.features)
+        )
+        # A class that is rare in the examples, such as water, may fill another scene.
+        of_classes = [np.quantile(of_points[points.classes == place], 0.9) for place in np.unique(points.classes)]
+        whitening /= max(np.quantile(of_pixels, 0.999), *of_classes, _LEAST_ODD_DISTANCE)
+        return np.column_stack([whitening, -whitening @ mean])
+
+
 def sample_size(wanted: int, n_classes: int) -> int:
     return min(wanted, _MOST_CHANCES // n_classes)
 
@@ -158,11 +184,14 @@ def draw_points(examples: Sequence[Example], n_points: int) -> tuple[list[int], 
     rng = np.random.default_rng(0)
     parts = []
     n_areas = 0
+    # Several dates of one scene have the same truth. They share its areas, so that a place is held out of all.
+    first_areas: dict[int, int] = {}
     for place, (example, own) in enumerate(zip(examples, counts, strict=True)):
         labelled = np.flatnonzero(example.known)
         in_order = labelled[np.argsort(example.truth.ravel()[labelled], kind="stable")]
         by_class = np.split(in_order, np.cumsum(list(own.values()))[:-1])
         area_of = _areas_in(example, totals)
+        first_area = first_areas.setdefault(zlib.crc32(np.ascontiguousarray(example.truth).data), n_areas)
         for number, pixels in zip(own, by_class, strict=True):
             chosen = rng.choice(pixels, math.ceil(shares[number] * pixels.size), replace=False)
             y, x = np.unravel_index(chosen, example.truth.shape)
@@ -172,10 +201,10 @@ def draw_points(examples: Sequence[Example], n_points: int) -> tuple[list[int], 
                 Points(
                     examples=same * place,
                     places=np.column_stack([y, x]),
-                    features=pixel_features(example.scale, values, np.ones((1, chosen.size), bool)).T,
+                    features=log_values(example.scale, values, np.ones((1, chosen.size), bool)).T,
                     classes=same * classes.index(number),
                     pixels=same * pixels.size / chosen.size,
-                    areas=n_areas + area_of[y, x].astype(int),
+                    areas=first_area + area_of[y, x].astype(int),
                     folds=same * 0,
                 )
             )

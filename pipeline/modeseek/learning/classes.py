@@ -19,6 +19,7 @@ from modeseek.learning.class_samples import (
     Points,
     at_pixel_size,
     draw_points,
+    oddness_for,
     projection_for,
     sample_patches,
     sample_size,
@@ -78,12 +79,12 @@ def fit_classes(examples: Sequence[Example], workers: Workers, config: Config, e
         found = _held_out_classes(examples, evidence, is_scored, effort, workers)
         choice = best_context(points.taken(is_scored), found)
         context = CONTEXTS[choice]
-        score = _score(points.taken(is_scored), found[choice])
+        score = _score(points.taken(is_scored), found[choice], len(classes))
 
     (network,) = workers("fitting classes", fit_to_pixels, [evidence], round(_PIXEL_ROWS * effort.rows))
     seeds = range(effort.networks if context.patch else 0)
     networks = workers("fitting classes", fit_to_patches, seeds, evidence, effort.rows) if seeds else []
-    pixels = PixelClasses(network=network, context=context, metres=metres)
+    pixels = PixelClasses(network=network, context=context, oddness=oddness_for(examples, points), metres=metres)
     predictor = ClassPredictor(classes=classes, projection=projection, networks=networks, pixels=pixels)
     return FittedClasses(predictor, score, [classes[place] for place in np.unique(points.classes[~is_scored])])
 
@@ -161,14 +162,14 @@ def best_context(points: Points, found: Array) -> int:
     return int(np.where(is_clear, totals, 0).argmax())
 
 
-def _score(points: Points, found: Array) -> HeldOutScore:
-    n_classes = max(points.classes.max(), found.max()) + 1
+def _score(points: Points, found: Array, n_classes: int) -> HeldOutScore:
     n_true, n_found = (np.bincount(classes, points.pixels, n_classes) for classes in (points.classes, found))
     n_right = np.bincount(found, points.pixels * (found == points.classes), n_classes)
     ious = n_right[n_true > 0] / (n_true + n_found - n_right)[n_true > 0]
+    of_some = f" (of only {ious.size} of the {n_classes} classes)" if ious.size < n_classes else ""
     return HeldOutScore(
         name="mean IoU",
         value=round(ious.mean(), 4),
-        held_out=f"{np.unique(points.areas).size:,} labelled areas",
+        held_out=f"{np.unique(points.areas).size:,} labelled areas{of_some}",
         accuracy=round(n_right.sum() / n_true.sum(), 4),
     )

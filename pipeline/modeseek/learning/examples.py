@@ -22,6 +22,7 @@ from modeseek.core.description import Facts, ValueScale
 from modeseek.core.errors import InputError, SettingsError, some
 from modeseek.core.locations import Place, printable
 from modeseek.core.picture import Picture
+from modeseek.core.text import caseless
 from modeseek.engine.values.sample import SAMPLE_PIXELS, ValueSample, is_grey_as_color, segmented_names
 from modeseek.engine.values.scale import choose_scale
 from modeseek.engine.values.stages import SAMPLE_HALO, join_samples, sample_block, scale_for
@@ -201,6 +202,8 @@ def labelled_images(
             f"{truths}: fewer than two classes are labelled where the images have data. Label another, "
             "or give --zero background if 0 is the other."
         )
+    if meaning.task is Kind.CLASSES and config.input.channels is None:
+        _require_same_names(images)
     return _with_same_channels(images)
 
 
@@ -407,6 +410,25 @@ def _usual_diameter(areas: Array) -> float:
     return float(2 * np.sqrt(np.median(areas) / np.pi))
 
 
+def caseless_names(example: Example) -> list[str]:
+    """Those of its channels, if its file has any."""
+    return [caseless(name) for name in example.picture.facts.channel_names or ()]
+
+
+def _require_same_names(images: Sequence[LabelledImage]) -> None:
+    """A class is told by the values of certain channels."""
+    named = [image for image in images if caseless_names(image.examples[0])]
+    for image in named[1:]:
+        if caseless_names(image.examples[0]) != caseless_names(named[0].examples[0]):
+            first, other = (some(each.examples[0].picture.facts.channel_names or (), 20) for each in (named[0], image))
+            raise InputError(
+                printable(
+                    f"{named[0].location} has the channels {first}, and {image.location} has {other}. List those to "
+                    "learn from in input.channels: by name, or by number if only their names differ."
+                )
+            )
+
+
 def _with_same_channels(images: Sequence[LabelledImage]) -> list[LabelledImage]:
     """If all images are grey, those that were saved as RGB become one channel. Any other difference is an error."""
     if all(image.grey_scale for image in images):
@@ -425,7 +447,7 @@ def _with_same_channels(images: Sequence[LabelledImage]) -> list[LabelledImage]:
                 f"Of {both}, one is colour and the other a measurement. "
                 "Set values.kind, or learn from one kind of image."
             )
-        names, other_names = first.picture.facts.channel_names, other.picture.facts.channel_names
+        names, other_names = caseless_names(first), caseless_names(other)
         if names and other_names and names != other_names and set(names) == set(other_names):
             raise InputError(f"{both} have their channels in different orders. Name them in input.channels.")
     return list(images)

@@ -34,6 +34,7 @@ from modeseek.learning.examples import (
     LabelledImage,
     Pair,
     Workers,
+    caseless_names,
     input_files,
     is_enough,
     labelled_images,
@@ -199,12 +200,12 @@ def _model_with(
     if not is_of_instances:
         given = flatten(config.model_dump(mode="json"))
         settings |= {name: value for name, value in given.items() if name.startswith(_FEATURE_SETTINGS)}
-    names, *other_names = (example.picture.facts.channel_names for example in examples)
+    have_same_names = all(caseless_names(example) == caseless_names(examples[0]) for example in examples)
     value_type, *other_types = {example.picture.values.dtype.name for example in examples}
     contents = ModelContents(
         task=predictor.task,
         n_channels=len(examples[0].scale.channels),
-        channel_names=names if all(others == names for others in other_names) else None,
+        channel_names=examples[0].picture.facts.channel_names if have_same_names else None,
         value_kind=examples[0].scale.kind,
         value_range=list(zip(scale.low, scale.high, strict=True)) if scale else None,
         value_type=None if other_types else value_type,

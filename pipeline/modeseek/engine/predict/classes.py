@@ -27,7 +27,7 @@ from modeseek.engine.staging.slots import CONFIDENCE, PIECES, TABLE, PerCell
 from modeseek.engine.staging.stage import Block, Stage
 from modeseek.engine.structures.label_tables import compact
 from modeseek.engine.values.blur import Blur, reach
-from modeseek.engine.values.scale import apply_scale
+from modeseek.engine.values.scale import log_values
 from modeseek.engine.values.stages import SOURCE, VALID, VALUES
 
 # The side of a cell for so many channels at most, which bounds its memory. Results change with these.
@@ -37,9 +37,6 @@ _SIDES_A_MARGIN = 16
 # Pixel sizes within this factor of each other count as equal. Beyond the next, an image is refused.
 _SAME_SIZE = 1.1
 _MOST_ZOOM = 8
-# In units of the value range. Values are seen as logarithms, so that shade moves all channels alike. This is added
-# first, or the noise of the darkest would be magnified without end.
-_DARKEST = 0.1
 # Added to the chances of the three views, so that none of them can rule out a class by itself.
 _OWN_DOUBT, _NEAR_DOUBT, _PATCH_DOUBT = 1e-6, 0.05, 0.01
 # Chances are worked on in squares of about this many, which stay in the processor's cache.
@@ -202,17 +199,11 @@ def square_side(network: Network) -> int:
     return max(math.isqrt(_CHANCES_A_SQUARE // network.n_outputs), _LEAST_SQUARE)
 
 
-def pixel_features(scale: ValueScale, values: Array, valid: Array) -> Array:
-    """Turn values (c, y, x) into the inputs (input, pixel) of the network for pixels."""
-    in_range = apply_scale(scale, values, valid).reshape(len(scale.channels), -1) / np.float32(scale.weight)
-    return np.log(np.maximum(in_range + _DARKEST, _DARKEST / 2))
-
-
 def pixel_chances(picture: Picture, scale: ValueScale, box: Box, network: Network, sigmas: list[float]) -> list[Array]:
     """Give the chances (class, y, x) that each pixel of a box has by its own values, then their mean at each sigma."""
     around = box.grown(reach(max(sigmas)), picture.valid.shape)
     values, valid, *_ = picture.cropped(around)
-    outputs = evaluate_columns(network, pixel_features(scale, values, valid)).reshape(-1, *around.shape)
+    outputs = evaluate_columns(network, log_values(scale, values, valid)).reshape(-1, *around.shape)
     # The floor keeps out numbers so small that the processor would work on them slowly.
     own = np.exp(np.maximum(outputs - outputs.max(axis=0), -30))
     own /= own.sum(axis=0)

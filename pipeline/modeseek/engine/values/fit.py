@@ -10,8 +10,10 @@ from modeseek.config.levels import Kind
 from modeseek.core.description import ValueScale, numbers_by_name
 from modeseek.core.errors import InputError
 from modeseek.core.picture import Picture
+from modeseek.core.predictors import ClassPredictor
 from modeseek.core.text import caseless
 from modeseek.engine.values.sample import ValueSample, is_grey_as_color, segmented_names
+from modeseek.engine.values.scale import log_values
 
 # In widths of the examples' range: how far beyond it the median of some channel may lie, and the brightest
 # hundredth of all channels. Clouds and snow in a part of a scene stay within both.
@@ -22,6 +24,7 @@ _FURTHEST_TOP = 9
 _DARKEST_OF_OTHER_TYPE = 1 / 10
 _DARKEST_FRACTIONS = 1 / 100
 _DARKEST_OF_LOWEST = 1 / 4
+_SQUARES_FOR_ODDNESS = 5000
 
 
 def channels_for(model: Model, picture: Picture, sample: ValueSample, *, are_chosen: bool) -> tuple[int, ...]:
@@ -74,13 +77,30 @@ def require_known_values(model: Model, sample: ValueSample, scale: ValueScale, c
     magnitudes = np.maximum(np.abs(bottoms), np.abs(tops))
     is_blank = (bottoms == tops).all()
     is_too_dark = (magnitudes < darkest).all()
-    if is_blank or not (is_median_far.any() or are_tops_far or is_too_dark):
+    if is_blank or not (is_median_far.any() or are_tops_far or is_too_dark or _is_odd(model, sample, scale, config)):
         return
-    place = int(is_median_far.argmax())
+    place = int((np.abs(medians - (lows + highs) / 2) / scale.spans).argmax())
     ranges = [[float(f"{end:.4g}") for end in ends] for ends in zip(lows, highs, strict=True)]
     raise InputError(
         f"its values lie far outside those that the model {model.name} knows. Channel {scale.channels[place]} has "
         f"mostly {bottoms[place]:.4g} to {tops[place]:.4g}, and the examples had {lows[place]:.4g} to "
         f"{highs[place]:.4g}. If the units differ, convert {ranges} to those of this image, and set values.range to "
-        "that. If most of the image is fill or cloud, set input.nodata or input.mask. Otherwise learn from such images."
+        "that. If the order of channels differs, set input.channels. If most of the image is fill or cloud, set "
+        "input.nodata or input.mask. Otherwise learn from such images."
     )
+
+
+def _is_odd(model: Model, sample: ValueSample, scale: ValueScale, config: Config) -> bool:
+    """Tell whether most pixels mix their channels as none of the examples' did. An offset or a gain does that.
+
+    A user who sets the range has looked into the units, and is not refused for this.
+    """
+    pixels = model.predictor.pixels if isinstance(model.predictor, ClassPredictor) else None
+    if pixels is None or config.values.range != model.settings["values.range"]:
+        return False
+    step = sample.valid.shape[-1] // _SQUARES_FOR_ODDNESS + 1
+    valid = sample.valid[..., ::step]
+    values = np.ascontiguousarray(sample.blocks[..., ::step][:, valid][:, None])
+    logarithms = log_values(scale, values, np.ones(values.shape[1:], bool))
+    lengths = np.linalg.norm(pixels.oddness[:, :-1] @ logarithms + pixels.oddness[:, -1:], axis=0)
+    return 2 * np.count_nonzero(lengths > 1) > lengths.size

@@ -23,6 +23,8 @@ _STEPS_IN_RANGE = 32
 _FAR = 1e6
 # On a logarithmic scale, values of 0 and under map to this.
 _BELOW_ALL = -0.25
+# This share of the range is added before `log_values`, or the noise of the darkest would be magnified without end.
+_DARKEST = 0.1
 
 
 def apply_scale(scale: ValueScale, values: Array, valid: Array) -> Array:
@@ -38,6 +40,12 @@ def apply_scale(scale: ValueScale, values: Array, valid: Array) -> Array:
             source = np.log(source, where=source > 0, out=np.full(source.size, low + _BELOW_ALL * span), dtype=float)
         _scale(source, valid.ravel(), float(low), float(span), grid, scale.weight, plane.ravel())
     return scaled
+
+
+def log_values(scale: ValueScale, values: Array, valid: Array) -> Array:
+    """The logarithms (channel, pixel) of the scaled `values` (c, y, x), in which shade moves all channels alike."""
+    in_range = apply_scale(scale, values, valid).reshape(len(scale.channels), -1) / np.float32(scale.weight)
+    return np.log(np.maximum(in_range + _DARKEST, _DARKEST / 2))
 
 
 def unscaled(scale: ValueScale, values: Array, valid: Array) -> Array:
