@@ -119,12 +119,19 @@ class Context(Record):
         return self
 
 
-class PixelClasses(Record):
+class UsualValues(Record):
+    """Where the examples lie among the logarithms of values. Neither matrix has a column of constants."""
+
     model_config = ConfigDict(arbitrary_types_allowed=True)
 
+    whitening: Matrix  # (channel, channel): after it, nearly all their pixels are within 1 of their mean
+    centres: Matrix  # (centre, channel): that mean, and then each class's, after the whitening
+
+
+class PixelClasses(Record):
     network: Network  # from the logarithms of a pixel's values to one output for each class
     context: Context
-    oddness: Matrix  # from the same inputs to a vector, which is longer than 1 if the examples had nothing like them
+    usual: UsualValues
     metres: float | None = Field(None, gt=0, allow_inf_nan=False)  # the side of the examples' pixels
 
 

@@ -23,7 +23,8 @@ def usable_predictor(model: Model | ModelReference) -> InstancePredictor | Class
     predictor = model.predictor
     takes_the_channels = predictor.projection.shape[1] == model.n_channels + 1
     if isinstance(predictor, ClassPredictor) and predictor.pixels:
-        takes_the_channels &= predictor.pixels.oddness.shape[1] == model.n_channels + 1
+        usual = predictor.pixels.usual
+        takes_the_channels &= {*usual.whitening.shape, usual.centres.shape[1]} == {model.n_channels}
     perceptrons_fit = all((net.n_inputs, net.n_outputs) == size for net, size in _sizes(predictor))
     if not (takes_the_channels and perceptrons_fit and _convolutions_fit(predictor)):
         raise SettingsError(

@@ -13,6 +13,7 @@ from threadpoolctl import threadpool_limits
 from modeseek.config import Config
 from modeseek.core.arrays import Array
 from modeseek.core.boxes import Box
+from modeseek.core.predictors import UsualValues
 from modeseek.engine.predict.classes import nearest_pixels, resized, zoom_for
 from modeseek.engine.predict.patch_classes import patches_in, voting_cuts
 from modeseek.engine.predict.patch_features import AREA, Described
@@ -31,7 +32,7 @@ _BLOCKS_AN_AXIS = 4
 _NARROWEST_BLOCK = 16
 # A sample gets a chance for each class, so with very many classes it is smaller.
 _MOST_CHANCES = 10_000_000
-_PIXELS_FOR_ODDNESS = 50_000
+_PIXELS_FOR_USUAL = 50_000
 _LEAST_VARIANCE = 1e-4  # of the logarithms
 _LEAST_ODD_DISTANCE = 6  # in deviations
 _MOST_PLANES = 16
@@ -147,9 +148,9 @@ def _values_of_each_class(example: Example) -> Array:
     return apply_scale(example.scale, values, np.ones((1, chosen.size), bool))[:, 0].astype(np.float64)
 
 
-def oddness_for(examples: Sequence[Example], points: Points) -> Array:
-    """Fit `PixelClasses.oddness`: the Mahalanobis distance from the examples' pixels, over its limit."""
-    step = math.isqrt(sum(example.truth.size for example in examples) // _PIXELS_FOR_ODDNESS) + 1
+def usual_values(examples: Sequence[Example], points: Points) -> UsualValues:
+    """Describe all pixels of the examples, labelled or not."""
+    step = math.isqrt(sum(example.truth.size for example in examples) // _PIXELS_FOR_USUAL) + 1
     parts = [points.features[:1]]  # in case the even sample meets no valid pixel
     for picture, scale, *_ in examples:
         valid = picture.valid[::step, ::step]
@@ -159,13 +160,10 @@ def oddness_for(examples: Sequence[Example], points: Points) -> Array:
     with threadpool_limits(1):  # or the order of sums would depend on the machine
         covariance = (pixels - mean).T @ (pixels - mean) / len(pixels) + _LEAST_VARIANCE * np.eye(mean.size)
         whitening = np.linalg.inv(np.linalg.cholesky(covariance))
-        of_pixels, of_points = (
-            np.linalg.norm((rows - mean) @ whitening.T, axis=1) for rows in (pixels, points.features)
-        )
-        # A class that is rare in the examples, such as water, may fill another scene.
-        of_classes = [np.quantile(of_points[points.classes == place], 0.9) for place in np.unique(points.classes)]
-        whitening /= max(np.quantile(of_pixels, 0.999), *of_classes, _LEAST_ODD_DISTANCE)
-        return np.column_stack([whitening, -whitening @ mean])
+        distances = np.linalg.norm((pixels - mean) @ whitening.T, axis=1)
+        whitening /= max(np.quantile(distances, 0.99), _LEAST_ODD_DISTANCE)
+        of_classes = [points.features[points.classes == place].mean(axis=0) for place in np.unique(points.classes)]
+        return UsualValues(whitening=whitening, centres=np.vstack([mean, *of_classes]) @ whitening.T)
 
 
 def sample_size(wanted: int, n_classes: int) -> int:

@@ -19,10 +19,10 @@ from modeseek.learning.class_samples import (
     Points,
     at_pixel_size,
     draw_points,
-    oddness_for,
     projection_for,
     sample_patches,
     sample_size,
+    usual_values,
     within_budget,
 )
 from modeseek.learning.examples import Example, Workers
@@ -84,7 +84,7 @@ def fit_classes(examples: Sequence[Example], workers: Workers, config: Config, e
     (network,) = workers("fitting classes", fit_to_pixels, [evidence], round(_PIXEL_ROWS * effort.rows))
     seeds = range(effort.networks if context.patch else 0)
     networks = workers("fitting classes", fit_to_patches, seeds, evidence, effort.rows) if seeds else []
-    pixels = PixelClasses(network=network, context=context, oddness=oddness_for(examples, points), metres=metres)
+    pixels = PixelClasses(network=network, context=context, usual=usual_values(examples, points), metres=metres)
     predictor = ClassPredictor(classes=classes, projection=projection, networks=networks, pixels=pixels)
     return FittedClasses(predictor, score, [classes[place] for place in np.unique(points.classes[~is_scored])])
 

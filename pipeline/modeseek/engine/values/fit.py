@@ -25,6 +25,7 @@ _DARKEST_OF_OTHER_TYPE = 1 / 10
 _DARKEST_FRACTIONS = 1 / 100
 _DARKEST_OF_LOWEST = 1 / 4
 _SQUARES_FOR_ODDNESS = 5000
+_RADIUS_OF_A_CLASS = 0.6  # in the units of `UsualValues`
 
 
 def channels_for(model: Model, picture: Picture, sample: ValueSample, *, are_chosen: bool) -> tuple[int, ...]:
@@ -102,5 +103,8 @@ def _is_odd(model: Model, sample: ValueSample, scale: ValueScale, config: Config
     valid = sample.valid[..., ::step]
     values = np.ascontiguousarray(sample.blocks[..., ::step][:, valid][:, None])
     logarithms = log_values(scale, values, np.ones(values.shape[1:], bool))
-    lengths = np.linalg.norm(pixels.oddness[:, :-1] @ logarithms + pixels.oddness[:, -1:], axis=0)
-    return 2 * np.count_nonzero(lengths > 1) > lengths.size
+    whitened = (pixels.usual.whitening @ logarithms).T
+    from_all, *from_classes = (np.linalg.norm(whitened - centre, axis=1) for centre in pixels.usual.centres)
+    # A class that is rare in the examples, such as water, may fill another scene.
+    is_odd = (from_all > 1) & (np.min(from_classes, axis=0) > _RADIUS_OF_A_CLASS)
+    return 2 * np.count_nonzero(is_odd) > is_odd.size
