@@ -8,11 +8,13 @@ from scipy import ndimage, special
 
 import modeseek
 from modeseek import InputError
+from modeseek.config.levels import Kind
 from modeseek.config.model import decode, model_of
 from modeseek.core.description import Facts
 from modeseek.engine.predict import classes
 from modeseek.engine.predict.resampling import zoomed
 from modeseek.engine.segment import segment
+from modeseek.learning import examples
 from modeseek.learning.classes import CONTEXTS
 from modeseek.sources.arrays import from_array
 from teaching import fields, learned, write, write_examples
@@ -168,3 +170,17 @@ def test_examples_with_other_channels_are_refused(tmp_path, names):
         write(tmp_path / f"truth/{file}.tif", truth)
     with pytest.raises(InputError, match="a.ome.tif has the channels Red, NIR.*b.ome.tif.*input.channels"):
         learned(tmp_path, "classes", "background")
+
+
+def test_a_slide_is_not_odd_for_the_model_that_was_learned_from_a_corner_of_it(tmp_path, monkeypatch):
+    limits = examples._LIMITS[Kind.CLASSES]._replace(most_whole_pixels=100**2, side=64, context=4)
+    monkeypatch.setitem(examples._LIMITS, Kind.CLASSES, limits)
+    truth = np.zeros((200, 200), np.uint8)
+    truth[4:20, 4:20] = 1
+    truth[20:36, 4:20] = 2
+    light = np.full((2, 200, 200), 100.0)
+    light[:, :60, :60] = 1000
+    light[0, :20, :60] = 2000
+    image = np.random.default_rng(0).normal(light, 5).astype(np.uint16)
+    model = learned(write_examples(tmp_path, [(image, truth)]), "classes", "unlabelled")
+    assert (classified(image, model) == truth)[truth > 0].all()

@@ -18,7 +18,8 @@ from modeseek.engine.predict.classes import nearest_pixels, resized, zoom_for
 from modeseek.engine.predict.patch_classes import patches_in, voting_cuts
 from modeseek.engine.predict.patch_features import AREA, Described
 from modeseek.engine.structures.grouping import number_by_first
-from modeseek.engine.values.scale import apply_scale, log_values
+from modeseek.engine.values.sample import ValueSample
+from modeseek.engine.values.scale import apply_scale, log_values, sampled_log_values
 from modeseek.evaluation.masks import areas_of
 from modeseek.learning.examples import Example, Workers
 
@@ -148,13 +149,15 @@ def _values_of_each_class(example: Example) -> Array:
     return apply_scale(example.scale, values, np.ones((1, chosen.size), bool))[:, 0].astype(np.float64)
 
 
-def usual_values(examples: Sequence[Example], points: Points) -> UsualValues:
-    """Describe all pixels of the examples, labelled or not."""
+def usual_values(examples: Sequence[Example], points: Points, of_images: Sequence[ValueSample]) -> UsualValues:
+    """Describe all pixels of the examples, labelled or not, and of the whole images that they may be crops of."""
     step = math.isqrt(sum(example.truth.size for example in examples) // _PIXELS_FOR_USUAL) + 1
     parts = [points.features[:1]]  # in case the even sample meets no valid pixel
     for picture, scale, *_ in examples:
         valid = picture.valid[::step, ::step]
         parts.append(log_values(scale, picture.values[:, ::step, ::step], valid).T[valid.ravel()])
+    step = sum(sample.valid.size for sample in of_images) // _PIXELS_FOR_USUAL + 1
+    parts += [sampled_log_values(examples[0].scale, sample, step).T for sample in of_images]
     pixels = np.concatenate(parts, dtype=np.float64)
     mean = pixels.mean(axis=0)
     with threadpool_limits(1):  # or the order of sums would depend on the machine

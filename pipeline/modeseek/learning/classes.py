@@ -13,6 +13,7 @@ from modeseek.core.boxes import Blocks, Box
 from modeseek.core.predictors import ClassPredictor, Context, Network, PixelClasses
 from modeseek.core.units import pixel_metres
 from modeseek.engine.predict.classes import in_context, pixel_chances, square_side
+from modeseek.engine.values.sample import ValueSample
 from modeseek.learning.class_networks import AREA_POWER, Evidence, fit_to_patches, fit_to_pixels, sample_chances
 from modeseek.learning.class_samples import (
     N_FOLDS,
@@ -63,8 +64,17 @@ class _Trial(NamedTuple):
     of_patches: Array  # (point of the fold, class): the chances of its patch
 
 
-def fit_classes(examples: Sequence[Example], workers: Workers, config: Config, effort: ClassEffort) -> FittedClasses:
-    """Fit to the pixels that are `known`, of which there must be one. `config` says how patches are made."""
+def fit_classes(
+    examples: Sequence[Example],
+    workers: Workers,
+    config: Config,
+    effort: ClassEffort,
+    of_images: Sequence[ValueSample] = (),
+) -> FittedClasses:
+    """Fit to the pixels that are `known`, of which there must be one. `config` says how patches are made.
+
+    `of_images` are samples of the whole images, so that the model knows the values far from all labels too.
+    """
     metres = usual_pixel_size(examples)
     examples = within_budget([at_pixel_size(example, metres) for example in examples], effort.pixels)
     projection = projection_for(examples)
@@ -84,7 +94,9 @@ def fit_classes(examples: Sequence[Example], workers: Workers, config: Config, e
     (network,) = workers("fitting classes", fit_to_pixels, [evidence], round(_PIXEL_ROWS * effort.rows))
     seeds = range(effort.networks if context.patch else 0)
     networks = workers("fitting classes", fit_to_patches, seeds, evidence, effort.rows) if seeds else []
-    pixels = PixelClasses(network=network, context=context, usual=usual_values(examples, points), metres=metres)
+    pixels = PixelClasses(
+        network=network, context=context, usual=usual_values(examples, points, of_images), metres=metres
+    )
     predictor = ClassPredictor(classes=classes, projection=projection, networks=networks, pixels=pixels)
     return FittedClasses(predictor, score, [classes[place] for place in np.unique(points.classes[~is_scored])])
 

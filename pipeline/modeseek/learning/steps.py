@@ -157,7 +157,8 @@ def learn_from(pairs: Sequence[Pair], lesson: Lesson, config: Config, workers: W
 
     if isinstance(effort, ClassEffort):
         _require_similar_pixels(images, usual_pixel_size(examples))
-        predictor, score, unscored = fit_classes(examples, workers, config, effort)
+        samples = [image.sample for image in images]
+        predictor, score, unscored = fit_classes(examples, workers, config, effort, samples)
         labelled = numbers_drawn(pair.truth for pair in pairs).union(*(image.classes for image in images))
         _warn_of_classes(sorted(labelled.union(meaning.class_names).difference(predictor.classes)), _UNUSABLE, meaning)
         _warn_of_classes(unscored if score else [], _UNSCORED, meaning)

@@ -13,7 +13,7 @@ from modeseek.core.picture import Picture
 from modeseek.core.predictors import ClassPredictor
 from modeseek.core.text import caseless
 from modeseek.engine.values.sample import ValueSample, is_grey_as_color, segmented_names
-from modeseek.engine.values.scale import log_values
+from modeseek.engine.values.scale import sampled_log_values
 
 # In widths of the examples' range: how far beyond it the median of some channel may lie, and the brightest
 # hundredth of all channels. Clouds and snow in a part of a scene stay within both.
@@ -100,10 +100,7 @@ def _is_odd(model: Model, sample: ValueSample, scale: ValueScale, config: Config
     if pixels is None or config.values.range != model.settings["values.range"]:
         return False
     step = sample.valid.shape[-1] // _SQUARES_FOR_ODDNESS + 1
-    valid = sample.valid[..., ::step]
-    values = np.ascontiguousarray(sample.blocks[..., ::step][:, valid][:, None])
-    logarithms = log_values(scale, values, np.ones(values.shape[1:], bool))
-    whitened = (pixels.usual.whitening @ logarithms).T
+    whitened = (pixels.usual.whitening @ sampled_log_values(scale, sample, step)).T
     from_all, *from_classes = (np.linalg.norm(whitened - centre, axis=1) for centre in pixels.usual.centres)
     # A class that is rare in the examples, such as water, may fill another scene.
     is_odd = (from_all > 1) & (np.min(from_classes, axis=0) > _RADIUS_OF_A_CLASS)

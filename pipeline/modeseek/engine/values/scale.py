@@ -44,8 +44,14 @@ def apply_scale(scale: ValueScale, values: Array, valid: Array) -> Array:
 
 def log_values(scale: ValueScale, values: Array, valid: Array) -> Array:
     """The logarithms (channel, pixel) of the scaled `values` (c, y, x), in which shade moves all channels alike."""
-    in_range = apply_scale(scale, values, valid).reshape(len(scale.channels), -1) / np.float32(scale.weight)
+    in_range = apply_scale(scale, values, valid).reshape(len(scale.channels), valid.size) / np.float32(scale.weight)
     return np.log(np.maximum(in_range + _DARKEST, _DARKEST / 2))
+
+
+def sampled_log_values(scale: ValueScale, sample: ValueSample, step: int) -> Array:
+    """The `log_values` of the valid pixels in one of every `step` squares of a sample."""
+    values = np.ascontiguousarray(sample.blocks[..., ::step][:, sample.valid[..., ::step]][:, None])
+    return log_values(scale, values, np.ones(values.shape[1:], bool))
 
 
 def unscaled(scale: ValueScale, values: Array, valid: Array) -> Array:
