@@ -45,6 +45,7 @@ def test_one_image_with_a_drawing_gives_names_and_a_score(named_model):
 
 @pytest.mark.parametrize("names", [("crop", "town", "water", "snow"), (1, 2, 3, 4)])
 def test_classes_with_no_usable_pixel_or_no_score_are_named(tmp_path, caplog, names):
+    caplog.set_level("WARNING", "modeseek")  # which an open cluster silences
     image = fields(0)[0].astype(np.float32)
     image[:, 40:] = np.nan
     write(tmp_path / "a.tif", image)
@@ -115,7 +116,7 @@ def test_a_slide_that_is_labelled_in_part_gives_a_crop_with_the_whole_slides_sca
     image[:100] = 4000
     truth = np.zeros_like(image)
     image[600:672, 600:696], truth[600:672, 600:696] = discs(0)
-    ((_, (example,), _, _),) = images_in(write_examples(tmp_path, [(image, truth)]), "instances")
+    ((_, (example,), *_),) = images_in(write_examples(tmp_path, [(image, truth)]), "instances")
     assert example.scale.high == (4000,)
     assert example.truth.size < 200**2
     assert np.count_nonzero(example.truth[example.known]) == np.count_nonzero(truth)
