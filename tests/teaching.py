@@ -7,6 +7,7 @@ import tifffile
 
 from modeseek import Config, Progress
 from modeseek.config.levels import Kind
+from modeseek.config.model import decode, model_of
 from modeseek.learning.classes import ClassEffort
 from modeseek.learning.examples import input_files, pair_with_truths
 from modeseek.learning.instances import TuningEffort
@@ -64,6 +65,10 @@ def write_drawing(path, truth, names):
         features.append({"type": "Feature", "geometry": geometry, "properties": properties})
     path.parent.mkdir(parents=True, exist_ok=True)
     path.write_text(json.dumps({"type": "FeatureCollection", "features": features}))
+
+
+def changed(model, **changes):
+    return model_of(decode(bytes(model)).contents.model_copy(update=changes))
 
 
 def in_this_process(stage, function, items, *args):

@@ -17,10 +17,9 @@ import zarr
 import modeseek
 from helpers import cli_here, write_map
 from modeseek import NotFoundError, SettingsError
-from modeseek.config.model import decode, model_of
 from modeseek.core.class_colours import class_colour
 from modeseek.sources.by_products import is_export
-from teaching import CLASS_NUMBERS, fields, write
+from teaching import CLASS_NUMBERS, changed, fields, write
 
 UTM = rasterio.Affine(30, 0, 500_000, 0, -30, 4_000_000)
 NAMES = dict(zip(CLASS_NUMBERS, ["<b> &amp; bog", "forêt", "two\nlines"], strict=True))
@@ -37,7 +36,7 @@ def scene():
 @pytest.fixture(scope="module")
 def settings(field_model, named_model):
     """The level classes has a background and large numbers. The set cover has neither."""
-    model = model_of(decode(bytes(field_model)).contents.model_copy(update={"class_names": NAMES}))
+    model = changed(field_model, class_names=NAMES)
     return {"model": model, "objects": {"cover": {"model": named_model}}}
 
 

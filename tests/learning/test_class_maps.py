@@ -9,7 +9,6 @@ from scipy import ndimage, special
 import modeseek
 from modeseek import InputError
 from modeseek.config.levels import Kind
-from modeseek.config.model import decode, model_of
 from modeseek.core.description import Facts
 from modeseek.engine.predict import classes
 from modeseek.engine.predict.resampling import zoomed
@@ -17,11 +16,7 @@ from modeseek.engine.segment import segment
 from modeseek.learning import examples
 from modeseek.learning.classes import CONTEXTS
 from modeseek.sources.arrays import from_array
-from teaching import fields, learned, write, write_examples
-
-
-def changed(model, **changes):
-    return model_of(decode(bytes(model)).contents.model_copy(update=changes))
+from teaching import changed, fields, learned, write, write_examples
 
 
 def with_pixel_size(model, metres):

@@ -8,13 +8,8 @@ import pytest
 
 import modeseek
 from modeseek import Config, InputError, Model, SettingsError
-from modeseek.config.model import decode, model_of
 from modeseek.core.predictors import Network
-from teaching import discs, fields
-
-
-def changed(model, **changes):
-    return model_of(decode(bytes(model)).contents.model_copy(update=changes))
+from teaching import changed, discs, fields
 
 
 def test_a_saved_model_is_the_same_model_whatever_its_line_ends(disc_model, tmp_path):

@@ -2,7 +2,6 @@
 
 import json
 import pickle
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -50,8 +49,7 @@ def test_any_selection(tmp_path, is_packed, path, shape, dtype, tile_size):
     values = rng.integers(0, 200, shape).astype(dtype)
     folder = Folder(str(tmp_path))
     snapshot = written(Pack(folder, "a.zip") if is_packed else folder, path, values, tile_size)
-    marker = SimpleNamespace(source=SimpleNamespace(path="a.tif"))
-    lazy = pickle.loads(pickle.dumps(ContentsInStore(snapshot, marker, None)._data_array(path).variable))
+    lazy = pickle.loads(pickle.dumps(ContentsInStore(snapshot, None, None)._data_array(path).variable))
     for _ in range(12):
         selection = tuple(any_selector(rng, size) for size in shape)
         expected = xr.Variable(lazy.dims, values)[selection].values

@@ -2,6 +2,8 @@
 
 from modeseek.cli.running import showing_progress
 from modeseek.cli.tables import inert
+from modeseek.config.levels import Kind
+from modeseek.config.settings import levels_of_kind
 from modeseek.core.errors import SettingsError, some
 from modeseek.core.locations import as_file_name
 from modeseek.core.outputs import local_path
@@ -9,7 +11,6 @@ from modeseek.core.text import counted
 from modeseek.export.tracks import require_room
 from modeseek.results.collections.collection import Collection, warn_if_incomplete
 from modeseek.results.images.levels import checked_level
-from modeseek.results.stacks.movie import levels_of_objects
 from modeseek.results.stacks.tracking import MAX_GAP
 
 
@@ -52,7 +53,7 @@ def track_movies(
 
 def _first_level(collection: Collection) -> str:
     config = collection.config
-    if levels := levels_of_objects(config):
+    if levels := levels_of_kind(config, Kind.INSTANCES):
         return levels[0]
     raise SettingsError(
         f"{collection.store.location} has no level of objects on a background. Run it with a model, such as "

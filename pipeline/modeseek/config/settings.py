@@ -491,6 +491,11 @@ class SetConfig(Config):
     own: ObjectSettings
 
 
+def levels_of_kind(config: Config, kind: Kind) -> list[str]:
+    """Those of the `stored_levels` whose labels mean this."""
+    return [level for level in config.stored_levels if config.kind_of(level) is kind]
+
+
 def formulas_of(config: Config, level: str) -> dict[str, Formula]:
     """The measures and then the gates that a level's table has."""
     return config._formulas_by_family().get(config.family_of(level)[0], {})

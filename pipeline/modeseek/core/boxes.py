@@ -43,6 +43,11 @@ class Box(NamedTuple):
         return cls(*zip(*spans, strict=True))
 
     @classmethod
+    def of_window(cls, window: Window) -> Self:
+        """The box of slices that each have a start and a stop."""
+        return cls.spanning((part.start, part.stop) for part in window)
+
+    @classmethod
     def around(cls, boxes: Iterable["Box"]) -> Self:
         """The smallest box that holds all of these."""
         starts, stops = zip(*boxes, strict=True)

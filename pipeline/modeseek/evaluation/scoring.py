@@ -10,6 +10,7 @@ import xarray as xr
 
 from modeseek.config import Config
 from modeseek.config.levels import TREE_LEAVES, Kind
+from modeseek.config.settings import levels_of_kind
 from modeseek.core.arrays import Array
 from modeseek.core.boxes import Box
 from modeseek.core.errors import InputError, SettingsError, some
@@ -35,7 +36,7 @@ from modeseek.evaluation.truth import Meaning, Truth, Zero, check_choices, meani
 from modeseek.results.collections.collection import Collection
 from modeseek.results.images.levels import checked_level
 from modeseek.results.images.no_data import HasData, model_making, open_data_mask
-from modeseek.results.images.result import Result, class_levels
+from modeseek.results.images.result import Result
 from modeseek.results.regions.relations import Overlaps
 from modeseek.results.windows import BLOCK
 from modeseek.sources.by_products import masks_among
@@ -211,7 +212,7 @@ def request_for(
         read_as = task or (Kind.PARTITION if zero == "unlabelled" else Kind.INSTANCES)
         return ScoreRequest(task, dict.fromkeys(kinds, meaning_of(truths, read_as, zero)))
 
-    of_classes = class_levels(config)
+    of_classes = levels_of_kind(config, Kind.CLASSES)
     if not of_classes:
         raise SettingsError(
             f"{collection.store.location} has no level of classes, since no model of classes made it. "

@@ -112,7 +112,7 @@ class ClassMap:
         with self._open_data_mask() as has_data:
 
             def read(window: Window) -> Array:
-                box = Box.spanning((part.start, part.stop) for part in window)
+                box = Box.of_window(window)
                 return np.where(has_data(box), self.classes(window), no_data)
 
             yield read

@@ -8,7 +8,8 @@ from functools import partial
 import numpy as np
 
 from modeseek.config import Config
-from modeseek.config.levels import LEVELS, tree_cut_by
+from modeseek.config.levels import LEVELS, Kind, tree_cut_by
+from modeseek.config.settings import levels_of_kind
 from modeseek.core.arrays import Array
 from modeseek.core.errors import SettingsError, require_extra, some, suggest
 from modeseek.export.class_maps import ClassMap, MinimumArea
@@ -18,7 +19,7 @@ from modeseek.results.collections.region_parts import reads_by_rows
 from modeseek.results.contents import ALL_ROWS
 from modeseek.results.images.levels import checked_level
 from modeseek.results.images.no_data import possible_classes
-from modeseek.results.images.result import Result, class_levels, parent_columns
+from modeseek.results.images.result import Result, parent_columns
 from modeseek.results.stacks import linking
 from modeseek.results.stacks.layout import StackLayout
 from modeseek.results.stacks.linking import PlaneOpener, RegionColumns, linked_values, renumbered
@@ -80,7 +81,8 @@ class ExportOptions:
         levels = [checked_level(level, config) for level in dict.fromkeys(self.levels or config.stored_levels)]
         if format == "gpkg" and {"metrics", "linked"} & set(levels):
             raise SettingsError("A GeoPackage has the names metrics and linked for its tables. Export as geojson.")
-        of_classes = {level: possible_classes(level, config) for level in levels if level in class_levels(config)}
+        with_classes = levels_of_kind(config, Kind.CLASSES)
+        of_classes = {level: possible_classes(level, config) for level in levels if level in with_classes}
         checked = replace(self, format=format, levels=levels, class_levels=of_classes)
         checked._check_options_of_classes()
         return checked

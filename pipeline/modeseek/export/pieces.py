@@ -30,6 +30,7 @@ class Pieces(NamedTuple):
     def of(cls, read: WindowReader, has_data: HasData, shape: Shape) -> "Pieces":
         # Here, since numba is slow to load.
         from modeseek.engine.structures.disjoint import components
+        from modeseek.engine.structures.label_tables import first_pixels
         from modeseek.engine.structures.labelling import connected_pieces
 
         fragments = _raster(shape)
@@ -44,8 +45,7 @@ class Pieces(NamedTuple):
         for box in Box.of(shape).tiles(BLOCK):
             values = read(box.window)
             own = connected_pieces(values, has_data(box))
-            # Labels are in raster order, so each begins where the greatest so far first reaches it.
-            begins = np.maximum.accumulate(own.ravel()).searchsorted(np.arange(1, own.max() + 1, dtype=own.dtype))
+            begins = first_pixels(own)
             y, x = np.unravel_index(begins, box.shape)
             classes.append(values[y, x])
             firsts.append(np.ravel_multi_index((y + box.start[0], x + box.start[1]), shape))

@@ -87,9 +87,10 @@ def fit_classes(
     is_scored = _can_be_held_out(points)
     if is_scored.any():
         found = _held_out_classes(examples, evidence, is_scored, effort, workers)
-        choice = best_context(points.taken(is_scored), found)
+        scored = points.taken(is_scored)
+        choice = best_context(scored, found)
         context = CONTEXTS[choice]
-        score = _score(points.taken(is_scored), found[choice], len(classes))
+        score = _score(scored, found[choice], len(classes))
 
     (network,) = workers("fitting classes", fit_to_pixels, [evidence], round(_PIXEL_ROWS * effort.rows))
     seeds = range(effort.networks if context.patch else 0)
@@ -168,7 +169,8 @@ def best_context(points: Points, found: Array) -> int:
     """
     is_right = (found == points.classes).astype(int)
     gains = (is_right - is_right[0]) * points.weights(AREA_POWER)
-    by_piece = np.array([np.bincount(points.pieces(), row) for row in gains])
+    piece_of = points.pieces()
+    by_piece = np.array([np.bincount(piece_of, row) for row in gains])
     totals = by_piece.sum(axis=1)
     is_clear = totals > _CLEAR_GAIN * np.linalg.norm(by_piece, axis=1)
     return int(np.where(is_clear, totals, 0).argmax())

@@ -82,8 +82,6 @@ class TreeArrays(NamedTuple):
 class Contents(ABC):
     """The arrays of one image, with their `shapes` by their paths in a store. Ask only for a part that it `has`."""
 
-    source_name = "the source"  # in a message
-
     def __init__(self, shapes: Mapping[str, Sequence[int]]) -> None:
         self.shapes = shapes
         self.tree_names = [name for name in TREE_LEAVES if f"trees/{name}/parent" in shapes]
@@ -100,6 +98,11 @@ class Contents(ABC):
     @abstractmethod
     def source(self) -> AbstractContextManager[WindowReader | None]:
         """Open the image that was segmented, (c, y, x). None if it is gone or has changed."""
+
+    @property
+    def source_name(self) -> str:
+        """What a message calls the image that was segmented."""
+        return "the source"
 
     def has(self, part: str) -> bool:
         """Whether "labels", "filtered", "convergence", "confidence", "regions" or "trees" is there."""
@@ -182,8 +185,11 @@ class ContentsInStore(Contents):
         self._snapshot = snapshot
         self._marker = marker
         self._settings = settings
-        self.source_name = marker.source.path
         super().__init__({path: member["shape"] for path, member in snapshot.members.items() if "shape" in member})
+
+    @property
+    def source_name(self) -> str:
+        return self._marker.source.path
 
     def _read(self, paths: Sequence[str], selection: Selection) -> list[Array]:
         return self._snapshot.read(paths, selection)

@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from modeseek.config import Config
 from modeseek.config.levels import Kind, first_level
+from modeseek.config.settings import levels_of_kind
 
 # They show on dark and on stained ground. None is the yellow of other levels, or the pure colour of a channel.
 _COLOURS = ("#00e5ff", "#ff9500", "#ffffff", "#ff4dff", "#a6ff4d", "#ff5c5c", "#b399ff", "#00b38f")
@@ -39,4 +40,4 @@ def opening_level(config: Config) -> str:
 
 
 def _levels_of_objects(config: Config) -> list[str]:
-    return [level for level in config.stored_levels if config.objects and config.kind_of(level) is Kind.INSTANCES]
+    return levels_of_kind(config, Kind.INSTANCES) if config.objects else []

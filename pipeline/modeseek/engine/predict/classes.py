@@ -44,20 +44,20 @@ _CHANCES_A_SQUARE = 2**18
 _LEAST_SQUARE = 32
 
 
-class ClassMap(NamedTuple):
+class _Classified(NamedTuple):
     places: Array  # (y, x) uint16: of each pixel's class among the model's, from 1. No-data is 0
     percent: Array  # (y, x) uint8: the chance of that class
 
     @classmethod
-    def blank(cls, box: Box) -> "ClassMap":
+    def blank(cls, box: Box) -> "_Classified":
         return cls(np.zeros(box.shape, np.uint16), np.zeros(box.shape, np.uint8))
 
-    def paste(self, target: Box, other: "ClassMap", source: Box) -> None:
+    def paste(self, target: Box, other: "_Classified", source: Box) -> None:
         for own, others in zip(self, other, strict=True):
             own[target.window] = others[source.window]
 
 
-_MAPS = PerCell("classes/maps", ClassMap)
+_MAPS = PerCell("classes/maps", _Classified)
 
 
 def class_stages(predictor: ClassPredictor) -> list[Stage]:
@@ -90,7 +90,7 @@ def _classify_cell(predictor: ClassPredictor, side: int, block: Block) -> None:
     zoom = zoom_for(source, predictor.pixels.metres)
     margin = math.ceil(side // _SIDES_A_MARGIN / zoom)
     cell = block.frame.box
-    found = ClassMap.blank(cell)
+    found = _Classified.blank(cell)
     for part in cell.evenly(math.ceil(side / zoom)):  # several only if the image is magnified
         around = part.grown(margin, block.shape)
         values = block.read(VALUES, around)[list(source.value_scale.channels)]
@@ -104,7 +104,7 @@ def _classify_cell(predictor: ClassPredictor, side: int, block: Block) -> None:
 
 def _paint(predictor: ClassPredictor, classifying: Stage, block: Block) -> None:
     ringed = block.frame.ringed
-    found = ClassMap.blank(ringed)
+    found = _Classified.blank(ringed)
     for cell, of_cell in block.of_cells(_MAPS, classifying):
         shared = cell.overlap(ringed)
         found.paste(shared.within(ringed), of_cell, shared.within(cell))
@@ -165,9 +165,9 @@ class _View:
             chances = patch_chances(patches, predictor.networks).astype(np.float32)
             self._chances_by_label = np.pad(chances, [(0, 0), (1, 0)])
 
-    def classify(self, box: Box) -> ClassMap:
+    def classify(self, box: Box) -> _Classified:
         """Map a box of the picture, in its own pixels."""
-        found = ClassMap.blank(box)
+        found = _Classified.blank(box)
         for square in box.evenly(square_side(self._pixels.network)):
             is_valid = self._valid[square.window]
             if not is_valid.any():

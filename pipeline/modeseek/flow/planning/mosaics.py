@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from modeseek.config import Config
 from modeseek.config.levels import Kind
+from modeseek.config.settings import levels_of_kind
 from modeseek.core.errors import some
 from modeseek.flow.planning.survey import Image
 from modeseek.sources.footprints import has_neighbours
@@ -15,7 +16,7 @@ log = logging.getLogger("modeseek")
 
 def offer_mosaic(images: Sequence[Image], config: Config) -> None:
     """A class depends on a pixel's surroundings, which end at the edge of its image."""
-    has_classes = any(config.kind_of(level) is Kind.CLASSES for level in config.stored_levels)
+    has_classes = bool(levels_of_kind(config, Kind.CLASSES))
     if config.input.mosaic or not has_classes or not any(image.needs_work for image in images):
         return
     if has_neighbours(image.footprint for image in images if image.footprint):

@@ -8,7 +8,7 @@ import xarray as xr
 
 from modeseek.config import Config, flatten
 from modeseek.config.levels import Kind, first_level
-from modeseek.config.settings import formulas_of, set_settings
+from modeseek.config.settings import formulas_of, levels_of_kind, set_settings
 from modeseek.core.arrays import Array
 from modeseek.core.description import Record, ValueScale
 from modeseek.core.errors import NotFoundError, SettingsError
@@ -95,7 +95,7 @@ def findings(collection: Collection) -> Findings | None:
                 values[level] = {name: None if np.isnan(value) else value for name, value in row.items()}
     except NotFoundError as error:
         fault = str(error)
-    of_objects = [level for level in config.stored_levels if config.kind_of(level) is Kind.INSTANCES]
+    of_objects = levels_of_kind(config, Kind.INSTANCES)
     counts = {level: int(done["n_regions"].sel(level=level).sum()) for level in of_objects}
     return Findings(
         counts=counts, gates=gates, n_images=n_images, n_images_read=read.sizes["image"], values=values, fault=fault

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike
 from modeseek.config import Config
 from modeseek.config.formulas import parse
 from modeseek.config.levels import Kind
-from modeseek.config.settings import formulas_of
+from modeseek.config.settings import formulas_of, levels_of_kind
 from modeseek.core.arrays import Array
 from modeseek.core.boxes import Window
 from modeseek.core.description import Description
@@ -277,7 +277,7 @@ class Result:
         True
         """
         if name == "confidence" and level is not None:
-            return level in class_levels(self.config) and name in self._holding(level).contents.shapes
+            return level in levels_of_kind(self.config, Kind.CLASSES) and name in self._holding(level).contents.shapes
         return self._contents.has(name)
 
     def level(self, name: str, window: Window = WHOLE) -> Array:
@@ -333,7 +333,7 @@ class Result:
         NotFoundError
             If that is no level of classes, or it was stored by a release that kept no confidence.
         """
-        of_classes = class_levels(self.config)
+        of_classes = levels_of_kind(self.config, Kind.CLASSES)
         if not is_among(level, of_classes):
             remedy = f"Give {some(of_classes)}." if of_classes else "Segment the image with a model of classes."
             raise NotFoundError(f"Only a level of classes has a confidence, and {level} is none here. {remedy}")
@@ -767,10 +767,6 @@ def parent_columns(result: Result, labels: WindowReader, parent: Parent) -> dict
             raise SettingsError('Say which level of that result is the parent, as in parent=(other, "classes").')
     given = checked_labels(cast(ArrayLike, parent), result.shape, "parent")
     return {"parent": find_parents(labels, given.__getitem__, result.shape)}
-
-
-def class_levels(config: Config) -> list[str]:
-    return [level for level in config.stored_levels if config.kind_of(level) is Kind.CLASSES]
 
 
 def _require_no_step(rows: slice) -> None:

@@ -68,7 +68,7 @@ class Superpixels:
             return table_of(labels, shapes, lambda part: with_clipped_channels(read(part), description), as_measured)
 
     def _labels_of_box(self, window: Window) -> Array:
-        box = Box.spanning((part.start, part.stop) for part in window)
+        box = Box.of_window(window)
         labels = np.empty(box.shape, np.uint32)
         for index in self._blocks.meeting(box):
             frame = self._blocks.frame(index)

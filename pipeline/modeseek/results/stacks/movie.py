@@ -7,8 +7,6 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from modeseek.config import Config
-from modeseek.config.levels import Kind
 from modeseek.core.arrays import Array
 from modeseek.core.boxes import Window
 from modeseek.core.errors import SettingsError
@@ -26,11 +24,6 @@ class Shot(NamedTuple):
     image: str
     labels: Array
     frame: Frame
-
-
-def levels_of_objects(config: Config) -> list[str]:
-    """The stored levels that have objects on a background, which are those that people track."""
-    return [level for level in config.stored_levels if config.kind_of(level) is Kind.INSTANCES]
 
 
 def time_axis(layout: StackLayout) -> str:

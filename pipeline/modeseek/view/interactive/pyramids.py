@@ -52,7 +52,7 @@ def remembering(level: Resolution) -> Resolution:
     def read(box: Box) -> Array:  # slices cannot be the keys of a cache
         return level.read(box.window)
 
-    return level._replace(read=lambda window: read(Box.spanning((part.start, part.stop) for part in window)))
+    return level._replace(read=lambda window: read(Box.of_window(window)))
 
 
 def held_whole(level: Resolution) -> Resolution:

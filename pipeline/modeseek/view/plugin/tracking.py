@@ -5,9 +5,10 @@ from typing import Any
 
 from qtpy.QtWidgets import QComboBox, QGroupBox, QVBoxLayout
 
+from modeseek.config.levels import Kind
+from modeseek.config.settings import levels_of_kind
 from modeseek.core.text import counted
 from modeseek.flow.progress import keeping_notices
-from modeseek.results.stacks.movie import levels_of_objects
 from modeseek.view.plugin.scene import Scene
 from modeseek.view.plugin.widgets import BackgroundWork, Note, button, row
 
@@ -23,7 +24,7 @@ class Tracking(QGroupBox):
         self._stack: object = None  # that the layer, or the work under way, is of
         self.work = BackgroundWork(self)
         self.level = QComboBox()
-        self.level.addItems(levels_of_objects(scene.collection.config))
+        self.level.addItems(levels_of_kind(scene.collection.config, Kind.INSTANCES))
         self.start = button("Track", "Follow these objects through the movie, and show their tracks.", self._start)
         self.note = Note()
         layout = QVBoxLayout(self)
