@@ -36,31 +36,21 @@ def otsu_watershed(pairs: Pairs) -> Method:
     return max(methods, key=lambda method: object_scores(count_objects(method(i), truth) for i, truth in pairs).f1)
 
 
-def _pixel_classes(pairs: Pairs) -> Method:
+def pixel_classes(pairs: Pairs) -> Method:
     """Fit boosted trees to smoothed values, gradients and curvatures. 0 in a truth is unlabelled."""
-    rng = np.random.default_rng(0)
-    rows, classes = [], []
-    for image, truth in pairs:
-        labelled = rng.permutation(np.flatnonzero(truth))[: _TRAINING_PIXELS // len(pairs)]
-        rows.append(_features(image)[labelled])
-        classes.append(truth.ravel()[labelled])
-    trees = HistGradientBoostingClassifier(max_iter=50, random_state=0).fit(np.vstack(rows), np.concatenate(classes))
+    rows, classes = _labelled_rows(pairs, _TRAINING_PIXELS, _features)
+    trees = HistGradientBoostingClassifier(max_iter=50, random_state=0).fit(rows, classes)
     return lambda image: trees.predict(_features(image)).reshape(image.shape[:2])
 
 
 def forest_with_majority(pairs: Pairs) -> Method:
     """Fit a random forest to the values of pixels. Each pixel then takes the commonest class of the 5 x 5 around it."""
-    rng = np.random.default_rng(0)
-    rows, classes = [], []
-    for image, truth in pairs:
-        labelled = rng.permutation(np.flatnonzero(truth))[: _FOREST_PIXELS // len(pairs)]
-        rows.append(image.reshape(truth.size, -1)[labelled])
-        classes.append(truth.ravel()[labelled])
-    forest = RandomForestClassifier(random_state=0).fit(np.vstack(rows), np.concatenate(classes))
+    rows, classes = _labelled_rows(pairs, _FOREST_PIXELS, _values)
+    forest = RandomForestClassifier(random_state=0).fit(rows, classes)
 
     def method(image: Array) -> Array:
         # Many pixels of a photograph are equal, and each colour needs asking only once.
-        pixels = np.ascontiguousarray(image).reshape(-1, image.shape[2])
+        pixels = _values(image)
         as_bytes = pixels.view(f"V{pixels[0].nbytes}").ravel()
         _, firsts, place_of = np.unique(as_bytes, return_index=True, return_inverse=True)
         found = forest.predict(pixels[firsts])[place_of].reshape(image.shape[:2])
@@ -72,7 +62,7 @@ def forest_with_majority(pairs: Pairs) -> Method:
 
 def pixel_instances(pairs: Pairs) -> Method:
     """Classify pixels as background, inside or outline. Each connected inside is an object."""
-    classify = _pixel_classes([(_stretched(image), _three_classes(truth)) for image, truth in pairs])
+    classify = pixel_classes([(_stretched(image), _three_classes(truth)) for image, truth in pairs])
     least_area = _least_area(pairs)
 
     def method(image: Array) -> Array:
@@ -95,6 +85,21 @@ def _split_foreground(image: Array, sign: float, sigma: float, distance: int, le
 
 def _three_classes(truth: Array) -> Array:
     return np.select([truth == 0, find_boundaries(truth, mode="inner")], [_BACKGROUND, _OUTLINE], _INSIDE)
+
+
+def _labelled_rows(pairs: Pairs, n_rows: int, rows_of: Callable[[Array], Array]) -> tuple[Array, Array]:
+    """Draw equally many labelled pixels from each pair, or all that it has. Give their rows and their classes."""
+    rng = np.random.default_rng(0)
+    rows, classes = [], []
+    for image, truth in pairs:
+        labelled = rng.permutation(np.flatnonzero(truth))[: n_rows // len(pairs)]
+        rows.append(rows_of(image)[labelled])
+        classes.append(truth.ravel()[labelled])
+    return np.vstack(rows), np.concatenate(classes)
+
+
+def _values(image: Array) -> Array:
+    return np.ascontiguousarray(image).reshape(-1, image.shape[2])
 
 
 def _features(image: Array) -> Array:

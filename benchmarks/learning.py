@@ -108,9 +108,14 @@ def baseline_scores(row: Row, truths: Path) -> dict[str, float]:
     examples = read_pairs(row.examples, truths)
     val = read_pairs(row.images("val"), row.folder / "val/truth")
     if row.task == "classes":
-        classify = baselines.forest_with_majority(examples)
-        counts = (count_classes(classify(image), truth, truth > 0) for image, truth in val)
-        return {"forest": class_scores(counts).mean_iou}
+        methods = {
+            "forest": baselines.forest_with_majority(examples),
+            "pixel classifier": baselines.pixel_classes(examples),
+        }
+        return {
+            name: class_scores(count_classes(method(image), truth, truth > 0) for image, truth in val).mean_iou
+            for name, method in methods.items()
+        }
     methods = {"Otsu": baselines.otsu_watershed(examples), "pixel classifier": baselines.pixel_instances(examples)}
     return {
         name: object_scores(count_objects(method(image), truth) for image, truth in val).f1
