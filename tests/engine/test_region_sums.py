@@ -59,7 +59,7 @@ def test_region_sums_are_exact(shape):
 @pytest.mark.parametrize("side", [66, 2000])
 def test_outlines_of_blocks_agree_with_counting_pixels(shape, side):
     labels = np.stack([made_up_labels(shape, seed) for seed in range(2)])
-    found = OutlineSums.blank(2 * N_LABELS)
+    found = OutlineSums.blank(2 * N_LABELS, 2)
     for box in Box.of(shape).tiles(side):
         ringed = box.grown(1, shape)
         part = outlines(labels[:, *ringed.window], box.within(ringed), ringed.start, [N_LABELS] * 2)

@@ -6,7 +6,7 @@ from scipy import ndimage
 
 from helpers import holes, photo
 from modeseek.config import Config
-from modeseek.core.boxes import Blocks, Box
+from modeseek.core.boxes import Blocks, Box, Frame
 from modeseek.engine.values.sample import N_EXTREMES, ValueSample, sample_box
 from modeseek.engine.values.stages import sample_block, scale_for
 from modeseek.sources.arrays import from_array
@@ -160,7 +160,9 @@ def test_the_extremes_are_exact_from_any_tiles(side):
     values = np.random.default_rng(0).normal(size=(2, 150, 170))
     valid = holes(0, (150, 170))
     whole = Box.of(valid.shape)
-    sample = ValueSample.pooled([sample_box(values, valid, 5, box, whole)[0] for box in whole.tiles(side)])
+    sample = ValueSample.pooled(
+        [sample_box(values, valid, 5, Frame(box, whole.shape), whole)[0] for box in whole.tiles(side)]
+    )
     ordered = np.sort(values[:, valid])
     np.testing.assert_array_equal(sample.smallest, ordered[:, :N_EXTREMES])
     np.testing.assert_array_equal(sample.largest, ordered[:, ::-1][:, :N_EXTREMES])

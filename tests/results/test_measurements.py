@@ -111,7 +111,7 @@ def test_symmetric_regions_have_the_orientation_of_scikit_image(mask):
 def test_moments_neither_overflow_nor_cancel_on_a_slide():
     """Region 1 has a square at each end of a diagonal of 2**30 pixels. Region 2 is a small bar at the far end."""
     square = np.ones((1, 8, 8), np.uint32)
-    total = shapes.OutlineSums.blank(2)
+    total = shapes.OutlineSums.blank(2, 2)
     far = 2**30
     for row, corner, labels in [(0, (far, far), square), (0, (0, 0), square), (1, (far, far - 9), square[:, :2])]:
         total.add(np.array([row]), shapes.outlines(labels, Box.of(labels.shape[1:]), corner, [1]))

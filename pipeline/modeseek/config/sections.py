@@ -21,6 +21,7 @@ from pydantic import (
 
 from modeseek.config.model import Model, ModelReference, reference_to
 from modeseek.core.names import NamePattern
+from modeseek.core.units import UNITS, symbol_of
 
 ANY_CASE = BeforeValidator(lambda value: value.strip().lower() if isinstance(value, str) else value)
 Finite = Annotated[float, Field(allow_inf_nan=False)]
@@ -76,6 +77,12 @@ class InputSettings(Section):
     """Make one mosaic for each value of these coordinates. By default, of all that do not merely name a file."""
     axes: str | None = Field(None, min_length=2, examples=["zyx"])
     """The stored axes, where a file's or an array's own are wrong or missing: y, x, c (channel), z, t and p (page)."""
+    volumes: bool = False
+    """True makes each stack with z one image, so that regions and objects are found in three dimensions."""
+    spacing: list[Annotated[Finite, Field(gt=0)]] | None = Field(None, examples=[[2, 0.8, 0.8]])
+    """The size of a voxel along z, y and x, for volumes whose files do not give it. By default they are cubes."""
+    spacing_unit: str = "um"
+    """The unit of that."""
     channels: list[NonNegativeInt | str] | None = Field(None, min_length=1, examples=[[0, 2]])
     """Segment on these channels, in this order, by number from 0 or by name. [2, 1, 0] reads BGR as RGB."""
     z: list[NonNegativeInt] | None = Field(None, min_length=1, examples=[[0, 5]])
@@ -114,7 +121,33 @@ class InputSettings(Section):
     def _one_pattern_or_many(cls, value: Any) -> Any:
         return [value] if isinstance(value, str) else value
 
-    _one_or_many = field_validator("channels", "z", "t", "page", "mask_values", "mosaic_by", mode="before")(as_list)
+    _one_or_many = field_validator("channels", "z", "t", "page", "mask_values", "mosaic_by", "spacing", mode="before")(
+        as_list
+    )
+
+    @field_validator("spacing")
+    @classmethod
+    def _of_a_voxel(cls, sides: list[float] | None, info: ValidationInfo) -> list[float] | None:
+        if sides is not None and len(sides) != 3:
+            raise ValueError("give three lengths, along z, y and x, as in [2, 0.8, 0.8]")
+        if sides and not info.data.get("volumes"):
+            raise ValueError("this is the size of a voxel, so set input.volumes = true too")
+        return sides
+
+    @field_validator("spacing_unit")
+    @classmethod
+    def _a_length(cls, unit: str) -> str:
+        if symbol_of(unit) not in UNITS:
+            raise ValueError(f"{unit!r} is no unit of length. Give one of {', '.join(UNITS)}")
+        return unit
+
+    @model_validator(mode="after")
+    def _suits_volumes(self) -> Self:
+        if self.volumes and self.z:
+            raise ValueError("a volume has all its slices. Leave z out, or set volumes = false")
+        if self.volumes and self.mosaic:
+            raise ValueError("a mosaic is made of planes. Leave mosaic or volumes out")
+        return self
 
     @field_validator("mask_values")
     @classmethod

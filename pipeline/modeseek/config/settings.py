@@ -32,11 +32,13 @@ from modeseek.config.sections import (
 from modeseek.core.description import OF_CHANNELS, SHAPE_DETAILS
 from modeseek.core.errors import SettingsError, suggest
 from modeseek.core.metrics import is_column
-from modeseek.core.predictors import InstancePredictor
+from modeseek.core.predictors import InstancePredictor, PixelNetworks
 from modeseek.core.text import decoded
 
 MAX_LEVELS = 64
 _DEFAULT_LEVELS = ("pre", "refined", "modes", "scale_0.1", "scale_0.2", "scale_0.3", "stable", "patches", "objects")
+# The merge tree's cues, and so the models of classes, are those of a plane.
+_BASES_OF_PLANES = (Base.PATCHES, Base.EVEN, Base.CLASSES)
 # How far object_diameter may magnify an image for a model, and shrink it. Time grows with the one, and halos with
 # the other.
 _MOST_MAGNIFIED, _MOST_SHRUNK = 8, 20
@@ -52,7 +54,10 @@ def _default_levels(settings: dict[str, Any]) -> list[str]:
     model = settings.get("model")
     if isinstance(model, Model):
         return [model.task]
-    return [] if settings.get("objects") else list(_DEFAULT_LEVELS)
+    if settings.get("objects"):
+        return []
+    has_volumes = "input" in settings and settings["input"].volumes
+    return [level for level in _DEFAULT_LEVELS if not (has_volumes and level_named(level).base in _BASES_OF_PLANES)]
 
 
 class Config(Section):
@@ -108,13 +113,13 @@ class Config(Section):
     """The usual diameter of the objects in pixels. By default the model finds it, or takes that of its examples."""
     objects: dict[Name, ObjectSettings] = Field({}, max_length=MAX_LEVELS)
     """Named sets of objects, each a table such as [objects.nuclei]. Leave levels out, and they are the only ones."""
+    input: InputSettings = InputSettings()
     levels: list[str] = Field(default_factory=_default_levels, max_length=MAX_LEVELS)
     """The planes of the label stack; only the work that they need is done. Also on offer:
     any cut (merge_<h>, merge_n<count>, scale_<h>, scale_n<count>), superpixels (merge_n<count>_even), top_level,
     longest_lifetime, fixed and grouped."""
     tile_size: int = Field(4096, ge=8, le=16_384)
     """An image with a longer side is cut into tiles, which workers share. That changes no result."""
-    input: InputSettings = InputSettings()
     values: ValueSettings = Field(ValueSettings(), validate_default=True)
     filter: FilterSettings = Field(FilterSettings(), validate_default=True)
     refine: RefineSettings = RefineSettings()
@@ -192,9 +197,25 @@ class Config(Section):
                 self.settings_of(name)
             except SettingsError as error:
                 raise ValueError(f"objects.{name}: {error}") from None
+        if self.input.volumes:
+            self._require_levels_of_volumes()
         if self._formulas_by_family() and not self.output.regions:
             raise ValueError("gates and measures need the region table. Leave output.regions on.")
         return self
+
+    def _require_levels_of_volumes(self) -> None:
+        for name in self.stored_levels:
+            if self.kind_of(name) is Kind.CLASSES or (
+                name in self.levels and level_named(name).base in _BASES_OF_PLANES
+            ):
+                raise ValueError(
+                    f"input.volumes: the level {name} is made only on planes. For a volume, take refined, stable, "
+                    "a cut such as scale_0.1, or a model of instances."
+                )
+        for model in self.models.values():
+            predictor = model.predictor if isinstance(model, Model) else None
+            if isinstance(predictor, InstancePredictor) and not isinstance(predictor.pixels, PixelNetworks):
+                raise ValueError(f"input.volumes: {model.name} is of an early format. Learn it again for volumes.")
 
     @property
     def bases(self) -> list[Base]:
@@ -469,7 +490,7 @@ class Config(Section):
         for part, model in self.models.items():  # the dump has made a reference a dict
             (settings["objects"][part] if part else settings)["model"] = model
         if "levels" not in self.model_fields_set:
-            del settings["levels"]  # the default depends on the model
+            del settings["levels"]  # the default depends on the model, and on input.volumes
         if isinstance(self.model, Model) and "model" in (name.strip().lower() for name in changes):
             _take_out_settings_of(self.model, settings)
         for name, value in changes.items():

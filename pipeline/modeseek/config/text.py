@@ -19,7 +19,10 @@ def default_toml() -> str:
 
 def _lines(section: Section) -> list[str]:
     lines = []
-    for name, field in type(section).model_fields.items():
+    # In TOML, all that follows a table's heading belongs to that table.
+    fields = type(section).model_fields
+    for name in sorted(fields, key=lambda name: isinstance(getattr(section, name), Section | dict)):
+        field = fields[name]
         value = getattr(section, name)
         if isinstance(value, Section):
             lines += [f"# {value.__doc__}", f"[{name}]", "", *_lines(value)]

@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterable, Sequence
 from itertools import pairwise, product
 from operator import add, sub
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeVar
 
 import numpy as np
 
@@ -19,6 +19,7 @@ Window = tuple[Any, ...]  # of slices. numpy's stubs refuse any number of those 
 Corners = tuple[tuple[int, ...], ...]
 # One length for every axis, or one for each.
 Lengths = int | Sequence[int]
+Number = TypeVar("Number", int, float)
 _BAND_VALUES = 2**17
 
 
@@ -64,6 +65,11 @@ class Box(NamedTuple):
     @property
     def shape(self) -> Shape:
         return tuple(map(sub, self.stop, self.start))
+
+    @property
+    def in_3d(self) -> Corners:
+        """For a kernel that takes a plane as a volume of one slice."""
+        return in_3d(self.start, 0), in_3d(self.stop, 1)
 
     def holds(self, point: Sequence[float]) -> bool:
         return all(start <= place < stop for place, (start, stop) in zip(point, self.spans, strict=True))
@@ -121,6 +127,11 @@ class Box(NamedTuple):
     @classmethod
     def _between(cls, edges_by_axis: Iterable[list[int]]) -> list[Self]:
         return list(map(cls.spanning, product(*map(pairwise, edges_by_axis))))
+
+
+def in_3d(by_axis: Sequence[Number], along_z: Number) -> tuple[Number, ...]:
+    """Give what a plane has along y and x an entry for z too. That of a volume stays as it is."""
+    return (along_z, *by_axis)[-3:]
 
 
 def _by_axis(lengths: Lengths, n_axes: int) -> Sequence[int]:

@@ -63,6 +63,11 @@ class Facts(Record):
     georeference: Georeference | None = None
     calibration: Calibration | None = None
 
+    @property
+    def voxel_size(self) -> list[float] | None:
+        """Depth, height and width in `unit`, if all are known."""
+        return [self.z_step, *self.pixel_size] if self.z_step and self.pixel_size else None
+
     def as_dict(self, *, mode: Literal["python", "json"] = "python") -> dict[str, Any]:
         """The fields that are not None, as plain values."""
         return {name: value for name, value in self.model_dump(mode=mode).items() if value is not None}
@@ -118,6 +123,7 @@ class Quality(Record):
 
 
 class Description(Facts):
+    depth: int | None = None  # only a volume has one
     height: int
     width: int
     channels: int
@@ -135,6 +141,17 @@ class Description(Facts):
     details: list[str] | None = None  # the names of its table's further columns
     stain: str | None = None  # what the channels that its seeds grew over were taken to show
     recipe: str | None = None  # a digest of its settings, its methods, and the labels that it was made from
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """(y, x), or for a volume (z, y, x)."""
+        return (self.height, self.width) if self.depth is None else (self.depth, self.height, self.width)
+
+    @property
+    def spacing(self) -> tuple[float, ...]:
+        """The sides of a voxel by axis, in units of the shortest. The methods take the pixels of a plane as squares."""
+        sides = self.voxel_size if self.depth and self.voxel_size else [1.0] * len(self.shape)
+        return tuple(side / min(sides) for side in sides)
 
     def holding(self, level: str) -> "Description":
         """The description of the part that has a level."""

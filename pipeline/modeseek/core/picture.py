@@ -20,8 +20,8 @@ _FLOAT64_FILL = np.float64(1e297)
 
 
 class Picture(NamedTuple):
-    values: NDArray[Any]  # (c, y, x)
-    valid: NDArray[np.bool_]  # (y, x)
+    values: NDArray[Any]  # (c, y, x), or for a volume (c, z, y, x)
+    valid: NDArray[np.bool_]  # (y, x) or (z, y, x)
     channels: tuple[int, ...]  # those that are segmented, in the order asked for
     is_rgb: bool
     full_scale: int | None  # white, where the file says so and its type does not

@@ -88,8 +88,9 @@ def try_image(image: Image, job: Job, array: Any = None) -> Failure | None:
         for base in {Base.MODES, Base.FIXED}.intersection(job.config.bases):  # the grid has a limit on the size
             grid_for(image.shape[1:], image.shape[0], first_scale(base, job.config), job.config.scale_tree)
         side = tile_side(image.shape, job.config)
-        picture = picture_of(image, job.config, array, Box.of((side, side)).window if side else None)
-        corner = Box.of(image.shape[1:]).overlap(Box.of((_TRIAL_SIDE, _TRIAL_SIDE)))
+        whole = Box.of(image.shape[1:])
+        picture = picture_of(image, job.config, array, Box.at(whole.start, side).window if side else None)
+        corner = whole.overlap(Box.at(whole.start, _TRIAL_SIDE))
         segment_parts(picture.cropped(corner), job.config, job.config.parts, labels_in(corner, image, job, None))
     except Exception as error:
         return Failure.of(image, error)

@@ -170,9 +170,9 @@ class ContentsInMemory(Contents):
         return [self._arrays[path][selection] for path in paths]
 
     def _data_array(self, path: str) -> xr.DataArray:
-        return xr.DataArray(
-            self._arrays[path], dims=layout.IMAGE_VARIABLES[layout.in_part(path)].dims, name=path.rpartition("/")[2]
-        )
+        values = self._arrays[path]
+        variable = layout.IMAGE_VARIABLES[layout.in_part(path)].of_shape(values.shape)
+        return xr.DataArray(values, dims=variable.dims, name=path.rpartition("/")[2])
 
     def source(self) -> AbstractContextManager[WindowReader | None]:
         return nullcontext(lambda window: self._source[:, *window])

@@ -16,8 +16,9 @@ from modeseek.core.arrays import Array
 from modeseek.core.boxes import Box, Shape, Window
 from modeseek.core.errors import SettingsError
 
-WHOLE: Window = (slice(None), slice(None))
+WHOLE: Window = ()
 BLOCK = 2048
+_BLOCK_OF_VOLUMES = 128
 
 # Gives the values (..., y, x) in a window.
 WindowReader = Callable[[Window], Array]
@@ -32,17 +33,30 @@ def overview_window(shape: Shape, longest_side: int) -> Window:
 
 def read_window(read: WindowReader, shape: Shape, window: Window) -> Array:
     """Read a window whose slices may have steps. `read` never sees a step: it is given a block at a time instead."""
-    rows, columns = (range(size)[part] for size, part in zip(shape, window, strict=True))
-    if not (rows and columns) or min(rows.step, columns.step) < 0:
-        raise SettingsError(f"The window {window} has no pixel, in order, of an image of {shape[0]} x {shape[1]}.")
-    if rows.step == columns.step == 1:
-        return read((slice(rows.start, rows.stop), slice(columns.start, columns.stop)))
+    window = window or Box.of(shape).window
+    if len(window) != len(shape):
+        raise SettingsError(f"The window {window} needs one slice for each axis of an image of the shape {shape}.")
+    spans = [range(size)[part] for size, part in zip(shape, window, strict=True)]
+    if not all(span and span.step > 0 for span in spans):
+        size = " x ".join(map(str, shape))
+        raise SettingsError(f"The window {window} has no pixel, in order, of an image of {size}.")
+    if all(span.step == 1 for span in spans):
+        return read(tuple(slice(span.start, span.stop) for span in spans))
+    steps = [slice(None, None, span.step) for span in spans]
 
-    def thinned(ys: Array, xs: Array) -> Array:
-        block = read((slice(ys[0], ys[-1] + 1), slice(xs[0], xs[-1] + 1)))
-        return block[..., :: rows.step, :: columns.step].copy()  # a view would keep the whole block alive
+    def thinned(*chosen: Array) -> Any:
+        """Give the blocks along the axes that are still open, in the nested lists of `np.block`."""
+        if len(chosen) < len(spans):
+            return [thinned(*chosen, places) for places in _by_block(spans[len(chosen)], block_side(shape))]
+        block = read(tuple(slice(places[0], places[-1] + 1) for places in chosen))
+        return block[..., *steps].copy()  # a view would keep the whole block alive
 
-    return np.block([[thinned(ys, xs) for xs in _by_block(columns)] for ys in _by_block(rows)])
+    return np.block(thinned())
+
+
+def block_side(shape: Shape) -> int:
+    """The side of the blocks in which an image is read, so that memory holds little of it at a time."""
+    return BLOCK if len(shape) == 2 else _BLOCK_OF_VOLUMES
 
 
 def read_with_ring(labels: WindowReader, box: Box, shape: Shape) -> Array:
@@ -66,10 +80,10 @@ def labels_in(read: WindowReader, shape: Shape) -> Array:
     return found[found > 0]
 
 
-def _by_block(positions: range) -> list[Array]:
+def _by_block(positions: range, side: int) -> list[Array]:
     """Split ascending positions wherever they cross into another block."""
     listed = np.array(positions)
-    return np.split(listed, np.flatnonzero(np.diff(listed // BLOCK)) + 1)
+    return np.split(listed, np.flatnonzero(np.diff(listed // side)) + 1)
 
 
 class LazyArray:

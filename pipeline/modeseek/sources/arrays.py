@@ -10,6 +10,7 @@ from modeseek.config import InputSettings
 from modeseek.core.description import Facts
 from modeseek.core.errors import InputError, some
 from modeseek.core.picture import Picture, calibrated, check_size, has_data, plain_numbers
+from modeseek.core.units import symbol_of
 from modeseek.sources.formats.grids.data_arrays import AXIS_OF_DIM, Coding, facts_of
 from modeseek.sources.formats.series import STACK_AXES
 
@@ -35,6 +36,21 @@ def chosen_channels(settings: InputSettings, n_channels: int, names: Sequence[st
     return tuple(chosen)
 
 
+def with_spacing(facts: Facts, settings: InputSettings) -> Facts:
+    """Add input.spacing, unless the source gives the size of a voxel itself."""
+    if settings.spacing is None or facts.voxel_size:
+        return facts
+    depth, *pixel_size = settings.spacing
+    return facts.model_copy(
+        update={"z_step": depth, "pixel_size": pixel_size, "unit": symbol_of(settings.spacing_unit)}
+    )
+
+
+def _stack_axes(settings: InputSettings) -> set[str]:
+    """The axes along which there are several images."""
+    return set(STACK_AXES) - {"z"} if settings.volumes else set(STACK_AXES)
+
+
 class ArrayLayout(NamedTuple):
     """Where the one image lies in an array."""
 
@@ -42,9 +58,9 @@ class ArrayLayout(NamedTuple):
     selection: tuple[int | slice, ...]  # takes the image out of any stack axes
 
     def upright(self, array: Any) -> NDArray[Any]:
-        """Read the image as (c, y, x)."""
-        kept = [axis for axis in self.axes if axis not in STACK_AXES]
-        image = np.asarray(array[self.selection]).transpose([kept.index(axis) for axis in "cyx" if axis in kept])
+        """Read the image as (c, y, x), or a volume as (c, z, y, x)."""
+        kept = [axis for axis, part in zip(self.axes, self.selection, strict=True) if isinstance(part, slice)]
+        image = np.asarray(array[self.selection]).transpose([kept.index(axis) for axis in "czyx" if axis in kept])
         return image if "c" in kept else image[np.newaxis]
 
 
@@ -52,29 +68,50 @@ def array_layout(array: Any, settings: InputSettings) -> ArrayLayout:
     """Find the image in an array or a DataArray, or refuse it. No value is read."""
     shape = tuple(array.shape)
     dims = getattr(array, "dims", ())
-    axes = settings.axes or _own_axes(shape, dims)
+    axes = settings.axes or (_axes_of_volume(shape, dims) if settings.volumes else _own_axes(shape, dims))
+    if settings.volumes and "z" not in axes:
+        raise InputError(f'input.volumes is on, but the axes "{axes}" have no z. Name one so, as in "zyx".')
     if len(axes) != len(shape):
         raise InputError(
             f'input.axes is "{axes}", but an image of this array has the shape {shape}. '
             "Give one letter for each of those axes, or leave input.axes out."
         )
     sizes = dict(zip(axes, shape, strict=True))
-    selection = tuple(_chosen_plane(axis, sizes[axis], settings) if axis in STACK_AXES else np.s_[:] for axis in axes)
-    check_size(sizes["y"], sizes["x"], sizes.get("c", 1), array.dtype)
+    stacks = _stack_axes(settings)
+    selection = tuple(_chosen_plane(axis, sizes[axis], settings) if axis in stacks else np.s_[:] for axis in axes)
+    n_rows = sizes["y"] * (sizes["z"] if settings.volumes else 1)
+    check_size(n_rows, sizes["x"], sizes.get("c", 1), array.dtype)
     return ArrayLayout(axes, selection)
 
 
 def stack_dims(dims: Sequence[Hashable], settings: InputSettings) -> dict[Hashable, str]:
     """Find the dims along which a DataArray holds several images, each with its letter."""
+    stacks = _stack_axes(settings)
     if settings.axes and len(settings.axes) == len(dims):
-        return {dim: axis for dim, axis in zip(dims, settings.axes, strict=True) if axis in STACK_AXES}
+        return {dim: axis for dim, axis in zip(dims, settings.axes, strict=True) if axis in stacks}
     if settings.axes or len(dims) <= 2:
         return {}
     named = {dim: _AXIS_OF_DIM.get(str(dim).lower()) for dim in dims}
     unknown = [dim for dim in dims if named[dim] is None]
-    n_unclaimed = len(set("yxc") - set(named.values()))
+    n_unclaimed = len(set("zyxc" if settings.volumes else "yxc") - set(named.values()))
     named |= dict.fromkeys(unknown[: max(len(unknown) - n_unclaimed, 0)], "p")
-    return {dim: axis for dim, axis in named.items() if axis and axis in STACK_AXES}
+    return {dim: axis for dim, axis in named.items() if axis and axis in stacks}
+
+
+def _axes_of_volume(shape: tuple[int, ...], dims: Sequence[Hashable]) -> str:
+    """Give each axis a letter by its name. The others are z, y, x and c, in that order."""
+    named = [_AXIS_OF_DIM.get(str(dim).lower()) for dim in dims] or [None] * len(shape)
+    unclaimed = (axis for axis in "zyxc" if axis not in named)
+    axes = "".join(axis or next(unclaimed, "?") for axis in named)
+    is_whole = set("zyx") <= set(axes) and "?" not in axes and len(set(axes)) == len(axes)
+    # Without names, only its length tells whether the last axis is x or the channels.
+    has_channels_last = shape[-1] == min(shape) if len(shape) == 4 else shape[-1] <= 4
+    if not is_whole or (not any(named) and has_channels_last != ("c" in axes)):
+        raise InputError(
+            f"A volume has the shape (z, y, x) or (z, y, x, c), but this array has the shape {shape}. "
+            'Set input.axes, such as "zyx" or "czyx", or leave input.volumes out.'
+        )
+    return axes
 
 
 def _own_axes(shape: tuple[int, ...], dims: Sequence[Hashable]) -> str:
@@ -114,7 +151,7 @@ def _chosen_plane(axis: str, size: int, settings: InputSettings) -> int:
 
 
 def from_array(array: Any, settings: InputSettings, mask: Any = None) -> Picture:
-    """Make a picture of the image that `array_layout` finds. `mask` (y, x) is True where pixels are valid."""
+    """Make a picture of the image that `array_layout` finds. `mask` is True where its pixels are valid."""
     if getattr(array, "mode", None) in ("P", "PA", "LA", "RGBA", "CMYK", "LAB", "YCbCr"):
         raise InputError(f"This is a Pillow image of mode {array.mode}. Pass image.convert('RGB'), with alpha as mask.")
     array = array if hasattr(array, "dtype") else np.asarray(array)
@@ -136,4 +173,4 @@ def from_array(array: Any, settings: InputSettings, mask: Any = None) -> Picture
         valid &= np.asarray(mask) != 0
     if coding.calibration and not coding.is_calibrated:
         values = calibrated(values, coding.calibration)
-    return Picture(values, valid, channels, len(values) == 3, None, facts)
+    return Picture(values, valid, channels, len(values) == 3, None, with_spacing(facts, settings))

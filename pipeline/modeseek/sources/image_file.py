@@ -12,7 +12,7 @@ from typing import Self
 import numpy as np
 
 from modeseek.config import InputSettings
-from modeseek.core.boxes import Window
+from modeseek.core.boxes import Box, Window
 from modeseek.core.errors import InputError, SettingsError, some
 from modeseek.core.locations import is_folder, locate, open_file, printable, split_root
 from modeseek.core.names import NamePattern
@@ -25,6 +25,7 @@ from modeseek.sources.formats.tiff import pages
 from modeseek.sources.mosaics import Header, mosaic_planes
 from modeseek.sources.patterns import Member, files_of
 from modeseek.sources.planes import Plane, Regridded, chosen_planes, joined_planes
+from modeseek.sources.volumes import Volume, volumes_of
 
 _pattern_of = lru_cache(NamePattern)
 
@@ -76,8 +77,8 @@ class ImageFile:
     missing. `mosaic` has the images that input.mosaic joins, each with its own mask. `as_labels` reads the numbers
     that are stored, with no palette and no calibration.
 
-    `planes` are by the suffix that each adds to the file's id. `companions` are the other files of an OME-TIFF set.
-    `parts` are all the files that its pixels and facts come from.
+    `planes` are by the suffix that each adds to the file's id. With input.volumes they are volumes. `companions`
+    are the other files of an OME-TIFF set. `parts` are all the files that its pixels and facts come from.
     """
 
     def __init__(
@@ -104,7 +105,10 @@ class ImageFile:
             else:
                 all_series = self._series(settings)
                 planes = chosen_planes(list(map(_as_labels, all_series)) if as_labels else all_series, settings)
-            self.planes = {plane.suffix: plane for plane in planes}
+            self._flat_planes = {plane.suffix: plane for plane in planes}
+            self.planes = self._flat_planes
+            if settings.volumes:
+                self.planes = {volume.suffix: volume for volume in volumes_of(self._flat_planes.values(), settings)}
             if not self.planes:
                 raise InputError("it has no plane to segment. Check input.z, input.t and input.page.")
             if settings.mask and not mosaic:
@@ -142,7 +146,7 @@ class ImageFile:
             if set(file.companions) & set(locations.values()):
                 raise InputError("its header joins the channels' files already. Take {channel} out of input.pattern.")
             self.parts += file.parts
-            planes[name] = file.planes
+            planes[name] = file._flat_planes
         return planes
 
     def _headers_of(self, mosaic: Sequence[Member], settings: InputSettings) -> list[dict[str, Header]]:
@@ -175,8 +179,9 @@ class ImageFile:
             raise InputError(f"its mask cannot be read: {error}") from None
         self._open_files.enter_context(file)
         self.parts += file.parts
-        for suffix, plane in self.planes.items():
-            mask = file.planes.get(suffix) or file.planes.get("")
+        for suffix, plane in self._flat_planes.items():
+            as_pages = suffix.replace("z", "p")  # a mask is often saved without the names of its axes
+            mask = file.planes.get(suffix) or file.planes.get(as_pages) or file.planes.get("")
             try:
                 if mask is None:
                     raise InputError("must be one plane, or a stack like the image.")
@@ -185,20 +190,24 @@ class ImageFile:
                 raise InputError(f"its mask {location} {error} Check input.mask.") from None
 
     def read(self, suffix: str = "", window: Window | None = None) -> Picture:
-        """Read a plane, or a window of it, and apply the mask."""
-        window = window or (slice(None), slice(None))
+        """Read a plane or a volume, or a window of it, and apply the mask."""
+        plane = self.planes[suffix]
+        window = window or Box.of(plane.shape).window
+        return plane.stacked(self._masked, window) if isinstance(plane, Volume) else self._masked(plane, window)
+
+    def _masked(self, plane: Plane, window: Window) -> Picture:
         with blaming(self.location):
-            picture = self.planes[suffix].read(window)
+            picture = plane.read(window)
             if not self._masks:
                 return picture
-            mask = self._masks[suffix].stored(window)
+            mask = self._masks[plane.suffix].stored(window)
         is_left_out = np.isin(mask.values, self._mask_values).any(axis=0) if self._mask_values else ~mask.values.any(0)
         has_number = has_data(mask.values, range(len(mask.values)), None)
         return picture._replace(valid=picture.valid & mask.valid & has_number & ~is_left_out)
 
     def has_windows(self, suffix: str) -> bool:
         """Tell whether a window costs less than the whole plane."""
-        return self.planes[suffix].has_windows and (not self._masks or self._masks[suffix].source.has_windows)
+        return self.planes[suffix].has_windows and (suffix not in self._masks or self._masks[suffix].source.has_windows)
 
     def close(self) -> None:
         self._open_files.close()

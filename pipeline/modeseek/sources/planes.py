@@ -125,7 +125,7 @@ _TURNS = {
 
 
 class Plane(ABC):
-    """One 2-D image, upright and not yet read. `place` has the page, t and z that tell it from its file's others."""
+    """One image, upright and not yet read. `place` has the page, t and z that tell it from its file's others."""
 
     facts: Facts  # as they hold for the upright image
     has_windows: bool  # a window costs less than the whole plane
@@ -156,7 +156,7 @@ class Plane(ABC):
 
     def read(self, window: Window | None = None) -> Picture:
         """Read a window, by default all of the plane."""
-        picture = self.stored(window or (slice(None), slice(None)))
+        picture = self.stored(window or Box.of(self.shape).window)
         picture = picture._replace(valid=picture.valid & has_data(picture.values, self.channels, self._nodata))
         if self.facts.calibration:
             return picture._replace(values=calibrated(picture.values, self.facts.calibration), full_scale=None)
@@ -249,6 +249,8 @@ def chosen_planes(all_series: Sequence[Series], settings: InputSettings) -> Iter
     all_series = [_with_settings(series, settings) for series in all_series]
     if sum(series.size("ptz") for series in all_series) > _MAX_PLANES:
         raise InputError(f"it has more than {_MAX_PLANES:,} planes. Check input.axes, or split the file.")
+    are_slices = settings.volumes and all(series.has_bare_pages and series.size("z") == 1 for series in all_series)
+    names = STACK_AXES | {"p": "z"} if are_slices else STACK_AXES
     first_page = 0
     for series in all_series:
         checked = cache(partial(_checked, series))  # only a series with a chosen plane has to pass
@@ -258,7 +260,7 @@ def chosen_planes(all_series: Sequence[Series], settings: InputSettings) -> Iter
             index = dict(zip(positions, numbers, strict=True))
             along = _place(series, index)
             along["p"] += first_page
-            place = {STACK_AXES[axis]: along[axis] for axis in varying}
+            place = {names[axis]: along[axis] for axis in varying}
             if is_chosen(place, settings):
                 yield _SeriesPlane(checked(), index, place, settings)
         first_page += series.size("p")
@@ -312,7 +314,8 @@ def _with_axes(series: Series, axes: str) -> Series:
         series = replace(series, is_rgb=False, alpha=None, conversion=None)
     if any(series.axes.find(axis) != axes.find(axis) for axis in "yx"):
         series = replace(series, read_mask=None)
-    return replace(series, axes=axes, coords_of=series.coords_of if was_channel == is_channel else no_coords)
+    coords_of = series.coords_of if was_channel == is_channel else no_coords
+    return replace(series, axes=axes, coords_of=coords_of, has_bare_pages=False)
 
 
 class _Axis(NamedTuple):

@@ -38,6 +38,7 @@ NO_CHUNK = np.iinfo(np.uint64).max
 # A raster of more pixels than this is sharded, so that a window or a level can be read alone.
 _ONE_CHUNK_PIXELS = 2**20
 CHUNK_SIDE = 512
+_CHUNK_SIDE_OF_VOLUMES = 64
 _TABLE_ROWS = 2**18
 _JSON = json.JSONEncoder(separators=(",", ":"), allow_nan=False)
 
@@ -187,16 +188,18 @@ class Encoding(NamedTuple):
 
 def encoding_for(variable: Variable, shape: Sequence[int], dtype: Any, tile_size: int | None = None) -> Encoding:
     """One object an array; for a raster that is written by tiles, one a tile."""
+    variable = variable.of_shape(shape)
+    n_axes, most = (3, _CHUNK_SIDE_OF_VOLUMES) if "z" in variable.dims else (2, CHUNK_SIDE)
     block = chunk = tuple(max(1, size) for size in shape)
     if not variable.is_raster:
         block = chunk = (math.ceil(block[0] / math.ceil(block[0] / _TABLE_ROWS)), *block[1:])
     elif tile_size:
-        sides = [side for side in range(CHUNK_SIDE // 4, CHUNK_SIDE + 1) if tile_size % side == 0]
+        sides = [side for side in range(most // 4, most + 1) if tile_size % side == 0]
         side = max(sides, default=tile_size)
-        block = (*block[:-2], tile_size, tile_size)
-        chunk = (*[1] * (len(shape) - 2), side, side)
-    elif shape[-2] * shape[-1] > _ONE_CHUNK_PIXELS:
-        chunk = (*[1] * (len(shape) - 2), *(min(size, CHUNK_SIDE) for size in shape[-2:]))
+        block = (*block[:-n_axes], *[tile_size] * n_axes)
+        chunk = (*[1] * (len(shape) - n_axes), *[side] * n_axes)
+    elif math.prod(shape[-n_axes:]) > _ONE_CHUNK_PIXELS:
+        chunk = (*[1] * (len(shape) - n_axes), *(min(size, most) for size in shape[-n_axes:]))
         block = tuple(math.ceil(size / side) * side for size, side in zip(shape, chunk, strict=True))
     return Encoding(variable, tuple(shape), np.dtype(dtype), block, chunk)
 

@@ -42,7 +42,7 @@ class Header(BaseModel):
     def new(cls, config: Config, methods: Mapping[str, str]) -> Self:
         return cls(
             format=layout.FORMAT,
-            features=[layout.PACKED] if config.output.packed else [],
+            features=[layout.PACKED] * config.output.packed + [layout.VOLUMES] * config.input.volumes,
             version=__version__,
             config=json.loads(config.model_dump_json(exclude={"cluster"})),
             digest=upgrade.digest_of(config.result_settings()),

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from itertools import accumulate, pairwise
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,7 +18,8 @@ if TYPE_CHECKING:  # reading a store does not need the engine, which is slow to 
 FORMAT = 3
 PACKED = "packed"
 OBJECTS = "objects"  # also the group of the named sets: under each image, and at the root for their models
-FEATURES = (PACKED, OBJECTS)
+VOLUMES = "volumes"
+FEATURES = (PACKED, OBJECTS, VOLUMES)
 IMAGES = "images"
 METRICS = "metrics"
 MODEL = "model"
@@ -38,6 +39,12 @@ class Variable(NamedTuple):
     @property
     def is_raster(self) -> bool:
         return self.dims[-2:] == ("y", "x")
+
+    def of_shape(self, shape: Sequence[int]) -> Self:
+        """The variable as an array of this shape has it. A raster of a volume has z before y and x."""
+        if len(shape) == len(self.dims):
+            return self
+        return self._replace(dims=(*self.dims[:-2], "z", "y", "x"))
 
 
 _TREE = {
@@ -160,31 +167,34 @@ def region_arrays(part: "TablePart", description: Description, *, has_missing: b
 
 
 def multiscales(dims: Sequence[str], paths: Sequence[str], facts: Facts, name: str) -> dict[str, Any]:
-    """OME-NGFF 0.5 attributes for arrays, each of which has every second pixel of the one before."""
+    """OME-NGFF 0.5 attributes for arrays, each of which has every second row and column of the one before."""
     unit = UNITS[facts.unit].ome_name if facts.unit in UNITS else None
     # Without a unit, lengths are in pixels of the source's finest level.
     size = facts.pixel_size if unit and facts.pixel_size else facts.downsample or [1.0, 1.0]
-    n_leading = len(dims) - 2
-    axes = [{"name": dim, "type": "channel" if dim == "c" else dim} for dim in dims[:-2]]
-    axes += [{"name": dim, "type": "space"} | ({"unit": unit} if unit else {}) for dim in dims[-2:]]
+    leading = [facts.z_step if dim == "z" and unit and facts.z_step else 1.0 for dim in dims[:-2]]
+    axes = [{"name": dim, "type": {"c": "channel", "level": "level"}.get(dim, "space")} for dim in dims]
+    for axis in axes:
+        if unit and axis["type"] == "space" and (axis["name"] != "z" or facts.z_step):
+            axis["unit"] = unit
     datasets = []
     for step, path in enumerate(paths):
-        transformations = [{"type": "scale", "scale": [1.0] * n_leading + [side * 2**step for side in size]}]
+        transformations = [{"type": "scale", "scale": leading + [side * 2**step for side in size]}]
         if facts.translation and (unit or not facts.unit):
             # It places the centre of the first pixel, which is the same pixel in every array.
-            transformations.append({"type": "translation", "translation": [0.0] * n_leading + facts.translation})
+            transformations.append({"type": "translation", "translation": [0.0] * len(leading) + facts.translation})
         datasets.append({"path": path, "coordinateTransformations": transformations})
     return {"version": "0.5", "multiscales": [{"name": name, "axes": axes, "datasets": datasets}]}
 
 
-def group_attributes(paths: Sequence[str], facts: Facts, name: str) -> dict[str, dict[str, Any]]:
+def group_attributes(paths: Sequence[str], facts: Description, name: str) -> dict[str, dict[str, Any]]:
     """The OME-NGFF attributes of an image's groups, by path."""
-    stack = multiscales(IMAGE_VARIABLES[LABELS].dims, ["label"], facts, "stack")
+    space = "zyx"[-len(facts.shape) :]
+    stack = multiscales(["level", *space], ["label"], facts, "stack")
     attributes: dict[str, dict[str, Any]] = {"": {}}
     for prefix in (path.removesuffix(LEVELS) for path in paths if path.endswith(LEVELS)):
         source = {"image": "../" * (2 + prefix.count("/"))}
         attributes[f"{prefix}labels"] = {"ome": {"version": "0.5", "labels": ["stack"]}}
         attributes[f"{prefix}labels/stack"] = {"ome": stack | {"image-label": {"source": source}}}
     if shown := next((path for path in ("filtered", "convergence") if path in paths), None):
-        attributes[""]["ome"] = multiscales(IMAGE_VARIABLES[shown].dims, [shown], facts, name)
+        attributes[""]["ome"] = multiscales([*IMAGE_VARIABLES[shown].dims[:-2], *space], [shown], facts, name)
     return attributes

@@ -25,7 +25,7 @@ RENAMED_SETTINGS: dict[str, str] = {}
 _LATER_SETTINGS = (
     *("model", "object_diameter", "instances.min_area", "instances.max_area", "instances.keep_at_edge"),
     *("input.mask_values", "values.transform", "output.packed"),
-    *("input.mosaic", "input.mosaic_by"),
+    *("input.mosaic", "input.mosaic_by", "input.volumes", "input.spacing", "input.spacing_unit"),
 )
 
 # Release 0.1.0 did not write down the versions of its methods.

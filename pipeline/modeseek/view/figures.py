@@ -15,7 +15,7 @@ from PIL.ImageColor import getrgb
 
 from modeseek.config.levels import Kind
 from modeseek.core.arrays import Array
-from modeseek.core.boxes import Window
+from modeseek.core.boxes import Box, Window
 from modeseek.core.class_colours import N_CLASS_COLOURS, class_colour
 from modeseek.core.errors import SettingsError
 from modeseek.core.locations import Place
@@ -24,7 +24,7 @@ from modeseek.core.text import counted
 from modeseek.engine.structures.hierarchy import Hierarchy
 from modeseek.results.images.result import Result
 from modeseek.results.images.tree import path_to_root
-from modeseek.results.windows import WHOLE, overview_window
+from modeseek.results.windows import overview_window
 from modeseek.view.drawing import background, channel_key, with_outline
 from modeseek.view.sets import outlines_of
 
@@ -109,7 +109,7 @@ def _show_sets(axes: Any, result: Result, rgb: Array, planes: Mapping[str, Array
 
 
 def _shown_window(result: Result, window: Window | None) -> Window:
-    spans = [range(size)[part] for size, part in zip(result.shape, window or WHOLE, strict=True)]
+    spans = [range(size)[part] for size, part in zip(result.shape, window or Box.of(result.shape).window, strict=True)]
     step = max(1, math.ceil(max(span.stop - span.start for span in spans) / _PANEL_PIXELS))
     return tuple(slice(span.start, span.stop, step) for span in spans)
 

@@ -10,7 +10,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from modeseek.core.arrays import Array
-from modeseek.core.boxes import Box, Window
+from modeseek.core.boxes import Box, Window, in_3d
 from modeseek.core.description import Description, ValueScale
 from modeseek.core.picture import is_number
 from modeseek.engine.compiler.jit import aligned_zeros, pixel_kernel, plain
@@ -22,7 +22,7 @@ from modeseek.engine.structures.label_tables import compact
 
 # A smaller span, as in the far tail of a Gaussian, counts as this, so that scaled distances can be squared.
 _LEAST_SPAN = 1e-80
-# `table_of` reads squares of this side.
+# `table_of` reads squares of this side, a slice at a time.
 _BLOCK = 2048
 # Values are turned into float64 a piece at a time: about this many, so that they stay in the processor's cache.
 _PIECE_VALUES = 2**16
@@ -36,10 +36,10 @@ class RegionTable(NamedTuple):
     """Values are in the source's units."""
 
     area: Array
-    centroid: Array  # (region, 2): y, x
-    bbox: Array  # (region, 4): top, left, and one past bottom and right
-    perimeter: Array  # pixel sides that face another label, no-data or the image's end
-    moments: Array  # (region, 4), as in `Shapes`
+    centroid: Array  # (region, axis)
+    bbox: Array  # (region, 2 * axis): the start along each axis, and then the stop
+    perimeter: Array  # sides of pixels, or faces of voxels, that face another label, no-data or the image's end
+    moments: Array  # as in `Shapes`
     extremes: Array  # (region, 2, c): the least and the greatest value, in a type that holds the source's
     missing: Array  # (region, c): how many values are left out as NaN, infinite or fill
     mean: Array  # (region, c)
@@ -143,15 +143,15 @@ def deviations(labels: Array, box: Box, values: Array, counts: Sequence[int], me
 
 
 def shapes_in(labels: Array, n_regions: int) -> Shapes:
-    """Measure the regions of `labels` (y, x), which are 1..n_regions."""
-    return shapes_of(outlines(labels[None], Box.of(labels.shape), (0, 0), [n_regions]))
+    """Measure the regions of `labels`, which are 1..n_regions."""
+    return shapes_of(outlines(labels[None], Box.of(labels.shape), (0,) * labels.ndim, [n_regions]))
 
 
 def table_of(labels: Array, shapes: Shapes, read: Callable[[Window], Array], description: Description) -> RegionTable:
     """Add the values (c, y, x) that `read` gives to the `shapes_in` the same labels, outside a run."""
 
     def blocks() -> Iterator[tuple[Array, Array, Box, Array]]:
-        for box in Box.of(labels.shape).tiles(_BLOCK):
+        for box in Box.of(labels.shape).tiles(in_3d((_BLOCK, _BLOCK), 1)[-labels.ndim :]):
             rows, local_labels = compact(labels[box.window])
             yield rows, local_labels[None], Box.of(box.shape), read(box.window)
 
@@ -167,19 +167,21 @@ def table_of(labels: Array, shapes: Shapes, read: Callable[[Window], Array], des
 
 
 def _pieces(labels: Array, levels: slice, box: Box, values: Array, counts: Sequence[int]) -> Iterator[_Piece]:
-    """Cut up a box of some levels of `labels` (level, y, x), which has these `values`."""
-    n_levels, height, width = labels.shape
+    """Cut up a box of some levels of `labels` (level, ...), which has these `values`."""
+    depth, height, width = in_3d(labels.shape[1:], 1)
     flat_labels = plain(labels, np.uint32).ravel()
-    corners = (np.arange(n_levels)[levels] * height + box.start[0]) * width + box.start[1]
+    front, top, left = in_3d(box.start, 0)
+    corners = ((np.arange(len(labels))[levels] * depth + front) * height + top) * width + left
     offsets = row_offsets(counts)[levels].copy()
 
-    n_rows = min(box.shape[0], _PIECE_HEIGHT)
+    slices = values.reshape(len(values), *in_3d(box.shape, 1))
+    n_rows = min(box.shape[-2], _PIECE_HEIGHT)
     n_columns = WORD * max(1, _PIECE_VALUES // (len(values) * n_rows * WORD))
-    for top, left in product(range(0, box.shape[0], n_rows), range(0, box.shape[1], n_columns)):
-        floats = values[:, top : top + n_rows, left : left + n_columns].astype(np.float64, order="C")
+    for z, y, x in product(range(slices.shape[1]), range(0, box.shape[-2], n_rows), range(0, box.shape[-1], n_columns)):
+        floats = slices[:, z, y : y + n_rows, x : x + n_columns].astype(np.float64, order="C")
         if values.dtype.kind == "f":
             floats[~is_number(floats)] = np.nan
-        yield _Piece(flat_labels, corners + (top * width + left), width, offsets, floats)
+        yield _Piece(flat_labels, corners + ((z * height + y) * width + x), width, offsets, floats)
 
 
 @pixel_kernel

@@ -105,7 +105,7 @@ def _paint_and_measure(block: Block) -> None:
 
 
 def _painted(block: Block, to_base: Mapping[Base, Array], levels: Sequence[LocalLevel]) -> Array:
-    """Paint the local labels (level, y, x) of the ringed box."""
+    """Paint the local labels (level, ...) of the ringed box."""
     planes = np.empty((len(levels), *block.frame.ringed.shape), np.uint32)
 
     def paint_levels_of(base: Base) -> None:
@@ -142,7 +142,7 @@ def _finish_spanning(whole: Whole) -> None:
 
 def _spanning_rows(total: SpanningValues, summaries: Sequence[BlockSummary]) -> Rows:
     parts = [summary.spanning for summary in summaries if summary.spanning]
-    found = OutlineSums.blank(total.rows.size)
+    found = OutlineSums.blank(total.rows.size, n_axes=parts[0].outlines.starts.shape[1])
     squares = np.zeros((total.rows.size, parts[0].squares.shape[1]))
     for part in parts:
         places = total.rows.searchsorted(part.rows)

@@ -124,7 +124,7 @@ MERGE_TREE = Stage(
     name="merge_tree",
     needs=(*PLANES, VISITED, PIECES[Base.PATCHES], GRAPH[Base.PATCHES], _BLOCK_PATCHES, _N_PATCHES),
     gives=(CUE_PARTS, TREES["merge"]),
-    halo=(REACH, REACH),
+    halo=REACH,
     on_block=_sum_cues,
     combine=_build_tree,
     # The tree at its largest, or before that the rows of one cell of the lattice beside a part of the tree.

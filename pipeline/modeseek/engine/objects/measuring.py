@@ -48,8 +48,8 @@ def detail_stages(*, has_parent: bool) -> list[Stage]:
     halo = LONGEST_OBJECT + BACKGROUND_MARGIN
     needs = (VALUES, VALID, SOURCE, _ROWS, _TO_MEASURE, *[OTHER_LABELS["parent"]] * has_parent)
     return [
-        Stage("bounds", (PIECES[_BASE], LEVEL_TABLES[_BASE]), (_ROWS, _MET, _TO_MEASURE), (0, 0), _bound, _share_out),
-        Stage("details", needs, (DETAILS,), (halo, halo), partial(_measure, has_parent)),
+        Stage("bounds", (PIECES[_BASE], LEVEL_TABLES[_BASE]), (_ROWS, _MET, _TO_MEASURE), 0, _bound, _share_out),
+        Stage("details", needs, (DETAILS,), halo, partial(_measure, has_parent)),
     ]
 
 
@@ -120,7 +120,7 @@ def quality_stage(base: Base) -> Stage:
         whole.put(QUALITY, quality.quality_of(list(whole.each(_FIELD)), has_objects=base is Base.INSTANCES))
 
     needs = (*PLANES, PIECES[base], TABLE[base])
-    return Stage("quality", needs, (_FIELD, QUALITY), (quality.HALO,) * 2, partial(_look_at_field, base), combine)
+    return Stage("quality", needs, (_FIELD, QUALITY), quality.HALO, partial(_look_at_field, base), combine)
 
 
 def _look_at_field(base: Base, block: Block) -> None:

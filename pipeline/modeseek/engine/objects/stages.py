@@ -68,12 +68,12 @@ def set_stages(config: SetConfig, predictor: InstancePredictor | None) -> list[S
         reach = 1 + spots.disc_reach(sigmas) + spots.halo_for(sigmas)
         gives = (PIECES[_BASE], _KEYS, _MODES, _N_VALID, TABLE[_BASE], SPOTS)
         steps = partial(_find_spots, own), partial(_choose_spots, own)
-        return [Stage("spots", PLANES, gives, (reach, reach), *steps, memory=_memory_for_keys, disk=1)]
+        return [Stage("spots", PLANES, gives, reach, *steps, memory=_memory_for_keys, disk=1)]
     if not own.seeds:
         copied = OTHER_LABELS["inside" if own.inside else "given"]
         return [_keyed_stage(own, lambda block: block.read(copied, block.frame.ringed), [copied, *others], halo=1)]
 
-    halo = (cells.HALO, cells.HALO)
+    halo = cells.HALO
     needs = (*PLANES, OTHER_LABELS["seeds"])
     is_sampled = bool(own.channels and not predictor)
     stages = [Stage("seeds", needs, (_SEEDS, GROWTH), halo, partial(_survey, is_sampled), partial(_plan_growth, own))]
@@ -81,7 +81,7 @@ def set_stages(config: SetConfig, predictor: InstancePredictor | None) -> list[S
         reach = map_halo(predictor, config)
         guide = partial(_follow_model, predictor)
         stages += [sight_stage(predictor)]
-        stages += [Stage("resistance", (*PLANES, SIGHT, GROWTH), (_RESISTANCE,), (reach, reach), guide)]
+        stages += [Stage("resistance", (*PLANES, SIGHT, GROWTH), (_RESISTANCE,), reach, guide)]
     elif own.channels:
         stages += [Stage("resistance", (*PLANES, GROWTH), (_RESISTANCE,), halo, _follow_channel)]
     is_guided = len(stages) > 1
@@ -107,7 +107,7 @@ def _keyed_stage(own: ObjectSettings, find: Callable[[Block], Array], needs: Seq
         whole.hand_out(TABLE[_BASE], (np.where(np.isin(keys.key, kept), keys.key, 0) for keys in by_block))
 
     gives = (PIECES[_BASE], _KEYS, TABLE[_BASE])
-    return Stage("objects", (VALID, *needs), gives, (halo, halo), on_block, combine, memory=_memory_for_keys, disk=1)
+    return Stage("objects", (VALID, *needs), gives, halo, on_block, combine, memory=_memory_for_keys, disk=1)
 
 
 def _memory_for_keys(image: Extent) -> float:

@@ -45,7 +45,7 @@ def sight_stage(predictor: InstancePredictor) -> Stage:
         name="object_size",
         needs=PLANES,
         gives=(_VOTES, SIGHT) if is_probed else (SIGHT,),
-        halo=(sizes.HALO, sizes.HALO) if is_probed else (0, 0),
+        halo=sizes.HALO if is_probed else 0,
         on_block=partial(_probe_block, predictor) if is_probed else None,
         combine=partial(_choose_sight, predictor, is_probed),
     )
@@ -57,7 +57,7 @@ def instances_stages(predictor: InstancePredictor, config: Config) -> list[Stage
         name="instances",
         needs=(*PLANES, SIGHT),
         gives=(PIECES[Base.INSTANCES], _SETTLED, TABLE[Base.INSTANCES], SCORES),
-        halo=(halo, halo),
+        halo=halo,
         on_block=partial(_settle_block, predictor),
         combine=partial(_settle_seams, predictor),
         # Objects are chosen by rows of tiles, and then numbered for the whole image.

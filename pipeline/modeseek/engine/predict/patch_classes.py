@@ -70,7 +70,7 @@ def _summing_stage(projection: Array) -> Stage:
         name="class_sums",
         needs=(*PLANES, PIECES[Base.PATCHES], TABLE[Base.PATCHES], GRAPH[Base.PATCHES]),
         gives=(_SUMS, _BORDERS, PIECES[Base.CLASSES]),
-        halo=(REACH, REACH),
+        halo=REACH,
         on_block=partial(_sum_block, projection),
     )
 

@@ -224,7 +224,7 @@ def _first_round(neighbours: Neighbours, links: Array, roles: Array, out: Array)
     It builds a byte of links for each pixel, from three kinds of join, and labels the components.
     """
     joins = links & VALID
-    _add_joins(neighbours.nearest.ravel(), links.ravel(), roles.ravel(), steps_back(links.shape[1]), joins.ravel())
+    _add_joins(neighbours.nearest.ravel(), links.ravel(), roles.ravel(), steps_back(links.shape), joins.ravel())
     return label_linked(joins, out)
 
 

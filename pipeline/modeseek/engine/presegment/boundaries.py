@@ -3,7 +3,7 @@
 Besides the weights, two bytes a pixel hold all that the pre-segmentations need:
 
     bit       7        6          5         4           3         2        1   0
-    links     -        -          -         VALID       UP_RIGHT  UP_LEFT  UP  LEFT    within the link distance
+    links     -        -          VALID     FRONT       UP_RIGHT  UP_LEFT  UP  LEFT    within the link distance
     nearest   OPEN_UP  OPEN_LEFT  EQUAL_UP  EQUAL_LEFT  DOWN      RIGHT    UP  LEFT    the side of the lowest weight
 
 A link is kept only at the later of its two pixels, as `structures.labelling` expects. EQUAL is a weight of 0.
@@ -72,7 +72,7 @@ def compare_neighbours(filtered: Array, valid: Array, link_distances: Collection
     padded = np.empty((2, size + 2 * margin), np.float32)
     padded[:, :margin] = padded[:, -margin:] = np.inf
     sums = np.empty(_CHUNK, np.float32)
-    _weigh(filtered.reshape(-1, size), possible, steps_back(width), limits, sums, margin, padded, links)
+    _weigh(filtered.reshape(-1, size), possible, steps_back(valid.shape), limits, sums, margin, padded, links)
     nearest = np.empty(size, np.uint8)
     _mark_nearest(padded[LEFT_SIDE], padded[UPPER_SIDE], width, nearest)
     by_distance = dict(zip(link_distances, links.reshape(-1, *valid.shape), strict=True))

@@ -34,7 +34,7 @@ def filter_stage(config: Config) -> Stage:
         needs=PLANES,
         gives=(*outputs, VISITED, *(PIECES[b] for b in distances), *(slot for b in distances for slot in FOUND[b])),
         # The furthest path that counts goes outwards from its start, and reads a window there.
-        halo=(reach, reach),
+        halo=reach,
         on_block=partial(_filter_and_presegment, distances),
     )
 

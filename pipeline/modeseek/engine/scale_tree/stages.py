@@ -25,7 +25,7 @@ def clustering_stage(base: Base, config: Config) -> Stage:
         name=base.value,
         needs=PLANES,
         gives=(PIECES[base], _BINS[base], TABLE[base], TREES["scale"] if base is Base.MODES else FIXED_MODES),
-        halo=(1 + smoothing_reach(config),) * 2,  # the ring is binned too
+        halo=1 + smoothing_reach(config),  # the ring is binned too
         on_block=partial(_bin, base),
         combine=partial(_cluster, base),
         memory=lambda image: 2e7 + 300 * min(image.pixels / PIXELS_A_BIN, MOST_BINS) + 0.1 * image.pixels,

@@ -18,7 +18,7 @@ class InMemory(Workspace):
     def __init__(self, picture: Picture, config: Config, scales: Mapping[str, ValueScale]) -> None:
         self.config = config
         self.scales = scales
-        self.blocks = Blocks.one((picture.valid.shape[0], picture.valid.shape[1]))
+        self.blocks = Blocks.one(picture.valid.shape)
         self.occupied = [0]
         self.values: dict[Slot, Any] = {}
         self._picture = picture

@@ -53,7 +53,7 @@ class Parcels(Slot, Generic[Value]):
 
 @dataclass(frozen=True, eq=False)
 class Raster(Slot):
-    """An array (..., y, x) that each block gives for its own box, and that later stages read with a halo."""
+    """An array that ends in the image's axes. Each block gives its own box, and later stages read it with a halo."""
 
 
 @dataclass(frozen=True, eq=False)

@@ -22,7 +22,7 @@ class Extent(NamedTuple):
     pixels: int
     columns: int
     channels: int
-    seam_pixels: float  # along two sides of each tile
+    seam_pixels: float  # along one side of each tile for each axis
 
     @property
     def cell_pixels(self) -> int:
@@ -41,7 +41,7 @@ class Stage:
     name: str
     needs: tuple[Slot, ...]
     gives: tuple[Slot, ...]
-    halo: tuple[int, ...] = (0, 0)  # by axis: how far beyond its box a block reads rasters
+    halo: int = 0  # how far beyond its box a block may read rasters, along any axis
     on_block: Callable[["Block"], None] | None = None
     combine: Callable[["Whole"], None] | None = None
     cell_side: int | None = None  # if given, its blocks are the cells of a lattice, whatever the tiles are

@@ -10,15 +10,17 @@ instructions. A *streak* is a stretch of a column with one label. Only where it 
         ...  # add row y, unless it is `bottom`
 
 Region r is the pixels with label r + 1; label 0 is no-data and belongs to no region. A border is all the pairs
-of 4-neighbours that have one pixel in each of two regions.
+of pixels that share a face, with one in each of two regions.
 """
 
-from typing import NamedTuple
+from collections.abc import Callable
+from functools import cache
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from modeseek.core.arrays import Array
-from modeseek.core.boxes import Box, Corners
+from modeseek.core.boxes import Box, Corners, Shape, in_3d
 from modeseek.engine.compiler.jit import aligned_zeros, helper, pixel_kernel, plain
 from modeseek.engine.compiler.loops import WORD, Word, differing, first_bits, one_by_one, ones
 from modeseek.engine.compiler.simd import prefetch
@@ -60,7 +62,7 @@ class Contacts(NamedTuple):
 
     ends: Array  # (border, 2): as in a `RegionGraph`
     border: Array  # (pair,): the border that each pair lies on
-    pixels: Array  # (pair, 2): flat indices, the left or upper pixel first
+    pixels: Array  # (pair, 2): flat indices, the earlier pixel first
 
 
 def keys_of(ends: Array) -> Array:
@@ -102,15 +104,16 @@ def _add_by(groups: Array, rows: Array, sums: Array) -> None:
 
 
 def find_contacts(labels: Array, box: Box | None = None) -> Contacts:
-    """List the pairs of 4-neighbours that lie in different regions, and group them into borders.
+    """List the pairs of pixels that share a face between two regions, and group them into borders.
 
-    With a box, list only the pairs whose left or upper pixel is in it. Boxes that tile an image then have each
+    With a box, list only the pairs whose earlier pixel is in it. Boxes that tile an image then have each
     pair exactly once.
     """
     labels = plain(labels, np.uint32)
-    # Two pairs a pixel, and a spare row that the kernel writes ahead to. Pages that stay untouched cost nothing.
-    pixels = np.empty((2 * labels.size + 1, 2), np.uint32)
-    n_pairs = _list_pairs(labels.ravel(), labels.shape[1], tuple(box or Box.of(labels.shape)), pixels)
+    # A pair for each axis and pixel, and a spare row that the kernel writes ahead to. Untouched pages cost nothing.
+    pixels = np.empty((labels.ndim * labels.size + 1, 2), np.uint32)
+    list_pairs = _pair_lister(labels.ndim)
+    n_pairs = list_pairs(labels.ravel(), in_3d(labels.shape, 1), (box or Box.of(labels.shape)).in_3d, pixels)
     pixels = pixels[:n_pairs]
 
     numbers = np.empty(n_pairs, np.uint32)
@@ -122,32 +125,43 @@ def find_contacts(labels: Array, box: Box | None = None) -> Contacts:
     return Contacts(ends, relabel(border_of_number, numbers, out=numbers), pixels)
 
 
-@pixel_kernel
-def _list_pairs(labels: Array, width: int, box: Corners, pixels: Array) -> int:
-    """Write the pairs to `pixels`, and return their number.
+@cache
+def _pair_lister(n_axes: int) -> Callable[..., Any]:
+    """Make the kernel that writes the pairs to `pixels`, and returns their number.
 
-    Of a pixel that differs from either neighbour, both candidates are written to the next free row, and the count
+    Of a pixel that differs from any later neighbour, all candidates are written to the next free row, and the count
     moves past one only if it is a pair. At the image's edge a pixel stands in for its missing neighbour.
     """
-    (top, left), (bottom, right) = box
-    n_pairs = 0
-    for y in range(top, bottom):
-        last_in_row = (y + 1) * width - 1
-        step_down = width if last_in_row + 1 < labels.size else 0
-        end = y * width + right
-        for start in range(y * width + left, end, WORD):
-            sideways = differing(labels, start, start + 1, min(end, last_in_row) - start)
-            downwards = differing(labels, start, start + step_down, end - start)
-            for bit in ones(sideways | downwards):
-                here = start + bit
-                a = labels[np.uint64(here)]
-                for side in range(2):
-                    there = here + step_down if side else min(here + 1, last_in_row)
-                    b = labels[np.uint64(there)]
-                    pixels[np.uint64(n_pairs), 0] = here
-                    pixels[np.uint64(n_pairs), 1] = there
-                    n_pairs += (a != b) & (min(a, b) > 0)
-    return n_pairs
+
+    @pixel_kernel
+    def list_pairs(labels: Array, shape: Shape, box: Corners, pixels: Array) -> int:
+        depth, height, width = shape
+        (front, top, left), (back, bottom, right) = box
+        n_pairs = 0
+        for z in range(front, back):
+            step_back = height * width if z + 1 < depth else 0
+            for y in range(top, bottom):
+                in_row = (z * height + y) * width
+                last_in_row = in_row + width - 1
+                step_down = width if y + 1 < height else 0
+                end = in_row + right
+                for start in range(in_row + left, end, WORD):
+                    differs = differing(labels, start, start + 1, min(end, last_in_row) - start)
+                    differs |= differing(labels, start, start + step_down, end - start)
+                    if n_axes == 3:
+                        differs |= differing(labels, start, start + step_back, end - start)
+                    for bit in ones(differs):
+                        here = start + bit
+                        a = labels[np.uint64(here)]
+                        neighbours = min(here + 1, last_in_row), here + step_down, here + step_back
+                        for side in range(n_axes):
+                            b = labels[np.uint64(neighbours[side])]
+                            pixels[np.uint64(n_pairs), 0] = here
+                            pixels[np.uint64(n_pairs), 1] = neighbours[side]
+                            n_pairs += (a != b) & (min(a, b) > 0)
+        return n_pairs
+
+    return list_pairs
 
 
 @pixel_kernel
@@ -179,8 +193,9 @@ def streak_ends(labels: Array, start: int, width: int, count: int, ends_all: boo
 
 
 def region_sums(labels: Array, planes: Array, n_regions: int) -> Array:
-    """Sum the `planes` (c, y, x) over each region. A region's row is its area, then the sum of each plane."""
+    """Sum the `planes` (c, ...) over each region. A region's row is its area, then the sum of each plane."""
     by_label = np.zeros((n_regions + 1, 1 + len(planes)))
+    planes = planes.reshape(len(planes), -1, planes.shape[-1])  # a streak may run on from one slice to the next
     running = aligned_zeros((_STRIP_WORDS, len(planes), WORD), np.float64)
     tops = np.empty((_STRIP_WORDS, WORD), np.int64)
     _region_sums(plain(labels, np.uint32).ravel(), plain(planes, np.float32), running, tops, by_label)

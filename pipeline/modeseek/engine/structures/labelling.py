@@ -3,13 +3,19 @@
 A pixel's links are one byte. It has a bit for each neighbour that comes before the pixel in raster order, so each
 link is stored once, at its later pixel. A pixel of no-data is 0, and nothing links to it.
 
-    bit     4       3         2       1    0            UP_LEFT   UP    UP_RIGHT
-          VALID  UP_RIGHT  UP_LEFT   UP   LEFT           LEFT    pixel
+    bit     5      4       3         2       1    0            UP_LEFT   UP    UP_RIGHT
+          VALID  FRONT  UP_RIGHT  UP_LEFT   UP   LEFT           LEFT    pixel
+
+In a volume, FRONT is the same pixel of the slice before. So a voxel has eight neighbours in its slice, and one in
+each of the slices beside it.
 """
+
+import math
 
 import numpy as np
 
 from modeseek.core.arrays import Array
+from modeseek.core.boxes import Shape
 from modeseek.engine.compiler.jit import helper, pixel_kernel, plain
 from modeseek.engine.compiler.loops import WORD, having, ones
 from modeseek.engine.structures.disjoint import union
@@ -18,29 +24,35 @@ LEFT = 1
 UP = 2
 UP_LEFT = 4
 UP_RIGHT = 8
-VALID = 16
+FRONT = 16
+VALID = 32
 
-# The step (dy, dx) to the neighbour on each side. The bit of side s is 1 << s.
+# The step (dy, dx) to the neighbour on each side within a plane. The bit of side s is 1 << s.
 NEIGHBOURS = ((0, -1), (-1, 0), (-1, -1), (-1, 1))
-_UPWARDS = np.uint8(UP | UP_LEFT | UP_RIGHT)
+# The bits of the neighbours across a face, by axis from the last.
+FACES = (LEFT, UP, FRONT)
+_UPWARDS = np.uint8(UP | UP_LEFT | UP_RIGHT | FRONT)
 
 
-def steps_back(width: int) -> Array:
-    """Give how far before a pixel each of its NEIGHBOURS lies, in a flat image."""
-    return np.array([-dy * width - dx for dy, dx in NEIGHBOURS])
+def steps_back(shape: Shape) -> Array:
+    """Give how far before a pixel its neighbour on each side lies, in a flat image. Only a volume has FRONT."""
+    height, width = shape[-2:]
+    return np.array([-dy * width - dx for dy, dx in NEIGHBOURS] + [height * width] * (len(shape) - 2))
 
 
 def possible_links(valid: Array) -> Array:
     """Link each valid pixel to all its valid neighbours."""
     links = np.full(valid.shape, VALID | LEFT | UP | UP_LEFT | UP_RIGHT, np.uint8)
-    links[0] = VALID | LEFT
-    links[:, 0] &= VALID | UP | UP_RIGHT
-    links[:, -1] &= VALID | LEFT | UP | UP_LEFT
+    links[..., 0, :] = VALID | LEFT
+    links[..., 0] &= VALID | UP | UP_RIGHT
+    links[..., -1] &= VALID | LEFT | UP | UP_LEFT
+    if valid.ndim == 3:
+        links[1:] |= FRONT
     if not valid.all():
         links *= valid
         flat = links.ravel()
         is_missing = ~valid.ravel()
-        for side, back in enumerate(steps_back(valid.shape[1])):
+        for side, back in enumerate(steps_back(valid.shape)):
             later = flat[back:]
             later &= ~(is_missing[: later.size] * np.uint8(1 << side))
     return links
@@ -49,26 +61,26 @@ def possible_links(valid: Array) -> Array:
 def label_linked(links: Array, out: Array | None = None) -> tuple[Array, int]:
     """Label the components 1..n in raster order, and no-data 0. Return the labels and n."""
     labels = np.empty(links.shape, np.uint32) if out is None else out
-    width = links.shape[1]
+    width = links.shape[-1]
     flat = plain(links, np.uint8).ravel()
     needed = flat.copy()
     # The pixels from the second of the second row to the last but one have all the neighbours that this reads.
     _drop_implied_links(flat[width:], flat[1:], needed[width + 1 : -1])
     runs = np.empty(links.size + 1, np.uint32)
-    n_labels = _label(flat, needed, steps_back(width), runs, labels.reshape(-1, copy=False))
+    n_labels = _label(flat, needed, steps_back(links.shape), runs, labels.reshape(-1, copy=False))
     return labels, n_labels
 
 
 def connected_pieces(classes: Array, valid: Array, out: Array | None = None) -> Array:
-    """Label the 4-connected pieces of equal class 1..n in raster order, and 0 where not valid.
+    """Label the pieces of equal class that faces connect 1..n in raster order, and 0 where not valid.
 
     `out` may be `classes` itself.
     """
-    width = valid.shape[1]
     flat = classes.ravel()
     links = np.full(valid.size, VALID, np.uint8)
-    links[1:] |= flat[1:] == flat[:-1]  # LEFT is 1
-    links[width:] |= (flat[width:] == flat[:-width]) * np.uint8(UP)
+    for axis, bit in zip(range(valid.ndim, 0, -1), FACES, strict=False):
+        back = math.prod(valid.shape[axis:])
+        links[back:] |= (flat[back:] == flat[:-back]) * np.uint8(bit)
     labels, _ = label_linked(links.reshape(valid.shape) & possible_links(valid), out)
     return labels
 

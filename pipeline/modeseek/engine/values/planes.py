@@ -69,7 +69,7 @@ def project(planes: Array, axes: Array | None) -> Array:
         return planes
     out = np.zeros((len(axes), *planes.shape[1:]), np.float32)
     for weights, plane in zip(axes.T, planes, strict=True):
-        out += weights[:, None, None] * plane
+        out += np.multiply.outer(weights, plane)
     return out
 
 

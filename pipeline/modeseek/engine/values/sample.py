@@ -7,7 +7,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from modeseek.core.arrays import Array
-from modeseek.core.boxes import Box
+from modeseek.core.boxes import Box, Frame
 from modeseek.core.picture import Picture
 from modeseek.engine.compiler.jit import plain
 
@@ -63,27 +63,35 @@ def as_floats(values: Array) -> Array:
 
 
 def sample_spacing(shape: Sequence[int]) -> int:
-    """Every how many pixels a square is taken from an image of (c, y, x). Many channels get a thinner sample."""
+    """Every how many rows and columns a square is taken from an image (c, ...). Many channels get fewer."""
     wanted = min(SAMPLE_PIXELS, 16 * SAMPLE_PIXELS // shape[0])
-    return max(2, math.ceil(2 * math.sqrt(shape[1] * shape[2] / wanted)))
+    return max(2, math.ceil(2 * math.sqrt(math.prod(shape[1:]) / wanted)))
 
 
-def sample_box(values: Array, valid: Array, spacing: int, box: Box, covered: Box) -> tuple[ValueSample, Array]:
+def sample_box(values: Array, valid: Array, spacing: int, frame: Frame, covered: Box) -> tuple[ValueSample, Array]:
     """Take the extremes of a box of an image, and squares of four pixels on the image's lattice.
 
-    `values` (c, y, x) and `valid` are of the box `covered`, which has at least one more row and column.
+    `values` (c, ...) and `valid` are of the box `covered`, which has at least one more row and column.
+    A volume has squares in each of its slices.
     Also returns a number for each square, by which those of all boxes sort into raster order.
     """
+    box, shape = frame
     own = box.within(covered).window
     present = values[:, *own].reshape(len(values), -1) if valid[own].all() else values[:, *own][:, valid[own]]
-    rows, columns = (np.arange(math.ceil(start / spacing) * spacing, stop, spacing) for start, stop in box.spans)
-    blocks = np.zeros((len(values), 2, 2, rows.size, columns.size), values.dtype)
+    steps = [1] * (valid.ndim - 2) + [spacing] * 2
+    corners = [
+        np.arange(start + -start % step, stop, step) for (start, stop), step in zip(box.spans, steps, strict=True)
+    ]
+    rows, columns = corners[-2:]
+    blocks = np.zeros((len(values), 2, 2, *map(len, corners)), values.dtype)
     blocks_valid = np.zeros(blocks.shape[1:], bool)
     for y, x in np.ndindex(2, 2) if blocks.size else ():
-        part = np.s_[rows[0] - covered.start[0] + y :: spacing, columns[0] - covered.start[1] + x :: spacing]
-        height, width = valid[part][: rows.size, : columns.size].shape
-        blocks[:, y, x, :height, :width] = values[:, *part][:, :height, :width]
-        blocks_valid[y, x, :height, :width] = valid[part][:height, :width]
+        down = slice(rows[0] - covered.start[-2] + y, rows[-1] - covered.start[-2] + y + 1, spacing)
+        across = slice(columns[0] - covered.start[-1] + x, columns[-1] - covered.start[-1] + x + 1, spacing)
+        part = (*own[:-2], down, across)
+        filled = Box.of(valid[part].shape).window  # the last squares may reach beyond the image
+        blocks[:, y, x, *filled] = values[:, *part]
+        blocks_valid[y, x, *filled] = valid[part]
     sample = ValueSample(
         _extremes(present, largest=False),
         _extremes(present, largest=True),
@@ -91,7 +99,7 @@ def sample_box(values: Array, valid: Array, spacing: int, box: Box, covered: Box
         blocks.reshape(len(values), 2, 2, -1),
         blocks_valid.reshape(2, 2, -1),
     )
-    return sample, (rows[:, None] << 32 | columns).ravel()
+    return sample, np.ravel_multi_index(np.ix_(*corners), shape).ravel()
 
 
 def _extremes(present: Array, *, largest: bool) -> Array:

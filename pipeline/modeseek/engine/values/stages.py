@@ -54,7 +54,7 @@ def reading_stage(outputs: tuple[Output, ...]) -> Stage:
         name="read",
         needs=(),
         gives=(*PLANES, *OTHER_LABELS.values(), _SAMPLE, *outputs),
-        halo=(SAMPLE_HALO, SAMPLE_HALO),
+        halo=SAMPLE_HALO,
         on_block=partial(_read, outputs),
         combine=_choose_scale,
     )
@@ -79,7 +79,7 @@ def mean_plane(block: Block) -> Array:
 
 def lattice_of(block: Block, covered: Box | None = None) -> Window:
     """The block's own pixels on a lattice that is even over the image, in an array of `around` or of `covered`."""
-    spacing = max(math.ceil(math.sqrt(math.prod(block.shape) / _MOST_ON_LATTICE)), 3)
+    spacing = max(math.ceil((math.prod(block.shape) / _MOST_ON_LATTICE) ** (1 / len(block.shape))), 3)
     by_axis = zip(block.frame.box.spans, (covered or block.around).start, strict=True)
     return tuple(slice(start + -start % spacing - origin, stop - origin, spacing) for (start, stop), origin in by_axis)
 
@@ -110,8 +110,9 @@ def _choose_scale(whole: Whole) -> None:
     model = whole.config.model
     description = Description(
         **dict(picture.facts),
-        height=whole.shape[0],
-        width=whole.shape[1],
+        depth=whole.shape[0] if len(whole.shape) == 3 else None,
+        height=whole.shape[-2],
+        width=whole.shape[-1],
         channels=len(picture.values),
         value_scale=scale,
         greatest_variance=float((extent**2).sum() / 2),
@@ -126,7 +127,7 @@ def _choose_scale(whole: Whole) -> None:
 def sample_block(picture: Picture, frame: Frame, covered: Box) -> BlockSample:
     """Sample a block, from a picture of a box that covers it with SAMPLE_HALO."""
     spacing = sample_spacing((len(picture.values), *frame.image_shape))
-    sample, places = sample_box(picture.values, picture.valid, spacing, frame.box, covered)
+    sample, places = sample_box(picture.values, picture.valid, spacing, frame, covered)
     no_pixels = picture._replace(values=picture.values[:, :0, :0].copy(), valid=picture.valid[:0, :0].copy(), labels={})
     wide_planes = list(picture.values) if picture.values.dtype == np.float64 else []
     magnitudes = [float(np.abs(plane).max(where=picture.valid & is_number(plane), initial=0)) for plane in wide_planes]

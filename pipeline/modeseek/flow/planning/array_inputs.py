@@ -140,8 +140,8 @@ def survey_array(request: FileToSurvey, job: Job, array: Any) -> Surveyed:
     return Surveyed(file, [image.compared_with(stored)], [], None)
 
 
-def _identify(array: Any, settings: InputSettings) -> tuple[Origin, tuple[int, int, int]]:
-    """Give the source of one image, and its shape (c, y, x)."""
+def _identify(array: Any, settings: InputSettings) -> tuple[Origin, tuple[int, ...]]:
+    """Give the source of one image, and its shape, with the channels first."""
     layout = array_layout(array, settings)
     values = plain_numbers(layout.upright(array))
     facts, coding = facts_of(array, layout.axes)
@@ -154,4 +154,4 @@ def _identify(array: Any, settings: InputSettings) -> tuple[Origin, tuple[int, i
     if facts.as_dict() or coding != Coding():
         meaning = [facts.as_dict(), coding.fills, coding.is_calibrated, str(coding.unsigned)]
         digest.update(json.dumps(meaning, sort_keys=True).encode())
-    return Origin(path=path, content=digest.hexdigest()), (len(values), values.shape[1], values.shape[2])
+    return Origin(path=path, content=digest.hexdigest()), values.shape

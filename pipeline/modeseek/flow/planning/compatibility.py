@@ -134,7 +134,7 @@ def _exists(location: str) -> bool:
 
 
 def _image_of(image_id: str, marker: Marker) -> Image:
-    shape = (marker.channels, marker.height, marker.width)
+    shape = (marker.channels, *marker.shape)
     # Reading by windows is right for any file, and a large one may allow nothing else.
     image = Image(image_id, marker.source.path, marker.plane, marker.coords, shape, marker.source)
     return image._replace(has_windows=True, channel_files=marker.source.channels, mosaic=marker.source.mosaic)

@@ -157,15 +157,15 @@ def _needs(image: Image, config: Config) -> Iterator[_Need]:
 
 def _whole_image_needs(image: Image, config: Config) -> Iterator[_Need]:
     """The steps in which one worker sees all of a tiled image."""
-    n_channels, height, width = image.shape
-    pixels = height * width
+    n_channels, *sides = image.shape
+    pixels = math.prod(sides)
     side = tile_side(image.shape, config)
     assert side is not None
     if not image.has_windows:
         # Measured on 8-bit RGB as PNG and JPEG. The type is not known here, and a wider one needs more.
         n_bytes = pixels * (3 * n_channels + 2)
         yield _Need(_USED_WORKER_BYTES + n_bytes, "decoding it whole", "convert it to a tiled TIFF or to Zarr")
-    extent = Extent(pixels, width, n_channels, seam_pixels=2 * pixels / side)
+    extent = Extent(pixels, sides[-1], n_channels, seam_pixels=len(sides) * pixels / side)
     has_small_tiles = side == config.tile_size < TILE_SIDE
     for stage in all_stages(config):
         grows_with_seams = stage.memory(extent) > stage.memory(extent._replace(seam_pixels=0))
@@ -237,12 +237,12 @@ def _files_of(shape: ImageShape, paths: list[str], config: Config) -> int:
 
 
 def _bytes_of(shape: ImageShape, paths: list[str], config: Config) -> int:
-    n_channels, height, width = shape
+    n_channels, *sides = shape
     a_pixel = 0.0
     for part in {layout.in_part(path).partition("/")[0] for path in paths}:
         n_copies = len(config.stored_levels) if part in ("labels", "regions") else 1
         a_pixel += n_copies * (_BYTES_A_PIXEL.get(part, 0) + n_channels * _BYTES_A_SAMPLE.get(part, 0))
-    return math.ceil(len(paths) * _METADATA_BYTES_AN_ARRAY + height * width * a_pixel)
+    return math.ceil(len(paths) * _METADATA_BYTES_AN_ARRAY + math.prod(sides) * a_pixel)
 
 
 def _in_words(n_bytes: int) -> str:

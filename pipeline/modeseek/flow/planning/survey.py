@@ -42,7 +42,7 @@ class Image(NamedTuple):
     location: str
     suffix: str
     coords: dict[str, Any]
-    shape: tuple[int, int, int]  # c, y, x
+    shape: tuple[int, ...]  # (c, y, x) or (c, z, y, x)
     source: Origin
     state: State = "unread"
     stored_path: str | None = None
@@ -170,12 +170,12 @@ def _survey_readable(file: InputFile, stored: Mapping[str, StoredPlane], setting
                 location=file.location,
                 suffix=suffix,
                 coords=overlaid(plane.coords, file.coords) | plane.place,
-                shape=(plane.n_channels, plane.shape[0], plane.shape[1]),
+                shape=(plane.n_channels, *plane.shape),
                 source=_source_of(file),
                 has_windows=opened.has_windows(suffix),
                 channel_files=file.channel_files,
                 mosaic=file.mosaic,
-                footprint=Footprint.of(plane.shape, plane.facts.georeference),
+                footprint=Footprint.of(plane.shape[-2:], plane.facts.georeference),
                 channel_names=tuple(plane.facts.channel_names or ()),
                 is_in_store=suffix in stored,
                 is_read_otherwise=suffix in stored and _differs(plane, stored[suffix].marker),
@@ -254,7 +254,7 @@ def _as_stored(file: InputFile, marker: Marker) -> Image:
         location=file.location,
         suffix=marker.plane,
         coords=file.coords,
-        shape=(marker.channels, marker.height, marker.width),
+        shape=(marker.channels, *marker.shape),
         source=_source_of(file),
         is_wanted=False,
         channel_files=file.channel_files,

@@ -9,7 +9,7 @@ import numpy as np
 
 from modeseek.config import Config
 from modeseek.core.arrays import Array
-from modeseek.core.boxes import Blocks, Box
+from modeseek.core.boxes import Blocks, Box, Shape
 from modeseek.core.picture import Picture
 from modeseek.engine.stages import stages_for
 from modeseek.engine.staging.slots import (
@@ -34,7 +34,8 @@ from modeseek.store.scratch import Scratch
 from modeseek.version import __version__
 
 _PATHS = {FILTERED: "filtered", CONVERGENCE: "convergence", CONFIDENCE: "confidence", LABELS: layout.LABELS}
-# A tile keeps strips along its sides a second time, so that reading a halo costs only the halo. A small tile does not.
+# A tile keeps strips along its sides a second time, so that reading a halo costs only the halo. A small tile does not,
+# nor a block of a volume, whose strips would be larger than itself.
 _LEAST_SIDE_WITH_STRIPS = 200
 
 
@@ -119,20 +120,21 @@ class InScratch(Workspace):
             if part == box:
                 return values
             if out is None:
-                out = np.zeros((*values.shape[:-2], *box.shape), values.dtype)
+                out = np.zeros((*values.shape[: -len(box.shape)], *box.shape), values.dtype)
             out[..., *wanted.within(box).window] = values[..., *wanted.within(part).window]
         assert out is not None  # the box holds the block that reads it
         return out
 
     @cached_property
-    def _strip_widths(self) -> list[int]:
-        """By axis, enough for the widest halo under half a tile. A wider one reads whole tiles."""
-        widths = np.array([stage.halo for stage in stages_for(self.config)]) + 1  # a halo grows to an even corner
-        return np.max(widths, axis=0, where=2 * widths < self.blocks.tile, initial=1).tolist()
+    def _strip_width(self) -> int:
+        """Enough for the widest halo under half a tile. A wider one reads whole tiles."""
+        widths = [stage.halo + 1 for stage in stages_for(self.config)]  # a halo grows to an even corner
+        return max((width for width in widths if 2 * width < self.blocks.tile[0]), default=1)
 
     def _parts(self, tile: Box) -> dict[str, Box]:
         """The parts of a tile that are kept, the smallest first."""
-        strips = tile.rims(self._strip_widths) if min(self.blocks.tile) >= _LEAST_SIDE_WITH_STRIPS else []
+        has_strips = len(tile.shape) == 2 and min(self.blocks.tile) >= _LEAST_SIDE_WITH_STRIPS
+        strips = tile.rims(self._strip_width) if has_strips else []
         return {f"strip{number}": strip for number, strip in enumerate(strips)} | {"all": tile}
 
     def output(self, slot: Output, index: int, values: Array | None) -> None:
@@ -140,9 +142,8 @@ class InScratch(Workspace):
         path = _PATHS[slot]
         if not self._store.keeps(path):
             return
-        variable = layout.IMAGE_VARIABLES[path]
         if values is None:  # a shard with no chunk reads as zeros
-            values = np.empty((0,) * len(variable.dims), variable.dtype)
+            values = np.empty((0,) * len(self._shape_of(path)), layout.IMAGE_VARIABLES[path].dtype)
         objects = self.encoding(path, values.dtype.name).objects(values, self.blocks.frame(index).box.start)
         self.write(path, objects)
         self.dtypes[path] = values.dtype.name
@@ -156,7 +157,8 @@ class InScratch(Workspace):
 
     def encoding(self, path: str, dtype: str) -> Encoding:
         """Give the encoding of one of the result's rasters, with one shard for each tile."""
-        variable = layout.IMAGE_VARIABLES[path]
-        depths = {"c": self._image.shape[0], "level": len(self.config.stored_levels)}
-        shape = (*(depths[dim] for dim in variable.dims[:-2]), *self.blocks.shape)
-        return encoding_for(variable, shape, dtype, self.blocks.tile[0])
+        return encoding_for(layout.IMAGE_VARIABLES[path], self._shape_of(path), dtype, self.blocks.tile[0])
+
+    def _shape_of(self, path: str) -> Shape:
+        counts = {"c": self._image.shape[0], "level": len(self.config.stored_levels)}
+        return (*(counts[dim] for dim in layout.IMAGE_VARIABLES[path].dims[:-2]), *self.blocks.shape)

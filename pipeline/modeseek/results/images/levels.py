@@ -85,7 +85,7 @@ class Levels:
     def __init__(self, config: Config, description: Description, contents: Contents) -> None:
         self.description = description
         self.contents = contents
-        self.shape = (description.height, description.width)
+        self.shape = description.shape
         self._config = config
         self._stored = [level for level in config.stored_levels if level in description.levels]
         self._hierarchies: dict[str, Hierarchy] = {}

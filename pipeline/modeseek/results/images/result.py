@@ -111,9 +111,9 @@ class Result:
         return self.config.stored_levels
 
     @property
-    def shape(self) -> tuple[int, int]:
-        """The image's height and width."""
-        return self.description.height, self.description.width
+    def shape(self) -> tuple[int, ...]:
+        """The image's height and width. A volume has its depth before them."""
+        return self.description.shape
 
     @cached_property
     def labels(self) -> xr.DataArray:

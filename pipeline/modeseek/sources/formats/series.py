@@ -76,6 +76,7 @@ class Series:
     orientation: int = 1  # as EXIF and TIFF number them
     full_scale: int | None = None
     has_windows: bool = False  # a window can be read without decoding the whole plane
+    has_bare_pages: bool = False  # nothing says what p is, so input.volumes may take it for z
     facts: Facts = field(default_factory=Facts)
     # More coordinates of a plane, such as its scene's name or its date, from its `Index`.
     coords_of: Callable[[Index], dict[str, Any]] = no_coords

@@ -226,6 +226,7 @@ def _series(tiff: Any, pages: _Pages, base: Any, facts: Facts, masks: list[Any])
         orientation=1 if facts.georeference else int(base.tags.valueof("Orientation", 1)),
         full_scale=2**bits - 1 if isinstance(bits, int) and bits % 8 and not conversion else None,
         has_windows=decoding.has_windows(key),
+        has_bare_pages=not (tiff.is_ome or tiff.is_micromanager),  # their pages are fields, at other places
         facts=reduced(facts, base.imagelength / key.imagelength, base.imagewidth / key.imagewidth),
     )
 
