@@ -44,6 +44,33 @@ def test_a_hole_changes_no_bit_beyond_the_reach_of_a_blur():
     np.testing.assert_array_equal(Blur(valid, 2)(plane)[:, 6:], without_hole[:, 6:])
 
 
+@pytest.mark.parametrize("shape", [(1, 5, 7), (4, 1, 70), (30, 9, 19)])
+@pytest.mark.parametrize("spacing", [(1, 1, 1), (2.5, 1, 1), (1, 3, 1.5), (1, 1, 4), (np.inf, 1, 1)])
+@pytest.mark.parametrize("holes", ["none", "in pillars", "anywhere"])
+def test_a_volume_is_blurred_by_its_spacing(shape, spacing, holes):
+    volumes = random_planes(shape)
+    valid = np.ones(shape, bool) if holes == "none" else some_valid(shape)
+    if holes == "in pillars":
+        valid[:] = valid[0]
+    sigmas = 2 / np.array(spacing)
+    radii = np.ceil(2.5 * sigmas).astype(int).tolist()
+    sums, weights = (
+        ndimage.gaussian_filter(a * 1.0, sigmas, mode="constant", radius=radii, axes=(-3, -2, -1))
+        for a in (volumes * valid, valid)
+    )
+    blurred = Blur(valid, 2, spacing=spacing)(volumes)
+    np.testing.assert_allclose(blurred[:, valid], sums[:, valid] / weights[valid], rtol=1e-5)  # float32
+
+
+def test_a_window_of_a_volume_is_blurred_to_the_same_bits():
+    volume = random_planes((40, 30, 30))[0]
+    valid = np.ones(volume.shape, bool)
+    valid[0, 3] = False
+    whole = Blur(valid, 2, spacing=(2, 1, 1))(volume)
+    part = Blur(valid[7:, 3:, 1:], 2, spacing=(2, 1, 1))(volume[7:, 3:, 1:])
+    np.testing.assert_array_equal(part[3:, 5:, 5:], whole[10:, 8:, 6:])
+
+
 def test_a_blur_refuses_planes_of_another_shape():
     with pytest.raises(ValueError, match="do not match"):
         Blur(np.ones((20, 4)), 1)(np.ones((20, 5)))

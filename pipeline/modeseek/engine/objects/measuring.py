@@ -19,7 +19,7 @@ from modeseek.engine.objects.details import BACKGROUND_MARGIN, WholeObjects, sta
 from modeseek.engine.staging.slots import LEVEL_TABLES, PIECES, TABLE, Parcels, PerBlock, Raster, Shared
 from modeseek.engine.staging.stage import Block, Stage, Whole, Workspace
 from modeseek.engine.structures.label_tables import distinct, relabel
-from modeseek.engine.values.stages import OTHER_LABELS, PLANES, SOURCE, VALID, VALUES, lattice_of, mean_plane
+from modeseek.engine.values.stages import OTHER_LABELS, PLANES, SOURCE, VALID, VALUES, lattice_of, mean_of
 
 # A longer object has no details, since all of it would have to be in memory at once.
 LONGEST_OBJECT = 2048
@@ -125,8 +125,15 @@ def quality_stage(base: Base) -> Stage:
 
 def _look_at_field(base: Base, block: Block) -> None:
     box = block.frame.box
-    channels = list(block.shared(SOURCE).value_scale.channels)
-    own_values = block.read(VALUES, box)[channels].reshape(len(channels), -1)
-    own_values = own_values.compress(block.read(VALID, box).ravel(), axis=1)
+    scale = block.shared(SOURCE).value_scale
     is_object = block.get(TABLE[base])[block.get(PIECES[base])[lattice_of(block, block.frame.ringed)]] > 0
-    block.put(_FIELD, quality.field_of(mean_plane(block), block.read(VALID), lattice_of(block), is_object, own_values))
+    # Of a volume, only the block's own slices are read, and only those on the lattice are blurred.
+    covered = block.around if len(block.shape) == 2 else block.around.along(0, *box.spans[0])
+    values = block.read(VALUES, covered)
+    valid = block.read(VALID, covered)
+    own = box.within(covered).window
+    own_values = values[:, *own][list(scale.channels)].reshape(len(scale.channels), -1)
+    own_values = own_values.compress(valid[own].ravel(), axis=1)
+    *slices, rows, columns = lattice_of(block, covered)
+    plane = mean_of(values[:, *slices], valid[*slices], scale)
+    block.put(_FIELD, quality.field_of(plane, valid[*slices], (..., rows, columns), is_object, own_values))

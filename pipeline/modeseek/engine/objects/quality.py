@@ -1,4 +1,7 @@
-"""The quality of a field in the channels that a level is found in: its focus, saturation and debris."""
+"""The quality of a field in the channels that a level is found in: its focus, saturation and debris.
+
+A volume is judged within its slices, so that its focus does not depend on how far apart they are.
+"""
 
 import math
 from collections.abc import Sequence
@@ -7,6 +10,7 @@ from typing import NamedTuple
 import numpy as np
 
 from modeseek.core.arrays import Array
+from modeseek.core.boxes import Window
 from modeseek.core.description import Quality
 from modeseek.engine.objects.spots import NOISE_HALO, local_noise, noise_gain
 from modeseek.engine.values.blur import Blur
@@ -28,13 +32,17 @@ class Field(NamedTuple):
     n_pixels: int
 
 
-def field_of(plane: Array, valid: Array, lattice: tuple[slice, ...], is_object: Array, own_values: Array) -> Field:
+def field_of(plane: Array, valid: Array, lattice: Window, is_object: Array, own_values: Array) -> Field:
     """`is_object` is of the lattice alone. `own_values` (c, n) are those of all of the block's valid pixels."""
-    is_taken = valid[lattice]
-    means = np.stack([Blur(valid, sigma)(plane)[lattice][is_taken] for sigma in (1.0, 2.0, 4.0)])
     highest = own_values.max(axis=1, initial=0)
     n_highest = np.count_nonzero(own_values == highest[:, None], axis=1)
-    noise = local_noise(plane, valid)[lattice][is_taken]
+    is_taken = valid[lattice]
+    means = np.empty((3, 0), np.float32)
+    noise = np.empty(0, np.float32)
+    if is_taken.any():  # a thin block may lie between the lattice's slices
+        spacing = (math.inf, 1, 1)[-plane.ndim :]
+        means = np.stack([Blur(valid, sigma, spacing=spacing)(plane)[lattice][is_taken] for sigma in (1.0, 2.0, 4.0)])
+        noise = local_noise(plane, valid, spacing)[lattice][is_taken]
     return Field(means, noise, is_object[is_taken], highest.astype(float), n_highest, own_values.shape[1])
 
 

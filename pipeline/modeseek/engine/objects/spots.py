@@ -61,20 +61,23 @@ def halo_for(sigmas: Sequence[float]) -> int:
 
 
 def _interior(valid: Array) -> Array:
-    """Mark the pixels whose eight neighbours are all there."""
-    in_column = valid[:-2] & valid[1:-1] & valid[2:]
+    """Mark the pixels whose eight neighbours in their plane or slice are all there."""
+    in_column = valid[..., :-2, :] & valid[..., 1:-1, :] & valid[..., 2:, :]
     is_interior = np.zeros(valid.shape, bool)
-    is_interior[1:-1, 1:-1] = in_column[:, :-2] & in_column[:, 1:-1] & in_column[:, 2:]
+    is_interior[..., 1:-1, 1:-1] = in_column[..., :-2] & in_column[..., 1:-1] & in_column[..., 2:]
     return is_interior
 
 
-def local_noise(plane: Array, valid: Array) -> Array:
-    """Estimate the noise around each pixel, from a second difference along both axes, which a spot hardly stirs."""
-    down = plane[:-2] - 2 * plane[1:-1] + plane[2:]
+def local_noise(plane: Array, valid: Array, spacing: Sequence[float]) -> Array:
+    """Estimate the noise around each pixel, from a second difference along y and x, which a spot hardly stirs."""
     rest = np.zeros(plane.shape, np.float32)
-    rest[1:-1, 1:-1] = np.abs(down[:, :-2] - 2 * down[:, 1:-1] + down[:, 2:])
+    for z in np.ndindex(plane.shape[:-2]):
+        down = plane[z][:-2] - 2 * plane[z][1:-1] + plane[z][2:]
+        rest[z][1:-1, 1:-1] = np.abs(down[:, :-2] - 2 * down[:, 1:-1] + down[:, 2:])
+    noise = Blur(_interior(valid), _NOISE_SIGMA, spacing=spacing)(rest, overwrite=True)
     # The difference has 6 times the spread of the noise, and a normal number's mean size is sqrt(2 / pi) of its spread.
-    return Blur(_interior(valid), _NOISE_SIGMA)(rest) * np.float32(math.sqrt(math.pi / 2) / 6)
+    noise *= np.float32(math.sqrt(math.pi / 2) / 6)
+    return noise
 
 
 def noise_gain(sigma: float) -> float:
@@ -96,7 +99,7 @@ def find_modes(
     # One more scale than those sought tells a spot from something larger.
     widths = [sigmas[0] * _SCALE_STEP**step for step in range(len(sigmas) + 3)]
     means = np.stack([Blur(valid, sigma, _CUT_OFF)(plane) for sigma in widths])
-    noise = np.maximum(local_noise(plane, valid), np.float32(least_noise))
+    noise = np.maximum(local_noise(plane, valid, (1, 1)), np.float32(least_noise))
     is_interior = _interior(valid)
     noise[~is_interior] *= math.sqrt(2)  # a mean at the edge is of half as many pixels
     gains = np.array([noise_gain(sigma) for sigma in sigmas])

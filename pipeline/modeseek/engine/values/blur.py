@@ -1,6 +1,7 @@
 """Gaussian means and gradients that leave out no-data, and whatever lies beyond the array."""
 
 import math
+from collections.abc import Sequence
 from functools import cache
 
 import numpy as np
@@ -21,46 +22,79 @@ def reach(sigma: float, sigmas: float = 2.5) -> int:
 
 
 class Blur:
-    """A Gaussian mean of pixels that have `weights`. It also has values near them, where the weight is 0.
+    """A Gaussian mean of pixels or voxels that have `weights`. It also has values near them, where the weight is 0.
 
     The mean is blur(plane * weights) / blur(weights). The divisor is computed once, and serves every plane.
+    `spacing` has a voxel's sides in the units of `sigma`. Nothing is blurred along an axis whose side is infinite.
     """
 
-    def __init__(self, weights: Array, sigma: float, sigmas: float = 2.5) -> None:
-        radius = reach(sigma, sigmas)
-        self._taps = _taps(sigma, radius)
+    def __init__(
+        self, weights: Array, sigma: float, sigmas: float = 2.5, *, spacing: Sequence[float] | None = None
+    ) -> None:
+        self._taps = [taps_of(sigma / side, sigmas) for side in spacing or (1,) * weights.ndim]
+        if len(self._taps) != weights.ndim:
+            raise ValueError(f"The spacing {spacing} does not match weights of the shape {weights.shape}.")
         self._shape = weights.shape
-        # If all rows are alike, so are those of the divisor, but for the first and last `radius`.
+        # If all rows or slices are alike, so are those of the divisor, but for those within the radius of an end.
         are_alike = (weights == weights[0]).all()
-        self._weights = plain(weights[: self._taps.size] if are_alike else weights, np.float32)
-        ones = np.ones(self._weights.shape, np.float32)
-        blurred_weights = _weighted_sums(self._weights, ones, ones, self._taps, np.empty_like(ones))
-        self._gain = 1 / np.maximum(blurred_weights, 1e-20)  # with no weight in reach, the mean is 0
+        weights = weights[: self._taps[0].size] if are_alike else weights
+        if weights.ndim == 2:
+            self._weights = plain(weights, np.float32)
+            ones = np.ones(weights.shape, np.float32)
+            divisor = _weighted_sums(self._weights, ones, ones, self._taps, np.empty_like(ones))
+        else:
+            self._weights = weights[:1] if are_alike else weights
+            divisor = weights.astype(np.float32, order="C")
+            ones = np.broadcast_to(np.float32(1), (1, *weights.shape[1:]))
+            _weighted_sums_in_volume(divisor, ones, ones, self._taps, divisor)
+        np.maximum(divisor, 1e-20, out=divisor)  # with no weight in reach, the mean is 0
+        self._gain = np.reciprocal(divisor, out=divisor)
 
     def __call__(self, planes: Array, *, overwrite: bool = False) -> Array:
-        """Blur a plane, or a stack of them, that has the shape of the weights."""
-        if planes.shape[-2:] != self._shape:
+        """Blur a plane or a volume, or a stack of them, that has the shape of the weights."""
+        if planes.shape[-len(self._shape) :] != self._shape:
             raise ValueError(f"Planes of the shape {planes.shape} do not match weights of the shape {self._shape}.")
         planes = plain(planes, np.float32)
         out = planes if overwrite else np.empty_like(planes)
-        return _weighted_sums(planes, self._weights, self._gain, self._taps, out)
+        if len(self._shape) == 2:
+            return _weighted_sums(planes, self._weights, self._gain, self._taps, out)
+        for volume in np.ndindex(planes.shape[:-3]):
+            _weighted_sums_in_volume(planes[volume], self._weights, self._gain, self._taps, out[volume])
+        return out
 
 
 @cache
-def _taps(sigma: float, radius: int) -> Array:
+def taps_of(sigma: float, sigmas: float) -> Array:
+    """The weights of a Gaussian that is cut off after that many `sigmas`. The middle one is 1."""
+    radius = reach(sigma, sigmas)
     offsets = np.arange(-radius, radius + 1)
-    return np.exp(-0.5 * (offsets / sigma) ** 2).astype(np.float32)
+    return np.exp(-0.5 * (offsets / (sigma or 1)) ** 2).astype(np.float32)
 
 
-def _weighted_sums(planes: Array, weights: Array, gain: Array, taps: Array, out: Array) -> Array:
-    """Write blur(plane * weights) * gain to `out`, which may be `planes`."""
+def _weighted_sums(planes: Array, weights: Array, gain: Array, taps: Sequence[Array], out: Array) -> Array:
+    """Write blur(plane * weights) * gain to `out`, which may be `planes`. `taps` are by axis."""
     height, width = planes.shape[-2:]
+    down, across = taps
     stride = _whole_steps(width)
-    margin = _whole_steps(taps.size // 2)
-    rows = aligned_zeros(((taps.size + 1) * stride + 2 * margin,), np.float32)
-    tap_starts = np.empty((2, taps.size), np.int64)
-    _blur(planes.reshape(-1, height, width), weights, gain, taps, stride, margin, rows, tap_starts, out.ravel())
+    margin = _whole_steps(across.size // 2)
+    rows = aligned_zeros(((down.size + 1) * stride + 2 * margin,), np.float32)
+    starts = np.empty((2, max(down.size, across.size)), np.int64)
+    _blur(planes.reshape(-1, height, width), weights, gain, down, across, stride, margin, rows, starts, out.ravel())
     return out
+
+
+def _weighted_sums_in_volume(volume: Array, weights: Array, gain: Array, taps: Sequence[Array], out: Array) -> None:
+    """Likewise: first within each slice, and then along z. One slice of `weights` or of `gain` may stand for all."""
+    ones = np.ones(volume.shape[1:], np.float32)
+    if len(weights) == 1:
+        _weighted_sums(volume, plain(weights[0], np.float32), ones, taps[1:], out)
+    else:
+        for plane, of_plane, sums in zip(volume, weights, out, strict=True):
+            _weighted_sums(plane, plain(of_plane, np.float32), ones, taps[1:], sums)
+    along_z = taps[0]
+    pillar = aligned_zeros(((len(volume) + along_z.size) * _STEP,), np.float32)
+    starts = np.arange(along_z.size) * _STEP
+    _blur_along_z(out.reshape(len(out), -1), plain(gain, np.float32).reshape(len(gain), -1), along_z, pillar, starts)
 
 
 def _whole_steps(count: int) -> int:
@@ -73,6 +107,7 @@ def _blur(
     weights: Array,
     gain: Array,
     taps: Array,
+    taps_across: Array,
     stride: int,
     margin: int,
     rows: Array,
@@ -97,7 +132,8 @@ def _blur(
     starts_across = starts[1]
     for tap in one_by_one(taps.size):
         starts_down[tap] = tap * stride
-        starts_across[tap] = summed_down - radius + tap
+    for tap in one_by_one(taps_across.size):
+        starts_across[tap] = summed_down - taps_across.size // 2 + tap
 
     # A plane leaves the ring with `radius` newest rows of zeros, which lie above the next plane.
     for plane in range(n_planes):
@@ -105,7 +141,7 @@ def _blur(
             newest = starts_down[0]
             for tap in one_by_one(taps.size - 1):
                 starts_down[tap] = starts_down[tap + 1]
-            starts_down[-1] = newest
+            starts_down[taps.size - 1] = newest
             source = (plane * height + entering) * width
             in_weights = max(min(entering, radius), entering - n_lacking) * width
             end = width if entering < height else 0
@@ -123,12 +159,36 @@ def _blur(
             target = (plane * height + y) * width
             in_gain = max(min(y, radius), y - n_lacking) * width
             for x in range(0, width, _STEP):
-                sums = _convolve(rows, starts_across, taps, x)
+                sums = _convolve(rows, starts_across, taps_across, x)
                 for index in range(len(sums)):
                     column = x + index * LANES
                     if column < width:
                         mean = sums[index] * load_part(gain, in_gain + column, width - column)
                         store_part(out, target + column, width - column, mean)
+
+
+@pixel_kernel
+def _blur_along_z(slices: Array, gain: Array, taps: Array, pillar: Array, starts: Array) -> None:
+    """Blur `slices` (z, pixel) in place, _STEP pixels at a time. `pillar` holds those between zeros, in the cache.
+
+    `gain` may have fewer slices. Its middle one then stands for those that it lacks.
+    """
+    depth, n_pixels = slices.shape
+    radius = taps.size // 2
+    n_lacking = depth - len(gain)
+    for first in range(0, n_pixels, _STEP):
+        for z in range(depth):
+            for lane in range(0, _STEP, LANES):
+                values = load_part(slices, z * n_pixels + first + lane, n_pixels - first - lane)
+                store(pillar, (z + radius) * _STEP + lane, values)
+        for z in range(depth):
+            in_gain = max(min(z, len(gain) // 2), z - n_lacking) * n_pixels
+            sums = _convolve(pillar, starts, taps, z * _STEP)
+            for index in range(len(sums)):
+                pixel = first + index * LANES
+                if pixel < n_pixels:
+                    mean = sums[index] * load_part(gain, in_gain + pixel, n_pixels - pixel)
+                    store_part(slices, z * n_pixels + pixel, n_pixels - pixel, mean)
 
 
 @helper

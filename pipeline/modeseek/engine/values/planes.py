@@ -1,6 +1,7 @@
 """An image's values as each method sees them. They are computed box by box, so that they stay in the cache."""
 
 import math
+from collections.abc import Sequence
 from functools import cached_property
 from typing import NamedTuple, Self
 
@@ -79,9 +80,18 @@ def smoothing_reach(config: Config) -> int:
 
 
 class Planes:
-    """Of `values` (c, y, x), which may be a window of the image. Boxes are in the coordinates of that array."""
+    """Of `values` (c, ...), which may be a window of the image. Boxes are in the coordinates of that array."""
 
-    def __init__(self, values: Array, valid: Array, config: Config, scale: ValueScale, axes: Axes) -> None:
+    def __init__(
+        self,
+        values: Array,
+        valid: Array,
+        config: Config,
+        scale: ValueScale,
+        axes: Axes,
+        spacing: Sequence[float] | None = None,
+    ) -> None:
+        self.spacing = tuple(spacing or (1.0,) * valid.ndim)
         self.valid = valid
         self.scale = scale
         self.axes = axes
@@ -108,7 +118,8 @@ class Planes:
 
     def for_model(self, box: Box, projection: Array) -> Array:
         """The planes of a model whose `projection` has a column for each channel, and last one of constants."""
-        return project(self.scaled(box), projection[:, :-1]) + projection[:, -1, None, None]
+        constants = projection[:, -1].reshape(-1, *(1,) * self.valid.ndim)
+        return project(self.scaled(box), projection[:, :-1]) + constants
 
     def _in_space(self, box: Box, space: str) -> Array:
         if space == "rgb" or self._values.dtype != np.uint8:
@@ -129,8 +140,8 @@ class Planes:
     @cached_property
     def _smoothed(self) -> Array:
         """Megret's smoothing by sigma0."""
-        blur = Blur(self.valid, self._smoothing, _SMOOTHING_SIGMAS)
-        return np.stack([blur(plane) for plane in self.scaled(Box.of(self.valid.shape))])
+        blur = Blur(self.valid, self._smoothing, _SMOOTHING_SIGMAS, spacing=self.spacing)
+        return blur(self.scaled(Box.of(self.valid.shape)), overwrite=True)
 
     def in_source_units(self, filtered: Array, has_moved: Array, box: Box) -> Array:
         """Turn F of a box back into the source's units and type.

@@ -44,6 +44,7 @@ SAMPLE_HALO = 1
 # A channel's greatest magnitude must lie between these, or be 0. Then no square, scaled or not, overflows or vanishes.
 _LEAST_MAGNITUDE, _GREATEST_MAGNITUDE = 1e-50, 1e50
 _MOST_ON_LATTICE = 2**18
+_LEAST_SLICES = 16
 # In scaled units. Values beyond this count as this, so that the squares of float32 stay finite.
 _FAR = 1e6
 
@@ -62,26 +63,38 @@ def reading_stage(outputs: tuple[Output, ...]) -> Stage:
 
 def planes_of(block: Block) -> Planes:
     """Give the values over the block and its halo."""
-    scale = block.shared(SOURCE).value_scale
-    return Planes(block.read(VALUES), block.read(VALID), block.config, scale, block.shared(AXES))
-
-
-def mean_plane(block: Block) -> Array:
-    """Give the mean of the segmented channels over the block and its halo, scaled, and with all of its precision."""
-    scale = block.shared(SOURCE).value_scale
+    source = block.shared(SOURCE)
     values = block.read(VALUES)
-    valid = block.read(VALID)
+    return Planes(values, block.read(VALID), block.config, source.value_scale, block.shared(AXES), source.spacing)
+
+
+def mean_plane(block: Block, covered: Box | None = None) -> Array:
+    """Give the `mean_of` the block and its halo, or of a box within that."""
+    return mean_of(block.read(VALUES, covered), block.read(VALID, covered), block.shared(SOURCE).value_scale)
+
+
+def mean_of(values: Array, valid: Array, scale: ValueScale) -> Array:
+    """Give the mean of the segmented channels, scaled, and with all of its precision."""
     plane = np.zeros(valid.shape, np.float32)
     for channel, low, span in zip(scale.channels, scale.low, scale.spans, strict=True):
-        plane += np.clip((np.where(valid, values[channel], np.float64(low)) - low) / span, -_FAR, _FAR)
-    return plane / len(scale.channels)
+        for z in np.ndindex(valid.shape[:-2]):  # a whole volume of float64 would be large
+            plane[z] += np.clip((np.where(valid[z], values[channel][z], np.float64(low)) - low) / span, -_FAR, _FAR)
+    plane /= len(scale.channels)
+    return plane
 
 
 def lattice_of(block: Block, covered: Box | None = None) -> Window:
     """The block's own pixels on a lattice that is even over the image, in an array of `around` or of `covered`."""
-    spacing = max(math.ceil((math.prod(block.shape) / _MOST_ON_LATTICE) ** (1 / len(block.shape))), 3)
-    by_axis = zip(block.frame.box.spans, (covered or block.around).start, strict=True)
-    return tuple(slice(start + -start % spacing - origin, stop - origin, spacing) for (start, stop), origin in by_axis)
+    by_axis = zip(block.frame.box.spans, (covered or block.around).start, _lattice_steps(block.shape), strict=True)
+    return tuple(slice(start + -start % step - origin, stop - origin, step) for (start, stop), origin, step in by_axis)
+
+
+def _lattice_steps(shape: Sequence[int]) -> list[int]:
+    """A thin stack has all its slices on the lattice, since they differ much and the first is often empty."""
+    share = math.prod(shape) / _MOST_ON_LATTICE
+    along_z = [max(min(math.ceil(share ** (1 / 3)), depth // _LEAST_SLICES), 1) for depth in shape[:-2]]
+    in_slice = max(math.ceil((share / math.prod(along_z)) ** 0.5), 3)
+    return [*along_z, in_slice, in_slice]
 
 
 def _read(outputs: tuple[Output, ...], block: Block) -> None:
