@@ -17,11 +17,18 @@ from modeseek.core.units import UNITS, symbol_of
 # How far a cell can reach from its seed, in pixels. Tiles read that far around them.
 MOST_DISTANCE = 400
 MOST_SPOT_DIAMETER = 40
+# The same in a volume, where what a block reads grows with the cube of that.
+_MOST_DISTANCE_IN_VOLUMES = 100
+_MOST_SPOT_DIAMETER_IN_VOLUMES = 16
 _LENGTH = re.compile(r"(\d+\.?\d*|\.\d+) *(\D*)")
 # A set's name is part of columns such as nuclei_area and n_foci. These would give columns that exist already.
 _TAKEN_NAMES = ("mean", "count", "regions", "images", "failed", "missing")
 # The settings that name another level, whose labels the set is made from or placed in.
 ROLES = ("seeds", "inside", "outside", "parent")
+
+
+def most_distance(*, is_volume: bool) -> int:
+    return _MOST_DISTANCE_IN_VOLUMES if is_volume else MOST_DISTANCE
 
 
 def _as_length(value: Any) -> Any:
@@ -141,6 +148,20 @@ def in_order_of_work(sets: Mapping[str, ObjectSettings]) -> list[str]:
         return [name for name in TopologicalSorter(needs).static_order() if name in sets]
     except CycleError as error:
         raise ValueError(f"these need each other: {', '.join(error.args[1][1:])}. Break the circle") from None
+
+
+def check_for_volumes(sets: Mapping[str, ObjectSettings]) -> None:
+    for name, own in sets.items():
+        if isinstance(own.distance, float) and own.distance > _MOST_DISTANCE_IN_VOLUMES:
+            raise ValueError(
+                f"objects.{name}.distance: in a volume, seeds grow by at most {_MOST_DISTANCE_IN_VOLUMES} pixels. "
+                "Give less, or shrink the images"
+            )
+        if own.method and (own.object_diameter or 0) > _MOST_SPOT_DIAMETER_IN_VOLUMES:
+            raise ValueError(
+                f"objects.{name}.object_diameter: in a volume, spots are at most {_MOST_SPOT_DIAMETER_IN_VOLUMES} "
+                "pixels across. Use a model for larger objects"
+            )
 
 
 def check_references(sets: Mapping[str, ObjectSettings], kinds: Mapping[str, Kind]) -> None:

@@ -14,7 +14,7 @@ from pydantic import Field, ValidationError, ValidationInfo, field_validator, mo
 from modeseek.config.formulas import AUTO, Formula, parse
 from modeseek.config.levels import TREE_LEAVES, Base, Kind, level_named
 from modeseek.config.model import Model, ModelReference
-from modeseek.config.objects import Name, ObjectSettings, check_references, in_order_of_work
+from modeseek.config.objects import Name, ObjectSettings, check_for_volumes, check_references, in_order_of_work
 from modeseek.config.sections import (
     ClusterSettings,
     FilterSettings,
@@ -199,6 +199,7 @@ class Config(Section):
                 raise ValueError(f"objects.{name}: {error}") from None
         if self.input.volumes:
             self._require_levels_of_volumes()
+            check_for_volumes(self.objects)
         if self._formulas_by_family() and not self.output.regions:
             raise ValueError("gates and measures need the region table. Leave output.regions on.")
         return self
