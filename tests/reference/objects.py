@@ -1,9 +1,10 @@
 """Growth of seeds, and the details of an object, as they are defined."""
 
 import heapq
+from itertools import product
 
 import numpy as np
-from scipy import spatial
+from scipy import ndimage, spatial
 from skimage import feature, measure
 
 
@@ -12,28 +13,76 @@ def grown_by(seeds, reach):
     numbers = seeds[seeds > 0]
     grown = np.zeros_like(seeds)
     for pixel in np.ndindex(seeds.shape):
-        squares = (((places - pixel) * (reach[0] / np.array(reach))) ** 2).sum(axis=1)
-        if squares.size and squares.min() <= reach[0] ** 2:
+        squares = (((places - pixel) * (reach[-2] / np.array(reach))) ** 2).sum(axis=1)
+        if squares.size and squares.min() <= reach[-2] ** 2:
             grown[pixel] = numbers[squares == squares.min()].min()
     return grown
 
 
-def grown_over(seeds, resistance, reach, free):
-    """Dijkstra's search. A step costs the sum of its pixels' resistances, times 5, or 7 if it is diagonal."""
+def neighbours(pixel, shape):
+    for step in product((-1, 0, 1), repeat=len(shape)):
+        other = tuple(at + by for at, by in zip(pixel, step, strict=True))
+        if any(step) and all(0 <= at < length for at, length in zip(other, shape, strict=True)):
+            yield other, step
+
+
+def grown_over(seeds, resistance, reach, free, spacing):
+    """Dijkstra's search. A step costs the sum of its pixels' resistances, times 5 times its length, rounded."""
     resistance = np.where(seeds > 0, free, resistance).astype(int)
     grown = np.zeros_like(seeds)
-    queue = sorted((0, int(seeds[y, x]), y, x) for y, x in np.argwhere(seeds).tolist())
+    queue = sorted((0, int(seeds[pixel]), pixel) for pixel in map(tuple, np.argwhere(seeds).tolist()))
     while queue:
-        cost, number, y, x = heapq.heappop(queue)
-        if grown[y, x] or cost > reach * 2 * free * 5:
+        cost, number, pixel = heapq.heappop(queue)
+        if grown[pixel] or cost > reach * 2 * free * 5:
             continue
-        grown[y, x] = number
-        for v in range(max(y - 1, 0), min(y + 2, seeds.shape[0])):
-            for u in range(max(x - 1, 0), min(x + 2, seeds.shape[1])):
-                if resistance[v, u]:
-                    step = (resistance[y, x] + resistance[v, u]) * (7 if v != y and u != x else 5)
-                    heapq.heappush(queue, (cost + step, number, v, u))
+        grown[pixel] = number
+        for other, step in neighbours(pixel, seeds.shape):
+            if resistance[other] and not grown[other]:
+                length = round(5 * np.linalg.norm(np.multiply(step, spacing)))
+                heapq.heappush(queue, (cost + (resistance[pixel] + resistance[other]) * length, number, other))
     return grown
+
+
+def midpoints(mask):
+    halves = np.vstack([np.eye(mask.ndim), -np.eye(mask.ndim)]) / 2
+    return (np.argwhere(mask)[:, None] + halves).reshape(-1, mask.ndim)
+
+
+def details_in_volume(labels, volume, spacing):
+    """Like `details`. scikit-image has no texture in volumes, and no hull of a flat object."""
+    for region in measure.regionprops(labels, volume):
+        own = region.image_intensity[region.image].astype(float)
+        margins = np.ceil(5 / np.array(spacing)).astype(int)
+        spans = zip(region.slice, margins, strict=True)
+        around = tuple(slice(max(span.start - margin, 0), span.stop + margin) for span, margin in spans)
+        ground = volume[around][labels[around] == 0]
+        greys = np.minimum((region.image_intensity - own.min()) / (np.ptp(own) or 1) * 16, 15).astype(int)
+        pairs = np.zeros((16, 16, 1, 1))
+        for voxel in map(tuple, np.argwhere(region.image).tolist()):
+            for other, _ in neighbours(voxel, greys.shape):
+                if region.image[other]:
+                    pairs[greys[voxel], greys[other]] += 1
+        faces = spatial.ConvexHull(midpoints(region.image)).equations
+        is_convex = (np.moveaxis(np.indices(greys.shape), 0, -1) @ faces[:, :3].T + faces[:, 3] < 1e-9).all(axis=-1)
+        textures = ("contrast", "homogeneity", "energy", "correlation")
+        yield {
+            "solidity": own.size / is_convex.sum(),
+            "feret_diameter_max": spatial.distance.pdist(midpoints(is_convex) * spacing).max(),
+            **dict(zip(("q1_0", "median_0", "q3_0"), np.percentile(own, [25, 50, 75]), strict=True)),
+            "background_0": np.median(ground) if ground.size else np.nan,
+            **{f"{name}_0": feature.graycoprops(pairs, name).item() if pairs.any() else np.nan for name in textures},
+        }
+
+
+def response(volume, sigmas):
+    """The mean over `sigmas`, by axis, less that over twice those. Both leave out what lies beyond the volume."""
+
+    def mean(widths):
+        settings = {"mode": "constant", "radius": np.ceil(3.5 * widths).astype(int).tolist()}
+        sums, weights = (ndimage.gaussian_filter(a, widths, **settings) for a in (volume, np.ones(volume.shape)))
+        return sums / weights
+
+    return mean(np.array(sigmas)) - mean(2 * np.array(sigmas))
 
 
 def details(labels, plane):
@@ -59,6 +108,6 @@ def details(labels, plane):
 
 
 def least_width(mask):
-    points = (np.argwhere(mask)[:, None] + [[0.5, 0], [-0.5, 0], [0, 0.5], [0, -0.5]]).reshape(-1, 2)
+    points = midpoints(mask)
     normals = spatial.ConvexHull(points).equations[:, :2]
     return np.ptp(points @ normals.T, axis=0).min()

@@ -162,11 +162,21 @@ SHAPE_DETAILS = ("solidity", "feret_diameter_max", "feret_diameter_min")
 OF_CHANNELS = ("q1", "median", "q3", "background", "contrast", "homogeneity", "energy", "correlation")
 STAINS = ("haematoxylin", "eosin", "dab")
 OF_STAINS = ("mean", "max", "median")
-OF_SPOTS = ("centroid_y", "centroid_x", "significance")
+
+
+def shape_details(n_axes: int) -> tuple[str, ...]:
+    """A volume lacks the least width, which may lie between any two edges of a hull and so is slow to find."""
+    return SHAPE_DETAILS if n_axes == 2 else SHAPE_DETAILS[:-1]
+
+
+def spot_columns(n_axes: int) -> list[str]:
+    """The details that only spots have."""
+    return [*(f"centroid_{axis}" for axis in "zyx"[-n_axes:]), "significance"]
 
 
 def detail_names(source: Description) -> list[str]:
     """The details that every object of a named set has."""
-    names = [*SHAPE_DETAILS, *(f"{measure}_{c}" for measure in OF_CHANNELS for c in range(source.channels))]
+    names = list(shape_details(len(source.shape)))
+    names += [f"{measure}_{c}" for measure in OF_CHANNELS for c in range(source.channels)]
     has_stains = source.value_scale.kind == "color"
     return names + [f"{measure}_{stain}" for measure in OF_STAINS for stain in STAINS if has_stains]

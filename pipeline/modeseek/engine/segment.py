@@ -8,7 +8,7 @@ import numpy as np
 from modeseek.config import Config, SetConfig
 from modeseek.config.levels import TREE_LEAVES, Base, Kind, level_named
 from modeseek.core.arrays import Array
-from modeseek.core.description import OF_SPOTS, Description, ValueScale, detail_names
+from modeseek.core.description import Description, ValueScale, detail_names, spot_columns
 from modeseek.core.picture import Picture
 from modeseek.engine.compiler.threads import team
 from modeseek.engine.measure.regions import RegionTable
@@ -100,7 +100,8 @@ def products_in(workspace: Workspace) -> Products:
         if config.own.seeds and (staining := workspace.load(GROWTH, None).staining):
             found["stain"] = staining.stain
         if has_details(config):
-            found["details"] = detail_names(description) + list(OF_SPOTS if config.own.method else ())
+            of_spots = spot_columns(len(description.shape)) if config.own.method else []
+            found["details"] = detail_names(description) + of_spots
     return Products(None, None, None, trees, None, description.model_copy(update=found))
 
 

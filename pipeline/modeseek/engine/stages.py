@@ -66,7 +66,7 @@ def stages_for(config: Config) -> list[Stage]:
         stages += [quality_stage(Base.CLASSES if Base.CLASSES in bases else Base.INSTANCES)]
     if has_details(config):
         assert isinstance(config, SetConfig)
-        stages += detail_stages(has_parent=bool(config.own.parent))
+        stages += detail_stages(has_parent=bool(config.own.parent), is_volume=config.input.volumes)
     return stages + measuring_stages(config)
 
 

@@ -4,13 +4,16 @@ With no model, an image's own values decide, once a sample of them has told what
 """
 
 import math
+from collections.abc import Sequence
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
 from scipy import ndimage
 
-from modeseek.config.objects import MOST_DISTANCE
+from modeseek.config.objects import most_distance
 from modeseek.core.arrays import Array
+from modeseek.core.boxes import Window
 from modeseek.core.description import Description
 from modeseek.core.errors import InputError
 from modeseek.core.units import converted
@@ -31,18 +34,24 @@ _USUAL_REACH = 4
 
 
 class Relief(NamedTuple):
-    """Planes, or the samples of them."""
+    """Planes or volumes, or the samples of them."""
 
     height: Array
     slope: Array
     texture: Array
 
     @classmethod
-    def of(cls, plane: Array, valid: Array) -> "Relief":
-        height = Blur(valid, _SIGMA)(plane)
-        framed = np.pad(height, 1, "edge")
-        slope = np.hypot(framed[2:, 1:-1] - framed[:-2, 1:-1], framed[1:-1, 2:] - framed[1:-1, :-2]) / 2
-        return cls(height, slope, Blur(valid, _TEXTURE_SIGMA)(slope))
+    def of(cls, plane: Array, valid: Array, spacing: Sequence[float]) -> "Relief":
+        height = Blur(valid, _SIGMA, spacing=spacing)(plane)
+        slope = reduce(np.hypot, (_rise(height, axis) / side for axis, side in enumerate(spacing))) / 2
+        return cls(height, slope, Blur(valid, _TEXTURE_SIGMA, spacing=spacing)(slope))
+
+
+def _rise(height: Array, axis: int) -> Array:
+    """From the pixel before to the one after. At an end, the pixel stands for the one that is missing."""
+    framed = np.pad(height, [(1, 1) if other == axis else (0, 0) for other in range(height.ndim)], "edge")
+    before = (slice(None),) * axis
+    return framed[*before, 2:] - framed[*before, :-2]
 
 
 class Sample(NamedTuple):
@@ -62,8 +71,8 @@ class Staining(NamedTuple):
     noise: float  # the usual slope of the ground
 
 
-def sample_of(relief: Relief, valid: Array, seeds: Array, lattice: tuple[slice, ...]) -> Sample:
-    is_near = grow_by(seeds, (_NEAR, _NEAR))[lattice] > 0
+def sample_of(relief: Relief, valid: Array, seeds: Array, lattice: Window, spacing: Sequence[float]) -> Sample:
+    is_near = grow_by(seeds, [_NEAR / side for side in spacing])[lattice] > 0
     is_taken = valid[lattice] & (seeds[lattice] == 0)
     return Sample(Relief._make(plane[lattice][is_taken] for plane in relief), is_near[is_taken])
 
@@ -93,7 +102,7 @@ def staining_of(samples: list[Sample], stain: str) -> Staining:
     return Staining(stain, dark, near, ridge, noise)
 
 
-def resistance_of(relief: Relief, valid: Array, staining: Staining, diameter: float) -> Array:
+def resistance_of(relief: Relief, valid: Array, staining: Staining, diameter: float, spacing: Sequence[float]) -> Array:
     """`diameter` is that of the usual seed, so that a border costs as much at any magnification."""
     if staining.stain == "membrane":
         ridge = _share(relief.height, staining.cell + 3 * staining.noise, staining.peak)
@@ -104,19 +113,19 @@ def resistance_of(relief: Relief, valid: Array, staining: Staining, diameter: fl
         return as_resistance(np.zeros(valid.shape, np.float32), valid & is_textured)
     steepness = _share(relief.slope, 2 * staining.noise, 2 * staining.noise + staining.cell - staining.ground)
     shade = 1 - _share(relief.height, staining.ground, staining.cell)
-    return as_resistance(diameter * steepness + shade, valid & _is_lit(relief.height, staining))
+    return as_resistance(diameter * steepness + shade, valid & _is_lit(relief.height, staining, spacing))
 
 
 def _share(plane: Array, low: float, high: float) -> Array:
     return np.clip((plane - np.float32(low)) / np.float32(max(high - low, 1e-6)), 0, 1)
 
 
-def _is_lit(plane: Array, staining: Staining) -> Array:
+def _is_lit(plane: Array, staining: Staining, spacing: Sequence[float]) -> Array:
     """A low threshold keeps dim cells. Alone it would give each bright one its blurred fringe too."""
     least = staining.ground + max(0.2 * (staining.cell - staining.ground), 5 * staining.noise)
-    side = 2 * _STEP_REACH + 1
-    lowest = ndimage.minimum_filter(plane, side)
-    is_fringe = (lowest < least) & (2 * plane < lowest + ndimage.maximum_filter(plane, side))
+    window = [2 * math.ceil(_STEP_REACH / side) + 1 for side in spacing]
+    lowest = ndimage.minimum_filter(plane, window)
+    is_fringe = (lowest < least) & (2 * plane < lowest + ndimage.maximum_filter(plane, window))
     return (plane > least) & ~is_fringe
 
 
@@ -126,22 +135,31 @@ def learned_resistance(maps: Array, valid: Array, diameter: float) -> Array:
     return as_resistance(diameter / 2 * border, valid & (maps[shifts.FOREGROUND] > 0.5))
 
 
-def usual_diameter(n_pixels: int, n_seeds: int) -> float:
-    return math.sqrt(4 / math.pi * n_pixels / max(n_seeds, 1))
+def usual_diameter(n_pixels: int, n_seeds: int, spacing: Sequence[float]) -> float:
+    """That of a disc or a ball of the seeds' mean size."""
+    if len(spacing) == 2:
+        return math.sqrt(4 / math.pi * n_pixels / max(n_seeds, 1))
+    return math.cbrt(6 / math.pi * n_pixels * math.prod(spacing) / max(n_seeds, 1))
 
 
 def reach_by_axis(distance: float | str | None, source: Description, diameter: float) -> list[float]:
-    """How far seeds may grow, in pixels."""
+    """How far seeds may grow, in pixels. In a volume, a number counts the shortest sides of a voxel."""
+    is_volume = source.depth is not None
+    most = most_distance(is_volume=is_volume)
     if not isinstance(distance, str):
-        return [distance or min(max(_USUAL_REACH * diameter, 1), MOST_DISTANCE)] * 2
+        pixels = distance or min(max(_USUAL_REACH * diameter, 1), most)
+        return [pixels if side == 1 else round(pixels / side, 9) for side in source.spacing]
     length, unit = distance.split()
-    in_its_unit = converted(float(length), unit, source.unit) if source.pixel_size else None
-    if in_its_unit is None or source.pixel_size is None:
-        raise InputError(f"distance is {distance}, but the file does not give the size of its pixels. Give pixels.")
-    pixels = [round(in_its_unit / side, 9) for side in source.pixel_size]  # 0.6 / 0.2 is to be 3
-    if not 1 <= min(pixels) <= max(pixels) <= MOST_DISTANCE:
+    sides = source.voxel_size if is_volume else source.pixel_size
+    in_its_unit = converted(float(length), unit, source.unit) if sides else None
+    if in_its_unit is None or sides is None:
+        remedy = "voxels. Set input.spacing, or give pixels" if is_volume else "pixels. Give pixels"
+        raise InputError(f"distance is {distance}, but the file does not give the size of its {remedy}.")
+    by_axis = [round(in_its_unit / side, 9) for side in sides]  # 0.6 / 0.2 is to be 3
+    least = max(by_axis) if is_volume else min(by_axis)  # slices may lie further apart than the distance
+    if not 1 <= least <= max(by_axis) <= most:
         raise InputError(
-            f"a distance of {distance} is {max(pixels):.3g} of its pixels, and must be from 1 to {MOST_DISTANCE}. "
-            "Change it, or check the file's pixel size."
+            f"a distance of {distance} is {max(by_axis):.3g} of its pixels, and must be from 1 to {most}"
+            f"{' in a volume' * is_volume}. Change it, or check the file's pixel size."
         )
-    return pixels
+    return by_axis

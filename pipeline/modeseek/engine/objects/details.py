@@ -1,17 +1,20 @@
 """The measures that need all of an object's pixels at once: quartiles, convex hull, local background and texture.
 
-Where scikit-image has a measure, this gives its value.
+Where scikit-image has a measure, this gives its value. Lengths in a volume count a voxel's shortest side.
 """
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
 from modeseek.core.arrays import Array
+from modeseek.core.boxes import in_3d
 from modeseek.core.description import OF_CHANNELS, OF_STAINS, SHAPE_DETAILS, ValueScale
+from modeseek.core.directions import Step, directions
 from modeseek.core.picture import is_number
 from modeseek.engine.compiler.jit import helper, kernel, plain
+from modeseek.engine.objects.hulls import shapes_in_volume
 
 # An object's local background lies in its bounding box with this margin.
 BACKGROUND_MARGIN = 5
@@ -23,60 +26,84 @@ _STAINS_OF_RGB = np.linalg.inv(_RGB_OF_STAINS)
 _DARKEST = 1e-6  # of white
 
 
-class WholeObjects:
-    """Some objects of a label image (y, x). `boxes` (object, 2, 2) has the start and the stop of each of `numbers`."""
+def margin_for(spacing: Sequence[float]) -> list[int]:
+    """The BACKGROUND_MARGIN by axis."""
+    return [math.ceil(round(BACKGROUND_MARGIN / side, 9)) for side in spacing]
 
-    def __init__(self, labels: Array, numbers: Array, boxes: Array) -> None:
-        self._labels = plain(labels, np.uint32)
+
+class WholeObjects:
+    """Some objects of a label image. `boxes` (object, 2, axis) has the start and the stop of each of `numbers`.
+
+    Its kernels take a plane as one slice.
+    """
+
+    def __init__(self, labels: Array, numbers: Array, boxes: Array, spacing: Sequence[float]) -> None:
+        self._spacing = spacing
+        self._labels = plain(labels, np.uint32).reshape(in_3d(labels.shape, 1))
         self._numbers = plain(numbers, np.uint32)
-        self._boxes = plain(boxes, np.int64)
-        self._room = np.empty(np.prod(boxes[:, 1] - boxes[:, 0] + 2 * BACKGROUND_MARGIN, axis=1).max(initial=0))
+        self._boxes = np.tile([[0], [1]], (len(boxes), 1, 3)).astype(np.int64)
+        self._boxes[..., -labels.ndim :] = boxes
+        margin = np.array(in_3d(margin_for(spacing), 0))
+        self._grounds = self._boxes + [-margin, margin]
+        self._steps = tuple(in_3d(step, 0) for step in directions(labels.ndim))
+        self._room = np.empty(np.prod(self._grounds[:, 1] - self._grounds[:, 0], axis=1).max(initial=0))
 
     def shapes(self) -> Array:
-        """(object, SHAPE_DETAILS)."""
+        """(object, `shape_details`)."""
+        if len(self._spacing) == 3:
+            return shapes_in_volume(self._labels, self._numbers, self._boxes, self._spacing)
         out = np.empty((self._numbers.size, len(SHAPE_DETAILS)))
-        _shapes(self._labels, self._numbers, self._boxes, out)
+        _shapes(self._labels[0], self._numbers, plain(self._boxes[..., 1:], np.int64), out)
         return out
 
     def of_channel(self, plane: Array, valid: Array) -> Array:
         """(object, OF_CHANNELS). What is no number is left out."""
         is_present = valid & is_number(plane) if plane.dtype.kind == "f" else valid
-        values = np.where(is_present, plane, np.float64(np.nan))
+        values = self._as_labels(np.where(is_present, plane, np.float64(np.nan)))
         out = np.full((self._numbers.size, len(OF_CHANNELS)), np.nan)
         pairs = np.empty((N_GREYS, N_GREYS))
-        _of_channel(self._labels, self._numbers, self._boxes, values, self._room, pairs, out)
+        _of_channel(
+            self._labels, self._numbers, self._boxes, self._grounds, self._steps, values, self._room, pairs, out
+        )
         return out
 
     def of_stain(self, densities: Array) -> Array:
         """(object, OF_STAINS)."""
         out = np.full((self._numbers.size, len(OF_STAINS)), np.nan)
-        _of_stain(self._labels, self._numbers, self._boxes, densities, self._room, out)
+        _of_stain(self._labels, self._numbers, self._boxes, self._as_labels(densities), self._room, out)
         return out
 
     def commonest(self, others: Array) -> Array:
         """The label, in another label image, that most of each object's pixels have. Of equals it is the lowest."""
         out = np.zeros(self._numbers.size)
-        _commonest(self._labels, self._numbers, self._boxes, others.astype(np.float64), self._room, out)
+        _commonest(self._labels, self._numbers, self._boxes, self._as_labels(others), self._room, out)
         return out
+
+    def _as_labels(self, values: Array) -> Array:
+        """Give values the shape of the labels, and the one type that the kernels take."""
+        return plain(values, np.float64).reshape(self._labels.shape)
 
 
 def stain_densities(values: Array, scale: ValueScale) -> Iterator[Array]:
-    """Give the optical density of each of `STAINS`, from the values (c, y, x) of an image in colour."""
-    shares = values[list(scale.channels)] / np.reshape(scale.high, (3, 1, 1))
-    densities = -np.log10(np.maximum(shares, _DARKEST))
+    """Give the optical density of each of `STAINS`, from the values (c, ...) of an image in colour."""
+    densities = [
+        -np.log10(np.maximum(values[channel] / np.float64(white), _DARKEST))
+        for channel, white in zip(scale.channels, scale.high, strict=True)
+    ]
     for red, green, blue in _STAINS_OF_RGB.T:
         yield np.maximum(red * densities[0] + green * densities[1] + blue * densities[2], 0)
 
 
 @helper
-def _gather(labels: Array, number: int, box: Array, margin: int, values: Array, room: Array) -> int:
-    """List in `room` the values, other than NaN, of the pixels of a box and its margin that have a label."""
+def _gather(labels: Array, number: int, box: Array, values: Array, room: Array) -> int:
+    """List in `room` the values, other than NaN, of the pixels that have a label. The box may pass the array's ends."""
     count = 0
-    for y in range(max(box[0, 0] - margin, 0), min(box[1, 0] + margin, labels.shape[0])):
-        for x in range(max(box[0, 1] - margin, 0), min(box[1, 1] + margin, labels.shape[1])):
-            at = np.uint64(y), np.uint64(x)
-            room[np.uint64(count)] = values[at]
-            count += labels[at] == number and not np.isnan(values[at])
+    for z in range(max(box[0, 0], 0), min(box[1, 0], labels.shape[0])):
+        for y in range(max(box[0, 1], 0), min(box[1, 1], labels.shape[1])):
+            for x in range(max(box[0, 2], 0), min(box[1, 2], labels.shape[2])):
+                at = np.uint64(z), np.uint64(y), np.uint64(x)
+                room[np.uint64(count)] = values[at]
+                count += labels[at] == number and not np.isnan(values[at])
     return count
 
 
@@ -119,41 +146,63 @@ def _quantile(values: Array, share: float) -> float:
 
 @kernel
 def _of_channel(
-    labels: Array, numbers: Array, boxes: Array, values: Array, room: Array, pairs: Array, out: Array
+    labels: Array,
+    numbers: Array,
+    boxes: Array,
+    grounds: Array,
+    steps: tuple[Step, ...],
+    values: Array,
+    room: Array,
+    pairs: Array,
+    out: Array,
 ) -> None:
     for row in range(numbers.size):
-        ground = room[: _gather(labels, np.uint32(0), boxes[row], BACKGROUND_MARGIN, values, room)]
+        ground = room[: _gather(labels, np.uint32(0), grounds[row], values, room)]
         if ground.size:
             out[row, 3] = _quantile(ground, 0.5)
-        own = room[: _gather(labels, numbers[row], boxes[row], 0, values, room)]
+        own = room[: _gather(labels, numbers[row], boxes[row], values, room)]
         if not own.size:
             continue
         for quartile in range(3):
             out[row, quartile] = _quantile(own, (quartile + 1) / 4)
-        _count_pairs(labels, numbers[row], boxes[row], values, own.min(), own.max(), room, pairs)
+        _count_pairs(labels, numbers[row], boxes[row], steps, values, own.min(), own.max(), room, pairs)
         _textures(pairs, out[row, 4:])
 
 
 @helper
 def _count_pairs(
-    labels: Array, number: int, box: Array, values: Array, least: float, greatest: float, greys: Array, pairs: Array
+    labels: Array,
+    number: int,
+    box: Array,
+    steps: tuple[Step, ...],
+    values: Array,
+    least: float,
+    greatest: float,
+    greys: Array,
+    pairs: Array,
 ) -> None:
-    """Count how often two grey levels are neighbours within an object, in any of the eight directions."""
-    # The box's grey levels, with a row above and a column at each side. -1 is outside the object.
-    width = box[1, 1] - box[0, 1] + 2
-    greys[: (box[1, 0] - box[0, 0] + 1) * width] = -1
+    """Count how often two grey levels are neighbours within an object. `steps` lead to a pixel's earlier neighbours."""
+    # The box's grey levels, with a row and a column at each side, and a slice before it if a step leads there.
+    # -1 is outside the object.
+    width = box[1, 2] - box[0, 2] + 2
+    height = box[1, 1] - box[0, 1] + 2
+    first = box[0, 0] + steps[0][0]
+    greys[: (box[1, 0] - first) * height * width] = -1
     pairs[:] = 0
     span = greatest - least if greatest > least else 1.0
-    for y in range(box[0, 0], box[1, 0]):
-        for x in range(box[0, 1], box[1, 1]):
-            if labels[y, x] != number or np.isnan(values[y, x]):
-                continue
-            place = (y - box[0, 0] + 1) * width + x - box[0, 1] + 1
-            grey = min(int((values[y, x] - least) / span * N_GREYS), N_GREYS - 1)
-            greys[place] = grey
-            for earlier in (place - 1, place - width - 1, place - width, place - width + 1):
-                if greys[earlier] >= 0:
-                    pairs[grey, int(greys[earlier])] += 1
+    for z in range(box[0, 0], box[1, 0]):
+        for y in range(box[0, 1], box[1, 1]):
+            for x in range(box[0, 2], box[1, 2]):
+                at = np.uint64(z), np.uint64(y), np.uint64(x)
+                if labels[at] != number or np.isnan(values[at]):
+                    continue
+                place = ((z - first) * height + y - box[0, 1] + 1) * width + x - box[0, 2] + 1
+                grey = min(int((values[at] - least) / span * N_GREYS), N_GREYS - 1)
+                greys[np.uint64(place)] = grey
+                for deep, down, across in steps:
+                    earlier = greys[np.uint64(place + (deep * height + down) * width + across)]
+                    if earlier >= 0:
+                        pairs[np.uint64(grey), np.uint64(earlier)] += 1
 
 
 @kernel
@@ -182,7 +231,7 @@ def _textures(pairs: Array, out: Array) -> None:
 @kernel
 def _of_stain(labels: Array, numbers: Array, boxes: Array, densities: Array, room: Array, out: Array) -> None:
     for row in range(numbers.size):
-        own = room[: _gather(labels, numbers[row], boxes[row], 0, densities, room)]
+        own = room[: _gather(labels, numbers[row], boxes[row], densities, room)]
         out[row, 0] = own.mean()
         out[row, 1] = own.max()
         out[row, 2] = _quantile(own, 0.5)
@@ -191,7 +240,7 @@ def _of_stain(labels: Array, numbers: Array, boxes: Array, densities: Array, roo
 @kernel
 def _commonest(labels: Array, numbers: Array, boxes: Array, others: Array, room: Array, out: Array) -> None:
     for row in range(numbers.size):
-        rest = room[: _gather(labels, numbers[row], boxes[row], 0, others, room)]
+        rest = room[: _gather(labels, numbers[row], boxes[row], others, room)]
         most = 0
         while rest.size > most:  # take out the lowest label, until too few pixels are left to win
             lowest = rest.min()

@@ -3,6 +3,8 @@
 An object's details are measured by the first block that meets it, which reads as far as the object goes.
 """
 
+import math
+from collections.abc import Iterator
 from functools import partial
 from typing import NamedTuple
 
@@ -15,14 +17,16 @@ from modeseek.core.boxes import Box
 from modeseek.core.description import Quality, detail_names
 from modeseek.engine.measure.table import PART_ROWS
 from modeseek.engine.objects import quality
-from modeseek.engine.objects.details import BACKGROUND_MARGIN, WholeObjects, stain_densities
+from modeseek.engine.objects.details import BACKGROUND_MARGIN, WholeObjects, margin_for, stain_densities
 from modeseek.engine.staging.slots import LEVEL_TABLES, PIECES, TABLE, Parcels, PerBlock, Raster, Shared
 from modeseek.engine.staging.stage import Block, Stage, Whole, Workspace
 from modeseek.engine.structures.label_tables import distinct, relabel
 from modeseek.engine.values.stages import OTHER_LABELS, PLANES, SOURCE, VALID, VALUES, lattice_of, mean_of
 
-# A longer object has no details, since all of it would have to be in memory at once.
-LONGEST_OBJECT = 2048
+# A longer object has no details, since all of it would have to be in memory at once. Nor has one whose box has more
+# voxels than are read at a time.
+_LONGEST_IN_PLANES, _LONGEST_IN_VOLUMES = 2048, 512
+_MOST_AT_A_TIME = 2**25
 
 
 class Bounds(NamedTuple):
@@ -44,11 +48,13 @@ _FIELD = PerBlock("quality/field", quality.Field)
 _BASE = Base.INSTANCES
 
 
-def detail_stages(*, has_parent: bool) -> list[Stage]:
-    halo = LONGEST_OBJECT + BACKGROUND_MARGIN
+def detail_stages(*, has_parent: bool, is_volume: bool) -> list[Stage]:
+    longest = _LONGEST_IN_VOLUMES if is_volume else _LONGEST_IN_PLANES
+    halo = longest + BACKGROUND_MARGIN
+    share_out = partial(_share_out, longest)
     needs = (VALUES, VALID, SOURCE, _ROWS, _TO_MEASURE, *[OTHER_LABELS["parent"]] * has_parent)
     return [
-        Stage("bounds", (PIECES[_BASE], LEVEL_TABLES[_BASE]), (_ROWS, _MET, _TO_MEASURE), 0, _bound, _share_out),
+        Stage("bounds", (PIECES[_BASE], LEVEL_TABLES[_BASE]), (_ROWS, _MET, _TO_MEASURE), 0, _bound, share_out),
         Stage("details", needs, (DETAILS,), halo, partial(_measure, has_parent)),
     ]
 
@@ -64,7 +70,7 @@ def _bound(block: Block) -> None:
     block.keep(_ROWS, relabel(to_row, local, out=local))
 
 
-def _share_out(whole: Whole) -> None:
+def _share_out(longest: int, whole: Whole) -> None:
     by_block = list(whole.each(_MET))
     all_rows, parts = map(np.concatenate, zip(*by_block, strict=True))
     rows, firsts = np.unique(all_rows, return_index=True)  # every row is met, so these are 0..n
@@ -72,7 +78,8 @@ def _share_out(whole: Whole) -> None:
     np.minimum.at(boxes[:, 0], all_rows, parts[:, 0])
     np.maximum.at(boxes[:, 1], all_rows, parts[:, 1])
     is_measured = np.zeros(all_rows.size, bool)
-    is_measured[firsts] = (boxes[:, 1] - boxes[:, 0]).max(axis=1) <= LONGEST_OBJECT
+    lengths = boxes[:, 1] - boxes[:, 0]
+    is_measured[firsts] = (lengths.max(axis=1) <= longest) & (lengths.prod(axis=1) <= _MOST_AT_A_TIME)
     chosen = np.split(is_measured, np.cumsum([met.rows.size for met in by_block])[:-1])
     own_rows = (met.rows[is_own] for met, is_own in zip(by_block, chosen, strict=True))
     whole.hand_out(_TO_MEASURE, (Bounds(own, boxes[own]) for own in own_rows))
@@ -83,12 +90,35 @@ def _measure(has_parent: bool, block: Block) -> None:
     if not rows.size:
         block.send(DETAILS, {})
         return
-    spanned = Box(tuple(boxes[:, 0].min(axis=0).tolist()), tuple(boxes[:, 1].max(axis=0).tolist()))
-    covered = spanned.grown(BACKGROUND_MARGIN, block.shape)
-    objects = WholeObjects(block.read(_ROWS, covered), rows + 1, boxes - covered.start)
+    groups = list(_near_each_other(np.arange(rows.size), boxes))
+    table = np.vstack([_details_of(rows[group], boxes[group], block, has_parent=has_parent) for group in groups])
+    rows = rows[np.concatenate(groups)]
+    parts = rows // PART_ROWS
+    block.send(DETAILS, {part: Details(rows[parts == part], table[parts == part]) for part in distinct(parts).tolist()})
+
+
+def _spanned(boxes: Array) -> Box:
+    return Box(tuple(boxes[:, 0].min(axis=0).tolist()), tuple(boxes[:, 1].max(axis=0).tolist()))
+
+
+def _near_each_other(group: Array, boxes: Array) -> Iterator[Array]:
+    """Halve a group of objects until each part can be read at once. One object always can."""
+    shape = _spanned(boxes[group]).shape
+    if math.prod(shape) <= _MOST_AT_A_TIME:
+        yield group
+        return
+    middles = boxes[group, :, np.argmax(shape)].sum(axis=1)
+    for half in np.array_split(group[np.argsort(middles)], 2):
+        yield from _near_each_other(half, boxes)
+
+
+def _details_of(rows: Array, boxes: Array, block: Block, *, has_parent: bool) -> Array:
+    source = block.shared(SOURCE)
+    scale = source.value_scale
+    covered = _spanned(boxes).grown(margin_for(source.spacing), block.shape)
+    objects = WholeObjects(block.read(_ROWS, covered), rows + 1, boxes - covered.start, source.spacing)
     values = block.read(VALUES, covered)
     valid = block.read(VALID, covered)
-    scale = block.shared(SOURCE).value_scale
 
     # In the order of `detail_names`, which has each measure for all channels, and then the next.
     columns = [objects.shapes(), _by_measure([objects.of_channel(plane, valid) for plane in values])]
@@ -96,9 +126,7 @@ def _measure(has_parent: bool, block: Block) -> None:
         columns.append(_by_measure([objects.of_stain(densities) for densities in stain_densities(values, scale)]))
     if has_parent:
         columns.append(objects.commonest(block.read(OTHER_LABELS["parent"], covered)))
-    table = np.column_stack(columns)
-    parts = rows // PART_ROWS
-    block.send(DETAILS, {part: Details(rows[parts == part], table[parts == part]) for part in distinct(parts).tolist()})
+    return np.column_stack(columns)
 
 
 def _by_measure(by_channel: list[Array]) -> Array:

@@ -12,12 +12,12 @@ import numpy as np
 
 from modeseek.config import SetConfig
 from modeseek.config.levels import Base
-from modeseek.config.objects import MOST_DISTANCE, ObjectSettings
+from modeseek.config.objects import ObjectSettings, most_distance
 from modeseek.core.arrays import Array
-from modeseek.core.boxes import Box
+from modeseek.core.boxes import Box, in_3d
 from modeseek.core.predictors import InstancePredictor
 from modeseek.engine.objects import cells, spots
-from modeseek.engine.objects.growing import grow_by, grow_over
+from modeseek.engine.objects.growing import grow_by, grow_over, steps_within
 from modeseek.engine.predict.instances import SIGHT, map_block, map_halo, sight_stage
 from modeseek.engine.staging.slots import PIECES, TABLE, PerBlock, Raster, Shared, Slot
 from modeseek.engine.staging.stage import Block, Extent, Stage, Whole
@@ -45,7 +45,7 @@ class Growth(NamedTuple):
     staining: cells.Staining | None
 
 
-SPOTS = Shared[Array]("spots/table", Array)  # (spot, OF_SPOTS)
+SPOTS = Shared[Array]("spots/table", Array)  # (spot, `spot_columns`)
 _KEYS = PerBlock("keys", Keys)
 _MODES = PerBlock("spots/modes", spots.SpotModes)
 _N_VALID = PerBlock("spots/n_valid", int)
@@ -64,8 +64,8 @@ def set_stages(config: SetConfig, predictor: InstancePredictor | None) -> list[S
     own = config.own
     others = [OTHER_LABELS[role] for role in own.others]
     if own.method:
-        sigmas = spots.sigmas_for(own.object_diameter)
-        reach = 1 + spots.disc_reach(sigmas) + spots.halo_for(sigmas)
+        finest = spots.FINEST_SPACING if config.input.volumes else (1, 1)
+        reach = max(spots.Search.of(own.object_diameter, finest).halo)
         gives = (PIECES[_BASE], _KEYS, _MODES, _N_VALID, TABLE[_BASE], SPOTS)
         steps = partial(_find_spots, own), partial(_choose_spots, own)
         return [Stage("spots", PLANES, gives, reach, *steps, memory=_memory_for_keys, disk=1)]
@@ -85,8 +85,8 @@ def set_stages(config: SetConfig, predictor: InstancePredictor | None) -> list[S
     elif own.channels:
         stages += [Stage("resistance", (*PLANES, GROWTH), (_RESISTANCE,), halo, _follow_channel)]
     is_guided = len(stages) > 1
-    most = own.distance if isinstance(own.distance, float) else MOST_DISTANCE
-    needed: list[Slot] = [*others, GROWTH, *[_RESISTANCE] * is_guided]
+    most = own.distance if isinstance(own.distance, float) else most_distance(is_volume=config.input.volumes)
+    needed: list[Slot] = [*others, SOURCE, GROWTH, *[_RESISTANCE] * is_guided]
     return [*stages, _keyed_stage(own, partial(_grow, is_guided), needed, halo=int(most) + 2)]
 
 
@@ -137,29 +137,34 @@ def _within_limits(by_block: Sequence[Keys], own: ObjectSettings) -> Array:
 
 
 def _survey(is_sampled: bool, block: Block) -> None:
-    seeds = block.read(OTHER_LABELS["seeds"])
+    seeds = block.read(OTHER_LABELS["seeds"], block.around if is_sampled else block.frame.box)
     sample = None
     if is_sampled:
+        spacing = block.shared(SOURCE).spacing
         valid = block.read(VALID)
-        sample = cells.sample_of(cells.Relief.of(mean_plane(block), valid), valid, seeds, lattice_of(block))
-    own = seeds[block.frame.box.within(block.around).window]
-    block.put(_SEEDS, Seeds(renumbered(own)[0], int(np.count_nonzero(own)), sample))
+        relief = cells.Relief.of(mean_plane(block), valid, spacing)
+        sample = cells.sample_of(relief, valid, seeds, lattice_of(block), spacing)
+        seeds = seeds[block.frame.box.within(block.around).window]
+    block.put(_SEEDS, Seeds(renumbered(seeds)[0], int(np.count_nonzero(seeds)), sample))
 
 
 def _plan_growth(own: ObjectSettings, whole: Whole) -> None:
+    source = whole.shared(SOURCE)
     by_block = list(whole.each(_SEEDS))
     n_seeds = distinct(np.concatenate([seeds.numbers for seeds in by_block])).size
-    diameter = cells.usual_diameter(sum(seeds.n_pixels for seeds in by_block), n_seeds)
+    diameter = cells.usual_diameter(sum(seeds.n_pixels for seeds in by_block), n_seeds, source.spacing)
     samples = [seeds.sample for seeds in by_block if seeds.sample]
     staining = cells.staining_of(samples, own.stain) if samples else None
-    whole.put(GROWTH, Growth(diameter, cells.reach_by_axis(own.distance, whole.shared(SOURCE), diameter), staining))
+    whole.put(GROWTH, Growth(diameter, cells.reach_by_axis(own.distance, source, diameter), staining))
 
 
 def _follow_channel(block: Block) -> None:
     diameter, _, staining = block.shared(GROWTH)
     assert staining is not None
+    spacing = block.shared(SOURCE).spacing
     valid = block.read(VALID)
-    resistance = cells.resistance_of(cells.Relief.of(mean_plane(block), valid), valid, staining, diameter)
+    relief = cells.Relief.of(mean_plane(block), valid, spacing)
+    resistance = cells.resistance_of(relief, valid, staining, diameter, spacing)
     block.keep(_RESISTANCE, resistance[block.frame.box.within(block.around).window])
 
 
@@ -173,38 +178,42 @@ def _follow_model(predictor: InstancePredictor, block: Block) -> None:
 
 def _grow(is_guided: bool, block: Block) -> Array:
     reach = block.shared(GROWTH).reach
+    spacing = block.shared(SOURCE).spacing
+    distance = min(pixels for pixels, side in zip(reach, spacing, strict=True) if side == 1)
     ringed = block.frame.ringed
-    covered = ringed.grown(int(max(reach)), block.shape)
+    covered = ringed.grown(steps_within(distance, spacing) if is_guided else list(map(int, reach)), block.shape)
     seeds = block.read(OTHER_LABELS["seeds"], covered)
-    grown = grow_over(seeds, block.read(_RESISTANCE, covered), min(reach)) if is_guided else grow_by(seeds, reach)
+    grown = (
+        grow_over(seeds, block.read(_RESISTANCE, covered), distance, spacing) if is_guided else grow_by(seeds, reach)
+    )
     return grown[ringed.within(covered).window]
 
 
 def _find_spots(own: ObjectSettings, block: Block) -> None:
     frame = block.frame
-    around = block.around
-    sigmas = spots.sigmas_for(own.object_diameter)
-    scale = block.shared(SOURCE).value_scale
+    source = block.shared(SOURCE)
+    search = spots.Search.of(own.object_diameter, source.spacing)
+    covered = frame.box.grown(search.halo, block.shape)
     is_whole_numbers = block.read(VALUES, Box.at(frame.box.start, 1)).dtype.kind in "iu"
-    valid = block.read(VALID)
+    valid = block.read(VALID, covered)
     modes = spots.find_modes(
-        mean_plane(block),
+        mean_plane(block, covered),
         valid,
-        sigmas,
+        search,
         least=min(own.threshold or spots.LEAST_SIGNIFICANCE, spots.LEAST_SIGNIFICANCE),
-        least_noise=_LEAST_NOISE + is_whole_numbers * _ROUNDING_NOISE / scale.spans.max(),
-        within=frame.ringed.grown(spots.disc_reach(sigmas), block.shape).within(around),
-        lattice=lattice_of(block),
+        least_noise=_LEAST_NOISE + is_whole_numbers * _ROUNDING_NOISE / source.value_scale.spans.max(),
+        within=frame.ringed.grown(search.disc_reach, block.shape).within(covered),
+        lattice=lattice_of(block, covered),
     )
-    modes.rows[:, [spots.ROW, spots.COLUMN]] += around.start
-    pieces = spots.paint_discs(modes.rows, sigmas, frame.ringed) * valid[frame.ringed.within(around).window]
+    modes.rows[:, spots.PLACE] += covered.in_3d[0]
+    pieces = spots.paint_discs(modes.rows, search, frame.ringed) * valid[frame.ringed.within(covered).window]
     _put_pieces(block, pieces, _spot_keys(modes.rows, block.shape))
     block.put(_MODES, modes)
-    block.put(_N_VALID, int(valid[frame.box.within(around).window].sum()))
+    block.put(_N_VALID, int(valid[frame.box.within(covered).window].sum()))
 
 
 def _spot_keys(rows: Array, shape: Sequence[int]) -> Array:
-    return np.ravel_multi_index(tuple(rows[:, [spots.ROW, spots.COLUMN]].astype(np.int64).T), shape) + 1
+    return np.ravel_multi_index(spots.places_of(rows), in_3d(shape, 1)) + 1
 
 
 def _choose_spots(own: ObjectSettings, whole: Whole) -> None:
@@ -214,8 +223,8 @@ def _choose_spots(own: ObjectSettings, whole: Whole) -> None:
     keys, firsts = np.unique(_spot_keys(all_rows, whole.shape), return_index=True)  # blocks share some
     rows = all_rows[firsts]
     significance = spots.true_significance(rows, np.sum([modes.counts for modes in found], axis=0))
-    sigmas = spots.sigmas_for(own.object_diameter)
-    least = own.threshold or spots.threshold_for(significance, sum(whole.each(_N_VALID)), sigmas[0])
+    search = spots.Search.of(own.object_diameter, whole.shared(SOURCE).spacing)
+    least = own.threshold or spots.threshold_for(significance, sum(whole.each(_N_VALID)), search.sigmas[0])
     is_kept = (significance >= least) & np.isin(keys, _within_limits(by_block, own))
     numbers = np.append(0, np.cumsum(is_kept) * is_kept)
 
@@ -224,4 +233,4 @@ def _choose_spots(own: ObjectSettings, whole: Whole) -> None:
             yield numbers[np.searchsorted(keys, of_block.key, "right")]
 
     whole.hand_out(TABLE[_BASE], tables())
-    whole.put(SPOTS, spots.as_columns(rows, significance)[is_kept])
+    whole.put(SPOTS, spots.as_columns(rows, significance, len(whole.shape))[is_kept])
