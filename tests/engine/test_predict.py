@@ -53,8 +53,7 @@ def mapped_from(made_up, valid, covered, frame):
     maps[shifts.CONVERGENCE] *= 4
     is_foreground = (maps[shifts.FOREGROUND] > 0.37) & valid
     ringed = frame.ringed.within(covered)
-    links = np.zeros(ringed.shape, np.uint8)
-    shifts.link_along_shifts(maps, is_foreground, tuple(ringed), links)
+    links = shifts.links_along(maps[shifts.DOWN :], is_foreground, maps[shifts.CONVERGENCE] > np.log(8.5), ringed)
     return leaves.Mapped(made_up, covered, valid[ringed.window], is_foreground[ringed.window], links)
 
 

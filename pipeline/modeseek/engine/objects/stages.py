@@ -18,7 +18,7 @@ from modeseek.core.boxes import Box
 from modeseek.core.predictors import InstancePredictor
 from modeseek.engine.objects import cells, spots
 from modeseek.engine.objects.growing import grow_by, grow_over
-from modeseek.engine.predict.instances import SIGHT, map_block, map_halo, sight_stage
+from modeseek.engine.predict.instances import map_block, map_halo, map_stages
 from modeseek.engine.staging.slots import PIECES, TABLE, PerBlock, Raster, Shared, Slot
 from modeseek.engine.staging.stage import Block, Extent, Stage, Whole
 from modeseek.engine.structures.label_tables import distinct, renumbered
@@ -80,8 +80,8 @@ def set_stages(config: SetConfig, predictor: InstancePredictor | None) -> list[S
     if predictor:
         reach = map_halo(predictor, config)
         guide = partial(_follow_model, predictor)
-        stages += [sight_stage(predictor)]
-        stages += [Stage("resistance", (*PLANES, SIGHT, GROWTH), (_RESISTANCE,), reach, guide)]
+        earlier, for_maps = map_stages(predictor, config)
+        stages += [*earlier, Stage("resistance", (*for_maps, GROWTH), (_RESISTANCE,), reach, guide)]
     elif own.channels:
         stages += [Stage("resistance", (*PLANES, GROWTH), (_RESISTANCE,), halo, _follow_channel)]
     is_guided = len(stages) > 1

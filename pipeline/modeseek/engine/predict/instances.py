@@ -1,11 +1,13 @@
 """The stages from the pixels to the base `instances`.
 
 The first finds how large the image's objects are. In the second each block settles its objects, and the seams' come
-last.
+last. A volume has a stage between them, which makes its maps from sections.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
+
+import numpy as np
 
 from modeseek.config import Config
 from modeseek.config.levels import Base
@@ -13,20 +15,22 @@ from modeseek.core.arrays import Array
 from modeseek.core.boxes import Box
 from modeseek.core.errors import InputError
 from modeseek.core.predictors import InstancePredictor, PixelNetworks
-from modeseek.engine.predict import perceptrons, shifts, sizes
+from modeseek.engine.predict import perceptrons, sections, shifts, sizes
 from modeseek.engine.predict.contrast import without_padding
 from modeseek.engine.predict.leaves import LeafGraph, Mapped, find_leaves
+from modeseek.engine.predict.resampling import Zoom
 from modeseek.engine.predict.settling import Settled, SettledBlock, settle, settle_seams
 from modeseek.engine.predict.sizes import Sight, Votes, zoom_for
-from modeseek.engine.staging.slots import PIECES, TABLE, PerBlock, Shared
-from modeseek.engine.staging.stage import Block, Stage, Whole
+from modeseek.engine.staging.slots import PIECES, TABLE, PerBlock, Raster, Shared, Slot
+from modeseek.engine.staging.stage import Block, Extent, Stage, Whole
 from modeseek.engine.structures.label_tables import relabel
-from modeseek.engine.values.scale import unscaled
+from modeseek.engine.values.scale import apply_scale, unscaled
 from modeseek.engine.values.stages import PLANES, SOURCE, VALID, VALUES, planes_of
 
 SCORES = Shared[Array]("instances/scores", Array)  # by object: the model's chance that it is a true one
 SIGHT = Shared("instances/sight", Sight)
 _VOTES = PerBlock("instances/votes", Votes)
+_MAPS = Raster("instances/maps")  # of a volume, as `sections.combined_maps` gives them
 _SETTLED = PerBlock("instances/settled", SettledBlock)
 # The peak of settling a group, measured on one whose leaves have three borders each.
 _BYTES_A_LEAF = 2500
@@ -34,14 +38,18 @@ _BYTES_A_LEAF = 2500
 
 def map_halo(predictor: InstancePredictor, config: Config) -> int:
     """How far from a block `map_block` looks."""
+    if config.input.volumes:
+        return sections.REACH + shifts.AROUND + 1
     if isinstance(predictor.pixels, PixelNetworks):
         return shifts.halo_for(zoom_for(predictor, config.object_diameter or sizes.largest_diameter(predictor)))
     return perceptrons.halo_for(zoom_for(predictor, config.object_diameter or predictor.diameter))
 
 
-def sight_stage(predictor: InstancePredictor) -> Stage:
-    is_probed = isinstance(predictor.pixels, PixelNetworks) and predictor.pixels.sizes is not None
-    return Stage(
+def map_stages(predictor: InstancePredictor, config: Config) -> tuple[list[Stage], tuple[Slot, ...]]:
+    """Give the stages that come before `map_block`, and the slots that it needs."""
+    is_volume = config.input.volumes
+    is_probed = is_volume or (isinstance(predictor.pixels, PixelNetworks) and predictor.pixels.sizes is not None)
+    sight = Stage(
         name="object_size",
         needs=PLANES,
         gives=(_VOTES, SIGHT) if is_probed else (SIGHT,),
@@ -49,35 +57,56 @@ def sight_stage(predictor: InstancePredictor) -> Stage:
         on_block=partial(_probe_block, predictor) if is_probed else None,
         combine=partial(_choose_sight, predictor, is_probed),
     )
+    needs = (*PLANES, SIGHT)
+    if not is_volume:
+        return [sight], needs
+    of_sections = Stage("sections", needs, (_MAPS,), sections.HALO, partial(_map_sections, predictor), disk=8)
+    return [sight, of_sections], (*needs, _MAPS)
 
 
 def instances_stages(predictor: InstancePredictor, config: Config) -> list[Stage]:
-    halo = map_halo(predictor, config)
+    earlier, needs = map_stages(predictor, config)
     instances = Stage(
         name="instances",
-        needs=(*PLANES, SIGHT),
+        needs=needs,
         gives=(PIECES[Base.INSTANCES], _SETTLED, TABLE[Base.INSTANCES], SCORES),
-        halo=halo,
+        halo=map_halo(predictor, config),
         on_block=partial(_settle_block, predictor),
         combine=partial(_settle_seams, predictor),
-        # Objects are chosen by rows of tiles, and then numbered for the whole image.
-        memory=lambda image: 14_000 * image.columns + 0.1 * image.pixels,
+        memory=_bytes_for_volume if config.input.volumes else _bytes_for_plane,
         described_as="choosing its objects",
     )
-    return [sight_stage(predictor), instances]
+    return [*earlier, instances]
 
 
-def _reader(block: Block, predictor: InstancePredictor, boxes: Sequence[Box]) -> shifts.Read:
-    """Read what some boxes cover once, and serve the planes that the networks take."""
+def _bytes_for_plane(image: Extent) -> float:
+    """Objects are chosen by rows of tiles, and then numbered for the whole image."""
+    return 14_000 * image.columns + 0.1 * image.pixels
+
+
+def _bytes_for_volume(image: Extent) -> float:
+    """Most of it is the voxels that the blocks of one layer share."""
+    return 200 * image.seam_pixels / image.n_layers + 0.1 * image.pixels
+
+
+def _reader(block: Block, predictor: InstancePredictor, boxes: Sequence[Box]) -> Callable[..., tuple[Array, Array]]:
+    """Read what some boxes cover once, and serve the planes that the networks take.
+
+    A box of a volume is served as the mean of its slices across an axis.
+    """
     covered = Box.around(boxes)
-    values = block.read(VALUES, covered)
-    valid = block.read(VALID, covered)
+    all_values = block.read(VALUES, covered)
+    all_valid = block.read(VALID, covered)
     scale = block.shared(SOURCE).value_scale
 
-    def read(box: Box) -> tuple[Array, Array]:
+    def read(box: Box, axis: int = 0) -> tuple[Array, Array]:
         window = box.within(covered).window
-        has_data = without_padding(values[scale.channels[0], *window], valid[window])
-        return shifts.mixed(unscaled(scale, values[:, *window], has_data), predictor.projection), has_data
+        values = all_values[:, *window]
+        valid = all_valid[window]
+        if valid.ndim == 3:
+            values, valid = sections.mean_across(axis, values, valid)
+        has_data = without_padding(values[scale.channels[0]], valid)
+        return shifts.mixed(unscaled(scale, values, has_data), predictor.projection), has_data
 
     return read
 
@@ -85,7 +114,21 @@ def _reader(block: Block, predictor: InstancePredictor, boxes: Sequence[Box]) ->
 def _probe_block(predictor: InstancePredictor, block: Block) -> None:
     assert isinstance(predictor.pixels, PixelNetworks)
     windows = sizes.windows_over(block.frame.box, block.shape)
-    block.put(_VOTES, sizes.probe(_reader(block, predictor, windows), windows, predictor.pixels))
+    votes = sizes.probe(_reader(block, predictor, windows), windows, predictor.pixels)
+    block.put(_VOTES, votes._replace(changes=_changes_at(windows, block)) if len(block.shape) == 3 else votes)
+
+
+def _changes_at(windows: Sequence[Box], block: Block) -> Array:
+    slabs = [Box.at(w.start, (1 + sizes.N_LAGS_ALONG_Z, *w.shape[1:])).overlap(Box.of(block.shape)) for w in windows]
+    covered = Box.around(slabs)
+    values = block.read(VALUES, covered)
+    valid = block.read(VALID, covered)
+    scale = block.shared(SOURCE).value_scale
+    changes = []
+    for window in (slab.within(covered).window for slab in slabs):
+        scaled = apply_scale(scale, values[:, *window], valid[window]).mean(axis=0) / np.float32(scale.weight)
+        changes.append(sizes.changes_in(np.where(valid[window], scaled.clip(-1, 2), np.nan)))  # a fleck weighs little
+    return np.array(changes)
 
 
 def _choose_sight(predictor: InstancePredictor, is_probed: bool, whole: Whole) -> None:
@@ -93,20 +136,36 @@ def _choose_sight(predictor: InstancePredictor, is_probed: bool, whole: Whole) -
     whole.put(SIGHT, sight._replace(diameter=whole.config.object_diameter or sight.diameter))
 
 
+def _zoom(predictor: InstancePredictor, view: Block | Whole) -> Zoom:
+    return _zooms(predictor, view) if len(view.shape) == 3 else zoom_for(predictor, view.shared(SIGHT).diameter)
+
+
+def _zooms(predictor: InstancePredictor, view: Block | Whole) -> sections.Zooms:
+    return sizes.zooms_for(predictor, view.shared(SIGHT), view.shared(SOURCE))
+
+
+def _map_sections(predictor: InstancePredictor, block: Block) -> None:
+    assert isinstance(predictor.pixels, PixelNetworks)
+    look = sections.Look(predictor.pixels, _zooms(predictor, block), block.shared(SIGHT).is_inverted)
+    block.keep(_MAPS, sections.combined_maps(partial(_reader, block, predictor), block.frame, look))
+
+
 def _settle_block(predictor: InstancePredictor, block: Block) -> None:
-    zoom = zoom_for(predictor, block.shared(SIGHT).diameter)
     labels, leaves = find_leaves(block.frame, map_block(predictor, block))
-    table, settled = settle(predictor, zoom, block.config.instances, leaves)
+    table, settled = settle(predictor, _zoom(predictor, block), block.config.instances, leaves)
     block.put(PIECES[Base.INSTANCES], relabel(table, labels, out=labels))
     block.put(_SETTLED, SettledBlock(block.frame.ringed.start[0], settled))
 
 
 def map_block(predictor: InstancePredictor, block: Block) -> Mapped:
-    diameter, is_inverted = block.shared(SIGHT)
-    zoom = zoom_for(predictor, diameter)
+    if len(block.shape) == 3:
+        read_maps, read_valid = (partial(block.read, raster) for raster in (_MAPS, VALID))
+        return sections.mapped(read_maps, read_valid, block.frame, _zooms(predictor, block))
+    sight = block.shared(SIGHT)
+    zoom = zoom_for(predictor, sight.diameter)
     if isinstance(predictor.pixels, PixelNetworks):
         read = _reader(block, predictor, [window for _, window in shifts.cells_of(block.frame, zoom)])
-        return shifts.mapped(read, block.frame, predictor.pixels, zoom, is_inverted)
+        return shifts.mapped(read, block.frame, predictor.pixels, zoom, sight.is_inverted)
     planes = planes_of(block)
     mixed = planes.for_model(Box.of(block.around.shape), predictor.projection)
     image = perceptrons.Excerpt(mixed, planes.valid, block.around, block.shape)
@@ -114,7 +173,7 @@ def map_block(predictor: InstancePredictor, block: Block) -> Mapped:
 
 
 def _settle_seams(predictor: InstancePredictor, whole: Whole) -> None:
-    zoom = zoom_for(predictor, whole.shared(SIGHT).diameter)
+    zoom = _zoom(predictor, whole)
 
     def settle_joined(pieces: LeafGraph) -> tuple[Array, Settled]:
         if whole.config.cluster.check_memory:

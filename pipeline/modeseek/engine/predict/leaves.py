@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from modeseek.core.arrays import Array
-from modeseek.core.boxes import Box, Corners, Frame
+from modeseek.core.boxes import Box, Corners, Frame, Shape, in_3d
 from modeseek.engine.compiler.jit import helper, pixel_kernel, plain
 from modeseek.engine.structures.disjoint import components
 from modeseek.engine.structures.graph import QUANTUM, RegionGraph, add_by, contract, find_contacts
@@ -24,19 +24,22 @@ from modeseek.engine.structures.label_tables import (
     places_of_equal_keys,
     tables_by_block,
 )
-from modeseek.engine.structures.labelling import LEFT, NEIGHBOURS, UP, VALID, label_linked
+from modeseek.engine.structures.labelling import FACES, NEIGHBOURS, VALID, label_linked
 
 # A model describes each pixel by this many maps. Those from FIRST_OF_IMAGE on show the image's own contrast.
 N_MAPS = 7
 FIRST_OF_IMAGE = 4
 # Maps beyond this count as this, so that all sums stay exact.
 _FAR = 8.0
+# A pixel of a plane has only the first four.
+_FACE_STEPS = ((0, -1, 0), (0, 1, 0), (0, 0, -1), (0, 0, 1), (-1, 0, 0), (1, 0, 0))
 
 # A region's row. The moments are of positions in the image. The open side is the outline towards the background,
 # the cut side that towards no-data or the image's edge, and the edge side that towards the edge alone.
 # Each of the last four entries has a column for each map.
 # A gap has only its area and its cut side, and it alone has no foreground.
-AREA, FOREGROUND_AREA, SUM_Y, SUM_X, SUM_YY, SUM_XY, SUM_XX, OPEN_SIDE, CUT_SIDE, EDGE_SIDE, SUMS = range(11)
+AREA, FOREGROUND_AREA, OPEN_SIDE, CUT_SIDE, EDGE_SIDE, SUM_Z, SUM_Y, SUM_X = range(8)
+SUM_ZZ, SUM_YY, SUM_XX, SUM_ZY, SUM_ZX, SUM_XY, SUMS = range(8, 15)
 SQUARES = SUMS + N_MAPS
 INSIDE_OPEN_SIDE = SQUARES + N_MAPS
 OUTSIDE_OPEN_SIDE = INSIDE_OPEN_SIDE + N_MAPS
@@ -58,7 +61,7 @@ class LeafGraph(NamedTuple):
 class Mapped(NamedTuple):
     """What a model makes of the pixels of a block. The last three are of its ringed box."""
 
-    maps: Array  # (N_MAPS, y, x)
+    maps: Array  # (N_MAPS, y, x), or of a volume (N_MAPS, z, y, x)
     covered: Box  # by the maps
     valid: Array
     is_foreground: Array
@@ -71,16 +74,21 @@ def find_leaves(frame: Frame, mapped: Mapped) -> tuple[Array, LeafGraph]:
     links = mapped.links | mapped.valid * np.uint8(VALID)
     is_foreground = plain(mapped.is_foreground, bool)
     is_gap = mapped.valid & ~is_foreground
-    links[:, 1:] |= (is_gap[:, 1:] & is_gap[:, :-1]) * np.uint8(LEFT)
-    links[1:] |= (is_gap[1:] & is_gap[:-1]) * np.uint8(UP)
+    for axis, bit in zip(reversed(range(links.ndim)), FACES, strict=False):
+        gaps = np.moveaxis(is_gap, axis, 0)
+        np.moveaxis(links, axis, 0)[1:] |= (gaps[1:] & gaps[:-1]) * np.uint8(bit)
     labels, n_leaves = label_linked(links)
 
-    maps = plain(mapped.maps, np.float32)
+    maps = plain(mapped.maps, np.float32).reshape(N_MAPS, *in_3d(mapped.covered.shape, 1))
+    shape = in_3d(labels.shape, 1)
+    in_maps = in_3d(ringed.start, 0)
     regions = np.zeros((n_leaves + 1, REGION_WIDTH))
-    _sum_regions(labels, is_foreground, maps, ringed.start, tuple(frame.inner), frame.ringed.start, regions)
+    in_image = in_3d(frame.ringed.start, 0)
+    pixels = labels.reshape(shape), is_foreground.reshape(shape)
+    _sum_regions(*pixels, 2 * labels.ndim, maps, in_maps, frame.inner.in_3d, in_image, regions)
     contacts = find_contacts(labels, frame.inner)
     borders = np.zeros((len(contacts.ends), BORDER_WIDTH))
-    _sum_borders(contacts.pixels, contacts.border, labels.shape[1], maps, ringed.start, borders)
+    _sum_borders(contacts.pixels, contacts.border, shape, maps, in_maps, borders)
 
     shared = frame.shared_pixels(labels > 0)
     return labels, LeafGraph(
@@ -122,7 +130,7 @@ def graph_among(pieces: RegionGraph, is_kept: Array) -> RegionGraph:
 
 @helper
 def link(links: Array, y: int, x: int, other_y: int, other_x: int) -> None:
-    """A link is kept at the later of its two pixels."""
+    """Link two pixels of a plane. A link is kept at the later of them."""
     for side in range(len(NEIGHBOURS)):
         dy, dx = NEIGHBOURS[side]
         if other_y == y + dy and other_x == x + dx:
@@ -139,59 +147,70 @@ def _exact(value: float) -> float:
 
 @pixel_kernel
 def _sum_regions(
-    labels: Array,
-    is_leaf: Array,
-    maps: Array,
-    in_maps: tuple[int, int],
-    box: Corners,
-    in_image: tuple[int, int],
-    rows: Array,
+    labels: Array, is_leaf: Array, n_faces: int, maps: Array, in_maps: Shape, box: Corners, in_image: Shape, rows: Array
 ) -> None:
     """Sum over a box of the labels. Their corner lies at `in_maps` in the maps, and at `in_image` in the image."""
-    (top, left), (bottom, right) = box
-    n_rows, n_columns = labels.shape
-    own_maps = maps[:, in_maps[0] :, in_maps[1] :]
-    for y in range(top, bottom):
-        for x in range(left, right):
-            if not labels[y, x]:
-                continue
-            row = rows[labels[y, x]]
-            row[AREA] += 1
-            for near_y, near_x in ((y - 1, x), (y + 1, x), (y, x - 1), (y, x + 1)):
-                # The ring covers all other neighbours, so one outside the array is outside the image.
-                if not (0 <= near_y < n_rows and 0 <= near_x < n_columns):
-                    row[EDGE_SIDE] += 1
-                    row[CUT_SIDE] += 1
-                elif not labels[near_y, near_x]:
-                    row[CUT_SIDE] += 1
-                elif is_leaf[y, x] and not is_leaf[near_y, near_x]:
-                    row[OPEN_SIDE] += 1
+    (front, top, left), (back, bottom, right) = box
+    depth, height, width = labels.shape
+    own_maps = maps[:, in_maps[0] :, in_maps[1] :, in_maps[2] :]
+    for z in range(front, back):
+        for y in range(top, bottom):
+            for x in range(left, right):
+                here = np.uint64(z), np.uint64(y), np.uint64(x)
+                if not labels[here]:
+                    continue
+                row = rows[labels[here]]
+                row[AREA] += 1
+                for face in range(n_faces):
+                    dz, dy, dx = _FACE_STEPS[face]
+                    near = np.uint64(z + dz), np.uint64(y + dy), np.uint64(x + dx)
+                    # The ring covers all other neighbours, so one outside the array is outside the image.
+                    if not (0 <= z + dz < depth and 0 <= y + dy < height and 0 <= x + dx < width):
+                        row[EDGE_SIDE] += 1
+                        row[CUT_SIDE] += 1
+                    elif not labels[near]:
+                        row[CUT_SIDE] += 1
+                    elif is_leaf[here] and not is_leaf[near]:
+                        row[OPEN_SIDE] += 1
+                        for index in range(N_MAPS):
+                            row[INSIDE_OPEN_SIDE + index] += _exact(own_maps[index][here])
+                            row[OUTSIDE_OPEN_SIDE + index] += _exact(own_maps[index][near])
+                if is_leaf[here]:
+                    _add_place(row, in_image[0] + z, in_image[1] + y, in_image[2] + x)
                     for index in range(N_MAPS):
-                        row[INSIDE_OPEN_SIDE + index] += _exact(own_maps[index, y, x])
-                        row[OUTSIDE_OPEN_SIDE + index] += _exact(own_maps[index, near_y, near_x])
-            if not is_leaf[y, x]:
-                continue
-            image_y = in_image[0] + y
-            image_x = in_image[1] + x
-            row[FOREGROUND_AREA] += 1
-            row[SUM_Y] += image_y
-            row[SUM_X] += image_x
-            row[SUM_YY] += image_y * image_y
-            row[SUM_XY] += image_y * image_x
-            row[SUM_XX] += image_x * image_x
-            for index in range(N_MAPS):
-                row[SUMS + index] += _exact(own_maps[index, y, x])
-                row[SQUARES + index] += _exact(own_maps[index, y, x] ** 2)
+                        row[SUMS + index] += _exact(own_maps[index][here])
+                        row[SQUARES + index] += _exact(own_maps[index][here] ** 2)
+
+
+@helper
+def _add_place(row: Array, z: int, y: int, x: int) -> None:
+    row[FOREGROUND_AREA] += 1
+    row[SUM_Z] += z
+    row[SUM_Y] += y
+    row[SUM_X] += x
+    row[SUM_ZZ] += z * z
+    row[SUM_YY] += y * y
+    row[SUM_XX] += x * x
+    row[SUM_ZY] += z * y
+    row[SUM_ZX] += z * x
+    row[SUM_XY] += y * x
 
 
 @pixel_kernel
-def _sum_borders(pixels: Array, border: Array, width: int, maps: Array, in_maps: tuple[int, int], rows: Array) -> None:
-    """`pixels` are flat indices in labels of that width, whose corner lies at `in_maps` in the maps."""
-    own_maps = maps[:, in_maps[0] :, in_maps[1] :]
+def _sum_borders(pixels: Array, border: Array, shape: Shape, maps: Array, in_maps: Shape, rows: Array) -> None:
+    """`pixels` are flat indices in labels of that shape, whose corner lies at `in_maps` in the maps."""
+    own_maps = maps[:, in_maps[0] :, in_maps[1] :, in_maps[2] :]
     for pair in range(border.size):
-        y, x = divmod(np.int64(pixels[pair, 0]), width)
-        other_y, other_x = divmod(np.int64(pixels[pair, 1]), width)
+        here = _place_of(pixels[pair, 0], shape)
+        there = _place_of(pixels[pair, 1], shape)
         row = rows[border[pair]]
         row[LENGTH] += 1
         for index in range(N_MAPS):
-            row[1 + index] += _exact((own_maps[index, y, x] + own_maps[index, other_y, other_x]) * 0.5)
+            row[1 + index] += _exact((own_maps[index][here] + own_maps[index][there]) * 0.5)
+
+
+@helper
+def _place_of(pixel: np.uint32, shape: Shape) -> tuple[int, int, int]:
+    in_column, x = divmod(pixel, np.uint32(shape[2]))
+    z, y = divmod(in_column, np.uint32(shape[1]))
+    return z, y, x

@@ -10,6 +10,9 @@ from modeseek.core.arrays import Array
 from modeseek.core.boxes import Box
 from modeseek.engine.compiler.jit import pixel_kernel, plain
 
+# One magnification for all axes, or one for each.
+Zoom = float | tuple[float, ...]
+
 
 class Taps(NamedTuple):
     """How some places along one axis are made from those of a source."""
@@ -59,17 +62,18 @@ def resample(planes: Array, rows: Taps, columns: Taps) -> Array:
     return out.reshape(*planes.shape[:-2], *out.shape[1:])
 
 
-def zoomed(planes: Array, zoom: float, shape: Sequence[int] | None = None) -> Array:
+def zoomed(planes: Array, zoom: Zoom, shape: Sequence[int] | None = None) -> Array:
     """Magnify whole planes (..., y, x). By default the new `shape` is the least that covers them."""
     old_shape = planes.shape[-2:]
-    shape = shape or [math.ceil(side * zoom) for side in old_shape]
-    rows, columns = (Taps.of(slice(0, new), zoom, old) for new, old in zip(shape, old_shape, strict=True))
+    zooms = zoom if isinstance(zoom, tuple) else (zoom, zoom)
+    shape = shape or [math.ceil(side * each) for side, each in zip(old_shape, zooms, strict=True)]
+    rows, columns = map(Taps.of, Box.of(shape).window, zooms, old_shape)
     return resample(planes[..., *spanned(rows, columns).window], rows, columns)
 
 
-def zoomed_where_valid(values: Array, valid: Array, zoom: float) -> tuple[Array, Array]:
+def zoomed_where_valid(values: Array, valid: Array, zoom: Zoom) -> tuple[Array, Array]:
     """Magnify values (c, y, x) and their mask, so that no-data has no part in any value."""
-    if zoom == 1:
+    if zoom in (1, (1, 1)):
         return values, valid
     if valid.all():
         values = zoomed(values, zoom)

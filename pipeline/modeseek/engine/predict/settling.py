@@ -7,9 +7,11 @@ So are the holes of its objects. A hole lies within its object's bounding box, a
 sides of a part. Hence nothing that is connected to a shared pixel can be a hole in an object that is settled here.
 
 Each step joins a row to what waits above it, and settles all that does not reach the next row. So memory holds
-the seams of one row, the groups that are still open, and a few numbers for each object.
+the seams of one row, the groups that are still open, and a few numbers for each object. In a volume, a row is a
+layer of blocks.
 """
 
+import math
 from collections.abc import Callable, Iterable
 from itertools import groupby
 from operator import attrgetter
@@ -23,6 +25,7 @@ from modeseek.core.boxes import Shape
 from modeseek.core.predictors import InstancePredictor
 from modeseek.engine.predict import objects
 from modeseek.engine.predict.leaves import AREA, CUT_SIDE, EDGE_SIDE, LeafGraph, are_leaves, graph_among, join_leaves
+from modeseek.engine.predict.resampling import Zoom
 from modeseek.engine.structures.disjoint import components
 from modeseek.engine.structures.graph import RegionGraph, add_by, contract
 from modeseek.engine.structures.grouping import number_by_first
@@ -42,7 +45,7 @@ class Settled(NamedTuple):
 
 
 def settle(
-    predictor: InstancePredictor, zoom: float, settings: InstanceSettings, pieces: LeafGraph
+    predictor: InstancePredictor, zoom: Zoom, settings: InstanceSettings, pieces: LeafGraph
 ) -> tuple[Array, Settled]:
     """Give the table from the labels 0..n of the pieces to those of the part, and what is known of it."""
     graph = pieces.graph
@@ -81,7 +84,7 @@ def _connected_to(starts: Array, graph: RegionGraph, through: Array) -> Array:
 
 
 def _choose_owners(
-    pieces: RegionGraph, is_closed_leaf: Array, predictor: InstancePredictor, zoom: float
+    pieces: RegionGraph, is_closed_leaf: Array, predictor: InstancePredictor, zoom: Zoom
 ) -> tuple[Array, Array]:
     """Give each piece's owner, which is its chosen node plus 1 or else 0, and the chance of each node."""
     leaves = graph_among(pieces, is_closed_leaf)
@@ -162,19 +165,19 @@ Settle = Callable[[LeafGraph], tuple[Array, Settled]]
 
 
 class SettledBlock(NamedTuple):
-    top: int  # of its ringed box
+    top: int  # where its ringed box starts along the first axis
     settled: Settled
 
 
 def settle_seams(blocks: Iterable[SettledBlock], shape: Shape, settle: Settle) -> tuple[list[Array], Array]:
     """Give each block's table from its labels to the image's objects, and their scores. Blocks come in raster order."""
-    height, width = shape
+    in_a_row = math.prod(shape[1:])
     parts = _Parts(settle)
     of_blocks = []
     for top, row in groupby(blocks, attrgetter("top")):
-        parts.join_waiting(first_shared_pixel=top * width)
+        parts.join_waiting(first_shared_pixel=top * in_a_row)
         of_blocks += [parts.add(block.settled) for block in row]
-    parts.join_waiting(first_shared_pixel=height * width)
+    parts.join_waiting(first_shared_pixel=math.prod(shape))
     tables, scores = parts.numbered()
     return [tables[part] for part in of_blocks], scores
 

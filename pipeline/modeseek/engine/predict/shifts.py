@@ -10,12 +10,14 @@ same to the last bit, whichever block asks for them.
 
 import math
 from collections.abc import Callable
+from functools import cache
 from itertools import pairwise, product
+from typing import Any
 
 import numpy as np
 
 from modeseek.core.arrays import Array
-from modeseek.core.boxes import Box, Corners, Frame
+from modeseek.core.boxes import Box, Corners, Frame, in_3d
 from modeseek.core.predictors import Appearance, PixelNetworks
 from modeseek.engine.compiler.jit import helper, pixel_kernel, plain
 from modeseek.engine.compiler.threads import side_by_side
@@ -31,6 +33,7 @@ from modeseek.engine.predict.convolutions import (
 )
 from modeseek.engine.predict.leaves import N_MAPS, Mapped, link
 from modeseek.engine.predict.resampling import Taps, resample, spanned, zoomed_where_valid
+from modeseek.engine.structures.labelling import FRONT
 
 # Gives the planes that the networks take (1 or 3, y, x) and the valid pixels, of a box of the image.
 Read = Callable[[Box], tuple[Array, Array]]
@@ -41,18 +44,18 @@ FOREGROUND, OUTLINE, CONVERGENCE, SURENESS, PARTING, NEAR_CONTRAST, WIDE_CONTRAS
 # A pixel is in the foreground from this chance on. Under a half, it keeps faint objects whole; a later step drops
 # what is no object.
 _FOREGROUND_CHANCE = 0.47
-_N_STEPS = 10
+N_STEPS = 10
 # A place is part of a core where more than seven pixels arrive.
-_CORE = math.log(1 + 7.5)
+CORE_ARRIVALS = 7.5
 
 # In the network's pixels: about the side of a cell, and what is seen around it.
 _CELL = 512
-_MARGIN = 32
+MARGIN = 32
 # In the image's pixels: the largest side of a cell, and that of a usual tile.
 _LARGEST_CELL = 1024
 _TILE = 2048
 # A block needs the maps of its ring, and of the ring's neighbours.
-_AROUND = 2
+AROUND = 2
 
 
 def mixed(values: Array, projection: Array) -> Array:
@@ -72,7 +75,7 @@ def the_other_way(values: Array, appearance: Appearance) -> tuple[Array, Appeara
 
 def halo_for(zoom: float) -> int:
     """How far from a block, in the image's own pixels, `mapped` looks at this zoom or any greater."""
-    return _AROUND + _cell_side(zoom) * 5 // 4 + math.ceil(_MARGIN / zoom)
+    return AROUND + _cell_side(zoom) * 5 // 4 + math.ceil(MARGIN / zoom)
 
 
 def _cell_side(zoom: float) -> int:
@@ -82,27 +85,27 @@ def _cell_side(zoom: float) -> int:
 def cells_of(frame: Frame, zoom: float) -> list[tuple[Box, Box]]:
     """List the cells that a block needs, each with the window that the network sees for it."""
     shape = frame.image_shape
-    covered = frame.box.grown(_AROUND, shape)
-    by_axis = (_spans(wanted, size, _cell_side(zoom)) for wanted, size in zip(covered.window, shape, strict=True))
+    covered = frame.box.grown(AROUND, shape)
+    by_axis = (lattice_spans(*axis, _cell_side(zoom), AROUND) for axis in zip(covered.window, shape, strict=True))
     cells = map(Box.spanning, product(*by_axis))
-    return [(cell, cell.grown(math.ceil(_MARGIN / zoom), shape)) for cell in cells]
+    return [(cell, cell.grown(math.ceil(MARGIN / zoom), shape)) for cell in cells]
 
 
-def _spans(wanted: slice, size: int, side: int) -> list[tuple[int, int]]:
+def lattice_spans(wanted: slice, size: int, side: int, seam: int = 0) -> list[tuple[int, int]]:
     """Give the lattice's spans along one axis that meet the wanted one.
 
-    Where usual tiles meet there is a narrow span, so that a tile does not need its neighbours' whole cells.
-    A short rest at the image's end goes with the last cell.
+    Where usual tiles meet there is a narrow span, of `seam` to either side, so that a tile does not need its
+    neighbours' whole cells. A short rest at the image's end goes with the last cell.
     """
     edges = [0]
     for edge in range(side, size - side // 4, side):
-        edges += [edge] if edge % _TILE else [edge - _AROUND, edge + _AROUND]
+        edges += [edge - seam, edge + seam] if seam and edge % _TILE == 0 else [edge]
     return [(start, stop) for start, stop in pairwise([*edges, size]) if start < wanted.stop and stop > wanted.start]
 
 
 def mapped(read: Read, frame: Frame, networks: PixelNetworks, zoom: float, is_inverted: bool = False) -> Mapped:
     """Make the maps of a block, and link its pixels. The network sees the image magnified by `zoom`."""
-    covered = frame.box.grown(_AROUND, frame.image_shape)
+    covered = frame.box.grown(AROUND, frame.image_shape)
     maps = np.zeros((N_MAPS + 2, *covered.shape), np.float32)
     valid = np.zeros(covered.shape, bool)
 
@@ -115,22 +118,27 @@ def mapped(read: Read, frame: Frame, networks: PixelNetworks, zoom: float, is_in
         valid[place] = is_valid[own.window]
         if not valid[place].any():
             return
-        values, appearance = (
-            the_other_way(values, networks.appearance) if is_inverted else (values, networks.appearance)
-        )
-        seen = _maps_of(*zoomed_where_valid(values, is_valid, zoom), networks, appearance)
-        if zoom == 1:
-            maps[:, *place] = seen[:, *own.window]
-        else:
-            taps = [Taps.of(span, 1 / zoom, size) for span, size in zip(own.window, seen.shape[1:], strict=True)]
-            maps[:, *place] = resample(seen[:, *spanned(*taps).window], *taps)
+        maps[:, *place] = maps_within(own, values, is_valid, networks, (zoom, zoom), is_inverted)
 
     side_by_side(fill, cells_of(frame, zoom))
-    is_foreground = _foreground(maps, valid)
+    is_foreground = foreground(maps[FOREGROUND], valid)
     ringed = frame.ringed.within(covered)
-    links = np.zeros(ringed.shape, np.uint8)
-    link_along_shifts(maps, is_foreground, tuple(ringed), links)
+    links = links_along(
+        maps[N_MAPS:], is_foreground, maps[CONVERGENCE] > np.float64(math.log(1 + CORE_ARRIVALS)), ringed
+    )
     return Mapped(maps[:N_MAPS], covered, valid[ringed.window], is_foreground[ringed.window], links)
+
+
+def maps_within(
+    box: Box, values: Array, valid: Array, networks: PixelNetworks, zooms: tuple[float, float], is_inverted: bool
+) -> Array:
+    """Give the maps and the shift in a box of a plane. The network sees all of that, magnified along each axis."""
+    values, appearance = the_other_way(values, networks.appearance) if is_inverted else (values, networks.appearance)
+    seen = _maps_of(*zoomed_where_valid(values, valid, zooms), networks, appearance)
+    if zooms == (1, 1):
+        return seen[:, *box.window]
+    taps = [Taps.of(span, 1 / zoom, size) for span, zoom, size in zip(box.window, zooms, seen.shape[1:], strict=True)]
+    return resample(seen[:, *spanned(*taps).window], *taps)
 
 
 def _maps_of(values: Array, valid: Array, networks: PixelNetworks, appearance: Appearance) -> Array:
@@ -141,13 +149,12 @@ def _maps_of(values: Array, valid: Array, networks: PixelNetworks, appearance: A
     chances[:] = 0.5 + 0.5 * np.tanh(0.5 * chances)
     maps = np.zeros((N_MAPS + 2, *valid.shape), np.float32)
     _spread(outputs, planes, maps)
-    count_arrivals(maps[DOWN], maps[ACROSS], plain(_foreground(maps, valid), bool), maps[CONVERGENCE])
-    np.log(1 + maps[CONVERGENCE], out=maps[CONVERGENCE])
+    np.log(1 + arrivals_of(maps[N_MAPS:], foreground(maps[FOREGROUND], valid)), out=maps[CONVERGENCE])
     return maps
 
 
-def _foreground(maps: Array, valid: Array) -> Array:
-    return (maps[FOREGROUND] > _FOREGROUND_CHANCE) & valid
+def foreground(chances: Array, valid: Array) -> Array:
+    return (chances > _FOREGROUND_CHANCE) & valid
 
 
 @pixel_kernel
@@ -173,22 +180,38 @@ def _spread(outputs: Array, planes: Array, maps: Array) -> None:
             maps[PARTING, y + 1, x] += maps[DOWN, y + 2, x] - maps[DOWN, y, x]
 
 
-@pixel_kernel
-def count_arrivals(down: Array, across: Array, is_foreground: Array, arrivals: Array) -> None:
-    """Let each pixel of the foreground take _N_STEPS steps, each by the shift of the pixel that it is on."""
-    height, width = arrivals.shape
-    for start_y in range(height):
-        for start_x in range(width):
-            if not is_foreground[start_y, start_x]:
-                continue
-            # A pixel reaches from its index to the next, so cutting off a position's fraction gives its pixel.
-            y = np.float32(start_y + 0.5)
-            x = np.float32(start_x + 0.5)
-            for _ in range(_N_STEPS):
-                at = np.uint32(y), np.uint32(x)
-                y = _within(y + down[at], height)
-                x = _within(x + across[at], width)
-            arrivals[np.uint32(y), np.uint32(x)] += 1
+def arrivals_of(shift: Array, is_foreground: Array) -> Array:
+    """Give M(s). Each pixel of the foreground takes N_STEPS steps, by the `shift` (axis, ...) of the pixel it is on."""
+    shape = in_3d(is_foreground.shape, 1)
+    arrivals = np.zeros(shape, np.float32)
+    count = _arrival_counter(len(shift))
+    count(plain(shift, np.float32).reshape(-1, *shape), plain(is_foreground, bool).reshape(shape), arrivals)
+    return arrivals.reshape(is_foreground.shape)
+
+
+@cache
+def _arrival_counter(n_axes: int) -> Callable[..., Any]:
+    @pixel_kernel
+    def count(shift: Array, is_foreground: Array, arrivals: Array) -> None:
+        depth, height, width = arrivals.shape
+        for start_z in range(depth):
+            for start_y in range(height):
+                for start_x in range(width):
+                    if not is_foreground[start_z, start_y, start_x]:
+                        continue
+                    # A pixel reaches from its index to the next, so cutting off a position's fraction gives its pixel.
+                    z = np.float32(start_z + 0.5 if n_axes == 3 else 0)
+                    y = np.float32(start_y + 0.5)
+                    x = np.float32(start_x + 0.5)
+                    for _ in range(N_STEPS):
+                        at = np.uint32(z), np.uint32(y), np.uint32(x)
+                        if n_axes == 3:
+                            z = _within(z + shift[0][at], depth)
+                        y = _within(y + shift[n_axes - 2][at], height)
+                        x = _within(x + shift[n_axes - 1][at], width)
+                    arrivals[np.uint32(z), np.uint32(y), np.uint32(x)] += 1
+
+    return count
 
 
 @helper
@@ -197,35 +220,59 @@ def _within(place: float, size: int) -> np.float32:
     return min(np.float32(place), np.float32(size - 0.5)) if place > 0 else np.float32(0)
 
 
-@pixel_kernel
-def link_along_shifts(maps: Array, is_foreground: Array, box: Corners, links: Array) -> None:
+def links_along(shift: Array, is_foreground: Array, is_core: Array, box: Box) -> Array:
     """Link each foreground pixel of the box to the neighbour that lies most in its shift's direction.
 
     Link the pixels of a core to each other too. Links that leave the box are left out.
     """
-    (top, left), (bottom, right) = box
-    n_rows, n_columns = is_foreground.shape
-    for y in range(top, bottom):
-        for x in range(left, right):
-            if not is_foreground[y, x]:
-                continue
-            is_core = maps[CONVERGENCE, y, x] > _CORE
-            best_y = y
-            best_x = x
-            best = np.float32(-np.inf)
-            for near_y in range(max(y - 1, 0), min(y + 2, n_rows)):
-                for near_x in range(max(x - 1, 0), min(x + 2, n_columns)):
-                    if not is_foreground[near_y, near_x] or (near_y == y and near_x == x):
+    shape = in_3d(is_foreground.shape, 1)
+    links = np.zeros(in_3d(box.shape, 1), np.uint8)
+    masks = (plain(mask, bool).reshape(shape) for mask in (is_foreground, is_core))
+    _link(plain(shift, np.float32).reshape(-1, *shape), *masks, box.in_3d, links)
+    return links.reshape(box.shape)
+
+
+@pixel_kernel
+def _link(shift: Array, is_foreground: Array, is_core: Array, box: Corners, links: Array) -> None:
+    (front, top, left), (back, bottom, right) = box
+    depth, height, width = is_foreground.shape
+    for z in range(front, back):
+        in_slice = links[z - front]
+        for y in range(top, bottom):
+            for x in range(left, right):
+                if not is_foreground[z, y, x]:
+                    continue
+                best_z = z
+                best_y = y
+                best_x = x
+                best = np.float32(-np.inf)
+                for near_y in range(max(y - 1, 0), min(y + 2, height)):
+                    for near_x in range(max(x - 1, 0), min(x + 2, width)):
+                        if not is_foreground[z, near_y, near_x] or (near_y == y and near_x == x):
+                            continue
+                        along = shift[-2, z, y, x] * np.float32(near_y - y) + shift[-1, z, y, x] * np.float32(
+                            near_x - x
+                        )
+                        if near_y != y and near_x != x:
+                            along *= np.float32(0.5**0.5)
+                        if along > best:
+                            best = along
+                            best_y = near_y
+                            best_x = near_x
+                        is_in_box = top <= near_y < bottom and left <= near_x < right
+                        if is_core[z, y, x] and is_in_box and is_core[z, near_y, near_x]:
+                            link(in_slice, y - top, x - left, near_y - top, near_x - left)
+                for near_z in (z - 1, z + 1):
+                    if not (0 <= near_z < depth and is_foreground[near_z, y, x]):
                         continue
-                    along = maps[DOWN, y, x] * np.float32(near_y - y) + maps[ACROSS, y, x] * np.float32(near_x - x)
-                    if near_y != y and near_x != x:
-                        along *= np.float32(0.5**0.5)
+                    along = shift[0, z, y, x] * np.float32(near_z - z)
                     if along > best:
                         best = along
-                        best_y = near_y
-                        best_x = near_x
-                    is_in_box = top <= near_y < bottom and left <= near_x < right
-                    if is_core and is_in_box and maps[CONVERGENCE, near_y, near_x] > _CORE:
-                        link(links, y - top, x - left, near_y - top, near_x - left)
-            if top <= best_y < bottom and left <= best_x < right:
-                link(links, y - top, x - left, best_y - top, best_x - left)
+                        best_z = near_z
+                    if front <= near_z < z and is_core[z, y, x] and is_core[near_z, y, x]:
+                        in_slice[y - top, x - left] |= FRONT
+                if best_z != z:
+                    if front <= best_z < back:
+                        links[max(z, best_z) - front, y - top, x - left] |= FRONT
+                elif top <= best_y < bottom and left <= best_x < right:
+                    link(in_slice, y - top, x - left, best_y - top, best_x - left)

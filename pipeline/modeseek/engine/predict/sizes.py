@@ -2,8 +2,13 @@
 
 A small network looks at the image at half its size, and each square of it votes for a diameter. The mode of all votes
 is the image's. The shift network then sees the image at the zoom that brings its objects to the size that it knows.
+
+In a volume some slices vote, each by its variance, since those that miss the objects show only their blur. How far
+the objects reach along z is told by how fast the values change along it. A microscope draws them out, so the size of
+the voxels alone does not tell.
 """
 
+import math
 from collections.abc import Sequence
 from itertools import product
 from typing import NamedTuple
@@ -12,7 +17,7 @@ import numpy as np
 
 from modeseek.core.arrays import Array
 from modeseek.core.boxes import Box, Shape
-from modeseek.core.description import Facts
+from modeseek.core.description import Description, Facts
 from modeseek.core.predictors import Appearance, InstancePredictor, PixelNetworks
 from modeseek.core.units import converted
 from modeseek.engine.compiler.threads import side_by_side
@@ -38,16 +43,30 @@ _TRUST = np.minimum(2**_OCTAVES / 11, 1) ** 5
 _LEAST_TRUST = 0.2
 # A pixel size is taken to be wrong if it makes objects smaller or larger than a network's by more than these factors.
 _PLAUSIBLY_SMALLER, _PLAUSIBLY_LARGER = 4, 16
+# About this many slices of a volume vote, and more of a deep one. Their windows have this side.
+_N_SLICES, _MOST_SLICE_STEP = 10, 32
+_SLICE_WINDOW = 256
+# The usual section of an object misses its middle, and is narrower than it by this factor.
+_SECTION_TO_DIAMETER = 1.2
+# The distances, in voxels, over which values are compared. Along z only the first few are.
+_LAGS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32)
+N_LAGS_ALONG_Z = 4
+# Over fewer pixels than this, values differ mostly by noise.
+_TELLING_LAG = 3
+# The stretch that is found may be so many times less, and more, than the voxels' own.
+_MOST_DRAWN_OUT, _MOST_FLATTENED = 3, 1.5
 
 
 class Sight(NamedTuple):
     diameter: float  # of the image's usual object, in its pixels
     is_inverted: bool
+    stretch: float = 1  # in a volume: how many pixels across an object changes as much as from one slice to the next
 
 
 class Votes(NamedTuple):
-    corners: Array  # (window, 2)
+    corners: Array  # (window, axis)
     counts: Array  # (window, 2, kind): as the image is, and with its contrast inverted
+    changes: Array | None = None  # only in a volume: (window, *`changes_in`)
 
 
 def zoom_for(predictor: InstancePredictor, diameter: float) -> float:
@@ -67,9 +86,54 @@ def largest_diameter(predictor: InstancePredictor) -> float:
     return max(predictor.diameter, predictor.seen_diameter * _PLAUSIBLY_LARGER, 2 ** _OCTAVES[-1])
 
 
+def zooms_for(predictor: InstancePredictor, sight: Sight, source: Description) -> tuple[float, ...]:
+    """Give the magnification along z, y and x at which a model sees the objects of a volume as balls."""
+    zoom = zoom_for(predictor, sight.diameter)
+    _, down, across = source.spacing
+    along_z = min(zoom * sight.stretch, predictor.seen_diameter)  # no object is thinner than a slice
+    return along_z, zoom * math.sqrt(down / across), zoom * math.sqrt(across / down)
+
+
 def windows_over(box: Box, shape: Shape) -> list[Box]:
-    rows, columns = (range(span.start - span.start % HALO, span.stop, HALO) for span in box.window)
-    return [Box.at(start, HALO).overlap(Box.of(shape)) for start in product(rows, columns)]
+    """List the probe's windows that meet a box. Those of a volume are one slice deep."""
+    steps = lengths = [HALO, HALO]
+    if len(shape) == 3:
+        lengths = [1, _SLICE_WINDOW, _SLICE_WINDOW]
+        steps = [min(max(shape[0] // _N_SLICES, 1), _MOST_SLICE_STEP), *lengths[1:]]
+    starts = (range(start - start % step, stop, step) for (start, stop), step in zip(box.spans, steps, strict=True))
+    return [Box.at(start, lengths).overlap(Box.of(shape)) for start in product(*starts)]
+
+
+def changes_in(slices: Array) -> Array:
+    """Compare the first of some slices (z, y, x) with those behind it, and with itself moved along y and x.
+
+    No-data is NaN. Give the sums of squares and their counts (2, term). The terms are the differences along z by lag,
+    those within the slice by lag, and last the deviations from the slice's mean.
+    """
+    first = slices[0]
+    terms = [(slices[lag : lag + 1] - first).ravel() for lag in _LAGS[:N_LAGS_ALONG_Z]]
+    terms += [np.append(first[lag:] - first[:-lag], first[:, lag:] - first[:, :-lag]) for lag in _LAGS]
+    present = first[~np.isnan(first)]
+    terms.append(present - present.sum() / max(present.size, 1))
+    return np.array([(np.nansum(term**2, dtype=float), np.count_nonzero(~np.isnan(term))) for term in terms]).T
+
+
+def _stretch_of(changes: Array, facts: Facts) -> float:
+    """Find the lag within the slices over which values change as much as over one along z."""
+    sums, counts = changes
+    mean_squares = sums / np.maximum(counts, 1)
+    deep, down, across = facts.voxel_size or (1, 1, 1)
+    of_voxels = deep / math.sqrt(down * across)
+    in_slices = np.maximum.accumulate(mean_squares[N_LAGS_ALONG_Z:-1])
+    is_known = counts[:N_LAGS_ALONG_Z] > 0
+    if not is_known.any() or in_slices[-1] < 1.2 * in_slices[0]:  # there is one slice, or only noise
+        return of_voxels
+    equal_lags = np.interp(mean_squares[:N_LAGS_ALONG_Z][is_known], in_slices, _LAGS)
+    place = min(np.count_nonzero(equal_lags < _TELLING_LAG), equal_lags.size - 1)
+    stretch = float(equal_lags[place] / _LAGS[place])
+    if facts.voxel_size:
+        stretch = min(max(stretch, of_voxels / _MOST_DRAWN_OUT), of_voxels * _MOST_FLATTENED)
+    return round(stretch, 2)
 
 
 def probe(read: Read, windows: Sequence[Box], networks: PixelNetworks) -> Votes:
@@ -85,8 +149,7 @@ def probe(read: Read, windows: Sequence[Box], networks: PixelNetworks) -> Votes:
 
 
 def _count_votes(values: Array, appearance: Appearance, valid: Array, networks: PixelNetworks) -> Array:
-    assert networks.sizes is not None
-    if not valid.any():
+    if networks.sizes is None or not valid.any():
         return np.zeros(INVERTED + 1)
     log_odds = run_network(SIZE_NETWORK, networks.sizes, planes_for(SIZE_NETWORK, values, valid, appearance))
     chances = np.exp(log_odds - log_odds.max(axis=0), dtype=np.float64)
@@ -101,7 +164,14 @@ def choose_sight(predictor: InstancePredictor, votes: Sequence[Votes], facts: Fa
     if not votes:
         return fallback
     _, once = np.unique(np.concatenate([each.corners for each in votes]), axis=0, return_index=True)
-    as_it_is, inverted = np.concatenate([each.counts for each in votes])[once].sum(axis=0)
+    counts = np.concatenate([each.counts for each in votes])[once]
+    is_volume = votes[0].changes is not None
+    if is_volume:
+        changes = np.concatenate([np.asarray(each.changes) for each in votes])[once]
+        fallback = fallback._replace(stretch=_stretch_of(changes.sum(axis=0), facts))
+        variances = changes[:, 0, -1] / np.maximum(changes[:, 1, -1], 1)
+        counts *= (variances / (variances.max() or 1)).reshape(-1, 1, 1)
+    as_it_is, inverted = counts.sum(axis=0)
     # Both looks must agree, since to invert wrongly loses every object.
     is_inverted = min(as_it_is[INVERTED], inverted[:NOTHING].sum()) > 3 * as_it_is[:NOTHING].sum() + _LEAST_VOTES
     by_size = (inverted if is_inverted else as_it_is)[:NOTHING]
@@ -109,7 +179,8 @@ def choose_sight(predictor: InstancePredictor, votes: Sequence[Votes], facts: Fa
         return fallback
     if expected:
         by_size = by_size * np.maximum(_bell(np.log2(expected), _REAL_SPREAD), _LEAST_TRUST)
-    return Sight(round(mode_of(by_size), 2), bool(is_inverted))
+    diameter = mode_of(by_size) * (_SECTION_TO_DIAMETER if is_volume else 1)
+    return Sight(round(diameter, 2), bool(is_inverted), fallback.stretch)
 
 
 def mode_of(by_size: Array) -> float:

@@ -23,6 +23,7 @@ class Extent(NamedTuple):
     columns: int
     channels: int
     seam_pixels: float  # along one side of each tile for each axis
+    n_layers: int = 1  # of tiles, along the first axis
 
     @property
     def cell_pixels(self) -> int:

@@ -165,7 +165,9 @@ def _whole_image_needs(image: Image, config: Config) -> Iterator[_Need]:
         # Measured on 8-bit RGB as PNG and JPEG. The type is not known here, and a wider one needs more.
         n_bytes = pixels * (3 * n_channels + 2)
         yield _Need(_USED_WORKER_BYTES + n_bytes, "decoding it whole", "convert it to a tiled TIFF or to Zarr")
-    extent = Extent(pixels, sides[-1], n_channels, seam_pixels=len(sides) * pixels / side)
+    extent = Extent(
+        pixels, sides[-1], n_channels, seam_pixels=len(sides) * pixels / side, n_layers=math.ceil(sides[0] / side)
+    )
     has_small_tiles = side == config.tile_size < TILE_SIDE
     for stage in all_stages(config):
         grows_with_seams = stage.memory(extent) > stage.memory(extent._replace(seam_pixels=0))
