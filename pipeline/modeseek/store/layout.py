@@ -100,6 +100,11 @@ METRIC_VARIABLES = {
     "unit": Variable(_BY_IMAGE, "string", "The unit of length, where the source has one"),
     "seconds": Variable(_BY_IMAGE, "float64", "Time taken to read and segment it"),
 }
+# Only a store of volumes has these. In any other, `depth` may be a coordinate of the user's.
+VOLUME_METRICS = {
+    "depth": Variable(_BY_IMAGE, "int64", "Slices of a volume"),
+    "pixel_depth": Variable(_BY_IMAGE, "float64", "The depth of a voxel in its unit, or NaN"),
+}
 
 
 def typed(values: Any, variable: Variable) -> NDArray[Any]:
