@@ -23,8 +23,7 @@ from modeseek.evaluation import scoring
 from modeseek.results import windows
 from modeseek.results.collections import overview
 from modeseek.results.contents import RegionRows
-from modeseek.results.images import given_labels, levels
-from modeseek.results.regions import relations, unions
+from modeseek.results.regions import relations
 from modeseek.results.regions.table import channel_columns, region_columns, region_values, rows_spanning, shape_columns
 from modeseek.store import upgrade
 
@@ -60,8 +59,7 @@ def result(image):
 
 @pytest.fixture
 def small_blocks(monkeypatch):
-    for module in (given_labels, levels, unions, relations, windows):
-        monkeypatch.setattr(module, "BLOCK", 32)
+    monkeypatch.setattr(windows, "BLOCK", 32)
     monkeypatch.setattr("modeseek.engine.measure.regions._BLOCK", 32)
 
 
@@ -105,7 +103,7 @@ def test_the_columns_are_those_of_scikit_image(result, image, level, small_block
 def test_symmetric_regions_have_the_orientation_of_scikit_image(mask):
     labels = np.pad(np.array(mask, np.uint32), 3)
     rows = RegionRows(label=None, mean=None, std=None, extremes=None, **shapes_in(labels, 1)._asdict())
-    assert shape_columns(rows, labels.shape)["orientation"][0] == pytest.approx(regionprops(labels)[0].orientation)
+    assert shape_columns(rows)["orientation"][0] == pytest.approx(regionprops(labels)[0].orientation)
 
 
 def test_moments_neither_overflow_nor_cancel_on_a_slide():
@@ -116,7 +114,7 @@ def test_moments_neither_overflow_nor_cancel_on_a_slide():
     for row, corner, labels in [(0, (far, far), square), (0, (0, 0), square), (1, (far, far - 9), square[:, :2])]:
         total.add(np.array([row]), shapes.outlines(labels, Box.of(labels.shape[1:]), corner, [1]))
     rows = RegionRows(label=None, mean=None, std=None, extremes=None, **shapes.shapes_of(total)._asdict())
-    columns = shape_columns(rows, (2 * far, 2 * far))
+    columns = shape_columns(rows)
     variances = [Fraction(63, 12) + Fraction(far**2, 2), Fraction(63, 12)]
     np.testing.assert_allclose(columns["axis_major_length"], 4 * np.sqrt(np.array(variances, float)), 1e-12)
     assert columns["axis_minor_length"][1] == 2

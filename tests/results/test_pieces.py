@@ -18,7 +18,7 @@ SHAPE = (37, 45)
 @pytest.fixture(params=[16, 2048])
 def block(request, monkeypatch):
     monkeypatch.setattr("modeseek.export.pieces.BLOCK", request.param)
-    monkeypatch.setattr("modeseek.results.regions.relations.BLOCK", request.param)
+    monkeypatch.setattr("modeseek.results.windows.BLOCK", request.param)
 
 
 def random_classes(seed, blur):

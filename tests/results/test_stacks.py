@@ -16,7 +16,6 @@ from rasterio.features import rasterize
 
 import modeseek
 from helpers import cli, editing, mosaic, write_map
-from modeseek.results.regions import relations
 from modeseek.results.stacks import linking
 from modeseek.results.stacks.layout import StackLayout, stack_layouts, z_step
 from reference import linking as reference
@@ -126,7 +125,7 @@ def test_instances_with_gaps_in_their_labels_are_linked_into_numbers_without():
 
 @pytest.mark.parametrize("seed", range(6))
 def test_linking_agrees_with_comparing_every_pair(seed, monkeypatch):
-    monkeypatch.setattr(relations, "BLOCK", 5)
+    monkeypatch.setattr("modeseek.results.windows.BLOCK", 5)
     coarse = np.random.default_rng(seed).integers(0, 7, (3, 3, 4, 4))
     dense = [np.unique(np.append(plane, 0), return_inverse=True)[1][:-1] for plane in coarse.reshape(9, 16)]
     labels = np.reshape(dense, coarse.shape).repeat(2, 2).repeat(3, 3)

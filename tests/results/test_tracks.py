@@ -8,7 +8,6 @@ import xarray as xr
 
 import modeseek
 from helpers import cli_here, mosaic
-from modeseek.results.regions import relations
 from modeseek.results.stacks import tracks as tracks_module
 from modeseek.results.stacks.movie import Movie
 from moving import DARK, DRIFT, N_FRAMES, places_at, write_movie
@@ -78,7 +77,7 @@ def test_sets_share_their_tracks_and_parents_have_theirs(collection, tracks):
 
 
 def test_overlaps_agree_with_shifting_whole_planes(collection, monkeypatch):
-    monkeypatch.setattr(relations, "BLOCK", 70)
+    monkeypatch.setattr("modeseek.results.windows.BLOCK", 70)
     movie = Movie(collection.stacks["movie.tif"]._planes, "nuclei")
     before, after = (collection[shot.image].level("nuclei") for shot in movie.shots[:2])
     moved = np.pad(before, 9)[9 - 4 : -9 - 4, 9 + 3 : -9 + 3]

@@ -7,12 +7,15 @@ from typing import TYPE_CHECKING
 from modeseek.config import Config, flatten
 from modeseek.config.objects import ObjectSettings
 from modeseek.core.metrics import QUALITIES
+from modeseek.core.text import counted
 
 if TYPE_CHECKING:  # `modeseek run` uses this module too, and needs none of these
     import pyarrow as pa
 
     from modeseek.evaluation.scoring import PlainEvaluation
     from modeseek.results.collections.overview import Comparison, Findings, Overview
+
+_MOST_VOXEL_SIZES = 5
 
 
 def inert(text: str) -> str:
@@ -39,6 +42,12 @@ def _cell(value: object) -> str:
 def print_overview(overview: "Overview") -> None:
     print(f"{overview.store}: format {overview.format}, made by modeseek {overview.version}")
     print(f"Images: {overview.done:,} done, {overview.failed:,} failed, {overview.missing:,} missing")
+    for voxels in overview.voxels[:_MOST_VOXEL_SIZES]:
+        sides = " x ".join(f"{side:.4g}" for side in voxels.size or ())
+        size = f"of {sides} {voxels.unit} along z, y and x" if sides else "of no known size, which are taken as cubes"
+        print(inert(f"Voxels {size}: {counted(voxels.n_images, 'volume')}"))
+    if len(overview.voxels) > _MOST_VOXEL_SIZES:
+        print("--json lists all the sizes of voxels.")
     for run in overview.unfinished_runs:
         advice = "; run the same command to finish it" if run.state == "interrupted" else ""
         print(f"A run of {run.total:,} images from {run.host} is {run.state}{advice}.")
@@ -101,7 +110,8 @@ def print_summary(table: "pa.Table", keys: Sequence[str], config: Config) -> Non
     if is_assay(config):
         lacking = [name for name in ("n_failed", "n_missing") if any(table[name].to_pylist())]
         found = headline_columns(config, names) or [name for name in names if name.startswith("region_mean_")]
-        wanted = [*keys, "n_images", *lacking, "n_regions", *found, "share", "density_per_mm2", "area_median"]
+        wanted = [*keys, "n_images", *lacking, "n_regions", *found, "share"]
+        wanted += ["density_per_mm3", "volume_median"] if config.input.volumes else ["density_per_mm2", "area_median"]
         shown = [name for name in wanted if name in names]
     print_table(shown, (list(row.values()) for row in table.select(shown).to_pylist()))
     if len(shown) < len(names):

@@ -18,12 +18,14 @@ _TAKEN = re.compile(
     r"|z|t|page|label|area\w*|perimeter\w*|centroid_\w+|top|left|bottom|right|(mean|std|min|max|sum)_\d+"
     r"|eccentricity|axis_(major|minor)_length(_physical)?|orientation|touches_edge|parent|parent_class"
 )
+# A user's column or measure may have these names in a store of planes. Tables of volumes rename such a column.
+_TAKEN_IN_VOLUMES = re.compile(r"(volume|surface|axis_middle_length)(_physical)?|first_z|last_z")
 _SPELLING = " as written"  # no coordinate's name has a space
 
 
-def is_column(name: str) -> bool:
+def is_column(name: str, *, volumes: bool = False) -> bool:
     """Tell whether a table of ours has a column of this name."""
-    return bool(_TAKEN.fullmatch(name))
+    return bool(_TAKEN.fullmatch(name) or (volumes and _TAKEN_IN_VOLUMES.fullmatch(name)))
 
 
 def as_word(text: str) -> str:

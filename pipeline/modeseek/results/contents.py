@@ -30,13 +30,13 @@ class RegionRows(NamedTuple):
 
     label: Array
     area: Array
-    centroid: Array  # (region, 2): y, x
-    bbox: Array  # (region, 4): top, left, bottom, right
+    centroid: Array  # (region, axis)
+    bbox: Array  # (region, 2 * axis): the start along each axis, and then the stop
     perimeter: Array
     mean: Array  # (region, c)
     std: Array  # (region, c)
     extremes: Array  # (region, 2, c): the least and the greatest value
-    moments: Array  # (region, 4): sums of yy, xx and xy from the corner of bbox; diagonal steps out
+    moments: Array  # as `stored_moments` has them, from the corner of bbox
     score: Array | None = None  # only a result with the level instances has this
     missing: Array | None = None  # (region, c): values that are no number. Stored only if there is any
     clipped: Array | None = None  # (region, 2, segmented channel): mean and std for U and E, if there are outliers

@@ -59,6 +59,14 @@ def block_side(shape: Shape) -> int:
     return BLOCK if len(shape) == 2 else _BLOCK_OF_VOLUMES
 
 
+def blocks_of(shape: Shape) -> list[Box]:
+    return Box.of(shape).tiles(block_side(shape))
+
+
+def dims_of(shape: Shape) -> tuple[str, ...]:
+    return ("z", "y", "x")[-len(shape) :]
+
+
 def read_with_ring(labels: WindowReader, box: Box, shape: Shape) -> Array:
     """Read the labels of a box and of one pixel around it, which is 0 beyond the image."""
     covered = box.grown(1, shape)
@@ -76,7 +84,7 @@ def beside(ringed: Array, step: ArrayLike = 0) -> Array:
 
 def labels_in(read: WindowReader, shape: Shape) -> Array:
     """List the labels of an image in order, without 0."""
-    found = np.unique(np.concatenate([np.unique(read(box.window)) for box in Box.of(shape).tiles(BLOCK)]))
+    found = np.unique(np.concatenate([np.unique(read(box.window)) for box in blocks_of(shape)]))
     return found[found > 0]
 
 

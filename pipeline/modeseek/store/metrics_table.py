@@ -1,7 +1,7 @@
 """metrics/: one row an image, derived from the markers and the ledger."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Container, Iterable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -30,7 +30,6 @@ if TYPE_CHECKING:
     from xarray import Dataset
 
 Columns = dict[str, NDArray[Any]]
-_VARIABLES = layout.METRIC_VARIABLES
 _BEHIND = {
     "behind": "This table is behind the images: a run is under way, or was interrupted. "
     "Finish the run, or use modeseek.open(store).metrics, which is always current."
@@ -55,9 +54,11 @@ def rows(store: Store, image_ids: Iterable[str]) -> Columns:
                 "source": marker.source.path,
                 "status": "done",
                 "error": "",
+                "depth": marker.depth,
                 "height": marker.height,
                 "width": marker.width,
                 "channels": marker.channels,
+                "pixel_depth": marker.z_step or math.nan,
                 "pixel_height": pixel_height,
                 "pixel_width": pixel_width,
                 "unit": marker.unit or "",
@@ -65,12 +66,22 @@ def rows(store: Store, image_ids: Iterable[str]) -> Columns:
                 "coords": marker.coords,
             }
             found.append(row | {name: [metrics[name] for metrics in by_level] for name in by_level[0]})
-    return _columns(found, len(levels))
+    return _columns(found, store)
 
 
-def _columns(found: Sequence[Mapping[str, Any]], n_levels: int) -> Columns:
+def has_volumes(names: Container[Any]) -> bool:
+    """Tell the metrics of volumes by a name that no coordinate can have."""
+    return "pixel_depth" in names
+
+
+def _variables(*, of_volumes: bool) -> dict[str, layout.Variable]:
+    return layout.METRIC_VARIABLES | layout.VOLUME_METRICS if of_volumes else layout.METRIC_VARIABLES
+
+
+def _columns(found: Sequence[Mapping[str, Any]], store: Store) -> Columns:
+    n_levels = len(store.config.stored_levels)
     columns = {"coords": np.array([row["coords"] for row in found], object)}
-    for name, variable in _VARIABLES.items():
+    for name, variable in _variables(of_volumes=store.config.input.volumes).items():
         if name != "level":
             shape = (len(found), n_levels)[: len(variable.dims)]
             columns[name] = layout.typed([row[name] for row in found], variable).reshape(shape)
@@ -83,15 +94,15 @@ def assemble(store: Store, parts: Sequence[Columns], ledger: Ledger) -> Columns:
     blank: dict[str, Any] = dict.fromkeys(SCORES + QUALITIES, [math.nan] * len(levels)) | {
         "n_regions": [0] * len(levels)
     }
-    blank |= dict.fromkeys(("height", "width", "channels"), 0) | {"unit": ""}
-    blank |= dict.fromkeys(("pixel_height", "pixel_width", "seconds"), math.nan)
+    blank |= dict.fromkeys(("depth", "height", "width", "channels"), 0) | {"unit": ""}
+    blank |= dict.fromkeys(("pixel_depth", "pixel_height", "pixel_width", "seconds"), math.nan)
     stored_ids = {image_id for part in parts for image_id in part["image"].tolist()}
     without_result = [
         blank | {"image": image_id, "status": status} | row.model_dump()
         for status, by_id in _failed_and_missing(ledger, stored_ids).items()
         for image_id, row in by_id.items()
     ]
-    parts = [_columns(without_result, len(levels)), *parts]
+    parts = [_columns(without_result, store), *parts]
     # Of two rows with one id the first is kept, so a failure stands over a result.
     order = _sorted_rows(np.concatenate([part["image"] for part in parts]).tolist())
     columns = {name: np.concatenate([part[name] for part in parts])[order] for name in parts[0]}
@@ -156,12 +167,14 @@ def _coordinate(values: list[Any], spellings: list[str | None]) -> NDArray[Any]:
 
 def variables_of(columns: Columns) -> dict[str, layout.Variable]:
     coordinate = layout.Variable(("image",), None, "A coordinate of the image")
-    return {name: _VARIABLES[name] if _is_ours(name, columns[name].ndim) else coordinate for name in columns}
+    variables = _variables(of_volumes=has_volumes(columns)) | dict.fromkeys(coordinates_in(columns), coordinate)
+    return {name: variables[name] for name in columns}
 
 
-def _is_ours(name: str, n_axes: int) -> bool:
-    """Where a store has no qualities, a user's column may have the name of one."""
-    return name in _VARIABLES and len(_VARIABLES[name].dims) == n_axes
+def coordinates_in(columns: Columns) -> list[str]:
+    """The user's columns. Where a store has no qualities, one may have the name of a quality."""
+    ours = _variables(of_volumes=has_volumes(columns))
+    return [name for name, values in columns.items() if name not in ours or len(ours[name].dims) != values.ndim]
 
 
 def write(store: Store, columns: Columns, *, behind: bool) -> None:
@@ -170,7 +183,7 @@ def write(store: Store, columns: Columns, *, behind: bool) -> None:
     objects, members = encoding.hierarchy(encodings, {})
     objects |= chunks
     attributes: dict[str, Any] = {"checksums": checksums(objects), "order": "natural"}
-    if coordinates := [name for name in columns if not _is_ours(name, columns[name].ndim)]:
+    if coordinates := coordinates_in(columns):
         attributes["coordinates"] = " ".join(coordinates)
     if behind:
         attributes |= _BEHIND

@@ -17,7 +17,7 @@ from modeseek.results.contents import ALL_ROWS, ContentsInStore
 from modeseek.results.images.result import Result, assay_rows
 from modeseek.results.placing import map_coordinates, placed
 from modeseek.results.regions.assay import FamilyRows, automatic_gates
-from modeseek.results.windows import BLOCK, LazyArray, Position
+from modeseek.results.windows import BLOCK, LazyArray, Position, block_side, dims_of
 from modeseek.store.marker import Marker
 from modeseek.store.root import Store
 
@@ -94,31 +94,32 @@ def computed(tasks: Iterable[Callable[[], T]]) -> list[T]:
 def collection_labels(store: Store, done: xr.Dataset, level: str | None) -> xr.DataArray:
     """(image, y, x) of one level, or with None (image, level, y, x) of all that are stored."""
     ids = done["image"].values
-    sizes = sorted(set(zip(done["height"].values.tolist(), done["width"].values.tolist(), strict=True)))
+    sides = listing.side_names(done)
+    sizes = sorted(set(zip(*(done[name].values.tolist() for name in sides), strict=True)))
     if not ids.size:
         raise SettingsError("None of these images has a result, so there are no labels. See their metrics.error.")
     if len(sizes) > 1:
-        raise SettingsError(
-            f"These images have {len(sizes)} sizes, not one: {some(sizes)}. Use select(height=..., width=...)."
-        )
+        choice = ", ".join(f"{name}=..." for name in sides)
+        raise SettingsError(f"These images have {len(sizes)} sizes, not one: {some(sizes)}. Use select({choice}).")
+    dims = dims_of(sizes[0])
     levels = [level] if level else store.config.stored_levels
     chunks = _chunk_shape(ids.size, len(levels), sizes[0], is_remote(store.location))
     lazy = lazy_labels(partial(open_result, store), ids, levels, sizes[0], chunks)
 
     on_map = _shared_map_coordinates(store, ids)
     # A list may have columns named x and y.
-    done = done.rename({name: f"list_{name}" for name in ("y", "x", *on_map) if name in done.coords})
+    done = done.rename({name: f"list_{name}" for name in (*dims, *on_map) if name in done.coords})
     if level:
-        array = xr.DataArray(lazy[:, 0], done.drop_dims("level").coords, ("image", "y", "x"), name="label")
+        array = xr.DataArray(lazy[:, 0], done.drop_dims("level").coords, ("image", *dims), name="label")
         array = array.assign_coords(level=level)
     else:
-        array = xr.DataArray(lazy, done.coords, ("image", "level", "y", "x"), name="label")
+        array = xr.DataArray(lazy, done.coords, ("image", "level", *dims), name="label")
     return placed(array, on_map, nodata=0)
 
 
 def _chunk_shape(n_images: int, n_levels: int, shape: Shape, is_far: bool) -> Shape:
     if math.prod(shape) > _ONE_OBJECT_PIXELS:
-        return 1, 1, *[BLOCK] * len(shape)
+        return 1, 1, *[block_side(shape)] * len(shape)
     # In object storage every image costs requests, so images share a chunk only to keep the graph small.
     wanted = max(1 if is_far else _IMAGES_A_CHUNK, math.ceil(n_images / _MOST_CHUNKS))
     fitting = max(1, BLOCK**2 // (n_levels * math.prod(shape)))

@@ -36,7 +36,7 @@ from modeseek.results.contents import ContentsInStore
 from modeseek.results.images.levels import checked_level
 from modeseek.results.images.result import Result
 from modeseek.results.stacks.stack import Stack, Stacks
-from modeseek.store import layout, metrics_table
+from modeseek.store import metrics_table
 from modeseek.store.marker import Marker
 from modeseek.store.root import Store, settings_with_model
 from modeseek.store.runs import Failures, Ledger, Runs
@@ -111,7 +111,8 @@ class Collection(Mapping[str, Result]):
     def metrics(self) -> xr.Dataset:
         """A Dataset over (image, level), failed and missing images included, in natural order of the ids.
 
-        It has U, E and n_regions, and each image's status, size and coordinates.
+        It has U, E and n_regions, and each image's status, size and coordinates. Volumes also have `depth` and
+        `pixel_depth`.
 
         Examples
         --------
@@ -129,7 +130,7 @@ class Collection(Mapping[str, Result]):
         columns = metrics_table.assemble(store, [metrics_table.rows(store, self._ids)], self._ledger)
         variables = metrics_table.variables_of(columns)
         dataset = xr.Dataset({name: (variables[name].dims, values) for name, values in columns.items()})
-        return dataset.set_coords([name for name in columns if name not in layout.METRIC_VARIABLES])
+        return dataset.set_coords(metrics_table.coordinates_in(columns))
 
     def metrics_of(self, level: str) -> xr.Dataset:
         """Give the `metrics` of one level, which may be a cut that the run did not store.
@@ -354,6 +355,7 @@ class Collection(Mapping[str, Result]):
             In a store with `objects`, `measures` or `gates`, instances also add medians, `density_per_mm2`, the
             counts of their children, and for each gate `percent_<gate>`, with `h_score` if it has grades.
             `n_judged_<gate>` counts the objects that the percentage is of: those for which the gate has a value.
+            Volumes have `volume` in place of `area` in all these names, and `density_per_mm3`.
 
         Raises
         ------
@@ -388,7 +390,7 @@ class Collection(Mapping[str, Result]):
 
     @property
     def labels(self) -> xr.DataArray:
-        """The labels of all images as one Dask-backed array, (image, level, y, x).
+        """The labels of all images as one Dask-backed array, (image, level, y, x). Volumes have z before y.
 
         If they all lie on one grid of a map, it has that grid's x, y and CRS, as rioxarray reads them.
 

@@ -9,6 +9,7 @@ import os
 from collections.abc import Iterable
 from typing import Literal, NamedTuple, Self
 
+import numpy as np
 import pandas as pd
 import xarray as xr
 
@@ -29,6 +30,21 @@ def done_rows(metrics: xr.Dataset) -> xr.Dataset:
     """Leave out the images that have no result."""
     is_done = has_status(metrics, "done")
     return metrics if is_done.all() else metrics.isel(image=is_done)  # a copy of a million rows takes a second
+
+
+def side_names(metrics: xr.Dataset) -> tuple[str, ...]:
+    """The variables that have the images' shapes, by axis."""
+    return ("depth", "height", "width") if metrics_table.has_volumes(metrics) else ("height", "width")
+
+
+def n_pixels(metrics: xr.Dataset) -> Array:
+    """Of each image."""
+    return np.prod([metrics[name].values for name in side_names(metrics)], axis=0)
+
+
+def pixel_measures(metrics: xr.Dataset) -> Array:
+    """The area of each image's pixels, or the volume of its voxels, in its unit. It is NaN if a side is unknown."""
+    return np.prod([metrics[f"pixel_{name}"].values for name in side_names(metrics)], axis=0)
 
 
 def done_ids(metrics: xr.Dataset) -> list[str]:

@@ -1,5 +1,6 @@
 """The state of a store, which `modeseek info` prints, and several stores of the same images side by side."""
 
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, Self
 
@@ -13,9 +14,10 @@ from modeseek.core.arrays import Array
 from modeseek.core.description import Record, ValueScale
 from modeseek.core.errors import NotFoundError, SettingsError
 from modeseek.results.collections.collection import Collection
-from modeseek.results.collections.listing import done_rows, has_status
+from modeseek.results.collections.listing import done_rows, has_status, pixel_measures, side_names
 from modeseek.results.collections.region_parts import RegionQuery, is_assay
 from modeseek.results.collections.summary import summary
+from modeseek.store.metrics_table import has_volumes
 from modeseek.store.runs import Runs
 
 # Findings read region tables, and must come at once for a store of any size.
@@ -108,6 +110,24 @@ class UnfinishedRun(Record):
     total: int  # its images
 
 
+class Voxels(Record):
+    """Those of some volumes."""
+
+    size: tuple[float, ...] | None  # along z, y and x
+    unit: str | None
+    n_images: int
+
+
+def _voxels(done: xr.Dataset) -> list[Voxels]:
+    """The commonest first. Planes have none."""
+    if not has_volumes(done):
+        return []
+    sizes = zip(*(done[f"pixel_{name}"].values.tolist() for name in side_names(done)), strict=True)
+    by_image = zip(sizes, done["unit"].values.tolist(), np.isfinite(pixel_measures(done)), strict=True)
+    counts = Counter((size, unit) if is_known else (None, None) for size, unit, is_known in by_image)
+    return [Voxels(size=size, unit=unit, n_images=count) for (size, unit), count in counts.most_common()]
+
+
 class Overview(Record):
     store: str
     format: int
@@ -118,6 +138,7 @@ class Overview(Record):
     done: int
     failed: int
     missing: int  # asked for, and neither done nor failed
+    voxels: list[Voxels]
     unfinished_runs: list[UnfinishedRun]
     failures: dict[str, str]  # the cause, by image id
     metrics: dict[str, LevelSpreads]  # by level
@@ -144,6 +165,7 @@ def overview(collection: Collection) -> Overview:
         done=done.sizes["image"],
         failed=failed.sizes["image"],
         missing=int(has_status(metrics, "missing").sum()),
+        voxels=_voxels(done),
         unfinished_runs=unfinished,
         failures=dict(zip(failed["image"].values.tolist(), failed["error"].values.tolist(), strict=True)),
         metrics={level: LevelSpreads.of(done.sel(level=level)) for level in collection.config.stored_levels},

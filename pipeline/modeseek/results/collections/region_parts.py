@@ -12,6 +12,7 @@ from modeseek.config import Config
 from modeseek.config.levels import TREE_LEAVES, Kind, tree_cut_by
 from modeseek.core.arrays import Array
 from modeseek.results.collections.batches import image_batches, open_result, row_batches
+from modeseek.results.collections.listing import pixel_measures, side_names
 from modeseek.results.contents import ALL_ROWS
 from modeseek.results.images.result import assay_rows
 from modeseek.results.regions.table import (
@@ -144,7 +145,7 @@ def _types_found(store: Store, done: xr.Dataset, query: RegionQuery) -> dict[str
     """Read a table with no rows of one image of each sort, since channels, stains and relatives all add columns."""
     types: dict[str, str] = {}
     sorts = set()
-    for image_id, is_sized in zip(done["image"].values, done["pixel_width"].notnull().values, strict=True):
+    for image_id, is_sized in zip(done["image"].values, np.isfinite(pixel_measures(done)), strict=True):
         result = open_result(store, image_id)
         source = result.description
         details = [own.details for own in (source.objects or {}).values()]
@@ -156,10 +157,11 @@ def _types_found(store: Store, done: xr.Dataset, query: RegionQuery) -> dict[str
 
 
 def _usual_types(store: Store, done: xr.Dataset, query: RegionQuery) -> dict[str, str]:
-    physical = bool(done["pixel_width"].notnull().any())
+    physical = bool(np.isfinite(pixel_measures(done)).any())
     named = bool(class_names(store, done, query.level))
     n_channels = int(done["channels"].values.max(initial=0))
-    types = region_columns(store.config.kind_of(query.level), n_channels, physical=physical, named=named)
+    kind = store.config.kind_of(query.level)
+    types = region_columns(kind, n_channels, physical=physical, named=named, n_axes=len(side_names(done)))
     if query.channel_names:
         # Each numbered column gives way to all that it is called in some image.
         namings = [channel_columns(names) for names in _distinct_channels(store, done)]

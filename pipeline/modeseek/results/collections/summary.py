@@ -1,6 +1,7 @@
 """Counts, areas and means of regions by groups of images.
 
 Each part of the region table is reduced to sums at once, and only sums are kept. Means come last, from those.
+For volumes, read volume for area throughout. Only the finished table has their names.
 """
 
 import logging
@@ -21,7 +22,7 @@ from modeseek.core.description import numbers_by_name
 from modeseek.core.text import natural_order
 from modeseek.core.units import converted
 from modeseek.results.collections.batches import computed, open_result
-from modeseek.results.collections.listing import Status, has_status
+from modeseek.results.collections.listing import Status, has_status, n_pixels, pixel_measures
 from modeseek.results.collections.region_parts import (
     RegionPart,
     RegionQuery,
@@ -31,11 +32,12 @@ from modeseek.results.collections.region_parts import (
     image_columns,
     is_assay,
 )
-from modeseek.results.regions.table import channels_of
+from modeseek.results.regions.table import channels_of, n_axes_of, size_column
 from modeseek.store.root import Store
 
 log = logging.getLogger("modeseek")
 _COUNTS = ["n_regions", "area"]
+_OF_AREAS = ("area", "area_mean", "area_median", "area_physical", "area_physical_mean")
 _OF_CHANNELS = ("mean", "region_mean", "region_median")
 _Names = tuple[str, ...]  # of an image's channels
 
@@ -59,8 +61,9 @@ def summary(
     of_classes = (column for column, level in splits.items() if store.config.kind_of(level) is Kind.CLASSES)
     names = {column: class_names(store, done, splits[column]) for column in of_classes}
 
+    n_axes = n_axes_of(whole.types)
     outcomes = computed(partial(_sums, part, list(splits)) for part in whole.split(done))
-    of_parts, unit = _in_one_unit(pd.concat([outcome.sums for outcome in outcomes], ignore_index=True))
+    of_parts, unit = _in_one_unit(outcomes, n_axes)
     sums = of_parts.groupby(["group", *splits]).sum()
     parents = None if n_parents is None else _labels_of(store, metrics, str(query.parent), n_parents)
     rows = _all_rows(sums.index.to_frame(index=False), group_of_image, names, parents)
@@ -74,7 +77,7 @@ def summary(
     table = pd.DataFrame({column: per_row(has_status(metrics, status)) for column, status in statuses.items()})
     table = table.join(_areas(sums, unit, physical="unit" in whole.types))
     if kind is Kind.INSTANCES:
-        table["coverage"] = sums["area"] / per_row(metrics["height"].values * metrics["width"].values)
+        table["coverage"] = sums["area"] / per_row(n_pixels(metrics))
     if kind is Kind.CLASSES:
         table["share"] = _shares(table, rows["group"])
     table = table.join(_means(sums, channels_of(whole.types)))
@@ -82,13 +85,14 @@ def summary(
         table = table.join(_assay_columns(sums, whole))
         table = table.join(_medians(pd.concat([outcome.each for outcome in outcomes]), rows))
         if "unit" in whole.types and n_parents is None:
-            table["density_per_mm2"] = sums["n_regions"] / _square_millimetres(whole, done, rows)
+            table[f"density_per_mm{n_axes}"] = sums["n_regions"] / _room_in_millimetres(whole, done, rows)
     if not query.channel_names:
         _blank_mixed_means(table, rows["group"], {pair for outcome in outcomes for pair in outcome.channels})
     # Where no image has a result nothing was measured, and a 0 would pass for an empty well.
     table.loc[table["n_images"] == 0, table.columns.intersection([*_COUNTS, "area_physical", *_children(whole)])] = (
         np.nan
     )
+    table = table.rename(columns={name: name.replace("area", size_column(n_axes)) for name in _OF_AREAS})
     # Where classes have names, the number 0 has none and is blank.
     shown = {column: rows[column].map(names[column]) if names.get(column) else rows[column] for column in splits}
     split_keys = pd.DataFrame(shown, rows.index).rename(columns={"label": "class"})
@@ -127,8 +131,9 @@ class _Reduced(NamedTuple):
 
 def _sums(part: RegionPart, splits: list[str]) -> _Reduced:
     regions, channel_names = part.read()
-    area = regions["area"]
-    physical = regions.get("area_physical", np.full(area.size, np.nan))
+    size = size_column(n_axes_of(part.types))
+    area = regions[size]
+    physical = regions.get(f"{size}_physical", np.full(area.size, np.nan))
     keys = {name: regions[name].astype(np.int64) for name in ("group", *splits)}
     keys["unit"] = regions.get("unit", np.full(area.size, None))
     terms = {"n_regions": np.ones_like(area), "area": area, "area_physical": physical, "n_unsized": np.isnan(physical)}
@@ -151,7 +156,7 @@ def _sums(part: RegionPart, splits: list[str]) -> _Reduced:
             terms[f"known {name}"] = regions.get(f"{name} is known", ~np.isnan(terms[f"sum of {name}"]))
             terms[f"grades of {name}"] = regions.get(f"{name}_grade", np.zeros(area.size))
         each = {name: keys[name] for name in ("group", *splits)}
-        each |= {f"{name}_median": regions[name] for name in ("area", *measures)}
+        each |= {"area_median": area} | {f"{name}_median": regions[name] for name in measures}
         each |= {f"region_median_{channel}": regions[f"mean_{channel}"] for channel in channels_of(part.types)}
     sums = pd.DataFrame(keys | terms).groupby(list(keys), dropna=False).sum().reset_index()
     return _Reduced(sums, set(zip(part.images["group"].tolist(), channel_names, strict=True)), pd.DataFrame(each))
@@ -191,19 +196,20 @@ def _medians(each: pd.DataFrame, rows: pd.DataFrame) -> pd.DataFrame:
     return rows.join(each.groupby(list(rows)).median(), on=list(rows)).drop(columns=list(rows))
 
 
-def _square_millimetres(whole: RegionPart, done: xr.Dataset, rows: pd.DataFrame) -> pd.Series:
+def _room_in_millimetres(whole: RegionPart, done: xr.Dataset, rows: pd.DataFrame) -> pd.Series:
     """The area that each row's objects were counted in: that of its images, or of its class in them."""
+    n_axes = n_axes_of(whole.types)
     if whole.query.parent is None:
         sides = [converted(1, unit, "mm") or np.nan for unit in done["unit"].values]
-        areas = (done["height"] * done["pixel_height"] * done["width"] * done["pixel_width"]).values * np.square(sides)
+        areas = n_pixels(done) * pixel_measures(done) * np.power(sides, n_axes)
         by_group = np.bincount(whole.images["group"], areas, rows["group"].max() + 1)
         return pd.Series(by_group[rows["group"]], rows.index)
     query = RegionQuery(whole.query.parent, has_counts=True)
     classes = replace(whole, query=query, types=column_types(whole.store, done, query))
     outcomes = computed(partial(_sums, part, ["label"]) for part in classes.split(done))
-    of_parts, unit = _in_one_unit(pd.concat([outcome.sums for outcome in outcomes], ignore_index=True))
+    of_parts, unit = _in_one_unit(outcomes, n_axes)
     sums = of_parts.groupby(["group", "label"]).sum()
-    areas = sums["area_physical"].where(sums["n_unsized"] == 0) * (converted(1, unit, "mm") or np.nan) ** 2
+    areas = sums["area_physical"].where(sums["n_unsized"] == 0) * (converted(1, unit, "mm") or np.nan) ** n_axes
     return rows.join(areas, on=["group", "parent"])["area_physical"]
 
 
@@ -248,13 +254,14 @@ def _mixed_channels(all_names: Iterable[_Names]) -> set[int]:
     return {number for number in of_moved_names if len(names_at[number]) > 1}
 
 
-def _in_one_unit(sums: pd.DataFrame) -> tuple[pd.DataFrame, str | None]:
+def _in_one_unit(outcomes: Sequence[_Reduced], n_axes: int) -> tuple[pd.DataFrame, str | None]:
     """Convert all areas to the unit that most regions have. Those that cannot be converted count as unsized."""
+    sums = pd.concat([outcome.sums for outcome in outcomes], ignore_index=True)
     regions_by_unit = sums.groupby("unit")["n_regions"].sum()
     wanted = str(regions_by_unit.idxmax()) if len(regions_by_unit) else None
     lengths = {unit: converted(1, unit, wanted) for unit in regions_by_unit.index}
     length = sums["unit"].map(lengths).astype(float)
-    area = sums["area_physical"] * length**2
+    area = sums["area_physical"] * length**n_axes
     n_unsized = sums["n_unsized"].where(length.notna(), sums["n_regions"])
     return sums.assign(area_physical=area, n_unsized=n_unsized).drop(columns="unit"), wanted
 

@@ -7,13 +7,13 @@ from numpy.typing import ArrayLike
 
 from modeseek.config.levels import TREE_LEAVES
 from modeseek.core.arrays import Array
-from modeseek.core.boxes import Box, Shape
+from modeseek.core.boxes import Shape
 from modeseek.core.errors import SettingsError
 from modeseek.results.contents import RegionRows
 from modeseek.results.images.levels import Levels
 from modeseek.results.regions.table import row_numbers
 from modeseek.results.regions.unions import Unions
-from modeseek.results.windows import BLOCK, beside, labels_in, read_with_ring
+from modeseek.results.windows import beside, blocks_of, labels_in, read_with_ring
 
 _LARGEST_LABEL = np.iinfo(np.uint32).max
 
@@ -60,7 +60,7 @@ def _owners(labels: Array, leaves: str, levels: Levels) -> tuple[Array, Array] |
     least = np.full(levels.count(leaves) + 1, _LARGEST_LABEL, np.uint32)
     greatest = np.zeros_like(least)
     least[0] = 0
-    for box in Box.of(levels.shape).tiles(BLOCK):
+    for box in blocks_of(levels.shape):
         leaf = read_with_ring(partial(levels.labels, leaves), box, levels.shape)
         label = read_with_ring(labels.__getitem__, box, levels.shape)
         for step in np.eye(labels.ndim, dtype=int):

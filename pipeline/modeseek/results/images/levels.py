@@ -10,7 +10,7 @@ import numpy as np
 from modeseek.config import Config
 from modeseek.config.levels import TREE_LEAVES, Cut, CutToCount, EvenCut, level_named, tree_cut_by
 from modeseek.core.arrays import Array
-from modeseek.core.boxes import Box, Window
+from modeseek.core.boxes import Window
 from modeseek.core.description import Description, LevelSums
 from modeseek.core.errors import NotFoundError
 from modeseek.core.picture import is_number
@@ -20,7 +20,7 @@ from modeseek.engine.structures.hierarchy import Hierarchy
 from modeseek.results.contents import ALL_ROWS, Contents, RegionRows
 from modeseek.results.regions.table import measured_columns, only_rows, row_numbers
 from modeseek.results.regions.unions import Unions, measure_outlines
-from modeseek.results.windows import BLOCK, WindowReader, read_window
+from modeseek.results.windows import WindowReader, blocks_of, read_window
 
 if TYPE_CHECKING:
     from modeseek.results.images.superpixels import Superpixels
@@ -82,11 +82,15 @@ class _Cut:
 class Levels:
     """The levels of one part of a result. A method that is given an unknown name raises a NotFoundError."""
 
-    def __init__(self, config: Config, description: Description, contents: Contents) -> None:
+    def __init__(
+        self, config: Config, description: Description, contents: Contents, voxel_size: list[float] | None
+    ) -> None:
+        """The description of a named set lacks the image's `voxel_size`."""
         self.description = description
         self.contents = contents
         self.shape = description.shape
         self._config = config
+        self._voxel_size = voxel_size
         self._stored = [level for level in config.stored_levels if level in description.levels]
         self._hierarchies: dict[str, Hierarchy] = {}
         # Only the latest is kept: a reader goes over one level's blocks, and a slider over ever new heights.
@@ -171,15 +175,18 @@ class Levels:
     def columns(self, name: str, rows: slice) -> dict[str, Array]:
         """The `measured_columns` of some rows of a level. The caller owns them."""
         if even := self._even_cut(name):
-            columns = only_rows(measured_columns(even.rows(), self.shape), rows)
+            columns = only_rows(self.measured(even.rows()), rows)
         elif not self._is_stored(name):
             of_cut = self._unions(name).rows(partial(self.labels, name), self.shape)
-            return only_rows(measured_columns(of_cut, self.shape), rows)
+            return only_rows(self.measured(of_cut), rows)
         elif self._columns_of_all is not None:
             columns = only_rows(self._columns_of_all, self._place_of(name, rows))
         else:
-            columns = measured_columns(self._with_moments(name, rows), self.shape)
+            columns = self.measured(self._with_moments(name, rows))
         return {column: values.copy() for column, values in columns.items()}
+
+    def measured(self, rows: RegionRows) -> dict[str, Array]:
+        return measured_columns(rows, self.shape, self._voxel_size)
 
     def details(self, name: str, rows: slice) -> dict[str, Array]:
         """The further columns that a named set has."""
@@ -218,7 +225,7 @@ class Levels:
         n_rows = sum(sums.regions for sums in self.description.levels.values())
         if n_rows > _FEW_ROWS or self.contents.unmeasured or len(self._stored) == 1:
             return None
-        return measured_columns(self.contents.regions(slice(0, n_rows)), self.shape)
+        return self.measured(self.contents.regions(slice(0, n_rows)))
 
     def _is_stored(self, name: str) -> bool:
         return is_among(name, self._stored)
@@ -252,7 +259,7 @@ class Levels:
             missing[:, others] = np.nan
             return missing[1:]
         read_rows = self._row_reader(name, rows)
-        for box in Box.of(self.shape).tiles(BLOCK):
+        for box in blocks_of(self.shape):
             for channel in others:
                 values = self.contents.values("filtered", (channel, *box.window))
                 if values.dtype.kind != "f":

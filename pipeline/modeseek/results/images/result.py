@@ -30,7 +30,6 @@ from modeseek.results.regions.table import (
     as_frame,
     classes_of,
     ground_for,
-    measured_columns,
     only_rows,
     painted,
     physical_columns,
@@ -53,6 +52,8 @@ class Result:
 
     Arrays of a stored result are read when their values are asked for. Such a result is one version of its image:
     if a run replaces that, or its data is damaged, reads raise a `StoreError`.
+
+    A volume has (z, y, x) wherever a plane has (y, x), and its windows are three slices.
 
     Attributes
     ----------
@@ -85,9 +86,11 @@ class Result:
         self.config = config
         self.description = description
         self._contents = contents
-        self._levels = Levels(config, description, contents)
+        voxel_size = description.voxel_size
+        self._levels = Levels(config, description, contents, voxel_size)
         self._sets = {
-            name: Levels(config, description.holding(name), ContentsOfSet(contents, name)) for name in config.objects
+            name: Levels(config, description.holding(name), ContentsOfSet(contents, name), voxel_size)
+            for name in config.objects
         }
         self._find_gates = find_gates
 
@@ -430,6 +433,8 @@ class Result:
         pandas.DataFrame
             One row a region, in order of label: its size, place and shape, and the mean, standard deviation,
             minimum, maximum and sum of each channel in the source's units. A pixel size adds physical measures.
+            The regions of a volume have `volume`, `surface` and three axes. Those take voxels as cubes, and their
+            `_physical` twins have the voxels' true sides.
 
         Raises
         ------
@@ -490,7 +495,7 @@ class Result:
         else:
             given = checked_labels(level, self.shape, "level")
             labels = given.__getitem__
-            measured = only_rows(measured_columns(rows_of_labels(given, self._levels), self.shape), rows)
+            measured = only_rows(self._levels.measured(rows_of_labels(given, self._levels)), rows)
             columns = self._finished(Kind.PARTITION, measured, labels, {})
             columns = self._assay.named(columns) if channel_names else columns
         own = self.config.objects.get(level) if isinstance(level, str) else None
@@ -641,7 +646,8 @@ class Result:
         Returns
         -------
         pandas.DataFrame
-            One row for each pair of labels `a` < `b`, with the `length` of their border in pixel sides.
+            One row for each pair of labels `a` < `b`, with the `length` of their border in pixel sides, or in
+            the faces of voxels.
 
         Raises
         ------
@@ -732,13 +738,17 @@ class Result:
     def _ground(self) -> Ground | None:
         return ground_for(self.description)
 
+    @property
+    def _size_as_text(self) -> str:
+        return f"{' x '.join(map(str, self.shape))} {'pixels' if len(self.shape) == 2 else 'voxels'}"
+
     def __repr__(self) -> str:
         counts = ", ".join(f"{level} {self.n_regions(level):,}" for level in self.levels)
         name = f" {self.id!r}" if self.id else ""
-        return f"<modeseek.Result{name}: {self.shape[0]} x {self.shape[1]} pixels; regions: {counts}>"
+        return f"<modeseek.Result{name}: {self._size_as_text}; regions: {counts}>"
 
     def _repr_html_(self) -> str:
-        title = f"{escape(self.id or 'Result')}: {self.shape[0]} x {self.shape[1]} pixels"
+        title = f"{escape(self.id or 'Result')}: {self._size_as_text}"
         return f"<p>{title}</p>{self.metrics.to_dataframe().to_html()}"
 
 

@@ -32,7 +32,7 @@ class Tree:
     """A hierarchy of an image's regions, which can be cut at any height. `Result.trees` holds them.
 
     Children come before parents, and a root is its own parent; there can be several roots. Label k of the leaf
-    level (`modes` or `patches`) is node k - 1.
+    level (`modes` or `patches`) is node k - 1. The pictures of a volume have (z, y, x) in place of (y, x).
 
     Attributes
     ----------
@@ -62,13 +62,15 @@ class Tree:
         self._lifetime = lifetime
         self._window = window
 
-    def window(self, rows: slice, columns: slice) -> "Tree":
+    def window(self, rows: slice, columns: slice, *, z: slice | None = None) -> "Tree":
         """Limit every picture of this tree to a window.
 
         Parameters
         ----------
         rows, columns
             Slices of the whole image. Steps give an overview.
+        z
+            The same for the slices of a volume. By default, all of them.
 
         Returns
         -------
@@ -83,7 +85,9 @@ class Tree:
         >>> tree.window(np.s_[::16], np.s_[::16]).cut(n_regions=4).tolist()
         [[1, 2], [3, 4]]
         """
-        return Tree(self.name, self._levels, self._lifetime, (rows, columns))
+        is_volume = len(self._levels.shape) == 3
+        window = (z or slice(None), rows, columns) if z or is_volume else (rows, columns)
+        return Tree(self.name, self._levels, self._lifetime, window)
 
     @cached_property
     def _leaf_labels(self) -> Array:
@@ -388,7 +392,9 @@ class Tree:
         """
         return pd.unique(self._selection(height, n_regions))
 
-    def node_at(self, y: int, x: int, height: float | None = None, *, n_regions: int | None = None) -> int | None:
+    def node_at(
+        self, y: int, x: int, height: float | None = None, *, n_regions: int | None = None, z: int | None = None
+    ) -> int | None:
         """Find the node under a pixel.
 
         Parameters
@@ -397,6 +403,8 @@ class Tree:
             The pixel's row and column in the whole image.
         height, n_regions
             Which cut, as in `cut`. With neither, the node is a leaf.
+        z
+            The slice, which only a volume has.
 
         Returns
         -------
@@ -417,9 +425,13 @@ class Tree:
         (1, 6)
         """
         shape = self._levels.shape
-        if not Box.of(shape).holds((y, x)):
-            raise SettingsError(f"The pixel ({y}, {x}) is outside an image of the shape {shape}.")
-        label = self._levels.labels(self._leaves, Box.at((y, x), 1).window).item()
+        place = (y, x) if z is None else (z, y, x)
+        if len(place) != len(shape):
+            remedy = "Give the slice too, as in node_at(y, x, z=3)." if z is None else "Leave z out."
+            raise SettingsError(f"This image has the shape {shape}. {remedy}")
+        if not Box.of(shape).holds(place):
+            raise SettingsError(f"The pixel ({', '.join(map(str, place))}) is outside an image of the shape {shape}.")
+        label = self._levels.labels(self._leaves, Box.at(place, 1).window).item()
         if not label:
             return None
         leaf = label - 1
@@ -438,7 +450,8 @@ class Tree:
         Returns
         -------
         pandas.DataFrame
-            One row for each pair of labels `a` < `b`, with the `length` of their border in pixel sides.
+            One row for each pair of labels `a` < `b`, with the `length` of their border in pixel sides, or in
+            the faces of voxels.
 
         Raises
         ------

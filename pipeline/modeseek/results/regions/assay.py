@@ -15,13 +15,13 @@ from modeseek.config.levels import Kind
 from modeseek.config.settings import formulas_of
 from modeseek.core.arrays import Array
 from modeseek.core.errors import NotFoundError
-from modeseek.results.regions.table import CENTROID, STARTS, STOPS, channel_columns
+from modeseek.results.regions.table import CENTROID_IN_VOLUME, SLICES, STARTS, STOPS, channel_columns
 
 log = logging.getLogger("modeseek")
 
 Columns = dict[str, Array]
 # A cell's row does not repeat these of its relatives.
-_OF_PLACE = ("label", "unit", "parent", "parent_class", "touches_edge", *CENTROID, *STARTS, *STOPS)
+_OF_PLACE = ("label", "unit", "parent", "parent_class", "touches_edge", *CENTROID_IN_VOLUME, *SLICES, *STARTS, *STOPS)
 # With fewer objects, two populations cannot be told from chance.
 _FEWEST_VALUES = 20
 _MOST_VALUES = 20_000

@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 
 from modeseek.core.arrays import Array
-from modeseek.core.boxes import Box, Shape
-from modeseek.results.windows import BLOCK, WindowReader, beside, read_with_ring
+from modeseek.core.boxes import Shape
+from modeseek.results.windows import WindowReader, beside, blocks_of, read_with_ring
 
 
 class Overlaps(NamedTuple):
@@ -41,13 +41,13 @@ class Overlaps(NamedTuple):
     @classmethod
     def read(cls, first: WindowReader, second: WindowReader, shape: Shape) -> Self:
         """Compare two whole images, a block at a time."""
-        return cls.summed(cls.of(first(box.window), second(box.window)) for box in Box.of(shape).tiles(BLOCK))
+        return cls.summed(cls.of(first(box.window), second(box.window)) for box in blocks_of(shape))
 
 
 def adjacency(read: WindowReader, shape: Shape) -> pd.DataFrame:
     """List the pairs of labels a < b that touch, with their border's length. Memory holds one block of labels."""
     parts = []
-    for box in Box.of(shape).tiles(BLOCK):
+    for box in blocks_of(shape):
         ringed = read_with_ring(read, box, shape)
         own = beside(ringed)
         for step in np.eye(len(shape), dtype=int):

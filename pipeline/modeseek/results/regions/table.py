@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Container, Iterable, Sequence
 from itertools import zip_longest
 
 import numpy as np
@@ -10,17 +10,21 @@ import pandas as pd
 
 from modeseek.config.levels import Kind
 from modeseek.core.arrays import Array
-from modeseek.core.boxes import Box, Shape
+from modeseek.core.boxes import Shape
 from modeseek.core.description import OF_CHANNELS, Description
 from modeseek.core.metrics import as_word
 from modeseek.results.contents import RegionRows
-from modeseek.results.windows import BLOCK, WindowReader
+from modeseek.results.regions.solids import AXES, solid_columns
+from modeseek.results.windows import WindowReader, blocks_of
 from modeseek.sources.formats.maps.ground import Ground, ground_of
 
 # The columns of a region's place, by axis.
 CENTROID = ("centroid_y", "centroid_x")
 STARTS = ("top", "left")
 STOPS = ("bottom", "right")
+# Those of a volume. As in the table of a linked stack, `last_z` is a slice of the region, and not one past it.
+CENTROID_IN_VOLUME = ("centroid_z", *CENTROID)
+SLICES = ("first_z", "last_z")
 STATISTICS = ("mean", "std", "min", "max", "sum")
 _SHAPES = ("eccentricity", "axis_major_length", "axis_minor_length", "orientation", "perimeter_crofton")
 _LENGTHS = ("axis_major_length", "axis_minor_length", "perimeter_crofton")
@@ -31,11 +35,25 @@ MODEL_COLUMNS = {Kind.INSTANCES: "score", Kind.CLASSES: "class"}
 _NEARLY_LINEAR = 2e-4
 
 
-def shape_columns(rows: RegionRows, shape: Shape) -> dict[str, Array]:
+def size_column(n_axes: int) -> str:
+    """The name of a region's number of pixels."""
+    return "area" if n_axes == 2 else "volume"
+
+
+def centroid_columns(n_axes: int) -> tuple[str, ...]:
+    return CENTROID_IN_VOLUME[-n_axes:]
+
+
+def n_axes_of(columns: Container[str]) -> int:
+    """Tell a table of volumes by a name that no measure can have. In a table of planes, one may be called volume."""
+    return 3 if "centroid_z" in columns else 2
+
+
+def shape_columns(rows: RegionRows) -> dict[str, Array]:
+    """Of the regions of a plane."""
     sum_yy, sum_xx, sum_xy, diagonal_exits = rows.moments.T
     area = rows.area.astype(float)
-    starts, stops = np.hsplit(rows.bbox, 2)
-    sum_y, sum_x = np.rint((rows.centroid - starts) * area[:, None]).T
+    sum_y, sum_x = np.rint((rows.centroid - rows.bbox[:, :2]) * area[:, None]).T
 
     # The covariances, times the square of the area. As whole numbers they tell a symmetric region exactly.
     yy = area * sum_yy - sum_y * sum_y
@@ -57,22 +75,30 @@ def shape_columns(rows: RegionRows, shape: Shape) -> dict[str, Array]:
         "orientation": orientation,
         # Crofton's formula over four directions. Diagonal lines of pixels lie closer together than rows do.
         "perimeter_crofton": math.pi / 8 * (rows.perimeter + diagonal_exits / math.sqrt(2)),
-        "touches_edge": ((starts == 0) | (stops == shape)).any(axis=1),
     }
 
 
-def region_columns(kind: Kind, n_channels: int, *, physical: bool, named: bool) -> dict[str, str]:
+def region_columns(kind: Kind, n_channels: int, *, physical: bool, named: bool, n_axes: int = 2) -> dict[str, str]:
     """The columns in their order, with their types. `physical` adds those that need a pixel size.
 
     A class is given by its name if the classes are `named`, and else by its number.
     """
-    columns = {"label": "uint32", "area": "int64"} | dict.fromkeys(CENTROID, "float64")
-    columns |= dict.fromkeys((*STARTS, *STOPS, "perimeter"), "int64")
+    size = size_column(n_axes)
+    centroid = centroid_columns(n_axes)
+    columns = {"label": "uint32", size: "int64"} | dict.fromkeys(centroid, "float64")
+    if n_axes == 2:
+        columns |= dict.fromkeys((*STARTS, *STOPS, "perimeter"), "int64")
+        shapes = list(_SHAPES)
+        with_units = [size, "perimeter", *centroid, *_LENGTHS]
+    else:
+        columns |= dict.fromkeys((*SLICES, *STARTS, *STOPS), "int64") | {"surface": "float64"}
+        shapes = list(AXES)
+        with_units = [size, "surface", *centroid, *AXES]
     columns |= {f"{name}_{channel}": "float64" for name in STATISTICS for channel in range(n_channels)}
-    columns |= dict.fromkeys(_SHAPES, "float64")
+    columns |= dict.fromkeys(shapes, "float64")
     columns["touches_edge"] = "bool"
     if physical:
-        columns |= {f"{name}_physical": "float64" for name in ("area", "perimeter", *CENTROID, *_LENGTHS)}
+        columns |= {f"{name}_physical": "float64" for name in with_units}
         columns["unit"] = "string"
     if kind is Kind.INSTANCES:
         columns["score"] = "float64"
@@ -81,11 +107,18 @@ def region_columns(kind: Kind, n_channels: int, *, physical: bool, named: bool) 
     return columns
 
 
-def measured_columns(rows: RegionRows, shape: Shape) -> dict[str, Array]:
-    """Make the columns that need only the rows, which may be of several levels. They may be views of the rows."""
-    columns = {"label": rows.label, "area": rows.area, "perimeter": rows.perimeter}
-    columns.update(zip(CENTROID, rows.centroid.T, strict=True))
-    columns.update(zip(STARTS + STOPS, rows.bbox.T, strict=True))
+def measured_columns(rows: RegionRows, shape: Shape, voxel_size: Sequence[float] | None = None) -> dict[str, Array]:
+    """Make the columns that need only the rows, which may be of several levels. They may be views of the rows.
+
+    A volume's physical surface and axes are among them, since those do not follow from the ones in voxels.
+    """
+    n_axes = len(shape)
+    starts, stops = np.hsplit(rows.bbox, 2)
+    columns = {"label": rows.label, size_column(n_axes): rows.area}
+    columns.update(zip(centroid_columns(n_axes), rows.centroid.T, strict=True))
+    columns.update(zip(STARTS, starts.T[-2:], strict=True))
+    columns.update(zip(STOPS, stops.T[-2:], strict=True))
+    columns["touches_edge"] = ((starts == 0) | (stops == shape)).any(axis=1)
     n_channels = rows.mean.shape[1]
     statistics = (rows.mean, rows.std, rows.extremes[:, 0], rows.extremes[:, 1], rows.sums)
     for name, values in zip(STATISTICS, statistics, strict=True):
@@ -93,14 +126,20 @@ def measured_columns(rows: RegionRows, shape: Shape) -> dict[str, Array]:
             columns[f"{name}_{channel}"] = values[:, channel]
     if rows.score is not None:
         columns["score"] = rows.score
-    return columns | shape_columns(rows, shape)
+    if n_axes == 2:
+        return columns | {"perimeter": rows.perimeter} | shape_columns(rows)
+    columns |= {"first_z": starts[:, 0], "last_z": stops[:, 0] - 1} | solid_columns(rows)
+    if voxel_size:
+        columns |= {f"{name}_physical": values for name, values in solid_columns(rows, voxel_size).items()}
+    return columns
 
 
 def region_values(kind: Kind, columns: dict[str, Array], class_names: dict[int, str]) -> dict[str, Array]:
     """Give one level's measured and physical columns their order and their types, and add its classes."""
     if kind is Kind.CLASSES:
         columns = columns | {"class": classes_of(columns["label"], class_names)}
-    possible = region_columns(kind, len(channels_of(columns)), physical=True, named=bool(class_names))
+    n_channels = len(channels_of(columns))
+    possible = region_columns(kind, n_channels, physical=True, named=bool(class_names), n_axes=n_axes_of(columns))
     types = {name: object if dtype == "string" else dtype for name, dtype in possible.items() if name in columns}
     # The details of a named set follow the others. Only in a level of instances does a score mean anything.
     further = {name: values for name, values in columns.items() if name not in types and name != "score"}
@@ -139,8 +178,9 @@ def channels_of(columns: Iterable[str]) -> list[str]:
 
 def with_counts(columns: dict[str, Array], n_missing: Array) -> dict[str, Array]:
     """Add count_<c> to one image's table: how many values each mean is of, and so its weight when it is pooled."""
-    counts = columns["area"] - np.nan_to_num(n_missing).T  # where it is unknown, none is the best guess
-    by_channel = zip_longest(channels_of(columns), counts, fillvalue=columns["area"])  # stains follow the channels
+    size = columns[size_column(n_axes_of(columns))]
+    counts = size - np.nan_to_num(n_missing).T  # where it is unknown, none is the best guess
+    by_channel = zip_longest(channels_of(columns), counts, fillvalue=size)  # stains follow the channels
     return columns | {f"count_{channel}": count for channel, count in by_channel}
 
 
@@ -174,7 +214,10 @@ def painted(values: Array, labels: Array) -> Array:
 
 
 def ground_for(description: Description) -> Ground | None:
-    """Tell how large an image's pixels are, if its source says."""
+    """Tell how large an image's pixels are, if its source says. Of a voxel, it must give all three sides."""
+    if description.depth is not None:
+        sides = description.voxel_size
+        return Ground(sides, description.unit or "", np.array([[np.prod(sides)]])) if sides else None
     georeference = description.georeference
     if georeference and (ground := ground_of(georeference, (description.height, description.width))):
         return ground
@@ -185,6 +228,13 @@ def ground_for(description: Description) -> Ground | None:
 
 def physical_columns(columns: dict[str, Array], ground: Ground, shape: Shape, labels: WindowReader) -> dict[str, Array]:
     spacing = ground.pixel_size
+    n_axes = len(shape)
+    by_axis = zip(centroid_columns(n_axes), spacing, strict=True)
+    shared = {f"{name}_physical": columns[name] * length for name, length in by_axis}
+    shared["unit"] = np.full(columns[size_column(n_axes)].size, ground.unit, object)
+    if n_axes == 3:
+        return {"volume_physical": columns["volume"] * ground.areas.item()} | shared
+
     from_square = max(abs(length / spacing[-1] - 1) for length in spacing)
     n_pixels = columns["area"]
     sides: Array | float
@@ -199,8 +249,7 @@ def physical_columns(columns: dict[str, Array], ground: Ground, shape: Shape, la
     return {
         "area_physical": areas,
         **{f"{name}_physical": columns[name] * sides for name in ("perimeter", *_LENGTHS, *_FERETS) if name in columns},
-        **{f"{name}_physical": columns[name] * length for name, length in zip(CENTROID, spacing, strict=True)},
-        "unit": np.full(n_pixels.size, ground.unit, object),
+        **shared,
     }
 
 
@@ -216,7 +265,7 @@ def _areas_on(lattice: Array, columns: dict[str, Array], shape: Shape, labels: W
 
     in_table = columns["label"]
     by_row = np.zeros(in_table.size + 1)
-    for box in Box.of(shape).tiles(BLOCK):
+    for box in blocks_of(shape):
         if not ((columns[STARTS[0]] < box.stop[0]) & (columns[STOPS[0]] > box.start[0])).any():
             continue
         down = _interpolation(np.arange(*box.spans[0]) / last_pixel[0], len(lattice))

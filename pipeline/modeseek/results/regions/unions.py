@@ -10,43 +10,43 @@ import numpy as np
 
 from modeseek.core.arrays import Array
 from modeseek.core.boxes import Box, Shape
+from modeseek.core.directions import axis_pairs, directions, stored_moments
 from modeseek.results.contents import RegionRows
-from modeseek.results.windows import BLOCK, WindowReader, beside, read_with_ring
+from modeseek.results.windows import WindowReader, beside, blocks_of, read_with_ring
 
 
 def measure_outlines(labels: WindowReader, shape: Shape, bbox: Array) -> tuple[Array, Array]:
     """Give the `perimeter` and the `moments` of `RegionRows`. Label k has the bounding box `bbox[k - 1]`."""
-    corners = np.vstack([(0, 0), bbox[:, :2]]).astype(float)
-    sides = np.zeros(len(corners), np.int64)
-    diagonals = np.zeros(len(corners), np.int64)
-    products = np.zeros((3, len(corners)))
-    for box in Box.of(shape).tiles(BLOCK):
+    n_axes = len(shape)
+    corners = np.pad(bbox[:, :n_axes], ((1, 0), (0, 0))).astype(float)
+    exits = np.zeros((len(directions(n_axes)), len(corners)), np.int64)
+    products = np.zeros((len(axis_pairs(n_axes)), len(corners)))
+    for box in blocks_of(shape):
         ringed = read_with_ring(labels, box, shape)
         own = beside(ringed)
         # A line of pixels leaves a region as often as it enters it, so each entry counts twice.
-        for step in np.eye(len(shape), dtype=int):
-            np.add.at(sides, own[own != beside(ringed, -step)], 2)
-        for diagonal in ((-1, -1), (-1, 1)):
-            np.add.at(diagonals, own[own != beside(ringed, diagonal)], 2)
+        for counts, step in zip(exits, directions(n_axes), strict=True):
+            np.add.at(counts, own[own != beside(ringed, step)], 2)
         _add_products(products, own, box, corners)
-    return sides[1:], np.column_stack([*products, diagonals])[1:]
+    return stored_moments(products.T[1:], exits.T[1:])
 
 
 def _add_products(products: Array, labels: Array, box: Box, corners: Array) -> None:
-    """Add up y y, x x and x y by runs, the stretches of a row that have one label."""
+    """Add up y y, x x, x y and so on by runs, the stretches of a row that have one label."""
     begins_run = np.ones(labels.shape, bool)
-    begins_run[:, 1:] = labels[:, 1:] != labels[:, :-1]
+    begins_run[..., 1:] = labels[..., 1:] != labels[..., :-1]
     starts = np.flatnonzero(begins_run)
     length = np.diff(starts, append=labels.size).astype(float)
     label = labels[begins_run]
-    y, x = np.divmod(starts, labels.shape[1])
-    row = y + box.start[0] - corners[label, 0]
-    first = x + box.start[1] - corners[label, 1]
-    last = first + length - 1
-    sum_yy, sum_xx, sum_xy = products
-    np.add.at(sum_yy, label, row * row * length)
-    np.add.at(sum_xx, label, first * last * length + length * (length - 1) * (2 * length - 1) / 6)
-    np.add.at(sum_xy, label, row * (first + last) * length / 2)
+    in_box = np.unravel_index(starts, labels.shape)
+    middle = [place + box.start[axis] - corners[label, axis] for axis, place in enumerate(in_box)]
+    along = labels.ndim - 1  # the axis of a run
+    middle[along] += (length - 1) / 2
+    for sums, (a, b) in zip(products, axis_pairs(labels.ndim), strict=True):
+        of_runs = middle[a] * middle[b] * length
+        if a == along:  # then b is too, and the run's own variance adds to the square of its middle
+            of_runs += length * (length * length - 1) / 12
+        np.add.at(sums, label, of_runs)
 
 
 class Unions(NamedTuple):
