@@ -355,7 +355,8 @@ class Config(Section):
         return by_family
 
     def _family_for(self, name: str, formula: Formula, is_gate: bool, earlier: Mapping[str, str]) -> str:
-        if name in earlier or name == AUTO or is_column(name) or _COLUMN_OF_SETS.fullmatch(name):
+        is_ours = is_column(name, volumes=self.input.volumes) or _COLUMN_OF_SETS.fullmatch(name)
+        if name in earlier or name == AUTO or is_ours:
             raise ValueError("that name is taken. Choose another")
         if is_gate and not formula.is_test:
             raise ValueError('a gate compares, as in "nuclei.mean_dab > 0.2". A number belongs under [measures]')
