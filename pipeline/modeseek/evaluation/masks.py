@@ -17,7 +17,7 @@ from scipy.sparse.csgraph import connected_components
 from modeseek.core.arrays import Array
 from modeseek.core.boxes import Box, Shape
 from modeseek.core.errors import InputError
-from modeseek.engine.structures.labelling import NEIGHBOURS, label_linked, possible_links
+from modeseek.engine.structures.labelling import label_linked, possible_links, steps_back
 from modeseek.evaluation.features import ImageGrid, MapPlace, corners_of
 from modeseek.evaluation.rasters import NO_DATA, LabelRaster, colour_name
 
@@ -114,11 +114,12 @@ class Mask:
         """Count the convex corners of a value's pixels, less the concave ones.
 
         That is 4 for each piece and -4 for each hole, so it is positive for objects and negative for what is around.
+        A volume's is the sum of its slices'.
         """
         turning = 0
         for box in self.raster.blocks:
-            with_next = Box(box.start, box.grown(1, self.raster.shape).stop)
-            own = (self.values(with_next) == value).view(np.uint8)
+            with_next = Box(box.start, box.grown((0, 1, 1)[-len(box.shape) :], self.raster.shape).stop)
+            own = (_as_plane(self.values(with_next)) == value).view(np.uint8)
             at_corner = own[:-1, :-1] + own[:-1, 1:] + own[1:, :-1] + own[1:, 1:]
             turning += int(np.count_nonzero(at_corner == 1)) - int(np.count_nonzero(at_corner == 3))
         return turning
@@ -147,6 +148,11 @@ def areas_of(values: Array) -> Counter[int]:
     return Counter(dict(zip(distinct.tolist(), counts.tolist(), strict=True)))
 
 
+def _as_plane(block: Array) -> Array:
+    """The blocks of a volume are one slice thick."""
+    return block.reshape(block.shape[-2:])
+
+
 def _commonest(values: Array) -> int:
     return areas_of(values).most_common(1)[0][0]
 
@@ -157,7 +163,7 @@ def _greys_of_soft_mask(raster: LabelRaster) -> tuple[int, int] | None:
         return None
     squares = (square for box in raster.blocks if not raster.is_uniform(box) for square in box.tiles(_SAMPLED_SIDE))
     varied = (square for square in squares if not raster.is_uniform(square))
-    blocks = [raster.brightness(box) for box in islice(varied, _SAMPLED_SQUARES)]
+    blocks = [_as_plane(raster.brightness(box)) for box in islice(varied, _SAMPLED_SQUARES)]
     if not blocks:
         return None
     n_steps = 0
@@ -227,7 +233,9 @@ def separate(labels: Array) -> Array:
 
     spans = np.array([[(span.start, span.stop) for span in window] for window in ndimage.find_objects(pieces)])
     starts, stops = np.moveaxis(spans, -1, 0)  # each (piece, axis)
-    diameters = 2 * np.sqrt(np.maximum(areas, np.median(areas[is_whole])) / np.pi)
+    sizes = np.maximum(areas, np.median(areas[is_whole]))
+    is_flat = labels.ndim == 2 or 1 in labels.shape
+    diameters = 2 * np.sqrt(sizes / np.pi) if is_flat else np.cbrt(6 * sizes / np.pi)
     object_of = number_of.copy()
     n_objects = n_numbers
     for number in np.flatnonzero(np.bincount(number_of[is_whole]) > 1):
@@ -244,10 +252,10 @@ def separate(labels: Array) -> Array:
 
 
 def _pieces(labels: Array) -> tuple[Array, Array]:
-    """Number the connected pieces of equal labels from 1, and give the label of each. Corners connect."""
+    """Number the connected pieces of equal labels from 1, and give the label of each. Corners in a plane connect."""
     links = possible_links(labels > 0)
-    for side, step in enumerate(NEIGHBOURS):
-        is_other = labels != np.roll(labels, np.negative(step), axis=(0, 1))  # what wraps around has no link
+    for side, back in enumerate(steps_back(labels.shape)):
+        is_other = labels != np.roll(labels, back)  # what wraps around has no link
         links[is_other] &= ~np.uint8(1 << side)
     pieces, n_pieces = label_linked(links)
     label_of = np.zeros(n_pieces + 1, labels.dtype)

@@ -17,9 +17,10 @@ from modeseek.core.text import caseless
 from modeseek.evaluation.drawings import DRAWN_EXTENSIONS, is_drawn, read_drawn
 from modeseek.evaluation.features import Feature, ImageGrid, MapPlace, StackPlace, place
 from modeseek.evaluation.masks import Mask, overlay_of
-from modeseek.evaluation.rasters import counterpart, open_raster, planes_in
+from modeseek.evaluation.rasters import counterpart, open_raster, planes_in, volumes_in
 from modeseek.sources.by_products import MASK_TAGS, is_export, stem_of, without_image_tag, without_mask_tag
 from modeseek.sources.folders import is_hidden_folder
+from modeseek.sources.formats.grids.zarr_images import MARKS
 from modeseek.sources.grouping import is_mosaic_id
 
 log = logging.getLogger("modeseek")
@@ -28,6 +29,7 @@ log = logging.getLogger("modeseek")
 _PREFERRED = (
     (".png", ".tif", ".tiff", ".mat", ".geojson"),
     (".zip", ".roi", ".gpkg", ".shp"),
+    (".nii", ".nii.gz", ".zarr"),
     (".json",),
     (".bmp", ".gif", ".jpg", ".jpeg"),
     (".npy",),
@@ -178,12 +180,15 @@ def _by_ending(paths: Iterable[str], parts_of: Callable[[str], list[str]]) -> di
 
 def _truth_files(truth: str, images: Collection[str], image_ids: Sequence[str]) -> list[str]:
     fs = filesystem(truth)
+    if _zarr_folder(truth) != truth and any(fs.isfile(child(truth, mark)) for mark in MARKS):
+        return [truth]  # such as a.ome.zarr/labels/nuclei
     if fs.isdir(truth):
-        listed = [listed_location(truth, path) for path in fs.find(truth)]
+        listed = _with_zarr_as_files([listed_location(truth, path) for path in fs.find(truth)], truth)
         listed = [path for path in listed if not any(map(is_hidden_folder, path[len(truth) :].split("/")))]
     else:
         listed = [truth] if fs.isfile(truth) else []
     image_files = set(map(_identity, images))
+    image_files |= {_zarr_folder(path) for path in image_files}
     others = [path for path in listed if _identity(path) not in image_files]
     found = [path for path in others if path.lower().endswith(_EXTENSIONS)]
     if not found:
@@ -201,6 +206,18 @@ def _truth_files(truth: str, images: Collection[str], image_ids: Sequence[str]) 
     image_names = {caseless(posixpath.basename(split_plane(image_id)[0])) for image_id in image_ids}
     image_stems = {_name_parts(image_id)[0] for image_id in image_ids}
     return [path for group in rivals.values() for path in _preferred(group, image_names, image_stems)]
+
+
+def _with_zarr_as_files(paths: list[str], truth: str) -> list[str]:
+    """A Zarr folder is one truth. Our own exports are none, since the image is what they hold first."""
+    above = posixpath.dirname(truth)
+    whole = dict.fromkeys(above + _zarr_folder(path.removeprefix(above)) for path in paths)
+    return [path for path in whole if not (path.endswith(".zarr") and is_export(path))]
+
+
+def _zarr_folder(path: str) -> str:
+    """Make a.zarr of a.zarr/0/zarr.json. Any other path stays as it is."""
+    return re.sub(r"(?is)(?<=\.zarr)/.*", "", path)
 
 
 def _identity(location: str) -> str:
@@ -307,11 +324,13 @@ def _pair_label_stacks(planes_of_file: Mapping[str, list[str]], earlier: Matches
     paired = _pair_by_name(stacks, [path for path in earlier.unused if not is_drawn(path)])
     truth_of: dict[str, str] = {}
     for file_id, location in paired.truth_of.items():
-        suffixes = planes_in(location)
-        counterparts = {counterpart(split_plane(plane_id)[1], suffixes) for plane_id in planes_of_file[file_id]}
-        if counterparts == set(suffixes):
+        if any(_are_counterparts(planes_of_file[file_id], listing(location)) for listing in (planes_in, volumes_in)):
             truth_of |= dict.fromkeys(earlier.waiting(planes_of_file[file_id]), location)
     return Matches(truth_of, {}, sorted(set(earlier.unused) - set(truth_of.values())))
+
+
+def _are_counterparts(plane_ids: Iterable[str], suffixes: Sequence[str]) -> bool:
+    return {counterpart(split_plane(plane_id)[1], suffixes) for plane_id in plane_ids} == set(suffixes)
 
 
 def _are_of_scenes(file_id: str, plane_ids: Sequence[str], scenes: Mapping[str, str]) -> bool:

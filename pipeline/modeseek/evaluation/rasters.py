@@ -1,9 +1,10 @@
-"""Truths that are stored as pixels: label images, masks and BSDS .mat files."""
+"""Truths that are stored as pixels: label images, masks and BSDS .mat files. A volume's truth is a stack."""
 
 from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import count
 
 import numpy as np
 
@@ -12,14 +13,18 @@ from modeseek.core.arrays import Array
 from modeseek.core.boxes import Box, Shape
 from modeseek.core.description import Georeference
 from modeseek.core.errors import InputError
-from modeseek.core.locations import filesystem
+from modeseek.core.locations import filesystem, is_remote
 from modeseek.sources.image_file import ImageFile
+from modeseek.sources.planes import Plane
 
 _MOST_CHANNELS = 4  # colour and alpha
 _SCAN_SIDE = 1024
+_STACK_EXTENSIONS = (".tif", ".tiff", ".nii", ".nii.gz", ".zarr")
+# Labels are often saved with no names for their axes, or with the slices as channels or frames. None is the file's own.
+_AXES_TO_TRY = {2: (None,), 3: (None, "zyx", "tzyx")}
 # Stands for the pixels that a file declares as no-data. No label is so low.
 NO_DATA = -(2**62)
-# Gives the samples (c, y, x) in a box, and which pixels (y, x) the file does not declare as no-data.
+# Gives the samples (c, ...) in a box, and which pixels the file does not declare as no-data.
 SampleReader = Callable[[Box], tuple[Array, Array]]
 
 
@@ -71,16 +76,16 @@ class LabelRaster:
 
     @property
     def blocks(self) -> list[Box]:
-        return Box.of(self.shape).tiles(_SCAN_SIDE)
+        return scanned(Box.of(self.shape))
 
     def is_uniform(self, box: Box) -> bool:
         """Tell whether all pixels in a box are equal. That is quick, and true of most of a slide's truth."""
         samples, valid = self.read(box)
-        return not valid.any() or bool(valid.all() and (samples == samples[:, :1, :1]).all())
+        return not valid.any() or bool(valid.all() and (samples == samples[:, *[slice(1)] * valid.ndim]).all())
 
     @cached_property
     def _first_pixel(self) -> Array:
-        return self.read(Box.of((1, 1)))[0]
+        return self.read(Box.of((1,) * len(self.shape)))[0]
 
     @cached_property
     def _greatest_alpha(self) -> float:
@@ -102,6 +107,11 @@ class LabelRaster:
             raise InputError(f"{self.location} holds fractions or NaN, not labels. Save it with whole numbers.")
 
 
+def scanned(box: Box) -> list[Box]:
+    """Cut a box into squares that are cheap to hold. Those of a volume are one slice thick."""
+    return box.tiles((1, _SCAN_SIDE, _SCAN_SIDE)[-len(box.shape) :])
+
+
 def colour_name(value: int) -> str:
     return f"#{value:06x}"
 
@@ -111,6 +121,7 @@ def open_raster(location: str, shape: Shape | None = None, suffix: str = "") -> 
     """Open a file of labels, upright as images are.
 
     Of a pyramid, take the level that has `shape`. Of a stack, take the plane for the image that has `suffix`.
+    If `shape` has three axes, a stack is read as one volume.
     """
     refuse_pickle(location)
     with ExitStack() as open_files:
@@ -134,10 +145,19 @@ def refuse_pickle(location: str) -> None:
 
 
 def planes_in(location: str) -> list[str]:
-    """List the suffixes of a file's planes. One that is no TIFF stack, or cannot be read, has an empty one."""
-    if location.lower().endswith((".tif", ".tiff")):
+    """List the suffixes of a file's planes. One that is no stack, or cannot be read, has an empty one."""
+    if location.lower().endswith(_STACK_EXTENSIONS):
         with suppress(InputError), _labels_at(location, 0) as file:
             return list(file.planes)
+    return [""]
+
+
+def volumes_in(location: str) -> list[str]:
+    """Likewise for its volumes, such as the frames of a movie."""
+    for axes in _AXES_TO_TRY[3] if location.lower().endswith(_STACK_EXTENSIONS) else ():
+        with suppress(InputError), _labels_at(location, 0, n_axes=3, axes=axes) as file:
+            if len(file.planes) > 1:
+                return list(file.planes)
     return [""]
 
 
@@ -154,20 +174,23 @@ def read_segments(location: str) -> list[Array]:
 
 
 def _open(location: str, shape: Shape | None, suffix: str, open_files: ExitStack) -> LabelRaster:
+    n_axes = len(shape) if shape else 2
     if location.lower().endswith(".mat"):
         annotations = _bsds_annotations(location)
         first = annotations[0]
         return LabelRaster(location, first.shape, _reader_of(first[np.newaxis]), annotations=annotations)
     if location.lower().endswith(".npy"):
-        with filesystem(location).open(location) as handle:
-            labels = np.load(handle, allow_pickle=False)
-        if labels.ndim != 2 or labels.dtype.kind not in "biuf":
-            raise InputError(f"it holds {labels.dtype} of the shape {labels.shape}. Save one plane of whole numbers.")
+        labels = _load_array(location)
+        if labels.ndim != n_axes or labels.dtype.kind not in "biuf":
+            wanted = "one plane" if n_axes == 2 else "one volume (z, y, x)"
+            raise InputError(f"it holds {labels.dtype} of the shape {labels.shape}. Save {wanted} of whole numbers.")
         return LabelRaster(location, labels.shape, _reader_of(labels[np.newaxis]))
-    file = _pyramid_level(location, shape, open_files)
+    file = _best_reading(location, shape, n_axes, open_files)
     own_suffix = counterpart(suffix, file.planes) if len(file.planes) > 1 else next(iter(file.planes))
     plane = None if own_suffix is None else file.planes[own_suffix]
     if plane is None or plane.n_channels > _MOST_CHANNELS:
+        if n_axes == 3:
+            raise InputError("it holds several volumes. Save each as a file, named like movie@t3.tif.")
         raise InputError("it holds a stack. Save each plane as a file, named like movie@t3z0.png.")
     if not file.has_windows(plane.suffix):
         whole = file.read(plane.suffix)
@@ -177,26 +200,43 @@ def _open(location: str, shape: Shape | None, suffix: str, open_files: ExitStack
         picture = file.read(plane.suffix, box.window)
         return picture.values, picture.valid
 
-    return LabelRaster(location, plane.shape, read, plane.facts.georeference)
+    return LabelRaster(location, plane.shape, read, plane.facts.georeference if n_axes == 2 else None)
 
 
-def _pyramid_level(location: str, shape: Shape | None, open_files: ExitStack) -> ImageFile:
-    """Open the level that has the shape, or else the finest."""
-    finest = open_files.enter_context(_labels_at(location, 0))
-    file = finest
-    level = 0
-    while shape is not None and next(iter(file.planes.values())).shape != shape:
-        level += 1
-        try:
-            file = open_files.enter_context(_labels_at(location, level))
-        except InputError:  # there are no more levels
-            return finest
-    return file
+def _load_array(location: str) -> Array:
+    """A local file is mapped, so that a window reads no more than itself."""
+    if not is_remote(location):
+        with suppress(ValueError):  # loading it tells the cause better
+            return np.load(location, mmap_mode="r", allow_pickle=False)
+    with filesystem(location).open(location) as handle:
+        return np.load(handle, allow_pickle=False)
 
 
-def _labels_at(location: str, level: int) -> ImageFile:
+def _best_reading(location: str, shape: Shape | None, n_axes: int, open_files: ExitStack) -> ImageFile:
+    """Open the level of a pyramid, with the axes, that gives the shape. Failing that, the first that can be read."""
+    readings = []
+    for axes in _AXES_TO_TRY[n_axes]:
+        with suppress(InputError):  # the axes do not suit it, or there are no more levels
+            for level in count():
+                readings.append(open_files.enter_context(_labels_at(location, level, n_axes, axes)))
+                if shape in (None, _first_plane(readings[-1]).shape):
+                    return readings[-1]
+    if readings:
+        return readings[0]
+    with _labels_at(location, 0) as file:  # this raises the cause, if it cannot be read even as planes
+        n_planes = len(file.planes)
+    found = "one plane" if n_planes == 1 else f"{n_planes:,} planes that are no z-stack"
+    raise InputError(f"it holds {found}, but its image is a volume. Save the labels as one stack (z, y, x).")
+
+
+def _first_plane(file: ImageFile) -> Plane:
+    return next(iter(file.planes.values()))
+
+
+def _labels_at(location: str, level: int, n_axes: int = 2, axes: str | None = None) -> ImageFile:
     """Alpha stays a channel. A palette is not applied, since it may give two labels one colour."""
-    return ImageFile(location, InputSettings(alpha=False, pyramid_level=level), as_labels=True)
+    settings = InputSettings(alpha=False, pyramid_level=level, volumes=n_axes == 3, axes=axes)
+    return ImageFile(location, settings, as_labels=True)
 
 
 def _reader_of(samples: Array, valid: Array | None = None) -> SampleReader:

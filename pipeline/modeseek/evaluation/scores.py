@@ -22,7 +22,8 @@ from modeseek.results.regions.relations import Overlaps
 IOU_THRESHOLDS = np.arange(50, 95, 5) / 100
 # A model's memory grows with the number of classes, and that of the confusion matrix with its square.
 MOST_CLASSES = 1000
-# One row a segmentation. The last four are counts of boundary pixels, and `weight` is pixels x truths.
+# One row a segmentation. `weight` is pixels x truths. The last four are counts of boundary pixels, which a volume's
+# rows lack, since the benchmark matches boundaries as lines in a plane.
 COLUMNS = ("covering", "pri", "vi", "n_regions", "weight", "found", "found_matched", "true", "true_matched")
 
 
@@ -235,6 +236,8 @@ def score_cuts(tree: Hierarchy, leaves: Array, heights: Array, truths: Sequence[
     """The COLUMNS of a tree's cut at each height."""
     overlaps = SegmentOverlaps.of(leaves, truths)
     by_region = [(*overlaps.scores(tree.at_height(height)), overlaps.pixels.sum()) for height in heights]
+    if leaves.ndim == 3:
+        return np.array(by_region)
     boundaries = [agreement.boundary_of(truth, leaves > 0) for truth in truths]
     strength = agreement.on_pixels(*agreement.boundary_strength(tree, leaves))
     return np.hstack([by_region, agreement.boundary_counts(strength, boundaries, heights)])
@@ -244,16 +247,20 @@ def score_labels(labels: Array, truths: Sequence[Array]) -> Array:
     """The COLUMNS of one label image."""
     valid = labels > 0
     overlaps = SegmentOverlaps.of(labels, truths)
+    by_region = [*overlaps.scores(np.arange(labels.max())), overlaps.pixels.sum()]
+    if labels.ndim == 3:
+        return np.array(by_region)
     boundaries = [agreement.boundary_of(truth, valid) for truth in truths]
     counts = agreement.boundary_counts(agreement.boundary_of(labels, valid).astype(float), boundaries, np.zeros(1))
-    return np.array([*overlaps.scores(np.arange(labels.max())), overlaps.pixels.sum(), *counts[0]])
+    return np.array([*by_region, *counts[0]])
 
 
 def pooled(rows: Array) -> pd.DataFrame:
     """The dataset's scores at each setting, from (image, setting, COLUMNS)."""
     covering, pri, vi, n_regions, weight, *counts = np.moveaxis(rows, 2, 0)
     table = {"covering": np.average(covering, axis=0, weights=weight), "pri": pri.mean(axis=0), "vi": vi.mean(axis=0)}
-    table |= zip(("precision", "recall", "f"), _boundary_scores(*np.sum(counts, axis=1)), strict=True)
+    if counts:
+        table |= zip(("precision", "recall", "f"), _boundary_scores(*np.sum(counts, axis=1)), strict=True)
     return pd.DataFrame(table | {"n_regions": n_regions.mean(axis=0)})
 
 
@@ -268,12 +275,15 @@ def best_settings(rows: Array, settings: Array) -> dict[str, float]:
     curves = pooled(rows)
     best: dict[str, float] = {}
     merits = {"covering": rows[..., 0], "pri": rows[..., 1], "vi": -rows[..., 2]}
-    merits["f"] = _boundary_scores(*np.moveaxis(rows[..., -4:], 2, 0))[2]
+    if "f" in curves:
+        merits["f"] = _boundary_scores(*np.moveaxis(rows[..., -4:], 2, 0))[2]
     for name, merit in merits.items():
         at = int(curves[name].to_numpy().argmin() if name == "vi" else curves[name].to_numpy().argmax())
         each_best = pooled(np.take_along_axis(rows, merit.argmax(axis=1)[:, None, None], axis=1))
         best[f"{name}_ods"] = curves[name][at]
         best[f"{name}_ois"] = each_best[name][0]
         best[f"{name}_ods_height"] = settings[at]
+    if "f" not in curves:
+        return best
     at_best_f = int(curves["f"].to_numpy().argmax())
     return best | {f"{name}_ods": curves[name][at_best_f] for name in ("precision", "recall")}

@@ -32,6 +32,7 @@ from modeseek.evaluation.scores import (
     score_cuts,
     score_labels,
 )
+from modeseek.evaluation.slices import Profile
 from modeseek.evaluation.truth import Meaning, Truth, Zero, check_choices, meaning_of, open_truth, warn_of_doubts
 from modeseek.results.collections.collection import Collection
 from modeseek.results.images.levels import checked_level
@@ -79,7 +80,7 @@ class Evaluation:
     levels : pandas.DataFrame
         A row for each level. For a partition: `covering`, `pri`, `vi`, boundary `precision`, `recall` and `f`.
         For instances: `f1`, `object_precision`, `object_recall`, `ap`, `aji` and `count_error`. With either, the
-        mean `n_regions`. For classes: `accuracy`, `mean_iou` and Cohen's `kappa`.
+        mean `n_regions`. For classes: `accuracy`, `mean_iou` and Cohen's `kappa`. Volumes have no boundary scores.
     trees : pandas.DataFrame
         A row for each tree, with its scores at the best height for all images (`covering_ods`, `f1_ods` and so
         on) and at the best height for each image (`covering_ois`, `f1_ois`).
@@ -309,6 +310,8 @@ def _add_objects(scores: ImageScores, result: Result, has_data: HasData, truth: 
     scored = known & has_data(box)
     if not scored.any():
         raise InputError(_NOTHING_TO_SCORE)
+    if labels.ndim == 3:
+        truth.doubts |= _doubts_of_slices(truth.profile())
     true = labels[scored]
     scores.has_background = not true.all() and not truth.lacks_zero
     for level in levels:
@@ -324,6 +327,15 @@ def _add_objects(scores: ImageScores, result: Result, has_data: HasData, truth: 
         # Label k is leaf k - 1, and node n becomes label n + 1.
         tables = (np.append(0, tree.hierarchy.at_height(height) + 1) for height in _heights_of(name, result.config))
         scores.objects_of_cuts[name] = [count_regions(table[leaves], objects, pixels) for table in tables]
+
+
+def _doubts_of_slices(profile: Profile) -> set[str]:
+    remedy = "To score slices, run without input.volumes, and save each labelled slice as a file like a@z3.png."
+    if profile.skips_slices:
+        return {f"Only some slices seem to be labelled, but the others are scored as background. {remedy}"}
+    if profile.is_numbered_by_slice:
+        return {f"Each slice seems to be numbered by itself, but objects are scored in three dimensions. {remedy}"}
+    return set()
 
 
 def evaluation_of(

@@ -38,7 +38,8 @@ from modeseek.evaluation.features import (
 )
 from modeseek.evaluation.masks import UNKNOWN, Mask, overlay_of, separate
 from modeseek.evaluation.matching import drawn_on, name_in_file
-from modeseek.evaluation.rasters import colour_name, open_raster, planes_in
+from modeseek.evaluation.rasters import colour_name, open_raster, planes_in, scanned, volumes_in
+from modeseek.evaluation.slices import Profile
 
 log = logging.getLogger("modeseek")
 Zero = Literal["background", "unlabelled"]
@@ -57,8 +58,8 @@ class Meaning(NamedTuple):
 class Labelled(NamedTuple):
     """The truth in a box."""
 
-    labels: Array  # (y, x) uint32: classes by their numbers, or objects numbered 1..n within this box; 0 is neither
-    known: Array  # (y, x): False where nobody has labelled. `labels` is 0 there
+    labels: Array  # uint32: classes by their numbers, or objects numbered 1..n within this box; 0 is neither
+    known: Array  # False where nobody has labelled. `labels` is 0 there
 
 
 def check_choices(task: str | None, zero: str | None) -> None:
@@ -197,6 +198,10 @@ class Truth(ABC):
         """Read each annotation of the whole image as a partition, in which 0 is a segment like others."""
         return [self.read().labels]
 
+    def profile(self) -> Profile:
+        """Count how the objects of a volume lie across its slices."""
+        raise NotImplementedError  # only a raster is the truth of a volume
+
     @abstractmethod
     def _read(self, box: Box) -> Labelled:
         """Read a box, with any 0 as background."""
@@ -206,6 +211,7 @@ class Truth(ABC):
 def open_truth(location: str, meaning: Meaning, image_id: str, shape: Shape, facts: Facts) -> Iterator[Truth]:
     """Open the truth of the image that has this id, shape and facts. An InputError says why it does not fit."""
     grid = ImageGrid(shape, facts)
+    refuse_shapes_on_volume(location, len(shape))
     if is_drawn(location):
         yield _DrawnTruth(location, meaning, image_id, grid)
         return
@@ -213,15 +219,25 @@ def open_truth(location: str, meaning: Meaning, image_id: str, shape: Shape, fac
         yield _RasterTruth(Mask(raster), meaning, grid)
 
 
-def refuse_if_none_is_readable(locations: Iterable[str]) -> None:
+def refuse_shapes_on_volume(location: str, n_axes: int) -> None:
+    if n_axes == 3 and is_drawn(location):
+        raise InputError(
+            f"{location} holds shapes, which lie in planes, but its image is a volume. Save them as a stack of "
+            "labels, or leave input.volumes out to take each slice as an image."
+        )
+
+
+def refuse_if_none_is_readable(locations: Iterable[str], *, volumes: bool = False) -> None:
     """Raise what is wrong with the first file if all are wrong. That needs no image, and so no cluster."""
     errors = []
     for location in dict.fromkeys(locations):
         try:
+            refuse_shapes_on_volume(location, 3 if volumes else 2)
             if is_drawn(location):
                 read_drawn(location)
                 return
-            with open_raster(location, suffix=planes_in(location)[0]):
+            any_shape, suffixes = ((0, 0, 0), volumes_in(location)) if volumes else (None, planes_in(location))
+            with open_raster(location, any_shape, suffixes[0]):
                 return
         except InputError as error:
             errors.append(error)
@@ -265,15 +281,29 @@ class _RasterTruth(Truth):
         values = self._values(Box.of(self.shape))
         return [np.unique(values, return_inverse=True)[1]]
 
+    def profile(self) -> Profile:
+        def objects_in(box: Box) -> Array:
+            values, is_object, _ = self._sorted_out(box)
+            return np.where(is_object, values - UNKNOWN, 0)[0]  # an object may have the value 0, but none is so low
+
+        squares = scanned(Box.of(self.shape).along(0, 0, 1))
+        columns = [square.along(0, 0, self.shape[0]) for square in squares]
+        return Profile.of(self.shape, ((column, map(objects_in, scanned(column))) for column in columns))
+
     def _read(self, box: Box) -> Labelled:
+        values, is_object, known = self._sorted_out(box)
+        if self.meaning.task is Kind.CLASSES:
+            return Labelled(self._classes(values * known), known)
+        return Labelled(self._objects(values, is_object), known)
+
+    def _sorted_out(self, box: Box) -> tuple[Array, Array, Array]:
+        """Read the values, which of them are objects, and which are known."""
         values = self._values(box)
         is_background = np.isin(values, self._backgrounds)
         known = values != UNKNOWN
-        if (values[known] < 0).any() and self._mask.unlabelled is not None:
+        if (known & (values < 0)).any() and self._mask.unlabelled is not None:
             known &= is_background | (values != self._mask.unlabelled)
-        if self.meaning.task is Kind.CLASSES:
-            return Labelled(self._classes(values * known), known)
-        return Labelled(self._objects(values, known & ~is_background), known)
+        return values, known & ~is_background, known
 
     @cached_property
     def _backgrounds(self) -> list[int]:
