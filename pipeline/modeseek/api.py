@@ -405,7 +405,7 @@ def evaluate(
     status_of = metrics["status"].to_series()
     failed = set(status_of.index[status_of != "done"])  # or missing
     matches = scoring.match_stored(collection, failed, locate(truth))
-    refuse_if_none_is_readable(matches.truth_of.values() or matches.unused)
+    refuse_if_none_is_readable(matches.truth_of.values() or matches.unused, volumes=collection.config.input.volumes)
     request = scoring.request_for(collection, matches.truth_of.values(), task, zero, levels)
     pairs = [pair for pair in matches.truth_of.items() if pair[0] not in failed]
     outcomes: dict[str, ImageScores | str] = {
