@@ -129,18 +129,22 @@ def print_evaluation(scores: "PlainEvaluation") -> None:
 
 def _print_partition_scores(scores: "PlainEvaluation") -> None:
     print("\nAs partitions. Higher is better, but for VI.")
-    headings = ["covering", "PRI", "VI", "boundary precision", "recall", "F", "regions"]
-    measures = ["covering", "pri", "vi", "precision", "recall", "f", "n_regions"]
-    print_table(["level", *headings], ([level, *map(row.get, measures)] for level, row in scores["levels"].items()))
+    of_regions = {"covering": "covering", "pri": "PRI", "vi": "VI"}
+    has_boundaries = all("f" in row for row in scores["levels"].values())  # volumes have none
+    of_boundaries = {"precision": "boundary precision", "recall": "recall", "f": "F"} if has_boundaries else {}
+    headings = of_regions | of_boundaries | {"n_regions": "regions"}
+    levels = scores["levels"].items()
+    print_table(["level", *headings.values()], ([level, *map(row.get, headings)] for level, row in levels))
     if not scores["trees"]:
         return
     # Where there are objects, the height that is best for covering often finds only their background.
     shows_height = "instances" not in scores["tasks"]
+    of_trees = of_regions | ({"f": "boundary F"} if has_boundaries else {})
     rows = []
     for tree, row in scores["trees"].items():
-        pairs = [f"{row[f'{name}_ods']:.3f} / {row[f'{name}_ois']:.3f}" for name in ("covering", "pri", "vi", "f")]
+        pairs = [f"{row[f'{name}_ods']:.3f} / {row[f'{name}_ois']:.3f}" for name in of_trees]
         rows.append([tree, *pairs, row["covering_ods_height"]] if shows_height else [tree, *pairs])
-    tree_headings = ["tree, ODS / OIS", *headings[:3], "boundary F"]
+    tree_headings = ["tree, ODS / OIS", *of_trees.values()]
     print()
     print_table([*tree_headings, "best height for covering"] if shows_height else tree_headings, rows)
 
