@@ -62,6 +62,9 @@ class Facts(Record):
     downsample: list[float] | None = None  # how many pixels of a pyramid's finest level one pixel is, down and across
     georeference: Georeference | None = None
     calibration: Calibration | None = None
+    # A 4 x 4 matrix from (x, y, z, 1), where z numbers the file's slices, to the voxel's centre in the patient, in
+    # `unit`. The patient's axes point right, forwards and to the head, as those of NIfTI do.
+    voxel_to_patient: list[list[float]] | None = None
 
     def as_dict(self, *, mode: Literal["python", "json"] = "python") -> dict[str, Any]:
         """The fields that are not None, as plain values."""
