@@ -78,5 +78,5 @@ $(VENV)/.installed: pyproject.toml constraints.txt | $(BIN)/python
 	touch $@
 
 $(VENV)/.installed-test: pyproject.toml constraints.txt | $(BIN)/python
-	$(INSTALL) --editable ".[test,geo,s3,jobqueue,microscopy,napari]"
+	$(INSTALL) --editable ".[test,geo,s3,jobqueue,medical,microscopy,napari]"
 	touch $@ $(VENV)/.installed

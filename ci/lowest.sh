@@ -6,7 +6,7 @@ cd "$(dirname "$0")/.."
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
 export VIRTUAL_ENV="${VENV:-$scratch/env}"
-extras=(--extra={geo,s3,jobqueue,microscopy,dashboard})
+extras=(--extra={geo,s3,jobqueue,medical,microscopy,dashboard})
 
 # The test tools have no floors, so they are the newest that go with the lowest of everything else.
 uv pip compile --quiet pyproject.toml "${extras[@]}" --python-version 3.11 --resolution lowest-direct \

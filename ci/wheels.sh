@@ -4,7 +4,7 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 export MACOSX_DEPLOYMENT_TARGET=14.0
-extras=(--extra={geo,microscopy,napari,s3,gs,az,jobqueue,dashboard})
+extras=(--extra={geo,medical,microscopy,napari,s3,gs,az,jobqueue,dashboard})
 
 resolve() { uv pip compile --quiet --no-header --no-annotate pyproject.toml "${extras[@]}" "$@"; }
 
