@@ -287,10 +287,10 @@ def test_an_imagej_stack_with_one_directory_is_not_cut_to_one_plane(tif):
         read(path)
 
 
-def test_dicom_is_read_only_if_it_is_a_tiff_too(tmp_path):
+def test_dicom_with_no_image_of_its_own_is_read_if_it_is_a_tiff_too(tmp_path):
     path = tmp_path / "a.dcm"
     path.write_bytes(struct.pack("<4sI", b"II*\0", 500_000).ljust(128, b"\0") + b"DICM" + bytes(99))
-    with pytest.raises(InputError, match="it is DICOM"):
+    with pytest.raises(InputError, match="DICOM"):
         read(path)
     plane = STACK[0, 0, 0]
     tags = {256: 30, 257: 20, 258: 8 * plane.itemsize, 262: 1, 273: 132, 279: plane.nbytes}
@@ -358,7 +358,7 @@ def test_avif_keeps_its_depth(tmp_path, bits):
     [
         (b"version https://git-lfs.github.com/spec/v1\noid sha256:0", "git lfs pull"),
         (b"\n<!DOCTYPE html><html>Not found", "web page"),
-        (bytes(128) + b"DICM", "DICOM"),
+        (b"NRRD0004", "NRRD"),
         (b"\0\0\0\x18ftypheic\0\0\0\0mif1heic", "HEIC"),
         (b"RIFF\0\0\0\0AVI LIST", "video"),
         (b"Some other format", "not of a format"),

@@ -24,7 +24,7 @@ IMAGE_EXTENSIONS = (
     *(".tif", ".tiff", ".btf", ".tf8", ".tf2", ".gtif", ".svs", ".qptiff", ".png", ".jpg", ".jpeg", ".jpe", ".jfif"),
     *(".jp2", ".j2k", ".jpx", ".jpf", ".webp", ".bmp", ".gif", ".avif", ".pbm", ".pgm", ".ppm", ".pnm"),
     *(".vrt", ".bsq", ".bil", ".bip", ".nc", ".nc4", ".czi", ".nd2", ".lif"),
-    *(".lsm", ".stk", ".ndpi", ".scn", ".bif"),
+    *(".lsm", ".stk", ".ndpi", ".scn", ".bif", ".nii", ".nii.gz", ".dcm", ".dicom", ".ima"),
 )
 # The package that gives fsspec each kind of object storage.
 _CLOUD_PACKAGES = {"s3": "s3fs", "gs": "gcsfs", "az": "adlfs"}

@@ -50,7 +50,7 @@ def _full_image_of(stem: str) -> str | None:
 
 def stem_of(name: str, extensions: Sequence[str] = ()) -> str:
     """A name in lower case, without the extensions of images and any further `extensions`: a for A.ome.tif.png."""
-    stem = name.lower()
+    stem = name.lower().replace(".nii.gz", ".nii")
     while True:
         shorter, extension = posixpath.splitext(stem)
         if extension not in _EXTENSIONS and extension not in (".ome", ".zarr", *extensions):

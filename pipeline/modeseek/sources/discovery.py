@@ -34,6 +34,7 @@ from modeseek.sources import by_products
 from modeseek.sources.folders import entries_of, is_hidden_folder, matches_of
 from modeseek.sources.formats.grids import zarr_images
 from modeseek.sources.formats.maps import rasters
+from modeseek.sources.formats.medical import dicom_files
 from modeseek.sources.grouping import as_mosaics
 from modeseek.sources.image_file import mask_location
 from modeseek.sources.lists import Evidence, ListedImage, read_list
@@ -65,6 +66,9 @@ def find_images(
         finder.passed_over[reason] += len(files) - len(kept)
         return kept
 
+    dicom = dicom_files.sort_out(file.location for file in files)
+    files = without("DICOM with no image", dicom.without_image.__contains__)
+    files = [file for file in files if file.location not in dicom.further_slices]
     unlisted = [file.location for file in files if file.location not in finder.listed]
     files = without("thumbnails", by_products.thumbnails_among(unlisted).__contains__)
     exports = set(filter(by_products.is_export, unlisted))
@@ -226,7 +230,7 @@ class _Finder:
             self.passed_over["hidden"] += 1
         elif self._is_excluded_file(location, path):
             self.passed_over["excluded"] += 1
-        elif force or _is_image_name(name):
+        elif force or _is_image_name(name) or dicom_files.is_dicom(location):
             yield InputFile(_as_id(path), location, {})
         else:
             extension = posixpath.splitext(name)[1].lower()

@@ -60,7 +60,8 @@ def mask_location(location: str, settings: InputSettings) -> str:
     assert settings.mask is not None
     path = PurePosixPath(location)
     match = _pattern_of(settings.pattern).match(location) if settings.pattern else None
-    fields = {"stem": path.stem, "name": path.name, "folder": location.rpartition("/")[0]}
+    stem = PurePosixPath(path.stem).stem if path.name.lower().endswith(".nii.gz") else path.stem
+    fields = {"stem": stem, "name": path.name, "folder": location.rpartition("/")[0]}
     fields |= match.fields if match else {}
     mask = locate(re.sub(r"\{(\w+)\}", lambda field: fields.get(field[1], field[0]), settings.mask))
     if "/../" not in mask:

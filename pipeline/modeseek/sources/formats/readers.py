@@ -5,6 +5,7 @@ import re
 from modeseek.core.errors import InputError
 from modeseek.sources.formats import common_formats, microscopes
 from modeseek.sources.formats.maps import rasters
+from modeseek.sources.formats.medical import dicom, dicom_files, nifti
 from modeseek.sources.formats.series import OpenFile, Series
 from modeseek.sources.formats.tiff import pages
 
@@ -13,7 +14,6 @@ _NETCDF_MAGIC = (b"CDF\x01", b"CDF\x02", b"CDF\x05", b"\x89HDF\r\n\x1a\n")  # Ne
 _BY_BIO_FORMATS = "Convert it to OME-TIFF, as with Fiji or bfconvert"
 _BY_GDAL = "Convert it to GeoTIFF with gdal_translate"
 _BY_AN_EDITOR = "Export it as TIFF or PNG"
-_DICOM = rb".{128}DICM"
 # A pattern for the start, what such a file is, and what to do with it.
 _KINDS = (
     (rb"version https://git-lfs", "a Git LFS pointer, not the image itself", "Run `git lfs pull`"),
@@ -22,8 +22,7 @@ _KINDS = (
     (rb"(?i).*<svg", "an SVG drawing", _BY_AN_EDITOR),
     (rb"%PDF|%!PS", "a PDF or PostScript document", _BY_AN_EDITOR),
     (rb"PK\x03\x04|\x1f\x8b|7z\xbc\xaf|Rar!|BZh|\xfd7zXZ|.{257}ustar", "an archive", "Unpack it"),
-    (_DICOM, "DICOM", _BY_BIO_FORMATS),
-    (rb".{344}n\+1\0", "NIfTI", _BY_BIO_FORMATS),
+    (rb"\x08\0[\0-\x18]\0", "DICOM without its file header", "Add one, as with dcmconv of DCMTK"),
     (rb".{208}MAP ", "MRC", _BY_BIO_FORMATS),
     (rb"NRRD", "NRRD", _BY_BIO_FORMATS),
     (rb"SIMPLE  =", "FITS", _BY_BIO_FORMATS),
@@ -53,17 +52,26 @@ def _refusal(start: bytes) -> InputError:
     )
 
 
+def _is_better_read_as_tiff(file: OpenFile) -> bool:
+    """The first bytes of DICOM are free. Some files are a sound TIFF as well, and others only begin like one."""
+    if not (file.start.startswith(pages.MAGIC) and pages.has_a_page(file)):
+        return False
+    header = dicom_files.header_if_dicom(file.location)
+    return header is None or not header.frames
+
+
 def series_in(file: OpenFile, pyramid_level: int) -> list[Series]:
     """Read the header of a file, and describe its arrays."""
     if not file.start:
         raise InputError("the file is empty. Copy it again, or take it out of the inputs.")
     if driver := rasters.driver_by_header(file):  # first, since bare pixels may begin like any format
         return rasters.series_of(file, driver, pyramid_level)
+    if dicom_files.begins_like_dicom(file.start) and not _is_better_read_as_tiff(file):
+        return dicom.series_of(file, pyramid_level)
     if file.start.startswith(pages.MAGIC):
-        # The first bytes of DICOM are free. Some files are a sound TIFF as well, and others only begin like one.
-        if re.match(_DICOM, file.start, re.DOTALL) and not pages.has_a_page(file):
-            raise _refusal(file.start)
         return pages.series_of(file, pyramid_level)
+    if nifti.is_nifti(file):
+        return nifti.series_of(file, pyramid_level)
     driver = rasters.driver_for(file.start)
     if driver and not file.location.lower().endswith(".nd2"):  # the oldest ND2 begins as JPEG 2000 does
         return rasters.series_of(file, driver, pyramid_level)

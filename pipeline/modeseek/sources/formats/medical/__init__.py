@@ -1,0 +1,1 @@
+"""NIfTI and DICOM, whose libraries come with the `medical` extra."""
