@@ -29,6 +29,7 @@ from modeseek.core.picture import (
     plain_numbers,
 )
 from modeseek.sources.arrays import chosen_channels
+from modeseek.sources.formats.medical.patient import require_same_directions
 from modeseek.sources.formats.series import LARGE_SEGMENT, STACK_AXES, Index, Series, joined_calibration, no_coords
 
 _MAX_PLANES = 1_000_000
@@ -346,6 +347,7 @@ class Regridded(NamedTuple):
     @classmethod
     def onto(cls, target: Plane, source: Plane) -> Self:
         """Raises an InputError that goes on from the source's name, if the two are not of the same ground."""
+        require_same_directions(target.facts, source.facts)
         rows, columns = _by_map(target, source) or _by_size(target, source)
         return cls(source, rows, columns)
 
