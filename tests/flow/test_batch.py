@@ -235,6 +235,54 @@ input()  # and the script ends in the middle of this run
     assert driver.wait(timeout=120) == 0
 
 
+HALTED_CLEANING = """
+import atexit, sys, threading
+from unittest import mock
+
+@atexit.register  # before modeseek's own, so it is called after that
+def begin_too_late():
+    may_begin.set()
+    has_begun.wait()
+
+from distributed import Security
+from modeseek.config import ClusterSettings
+from modeseek.flow.cluster.scheduler import worker_files
+
+def credentials():
+    return worker_files(Security.temporary(), ClusterSettings(kind="slurm", credentials_folder=sys.argv[1]))
+
+def halt(event):
+    event.set()
+    threading.Event().wait()
+
+def halted_while_cleaning():
+    with credentials():
+        pass
+
+def halted_after_a_late_start():
+    may_begin.wait()
+    try:
+        with credentials():
+            halt(has_begun)
+    finally:
+        has_begun.set()
+
+may_begin, has_begun, is_cleaning = threading.Event(), threading.Event(), threading.Event()
+threading.Thread(target=halted_after_a_late_start, daemon=True).start()
+with mock.patch("os.unlink", lambda *_, **__: halt(is_cleaning)):
+    threading.Thread(target=halted_while_cleaning, daemon=True).start()
+    is_cleaning.wait()
+with mock.patch("os.unlink", side_effect=KeyboardInterrupt), credentials():
+    pass
+"""
+
+
+def test_credentials_are_removed_wherever_the_exit_or_ctrl_c_meets_a_run(tmp_path):
+    done = subprocess.run([sys.executable, "-c", HALTED_CLEANING, tmp_path], capture_output=True, text=True)
+    assert list(tmp_path.iterdir()) == []
+    assert "KeyboardInterrupt" in done.stderr
+
+
 def test_running_jobs_end_with_a_driver_that_is_killed(slurm, processes, undisturbed, tmp_path):
     store = tmp_path / "out.zarr"
     settings = SLURM | {"credentials_folder": tmp_path}

@@ -1,4 +1,6 @@
 import gc
+import io
+import logging
 import operator
 import os
 import platform
@@ -150,6 +152,17 @@ def test_the_dashboard_is_served_if_it_is_asked_for():
         with closing(HTTPConnection(address.netloc, timeout=60)) as connection:
             connection.request("GET", address.path)
             assert connection.getresponse().status == 200
+
+
+def test_a_cluster_silences_dask_but_not_a_handler_that_the_program_shares_with_it(monkeypatch):
+    handler = logging.StreamHandler(shown := io.StringIO())
+    for name in ("distributed", "modeseek"):
+        monkeypatch.setattr(logging.getLogger(name), "handlers", [handler])
+    with closing(LocalWorkers()):
+        logging.getLogger("distributed.scheduler").error("Dask's")
+        logging.getLogger("modeseek").warning("ours")
+    logging.getLogger("distributed.scheduler").error("Dask's, afterwards")
+    assert shown.getvalue().splitlines() == ["ours", "Dask's, afterwards"]
 
 
 def test_a_dashboard_without_its_extra_is_named(monkeypatch):

@@ -4,7 +4,6 @@ dask-jobqueue's clusters are not used. With several workers a job they do not re
 a busy job for one idle worker, and they cannot tell a task that kills its worker from one whose job ended.
 """
 
-import atexit
 import logging
 import math
 import threading
@@ -20,7 +19,8 @@ from distributed.scheduler import WorkerState
 from modeseek.config import ClusterSettings
 from modeseek.core.errors import ClusterError
 from modeseek.flow.cluster.batch_system import BatchSystem
-from modeseek.flow.cluster.scheduler import batch_security, start_scheduler, worker_files
+from modeseek.flow.cluster.leftovers import temporarily
+from modeseek.flow.cluster.scheduler import batch_security, running_scheduler, worker_files
 from modeseek.flow.failures import Cause
 
 log = logging.getLogger("modeseek")
@@ -106,19 +106,16 @@ def batch_workers(settings: ClusterSettings) -> Iterator["BatchWorkers"]:
     security = batch_security(settings)
     with ExitStack() as stack:
         tls_files = stack.enter_context(worker_files(security, settings))
+        # Every death comes back as a KilledWorker, and the pool decides by its cause.
+        scheduler = running_scheduler(
+            security, allowed_failures=0, dashboard=settings.dashboard, interface=system.interface
+        )
         try:
-            # Every death comes back as a KilledWorker, and the pool decides by its cause.
-            cluster = start_scheduler(
-                security, allowed_failures=0, dashboard=settings.dashboard, interface=system.interface
-            )
+            cluster = stack.enter_context(scheduler)
         except RuntimeError as error:
             raise ClusterError(f"{error}. Check cluster.interface and the TLS settings.") from None
-        stack.enter_context(cluster)
         workers = BatchWorkers(settings, system, cluster, tls_files)
-        stack.callback(atexit.unregister, workers.stop)
-        stack.callback(workers.stop)
-        atexit.register(workers.stop)  # for a script that ends while its run goes on in the background
-        workers.begin()
+        stack.enter_context(temporarily(workers.begin, workers.stop))
         yield workers
 
 

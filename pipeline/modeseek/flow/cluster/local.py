@@ -13,7 +13,7 @@ import subprocess
 import sys
 import tempfile
 import uuid
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -24,7 +24,8 @@ from distributed.system import MEMORY_LIMIT
 
 from modeseek.core.errors import ClusterError
 from modeseek.flow.cluster import allocator
-from modeseek.flow.cluster.scheduler import WORKER_SETTINGS, start_scheduler
+from modeseek.flow.cluster.leftovers import private_folder
+from modeseek.flow.cluster.scheduler import WORKER_SETTINGS, running_scheduler
 
 _IDLE_WORKER_BYTES = 500_000_000
 _MOST_FAILED_STARTS = 3
@@ -53,11 +54,13 @@ class LocalWorkers:
     """A scheduler on loopback with credentials of its own, and the worker processes that `scale` asks for."""
 
     def __init__(self, *, dashboard: bool = False) -> None:
-        self.cluster = start_scheduler(Security.temporary(), allowed_failures=1, dashboard=dashboard, host="127.0.0.1")
         self._workers: list[_Worker] = []
-        # Windows cannot delete a file that is open, as in a virus scanner. That must not fail a finished run.
-        self._scratch = tempfile.TemporaryDirectory(prefix="modeseek-", ignore_cleanup_errors=True)
-        self._log = Path(self._scratch.name, "workers.log")
+        scheduler = running_scheduler(Security.temporary(), allowed_failures=1, dashboard=dashboard, host="127.0.0.1")
+        with ExitStack() as stack:
+            self._scratch = stack.enter_context(private_folder(tempfile.gettempdir(), "modeseek-"))
+            self.cluster = stack.enter_context(scheduler)
+            self._started = stack.pop_all()
+        self._log = self._scratch / "workers.log"
 
     def scale(self, n_workers: int) -> None:
         while len(self._workers) > n_workers:
@@ -82,15 +85,12 @@ class LocalWorkers:
             self._workers[index] = self._start(failed_starts)
 
     def close(self) -> None:
-        try:
+        with self._started:
             self.scale(0)
-            self.cluster.close()
-        finally:
-            self._scratch.cleanup()
 
     def _start(self, failed_starts: int) -> _Worker:
         # Not named by pid: in a virtual environment on Windows, the process that we start is only a launcher.
-        ready_file = Path(self._scratch.name, f"ready-{uuid.uuid4().hex}")
+        ready_file = self._scratch / f"ready-{uuid.uuid4().hex}"
         arguments = [self.cluster.scheduler_address, str(os.getpid()), str(ready_file)]
         with open(self._log, "ab") as log:
             process = subprocess.Popen(
@@ -117,7 +117,7 @@ class LocalWorkers:
             "DASK_DISTRIBUTED__COMM__TLS__WORKER__CERT": tls["cert"],
             "DASK_DISTRIBUTED__COMM__TLS__WORKER__KEY": tls["key"],
             "PYTHONPATH": os.pathsep.join(import_path),
-            "DASK_TEMPORARY_DIRECTORY": self._scratch.name,
+            "DASK_TEMPORARY_DIRECTORY": str(self._scratch),
         }
 
 

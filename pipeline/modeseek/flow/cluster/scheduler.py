@@ -3,9 +3,9 @@
 import logging
 import os
 import stat
-import tempfile
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from functools import partial
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -14,8 +14,11 @@ from distributed import Scheduler, Security, SpecCluster
 
 from modeseek.config import ClusterSettings
 from modeseek.core.errors import ClusterError, SettingsError
+from modeseek.flow.cluster.leftovers import private_folder
 
 _ROLES = ("client", "scheduler", "worker")
+_CREDENTIALS_REMEDY = "Set cluster.credentials_folder to a folder of yours that the compute nodes share."
+_DASK_LOGGERS = ("distributed", "bokeh", "tornado")
 # Dask's HTTP ports ask for no credentials, and its usual pages show logs, call stacks and errors, and act as a proxy.
 # So ours are on loopback, and serve nothing but a dashboard that was asked for.
 HTTP_ADDRESS = "127.0.0.1:0"
@@ -79,32 +82,33 @@ def worker_files(security: Security, settings: ClusterSettings) -> Iterator[dict
     if not in_memory:
         yield paths
         return
-    with _private_folder(settings) as folder:
-        for name, text in in_memory.items():
-            path = Path(folder, f"{name}.pem")
-            path.touch(mode=0o600)
-            path.write_text(text, encoding="ascii")
-            paths[name] = str(path)
-        yield paths
-
-
-def _private_folder(settings: ClusterSettings) -> tempfile.TemporaryDirectory[str]:
     parent = settings.credentials_folder or dask.config.get(f"jobqueue.{settings.kind}.shared-temp-directory", None)
     parent = os.path.abspath(os.path.expanduser(os.path.expandvars(parent or "~")))
-    remedy = "Set cluster.credentials_folder to a folder of yours that the compute nodes share."
-    try:
-        folder = tempfile.TemporaryDirectory(prefix=".modeseek-credentials-", dir=parent, ignore_cleanup_errors=True)
-    except OSError as error:
-        raise ClusterError(f"The run's credentials cannot be written in {parent}: {error.strerror}. {remedy}") from None
-    if os.stat(folder.name).st_mode & (stat.S_IRWXG | stat.S_IRWXO):
-        folder.cleanup()
-        raise ClusterError(f"The disk of {parent} cannot keep the run's credentials from other users. {remedy}")
-    return folder
+    with ExitStack() as stack:
+        try:
+            folder = stack.enter_context(private_folder(parent, ".modeseek-credentials-", partial(_write, in_memory)))
+        except OSError as error:
+            raise ClusterError(
+                f"The run's credentials cannot be written in {parent}: {error.strerror}. {_CREDENTIALS_REMEDY}"
+            ) from None
+        yield paths | {name: str(folder / f"{name}.pem") for name in in_memory}
 
 
-def start_scheduler(
+def _write(credentials: Mapping[str, str], folder: Path) -> None:
+    if folder.stat().st_mode & (stat.S_IRWXG | stat.S_IRWXO):
+        raise ClusterError(
+            f"The disk of {folder.parent} cannot keep the run's credentials from other users. {_CREDENTIALS_REMEDY}"
+        )
+    for name, text in credentials.items():
+        path = folder / f"{name}.pem"
+        path.touch(mode=0o600)
+        path.write_text(text, encoding="ascii")
+
+
+@contextmanager
+def running_scheduler(
     security: Security, *, allowed_failures: int, dashboard: bool, host: str | None = None, interface: str | None = None
-) -> SpecCluster:
+) -> Iterator[SpecCluster]:
     """A cluster with no workers, which admits only those who hold the credentials.
 
     A task ends in KilledWorker once more than `allowed_failures` workers have died with it.
@@ -122,10 +126,29 @@ def start_scheduler(
         "allowed_failures": allowed_failures,
     }
     routes = ["distributed.http.statics"] if dashboard else []
-    with dask.config.set({"distributed.scheduler.http.routes": routes, **_QUIET_TIMERS}):
-        return SpecCluster(
-            scheduler={"cls": Scheduler, "options": options}, security=security, silence_logs=logging.CRITICAL
-        )
+    with _dask_silenced():
+        with dask.config.set({"distributed.scheduler.http.routes": routes, **_QUIET_TIMERS}):
+            cluster = SpecCluster(scheduler={"cls": Scheduler, "options": options}, security=security)
+        with cluster:
+            yield cluster
+
+
+@contextmanager
+def _dask_silenced() -> Iterator[None]:
+    """Keep Dask's messages from the screen, since our own errors say what matters.
+
+    Dask's `silence_logs` mutes whole handlers, and a program may have given Dask the one that shows its own log.
+    """
+
+    def is_shown(record: logging.LogRecord) -> bool:
+        return record.levelno >= logging.CRITICAL or record.name.partition(".")[0] not in _DASK_LOGGERS
+
+    with ExitStack() as stack:
+        for name in _DASK_LOGGERS:
+            for handler in logging.getLogger(name).handlers:
+                handler.addFilter(is_shown)
+                stack.callback(handler.removeFilter, is_shown)
+        yield
 
 
 def dashboard_link(cluster: SpecCluster) -> str:
