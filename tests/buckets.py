@@ -7,6 +7,7 @@ from typing import NamedTuple
 import boto3
 import pytest
 import s3fs
+import zarr.core.sync
 from moto.server import ThreadedMotoServer
 
 KEY, SECRET = "dummy-key-id", "dummy-secret"
@@ -46,6 +47,15 @@ class Storage:
         self.requests.clear()
 
 
+def close_file_systems():
+    """Drop the instances that fsspec keeps. Left to the garbage collector, a session would complain in a later test."""
+    for system in list(s3fs.S3FileSystem._cache.values()):
+        if system._s3 is not None:
+            loop = None if system.asynchronous else system.loop  # None is zarr's, which uses the asynchronous ones
+            zarr.core.sync.sync(system._s3creator.__aexit__(None, None, None), loop)
+    s3fs.S3FileSystem.clear_instance_cache()
+
+
 @contextmanager
 def storage(name):
     server = ThreadedMotoServer("127.0.0.1", port=0, verbose=False)
@@ -59,10 +69,10 @@ def storage(name):
             "EC2_METADATA_DISABLED": "true", "CONFIG_FILE": os.devnull, "SHARED_CREDENTIALS_FILE": os.devnull,
         }.items():  # fmt: skip
             patch.setenv(f"AWS_{variable}", value)
-        s3fs.S3FileSystem.clear_instance_cache()  # an instance remembers the endpoint of its first use
+        close_file_systems()  # an instance remembers the endpoint of its first use
         started = Storage(server, name)
         yield started
         started.allows_listing = True
         started.bucket.objects.delete()
-        s3fs.S3FileSystem.clear_instance_cache()
+        close_file_systems()
     server.stop()

@@ -1,3 +1,4 @@
+import logging
 import os
 from pathlib import Path
 
@@ -19,6 +20,15 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if item.path.parent.name == "engine":
             item.add_marker(pytest.mark.no_cover)
+
+
+@pytest.fixture
+def caplog(caplog):
+    """Only modeseek's own records. Libraries log at any time, from threads and finalizers that other tests left."""
+    ours = logging.Filter("modeseek")
+    caplog.handler.addFilter(ours)
+    yield caplog
+    caplog.handler.removeFilter(ours)
 
 
 @pytest.fixture(scope="session")

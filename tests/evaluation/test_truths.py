@@ -193,7 +193,6 @@ def test_names_of_classes_are_the_same_in_any_letter_case(tmp_path):
 
 
 def test_classes_that_cannot_be_told_apart_or_matched_are_refused(tmp_path, caplog):
-    caplog.set_level("WARNING", "modeseek")  # which an open cluster silences
     named = str(write(tmp_path / "a.geojson", [annotation(RING, "road")]))
     numbered, empty = str(tmp_path / "b.tif"), str(tmp_path / "c.tif")
     tifffile.imwrite(numbered, covered(RING).astype(np.uint8))

@@ -127,7 +127,6 @@ def test_masks_are_found_from_the_folder_of_the_caller(run, images, tmp_path, mo
 
 
 def test_a_readers_warning_reaches_the_driver_once(run, tmp_path, caplog):
-    caplog.set_level("WARNING")  # which an open cluster silences
     pointer = '<BinaryOnly MetadataFile="gone.companion.ome"/>'
     header = f'<OME xmlns="http://www.openmicroscopy.org/Schemas/OME/2016-06">{pointer}</OME>'
     paths = [tmp_path / f"{seed}.tif" for seed in range(3)]

@@ -165,7 +165,6 @@ def test_a_model_file_of_format_1_keeps_working():
 
 
 def test_a_store_of_an_earlier_bundled_model_goes_on_with_its_own_copy(run, tmp_path, caplog):
-    caplog.set_level("WARNING", "modeseek")  # which an open cluster silences
     earlier = modeseek.Model((ROOT / "tests/learning/format-1-instances.model").read_bytes(), "nuclei-fluorescent")
     run(write(tmp_path / "in/a.tif", discs(0)[0]).parent, model=earlier)
     summary, collection = run(write(tmp_path / "in/b.tif", discs(1)[0]).parent, **FLUORESCENT)

@@ -45,7 +45,6 @@ def test_one_image_with_a_drawing_gives_names_and_a_score(named_model):
 
 @pytest.mark.parametrize("names", [("crop", "town", "water", "snow"), (1, 2, 3, 4)])
 def test_classes_with_no_usable_pixel_or_no_score_are_named(tmp_path, caplog, names):
-    caplog.set_level("WARNING", "modeseek")  # which an open cluster silences
     image = fields(0)[0].astype(np.float32)
     image[:, 40:] = np.nan
     write(tmp_path / "a.tif", image)
@@ -67,7 +66,6 @@ def test_classes_with_no_usable_pixel_or_no_score_are_named(tmp_path, caplog, na
 
 
 def test_images_with_no_truth_are_passed_over_with_a_notice(tmp_path, caplog):
-    caplog.set_level("WARNING", "modeseek")  # which an open cluster silences
     write_examples(tmp_path, [discs(0)])
     (tmp_path / "images/broken.png").write_bytes(b"no image")
     assert [pair.id.rpartition("/")[2] for pair in pairs_in(tmp_path)] == ["0.tif"]

@@ -150,7 +150,6 @@ def test_masks_beside_their_images_are_truths_and_no_images(run, tmp_path, clien
         found = modeseek.evaluate(summary.store, place, client)
         assert found.levels.equals(expected.levels) and found.skipped["in/01.png"] == "no truth has its name"
 
-    caplog.set_level("WARNING", "modeseek")  # which an open cluster silences
     inverted = np.pad(np.zeros((4, 10), np.uint8), 10, constant_values=255)
     Image.fromarray(inverted).save(folder / "00_masks.png")
     modeseek.evaluate(summary.store, folder, client, task="instances")

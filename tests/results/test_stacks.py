@@ -61,7 +61,6 @@ def test_a_missing_plane_keeps_its_place(times, axis):
 
 
 def test_wells_plates_and_sizes_are_kept_apart(caplog):
-    caplog.set_level("WARNING", "modeseek")  # a cluster that is running has silenced the handler
     rows = [(plate, well, t) for plate in (1, 2) for well in ("A1", "B1") for t in (0, 1, 2)][1:]
     ids = [f"plate{plate}/t{t}/{well}.tif" for plate, well, t in rows]
     found = layouts_of(ids, failed=ids[-1:], well=[row[1] for row in rows], t=[row[2] for row in rows])

@@ -263,7 +263,6 @@ def test_ome_header_in_another_file_is_followed(tif, tmp_path, holder):
 
 
 def test_without_its_companion_a_file_is_read_alone_with_one_warning(tif, caplog):
-    caplog.set_level("WARNING")  # an earlier test's cluster may have silenced the handler
     path = tif(PLANE, description=OME.format("", '<BinaryOnly MetadataFile="gone.companion.ome"/>'))
     for _ in range(2):
         np.testing.assert_array_equal(first_picture(path).values[0], PLANE)
