@@ -32,7 +32,9 @@ _CELL = 256
 REACH = 96
 HALO = _CELL * 5 // 4 + 2 * REACH
 # In the network's pixels: neighbouring slices are averaged into one section, for as long as that is no thicker.
-_THICKEST = 3.0
+_THICKEST = 4.5
+# A voxel is in the foreground from this mean chance on. Sections that graze an object miss it, so it is low.
+_FOREGROUND_CHANCE = 0.4
 # What 1 is as a byte, for each map and then for the three parts of the shift.
 _UNITS = np.array([127, 127, 16, 64, 32, 64, 64, 64, 64, 64], np.float32).reshape(-1, 1, 1, 1)
 
@@ -111,7 +113,7 @@ def mapped(read_maps: Callable[[Box], Array], read_valid: Callable[[Box], Array]
 
     as_bytes = read_maps(reached)
     valid = read_valid(reached)
-    is_foreground = shifts.foreground(as_bytes[shifts.FOREGROUND] / _UNITS[shifts.FOREGROUND], valid)
+    is_foreground = (as_bytes[shifts.FOREGROUND] > _FOREGROUND_CHANCE * _UNITS[shifts.FOREGROUND]) & valid
     in_voxels = as_bytes[N_MAPS:] * (steps.reshape(3, 1, 1, 1) / _UNITS[N_MAPS:]).astype(np.float32)
     is_core = shifts.arrivals_of(in_voxels, is_foreground)[own] > shifts.CORE_ARRIVALS
     del in_voxels

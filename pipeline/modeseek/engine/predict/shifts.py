@@ -121,7 +121,7 @@ def mapped(read: Read, frame: Frame, networks: PixelNetworks, zoom: float, is_in
         maps[:, *place] = maps_within(own, values, is_valid, networks, (zoom, zoom), is_inverted)
 
     side_by_side(fill, cells_of(frame, zoom))
-    is_foreground = foreground(maps[FOREGROUND], valid)
+    is_foreground = _foreground(maps, valid)
     ringed = frame.ringed.within(covered)
     links = links_along(
         maps[N_MAPS:], is_foreground, maps[CONVERGENCE] > np.float64(math.log(1 + CORE_ARRIVALS)), ringed
@@ -149,12 +149,12 @@ def _maps_of(values: Array, valid: Array, networks: PixelNetworks, appearance: A
     chances[:] = 0.5 + 0.5 * np.tanh(0.5 * chances)
     maps = np.zeros((N_MAPS + 2, *valid.shape), np.float32)
     _spread(outputs, planes, maps)
-    np.log(1 + arrivals_of(maps[N_MAPS:], foreground(maps[FOREGROUND], valid)), out=maps[CONVERGENCE])
+    np.log(1 + arrivals_of(maps[N_MAPS:], _foreground(maps, valid)), out=maps[CONVERGENCE])
     return maps
 
 
-def foreground(chances: Array, valid: Array) -> Array:
-    return (chances > _FOREGROUND_CHANCE) & valid
+def _foreground(maps: Array, valid: Array) -> Array:
+    return (maps[FOREGROUND] > _FOREGROUND_CHANCE) & valid
 
 
 @pixel_kernel

@@ -47,7 +47,7 @@ _PLAUSIBLY_SMALLER, _PLAUSIBLY_LARGER = 4, 16
 _N_SLICES, _MOST_SLICE_STEP = 10, 32
 _SLICE_WINDOW = 256
 # The usual section of an object misses its middle, and is narrower than it by this factor.
-_SECTION_TO_DIAMETER = 1.2
+_SECTION_TO_DIAMETER = 1.35
 # The distances, in voxels, over which values are compared. Along z only the first few are.
 _LAGS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32)
 N_LAGS_ALONG_Z = 4
