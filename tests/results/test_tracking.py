@@ -135,3 +135,4 @@ def test_simulated_movies_are_tracked(scene):
     score = movies.Score(*np.sum(scores, axis=0))
     assert score.links_found >= 0.98 * score.true_links and score.links_right >= 0.98 * score.links_made
     assert score.divisions_found >= 0.9 * score.true_divisions > 0
+    assert score.divisions_right >= 0.9 * score.divisions_made

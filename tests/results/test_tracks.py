@@ -1,5 +1,7 @@
 """The tracks of a stored movie, and their files."""
 
+from unittest import mock
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,8 +11,8 @@ import xarray as xr
 import modeseek
 from helpers import cli_here, mosaic
 from modeseek.results.regions import relations
-from modeseek.results.stacks import tracks as tracks_module
 from modeseek.results.stacks.movie import Movie
+from modeseek.results.stacks.tracking import steps
 from moving import DARK, DRIFT, N_FRAMES, places_at, write_movie
 
 SETS = {
@@ -77,6 +79,13 @@ def test_sets_share_their_tracks_and_parents_have_theirs(collection, tracks):
     assert table.parent.tolist() == table.label.tolist() != table.plane_label.tolist()
 
 
+def test_parents_are_tracked_once_and_with_the_same_options(collection):
+    with mock.patch.object(steps, "track", wraps=steps.track) as track:
+        tracks = collection.stacks["movie.tif"].track("given", max_gap=1, divisions=False)
+        pd.testing.assert_frame_equal(tracks.table, tracks.table)
+    assert [call.kwargs for call in track.call_args_list] == [{"max_gap": 1, "divisions": False}] * 2
+
+
 def test_overlaps_agree_with_shifting_whole_planes(collection, monkeypatch):
     monkeypatch.setattr(relations, "BLOCK", 70)
     movie = Movie(collection.stacks["movie.tif"]._planes, "nuclei")
@@ -139,20 +148,40 @@ def test_the_command_writes_a_folder_for_each_movie(collection, tracks, tmp_path
     assert "0 divisions" in shorter.stdout and len(list(tmp_path.glob("*/mask*.tif"))) == 7
 
 
-def test_doubtful_links_are_not_silent(collection, monkeypatch, caplog):
+@pytest.mark.parametrize(
+    ("views", "warning"),
+    [
+        (range(8), "links of nuclei may be wrong"),
+        ([0] * 6 + [1] * 2, "links of nuclei into frame 6 may be"),
+        ([0] * 8, ""),
+    ],
+    ids=["shuffled", "one jump to strangers", "steady"],
+)
+def test_doubtful_links_are_not_silent(collection, monkeypatch, caplog, views, warning):
     caplog.set_level("WARNING", "modeseek")
     rng = np.random.default_rng(0)
-    shots = iter(rng.uniform(0, 60, (N_FRAMES, 40, 2)))
+    places = rng.uniform(0, 60, (N_FRAMES, 40, 2))[list(views)] + rng.normal(0, 0.3, (N_FRAMES, 40, 2))
     read = Movie._shot
 
-    def shuffled(self, image, time):
+    def replaced(self, image, time):
         shot = read(self, image, time)
         alike = {"sizes": np.full(40, 9.0), "traits": np.zeros((40, 0)), "is_cut": np.zeros(40, bool)}
-        return shot._replace(labels=np.arange(1, 41), frame=shot.frame._replace(centroids=next(shots), **alike))
+        return shot._replace(labels=np.arange(1, 41), frame=shot.frame._replace(centroids=places[time], **alike))
 
-    monkeypatch.setattr(tracks_module.Movie, "_shot", shuffled)
+    monkeypatch.setattr(Movie, "_shot", replaced)
+    monkeypatch.setattr(Movie, "overlaps", None)  # the stored labels are of other objects
     collection.stacks["movie.tif"].track("nuclei")
-    assert "links of nuclei may be wrong" in caplog.text
+    assert warning in caplog.text and bool(caplog.text) == bool(warning)
+
+
+def test_a_z_stack_is_not_silently_taken_for_a_movie(run, tmp_path, caplog):
+    caplog.set_level("WARNING", "modeseek")
+    metadata = {"axes": "ZYX", "unit": "um", "spacing": 2}
+    tifffile.imwrite(
+        tmp_path / "z.tif", np.ones((2, 16, 16), np.uint8), imagej=True, resolution=(2, 2), metadata=metadata
+    )
+    run(tmp_path / "z.tif", levels=["refined"])[1].stacks["z.tif"].track("refined")
+    assert "slices, which are 2 µm apart, are tracked as frames" in caplog.text
 
 
 def test_a_movie_with_no_object_has_empty_tables(run, tmp_path, caplog):

@@ -68,6 +68,12 @@ class Movie:
         sizes = columns["area"] * self.spacing.prod()
         return Shot(image, columns["label"], Frame(time, centroids, sizes, traits, columns["touches_edge"]))
 
+    @property
+    def frame_of_rows(self) -> Array:
+        """For each object of all frames, the place of its frame in the stack."""
+        times = np.array([frame.time for frame in self.frames], np.int64)
+        return times.repeat(np.diff(first_rows(self.frames)))
+
     def rows_of(self, follower: "Movie") -> Array:
         """For each object of a level that shares this one's numbers, the row of the object that has its number here."""
         starts = first_rows(self.frames)

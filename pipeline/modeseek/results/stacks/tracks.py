@@ -12,7 +12,7 @@ import xarray as xr
 
 from modeseek.config.levels import Kind
 from modeseek.core.arrays import Array
-from modeseek.core.errors import SettingsError
+from modeseek.core.errors import SettingsError, some
 from modeseek.core.locations import Place
 from modeseek.core.text import counted
 from modeseek.results.regions.table import CENTROID, ground_for
@@ -26,7 +26,7 @@ from modeseek.sources.formats.maps.ground import Ground
 
 log = logging.getLogger("modeseek")
 
-_DOUBTFUL = 0.9  # a mean confidence under this gives a warning
+_MOST_DOUBT = 0.1  # a mean confidence that is further from 1, in the movie or in one frame, gives a warning
 
 LabelReader = Callable[[str, dict[str, Numbers]], xr.DataArray]
 
@@ -53,6 +53,7 @@ class Tracks:
         self._planes = planes
         self._read_labels = read_labels
         self._max_gap = max_gap
+        self._forbids_divisions = divisions is not None and not divisions
         config = planes.store.config
         leader = config.family_of(level)[0]  # so that a cell still has its nucleus's number
         if config.kind_of(leader) is Kind.CLASSES:
@@ -60,6 +61,7 @@ class Tracks:
         if divisions is None:
             divisions = leader not in config.objects or config.objects[leader].method != "spots"
 
+        _warn_if_slices(planes)
         self._movie = movie = Movie(planes, leader)
         self._ancestry = steps.track(movie.frames, movie.field, movie.overlaps, max_gap=max_gap, divisions=divisions)
         self._lineage = Lineage.of(self._ancestry.previous)
@@ -69,7 +71,7 @@ class Tracks:
         for shot, start in zip(movie.shots, first_rows(movie.frames), strict=False):
             own = numbers[start : start + shot.labels.size]
             self._numbers[shot.image] = Numbers(shot.labels, np.insert(own, 0, 0))
-        _warn_if_doubtful(self._ancestry, self.id, leader)
+        _warn_if_doubtful(self._ancestry, movie, self.id)
 
     @property
     def labels(self) -> xr.DataArray:
@@ -86,11 +88,7 @@ class Tracks:
 
         Rows are in order of frame. `speed` is in pixels a frame, and `displacement` is from the track's first place.
         """
-        parent = parent_of(self._planes.store.config, self.level)
-        parents = None
-        if parent and self._planes.store.config.kind_of(parent) is not Kind.CLASSES:
-            parents = Tracks(self._planes, self._read_labels, parent, self._max_gap, None)._numbers
-        regions = numbered_regions(self._planes, self.level, self._numbers, parents)
+        regions = numbered_regions(self._planes, self.level, self._numbers, self._numbers_of_parents)
         regions = regions.drop(columns=list(self._planes.layout.axes))
         motion = self._motion.drop(columns=["label", *CENTROID])
         # A measure of the user's may have the name of one of these columns. It keeps any but that which rows go by.
@@ -178,6 +176,16 @@ class Tracks:
         return write_tracks(self, folder, format, overwrite=overwrite)
 
     @cached_property
+    def _numbers_of_parents(self) -> dict[str, Numbers] | None:
+        """They are those that the same options give the parent's own level."""
+        config = self._planes.store.config
+        parent = parent_of(config, self.level)
+        if not parent or config.kind_of(parent) is Kind.CLASSES:
+            return None
+        divisions = False if self._forbids_divisions else None
+        return Tracks(self._planes, self._read_labels, parent, self._max_gap, divisions)._numbers
+
+    @cached_property
     def _ground(self) -> Ground | None:
         return ground_for(self._planes.first.description)
 
@@ -207,7 +215,7 @@ class Tracks:
         own = leader if self.level == leader.level else Movie(self._planes, self.level)
         places = np.vstack([np.empty((0, len(CENTROID))), *(frame.centroids for frame in own.frames)]) / own.spacing
         rows = leader.rows_of(own)
-        frames = np.repeat([frame.time for frame in own.frames], np.diff(first_rows(own.frames))).astype(np.int64)
+        frames = own.frame_of_rows
         motion = pd.DataFrame({"label": (self._lineage.track_of[rows] + 1).astype(np.uint32), "frame": frames})
         motion["t"] = self._times(frames)
         if seconds := t_step(self._planes.layout, self._planes.first.description):
@@ -251,13 +259,35 @@ def _family_columns(mothers: Array, labels: pd.Index) -> pd.DataFrame:
     return pd.DataFrame(columns, labels)
 
 
-def _warn_if_doubtful(ancestry: Ancestry, stack_id: str, level: str) -> None:
-    confidence = ancestry.confidence[np.isfinite(ancestry.confidence)]
+def _warn_if_doubtful(ancestry: Ancestry, movie: Movie, stack_id: str) -> None:
     if not ancestry.previous.size:
-        log.warning("%s has no object of %s in any frame, so there are no tracks.", stack_id, level)
-    elif confidence.size and confidence.mean() < _DOUBTFUL:
+        log.warning("%s has no object of %s in any frame, so there are no tracks.", stack_id, movie.level)
+        return
+    doubts = pd.Series(1 - ancestry.confidence)
+    if doubts.mean() > _MOST_DOUBT:
         log.warning(
             "%s: %.0f%% or more of the links of %s may be wrong, since the objects look alike and move about as far "
             "as they are apart. See the column confidence, or take frames more often.",
-            *(stack_id, 100 * (1 - confidence.mean()), level),
+            *(stack_id, 100 * doubts.mean(), movie.level),
+        )
+        return
+    # Where the view changes, strangers are linked. That is one frame's links, which the whole movie's mean hides.
+    by_frame = doubts.groupby(movie.frame_of_rows).agg(["mean", "sum"])
+    frames = by_frame.index[(by_frame["mean"] > _MOST_DOUBT) & (by_frame["sum"] >= 1)]
+    if frames.size:
+        log.warning(
+            "%s: many links of %s into frame %s may be wrong, as after a long gap or a jump to other objects. See the "
+            "column confidence. If the view changes there, track the frames before and after apart.",
+            *(stack_id, movie.level, some(map(str, frames))),
+        )
+
+
+def _warn_if_slices(planes: PlaneOpener) -> None:
+    """Fiji often saves a movie as slices, so this is not refused."""
+    description = planes.first.description
+    if "t" not in planes.layout.axes and description.z_step:
+        log.warning(
+            "%s has no axis of time, so its slices, which are %g %s apart, are tracked as frames. "
+            "If it is a z-stack, join its slices with `link` instead.",
+            *(planes.layout.id, description.z_step, description.unit),
         )
