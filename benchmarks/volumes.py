@@ -1,0 +1,66 @@
+"""The bundled model of fluorescent nuclei on volumes: its F1, and its time for a voxel against that for a pixel.
+
+MODESEEK_TEST_DATA=../shared/data python benchmarks/volumes.py [train]
+"""
+
+import os
+import sys
+import time
+from pathlib import Path
+
+import numpy as np
+import tifffile
+
+import modeseek
+from modeseek.results.regions.relations import Overlaps
+
+MODEL = {"model": "nuclei-fluorescent"}
+SPACINGS = {"embryos_3d": [2, 0.8, 0.8], "dense_3d": None}
+
+
+def n_matched(found: np.ndarray, truth: np.ndarray) -> int:
+    """Objects match if they share more than half of their union."""
+    own, true, shared = Overlaps.of(found, truth)
+    unions = np.bincount(found.ravel())[own] + np.bincount(truth.ravel())[true] - shared
+    return int(np.count_nonzero((2 * shared > unions) & (own > 0) & (true > 0)))
+
+
+def timed(image: np.ndarray, settings: dict) -> tuple[modeseek.Result, float]:
+    started = time.process_time()
+    result = modeseek.segment(image, settings, threads=1)
+    return result, time.process_time() - started
+
+
+def as_one_plane(volume: np.ndarray) -> np.ndarray:
+    """The slices side by side, which spares a plane the fixed cost of many small images."""
+    n_across = int(len(volume) ** 0.5)
+    return np.vstack([np.hstack(row) for row in np.split(volume[: n_across**2], n_across)])
+
+
+def measure(folder: Path, spacing: list[float] | None) -> None:
+    settings = MODEL | {"input": {"volumes": True, "spacing": spacing}}
+    counts = []
+    ratios = []
+    for path in sorted((folder / "images").iterdir()):
+        volume = tifffile.imread(path)
+        truth = tifffile.imread(folder / "truth" / path.name)
+        if not counts:  # the first call loads the kernels
+            modeseek.segment(volume, settings)
+            modeseek.segment(volume[0], MODEL)
+        result, seconds = timed(volume, settings)
+        plane = as_one_plane(volume)
+        ratios.append(seconds / volume.size / (timed(plane, MODEL)[1] / plane.size))
+        n_true = np.count_nonzero(np.unique(truth))
+        counts.append((n_matched(result.level("instances"), truth), result.n_regions("instances"), n_true))
+        print(f"  {path.name}: matched, found, true = {counts[-1]}; a voxel takes {ratios[-1]:.1f} times a pixel")
+    matched, found, true = np.transpose(counts)
+    pooled = 2 * matched.sum() / (found.sum() + true.sum())
+    by_volume = np.mean(2 * matched / (found + true))
+    print(f"{folder}: F1 {pooled:.3f} over all nuclei, {by_volume:.3f} by volume; median time {np.median(ratios):.1f}")
+
+
+if __name__ == "__main__":
+    for name, spacing in SPACINGS.items():
+        folder = Path(os.environ["MODESEEK_TEST_DATA"], "labelled", name, sys.argv[1] if sys.argv[1:] else "val")
+        if folder.is_dir():
+            measure(folder, spacing)
