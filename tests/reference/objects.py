@@ -74,15 +74,15 @@ def details_in_volume(labels, volume, spacing):
         }
 
 
-def response(volume, sigmas):
-    """The mean over `sigmas`, by axis, less that over twice those. Both leave out what lies beyond the volume."""
+def response(volume, narrow, wide):
+    """The difference of two Gaussian means, with sigmas by axis. Both leave out what lies beyond the volume."""
 
     def mean(widths):
         settings = {"mode": "constant", "radius": np.ceil(3.5 * widths).astype(int).tolist()}
         sums, weights = (ndimage.gaussian_filter(a, widths, **settings) for a in (volume, np.ones(volume.shape)))
         return sums / weights
 
-    return mean(np.array(sigmas)) - mean(2 * np.array(sigmas))
+    return mean(narrow) - mean(wide)
 
 
 def details(labels, plane):

@@ -37,6 +37,9 @@ _NOISE_MODES = 0.1
 # A spot's region is a disc of this many sigmas, and its surroundings lie this many away.
 _DISC_SIGMAS = 1.6
 _RING_SIGMAS = 3.0
+# A single pixel is 7 or 8 times its finest response above its neighbours, and at a volume's edge as little as 3.7
+# times. A spot of sigma 0.7 is 3 times that or less.
+_SPIKE, _SPIKE_AT_EDGE = 5, 3.3
 # The spread of the significance is counted in bins, this many to a doubling, from 1/2 up.
 _BINS_AN_OCTAVE, _N_BINS = 64, 1024
 _MEDIAN_OF_NORMAL = 0.6745  # of the size of a standard normal number
@@ -191,14 +194,15 @@ def find_modes(
     start, stop = kept.in_3d
     gains = plain(_noise_gains(search, len(_as_volume(plane)))[:, start[0] : stop[0]], np.float64)
     rows = _modes(means, noise, is_valid, search.rings, gains, least, within.within(kept).in_3d)
-    rows[~is_interior[places_of(rows)], OFFSET.start + 1 : OFFSET.stop] = 0  # a parabola needs both neighbours
+    is_at_edge = ~is_interior[places_of(rows)]
+    rows[is_at_edge, OFFSET.start + 1 : OFFSET.stop] = 0  # a parabola needs both neighbours
 
-    if search.sigmas[0] <= 1:
-        pooled = plane[kept.window]
-        if plane.ndim == 3:
-            along_z = partial(_mean, search.sigmas[0], (search.sides[0], math.inf, math.inf))
-            pooled = _near(kept, search.mean_reach(search.sigmas[0]), plane, valid, along_z)
-        rows = rows[~_is_spike(rows, _as_volume(pooled), means)]
+    if search.sigmas[0] <= 1 and plane.ndim == 2:
+        rows = rows[~_is_spike(rows, _as_volume(plane[kept.window]), means, _SPIKE)]
+    elif search.sigmas[0] <= 1:
+        along_z = partial(_mean, search.sigmas[0], (search.sides[0], math.inf, math.inf))
+        pooled = _near(kept, search.mean_reach(search.sigmas[0]), plane, valid, along_z)
+        rows = rows[~_is_spike(rows, pooled, means, np.where(is_at_edge, _SPIKE_AT_EDGE, _SPIKE))]
     rows[:, PLACE] += start
 
     on_lattice = (
@@ -224,16 +228,15 @@ def _count_sizes(means: Array, noise: Array, valid: Array, gains: Array, lattice
     return np.stack([np.bincount(of_scale, minlength=_N_BINS) for of_scale in bins])
 
 
-def _is_spike(rows: Array, pooled: Array, means: Array) -> Array:
+def _is_spike(rows: Array, pooled: Array, means: Array, least: Array | float) -> Array:
     """Mark the modes that are a single pixel, such as a hot one, or one count on a black ground.
 
-    Such a pixel is 7 or 8 times its finest response above its neighbours. A spot of sigma 0.7 is 3 times that or less.
     `pooled` has the values, of a volume blurred along z alone. So a pixel that is hot in every slice counts too.
     """
     z, y, x = places_of(rows)
     framed = np.pad(pooled, [(0, 0), (1, 1), (1, 1)], "reflect")
     around = (framed[z, y, x + 1] + framed[z, y + 2, x + 1] + framed[z, y + 1, x] + framed[z, y + 1, x + 2]) / 4
-    return (rows[:, SCALE] == 0) & (pooled[z, y, x] - around > 5 * (means[0, z, y, x] - means[2, z, y, x]))
+    return (rows[:, SCALE] == 0) & (pooled[z, y, x] - around > least * (means[0, z, y, x] - means[2, z, y, x]))
 
 
 @kernel
