@@ -11,7 +11,8 @@ from modeseek.engine.values.sample import N_EXTREMES, ValueSample, sample_box
 from modeseek.engine.values.stages import sample_block, scale_for
 from modeseek.sources.arrays import from_array
 
-pytestmark = pytest.mark.filterwarnings("error")
+# What finalizers complain of is the garbage of earlier tests, which may be collected at any time.
+pytestmark = pytest.mark.filterwarnings("error", "default::pytest.PytestUnraisableExceptionWarning")
 
 
 def scale_of(image):

@@ -155,7 +155,9 @@ def test_the_dashboard_is_served_if_it_is_asked_for():
 
 
 def test_a_cluster_silences_dask_but_not_a_handler_that_the_program_shares_with_it(monkeypatch):
+    this_thread = threading.get_ident()
     handler = logging.StreamHandler(shown := io.StringIO())
+    handler.addFilter(lambda record: record.thread == this_thread)  # the shared cluster logs too
     for name in ("distributed", "modeseek"):
         monkeypatch.setattr(logging.getLogger(name), "handlers", [handler])
     with closing(LocalWorkers()):
