@@ -1,3 +1,4 @@
+import gc
 import logging
 import os
 from pathlib import Path
@@ -13,6 +14,8 @@ from modeseek.flow.cluster.local import LocalWorkers
 
 # With this set, each of the many processes that the tests start would compile all of modeseek's source again.
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+# A full collection walks the objects of every library that any test has loaded, so those are made rare.
+gc.set_threshold(*gc.get_threshold()[:2], 1000)
 
 
 def pytest_collection_modifyitems(items):
