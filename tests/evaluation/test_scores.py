@@ -6,7 +6,6 @@ import tifffile
 from sklearn.metrics import cohen_kappa_score, precision_recall_fscore_support
 
 import modeseek
-from helpers import cli
 from modeseek import InputError
 from modeseek.evaluation.scores import class_scores, count_classes, count_objects, object_scores
 from reference import scores as reference
@@ -91,7 +90,7 @@ def faint_discs(run, tmp_path):
     return summary.store, tmp_path / "truth", truths
 
 
-def test_a_truth_with_a_background_gets_the_height_that_finds_its_objects(faint_discs, client):
+def test_a_truth_with_a_background_gets_the_height_that_finds_its_objects(cli_on_cluster, faint_discs, client):
     store, folder, truths = faint_discs
     collection = modeseek.open(store)
     found = modeseek.evaluate(store, folder, client)
@@ -105,7 +104,7 @@ def test_a_truth_with_a_background_gets_the_height_that_finds_its_objects(faint_
     height = found.recommended["merge_height"]
     assert found.recommended["measure"] == "f1" and height == found.trees.f1_ods_height["merge"]
     assert found.trees.f1_ods["merge"] == f1_of(lambda result: result.trees["merge"].cut(height)) == 1
-    assert f"merge_tree.height={height:g}" in cli("evaluate", store, "--truth", folder, "--workers", 1).stdout
+    assert f"merge_tree.height={height:g}" in cli_on_cluster("evaluate", store, "--truth", folder).stdout
 
 
 def test_the_task_and_zero_choose_what_is_scored(faint_discs, client):

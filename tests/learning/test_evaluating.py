@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 import modeseek
-from helpers import cli
 from modeseek import Config
 from modeseek.cli.tables import print_evaluation
 from modeseek.config.levels import LEVELS, Kind
@@ -31,7 +30,7 @@ def test_a_model_of_instances_is_scored_by_its_objects(run, disc_model, tmp_path
     assert as_partition.levels.covering["instances"] == pytest.approx(benchmark.covering(found + 1, truth))
 
 
-def test_a_model_of_classes_is_scored_by_its_pixels(run, field_model, tmp_path, client):
+def test_a_model_of_classes_is_scored_by_its_pixels(run, field_model, tmp_path, client, cli_on_cluster):
     image, truth = fields(7)
     truth[:5] = CLASS_NUMBERS[0]
     write_examples(tmp_path, [(image, truth)])
@@ -42,7 +41,7 @@ def test_a_model_of_classes_is_scored_by_its_pixels(run, field_model, tmp_path, 
         expected = reference.iou_by_class([(found[known], truth[known])])
         assert evaluation.classes.iou.to_dict() == pytest.approx({str(number): iou for number, iou in expected.items()})
         assert evaluation.levels.accuracy["classes"] == pytest.approx(np.mean(found[known] == truth[known]))
-    refused = cli("evaluate", summary.store, "--truth", tmp_path / "truth", "--workers", 1)
+    refused = cli_on_cluster("evaluate", summary.store, "--truth", tmp_path / "truth")
     assert refused.returncode == 2 and "--zero unlabelled" in refused.stderr
 
     write_drawing(tmp_path / "named/0.geojson", truth, dict.fromkeys(CLASS_NUMBERS, "water"))

@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 import modeseek
-from helpers import cli
+from helpers import cli, cli_here
 from modeseek import Config, InputError, SettingsError
 from modeseek.config.levels import Kind
 from modeseek.evaluation.truth import Meaning
@@ -139,18 +139,19 @@ def test_points_on_a_slide_each_get_a_small_crop(tmp_path):
     assert max(example.truth.size for example in image.examples) == 257**2
 
 
-def test_the_commands_learn_and_run(tmp_path):
+def test_the_commands_learn_and_run(cli_on_cluster, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     write_examples(tmp_path, [fields(0), fields(1)])
     learn = ["learn", "images", "--truth", "truth", "--task", "classes", "-o", "mine.model", "--workers", "1"]
-    done = cli(*learn, "--zero", "background", cwd=tmp_path)
+    done = cli(*learn, "--zero", "background")
     assert "Held-out mean IoU" in done.stdout, done.stderr
-    refused = cli(*learn, cwd=tmp_path)
+    refused = cli_here(*learn)
     assert refused.returncode == 2
     assert "--overwrite" in refused.stderr
 
     (tmp_path / "settings.toml").write_text('levels = ["classes"]')
-    options = ["--model", "mine.model", "--config", "settings.toml", "--workers", "1"]
-    assert cli("run", "images", "-o", "out.zarr", *options, cwd=tmp_path).returncode == 0
+    options = ["--model", "mine.model", "--config", "settings.toml"]
+    assert cli_on_cluster("run", "images", "-o", "out.zarr", *options).returncode == 0
     assert modeseek.open(tmp_path / "out.zarr").metrics.n_regions.values.tolist() == [[3], [3]]
 
 

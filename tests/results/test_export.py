@@ -15,7 +15,7 @@ from PIL import Image
 from rasterio.features import rasterize
 
 import modeseek
-from helpers import cli, mosaic, photo
+from helpers import cli, cli_here, mosaic, photo
 from modeseek.export.geojson import qupath_annotation
 
 UTM = rasterio.Affine(30, 0, 500_000, 0, -20, 4_000_000)
@@ -134,10 +134,10 @@ def test_nothing_is_overwritten_unasked(run, images, tmp_path, command):
     arguments = [command[0], run(images, levels=["refined"])[0].store, *command[1:], "-o", tmp_path / "made"]
     assert cli(*arguments).returncode == 0
     written = {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*")}
-    again = cli(*arguments)
+    again = cli_here(*arguments)
     assert again.returncode == 2 and "--overwrite" in again.stderr
     assert written == {path: path.stat().st_mtime_ns for path in tmp_path.rglob("*")}
-    assert cli(*arguments, "--overwrite").returncode == 0 and set(written) == set(tmp_path.rglob("*"))
+    assert cli_here(*arguments, "--overwrite").returncode == 0 and set(written) == set(tmp_path.rglob("*"))
 
 
 def test_a_wrong_format_or_level(run, images, tmp_path):

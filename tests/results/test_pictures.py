@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 import modeseek
-from helpers import cli, mosaic, write_images
+from helpers import cli, cli_here, mosaic, write_images
 from modeseek.config.levels import first_level
 from modeseek.view.drawing import OUTLINE, outline
 
@@ -64,14 +64,12 @@ def test_any_result_can_be_drawn(image):
     assert modeseek.segment(image).plot()._repr_png_().startswith(b"\x89PNG")
 
 
-def test_samples_of_two_settings_are_compared(tmp_path):
+def test_samples_of_two_settings_are_compared(cli_on_cluster, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
     write_images(tmp_path / "in", 9)
     for name, size in [("a", 0), ("b", 100)]:
-        cli("run", "in", "-o", name, "--sample", 3, "--set", f"refine.min_size={size}", cwd=tmp_path)
-    found = json.loads(cli("compare", "a", "b", "--json", "-o", "both.png", cwd=tmp_path).stdout)
+        cli_on_cluster("run", "in", "-o", name, "--sample", 3, "--set", f"refine.min_size={size}")
+    found = json.loads(cli("compare", "a", "b", "--json", "-o", "both.png").stdout)
     assert len(found["images"]) == 3 and found["settings"] == {"refine.min_size": {"a": 0, "b": 100}}
     assert found["levels"]["refined"]["a"]["n_regions"] > found["levels"]["refined"]["b"]["n_regions"]
-    assert (
-        Image.open(tmp_path / "both.png").width > 1000
-        and "refine.min_size" in cli("compare", "a", "b", cwd=tmp_path).stdout
-    )
+    assert Image.open(tmp_path / "both.png").width > 1000 and "refine.min_size" in cli_here("compare", "a", "b").stdout

@@ -15,7 +15,7 @@ from ome_zarr_models.v05.image_label import ImageLabel
 from rasterio.features import rasterize
 
 import modeseek
-from helpers import cli, editing, mosaic, write_map
+from helpers import cli_here, editing, mosaic, write_map
 from modeseek.results.regions import relations
 from modeseek.results.stacks import linking
 from modeseek.results.stacks.layout import StackLayout, stack_layouts, z_step
@@ -248,7 +248,7 @@ def test_a_stack_is_one_file_in_which_no_plane_shifts(run, tmp_path):
         expected[t] = collection[f"in/A1_t{t}.tif"].level("refined")
     np.testing.assert_array_equal(collection.stacks["in/A1.tif"].labels[:, 0], expected)
 
-    assert cli("export", summary.store, "-o", tmp_path, "--format", "tiff", "--stack").returncode == 0
+    assert cli_here("export", summary.store, "-o", tmp_path, "--format", "tiff", "--stack").returncode == 0
     with tifffile.TiffFile(tmp_path / "in/A1.tif.refined.tif") as tiff:
         assert tiff.series[0].axes == "TYX"
         np.testing.assert_array_equal(tiff.asarray(), expected)

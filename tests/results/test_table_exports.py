@@ -22,7 +22,7 @@ import zarr
 from ome_zarr_models.v05.image import Image as OmeImage
 
 import modeseek
-from helpers import cli, editing, files_in, mosaic, photo, write_map
+from helpers import cli, cli_here, editing, files_in, mosaic, photo, write_map
 from modeseek.core.outputs import scratch_in
 from modeseek.export import steps, tables, tasks
 from modeseek.export.options import ExportOptions
@@ -197,7 +197,7 @@ def test_the_summary_command(mixed, tmp_path):
     assert cli(*arguments, "-o", tmp_path / "wells.csv").returncode == 0
     table = pd.read_csv(tmp_path / "wells.csv", index_col="well")
     pd.testing.assert_series_equal(table.area, pd.Series({"A1": 1440, "B2": 720, "C3": np.nan}), check_names=False)
-    assert [line.split()[0] for line in cli(*arguments).stdout.splitlines()] == ["well", "A1", "B2", "C3"]
+    assert [line.split()[0] for line in cli_here(*arguments).stdout.splitlines()] == ["well", "A1", "B2", "C3"]
 
 
 def test_a_cut_scores_as_its_own_truth(mixed, tmp_path, client):

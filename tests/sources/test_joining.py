@@ -7,7 +7,7 @@ from PIL import Image
 from rasterio import Affine
 
 import modeseek
-from helpers import cli, mosaic, write_map
+from helpers import mosaic, write_map
 from modeseek import InputError, SettingsError
 from modeseek.config import InputSettings
 from modeseek.sources.discovery import find_images
@@ -75,8 +75,8 @@ def test_a_plate_is_joined_resumed_and_shown(run, plate):
     assert list(collection) == ["p1/A01_s1.tif"]
 
 
-def test_the_command_suggests_a_pattern(plate, tmp_path):
-    done = cli("run", plate, "-o", tmp_path / "out.zarr", "--set", "levels=pre", "--sample", 1)
+def test_the_command_suggests_a_pattern(cli_on_cluster, plate, tmp_path):
+    done = cli_on_cluster("run", plate, "-o", tmp_path / "out.zarr", "--set", "levels=pre", "--sample", 1)
     assert "--set 'input.pattern={name}_w{channel}.tif'" in done.stdout
 
 

@@ -10,7 +10,7 @@ import zarr
 from PIL import Image
 
 import modeseek
-from helpers import ROOT, assert_same_results, cli, editing, files_in, mosaic, write_images
+from helpers import ROOT, assert_same_results, cli_here, editing, files_in, mosaic, write_images
 from modeseek.core.boxes import Blocks
 from modeseek.core.description import Facts, Georeference
 from modeseek.engine import methods
@@ -126,7 +126,7 @@ def test_a_store_opens_with_a_setting_that_this_release_does_not_know(run, image
         settings["filter"]["old_threshold"] = settings["filter"].pop("stop_threshold")
         settings["gone"] = {"with": "its section"}
     assert_same_results(modeseek.open(store)["in/00.png"], modeseek.segment(mosaic(0)))
-    assert "filter.old_threshold = 0.01" in cli("info", store).stdout
+    assert "filter.old_threshold = 0.01" in cli_here("info", store).stdout
     assert modeseek.open(store).report(tmp_path / "report").exists()
     with pytest.raises(modeseek.StoreError, match="filter.old_threshold: 0.01 in the store; .* no such setting"):
         run(images)

@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 import modeseek
-from helpers import ROOT, assert_same_stores, cli, files_in, mosaic, on_both_layouts
+from helpers import ROOT, assert_same_stores, cli_here, files_in, mosaic, on_both_layouts
 from modeseek.store.folder import Folder, folder_at
 
 
@@ -52,7 +52,7 @@ def test_every_method_of_a_zipped_folder_either_only_reads_or_is_refused():
 
 def test_a_zipped_store_of_the_first_release_is_drawn_and_exported(tmp_path):
     archive = ROOT / "tests/store/format-1.zip"
-    assert "made by modeseek 0.1.0" in cli("info", archive).stdout
+    assert "made by modeseek 0.1.0" in cli_here("info", archive).stdout
     collection = modeseek.open(archive)
     assert collection.report(tmp_path / "report").exists()
     collection.export(tmp_path / "out", "tiff", ["objects"])
