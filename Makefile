@@ -3,6 +3,8 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
+# A process that has run out of tests takes some of the other's, so that no long file ends alone.
+USUAL_TESTS := $(BIN)/python -m pytest --numprocesses 2 --dist worksteal -m "not window"
 # For the passes that compile the engine in another way. They leave out the tests that compile in processes
 # of their own, and those that score a whole data set. They take only the time that the other tests leave, so may wait long.
 ENGINE_TESTS := nice -n 19 $(BIN)/python -m pytest --quiet -p no:cacheprovider --timeout 2400 tests/engine \
@@ -18,17 +20,17 @@ demo: $(VENV)/.installed
 
 test: $(VENV)/.installed-test
 	$(MAKE) --jobs 4 test-usual test-bounds test-avx2
-	$(MAKE) coverage
 
-# A process that has run out of tests takes some of the other's, so that no long file ends alone.
 test-usual: $(VENV)/.installed-test
 	$(MAKE) lint compile
-	$(BIN)/python -m pytest --numprocesses 2 --dist worksteal -m "not window" --cov --cov-report=
+	$(USUAL_TESTS) --durations 25
 	$(MAKE) test-napari
 
-# Of the last `make test`. It counts the lines that ran in pytest's own processes, and not those of workers.
+# Not part of `make test`, since counting slows the tests. It counts the lines that ran in pytest's own processes,
+# and not those of workers.
 # The engine's own tests are left out too: they mostly compile, which takes far longer while lines are counted.
-coverage:
+coverage: compile
+	$(USUAL_TESTS) --cov --cov-report=
 	@for package in $(PACKAGES); do \
 		echo "$$($(BIN)/coverage report --format total --include "$$package*")% $$package"; \
 	done
