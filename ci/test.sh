@@ -21,8 +21,19 @@ install_system_packages() {
 unset PYTHONDONTWRITEBYTECODE
 export PIP_COMPILE=false
 
+# By default, the idle threads of OpenMP and OpenBLAS spin, on cores that the other tests need.
+export OMP_WAIT_POLICY=passive OPENBLAS_THREAD_TIMEOUT=4
+
+# uv installs the same pins far sooner. It does not read pip's settings, so it may not reach a mirror.
+install_with_uv() {
+    make .venv/bin/python &&
+        .venv/bin/python -m pip install --quiet uv &&
+        make .venv/.installed-test INSTALL=".venv/bin/uv pip install --quiet --python .venv --constraint constraints.txt"
+}
+
 install_system_packages "${for_the_report[@]}" "${for_napari[@]}" &
 system_packages=$!
-make .venv/.installed-test
+install_with_uv || make .venv/.installed-test
+make --jobs 2 lint compile  # these need no system package
 wait "$system_packages"
 make test
