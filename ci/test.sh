@@ -24,6 +24,11 @@ export PIP_COMPILE=false
 # By default, the idle threads of OpenMP and OpenBLAS spin, on cores that the other tests need.
 export OMP_WAIT_POLICY=passive OPENBLAS_THREAD_TIMEOUT=4
 
+# Debian builds its Python with profile-guided optimisation, which pyenv and the like do not by default.
+if /usr/bin/python3.11 -c "import ensurepip" 2> /dev/null; then
+    export PYTHON=/usr/bin/python3.11
+fi
+
 # uv installs the same pins far sooner. It does not read pip's settings, so it may not reach a mirror.
 install_with_uv() {
     make .venv/bin/python &&
