@@ -46,7 +46,7 @@ def summary(
     """`n_parents` is each image's number of parents. It is None without a parent, or if that has classes."""
     is_done = has_status(metrics, "done")
     done = metrics.isel(image=is_done)
-    group_of_image, keys = _groups(image_columns(metrics, by), metrics.sizes["image"])
+    group_of_image, keys = groups_of(image_columns(metrics, by), metrics.sizes["image"])
     images = image_columns(done, ["image"]) | {"group": group_of_image[is_done]}
     query = replace(query, has_counts=True)
     whole = RegionPart(store, query, images, column_types(store, done, query))
@@ -97,7 +97,7 @@ def summary(
     return index.join(table).set_index(list(index)) if len(index.columns) else table
 
 
-def _groups(coordinates: dict[str, Array], n_images: int) -> tuple[Array, pd.DataFrame]:
+def groups_of(coordinates: dict[str, Array], n_images: int) -> tuple[Array, pd.DataFrame]:
     """Each image's group, and each group's coordinates. Groups are in natural order, with blanks last."""
     table = pd.DataFrame(coordinates, range(n_images))
     group = np.zeros(n_images, np.int64)
