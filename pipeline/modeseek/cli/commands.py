@@ -349,7 +349,7 @@ def track(
 def report(
     store: StoreArgument,
     output: FolderOption,
-    overlays: Annotated[int, Option(min=0, metavar="N", help="How many images to draw.")] = 48,
+    overlays: Annotated[int | None, Option(min=0, metavar="N", help="Draw N images, not as many as fit.")] = None,
     gates: GatesOption = None,
     measures: MeasuresOption = None,
     overwrite: OverwriteOption = False,

@@ -477,7 +477,7 @@ class Collection(Mapping[str, Result]):
         """
         return self.stacks.with_plane(image_id)
 
-    def report(self, folder: Place, *, n_overlays: int = 48, overwrite: bool = False) -> Path:
+    def report(self, folder: Place, *, n_overlays: int | None = None, overwrite: bool = False) -> Path:
         """Write an HTML report that opens from disk, with no network.
 
         Parameters
@@ -486,6 +486,7 @@ class Collection(Mapping[str, Result]):
             The local folder to write index.html into.
         n_overlays
             How many images to draw: the worst first, then an even sample. The fewer, the more pixels each has.
+            By default as many as fit in a file that can be mailed.
         overwrite
             Replace a report that is there already.
 
