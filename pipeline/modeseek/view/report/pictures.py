@@ -32,8 +32,16 @@ _CLEAR_SLOPE = 6
 _ENOUGH_TEXTURE = 0.7
 # How many places are tried along the length of one crop.
 _PLACES_A_SIDE = 8
-# An image may take this many times an equal share of the bytes, so the worst, which come first, get most pixels.
+# An image may take this many times an equal share of the spare bytes, so the worst, which come first, get most pixels.
 _HEAD_START = 1.3
+# However many images follow, each of the first few may take this share of all bytes.
+_N_WORST = 10
+_SHARE_OF_WORST = 0.02
+# A view of this side is read at once. Only an image with this many bytes to itself is read at a larger one.
+_USUAL_SIDE = 2048
+_AMPLE_BYTES = 2_500_000
+# What a slide's overview cannot show is shown in more crops, as far as its bytes go.
+_MOST_CROPS = 24
 # With boundaries at more than this share of its pixels, a reduced picture would show nothing but lines.
 _MOST_BOUNDARY = 0.3
 # Red marks a boundary on a pixel's right side, and green one on its lower side.
@@ -48,7 +56,7 @@ def _texture_of(rgb: Array) -> Array:
 
 
 def _crop_boxes(texture: Array, step: int, shape: Shape, side: int, count: int) -> list[Box]:
-    """Up to `count` squares that do not overlap. `texture` is that of every `step`-th pixel of the image."""
+    """Up to `count` squares that do not overlap, the best first. `texture` is that of every `step`-th pixel."""
     height, width = min(side, shape[0]), min(side, shape[1])
     stride = max(side // _PLACES_A_SIDE, step)
     corners = np.mgrid[: shape[0] - height + 1 : stride, : shape[1] - width + 1 : stride].reshape(2, -1).T
@@ -58,7 +66,7 @@ def _crop_boxes(texture: Array, step: int, shape: Shape, side: int, count: int) 
 
     best_first = np.argsort(-scores, kind="stable")
     candidates = corners[best_first[scores[best_first] >= _ENOUGH_TEXTURE * scores.max()]]
-    return [Box.at(start, (height, width)) for start in sorted(_far_apart(candidates, count, side))]
+    return [Box.at(start, (height, width)) for start in _far_apart(candidates, count, side)]
 
 
 def _far_apart(corners: Array, count: int, side: int) -> list[list[int]]:
@@ -115,6 +123,7 @@ _SIZES = [
     _Size(1280, 3, 512),
     _Size(1600, 4, 512),
     _Size(2048, 8, 640),
+    _Size(3072, 8, 1024),
 ]
 
 
@@ -128,10 +137,10 @@ class _View:
 
     @classmethod
     def read(cls, result: Result, window: Window) -> "_View":
-        rgb, name = background(result, window)
+        strips, names = zip(*(background(result, strip) for strip in _strips(window, result.shape)), strict=True)
         stand_in: Shown = "filtered" if result.has("filtered") else "nothing"
         labels = {level: result.level(level, window) for level in result.levels}
-        return cls(rgb, labels, "source" if name == "source" else stand_in)
+        return cls(np.concatenate(strips), labels, "source" if names[0] == "source" else stand_in)
 
     @cached_property
     def texture(self) -> Array:
@@ -145,43 +154,83 @@ class _View:
         return _View(rgb, labels, self.shows)
 
 
-def draw_all(rows: Sequence[int], results: Iterable[Result], n_bytes: int) -> list[DrawnImage]:
-    """Each image has a share of the bytes that those before it have left."""
+def _strips(window: Window, shape: Shape) -> list[Window]:
+    """Divide a large window by rows, since each pixel takes some 70 bytes on its way to a colour."""
+    rows, columns = (range(size)[part] for size, part in zip(shape, window, strict=True))
+    height = _USUAL_SIDE**2 // len(columns)
+    strips = (rows[start : start + height] for start in range(0, len(rows), height))
+    return [(slice(strip.start, strip.stop, strip.step), window[1]) for strip in strips]
+
+
+class _Room(NamedTuple):
+    """The bytes that are left for an image and for those that follow it."""
+
+    n_bytes: int
+    n_images: int
+    assured: float  # to this image
+
+    def share(self, least: int) -> float:
+        """What the image may take, if each of the others needs the `least` that it needs itself."""
+        spare = self.n_bytes - self.n_images * least
+        return max(least + spare * min(_HEAD_START / self.n_images, 1), self.assured)
+
+
+def draw_all(
+    rows: Sequence[int], results: Iterable[Result], n_bytes: int, *, stop_when_full: bool = False
+) -> list[DrawnImage]:
+    """Each image has a share of the bytes that those before it have left. None is drawn below the least size."""
     pictures: list[DrawnImage] = []
-    for row, result in zip(rows, results, strict=True):
-        share = min(_HEAD_START / (len(rows) - len(pictures)), 1)
-        picture = _draw(row, result, int(share * n_bytes))
-        n_bytes -= len(json.dumps(picture))
+    left = n_bytes
+    for place, (row, result) in enumerate(zip(rows, results, strict=True)):
+        assured = _SHARE_OF_WORST * n_bytes if place < _N_WORST else 0
+        picture = _draw(row, result, _Room(left, len(rows) - place, assured))
+        left -= _bytes_of(picture)
+        if stop_when_full and left < 0:
+            break
         pictures.append(picture)
     return pictures
 
 
-def _draw(row: int, result: Result, n_bytes: int) -> DrawnImage:
+def _bytes_of(value: object) -> int:
+    return len(json.dumps(value))
+
+
+def _draw(row: int, result: Result, room: _Room) -> DrawnImage:
     """Draw at the least size, to learn what a pixel costs, and then at the greatest that fits."""
-    window = overview_window(result.shape, _SIZES[-1].longest_side)
+    longest_side = _SIZES[-1].longest_side if room.share(0) >= _AMPLE_BYTES else _USUAL_SIDE
+    window = overview_window(result.shape, longest_side)
     whole = _View.read(result, window)
-    parts = _parts(result, whole, window[0].step, _SIZES[0])
+    parts = _parts(result, whole, window[0].step, _SIZES[0], n_bytes=0)
+    n_bytes = room.share(_bytes_of(parts))
     least_pixels = _SIZES[0].pixels(result.shape)
-    affordable_pixels = least_pixels * n_bytes / len(json.dumps(parts))
+    affordable_pixels = least_pixels * n_bytes / _bytes_of(parts)
     larger = [size for size in _SIZES if least_pixels < size.pixels(result.shape) <= affordable_pixels]
     for size in reversed(larger):
         # This may cost more than foreseen, since a larger overview has room for the lines of more levels.
-        finer = _parts(result, whole, window[0].step, size)
-        if len(json.dumps(finer)) <= n_bytes:
+        finer = _parts(result, whole, window[0].step, size, n_bytes)
+        if _bytes_of(finer) <= n_bytes:
             parts = finer
             break
     return DrawnImage(row=row, shows=whole.shows, channels=channel_key(result), parts=parts)
 
 
-def _parts(result: Result, whole: _View, step: int, size: _Size) -> list[Cutout]:
-    """`whole` has every `step`-th pixel of the image."""
+def _parts(result: Result, whole: _View, step: int, size: _Size, n_bytes: float) -> list[Cutout]:
+    """`whole` has every `step`-th pixel of the image. All crops but the first must fit in `n_bytes`."""
     everything = Box.of(result.shape)
     if step == 1 and size.pixels(result.shape) == result.shape[0] * result.shape[1]:
         return [_part(result, whole, everything)]
-    overview = whole.resized(*size.reduced(whole.rgb.shape[:2]))
-    boxes = _crop_boxes(whole.texture, step, result.shape, size.crop_side, size.n_crops)
-    crops = [_part(result, _View.read(result, box.window), box) for box in boxes]
-    return [_part(result, overview, everything), *crops]
+    overview = _part(result, whole.resized(*size.reduced(whole.rgb.shape[:2])), everything)
+    n_bytes -= _bytes_of([overview])
+    is_slide = max(result.shape) > _SIZES[-1].longest_side
+    n_crops = _MOST_CROPS if is_slide and n_bytes > 0 else size.n_crops
+    crops: list[Cutout] = []
+    for box in _crop_boxes(whole.texture, step, result.shape, size.crop_side, n_crops):
+        crop = _part(result, _View.read(result, box.window), box)
+        n_bytes -= _bytes_of([crop])
+        if crops and n_bytes < 0:
+            break
+        crops.append(crop)
+    return [overview, *sorted(crops, key=lambda crop: crop["box"])]
 
 
 def _part(result: Result, view: _View, box: Box) -> Cutout:

@@ -45,6 +45,13 @@ def level_meaning(level: str, config: Config) -> str:
     return _MEANINGS.get(level, f"regions that are joined from those of “{level_named(level).base}”")
 
 
+def level_origin(level: str, config: Config) -> str:
+    """Its meaning, and that of the set that its objects come from, since that names the model."""
+    first = config.family_of(level)[0]
+    meaning = level_meaning(level, config)
+    return meaning if first == level else f"{meaning}. Those of “{first}” are {level_meaning(first, config)}"
+
+
 def _set_meaning(own: ObjectSettings) -> str:
     if own.seeds:
         words = f"the objects of “{own.seeds}”, grown"
@@ -67,6 +74,17 @@ def _set_meaning(own: ObjectSettings) -> str:
     if own.parent:
         words += f", counted in “{own.parent}”"
     return words
+
+
+def why_not_drawn(n_asked: int | None, n_chosen: int, n_drawn: int) -> str:
+    """Why a finished image has no picture. Of the `n_chosen` images, `n_drawn` had room."""
+    if n_asked is not None:
+        cause = f"This report was asked for {counted(n_asked, 'picture')}."
+    elif n_drawn < n_chosen:
+        cause = "No more pictures fit in a file that can be mailed."
+    else:
+        cause = f"A report stops at {counted(n_chosen, 'picture')}."
+    return f"{cause} “modeseek report --overlays N” draws more, and “modeseek show” draws any image."
 
 
 def source_notices(shown: Counter[Shown]) -> list[str]:

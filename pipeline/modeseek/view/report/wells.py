@@ -1,13 +1,16 @@
 """Where the images of a report lie on multi-well plates, as far as their coordinates tell."""
 
 import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from string import ascii_uppercase
 from typing import TypedDict
 
+import numpy as np
 import pandas as pd
 
 from modeseek.core.arrays import Array
+from modeseek.view.report.private import last_part
 
 # Rows and columns, from 6 wells to 3,456.
 _FORMATS = [(2, 3), (3, 4), (4, 6), (6, 8), (8, 12), (16, 24), (32, 48), (48, 72)]
@@ -19,14 +22,12 @@ _NUMBERED_WELL = re.compile(r"R([0-9]{1,3})[-_ ]?C([0-9]{1,3})")
 
 
 class Wells(TypedDict):
-    """The last three have an entry for each image. Rows and columns count from 0, and are None off the plate."""
-
     rowNames: list[str]
     nColumns: int
-    coords: list[str]  # those that name the wells
-    plates: list[str]
-    rows: list[int | None]
-    columns: list[int | None]
+    coords: dict[str, str]  # the coordinates that name the "well" and the "plate", where there are such
+    plates: list[str]  # by image
+    names: list[str | None]  # by image, as B03 however it was written. None is off the plate
+    usualImages: int  # how many a well has. The total of one with another number cannot be compared
 
 
 def find_wells(ids: Sequence[str], coords: Mapping[str, Array]) -> Wells | None:
@@ -45,14 +46,27 @@ def find_wells(ids: Sequence[str], coords: Mapping[str, Array]) -> Wells | None:
     last_row, last_column = map(max, zip(*known, strict=True))
     n_rows, n_columns = next(size for size in _FORMATS if last_row < size[0] and last_column < size[1])
     plate = _coordinate(coords, "plate(_?(id|name|number|barcode))?|barcode")
+    plates = _texts(coords[plate]) if plate else _plates_by_folder(ids, places)
+    n_images = Counter(pair for pair in zip(plates, places, strict=True) if pair[1])
     return Wells(
         rowNames=_ROW_NAMES[:n_rows],
         nColumns=n_columns,
-        coords=[well] if well else [],
-        plates=_texts(coords[plate]) if plate else _plates_by_folder(ids, places),
-        rows=[place[0] if place else None for place in places],
-        columns=[place[1] if place else None for place in places],
+        coords={role: name for role, name in [("well", well), ("plate", plate)] if name},
+        plates=_without_folders(plates),
+        names=[f"{_ROW_NAMES[place[0]]}{place[1] + 1:02}" if place else None for place in places],
+        # Not the median, since many wells may lack a field, nor the most, since one may have been taken twice.
+        usualImages=int(np.quantile(list(n_images.values()), 0.75, method="higher")),
     )
+
+
+def _without_folders(plates: list[str]) -> list[str]:
+    """Plates may be named by absolute paths. Those that end alike are numbered, so that they stay apart."""
+    short = {plate: last_part(plate) for plate in plates}
+    uses = Counter(short.values())
+    for number, (plate, name) in enumerate(short.items(), start=1):
+        if uses[name] > 1:
+            short[plate] = f"{name} ({number})"
+    return [short[plate] for plate in plates]
 
 
 def _coordinate(coords: Mapping[str, Array], pattern: str) -> str | None:

@@ -14,6 +14,7 @@ from modeseek.results.collections.listing import has_status
 Side = Literal["low", "high"]
 
 _LONGEST_RANKING = 10
+_GOLDEN_RATIO = (1 + 5**0.5) / 2
 # The level that the page opens at gets this many ranks drawn for each one of another level.
 _RANKS_A_TURN = 5
 # In robust standard deviations from the median (Iglewicz and Hoaglin's rule).
@@ -105,4 +106,6 @@ def images_to_draw(metrics: xr.Dataset, worst: Mapping[str, list[Ranking]], firs
 
     others = np.setdiff1d(np.flatnonzero(has_status(metrics, "done")), chosen)
     places = np.linspace(0, others.size - 1, min(count - len(chosen), others.size))
-    return chosen + others[places.round().astype(int)].tolist()
+    # The room may run out anywhere in this list. In this order, any first part of the sample is evenly spread too.
+    spread = np.argsort(np.arange(places.size) * _GOLDEN_RATIO % 1)
+    return chosen + others[places[spread].round().astype(int)].tolist()

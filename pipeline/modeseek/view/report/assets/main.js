@@ -1,7 +1,7 @@
 // Starts the page, and keeps it in step with the address. view/report/page.py says what `report` holds.
 
 const report = JSON.parse(byId("data").textContent);
-const page = { level: null, address: null, findingsLevel: undefined };
+const page = { level: null, address: null };
 
 // A large table comes as gzip in base64.
 function unpacked(text) {
@@ -20,9 +20,6 @@ function showLevel(level) {
   showScores(level);
   showClassLegends(level);
   showSetLegends(level);
-  showFindings(level, (title, rows) => page.images.showWell(title, rows));
-  page.gallery.showLevel(level);
-  page.images.showLevel(level);
 }
 
 function showBoundaries(isOn) {
@@ -35,7 +32,8 @@ function followAddress() {
   page.address = location.hash;
   const address = readAddress();
   if (address.level !== page.level) showLevel(address.level);
-  page.viewer.show(address);
+  // The large view comes last, since it goes through the lists of the others.
+  for (const part of [page.findings, page.gallery, page.images, page.failures, page.viewer]) part.show(address);
 }
 
 // The page and the large view each have both switches.
@@ -48,15 +46,26 @@ function connectSwitches() {
   }
 }
 
+// The address is taken, so these are no links.
+function connectJumps() {
+  for (const button of document.querySelectorAll("[data-to]")) {
+    button.onclick = () => byId(button.dataset.to).scrollIntoView();
+  }
+}
+
 async function start() {
   if (typeof report.table === "string") report.table = await unpacked(report.table);
+  page.coordinates = coordinateColumns();
+  page.findings = new Findings();
   page.viewer = new Viewer();
   page.gallery = new Gallery(byId("overlays"));
   page.images = new ImageTable(byId("images"));
-  showFailures(byId("failures"));
+  page.failures = new FailureTable(byId("failures"));
+  connectJumps();
   connectSwitches();
   window.onhashchange = followAddress;
   followAddress();
+  if (page.images.rows && !readAddress().image) page.images.reveal();
 }
 
 start();

@@ -36,22 +36,32 @@ function rankingTitle({ measure, side }) {
   return side === "low" ? `Lowest ${measure}` : `Highest ${measure}`;
 }
 
+// What the address calls a ranking.
+function rankingName({ measure, side }) {
+  return `${measure}.${side}`;
+}
+
+function outlierRows(level) {
+  return [...new Set(report.worst[level].flatMap(({ outliers }) => outliers))];
+}
+
 function rankingList(ranking, level) {
   const values = report.table.scores[level][ranking.measure];
-  const columns = [{ isText: true, cell: imageLink }, scoreColumn(ranking.measure, level, values)];
+  const columns = [nameColumn(rankingName(ranking)), scoreColumn(ranking.measure, level, values)];
   const table = element("table", {}, ...ranking.rows.map((row) => tableRow(columns, row)));
   const list = ranking.rows.length ? table : element("p", { className: "quiet" }, "None to speak of.");
   return element("div", { className: "scrolls" }, element("h3", {}, rankingTitle(ranking)), list);
 }
 
 function scoreColumn(measure, level, values) {
-  return numberColumn(measureTitle(measure, level), values, (value) => formatScore(measure, value));
+  const format = (value) => formatScore(measure, value);
+  return { ...numberColumn(measureTitle(measure, level), values, format), name: measure };
 }
 
 function outlierItems({ measure, side, outliers }, level) {
   return outliers.map((row) => {
     const finding = `: ${scoreText(row, measure, level)} is unusually ${side}`;
-    return element("li", {}, imageLink(row), finding);
+    return element("li", {}, imageLink(row, "outliers"), finding);
   });
 }
 

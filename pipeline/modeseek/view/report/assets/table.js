@@ -1,25 +1,23 @@
 // A table that filters, sorts and turns pages. Only one page is in the document, so 100,000 rows are as quick as 15.
 //
-// A column has a `title` and `values` by row. It may have `isText`, and `cell(row)` for what to show of a value.
+// A column has a `title`, `values` by row, and `text(row)`, which the filter looks in. It may have `isText`,
+// `cell(row)` to show more than that text, and a `name` for the address, if its title changes with the level.
 
 const ROWS_A_PAGE = 15;
 
 class PagedTable {
-  // `searchText(row)` is what the filter looks in.
-  constructor(holder, hint, searchText) {
-    this.searchText = searchText;
-    this.columns = [];
-    this.sortedBy = 0;
-    this.direction = 1;
-    this.page = 0;
-    this.filter = element("input", { type: "search", placeholder: hint, ariaLabel: hint });
-    this.filter.oninput = () => this.applyFilter();
+  // The table's fields in the address begin with `prefix`.
+  constructor(holder, hint, prefix) {
+    this.filterField = `${prefix}filter`;
+    this.sortField = `${prefix}sort`;
+    this.filter = element("input", { type: "search", placeholder: hint, ariaLabel: hint, autocomplete: "off" });
+    this.filter.oninput = () => this.onType();
     this.back = element("button", { onclick: () => this.turn(-1) }, "Previous");
     this.next = element("button", { onclick: () => this.turn(1) }, "Next");
     this.count = element("span", { role: "status" });
     this.heading = element("tr");
     this.body = element("tbody");
-    const table = element("table", {}, element("thead", {}, this.heading), this.body);
+    const table = element("table", { className: "paged" }, element("thead", {}, this.heading), this.body);
     holder.append(
       element("div", { className: "controls" }, this.filter, this.back, this.next, this.count),
       element("div", { className: "scrolls" }, table),
@@ -27,38 +25,50 @@ class PagedTable {
   }
 
   // `rows` are those to list, by default all.
-  show(columns, rows = columns[0].values.keys()) {
-    if (columns.length !== this.columns.length) this.sortedBy = 0;
+  show(address, columns, rows) {
+    const sort = address[this.sortField] ?? "";
+    const typed = address[this.filterField] ?? "";
     this.columns = columns;
-    this.rows = [...rows];
-    this.heading.replaceChildren(...columns.map((column, index) => this.headingCell(column, index)));
-    this.sort();
+    if (hasChanged(this, "heading", columns)) {
+      this.heading.replaceChildren(...columns.map((column) => this.headingCell(column)));
+    }
+    if (hasChanged(this, "order", columns, rows, sort)) this.sort(rows ?? columns[0].values.keys(), sort);
+    if (hasChanged(this, "found", this.sorted, typed)) this.applyFilter(typed);
   }
 
-  headingCell(column, index) {
-    const button = element("button", { onclick: () => this.sortBy(index) }, column.title);
+  headingCell(column) {
+    const button = element("button", { onclick: () => this.sortBy(column) }, column.title);
     return element("th", { className: column.isText ? "text" : "", scope: "col" }, button);
   }
 
-  sortBy(index) {
-    this.direction = index === this.sortedBy ? -this.direction : 1;
-    this.sortedBy = index;
-    this.sort();
+  sortBy(column) {
+    const isReversed = column === this.sortedBy && this.direction > 0;
+    go({ [this.sortField]: sortName(column, isReversed ? -1 : 1) });
   }
 
   // The heading is only marked, and not made anew, so its button keeps the focus.
-  sort() {
-    const order = rowOrder(this.columns[this.sortedBy], this.direction);
-    this.sorted = [...this.rows].sort(order);
+  sort(rows, wanted) {
+    const named = this.columns.find((column) => [sortName(column, 1), sortName(column, -1)].includes(wanted));
+    this.sortedBy = named ?? this.columns[0];
+    this.direction = wanted === sortName(this.sortedBy, -1) ? -1 : 1;
+    this.sorted = [...rows].sort(rowOrder(this.sortedBy, this.direction));
     for (const cell of this.heading.cells) cell.removeAttribute("aria-sort");
-    this.heading.cells[this.sortedBy].setAttribute("aria-sort", this.direction > 0 ? "ascending" : "descending");
-    this.applyFilter();
+    const cell = this.heading.cells[this.columns.indexOf(this.sortedBy)];
+    cell.setAttribute("aria-sort", this.direction > 0 ? "ascending" : "descending");
   }
 
-  applyFilter() {
-    const wanted = searchable(this.filter.value.trim());
-    const matches = (row) => searchable(this.searchText(row)).includes(wanted);
-    this.found = wanted ? this.sorted.filter(matches) : this.sorted;
+  // Back undoes a filter as a whole, and not letter by letter.
+  onType() {
+    const change = readAddress()[this.filterField] && this.filter.value ? amend : go;
+    change({ [this.filterField]: this.filter.value });
+  }
+
+  // Each word must be in some column.
+  applyFilter(typed) {
+    if (this.filter.value !== typed) this.filter.value = typed;
+    const words = searchable(typed).match(/\S+/g) ?? [];
+    const matches = (row) => words.every((word) => this.columns.some((column) => hasWord(column, row, word)));
+    this.found = this.sorted.filter(matches);
     this.page = 0;
     this.draw();
   }
@@ -85,6 +95,17 @@ class PagedTable {
   }
 }
 
+function sortName({ name, title }, direction) {
+  return `${name ?? title}.${direction > 0 ? "up" : "down"}`;
+}
+
+// A number must begin with the word, since its last digits would match by chance.
+function hasWord(column, row, word) {
+  if (!column.isText && !/^[-\d]/.test(word)) return false;
+  column.searchable ??= column.values.map((_, each) => searchable(column.text(each)));
+  return column.isText ? column.searchable[row].includes(word) : column.searchable[row].startsWith(word);
+}
+
 // A file name may have an accent as a character of its own, where the keyboard gives one letter.
 function searchable(text) {
   return text.normalize().toLowerCase();
@@ -101,17 +122,24 @@ function rowOrder({ values, isText }, direction) {
   };
 }
 
+// In a narrow window each value has its title beside it.
+function tableCell(column, row) {
+  const cell = element("td", { className: column.isText ? "text" : "" }, (column.cell ?? column.text)(row));
+  cell.dataset.title = column.title;
+  return cell;
+}
+
 function tableRow(columns, row) {
-  const cells = columns.map((column) => element("td", { className: column.isText ? "text" : "" }, column.cell(row)));
-  return element("tr", {}, ...cells);
+  return element("tr", {}, ...columns.map((column) => tableCell(column, row)));
 }
 
 function numberColumn(title, values, format = formatNumber) {
-  return { title, values, cell: (row) => format(values[row]) };
+  return { title, values, text: (row) => format(values[row]) };
 }
 
 // Values that the user gave are shown as they are: a year gets no comma, and a dose is not rounded.
 function givenColumn(title, values) {
   const isText = values.some((value) => typeof value === "string");
-  return { title, values, isText, cell: (row) => nameElement(String(values[row] ?? "")) };
+  const text = (row) => String(values[row] ?? "");
+  return { title, values, isText, text, cell: (row) => text(row) && nameElement(text(row)) };
 }

@@ -1,6 +1,8 @@
 // Elements, names and numbers. Names and causes are the user's text: they reach the page only as text nodes.
 
-const LONGEST_UNBROKEN_NAME = 24;
+const LONGEST_UNBROKEN_NAME = 20;
+// Where a piece of a name that is too long may break, from the best place to the last resort.
+const NAME_BREAKS = [/(?<=[_ ])/, /(?<=[-.,@=])/, /(.{12})/u];
 const naturally = new Intl.Collator("en", { numeric: true }).compare;
 const wholeNumbers = new Intl.NumberFormat("en", { maximumFractionDigits: 0 });
 const smallNumbers = new Intl.NumberFormat("en", { maximumSignificantDigits: 4 });
@@ -16,18 +18,14 @@ function element(tag, properties, ...children) {
   return node;
 }
 
-// A labelled menu. `onChoice` gets the place of the title that was chosen.
-function menu(label, titles, onChoice) {
-  const options = titles.map((title) => element("option", {}, title));
-  const select = element("select", {}, ...options);
-  select.onchange = () => onChoice(select.selectedIndex);
-  return element("label", {}, `${label} `, select);
+function piecesOf(text, [place, ...worsePlaces]) {
+  if (text.length <= LONGEST_UNBROKEN_NAME || !place) return [text];
+  return text.split(place).flatMap((piece) => (piece ? piecesOf(piece, worsePlaces) : []));
 }
 
-// A name may break after a slash, and a long part of it also after an underscore or a space. A word never breaks.
+// A name may break after a slash, and elsewhere only where it would push its values out of a narrow window.
 function nameElement(name) {
-  const parts = name.split(/(?<=\/)/);
-  const pieces = parts.flatMap((part) => (part.length > LONGEST_UNBROKEN_NAME ? part.split(/(?<=[_ ])/) : [part]));
+  const pieces = name.split(/(?<=\/)/).flatMap((part) => piecesOf(part, NAME_BREAKS));
   const nodes = pieces.flatMap((piece) => [element("span", {}, piece), element("wbr")]);
   return element("span", { className: "name" }, ...nodes);
 }

@@ -10,10 +10,10 @@ class Viewer {
   constructor() {
     this.dialog = byId("viewer");
     this.stage = byId("stage");
-    this.camera = new Camera(this.stage, (placement) => this.onMove(placement));
+    this.camera = new Camera(this.stage, this.onMove.bind(this), this.onSteer.bind(this));
     this.dialog.onkeydown = (event) => this.onKey(event);
     this.dialog.onclose = () => this.onClose();
-    byId("close").onclick = () => go({ image: null });
+    byId("close").onclick = () => go(CLOSED);
     byId("previous").onclick = () => this.step(-1);
     byId("next").onclick = () => this.step(1);
     byId("zoom-in").onclick = () => this.camera.zoom(ZOOM_STEP);
@@ -21,33 +21,45 @@ class Viewer {
     byId("fit").onclick = () => this.camera.fit();
   }
 
-  show({ level, image, crop }) {
-    if (image === null) {
+  show(address) {
+    const { level, image, crop, zoom = null } = address;
+    if (!image) {
       this.showPart(null);
       this.dialog.close();
       return;
     }
     const row = report.table.ids.indexOf(image);
     this.picture = pictureOf(row);
+    this.list = listOf(address);
+    this.place = this.list.rows.indexOf(row);
     const parts = this.picture?.parts ?? [];
-    const part = parts[crop] ?? parts[0] ?? null;
+    const part = parts[Number(crop)] ?? parts[0] ?? null;
     byId("viewer-name").replaceChildren(nameElement(image));
     byId("viewer-scores").textContent = row < 0 ? "" : scoresLine(row, level);
+    byId("viewer-coordinates").textContent = row < 0 ? "" : coordinatesLine(row);
+    byId("viewer-place").textContent = this.place < 0 ? "" : placeInList(this.place, this.list);
     byId("viewer-note").textContent = part ? pictureNote(this.picture, part, level) : whyNoPicture(row);
-    byId("parts").replaceChildren(...partButtons(parts, part));
+    if (hasChanged(this, "buttons", part)) byId("parts").replaceChildren(...partButtons(parts, part));
     if (!this.dialog.open) this.dialog.showModal();
     if (!this.dialog.contains(document.activeElement)) this.stage.focus();
     // At another level the same part stays where it is, so that levels can be compared.
-    if (part !== this.camera.part) this.showPart(part);
+    if (part !== this.camera.part) this.showPart(part, zoom);
+    else if (part && zoom !== this.zoom) this.camera.lookAt(part, zoom);
+    this.zoom = zoom;
     this.layers?.showLevel(level);
   }
 
-  showPart(part) {
+  showPart(part, zoom) {
     this.stage.replaceChildren();
     this.layers = part && new Layers(this.stage, part);
     if (part && part === this.picture.parts[0]) this.layers.sheet.append(...cropFrames(this.picture.parts));
     byId("zoom").textContent = "";
-    this.camera.lookAt(part);
+    this.camera.lookAt(part, zoom);
+  }
+
+  onSteer() {
+    this.zoom = this.camera.view;
+    amendSoon({ zoom: this.zoom });
   }
 
   onMove(placement) {
@@ -57,17 +69,16 @@ class Viewer {
   }
 
   step(by) {
-    const { pictures, table } = report;
-    if (!pictures.length) return;
-    // An image that has no picture lies between the last and the first.
-    const place = this.picture ? pictures.indexOf(this.picture) + by : Math.min(by, 0);
-    const picture = pictures.at(place % pictures.length);
-    go({ image: table.ids[picture.row], crop: 0 });
+    const { rows } = this.list;
+    if (!rows.length) return;
+    // An image that is not in the list lies between the last and the first.
+    const place = this.place < 0 ? Math.min(by, 0) : this.place + by;
+    go(imageFields(rows.at(place % rows.length), readAddress().list));
   }
 
   // The browser has ways of its own to close a dialog, and the address must then follow.
   onClose() {
-    if (!this.dialog.open && readAddress().image !== null) go({ image: null });
+    if (!this.dialog.open && readAddress().image) go(CLOSED);
   }
 
   onKey(event) {
@@ -90,7 +101,7 @@ class Viewer {
       arrowright: () => camera.pan(-PAN_PIXELS, 0),
       arrowup: () => camera.pan(0, PAN_PIXELS),
       arrowdown: () => camera.pan(0, -PAN_PIXELS),
-      escape: () => go({ image: null }),
+      escape: () => go(CLOSED),
       b: () => byId("viewer-outlines").click(),
       l: goToNextLevel,
       n: () => this.step(1),
@@ -98,6 +109,21 @@ class Viewer {
     };
     return actions[key];
   }
+}
+
+// The list that the large view was opened from, in its order on the page. Next and Previous go through it.
+function listOf(address) {
+  const { list, level } = address;
+  const ranking = report.worst[level].find((each) => rankingName(each) === list);
+  if (ranking) return { title: rankingTitle(ranking), rows: ranking.rows };
+  if (list === "outliers") return { title: "Outliers", rows: outlierRows(level) };
+  if (list === "failures") return { title: "Failures", rows: page.failures.table?.found ?? [] };
+  if (list !== "images") return { title: "Pictures", rows: page.gallery.rows };
+  return { title: page.images.rows ? `Images of ${wellTitle(address)}` : "Images", rows: page.images.table.found };
+}
+
+function placeInList(place, { title, rows }) {
+  return `${title}: ${formatNumber(place + 1)} of ${formatNumber(rows.length)}`;
 }
 
 function goToNextLevel() {
@@ -124,13 +150,13 @@ function whyNoPicture(row) {
   if (row < 0) return "This report has no image of that name.";
   if (isMissing(row)) return `This image is missing. ${report.table.errors[row]}`;
   if (report.table.errors[row] !== null) return `This image failed: ${report.table.errors[row]}`;
-  return "This report has no picture of this image. The command modeseek show draws it.";
+  return `This image has no picture. ${report.whyNotDrawn}`;
 }
 
 function partButtons(parts, current) {
   if (parts.length < 2) return [];
   return parts.map((part, crop) => {
-    const properties = { onclick: () => go({ crop }), ariaPressed: part === current, title: placeOf(part) };
+    const properties = { onclick: () => go({ crop, zoom: null }), ariaPressed: part === current, title: placeOf(part) };
     return element("button", properties, crop ? `Crop ${crop}` : "Whole");
   });
 }
@@ -144,7 +170,7 @@ function placeOf(part) {
 function cropFrames([whole, ...crops]) {
   const [, , height, width] = whole.box;
   return crops.map(({ box: [top, left, bottom, right] }, index) => {
-    const number = element("a", { onclick: () => go({ crop: index + 1 }) }, index + 1);
+    const number = element("a", { onclick: () => go({ crop: index + 1, zoom: null }) }, index + 1);
     const frame = element("div", { className: "crop-frame" }, number);
     Object.assign(frame.style, {
       left: `${(100 * left) / width}%`,
