@@ -50,7 +50,7 @@ def measure(folder: Path, spacing: list[float] | None) -> None:
         result, seconds = timed(volume, settings)
         plane = as_one_plane(volume)
         ratios.append(seconds / volume.size / (timed(plane, MODEL)[1] / plane.size))
-        n_true = np.count_nonzero(np.unique(truth))
+        n_true = len(set(np.unique(truth)) - {0})
         counts.append((n_matched(result.level("instances"), truth), result.n_regions("instances"), n_true))
         print(f"  {path.name}: matched, found, true = {counts[-1]}; a voxel takes {ratios[-1]:.1f} times a pixel")
     matched, found, true = np.transpose(counts)

@@ -92,7 +92,7 @@ def products_in(workspace: Workspace) -> Products:
     description = workspace.load(DESCRIPTION if bases else SOURCE, None)
     found: dict[str, Any] = {}
     if Base.INSTANCES in bases and config.model:
-        found["object_diameter"], found["is_inverted"], _ = workspace.load(SIGHT, None)
+        found["object_diameter"], found["is_inverted"], *_ = workspace.load(SIGHT, None)
     if is_judged(config):
         found["quality"] = workspace.load(QUALITY, None)
     if isinstance(config, SetConfig):

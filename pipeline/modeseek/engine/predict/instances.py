@@ -66,6 +66,9 @@ def map_stages(predictor: InstancePredictor, config: Config) -> tuple[list[Stage
 
 def instances_stages(predictor: InstancePredictor, config: Config) -> list[Stage]:
     earlier, needs = map_stages(predictor, config)
+    if config.input.volumes:
+        least_chance = predictor.least_chance * sections.SHARE_OF_LEAST_CHANCE
+        predictor = predictor.model_copy(update={"least_chance": least_chance})
     instances = Stage(
         name="instances",
         needs=needs,
@@ -89,14 +92,17 @@ def _bytes_for_volume(image: Extent) -> float:
     return 200 * image.seam_pixels / image.n_layers + 0.1 * image.pixels
 
 
-def _reader(block: Block, predictor: InstancePredictor, boxes: Sequence[Box]) -> Callable[..., tuple[Array, Array]]:
+def _reader(
+    block: Block, predictor: InstancePredictor, boxes: Sequence[Box], haze: sections.Haze | None = None
+) -> Callable[..., tuple[Array, Array]]:
     """Read what some boxes cover once, and serve the planes that the networks take.
 
-    A box of a volume is served as the mean of its slices across an axis.
+    A box of a volume is served as the mean of its slices across an axis, less any `haze`.
     """
-    covered = Box.around(boxes)
+    covered = Box.around(boxes).grown((haze.reach, 0, 0) if haze else 0, block.shape)
     all_values = block.read(VALUES, covered)
     all_valid = block.read(VALID, covered)
+    all_haze = haze.within(all_values, all_valid) if haze else None
     scale = block.shared(SOURCE).value_scale
 
     def read(box: Box, axis: int = 0) -> tuple[Array, Array]:
@@ -106,6 +112,8 @@ def _reader(block: Block, predictor: InstancePredictor, boxes: Sequence[Box]) ->
         if valid.ndim == 3:
             values, valid = sections.mean_across(axis, values, valid)
         has_data = without_padding(values[scale.channels[0]], valid)
+        if all_haze is not None:
+            values -= sections.mean_across(axis, all_haze[:, *window], all_valid[window])[0]
         return shifts.mixed(unscaled(scale, values, has_data), predictor.projection), has_data
 
     return read
@@ -146,8 +154,14 @@ def _zooms(predictor: InstancePredictor, view: Block | Whole) -> sections.Zooms:
 
 def _map_sections(predictor: InstancePredictor, block: Block) -> None:
     assert isinstance(predictor.pixels, PixelNetworks)
-    look = sections.Look(predictor.pixels, _zooms(predictor, block), block.shared(SIGHT).is_inverted)
-    block.keep(_MAPS, sections.combined_maps(partial(_reader, block, predictor), block.frame, look))
+    sight = block.shared(SIGHT)
+    look = sections.Look(predictor.pixels, _zooms(predictor, block), sight.is_inverted)
+    # Only light that the objects give out adds up so.
+    is_emitted = predictor.pixels.appearance == "bright" and not (
+        sight.is_inverted or block.shared(SOURCE).value_scale.is_log
+    )
+    haze = sections.Haze.of(look.zooms, sight.noise_share) if is_emitted else None
+    block.keep(_MAPS, sections.combined_maps(partial(_reader, block, predictor, haze=haze), block.frame, look))
 
 
 def _settle_block(predictor: InstancePredictor, block: Block) -> None:

@@ -9,10 +9,12 @@ to bytes, which blocks read from each other. So all later steps are exact, which
 
 import math
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from itertools import product
-from typing import NamedTuple, TypeVar
+from typing import NamedTuple, Self, TypeVar
 
 import numpy as np
+from scipy import ndimage
 
 from modeseek.core.arrays import Array
 from modeseek.core.boxes import Box, Frame
@@ -34,9 +36,42 @@ HALO = _CELL * 5 // 4 + 2 * REACH
 # In the network's pixels: neighbouring slices are averaged into one section, for as long as that is no thicker.
 _THICKEST = 4.5
 # A voxel is in the foreground from this mean chance on. Sections that graze an object miss it, so it is low.
-_FOREGROUND_CHANCE = 0.4
+_FOREGROUND_CHANCE = 0.35
+# The choice is less sure of means than of the maps that it was fitted to, so this share of its least chance will do.
+SHARE_OF_LEAST_CHANCE = 0.75
 # What 1 is as a byte, for each map and then for the three parts of the shift.
 _UNITS = np.array([127, 127, 16, 64, 32, 64, 64, 64, 64, 64], np.float32).reshape(-1, 1, 1, 1)
+# In the network's pixels: the sigma along z over which the light of other slices is taken to spread.
+_HAZE_SIGMA = 4.0
+# At most this share of that light is taken away. That strengthens noise, so a volume of which noise makes the second
+# share keeps it all.
+_MOST_HAZE_TAKEN, _NOISIEST = 0.7, 0.4
+
+
+class Haze(NamedTuple):
+    """The light from objects out of focus, which makes them seem longer along z than they are, and fuses them."""
+
+    sigma: float  # in slices
+    share: float  # that is taken away
+
+    @classmethod
+    def of(cls, zooms: Zooms, noise_share: float) -> Self:
+        share = min(max(1 - noise_share / _NOISIEST, 0), _MOST_HAZE_TAKEN)
+        return cls(min(_HAZE_SIGMA / zooms[0], REACH / 4), share)
+
+    @property
+    def reach(self) -> int:
+        return math.ceil(2 * self.sigma)
+
+    def within(self, values: Array, valid: Array) -> Array:
+        """Give what is to be taken from values (c, z, y, x). It is right but for `reach` slices at each cut end."""
+        precision = np.result_type(values.dtype, np.float32)
+        blur = partial(
+            ndimage.gaussian_filter1d, sigma=self.sigma, axis=-3, output=precision, mode="nearest", radius=self.reach
+        )
+        if valid.all():  # the same to the last bit as below, for less work
+            return blur(values) * (self.share / blur(np.ones((len(valid), 1, 1), bool)))
+        return blur(np.where(valid, values, 0)) * (self.share / np.maximum(blur(valid), 1e-6))
 
 
 class Look(NamedTuple):
@@ -49,11 +84,11 @@ class Look(NamedTuple):
 
 def mean_across(axis: int, values: Array, valid: Array) -> tuple[Array, Array]:
     """Make one plane (c, y, x) of some slices, from their valid voxels."""
-    precision = np.result_type(values.dtype, np.float32)
-    if valid.all():
-        return values.mean(axis=1 + axis, dtype=precision), valid.any(axis=axis)
-    counts = valid.sum(axis=axis, dtype=precision)
-    return np.where(valid, values, 0).sum(axis=1 + axis, dtype=precision) / np.maximum(counts, 1), counts > 0
+    counts = valid.sum(axis=axis)
+    sums = np.zeros((len(values), *counts.shape))
+    for planes, has_data in zip(np.moveaxis(values, 1 + axis, 0), np.moveaxis(valid, axis, 0), strict=True):
+        np.add(sums, planes, out=sums, where=has_data)  # slice by slice, so that it rounds alike in any array
+    return sums / np.maximum(counts, 1), counts > 0
 
 
 def combined_maps(reader: Reader, frame: Frame, look: Look) -> Array:

@@ -61,6 +61,7 @@ class Sight(NamedTuple):
     diameter: float  # of the image's usual object, in its pixels
     is_inverted: bool
     stretch: float = 1  # in a volume: how many pixels across an object changes as much as from one slice to the next
+    noise_share: float = 1  # in a volume: of the variance within its slices
 
 
 class Votes(NamedTuple):
@@ -133,7 +134,16 @@ def _stretch_of(changes: Array, facts: Facts) -> float:
     stretch = float(equal_lags[place] / _LAGS[place])
     if facts.voxel_size:
         stretch = min(max(stretch, of_voxels / _MOST_DRAWN_OUT), of_voxels * _MOST_FLATTENED)
-    return round(stretch, 2)
+    # What changes more slowly from slice to slice than from pixel to pixel is blurred, and no longer.
+    return round(max(stretch, min(of_voxels, 1)), 2)
+
+
+def _noise_share(changes: Array) -> float:
+    """The change between neighbours is that of noise, twice, and of the content, which grows with the lag."""
+    sums, counts = changes
+    next_door, next_but_one, *_, variance = (sums / np.maximum(counts, 1))[N_LAGS_ALONG_Z:]
+    noise = max(next_door - (next_but_one - next_door) / 3, 0) / 2
+    return round(float(noise / variance), 3) if variance else 1.0
 
 
 def probe(read: Read, windows: Sequence[Box], networks: PixelNetworks) -> Votes:
@@ -168,7 +178,8 @@ def choose_sight(predictor: InstancePredictor, votes: Sequence[Votes], facts: Fa
     is_volume = votes[0].changes is not None
     if is_volume:
         changes = np.concatenate([np.asarray(each.changes) for each in votes])[once]
-        fallback = fallback._replace(stretch=_stretch_of(changes.sum(axis=0), facts))
+        total = changes.sum(axis=0)
+        fallback = fallback._replace(stretch=_stretch_of(total, facts), noise_share=_noise_share(total))
         variances = changes[:, 0, -1] / np.maximum(changes[:, 1, -1], 1)
         counts *= (variances / (variances.max() or 1)).reshape(-1, 1, 1)
     as_it_is, inverted = counts.sum(axis=0)
@@ -180,7 +191,7 @@ def choose_sight(predictor: InstancePredictor, votes: Sequence[Votes], facts: Fa
     if expected:
         by_size = by_size * np.maximum(_bell(np.log2(expected), _REAL_SPREAD), _LEAST_TRUST)
     diameter = mode_of(by_size) * (_SECTION_TO_DIAMETER if is_volume else 1)
-    return Sight(round(diameter, 2), bool(is_inverted), fallback.stretch)
+    return fallback._replace(diameter=round(diameter, 2), is_inverted=bool(is_inverted))
 
 
 def mode_of(by_size: Array) -> float:
