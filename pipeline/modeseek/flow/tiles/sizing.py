@@ -52,6 +52,8 @@ def peak_bytes(shape: ImageShape, config: Config) -> int:
     tile = blocks_of(shape, config).frame(0).box
     read = tile.grown(max(stage.halo for stage in all_stages(config)))
     n_in_halo = math.prod(map(min, read.shape, sides)) - math.prod(tile.shape)
+    if len(sides) == 3:  # a stage with a wide halo reads only a part of it at a time, or only labels
+        n_in_halo = min(n_in_halo, 2 * _MOST_VOXELS)
     # Only the halo of a model of instances is wide. It is read, and then worked on a small part at a time.
     return _bytes_a_pixel(n_channels) * math.prod(tile.shape) + (1 + 4 * n_channels) * n_in_halo
 
