@@ -11,6 +11,7 @@ import modeseek
 import simulated_volumes as simulated
 from modeseek import Config, InputError, SettingsError
 from modeseek.engine.objects import measuring, spots
+from modeseek.flow.tiles.sizing import peak_bytes
 from reference import objects as reference
 
 PLACE = ["centroid_z", "centroid_y", "centroid_x"]
@@ -187,6 +188,12 @@ def test_distances_in_a_volume(given):
         grown("3 um", None)
     with pytest.raises(InputError, match="from 1 to 100 in a volume"):
         grown("0.2 mm", 2)
+
+
+@pytest.mark.parametrize("n_channels", [1, 3, 4])
+def test_a_large_volume_is_not_refused_for_the_halos_of_its_sets(n_channels):
+    config = Config(objects={"nuclei": {"method": "spots"}, **SETS}, input={"volumes": True})
+    assert peak_bytes((n_channels, 512, 1024, 1024), config) < 3.6e9
 
 
 @pytest.mark.parametrize("own", [{"seeds": "spots", "distance": 101}, {"method": "spots", "object_diameter": 17}])
