@@ -40,7 +40,7 @@ def score_spots(step, elongation, snr=4):
 def count_false_spots(ground, n_stacks=25):
     stacks = (simulated.spot_stack(seed, share=0, ground=ground)[0] for seed in range(n_stacks))
     count = sum(segment(stack, SPOTS, 3).n_regions("spots") for stack in stacks)
-    print(f"Spots in {n_stacks} empty stacks of 32 x 128 x 128, about {2 * ground} photons a voxel: {count}")
+    print(f"Spots in {n_stacks} empty stacks of 32 x 128 x 128, about {2 * ground:g} photons a voxel: {count}")
 
 
 def score_cells(folder):
@@ -61,7 +61,7 @@ def score_cells(folder):
 if __name__ == "__main__":
     for step, elongation in [(3, 3), (1, 3), (1, 1)]:
         score_spots(step, elongation)
-    for ground in (200, 5, 0.5):
+    for ground in (200, 0.5):
         count_false_spots(ground)
     with tempfile.TemporaryDirectory() as folder:
         score_cells(Path(folder))

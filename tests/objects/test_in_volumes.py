@@ -129,6 +129,22 @@ def test_noise_has_no_more_modes_than_the_threshold_allows_for(step, depth, blur
     assert spots_in(noise, step).empty
 
 
+@pytest.mark.parametrize("photons", [0.2, 1])
+def test_the_skewed_noise_of_few_photons_gives_no_spots(photons):
+    volume = np.full((24, 128, 128), float(photons))
+    simulated.add_spot(volume, (12, 60, 60), (1.3, 1.3, 1.3), 15)
+    found = spots_in(np.random.default_rng(0).poisson(volume), 3)
+    np.testing.assert_allclose(found[PLACE], [[12, 60, 60]], atol=0.5)
+
+
+def test_crowded_spots_do_not_pass_for_skewed_noise():
+    rng = np.random.default_rng(0)
+    points = np.zeros((24, 96, 96))
+    points[tuple(rng.integers(0, points.shape, (600, 3)).T)] = rng.uniform(1500, 5000, 600)
+    volume = rng.poisson(200 + ndimage.gaussian_filter(points, 1.3))
+    assert len(spots_in(volume, 3)) >= len(spots_in(volume, 3, threshold=5.5)) > 300
+
+
 @pytest.mark.parametrize("spacing", [(1, 1, 1), (6, 1, 1.5)])
 def test_the_spread_of_noise_is_known_in_each_slice_of_a_thin_stack(spacing):
     search = spots.Search.of(None, spacing)

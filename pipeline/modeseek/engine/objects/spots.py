@@ -43,6 +43,8 @@ _SPIKE, _SPIKE_AT_EDGE = 5, 3.3
 # The spread of the significance is counted in bins, this many to a doubling, from 1/2 up.
 _BINS_AN_OCTAVE, _N_BINS = 64, 1024
 _MEDIAN_OF_NORMAL = 0.6745  # of the size of a standard normal number
+# That of a ground with a tenth of a photon in a voxel.
+_MOST_SKEW = 1.2
 
 # A volume's spots are sought as this many times as long along z as they are wide. Round ones, and ones that are four
 # times as long, lose about a tenth of their significance by that.
@@ -57,6 +59,7 @@ PLACE, OFFSET, SCALE, SIGNIFICANCE = slice(0, 3), slice(3, 6), 6, 7
 class SpotModes(NamedTuple):
     rows: Array  # (mode, 8), in raster order
     counts: Array  # (scale, _N_BINS): how often each size of significance occurs, at any pixel
+    sample: Array  # (2, n): significances on the lattice, at the two finest scales. Only a volume has any
 
 
 class Search(NamedTuple):
@@ -208,7 +211,10 @@ def find_modes(
     on_lattice = (
         slice(part.start - at, part.stop - at, part.step) for part, at in zip(lattice, kept.start, strict=True)
     )
-    return SpotModes(rows, _count_sizes(means, noise, is_valid, gains, (slice(None), *on_lattice)[-3:]))
+    sample = _significances(means, noise, is_valid, gains, (slice(None), *on_lattice)[-3:])
+    bins = np.minimum(np.log2(np.maximum(2 * np.abs(sample), 1)) * _BINS_AN_OCTAVE, _N_BINS - 1).astype(np.int64)
+    counts = np.stack([np.bincount(of_scale, minlength=_N_BINS) for of_scale in bins])
+    return SpotModes(rows, counts, sample[:2] if plane.ndim == 3 else np.empty((2, 0)))
 
 
 def _mean(sigma: float, sides: Sequence[float], plane: Array, valid: Array) -> Array:
@@ -221,11 +227,10 @@ def _near(box: Box, halo: list[int], plane: Array, valid: Array, compute: Callab
     return compute(plane[read.window], valid[read.window])[box.within(read).window]
 
 
-def _count_sizes(means: Array, noise: Array, valid: Array, gains: Array, lattice: Window) -> Array:
+def _significances(means: Array, noise: Array, valid: Array, gains: Array, lattice: Window) -> Array:
+    """(scale, pixel), of the valid pixels on a lattice."""
     responses = means[:-3, *lattice] - means[2:-1, *lattice]
-    sizes = (np.abs(responses / noise[lattice]) / gains[:, lattice[0], None, None])[:, valid[lattice]]
-    bins = np.minimum(np.log2(np.maximum(2 * sizes, 1)) * _BINS_AN_OCTAVE, _N_BINS - 1).astype(np.int64)
-    return np.stack([np.bincount(of_scale, minlength=_N_BINS) for of_scale in bins])
+    return (responses / noise[lattice] / gains[:, lattice[0], None, None])[:, valid[lattice]]
 
 
 def _is_spike(rows: Array, pooled: Array, means: Array, least: Array | float) -> Array:
@@ -377,6 +382,30 @@ def true_significance(rows: Array, counts: Array) -> Array:
     half = counts.sum(axis=1, keepdims=True) / 2
     medians = 2 ** (((counts.cumsum(axis=1) < half).sum(axis=1) + 0.5) / _BINS_AN_OCTAVE) / 2
     return rows[:, SIGNIFICANCE] / np.maximum(medians / _MEDIAN_OF_NORMAL, 1)[rows[:, SCALE].astype(np.int64)]
+
+
+def skew_of_noise(sample: Array) -> float:
+    """Estimate how skewed the finest significances would be with no spots, from `SpotModes.sample`.
+
+    The slices of a stack often have few photons. Noise then reaches much further upwards than normal noise does.
+    """
+    if not sample.size:
+        return 0.0
+    lower, middle, upper = np.quantile(sample, [0.25, 0.5, 0.75], axis=1)
+    # By Cornish and Fisher's expansion of the quartiles, which a few spots do not move.
+    finest, next_finest = 6 / _MEDIAN_OF_NORMAL * (lower + upper - 2 * middle) / np.maximum(upper - lower, 1e-9)
+    # Crowded spots skew them too. But their part doubles from one scale to the next, where that of noise halves.
+    of_noise = min(finest, (4 * finest - 2 * next_finest) / 3)
+    standard_error = 12 / math.sqrt(sample.shape[1])
+    return float(np.clip(of_noise - standard_error, 0, _MOST_SKEW))
+
+
+def as_normal(significance: Array, rows: Array, skew: float) -> Array:
+    """Give the significances that are as rare in normal noise as these are in skewed, by Wilson and Hilferty's root."""
+    if not skew:
+        return significance
+    skews = skew / _SCALE_STEP ** (1.5 * rows[:, SCALE])  # it falls with the root of the voxels in a mean
+    return 6 / skews * (np.cbrt(1 + skews * significance / 2) - 1) + skews / 6
 
 
 def threshold_for(significance: Array, n_pixels: int, first_sigma: float) -> float:

@@ -224,8 +224,10 @@ def _choose_spots(own: ObjectSettings, whole: Whole) -> None:
     rows = all_rows[firsts]
     significance = spots.true_significance(rows, np.sum([modes.counts for modes in found], axis=0))
     search = spots.Search.of(own.object_diameter, whole.shared(SOURCE).spacing)
-    least = own.threshold or spots.threshold_for(significance, sum(whole.each(_N_VALID)), search.sigmas[0])
-    is_kept = (significance >= least) & np.isin(keys, _within_limits(by_block, own))
+    skew = 0.0 if own.threshold else spots.skew_of_noise(np.hstack([modes.sample for modes in found]))
+    rarity = spots.as_normal(significance, rows, skew)
+    least = own.threshold or spots.threshold_for(rarity, sum(whole.each(_N_VALID)), search.sigmas[0])
+    is_kept = (rarity >= least) & np.isin(keys, _within_limits(by_block, own))
     numbers = np.append(0, np.cumsum(is_kept) * is_kept)
 
     def tables() -> Iterator[Array]:
