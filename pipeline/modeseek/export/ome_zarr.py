@@ -20,56 +20,69 @@ from modeseek.core.outputs import put
 from modeseek.export.options import ExportedPlanes, names_a_level
 from modeseek.results.images.result import Result
 from modeseek.results.stacks.layout import StackLayout, z_step
-from modeseek.results.windows import WindowReader
+from modeseek.results.windows import WindowReader, dims_of
 from modeseek.sources.formats.grids.zarr_images import EXPORT_MARK
 from modeseek.store.encoding import Encoding, group
 from modeseek.store.layout import Variable, multiscales
 
 _CHUNK = 512
 _BLOCK = 2 * _CHUNK  # the side of what is read and written at once
+_CHUNK_OF_VOLUMES = (32, 128, 128)
+_BLOCK_OF_VOLUMES = (32, 512, 512)
 _ARRAY_FILE = re.compile(r"zarr\.json|c(\.\d+)+")
 _LABEL_SOURCE = {"source": {"image": "../../"}}
-_CORNER = (slice(0, 1), slice(0, 1))
 _RGB = ("FF0000", "00FF00", "0000FF")
 # These do not begin as _RGB does, or three stains would be read back as a photograph.
 _FALSE_COLORS = ("0000FF", "00FF00", "FF00FF", "FFFF00", "00FFFF", "FF0000")
 
 
 class _Pyramid:
-    """Each resolution takes every second pixel of the one before: a mean would invent labels."""
+    """Each resolution takes every second row and column of the one before: a mean would invent labels.
+
+    A volume keeps all its slices, which are seldom as close together as its rows.
+    """
 
     def __init__(self, folder: Path, counts: dict[str, int], shape: Shape, dtype: Any, meaning: str) -> None:
         """Make empty arrays in `folder`. `counts` has the length of those of t, c and z that they have."""
         self.folder = folder
         self._leading = [dim for dim in ("t", "c", "z") if dim in counts]  # in the order that NGFF demands
-        self._dims = (*self._leading, "y", "x")
+        self._dims = (*self._leading, *dims_of(shape))
+        self._n_axes = len(shape)
+        is_volume = len(shape) == 3
+        most = _CHUNK_OF_VOLUMES if is_volume else (_CHUNK, _CHUNK)
+        self._block = _BLOCK_OF_VOLUMES if is_volume else (_BLOCK, _BLOCK)
         self._encodings: list[Encoding] = []
         variable = Variable(self._dims, None, meaning)
-        while not self._encodings or max(shape) > _CHUNK // 2:
+        while not self._encodings or max(shape[-2:]) > _CHUNK // 2:
             whole = (*(counts[dim] for dim in self._leading), *shape)
-            chunk = (*[1] * len(self._leading), *(min(size, _CHUNK) for size in shape))
+            chunk = (*[1] * len(self._leading), *map(min, shape, most))
             encoding = Encoding(variable, whole, np.dtype(dtype), block=chunk, chunk=chunk, is_plain=True)
             _write_metadata(folder / str(len(self._encodings)), encoding.metadata())
             self._encodings.append(encoding)
-            shape = tuple((length + 1) // 2 for length in shape)
+            shape = (*shape[:-2], *((length + 1) // 2 for length in shape[-2:]))
 
     def fill(self, indices: dict[str, int], read: WindowReader) -> Array:
-        """Write one plane, with all its channels, at every resolution. Give the coarsest."""
+        """Write one image, with all its channels, at every resolution. Give the coarsest, or its middle slices."""
         coarsest = len(self._encodings) - 1
-        return self._fill_block(indices, read, coarsest, self._extent(coarsest))
+        extent = self._extent(coarsest)
+        slabs = extent.tiles((*self._block[:-2], *extent.shape[-2:]))
+        for slab in slabs:
+            values = self._fill_block(indices, read, coarsest, slab)
+            if slab == slabs[len(slabs) // 2]:
+                overview = values
+        return overview
 
     def _fill_block(self, indices: dict[str, int], read: WindowReader, resolution: int, box: Box) -> Array:
         """Write a block after the up to four finer ones that it is made from. So each pixel is read once."""
         if resolution == 0:
             values = read(box.window)
         else:
-            finer = Box.spanning((2 * start, 2 * stop) for start, stop in box.spans).overlap(
-                self._extent(resolution - 1)
-            )
+            doubled = [(2 * start, 2 * stop) for start, stop in box.spans[-2:]]
+            finer = Box.spanning([*box.spans[:-2], *doubled]).overlap(self._extent(resolution - 1))
             rows: dict[int, list[Array]] = {}
-            for part in finer.tiles(_BLOCK):
+            for part in finer.tiles(self._block):
                 halved = self._fill_block(indices, read, resolution - 1, part)[..., ::2, ::2]
-                rows.setdefault(part.start[0], []).append(halved.copy())  # a view would keep the finer block alive
+                rows.setdefault(part.start[-2], []).append(halved.copy())  # a view would keep the finer block alive
             values = np.block(list(rows.values()))
         if values.any():  # a chunk that is left out reads as 0
             self._write(indices, resolution, box, values)
@@ -82,7 +95,7 @@ class _Pyramid:
             self.folder.joinpath(str(resolution), key).write_bytes(data)
 
     def _extent(self, resolution: int) -> Box:
-        return Box.of(self._encodings[resolution].shape[-2:])
+        return Box.of(self._encodings[resolution].shape[-self._n_axes :])
 
     def attributes(self, facts: Facts, step: float | None, name: str) -> dict[str, Any]:
         """Give the multiscales. `step` is the distance between slices."""
@@ -112,8 +125,9 @@ def _write_metadata(folder: Path, metadata: Mapping[str, Any]) -> None:
 def write(path: Path, planes: ExportedPlanes, layout: StackLayout) -> None:
     levels = planes.options.levels
     first = planes.result(layout.first)
+    first_pixel = (slice(0, 1),) * len(first.shape)
     with _pixels(first) as (read, name):
-        corner = read(_CORNER)  # tells the type and the channels
+        corner = read(first_pixel)  # tells the type and the channels
     counts = dict(zip(layout.axes, layout.counts, strict=True))
     image = _Pyramid(path, counts | {"c": len(corner)}, first.shape, corner.dtype, name)
     of_level = {level: _Pyramid(path / "labels" / level, counts, first.shape, np.uint32, level) for level in levels}
@@ -122,7 +136,7 @@ def write(path: Path, planes: ExportedPlanes, layout: StackLayout) -> None:
     for position, image_id in layout.planes.items():
         indices = layout.indices(position)
         with _pixels(planes.result(image_id)) as (read, _):
-            if not np.can_cast(read(_CORNER).dtype, corner.dtype):
+            if not np.can_cast(read(first_pixel).dtype, corner.dtype):
                 raise SettingsError(
                     f"{image_id} has values that the type of {layout.first}, {corner.dtype}, cannot hold. "
                     "Export without --stack, or as tiff."
@@ -134,7 +148,7 @@ def write(path: Path, planes: ExportedPlanes, layout: StackLayout) -> None:
             pyramid.fill(indices, planes.labels(image_id, level))
 
     facts = first.description
-    step = z_step(layout, facts)
+    step = z_step(layout, facts) if facts.depth is None else facts.z_step
     assert overview is not None  # a layout has a plane
     ome = image.attributes(facts, step, f"{layout.id}: {name}") | {"omero": _omero(facts, overview)}
     _write_metadata(path, group({EXPORT_MARK: True, "ome": ome}))

@@ -63,6 +63,16 @@ class ExportOptions:
         format = self.format.lower()
         if format not in _FORMATS:
             raise SettingsError(f"There is no format {self.format!r}. {suggest(self.format, _FORMATS)}")
+        if config.input.volumes and format in _WITH_POLYGONS:
+            raise SettingsError(
+                f"This store has volumes, and the polygons of {format} are flat. "
+                "Export the labels as tiff or ome-zarr, and the tables as csv or parquet."
+            )
+        if config.input.volumes and self.link:
+            raise SettingsError(
+                "--link joins planes, and this store has volumes, whose objects have one number in all slices already. "
+                "Leave it out. To follow objects through time, use `modeseek track`."
+            )
         if format == "gpkg":
             require_extra("geo", ["pyogrio"], "Writing regions.gpkg")
         if not 0 <= self.simplify < math.inf:

@@ -37,7 +37,7 @@ from modeseek.export.tasks import (
 )
 from modeseek.flow.progress import Progress
 from modeseek.results.collections.collection import Collection, warn_if_incomplete
-from modeseek.results.collections.listing import done_rows
+from modeseek.results.collections.listing import done_rows, n_pixels
 from modeseek.results.stacks.layout import StackLayout, stack_layouts
 
 if TYPE_CHECKING:
@@ -70,11 +70,11 @@ class Export:
         if is_stacked and not self._stacks:
             log.warning(
                 "No images form a stack, so each is exported by itself. The planes of a stack differ only in the "
-                "coordinates t or z: give those by input.pattern or a list, and run again."
+                "coordinates t or z, and volumes only in t: give those by input.pattern or a list, and run again."
             )
         done = done_rows(collection.metrics)
         self._ids: list[str] = done["image"].values.tolist()
-        self._loads = (done["height"].values * done["width"].values + _LOAD_OF_AN_IMAGE).tolist()
+        self._loads = (n_pixels(done) + _LOAD_OF_AN_IMAGE).tolist()
         if options.min_area is not None and (least := MinimumArea.parse(options.min_area)).unit:
             for unit, image_id in dict(zip(done["unit"].values.tolist(), self._ids, strict=True)).items():
                 least.in_square_of(unit, image_id)  # refuses an image before any file is written
