@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import reduce
 
 import numpy as np
 
@@ -16,14 +17,13 @@ _MAX_TOLERANCE = 12.0
 _NONE = -1
 
 
-def boundary_strength(tree: Hierarchy, leaves: Array) -> tuple[Array, Array]:
-    """Find the height at which each pixel joins the one below it, (y - 1, x), and the one to its right, (y, x - 1).
+def boundary_strength(tree: Hierarchy, leaves: Array) -> list[Array]:
+    """Find the height at which each pixel joins the next along each axis. In a plane, (y - 1, x) and (y, x - 1).
 
     It is 0 within a leaf and beside no-data. Pixels that never join get infinity.
     """
-    below = _joining_heights(tree, leaves[:-1], leaves[1:])
-    right = _joining_heights(tree, leaves[:, :-1], leaves[:, 1:])
-    return below, right
+    before = [(slice(None),) * axis for axis in range(leaves.ndim)]
+    return [_joining_heights(tree, leaves[*others, :-1], leaves[*others, 1:]) for others in before]
 
 
 def _joining_heights(tree: Hierarchy, here: Array, there: Array) -> Array:
@@ -40,11 +40,10 @@ def _joining_heights(tree: Hierarchy, here: Array, there: Array) -> Array:
     return heights
 
 
-def on_pixels(below: Array, right: Array) -> Array:
-    """Give each pixel the stronger of its lower and its right side."""
-    with_last_row = np.pad(below, ((0, 1), (0, 0)))
-    with_last_column = np.pad(right, ((0, 0), (0, 1)))
-    return np.maximum(with_last_row, with_last_column)
+def on_pixels(*sides: Array) -> Array:
+    """Give each pixel the strongest of its later sides, which are by axis. In a plane, the lower and the right."""
+    axes = range(len(sides))
+    return reduce(np.maximum, (np.pad(sides[axis], [(0, int(other == axis)) for other in axes]) for axis in axes))
 
 
 def boundary_of(labels: Array, valid: Array) -> Array:
