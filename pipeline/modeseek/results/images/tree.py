@@ -250,19 +250,17 @@ class Tree:
         from modeseek.engine.measure import agreement
 
         top = self.death.max(initial=0)
-        below, right = (
-            np.minimum(side, top) for side in agreement.boundary_strength(self.hierarchy, self._leaf_labels)
-        )
+        sides = [np.minimum(side, top) for side in agreement.boundary_strength(self.hierarchy, self._leaf_labels)]
         if not between_pixels:
-            return agreement.on_pixels(below, right)
+            return agreement.on_pixels(*sides)
         grid = np.zeros([2 * size + 1 for size in self._leaf_labels.shape])
-        grid[2:-1:2, 1::2] = below
-        grid[1::2, 2:-1:2] = right
-        # A corner takes the strongest of the four sides that meet in it.
-        around = np.pad(grid, 1)
-        grid[::2, ::2] = np.max(
-            [around[1::2, :-1:2], around[1::2, 2::2], around[:-1:2, 1::2], around[2::2, 1::2]], axis=0
-        )
+        for axis, side in enumerate(sides):
+            grid[*(np.s_[2:-1:2] if other == axis else np.s_[1::2] for other in range(grid.ndim))] = side
+        # A corner takes the strongest of the sides that meet in it, and so does the edge of a voxel.
+        for axis in range(grid.ndim):
+            along = np.moveaxis(grid, axis, 0)
+            for between in (along[:-1:2], along[2::2]):
+                np.maximum(between, along[1::2], out=between)
         return grid
 
     def mask(self, node: int) -> Array:
