@@ -233,7 +233,9 @@ def physical_columns(columns: dict[str, Array], ground: Ground, shape: Shape, la
     shared = {f"{name}_physical": columns[name] * length for name, length in by_axis}
     shared["unit"] = np.full(columns[size_column(n_axes)].size, ground.unit, object)
     if n_axes == 3:
-        return {"volume_physical": columns["volume"] * ground.areas.item()} | shared
+        # The engine measures these with the spacing, and counts the shortest side of a voxel as 1.
+        ferets = {f"{name}_physical": columns[name] * min(spacing) for name in _FERETS if name in columns}
+        return {"volume_physical": columns["volume"] * ground.areas.item(), **ferets, **shared}
 
     from_square = max(abs(length / spacing[-1] - 1) for length in spacing)
     n_pixels = columns["area"]
