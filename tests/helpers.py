@@ -31,10 +31,10 @@ def photo(name="coffee.png", reduce=8):
 
 
 def mosaic(seed, shape=(24, 30), n_channels=3, noise=6):
-    """Noisy patches of random colours, (y, x, c) uint8."""
+    """Noisy patches of random colours, (y, x, c) or (z, y, x, c) uint8."""
     rng = np.random.default_rng(seed)
-    centres = rng.uniform(0, shape, (7, 2))
-    nearest = np.linalg.norm(np.dstack(np.indices(shape))[:, :, None] - centres, axis=3).argmin(axis=2)
+    centres = rng.uniform(0, shape, (7, len(shape)))
+    nearest = np.linalg.norm(np.stack(np.indices(shape), axis=-1)[..., None, :] - centres, axis=-1).argmin(axis=-1)
     image = rng.uniform(30, 225, (7, n_channels))[nearest] + rng.normal(0, noise, (*shape, n_channels))
     return image.clip(0, 255).astype(np.uint8)
 

@@ -63,7 +63,7 @@ def test_close_points_are_grouped_in_the_order_of_their_first(n_points, extent):
 
 def test_thinning_spares_the_heaviest_points_and_keeps_all_weight():
     rng = np.random.default_rng(0)
-    cloud = Cloud(rng.random((5, 3000), np.float32), rng.permutation(3000) + 1.0)
+    cloud = Cloud(rng.random((5, 3000), np.float32), rng.permutation(3000) + 1.0, n_positions=2)
     thinned, new_point = cloud.thinned(0.1, PRECISIONS["balanced"]._replace(most_points=1000))
     assert thinned.weights.size <= 1000
     np.testing.assert_array_equal(np.bincount(new_point[1:], cloud.weights)[1:], thinned.weights)
@@ -96,7 +96,7 @@ def test_blocks_that_widen_as_they_go_give_the_bins_of_the_whole_image(shape, si
     colors = (rng.integers(-400, 400, (3, *shape)) * contrast // 1 / 256).astype(np.float32)
     valid = rng.random(shape) > 0.1
     # Sides that are powers of two make the cells the same in any precision.
-    grid = Grid(np.array([128.0, 128, 1, 1, 1]), cell=0.25, most=most)
+    grid = Grid(np.array([128.0, 128, 1, 1, 1]), cell=0.25, most=most, n_positions=2)
     blocks = Blocks(shape, (side, side))
     frames = [blocks.frame(index) for index in range(blocks.n_blocks)]
     pieces, parts = [], []

@@ -6,8 +6,11 @@ from scipy.spatial.distance import cdist
 from skimage.color import rgb2luv
 
 
-def points_of(rgb, r0=None, beta0=100):
-    position = np.indices(rgb.shape[:2]).reshape(2, -1).T / (r0 or rgb.shape[0])
+def points_of(rgb, r0=None, beta0=100, spacing=1):
+    """Of a plane (y, x, 3) or a volume (z, y, x, 3)."""
+    shape = rgb.shape[:-1]
+    height = np.multiply(shape, spacing)[-2]
+    position = np.indices(shape).reshape(len(shape), -1).T * spacing / (r0 or height)
     return np.hstack([position, rgb2luv(rgb).reshape(-1, 3) / beta0])
 
 
@@ -49,7 +52,7 @@ def fixed_scale(points, h, merge_distance=0.1):
 def grouped(points, h):
     """Section 3.2."""
     labels, modes, _ = fixed_scale(points, h)
-    close = (cdist(modes[:, :2], modes[:, :2]) < h) & (cdist(modes[:, 2:], modes[:, 2:]) < h)
+    close = (cdist(modes[:, :-3], modes[:, :-3]) < h) & (cdist(modes[:, -3:], modes[:, -3:]) < h)
     return connected_components(close, directed=False)[1][labels]
 
 

@@ -51,7 +51,8 @@ def table_for(rule: Rule, structure: Any, n_regions: int, config: Config) -> Arr
         case Simplified(simplification):
             return label_table(structure.simplified(simplification, config.scale_tree.lifetime))
         case Grouped():
-            return label_table(group_modes(structure, config.scale_tree.fixed_scale))
+            n_positions = 3 if config.input.volumes else 2
+            return label_table(group_modes(structure, config.scale_tree.fixed_scale, n_positions))
         case EvenCut():
             raise TypeError("Superpixels have a table for each block, which `even_stages` makes.")
 

@@ -1,4 +1,4 @@
-"""Points by the cells of a grid: their bins, and the groups that close neighbours chain. Axes are y, x and colour.
+"""Points by the cells of a grid: their bins, and the groups that close neighbours chain. Position precedes colour.
 
 A grid of five or more axes is too large to hold, and nearly empty. So a cell is known by its *key*, a 64-bit
 hash of its coordinates, and only occupied cells are kept. Two cells with one key would share a bin; among a
@@ -173,15 +173,14 @@ def _adder(n_axes: int) -> Callable[..., Any]:
     return add_up
 
 
-_FIRST_COLOR = 2
 # Up to this many points are sorted by position, without a look at whether that tells them apart.
 _FEW = 500
 
 
-def link_close(points: Array, distance: float, *, separately: bool = False) -> Array:
+def link_close(points: Array, distance: float, *, n_positions: int = 0) -> Array:
     """Group `points` (n, dimension) by chains of close ones. Groups are numbered from 0, by their first points.
 
-    With `separately`, the distance applies to position and to colour, each on its own.
+    With `n_positions`, the distance applies to that many first axes and to the others, each on their own.
     """
     points = np.asarray(points, np.float64)
     # Close points are close on any two axes. Position is of no use where only colour counts, so take the widest.
@@ -189,13 +188,13 @@ def link_close(points: Array, distance: float, *, separately: bool = False) -> A
     bands = np.floor(points[:, across] / distance)
     order = np.lexsort((points[:, along], bands))
     groups = np.arange(len(points))
-    _link_close(points.take(order, axis=0), bands[order], along, order, float(distance), separately, groups)
+    _link_close(points.take(order, axis=0), bands[order], along, order, float(distance), n_positions, groups)
     return groups
 
 
 @pixel_kernel
 def _link_close(
-    points: Array, bands: Array, along: int, original_index: Array, distance: float, separately: bool, parent: Array
+    points: Array, bands: Array, along: int, original_index: Array, distance: float, n_positions: int, parent: Array
 ) -> None:
     """Link points that are sorted by band, and within a band by x, their coordinate `along` it.
 
@@ -221,12 +220,11 @@ def _link_close(
                 in_position = in_color = 0.0
                 for axis in range(points.shape[1]):
                     gap = points[a, axis] - points[b, axis]
-                    if axis < _FIRST_COLOR:
+                    if axis < n_positions:
                         in_position += gap * gap
                     else:
                         in_color += gap * gap
-                squared_distance = max(in_position, in_color) if separately else in_position + in_color
-                if squared_distance < squared_limit:
+                if max(in_position, in_color) < squared_limit:
                     union(parent, original_index[a], original_index[b])
                 b += 1
     n_groups = 0

@@ -1,6 +1,7 @@
 """From pixels to the weighted points that the scale space clusters, in memory that does not grow with the blocks."""
 
-from collections.abc import Callable, Iterable
+import math
+from collections.abc import Callable, Iterable, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -14,8 +15,9 @@ from modeseek.engine.scale_tree.cells import BATCH, Binning, Bins
 from modeseek.engine.scale_tree.scale_space import PRECISIONS, Cloud
 from modeseek.engine.structures.label_tables import earliest_pixels, identity_table, relabel
 
-# A panorama counts as at least this share of its width high, which bounds its cells and modes.
-_MIN_HEIGHT_SHARE = 1 / 8
+# An image counts as at least this share of its longest side high, by its number of axes. That bounds the cells and
+# modes of a panorama, and of a volume, which can be long in two directions.
+_MIN_HEIGHT_SHARE = {2: 1 / 8, 3: 1 / 2}
 # There may be a bin for so many pixels, within the two bounds. Past that, as in noise, cells widen in colour.
 PIXELS_A_BIN = 8
 _USUAL_BINS = 150_000
@@ -31,23 +33,24 @@ MAX_LITERAL_PIXELS = 200_000
 class Grid(NamedTuple):
     """How the pixels of one image are binned for scale h."""
 
-    units: Array  # (dimension,): r0 for the two positions, then beta0 for each colour
+    units: Array  # (dimension,): r0 in pixels of each axis of position, then beta0 for each colour
     cell: float  # the side of a cell in those units; 0 keeps every pixel
     most: int  # bins
+    n_positions: int  # the axes of the image
 
     def sides(self, widening: int) -> Array:
         """Give the sides of a cell after so many widenings. Each cell lies within one of the next widening."""
         sides = self.units * self.cell if self.cell else np.ones(self.units.size)
-        n_colors = sides.size - 2
+        n_colors = sides.size - self.n_positions
         head_start = np.arange(n_colors) * _WIDENINGS_TO_DOUBLE // n_colors
         doublings = (widening + head_start) // _WIDENINGS_TO_DOUBLE
-        sides[2:] *= 2.0**doublings if widening <= _MOST_WIDENINGS else np.inf
+        sides[self.n_positions :] *= 2.0**doublings if widening <= _MOST_WIDENINGS else np.inf
         return sides
 
     def cloud(self, bins: Bins) -> Cloud:
         points = bins.centroids
         points /= self.units[:, None].astype(np.float32)
-        return Cloud(points, bins.weights.copy())
+        return Cloud(points, bins.weights.copy(), self.n_positions)
 
 
 class PixelBinning:
@@ -85,13 +88,14 @@ class PixelBinning:
         n_axes = self._grid.units.size
         members = np.empty(box.shape, np.uint32)
         n_done = 0
-        # The parts are runs of at most BATCH pixels in raster order: several whole rows, or a part of one.
-        for part in box.tiles((max(BATCH // box.shape[1], 1), BATCH)):
-            rows, columns = window = part.within(box).window
+        # The parts are runs of at most BATCH pixels in raster order: several whole slices or rows, or a part of a row.
+        lengths = [max(BATCH // math.prod(box.shape[axis + 1 :]), 1) for axis in range(len(corner))]
+        for part in box.tiles(lengths):
+            window = part.within(box).window
             points = np.empty((n_axes, *part.shape), np.float32)
-            points[0] = np.arange(rows.start + corner[0], rows.stop + corner[0]).astype(np.float32)[:, None]
-            points[1] = np.arange(columns.start + corner[1], columns.stop + corner[1]).astype(np.float32)
-            points[2:] = colors(part)
+            for axis, places in enumerate(np.ogrid[window]):
+                points[axis] = (places + corner[axis]).astype(np.float32)
+            points[len(corner) :] = colors(part)
             members[window] = self.binning.add(points.reshape(n_axes, -1), weights[window].ravel()).reshape(part.shape)
             n_done += points[0].size
             if (table := self.widen_to_fit()) is not None:
@@ -100,21 +104,27 @@ class PixelBinning:
         return members
 
 
-def grid_for(shape: tuple[int, ...], n_colors: int, h: float, settings: ScaleTreeSettings) -> Grid:
-    height, width = shape
+def grid_for(
+    shape: tuple[int, ...], n_colors: int, h: float, settings: ScaleTreeSettings, spacing: Sequence[float] | float = 1
+) -> Grid:
+    """`spacing` is a voxel's sides in units of the shortest, which is the unit of r0 too."""
+    n_positions = len(shape)
+    n_pixels = math.prod(shape)
+    lengths = np.multiply(shape, spacing)
     unit = settings.spatial_unit
-    r0 = max(height, width * _MIN_HEIGHT_SHARE) if unit == "height" else unit
-    units = np.array([r0, r0] + [settings.color_unit / 100] * n_colors, float)
+    r0 = max(lengths[-2], lengths.max() * _MIN_HEIGHT_SHARE[n_positions]) if unit == "height" else unit
+    units = np.append(np.full(n_positions, r0) / spacing, [settings.color_unit / 100] * n_colors)
     cell = PRECISIONS[settings.precision].cell * h
     if cell:
-        squares = min(height, int(height / (r0 * cell)) + 1) * min(width, int(width / (r0 * cell)) + 1)
-        return Grid(units, cell, max(_USUAL_BINS, min(height * width // PIXELS_A_BIN, MOST_BINS), 4 * squares))
-    if height * width > MAX_LITERAL_PIXELS:
+        n_places = math.prod(min(side, int(side / (own * cell)) + 1) for side, own in zip(shape, units, strict=False))
+        most = max(_USUAL_BINS, min(n_pixels // PIXELS_A_BIN, MOST_BINS), 4 * n_places)
+        return Grid(units, cell, most, n_positions)
+    if n_pixels > MAX_LITERAL_PIXELS:
         raise InputError(
             f'scale_tree.precision = "literal" takes at most {MAX_LITERAL_PIXELS:,} pixels, and the image '
-            f'has {height * width:,}. Use "fine", or a smaller image.'
+            f'has {n_pixels:,}. Use "fine", or a smaller image.'
         )
-    return Grid(units, 0, height * width)
+    return Grid(units, 0, n_pixels, n_positions)
 
 
 _NO_PIXEL = np.iinfo(np.int64).max
@@ -147,10 +157,10 @@ def join_bins(
     in_raster_order = np.argsort(earliest)
     point_of_bin = np.zeros(1 + earliest.size, np.uint32)
     point_of_bin[1 + in_raster_order] = np.arange(1, 1 + earliest.size)
-    points, weights = grid.cloud(pixels.binning.bins())
+    points, weights, n_positions = grid.cloud(pixels.binning.bins())
     numbers_by_block = (pixels.binning.number(block.bins.samples.T) for block in each_block())
     tables = (point_of_bin[np.insert(numbers, 0, 0)] for numbers in numbers_by_block)
-    return Cloud(points.take(in_raster_order, axis=1), weights[in_raster_order]), tables
+    return Cloud(points.take(in_raster_order, axis=1), weights[in_raster_order], n_positions), tables
 
 
 def _carried_over(earliest: Array, to_wider: Array | None) -> Array:

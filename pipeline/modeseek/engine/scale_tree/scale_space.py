@@ -47,6 +47,7 @@ class Cloud(NamedTuple):
 
     points: Array
     weights: Array
+    n_positions: int  # the first dimensions. The others are colour
 
     def binned(self, side: float, spared: Array | None = None) -> tuple["Cloud", Array]:
         """Replace the points in each cell of that `side` by their centroid. `spared` points stay on their own.
@@ -56,7 +57,7 @@ class Cloud(NamedTuple):
         binning = Binning(np.full(len(self.points), side), capacity=self.weights.size)
         new_point = binning.add(self.points, self.weights, apart=spared)
         bins = binning.bins()
-        return Cloud(bins.centroids, bins.weights.copy()), new_point
+        return Cloud(bins.centroids, bins.weights.copy(), self.n_positions), new_point
 
     def thinned(self, h: float, precision: Precision) -> tuple["Cloud", Array]:
         """Merge light points, to bound the cost, which is quadratic in the points of an area.
@@ -66,7 +67,7 @@ class Cloud(NamedTuple):
 
         Return the new cloud, and a table from old points to new ones. Both count from 1, and 0 maps to 0.
         """
-        area = self.points[:2].max(axis=1, initial=0).prod()
+        area = self.points[: self.n_positions].max(axis=1, initial=0).prod()
         most_points = precision.most_points * max(area / _USUAL_AREA, 1)
         new_point = np.arange(self.weights.size + 1, dtype=np.uint32)
         if self.weights.size <= most_points:
@@ -113,7 +114,7 @@ def find_modes(cloud: Cloud, h: float, settings: ScaleTreeSettings) -> tuple[Mod
     """Cluster the points by the mode that each climbs to at scale h. Also give the density, if one was climbed."""
     precision = PRECISIONS[settings.precision]
     n_points = cloud.weights.size
-    if n_points == 0 or np.ptp(cloud.points[2:], axis=1).max() < 1e-12:
+    if n_points == 0 or np.ptp(cloud.points[cloud.n_positions :], axis=1).max() < 1e-12:
         # One colour has one mode. Paths would stall on its plateau and report many.
         return _merge_groups(cloud.points.T, cloud.weights, np.zeros(n_points), np.zeros(n_points, int)), None
 
@@ -128,9 +129,9 @@ def find_modes(cloud: Cloud, h: float, settings: ScaleTreeSettings) -> tuple[Mod
     return modes._replace(of=mode_of_point), density
 
 
-def group_modes(modes: Modes, h: float) -> Array:
+def group_modes(modes: Modes, h: float, n_positions: int) -> Array:
     """Group modes as Comaniciu and Meer do: by chains of modes closer than h in position and in colour."""
-    return link_close(modes.positions, h, separately=True)
+    return link_close(modes.positions, h, n_positions=n_positions)
 
 
 def scale_tree(cloud: Cloud, settings: ScaleTreeSettings) -> tuple[Hierarchy, Array]:

@@ -40,8 +40,9 @@ def first_scale(base: Base, config: Config) -> float:
 
 
 def _grid(base: Base, view: Block | Whole) -> Grid:
-    n_colors = view.shared(AXES).n_cloud_colors(view.shared(SOURCE).value_scale)
-    return grid_for(view.shape, n_colors, first_scale(base, view.config), view.config.scale_tree)
+    source = view.shared(SOURCE)
+    n_colors = view.shared(AXES).n_cloud_colors(source.value_scale)
+    return grid_for(view.shape, n_colors, first_scale(base, view.config), view.config.scale_tree, source.spacing)
 
 
 def _bin(base: Base, block: Block) -> None:
