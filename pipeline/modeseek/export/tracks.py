@@ -3,17 +3,22 @@
 import logging
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import pandas as pd
 import tifffile
 import xarray as xr
 
+from modeseek.core.arrays import Array
+from modeseek.core.boxes import Window
+from modeseek.core.description import Facts
 from modeseek.core.errors import SettingsError, suggest
 from modeseek.core.locations import Place
 from modeseek.core.outputs import is_signed, local_path, put, require_free, scratch_in, sign, writing_to
+from modeseek.export import tiff
 from modeseek.export.table_formats import as_table, write_csv
+from modeseek.results.windows import WHOLE
 
 log = logging.getLogger("modeseek")
 
@@ -96,10 +101,19 @@ def _write_challenge(tracks: TrackTables, folder: Path) -> Iterator[Path]:
         present = pieces[(pieces["first"] <= frame) & (frame <= pieces["last"])]
         number_of = np.zeros(greatest + 1, dtype)
         number_of[present["label"]] = present["number"]
-        plane = labels[frame].data.compute(scheduler="synchronous")  # and not on a cluster that may be far away
         path = folder / f"mask{frame:0{n_digits}}.tif"
-        tifffile.imwrite(path, number_of[plane], compression="zlib", photometric="minisblack", metadata=None)
+        _write_mask(path, labels[frame].data, number_of)
         yield path
+
+
+def _write_mask(path: Path, lazy_labels: Any, number_of: Array) -> None:
+    def read(window: Window) -> Array:
+        return number_of[lazy_labels[window].compute(scheduler="synchronous")]  # and not on a far cluster
+
+    if lazy_labels.ndim == 3:
+        tiff.write_volumes(path, {}, lazy_labels.shape, [read], Facts(), path.stem, number_of.dtype)
+    else:
+        tifffile.imwrite(path, read(WHOLE), compression="zlib", photometric="minisblack", metadata=None)
 
 
 def _pieces(sightings: pd.DataFrame, mother_of: pd.Series) -> pd.DataFrame:

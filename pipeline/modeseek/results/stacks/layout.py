@@ -12,8 +12,9 @@ import xarray as xr
 from modeseek.core.description import Facts
 from modeseek.core.names import plane_numbers
 from modeseek.core.text import natural_order
-from modeseek.results.collections.listing import has_status
+from modeseek.results.collections.listing import has_status, side_names
 from modeseek.results.windows import Position
+from modeseek.store.metrics_table import has_volumes
 
 log = logging.getLogger("modeseek")
 
@@ -53,7 +54,7 @@ class _Image(NamedTuple):
     in_file: dict[str, int]  # the page, t and z that the id's ending gives
     place: dict[str, _Coordinate]  # its t and z, from wherever they come
     others: tuple[Any, ...]  # the coordinates in which the planes of one stack agree
-    size: tuple[int, int, int] | None  # None if it failed
+    size: tuple[int, ...] | None  # None if it failed
     is_array: bool
 
 
@@ -108,23 +109,24 @@ def _images(metrics: xr.Dataset) -> Iterator[_Image]:
     columns = {str(name): coord.values.tolist() for name, coord in metrics.coords.items() if coord.dims == ("image",)}
     ids = columns.pop("image")
     from_array = [source.startswith(("array ", "array[")) for source in metrics["source"].values.tolist()]
-    sizes = zip(*(metrics[name].values.tolist() for name in ("height", "width", "channels")), strict=True)
+    sizes = zip(*(metrics[name].values.tolist() for name in (*side_names(metrics), "channels")), strict=True)
     is_done = has_status(metrics, "done").tolist()
+    dims = ("t",) if has_volumes(metrics) else DIMS  # a volume has its slices within it
 
     of_arrays = {name: [v for v, a in zip(values, from_array, strict=True) if a] for name, values in columns.items()}
     # An array's labels along t or z, such as the depth of each slice, do not tell stacks apart.
-    labels = {name for name in columns for dim in DIMS if dim in columns and _follows(of_arrays[name], of_arrays[dim])}
+    labels = {name for name in columns for dim in dims if dim in columns and _follows(of_arrays[name], of_arrays[dim])}
     # t counts within one array, so it starts again if a series was run in parts.
     is_by_time = "t" in columns and "time" in columns and "time" not in labels
 
     for row, (image_id, size, is_array) in enumerate(zip(ids, sizes, from_array, strict=True)):
         coords = {name: values[row] for name, values in columns.items()}
         in_file = place_in_file(image_id, coords)
-        place = {dim: _plain(coords[dim]) for dim in DIMS if _plain(coords.get(dim)) is not None}
-        ignored = {*DIMS, "time", *(labels if is_array else ())}
+        place = {dim: _plain(coords[dim]) for dim in dims if _plain(coords.get(dim)) is not None}
+        ignored = {*dims, "time", *(labels if is_array else ())}
         if is_array and is_by_time and "t" in place and _plain(coords["time"]) is not None:
             place["t"] = coords["time"]
-        if "page" in in_file and not place:  # Fiji, too, takes plain pages for slices
+        if "page" in in_file and not place and "z" in dims:  # Fiji, too, takes plain pages for slices
             place = {"z": in_file["page"]}
             ignored.add("page")
         if place:

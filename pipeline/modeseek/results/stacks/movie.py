@@ -9,17 +9,18 @@ from scipy import sparse
 
 from modeseek.core.arrays import Array
 from modeseek.core.boxes import Window
+from modeseek.core.description import Description
 from modeseek.core.errors import SettingsError
 from modeseek.results.images.result import Result
 from modeseek.results.regions.relations import Overlaps
-from modeseek.results.regions.table import CENTROID, row_numbers
+from modeseek.results.regions.table import centroid_columns, row_numbers, size_column
 from modeseek.results.stacks.layout import StackLayout
 from modeseek.results.stacks.linking import PlaneOpener
 from modeseek.results.stacks.tracking.frames import Frame, first_rows
 
 
 class Shot(NamedTuple):
-    """The objects of one plane."""
+    """The objects of one plane or volume."""
 
     image: str
     labels: Array
@@ -32,8 +33,9 @@ def time_axis(layout: StackLayout) -> str:
         return "z"
     if len({layout.indices(position).get("z") for position in layout.planes}) > 1:
         raise SettingsError(
-            f"{layout.id} has several slices at each time, and only planes can be tracked. Take one slice, as with "
-            "collection.select(z=0) or --images '*z0', or follow the volumes by their overlap with `link`."
+            f"{layout.id} has several slices at each time, each of which was segmented by itself. Run it with "
+            "input.volumes = true, take one slice, as with collection.select(z=0) or --images '*z0', or follow the "
+            "objects by their overlap with `link`."
         )
     return "t"
 
@@ -49,7 +51,8 @@ class Movie:
         self.times = layout.axes[dim]
         self.frame_of = {image: layout.indices(position)[dim] for position, image in layout.planes.items()}
         # Lengths are tracked in pixels' widths, so that a step counts the same in any direction.
-        pixel_size = planes.first.description.pixel_size or (1, 1)
+        description = planes.first.description
+        pixel_size = (description.pixel_size or (1, 1)) if description.depth is None else description.spacing
         self.spacing = np.divide(pixel_size, pixel_size[-1])
         self.field = self.spacing * planes.first.shape
         shots = (self._shot(image, time) for image, time in self.frame_of.items())
@@ -59,13 +62,13 @@ class Movie:
     def _shot(self, image: str, time: int) -> Shot:
         result = self._planes(image)
         columns = result.columns(self.level)
-        centroids = np.column_stack([columns[name] for name in CENTROID]) * self.spacing
+        n_axes = len(result.shape)
+        centroids = np.column_stack([columns[name] for name in centroid_columns(n_axes)]) * self.spacing
         channels = result.description.holding(self.level).value_scale.channels
-        # One pixel is added to both axes, since the shorter one of a line is 0.
-        elongation = np.log((1 + columns["axis_major_length"]) / (1 + columns["axis_minor_length"]))
+        elongation = _elongation(columns, result.description)
         elongation[columns["touches_edge"]] = np.nan
         traits = np.column_stack([_brightness([columns[f"mean_{channel}"] for channel in channels]), elongation])
-        sizes = columns["area"] * self.spacing.prod()
+        sizes = columns[size_column(n_axes)] * self.spacing.prod()
         return Shot(image, columns["label"], Frame(time, centroids, sizes, traits, columns["touches_edge"]))
 
     @property
@@ -96,6 +99,14 @@ class Movie:
         shared = pixels[are_objects] * self.spacing.prod()
         iou = shared / (before.frame.sizes[rows] + after.frame.sizes[columns] - shared)
         return sparse.csr_array((iou, (rows, columns)), (before.labels.size, after.labels.size))
+
+
+def _elongation(columns: dict[str, Array], description: Description) -> Array:
+    """In a volume it is taken with the spacing, or else an object that turns would seem to change its shape."""
+    voxel_size = description.voxel_size if description.depth else None
+    ending, pixel = ("_physical", min(voxel_size)) if voxel_size else ("", 1)
+    # One pixel is added to both axes, since the shorter one of a line is 0.
+    return np.log((pixel + columns[f"axis_major_length{ending}"]) / (pixel + columns[f"axis_minor_length{ending}"]))
 
 
 def _brightness(means: Sequence[Array]) -> Array:

@@ -18,7 +18,7 @@ from modeseek.results.stacks import linking
 from modeseek.results.stacks.layout import StackLayout, stack_layouts
 from modeseek.results.stacks.linking import PlaneOpener, linked_values, numbered_regions
 from modeseek.results.stacks.tracking import MAX_GAP
-from modeseek.results.windows import BLOCK
+from modeseek.results.windows import block_side, dims_of
 from modeseek.store.root import Store
 
 if TYPE_CHECKING:
@@ -27,6 +27,8 @@ if TYPE_CHECKING:
 
 class Stack:
     """Images that differ only in t or z. `Collection.stacks` has them.
+
+    In a store of volumes, a stack is a movie. What is called a plane here is then a volume, (z, y, x).
 
     Attributes
     ----------
@@ -93,7 +95,7 @@ class Stack:
         NotFoundError
             If there is no such level.
         SettingsError
-            If `min_overlap` is not between 0 and 1, or the planes lie at different places of a map.
+            If `min_overlap` is not between 0 and 1, the planes lie at different places of a map, or they are volumes.
 
         Examples
         --------
@@ -104,6 +106,11 @@ class Stack:
         >>> stack.link("refined").labels[:, 0, 8].values.tolist()
         [1, 1]
         """
+        if self._config.input.volumes:
+            raise SettingsError(
+                f"{self.id}: `link` joins planes, and this is a movie of volumes, whose objects have one number in all "
+                "slices already. Follow them through time with `track`."
+            )
         if not 0 <= min_overlap <= 1:
             raise SettingsError(f"min_overlap is a share between 0 and 1, not {min_overlap}.")
         level = checked_level(level, self._config)
@@ -159,11 +166,12 @@ class Stack:
     def _lazy_labels(self, levels: Sequence[str], numbers: dict[str, linking.Numbers] | None = None) -> xr.DataArray:
         first = self._planes.first
         images = self.images
-        levels_a_chunk = max(1, BLOCK**2 // math.prod(first.shape))
-        chunks = (*[1] * images.ndim, levels_a_chunk, BLOCK, BLOCK)
+        block = [block_side(first.shape)] * len(first.shape)
+        levels_a_chunk = max(1, math.prod(block) // math.prod(first.shape))
+        chunks = (*[1] * images.ndim, levels_a_chunk, *block)
         lazy = lazy_labels(self._planes, images.values, levels, first.shape, chunks, numbers)
         coords = {**images.coords, "image": images, "level": list(levels)}
-        labels = xr.DataArray(lazy, coords, (*images.dims, "level", "y", "x"), name="label")
+        labels = xr.DataArray(lazy, coords, (*images.dims, "level", *dims_of(first.shape)), name="label")
         return placed(labels, map_coordinates(first.description), nodata=0)
 
     def __repr__(self) -> str:
@@ -176,10 +184,16 @@ class Stacks(Mapping[str, Stack]):
 
     def __init__(self, store: Store, metrics: xr.Dataset) -> None:
         self._store = store
+        self._image_ids = metrics.indexes["image"]
         self._layouts = {layout.id: layout for layout in stack_layouts(metrics)}
 
     def __getitem__(self, stack_id: str) -> Stack:
         if stack_id not in self._layouts:
+            if self._store.config.input.volumes and stack_id in self._image_ids:
+                raise NotFoundError(
+                    f"{stack_id} is one volume, whose objects have one number in all slices already, so there is "
+                    f"nothing to link. Take collection[{stack_id!r}]. Only a movie of volumes is a stack."
+                )
             raise NotFoundError("stack", stack_id, self._layouts)
         return Stack(self._store, self._layouts[stack_id])
 

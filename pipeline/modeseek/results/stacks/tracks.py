@@ -15,13 +15,14 @@ from modeseek.core.arrays import Array
 from modeseek.core.errors import SettingsError, some
 from modeseek.core.locations import Place
 from modeseek.core.text import counted
-from modeseek.results.regions.table import CENTROID, ground_for
+from modeseek.results.regions.table import centroid_columns, ground_for
 from modeseek.results.stacks.layout import t_step
 from modeseek.results.stacks.linking import Numbers, PlaneOpener, numbered_regions, parent_of
 from modeseek.results.stacks.movie import Movie
 from modeseek.results.stacks.tracking import steps
 from modeseek.results.stacks.tracking.frames import NONE, Ancestry, first_rows
 from modeseek.results.stacks.tracking.lineage import Lineage
+from modeseek.results.windows import dims_of
 from modeseek.sources.formats.maps.ground import Ground
 
 log = logging.getLogger("modeseek")
@@ -53,6 +54,8 @@ class Tracks:
         self._planes = planes
         self._read_labels = read_labels
         self._max_gap = max_gap
+        self._centroid = list(centroid_columns(len(planes.first.shape)))
+        self._drifts = [f"drift_{dim}" for dim in dims_of(planes.first.shape)]
         self._forbids_divisions = divisions is not None and not divisions
         config = planes.store.config
         leader = config.family_of(level)[0]  # so that a cell still has its nucleus's number
@@ -75,9 +78,9 @@ class Tracks:
 
     @property
     def labels(self) -> xr.DataArray:
-        """The tracks' numbers as one Dask-backed array, (t, y, x)."""
+        """The tracks' numbers as one Dask-backed array, (t, y, x), or for volumes (t, z, y, x)."""
         labels = self._read_labels(self.level, self._numbers)
-        if labels.ndim == 1 + len(CENTROID):
+        if labels.ndim == 1 + len(self._centroid):
             return labels
         _, only_slice = next(iter(self._planes.layout.planes))
         return labels.isel(z=only_slice)
@@ -90,7 +93,7 @@ class Tracks:
         """
         regions = numbered_regions(self._planes, self.level, self._numbers, self._numbers_of_parents)
         regions = regions.drop(columns=list(self._planes.layout.axes))
-        motion = self._motion.drop(columns=["label", *CENTROID])
+        motion = self._motion.drop(columns=["label", *self._centroid])
         # A measure of the user's may have the name of one of these columns. It keeps any but that which rows go by.
         regions = regions.rename(columns={"frame": "region_frame"})
         motion = motion.rename(columns={name: f"track_{name}" for name in motion if name in regions})
@@ -125,8 +128,8 @@ class Tracks:
     def drift(self) -> pd.DataFrame:
         """One row for each frame that has objects: how far they have all moved since the first, in pixels."""
         frames = np.array([frame.time for frame in self._movie.frames], np.int64)
-        down, across = (self._ancestry.drift / self._movie.spacing).T
-        return pd.DataFrame({"frame": frames, "t": self._times(frames), "drift_y": down, "drift_x": across})
+        by_axis = dict(zip(self._drifts, (self._ancestry.drift / self._movie.spacing).T, strict=True))
+        return pd.DataFrame({"frame": frames, "t": self._times(frames), **by_axis})
 
     def to_napari(self) -> dict[str, Any]:
         """Give the arguments of napari's tracks layer, for `viewer.add_tracks(**tracks.to_napari())`.
@@ -134,15 +137,16 @@ class Tracks:
         Returns
         -------
         dict
-            `data` has rows of track, frame, y and x, in pixels. `graph` has each daughter's mother. `features` has the
-            speed, the displacement, the generation and the founder, to colour by. `name` is the layer's.
+            `data` has rows of track, frame, a volume's z, y and x, in pixels. `graph` has each daughter's mother.
+            `features` has the speed, the displacement, the generation and the founder, to colour by. `name` is the
+            layer's.
         """
         rows = self._motion.sort_values(["label", "frame"])
         lineage = self.lineage.set_index("label")
         daughters = lineage[lineage["parent"] > 0]
         features = rows[["label", "speed", "displacement"]].join(lineage[["generation", "founder"]], on="label")
         return {
-            "data": rows[["label", "frame", *CENTROID]].to_numpy(float),
+            "data": rows[["label", "frame", *self._centroid]].to_numpy(float),
             "graph": {int(label): [int(mother)] for label, mother in daughters["parent"].items()},
             "features": features.drop(columns="label").fillna(0).reset_index(drop=True),
             "name": f"{self.level} tracks",
@@ -192,7 +196,7 @@ class Tracks:
     @cached_property
     def _scales(self) -> dict[str, Array]:
         """What a pixel is along each axis, by the ending of the columns in that unit."""
-        in_pixels = {"": np.ones(len(CENTROID))}
+        in_pixels = {"": np.ones(len(self._centroid))}
         return in_pixels | ({"_physical": np.array(self._ground.pixel_size)} if self._ground else {})
 
     @property
@@ -213,17 +217,17 @@ class Tracks:
         """The rows of `table`, with only what tracking adds. A set that follows another has its own centroids."""
         leader = self._movie
         own = leader if self.level == leader.level else Movie(self._planes, self.level)
-        places = np.vstack([np.empty((0, len(CENTROID))), *(frame.centroids for frame in own.frames)]) / own.spacing
+        places = np.vstack([np.empty((0, own.spacing.size)), *(frame.centroids for frame in own.frames)]) / own.spacing
         rows = leader.rows_of(own)
         frames = own.frame_of_rows
         motion = pd.DataFrame({"label": (self._lineage.track_of[rows] + 1).astype(np.uint32), "frame": frames})
         motion["t"] = self._times(frames)
         if seconds := t_step(self._planes.layout, self._planes.first.description):
             motion["seconds"] = frames * seconds
-        motion[list(CENTROID)] = places
+        motion[self._centroid] = places
         motion["confidence"] = self._ancestry.confidence[rows]
 
-        drift = self.drift.set_index("frame").loc[frames, ["drift_y", "drift_x"]].to_numpy()
+        drift = self.drift.set_index("frame").loc[frames, self._drifts].to_numpy()
         elapsed = motion.groupby("label")["frame"].diff()
         for unit, scale in self._scales.items():
             for ending, where in {unit: places, f"_corrected{unit}": places - drift}.items():
