@@ -88,6 +88,21 @@ def test_given_labels_are_read_by_windows(tmp_path, is_numbered):
     np.testing.assert_array_equal(GivenLabels().read(file, "a.tif", SHAPE, Facts(), box), expected[box.window])
 
 
+def test_nifti_is_read_unless_it_is_flipped_against_its_scan(tmp_path):
+    nibabel = pytest.importorskip("nibabel")
+    path = tmp_path / "a_seg.nii.gz"
+    nibabel.save(nibabel.Nifti1Image(BALLS.T, np.eye(4)), path)
+    (tmp_path / "a.json").write_text("{}")  # as dcm2niix leaves beside a scan
+    assert match_truths(["a.nii.gz"], tmp_path.as_posix()).truth_of == {"a.nii.gz": path.as_posix()}
+    alike, flipped = (Facts(voxel_to_patient=np.diag([1, y, 1, 1]).tolist()) for y in (1, -1))
+    np.testing.assert_array_equal(read(path, shape=SHAPE, facts=alike).labels, BALLS)
+    with pytest.raises(modeseek.InputError, match="a_seg.nii.gz is flipped"):
+        read(path, shape=SHAPE, facts=flipped)
+    given = GivenLabels()
+    with pytest.raises(modeseek.InputError, match="a_seg.nii.gz is flipped"):
+        given.read(given.identify(str(path), "a.nii.gz", SHAPE), "a.nii.gz", SHAPE, flipped, Box.of(SHAPE))
+
+
 def test_the_profile_counts_voxels_and_faces(tmp_path):
     profile = profile_of(tmp_path / "a.npy", BALLS)
     for axis in range(3):

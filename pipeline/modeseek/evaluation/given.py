@@ -17,7 +17,7 @@ from modeseek.core.picture import MAX_PIXELS
 from modeseek.evaluation.drawings import is_drawn
 from modeseek.evaluation.masks import Mask
 from modeseek.evaluation.matching import match_truths
-from modeseek.evaluation.rasters import open_raster, scanned
+from modeseek.evaluation.rasters import open_raster, require_aligned, scanned
 from modeseek.evaluation.truth import Meaning, open_truth, refuse_shapes_on_volume
 from modeseek.flow.parts import LabelFile
 
@@ -62,6 +62,7 @@ class GivenLabels:
     def read(self, file: LabelFile, image_id: str, shape: Shape, facts: Facts, box: Box) -> Array:
         if file.is_numbered:
             with open_raster(file.location, shape, split_plane(image_id)[1]) as raster:
+                require_aligned(raster, facts)
                 labels = np.empty(box.shape, np.uint32)
                 for part in scanned(box):
                     labels[part.within(box).window] = np.maximum(raster.values(part), 0)

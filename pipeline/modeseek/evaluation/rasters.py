@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import count
 
@@ -11,9 +11,10 @@ import numpy as np
 from modeseek.config import InputSettings
 from modeseek.core.arrays import Array
 from modeseek.core.boxes import Box, Shape
-from modeseek.core.description import Georeference
+from modeseek.core.description import Facts, Georeference
 from modeseek.core.errors import InputError
 from modeseek.core.locations import filesystem, is_remote
+from modeseek.sources.formats.medical.patient import require_same_directions
 from modeseek.sources.image_file import ImageFile
 from modeseek.sources.planes import Plane
 
@@ -35,8 +36,13 @@ class LabelRaster:
     location: str
     shape: Shape
     read: SampleReader
-    georeference: Georeference | None = None
+    facts: Facts = field(default_factory=Facts)
     annotations: tuple[Array, ...] = ()  # every person's labels in a BSDS file
+
+    @property
+    def georeference(self) -> Georeference | None:
+        """A volume is never placed by the map."""
+        return self.facts.georeference if len(self.shape) == 2 else None
 
     def segments(self) -> list[Array]:
         """Read each annotation whole. Every value or colour is a segment."""
@@ -135,6 +141,14 @@ def open_raster(location: str, shape: Shape | None = None, suffix: str = "") -> 
         yield raster
 
 
+def require_aligned(raster: LabelRaster, image: Facts) -> None:
+    """Refuse labels whose axes run another way through the patient than those of their scan."""
+    try:
+        require_same_directions(image, raster.facts)
+    except InputError as error:
+        raise InputError(f"{raster.location} {error}") from None
+
+
 def refuse_pickle(location: str) -> None:
     """Cellpose's _seg.npy is a pickle, and loading one runs whatever code it holds. So its name alone decides."""
     if location.lower().endswith("_seg.npy"):
@@ -194,13 +208,13 @@ def _open(location: str, shape: Shape | None, suffix: str, open_files: ExitStack
         raise InputError("it holds a stack. Save each plane as a file, named like movie@t3z0.png.")
     if not file.has_windows(plane.suffix):
         whole = file.read(plane.suffix)
-        return LabelRaster(location, plane.shape, _reader_of(whole.values, whole.valid), plane.facts.georeference)
+        return LabelRaster(location, plane.shape, _reader_of(whole.values, whole.valid), plane.facts)
 
     def read(box: Box) -> tuple[Array, Array]:
         picture = file.read(plane.suffix, box.window)
         return picture.values, picture.valid
 
-    return LabelRaster(location, plane.shape, read, plane.facts.georeference if n_axes == 2 else None)
+    return LabelRaster(location, plane.shape, read, plane.facts)
 
 
 def _load_array(location: str) -> Array:

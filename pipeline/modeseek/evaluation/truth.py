@@ -38,7 +38,7 @@ from modeseek.evaluation.features import (
 )
 from modeseek.evaluation.masks import UNKNOWN, Mask, overlay_of, separate
 from modeseek.evaluation.matching import drawn_on, name_in_file
-from modeseek.evaluation.rasters import colour_name, open_raster, planes_in, scanned, volumes_in
+from modeseek.evaluation.rasters import colour_name, open_raster, planes_in, require_aligned, scanned, volumes_in
 from modeseek.evaluation.slices import Profile
 
 log = logging.getLogger("modeseek")
@@ -216,6 +216,7 @@ def open_truth(location: str, meaning: Meaning, image_id: str, shape: Shape, fac
         yield _DrawnTruth(location, meaning, image_id, grid)
         return
     with open_raster(location, shape, split_plane(image_id)[1]) as raster:
+        require_aligned(raster, facts)
         yield _RasterTruth(Mask(raster), meaning, grid)
 
 
