@@ -76,11 +76,14 @@ def in_this_process(stage, function, items, *args):
     return [function(item, *args) for item in items]
 
 
-def pairs_in(folder):
-    truth, settings = (folder / "truth").as_posix(), Config().input
+def pairs_in(folder, config=None):
+    truth, settings = (folder / "truth").as_posix(), (config or Config()).input
     return pair_with_truths(input_files(folder, truth, settings), truth, settings, in_this_process)
 
 
 def learned(folder, task, zero=None, **settings):
     lesson = Lesson(Kind(task), zero, EFFORTS[task])
-    return learn_from(pairs_in(folder), lesson, Config(**settings), in_this_process, Progress())
+    config = Config(**settings)
+    return learn_from(
+        pairs_in(folder, config if config.input.volumes else None), lesson, config, in_this_process, Progress()
+    )

@@ -1,7 +1,7 @@
 """From images and truths to the examples that a model is fitted to.
 
 Images are paired with their truths, and the parts to learn from are chosen, before any image is decoded. Those parts
-are then read, and brought to the same channels and kind of value scale.
+are then read, and brought to the same channels and kind of value scale. Those of a volume are sections of it.
 """
 
 import logging
@@ -31,6 +31,8 @@ from modeseek.evaluation.matching import match_truths
 from modeseek.evaluation.rasters import refuse_pickle
 from modeseek.evaluation.scores import require_few_classes
 from modeseek.evaluation.truth import Labelled, Meaning, Truth, open_truth, refuse_if_none_is_readable, warn_of_doubts
+from modeseek.learning.sections import Section, SectionTruth, choose_sections
+from modeseek.learning.variants import median_diameter
 from modeseek.sources.discovery import find_images
 from modeseek.sources.image_file import ImageFile, blaming
 from modeseek.sources.patterns import InputFile, Member
@@ -54,7 +56,9 @@ _FULLY_LABELLED = 0.75
 _GOLDEN_RATIO = (1 + math.sqrt(5)) / 2
 _FILES_A_TASK = 50
 _LARGEST_CLASS = 65_535
-_BLOCK_SIDE = 2048
+_BLOCK_SIDES = {2: 2048, 3: 256}  # by the number of axes
+# A volume of up to so many values is read once, since each side view would decode all its slices again.
+_MOST_HELD_VALUES = 2**26
 # Around an outlined object, a rim of this share of its diameter is taken for background, and at least some pixels.
 _RIM = 0.25
 _LEAST_RIM = 3
@@ -69,6 +73,13 @@ class Example(NamedTuple):
     scale: ValueScale  # of the whole image
     truth: Array  # (y, x) uint32: objects or classes; 0 is background
     known: Array  # (y, x): where the truth holds. Elsewhere nobody has labelled, or there is no data
+    # Only of a section: the usual diameter in all of its volume's, since one may show only the tips of objects.
+    diameter_in_volume: float | None = None
+
+    @property
+    def diameter(self) -> float:
+        """Of its usual object. It must have some."""
+        return self.diameter_in_volume or median_diameter([self.truth])
 
 
 class Workers(Protocol):
@@ -92,6 +103,11 @@ class _Crop(NamedTuple):
     box: Box  # what is read
     own: Box  # where its truth counts. The boxes of two crops may overlap, but not these
     labels: frozenset[int]  # the classes in it, background among them; for instances, 1 if it has an object
+    section: Section | None = None  # of a volume, in which the two boxes lie
+
+    @property
+    def n_pixels(self) -> int:
+        return math.prod(self.section.stretched_shape(self.box.shape) if self.section else self.box.shape)
 
 
 class _Survey(NamedTuple):
@@ -100,6 +116,7 @@ class _Survey(NamedTuple):
     crops: list[_Crop]
     is_labelled_in_part: bool  # so a 0 far from all objects may be an object that nobody has outlined
     doubts: set[str]  # of how its truth was read
+    skips_slices: bool = False  # it is a volume, and nobody has labelled its empty slices
 
 
 class LabelledImage(NamedTuple):
@@ -121,7 +138,7 @@ def input_files(inputs: Place | Iterable[Place], truth_folder: str, settings: In
     by_name = match_truths([file.id for file in files], truth_folder, _locations_of(files))
     for location in by_name.truth_of.values():
         refuse_pickle(location)
-    refuse_if_none_is_readable([*by_name.truth_of.values(), *by_name.unused])
+    refuse_if_none_is_readable([*by_name.truth_of.values(), *by_name.unused], volumes=settings.volumes)
     return files
 
 
@@ -143,11 +160,12 @@ def pair_with_truths(
         image_id, why = min(matches.ambiguous.items())
         raise InputError(printable(f"{image_id}: {why}."))
     if not matches.truth_of:
+        of_slices = " For truths of single slices, leave input.volumes out." if settings.volumes else ""
         raise InputError(
             printable(
                 f"No image has a truth of its name in {truth_folder}. The images are {some(planes, 3)}, and the "
                 f"truths {some(matches.unused, 3)}. Name each truth as its image, with any extension. "
-                "Beside its image, end its name in _masks."
+                f"Beside its image, end its name in _masks.{of_slices}"
             )
         )
     if without := [image_id for image_id in planes if image_id not in matches.truth_of]:
@@ -186,6 +204,8 @@ def labelled_images(
     warn_of_doubts((survey.pair.truth, survey.doubts) for survey in surveys)
     if in_part := [survey.pair.id for survey in surveys if survey.crops and survey.is_labelled_in_part]:
         log.warning("Labelled only in part, so only what is near an outline counts: %s.", printable(some(in_part)))
+    if by_slice := [survey.pair.id for survey in surveys if survey.skips_slices]:
+        log.warning("Not labelled in all slices, so those with no label do not count: %s.", printable(some(by_slice)))
     chosen = _choose_crops(surveys, _LIMITS[meaning.task].most_values)
     n_found, n_chosen = (sum(len(survey.crops) for survey in each) for each in (surveys, chosen))
     if n_chosen < n_found:
@@ -221,29 +241,44 @@ def is_enough(examples: Sequence[Example], task: Kind) -> bool:
 def _survey_truth(pair: Pair, settings: InputSettings, meaning: Meaning) -> _Survey:
     with ImageFile(pair.location, settings, pair.channel_files, pair.mosaic) as file:
         plane = file.planes[pair.suffix]
-    shape = plane.shape
     n_channels = len(plane.channels)
+    with open_truth(pair.truth, meaning, pair.id, plane.shape, plane.facts) as truth:
+        if len(plane.shape) == 2:
+            return _Survey(pair, n_channels, *_crops_in(truth, n_channels), truth.doubts)
+        profile = truth.profile()
+        crops = []
+        are_in_part = []
+        for section in choose_sections(profile, plane.facts):
+            own, is_in_part = _crops_in(SectionTruth(truth, section), n_channels)
+            crops += [crop._replace(section=section) for crop in own]
+            are_in_part.append(is_in_part)
+    # A few sections near the ends of a specimen hold little, however well it is labelled.
+    is_in_part = all(are_in_part)
+    return _Survey(pair, n_channels, crops, is_in_part, truth.doubts, profile.skips_slices or not crops)
+
+
+def _crops_in(truth: Truth, n_channels: int) -> tuple[list[_Crop], bool]:
+    """List the parts of a plane to learn from, and tell whether it is labelled only in part."""
+    shape = truth.shape
     whole = Box.of(shape)
-    limits = _LIMITS[meaning.task]
+    limits = _LIMITS[truth.meaning.task]
     # With very many channels even a small image is cut up, so that several crops fit in memory.
     most_pixels = limits.most_values // 4 // n_channels
-    with open_truth(pair.truth, meaning, pair.id, shape, plane.facts) as truth:
-        if math.prod(shape) <= min(limits.most_whole_pixels, most_pixels):
-            labelled = truth.read()
-            crops = [_Crop(whole, whole, _labels_in(labelled, truth))] if labelled.known.any() else []
-            return _Survey(pair, n_channels, crops, is_labelled_in_part=False, doubts=truth.doubts)
+    if math.prod(shape) <= min(limits.most_whole_pixels, most_pixels):
+        labelled = truth.read()
+        return [_Crop(whole, whole, _labels_in(labelled, truth))] if labelled.known.any() else [], False
 
-        side = min(limits.side, math.isqrt(most_pixels) // 2)
-        squares = truth.labelled_boxes(side)
-        is_in_part = (
-            meaning.task is Kind.INSTANCES
-            and math.prod(shape) > limits.most_whole_pixels
-            and truth.extent == whole  # or else a frame says where the labelling was done
-            and len(squares) < _FULLY_LABELLED * len(whole.tiles(side))
-        )
-        crops = [_crop_of(square, truth, is_in_part) for square in squares]
+    side = min(limits.side, math.isqrt(most_pixels) // 2)
+    squares = truth.labelled_boxes(side)
+    is_in_part = (
+        truth.meaning.task is Kind.INSTANCES
+        and math.prod(shape) > limits.most_whole_pixels
+        and truth.extent == whole  # or else a frame says where the labelling was done
+        and len(squares) < _FULLY_LABELLED * len(whole.tiles(side))
+    )
+    crops = [_crop_of(square, truth, is_in_part) for square in squares]
     kept = sorted(set(_one_for_each_label(crops)).union(_spread(len(crops))[:_MOST_CROPS_AN_IMAGE]))
-    return _Survey(pair, n_channels, [crops[index] for index in kept], is_in_part, truth.doubts)
+    return [crops[index] for index in kept], is_in_part
 
 
 def _crop_of(square: Box, truth: Truth, is_labelled_in_part: bool) -> _Crop:
@@ -284,7 +319,7 @@ def _choose_crops(surveys: Sequence[_Survey], most_values: int) -> list[_Survey]
     room = most_values
     for index in dict.fromkeys([*needed, *range(len(candidates))]):
         image, crop = candidates[index]
-        n_values = math.prod(surveys[image].crops[crop].box.shape) * surveys[image].n_channels
+        n_values = surveys[image].crops[crop].n_pixels * surveys[image].n_channels
         if n_values <= room or not chosen:
             chosen.setdefault(image, []).append(crop)
             room -= n_values
@@ -315,15 +350,19 @@ def _read_examples(survey: _Survey, config: Config, meaning: Meaning, only_near:
         plane = file.planes[pair.suffix]
         shape = plane.shape
         is_one_read = not file.has_windows(pair.suffix) or survey.crops[0].box == Box.of(shape)
+        is_one_read |= len(shape) == 3 and math.prod(shape) * plane.n_channels <= _MOST_HELD_VALUES
         decoded = file.read(pair.suffix) if is_one_read else None
 
         def read(box: Box) -> Picture:
             return _segmented(decoded.cropped(box) if decoded else file.read(pair.suffix, box.window))
 
-        pictures = [read(crop.box) for crop in survey.crops]
+        def read_crop(crop: _Crop) -> Picture:
+            return crop.section.picture_of(read(crop.section.in_volume(crop.box))) if crop.section else read(crop.box)
+
+        pictures = list(map(read_crop, survey.crops))
         sample = _sample_by_blocks(pictures[0].cropped, Blocks.one(pictures[0].valid.shape))
         if pictures[0].valid.shape != shape and not _is_8_bit_color(pictures[0], sample, config.values):
-            sample = _sample_by_blocks(read, Blocks(shape, (_BLOCK_SIDE,) * len(shape)))
+            sample = _sample_by_blocks(read, Blocks(shape, (_BLOCK_SIDES[len(shape)],) * len(shape)))
     with blaming(pair.location):
         scale = scale_for(pictures[0], sample, config)
 
@@ -333,6 +372,9 @@ def _read_examples(survey: _Survey, config: Config, meaning: Meaning, only_near:
             labels, known = _truth_of(crop, truth, survey.is_labelled_in_part, only_near)
             if (known & picture.valid).any():
                 examples.append(Example(picture, scale, labels * picture.valid, known & picture.valid))
+    if len(shape) == 3 and any(example.truth.any() for example in examples):
+        diameter = median_diameter(example.truth for example in examples)
+        examples = [example._replace(diameter_in_volume=diameter) for example in examples]
     usable = np.flatnonzero(sample.valid.any(axis=(0, 1)))
     thinned = sample.taken(np.sort(np.random.default_rng(0).permutation(usable)[:n_squares]))
     classes = frozenset(number for crop in survey.crops for number in crop.labels)
@@ -376,12 +418,14 @@ def _grey_scale(picture: Picture, sample: ValueSample, settings: ValueSettings) 
 
 
 def _truth_of(crop: _Crop, truth: Truth, is_labelled_in_part: bool, only_near: bool) -> tuple[Array, Array]:
-    labels, known = truth.read(crop.box)
+    labels, known = (SectionTruth(truth, crop.section) if crop.section else truth).read(crop.box)
     is_own = np.zeros(crop.box.shape, bool)
     is_own[crop.own.within(crop.box).window] = True
     known = known & is_own
     if truth.meaning.task is Kind.CLASSES:
         return labels * known, known
+    if crop.section:
+        labels, known = crop.section.stretched(labels), crop.section.stretched(known)
     if only_near or is_labelled_in_part:
         known &= _neighbourhood(labels, with_gaps=not only_near)
     return labels, known

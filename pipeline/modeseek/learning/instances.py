@@ -145,7 +145,7 @@ def _as_variant(example: Example, model: InstancePredictor) -> Variant:
     values = mixed(unscaled(example.scale, picture.values, picture.valid), model.projection)
     values = values / max(float(np.abs(values).max()), 1e-30)
     if networks.sizes and example.truth.any():
-        diameter = median_diameter([example.truth])
+        diameter = example.diameter
     else:
         diameter = sizes.choose_sight(model, [], picture.facts).diameter
     return Variant(values, picture.valid, example.truth, example.known, networks.appearance, diameter)
@@ -221,7 +221,7 @@ def _error_of(model: InstancePredictor, examples: Sequence[Example], rng: np.ran
 
 
 def _knows_their_sizes(model: InstancePredictor, examples: Sequence[Example]) -> bool:
-    errors = [abs(math.log2(_found_diameter(model, each) / median_diameter([each.truth]))) for each in examples]
+    errors = [abs(math.log2(_found_diameter(model, each) / each.diameter)) for each in examples]
     return bool(np.mean(np.less(errors, _MOST_SIZE_ERROR)) >= _SIZES_KNOWN)
 
 

@@ -104,6 +104,10 @@ def learn_on_cluster(
     client: Client | None,
     progress: Progress,
 ) -> Model:
+    if config.input.volumes and lesson.task is Kind.CLASSES:
+        raise SettingsError(
+            "Classes are learned and found only in planes. Leave input.volumes out to take each slice as an image."
+        )
     # The settings of a run will do, so the model that they name is of no account.
     config = for_workers(config.updated({"model": None, "object_diameter": None}))
     folder = locate(truth)
@@ -165,7 +169,7 @@ def learn_from(pairs: Sequence[Pair], lesson: Lesson, config: Config, workers: W
         return model_with(predictor, score)
 
     score = None
-    parts = _split(by_image)
+    parts = _split(by_image, are_volumes=config.input.volumes)
     progress.begin("learning", effort.n_units)
     first_examples = parts.fitted if parts else examples
     tuning = Tuning(first_examples, effort, progress)
@@ -222,18 +226,19 @@ def _model_with(
     return model_of(contents)
 
 
-def _split(images: Sequence[Sequence[Example]]) -> _Split | None:
+def _split(images: Sequence[Sequence[Example]], *, are_volumes: bool) -> _Split | None:
     """Set about a fifth of the examples aside, which are given by image. None if either part would lack labels."""
     labelled = [image for image in images if _has_labels(image)]
     empty = [example for image in images if not _has_labels(image) for example in image]
     if len(labelled) > 1:
         fitted_images, held_images = _with_a_fifth_aside(labelled)
         fitted, held_out = list(chain(*fitted_images)), list(chain(*held_images))
-        description = f"{len(held_images):,} of {len(images):,} images"
+        share = f"{len(held_images):,} of {len(images):,}"
+        description = f"sections of {share} volumes" if are_volumes else f"{share} images"
     else:
         (crops,) = labelled
         fitted, held_out = _with_a_fifth_aside(crops) if len(crops) > 1 else _cut_in_two(crops[0])
-        description = "a part of the one labelled image"
+        description = "sections of the one labelled volume" if are_volumes else "a part of the one labelled image"
     if not is_enough(fitted, Kind.INSTANCES) or not _has_labels(held_out):
         return None
     return _Split(fitted + empty, held_out, description)
@@ -261,7 +266,8 @@ def _cut_in_two(example: Example) -> tuple[list[Example], list[Example]]:
 
 
 def _cropped(example: Example, box: Box) -> Example:
-    return Example(example.picture.cropped(box), example.scale, example.truth[box.window], example.known[box.window])
+    truth, known = example.truth[box.window], example.known[box.window]
+    return example._replace(picture=example.picture.cropped(box), truth=truth, known=known)
 
 
 def _found_in(example: Example, model: Model) -> Array:
