@@ -8,6 +8,7 @@ import modeseek
 from modeseek.learning import steps
 from modeseek.view.interactive import painting, pyramids
 from teaching import EFFORTS, discs, in_this_process, write
+from truths import BALLS
 
 AWKWARD = "<b>it's $(x) & co"
 
@@ -61,3 +62,17 @@ def movie(tmp_path_factory, client):
     tifffile.imwrite(folder / "movie.ome.tif", values, metadata=metadata)
     settings = {"levels": ["objects"], "output": {"packed": True}}
     return modeseek.open(modeseek.run(folder / "movie.ome.tif", folder / "movie.zarr", settings, client).store), values
+
+
+@pytest.fixture(scope="session")
+def balls(tmp_path_factory, client):
+    """A store of a volume whose given labels are the level balls, and its values."""
+    folder = tmp_path_factory.mktemp("balls")
+    values = (200 + 900 * (BALLS > 0) + np.random.default_rng(0).normal(0, 25, BALLS.shape)).astype(np.uint16)
+    tifffile.imwrite(folder / "a.tif", values)
+    tifffile.imwrite(folder / "a_masks.tif", BALLS)
+    settings = {
+        "input": {"volumes": True, "spacing": [1, 0.5, 0.5]},
+        "objects": {"balls": {"labels": str(folder / "a_masks.tif")}},
+    }
+    return modeseek.open(modeseek.run(folder / "a.tif", folder / "balls.zarr", settings, client).store), values

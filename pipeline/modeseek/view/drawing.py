@@ -29,7 +29,7 @@ _SET_TINTS = {
 
 
 def background(result: Result, window: Window) -> tuple[Array, str]:
-    """Read the source as RGB (y, x, 3), or F(s) where that is gone, and say which of them it is."""
+    """Read the source as RGB (..., 3), or F(s) where that is gone, and say which of them it is."""
     # In a model's level 0 is the background too, so only another level tells where there is no data.
     covering = [level for level in result.levels if result.config.kind_of(level) is Kind.PARTITION]
     labelled = result.level((covering or result.levels)[0], window) > 0
@@ -44,7 +44,7 @@ def background(result: Result, window: Window) -> tuple[Array, str]:
         return to_display(values, valid, scale), name
     if len(channels) == 1:
         return to_display(values, valid, channels[0]), name
-    greys = np.stack([to_display(values, valid, channel)[..., 0] for channel in channels], axis=2)
+    greys = np.stack([to_display(values, valid, channel)[..., 0] for channel in channels], axis=-1)
     rgb = np.rint(greys @ np.array([*_SET_TINTS.values()][: len(channels)])).clip(0, 255)
     return np.where(valid[..., None], rgb, _NO_DATA).astype(np.uint8), name
 
@@ -78,9 +78,9 @@ def channel_key(result: Result) -> str:
 
 
 def to_display(values: Array, valid: Array, scale: ValueScale) -> Array:
-    """Turn values (c, y, x) into RGB (y, x, 3), from the first, the middle and the last segmented channel."""
+    """Turn values (c, ...) into RGB (..., 3), from the first, the middle and the last segmented channel."""
     shown = np.unique(np.linspace(0, len(scale.channels) - 1, 3).round().astype(int))
-    planes = np.stack([np.where(valid, values[scale.channels[i]], scale.low[i]) for i in shown], axis=2)
+    planes = np.stack([np.where(valid, values[scale.channels[i]], scale.low[i]) for i in shown], axis=-1)
     low = np.take(scale.low, shown)
     high = np.take(scale.high, shown)
     planes = np.clip(planes, low, high)

@@ -4,6 +4,7 @@ import io
 import math
 import warnings
 from collections.abc import Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,7 @@ from PIL.ImageColor import getrgb
 
 from modeseek.config.levels import Kind
 from modeseek.core.arrays import Array
-from modeseek.core.boxes import Box, Window
+from modeseek.core.boxes import Window
 from modeseek.core.class_colours import N_CLASS_COLOURS, class_colour
 from modeseek.core.errors import SettingsError
 from modeseek.core.locations import Place
@@ -23,10 +24,10 @@ from modeseek.core.outputs import local_path, replacing, require_free
 from modeseek.core.text import counted
 from modeseek.engine.structures.hierarchy import Hierarchy
 from modeseek.results.images.result import Result
-from modeseek.results.images.tree import path_to_root
-from modeseek.results.windows import overview_window
-from modeseek.view.drawing import background, channel_key, with_outline
+from modeseek.results.images.tree import Tree, path_to_root
+from modeseek.view.drawing import channel_key, with_outline
 from modeseek.view.sets import outlines_of
+from modeseek.view.sheets import Sheet, sheet_of
 
 _PANEL_INCHES = 4.6
 _DPI = 130
@@ -108,12 +109,6 @@ def _show_sets(axes: Any, result: Result, rgb: Array, planes: Mapping[str, Array
     figure.legend(handles=keys, fontsize=9, ncols=_KEYS_A_ROW, loc="outside lower center", frameon=False)
 
 
-def _shown_window(result: Result, window: Window | None) -> Window:
-    spans = [range(size)[part] for size, part in zip(result.shape, window or Box.of(result.shape).window, strict=True)]
-    step = max(1, math.ceil(max(span.stop - span.start for span in spans) / _PANEL_PIXELS))
-    return tuple(slice(span.start, span.stop, step) for span in spans)
-
-
 def _shown_levels(result: Result, levels: Sequence[str] | str | None) -> Sequence[str]:
     if isinstance(levels, str):
         return [levels]
@@ -126,24 +121,24 @@ def _shown_levels(result: Result, levels: Sequence[str] | str | None) -> Sequenc
 
 def plot(result: Result, levels: Sequence[str] | str | None = None, window: Window | None = None) -> Figure:
     levels = _shown_levels(result, levels)
-    window = _shown_window(result, window)
+    sheet = sheet_of(result, _PANEL_PIXELS, levels, window)
     trees = result.trees
-    planes = {level: result.level(level, window) for level in levels}
+    planes = {level: sheet.of(partial(result.level, level)) for level in levels}
     outlines = outlines_of(result.config)
     sets = {level: labels for level, labels in planes.items() if level in outlines}
     alone = {level: labels for level, labels in planes.items() if level not in outlines}
-    rgb, name = background(result, window)
+    rgb, name = sheet.background(result)
     has_lifetimes = "scale" in trees
     count = 1 + result.has("convergence") + bool(sets) + len(alone) + has_lifetimes + len(trees)
     n_columns = min(count, 3 if count in (5, 6, 9) else 4)
     figure, panels = _grid(math.ceil(count / n_columns), n_columns, rgb.shape)
-    figure.suptitle(result.id or "", parse_math=False)
+    figure.suptitle(_with_caption(result.id or "", sheet), parse_math=False)
     key = channel_key(result) if name == "source" else ""
     _show(panels.pop(0), f"{name}: {key}" if key else name, rgb)
     if sets:
         _show_sets(panels.pop(0), result, rgb, sets)
     if result.has("convergence"):
-        counts = result.read("convergence", window)
+        counts = sheet.of(partial(result.read, "convergence"))
         _show(panels.pop(0), "M(s): white is 0, on edges", counts, cmap="gray_r", vmin=0, vmax=3)
     for level, labels in alone.items():
         if result.config.kind_of(level) is Kind.CLASSES:
@@ -151,13 +146,22 @@ def plot(result: Result, levels: Sequence[str] | str | None = None, window: Wind
         else:
             _show(panels.pop(0), _level_title(result, level), with_outline(rgb, labels))
     if has_lifetimes:
-        lifetimes = trees["scale"].window(*window).lifetime_map()
+        lifetimes = sheet.of(partial(_lifetimes, trees["scale"]), blank=np.nan)
         axes = panels.pop(0)
         shown = _show(axes, "lifetime of the stable regions", lifetimes, cmap="gray_r", vmin=0)
         figure.colorbar(shown, cax=axes.inset_axes((1.02, 0, 0.03, 1)))
     for tree_name in trees:
         _dendrogram(panels.pop(0), tree_name, trees.crown(tree_name, _CROWN_NODES))
     return figure
+
+
+def _with_caption(title: str, sheet: Sheet) -> str:
+    return "\n".join(filter(None, [title, sheet.caption]))
+
+
+def _lifetimes(tree: Tree, window: Window) -> Array:
+    *along_z, rows, columns = window
+    return tree.window(rows, columns, z=along_z[0] if along_z else None).lifetime_map()
 
 
 def _dendrogram(axes: Any, name: str, tree: Hierarchy) -> None:
@@ -181,13 +185,17 @@ def _dendrogram(axes: Any, name: str, tree: Hierarchy) -> None:
 
 def comparison_figure(rows: Sequence[Mapping[str, Result]], level: str) -> Figure:
     """A row for each image: its background, then its boundaries in each store."""
-    first = next(iter(rows[0].values()))
-    figure, panels = _grid(len(rows), 1 + len(rows[0]), first.shape)
+    panels: list[tuple[str, Array]] = []
     for row in rows:
         first = next(iter(row.values()))
-        _show(panels.pop(0), str(first.id), background(first, overview_window(first.shape, _PANEL_PIXELS))[0])
+        shared = sheet_of(first, _PANEL_PIXELS, [level])
+        panels.append((_with_caption(str(first.id), shared), shared.background(first)[0]))
         for name, result in row.items():
-            window = overview_window(result.shape, _PANEL_PIXELS)
-            drawn = with_outline(background(result, window)[0], result.level(level, window))
-            _show(panels.pop(0), f"{name}, {_level_title(result, level)}", drawn)
+            # The same sections of a volume, unless the stores have it at different sizes.
+            sheet = shared if result.shape == first.shape else sheet_of(result, _PANEL_PIXELS, [level])
+            drawn = with_outline(sheet.background(result)[0], sheet.of(partial(result.level, level)))
+            panels.append((f"{name}, {_level_title(result, level)}", drawn))
+    figure, grid = _grid(len(rows), 1 + len(rows[0]), panels[0][1].shape)
+    for axes, (title, pixels) in zip(grid, panels, strict=True):
+        _show(axes, title, pixels)
     return figure

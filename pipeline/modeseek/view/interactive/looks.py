@@ -40,7 +40,7 @@ class Look(NamedTuple):
         return len(self.channels) == 3
 
     def of(self, values: Array) -> Array:
-        """Turn values (c, y, x) into (y, x) as they are, or into 8-bit (y, x, 3)."""
+        """Turn values (c, ...) into one channel as it is, or into 8-bit (..., 3)."""
         if not self.is_rgb:
             return values[self.channels[0]]
         rgb = np.moveaxis(values[list(self.channels)], 0, -1)
@@ -117,9 +117,10 @@ def _lightness(hue: float) -> float:
     return 0.85 if 0.55 < hue < 0.8 else 0.6
 
 
-def pixel_scale(facts: Facts) -> tuple[tuple[float, float], str]:
-    """A pixel's height and width, and the full name of their unit. An unknown unit leaves only their ratio."""
-    height, width = facts.pixel_size or (1, 1)
-    if facts.pixel_size and facts.unit in UNITS:
-        return (height, width), UNITS[facts.unit].ome_name
-    return (height / width, 1), "pixel"
+def pixel_scale(facts: Facts, n_axes: int = 2) -> tuple[tuple[float, ...], str]:
+    """The sides of a pixel or a voxel, and the full name of their unit. An unknown unit leaves only their ratios."""
+    known = facts.pixel_size if n_axes == 2 else facts.voxel_size
+    if known and facts.unit in UNITS:
+        return tuple(known), UNITS[facts.unit].ome_name
+    sides = known or [1] * n_axes
+    return tuple(side / sides[-1] for side in sides), "pixel"

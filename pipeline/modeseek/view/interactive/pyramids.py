@@ -1,6 +1,7 @@
 """Rasters of any size as pyramids of arrays that read only what is looked at.
 
 They are no Dask arrays, for the reasons in `results.windows`, and since a slide's graphs would take seconds to build.
+The levels of a volume all have every slice, and a viewer reads one slice of them at a time.
 """
 
 import math
@@ -30,19 +31,20 @@ class Resolution(NamedTuple):
 
 def steps_for(shape: Shape) -> list[int]:
     """How many pixels of an image one pixel of each level of its pyramid is."""
-    if max(shape) <= _MOST_PLAIN_SIDE:
+    longest = max(shape[-2:])
+    if longest <= _MOST_PLAIN_SIDE:
         return [1]
-    return [2**level for level in range(math.ceil(math.log2(max(shape) / _OVERVIEW_SIDE)) + 1)]
+    return [2**level for level in range(math.ceil(math.log2(longest / _OVERVIEW_SIDE)) + 1)]
 
 
 def thinned(finer: Resolution, step: int) -> Resolution:
-    """Take every n-th pixel."""
+    """Take every n-th row and column."""
 
     def read(window: Window) -> Array:
-        in_finer = tuple(slice(part.start * step, part.stop * step, step) for part in window)
-        return read_window(finer.read, finer.shape, in_finer)
+        in_plane = (slice(part.start * step, part.stop * step, step) for part in window[-2:])
+        return read_window(finer.read, finer.shape, (*window[:-2], *in_plane))
 
-    return Resolution(tuple(math.ceil(length / step) for length in finer.shape), read)
+    return Resolution((*finer.shape[:-2], *(math.ceil(length / step) for length in finer.shape[-2:])), read)
 
 
 def remembering(level: Resolution) -> Resolution:
@@ -56,7 +58,9 @@ def remembering(level: Resolution) -> Resolution:
 
 
 def held_whole(level: Resolution) -> Resolution:
-    """Read all of a small level when any of it is first asked for."""
+    """Read all of a small level when any of it is first asked for. A volume is never so small."""
+    if len(level.shape) == 3:
+        return remembering(level)
     whole = partial(remembering(level).read, Box.of(level.shape).window)
     return level._replace(read=lambda window: whole()[..., *window])
 
@@ -69,7 +73,7 @@ def down_to_overview(own: Sequence[Resolution]) -> list[Resolution]:
 
 def has_overview(shape: Shape) -> bool:
     """Tell whether the results of an image of this size are drawn at every zoom."""
-    return math.prod(shape) <= _MOST_OVERVIEW_PIXELS
+    return math.prod(shape[-2:]) <= _MOST_OVERVIEW_PIXELS
 
 
 def result_pyramid(read: WindowReader, shape: Shape) -> list[Resolution]:
@@ -88,7 +92,7 @@ def _zeros(window: Window) -> Array:
 
 
 def as_arrays(levels: Sequence[Resolution], table: Array | None = None) -> list[LazyArray]:
-    """Give the pyramid of a uint32 raster as arrays (y, x), with its values looked up in `table` if there is one."""
+    """Give the pyramid of a uint32 raster as arrays, with its values looked up in `table` if there is one."""
 
     def read(level: Resolution, position: Position, window: Window) -> Array:
         values = level.read(window)
@@ -99,16 +103,16 @@ def as_arrays(levels: Sequence[Resolution], table: Array | None = None) -> list[
 
 def nearest(levels: Sequence[Resolution], shape: Shape) -> Resolution:
     """The level of a shape. A pyramid that has none gives the nearest pixels of the next finer one."""
-    finer = [level for level in levels if level.shape[0] >= shape[0] and level.shape[1] >= shape[1]][-1]
+    finer = [level for level in levels if np.greater_equal(level.shape, shape).all()][-1]
     if finer.shape == shape:
         return finer
 
     def read(window: Window) -> Array:
-        rows, columns = (
+        by_axis = [
             np.arange(part.start, part.stop) * theirs // ours
             for part, theirs, ours in zip(window, finer.shape, shape, strict=True)
-        )
-        values = finer.read((slice(rows[0], rows[-1] + 1), slice(columns[0], columns[-1] + 1)))
-        return values[..., rows - rows[0], :][..., columns - columns[0]]
+        ]
+        values = finer.read(tuple(slice(places[0], places[-1] + 1) for places in by_axis))
+        return values[..., *np.ix_(*(places - places[0] for places in by_axis))]
 
     return Resolution(shape, read)

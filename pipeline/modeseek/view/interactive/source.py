@@ -50,7 +50,7 @@ class OpenSource:
 
     @cached_property
     def levels(self) -> list[Resolution]:
-        """The pyramid of values (c, y, x), finest first."""
+        """The pyramid of values (c, ...), finest first."""
         if self._read is None:
             return []
         own = [Resolution(self.result.shape, self._read)]
@@ -60,20 +60,27 @@ class OpenSource:
             level = self._own_level(coarser_by)
             if level is None or math.prod(level.shape) >= math.prod(own[-1].shape):
                 break
+            if level.shape[:-2] != own[-1].shape[:-2]:  # it has fewer slices
+                break
             own.append(level)
         return down_to_overview(own)
 
     @cached_property
     def overview(self) -> Array:
-        """The coarsest level (c, y, x)."""
-        return self.levels[-1].read(Box.of(self.levels[-1].shape).window)
+        """The coarsest level (c, y, x). Of a volume, that is its middle slice."""
+        level = self.levels[-1]
+        box = Box.of(level.shape)
+        if len(level.shape) == 2:
+            return level.read(box.window)
+        middle = level.shape[0] // 2
+        return level.read(box.along(0, middle, middle + 1).window)[:, 0]
 
     @cached_property
     def is_rgb(self) -> bool:
         """Whether the file calls its channels red, green and blue, however they were segmented."""
         if not self.is_original or self.result.description.channels != 3 or self.overview.dtype != np.uint8:
             return False
-        return self.picture(Box.of((1, 1))).is_rgb
+        return self.picture(Box.of((1,) * len(self.result.shape))).is_rgb
 
     def picture(self, box: Box) -> Picture:
         """Read a box as a run does. This opens the file anew, so any thread may call it."""

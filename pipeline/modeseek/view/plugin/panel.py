@@ -119,8 +119,8 @@ class Panel(QWidget):
         source = self.scene.source
         if source is None:
             return "This plane of the stack is missing, or failed."
-        height, width = source.result.shape
-        remarks = [f"{source.result.id}, {height:,} × {width:,} pixels."]
+        size = " × ".join(f"{length:,}" for length in source.result.shape)
+        remarks = [f"{source.result.id}, {size} {'voxels' if self.scene.n_axes == 3 else 'pixels'}."]
         if not source.is_original:
             remarks.append("The source is gone or has changed" + (", so F(s) is shown." if source.has_pixels else "."))
         if not has_overview(source.result.shape):

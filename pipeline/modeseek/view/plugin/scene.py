@@ -13,7 +13,7 @@ from napari.utils import CyclicLabelColormap
 from modeseek import Collection, NotFoundError
 from modeseek.config.levels import Kind
 from modeseek.core.arrays import Array
-from modeseek.core.boxes import Box
+from modeseek.core.boxes import Box, Shape
 from modeseek.results.images.result import Result
 from modeseek.results.windows import LazyArray, Position
 from modeseek.view.interactive.looks import Look, class_colours, label_colours, looks_of, pixel_scale
@@ -21,6 +21,7 @@ from modeseek.view.interactive.pyramids import Resolution, as_arrays, result_pyr
 from modeseek.view.interactive.source import OpenSource, StackSources
 from modeseek.view.plugin.widgets import as_text
 from modeseek.view.sets import opening_level, outlines_of
+from modeseek.view.sheets import crossing_in
 
 CONVERGENCE = "M(s)"
 _CONVERGENCE_LIMITS = (0, 10)
@@ -49,9 +50,10 @@ class Scene:
         self._is_visible = {level: outline.is_shown for level, outline in self._outlines.items()}
         self._is_visible[opening_level(collection.config)] = True
         self._form: object = None  # what two images must share for one's layers to take the other's data
-        self._shape = (0, 0)
+        self._shape: Shape = ()
         self._needs_fitting = False
-        self._scale = (1.0, 1.0)
+        self.n_axes = 3 if collection.config.input.volumes else 2  # of each image
+        self._scale = (1.0,) * self.n_axes
         self._unit = "pixel"
 
     @property
@@ -61,15 +63,15 @@ class Scene:
     @property
     def position(self) -> Position:
         """Where the sliders of the stack are."""
-        n_axes = self.stack.planes.ndim if self.stack else 0
-        return tuple(self.viewer.dims.current_step[-2 - n_axes : -2])
+        n_sliders = self.stack.planes.ndim if self.stack else 0
+        return tuple(self.viewer.dims.current_step[-self.n_axes - n_sliders : -self.n_axes])
 
     def set_sliders(self, position: Position) -> None:
-        for axis, index in enumerate(position, start=self.viewer.dims.ndim - 2 - len(position)):
+        for axis, index in enumerate(position, start=self.viewer.dims.ndim - self.n_axes - len(position)):
             self.viewer.dims.set_current_step(axis, index)
 
     def show(self, planes: xr.DataArray, position: Position) -> None:
-        has_lost_sliders = planes.ndim and self.viewer.dims.ndim < 2 + planes.ndim  # with a deleted layer
+        has_lost_sliders = planes.ndim and self.viewer.dims.ndim < self.n_axes + planes.ndim  # with a deleted layer
         earlier_form = self._form
         if self.stack is None or not self.stack.planes.equals(planes) or has_lost_sliders:
             self._show_stack(StackSources(self.collection, planes), position)
@@ -87,7 +89,13 @@ class Scene:
         """Images of one size keep the zoom. Call this once all layers are of the new image."""
         if self._needs_fitting:
             self.viewer.reset_view()
+            if self.n_axes == 3 and self.result:
+                self._show_slice_with_objects(self.result)
         self._needs_fitting = False
+
+    def _show_slice_with_objects(self, result: Result) -> None:
+        z, _, _ = crossing_in(result, Box.of(result.shape), [opening_level(result.config)])
+        self.viewer.dims.set_point(self.viewer.dims.ndim - 3, z * self._scale[0])
 
     def _show_stack(self, stack: StackSources, position: Position) -> None:
         source = stack.at(position)
@@ -95,7 +103,7 @@ class Scene:
         description = source.result.description
         looks = looks_of(description, source.overview, source.name, is_rgb=source.is_rgb) if source.has_pixels else []
         pyramids = [stack.arrays(look, source) for look in looks]
-        self._scale, self._unit = pixel_scale(description)
+        self._scale, self._unit = pixel_scale(description, self.n_axes)
         kinds = [(look.name, look.is_rgb, each[0].dtype, len(each)) for look, each in zip(looks, pyramids, strict=True)]
         shape = source.result.shape
         axes = dict(stack.planes.sizes)
@@ -110,14 +118,14 @@ class Scene:
         for number, (look, pyramid) in enumerate(zip(looks, pyramids, strict=True)):
             self._put_source(number, look, pyramid, len(axes))
         if not looks and axes:  # the sliders need a layer with their axes
-            blank = np.zeros((*stack.planes.shape, 1, 1), np.uint8)
-            self._put_source(0, Look(source.name, (0,), "gray", (0, 1)), [blank], blank.ndim - 2)
+            blank = np.zeros(stack.planes.shape + (1,) * self.n_axes, np.uint8)
+            self._put_source(0, Look(source.name, (0,), "gray", (0, 1)), [blank], len(axes))
         self._needs_fitting = not is_alike or shape != self._shape
         self._shape = shape
 
     def _set_up_viewer(self, stack_axes: Sequence[str]) -> None:
         """Call this once the layers of another form of image are all there."""
-        names = (*stack_axes, "y", "x")
+        names = (*stack_axes, *"zyx"[-self.n_axes :])
         self.viewer.dims.axis_labels = (*self.viewer.dims.axis_labels[: -len(names)], *names)
         self.viewer.canvas.overlays.scale_bar.visible = self._unit != "pixel"
         self.viewer.layers.selection.active = self.get(opening_level(self.collection.config))
@@ -138,7 +146,7 @@ class Scene:
                 blending="additive" if number else "translucent_no_depth",
                 visible=look.is_shown,
                 scale=(1,) * n_stack_axes + self._scale,
-                units=("pixel",) * n_stack_axes + (self._unit,) * 2,
+                units=("pixel",) * n_stack_axes + (self._unit,) * self.n_axes,
             )
             self.layers[key] = layer
             self.viewer.layers.insert(number, layer)
@@ -180,8 +188,8 @@ class Scene:
         contour: int = 0,
         **options: Any,
     ) -> Any:
-        """Show data (y, x) that covers the image or a box of it. The `options` count only for a new layer."""
-        corner = np.multiply(box.start if box else (0, 0), self._scale)
+        """Show data that covers the image or a box of it. The `options` count only for a new layer."""
+        corner = np.multiply(box.start if box else 0, self._scale)
         if layer := self.get(key):
             _replace_data(layer, pyramid)
             if box:
@@ -195,7 +203,7 @@ class Scene:
             name=key.removeprefix("_"),  # that keeps a key of ours apart from the name of any set
             multiscale=len(pyramid) > 1,
             scale=self._scale,
-            units=(self._unit,) * 2,
+            units=(self._unit,) * self.n_axes,
             translate=corner,
             **options,
         )
@@ -210,10 +218,10 @@ class Scene:
         return layer
 
     def put_tracks(self, key: str, arguments: dict[str, Any]) -> None:
-        """Show tracks (t, y, x) over a stack that has one slider."""
+        """Show tracks over a stack that has one slider."""
         self.remove(key)
         selected = self.viewer.layers.selection.active
-        layer = Tracks(**arguments, scale=(1, *self._scale), units=("pixel", self._unit, self._unit))
+        layer = Tracks(**arguments, scale=(1, *self._scale), units=("pixel",) + (self._unit,) * self.n_axes)
         self.layers[key] = layer
         self.viewer.add_layer(layer)
         self.viewer.layers.selection.active = selected
@@ -258,7 +266,7 @@ class Scene:
             self._tables.pop(key, None)
 
     def pixel_at(self, world: Sequence[float]) -> tuple[int, int]:
-        return round(world[-2] / self._scale[0]), round(world[-1] / self._scale[1])
+        return round(world[-2] / self._scale[-2]), round(world[-1] / self._scale[-1])
 
     def close(self) -> None:
         self.remove(*self.layers)

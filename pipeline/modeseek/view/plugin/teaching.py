@@ -29,6 +29,10 @@ _HINTS: dict[PaintedTask, str] = {
     "instances": "Paint a few whole objects, and scribble on some background. Where two touch, press M between them.",
     "classes": "Scribble on each class with its own label number. Press M for a new one.",
 }
+_ONLY_PLANES = (
+    "Painting needs planes. Run the stacks without input.volumes and teach on their slices: that model works on "
+    "volumes too. Or give labelled volumes to modeseek learn."
+)
 _CLICK_PIXELS = 4  # on the screen; a longer way is a drag
 
 
@@ -76,14 +80,15 @@ class Teaching(QGroupBox):
             layout.addWidget(widget)
         self.bar.hide()
         self.command.hide()
-        self.note.say(_HINTS[self.task])
+        self.setEnabled(scene.n_axes == 2)
+        self.note.say(_HINTS[self.task] if scene.n_axes == 2 else _ONLY_PLANES)
         scene.viewer.mouse_drag_callbacks.append(self._on_mouse)
 
     def follow_image(self, box: Box | None = None) -> None:
         """Open the labels of the image that is shown. The canvas must have been saved."""
         result = self._scene.result
         self.canvas.close()
-        if result:
+        if result and self._scene.n_axes == 2:
             painting = self.paintings.of(result)
             if box := box or painting.first_canvas() or (self._box_in_view() if self.task in self.models else None):
                 self.canvas.open(painting, self.task, box)
