@@ -73,6 +73,7 @@ def balls(tmp_path_factory, client):
     tifffile.imwrite(folder / "a_masks.tif", BALLS)
     settings = {
         "input": {"volumes": True, "spacing": [1, 0.5, 0.5]},
+        "levels": ["modes"],
         "objects": {"balls": {"labels": str(folder / "a_masks.tif")}},
     }
     return modeseek.open(modeseek.run(folder / "a.tif", folder / "balls.zarr", settings, client).store), values

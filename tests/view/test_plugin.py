@@ -23,6 +23,7 @@ from modeseek.core.class_colours import class_colour
 from modeseek.view.interactive.painting import Paintings
 from moving import write_movie
 from teaching import discs, write
+from truths import BALLS
 
 pytestmark = pytest.mark.window
 
@@ -99,6 +100,28 @@ def test_named_sets_are_shown_together_also_with_a_wrong_gate(viewer, run, tmp_p
     panel = attach(viewer, modeseek.open(collection.store.location, gates={"positive": "nuclei.mean_GPF > 1"}))
     assert "GPF" in panel.note.text() and viewer.layers["cells"].features.empty
     np.testing.assert_array_equal(viewer.layers["cells"].data, result.level("cells"))
+
+
+def test_a_volume_has_a_slider_for_z_and_can_be_cut_but_not_painted(viewer, balls):
+    collection, values = balls
+    (result,) = collection.values()
+    panel = opened(viewer, collection)
+    assert "14 × 48 × 56 voxels" in panel.note.text() and viewer.dims.axis_labels == ("z", "y", "x")
+    for name, expected in {"source": values, "balls": BALLS, "modes": result.level("modes")}.items():
+        layer = viewer.layers[name]
+        assert not isinstance(layer.data, np.ndarray) and tuple(layer.scale) == (1, 0.5, 0.5)
+        np.testing.assert_array_equal(layer.data, expected)
+    assert BALLS[viewer.dims.current_step[0]].any()
+    assert viewer.layers["balls"].get_value((8, 18, 22), world=True) == BALLS[viewer.dims.current_step[0], 36, 44]
+
+    viewer.dims.set_current_step(0, 8)
+    panel.cutting.value.setValue(2)
+    assert viewer.dims.current_step[0] == 8
+    cut, expected = np.asarray(viewer.layers["cut"].data), result.level("scale_n2")
+    assert len(set(zip(cut.ravel(), expected.ravel(), strict=True))) == len(np.unique(cut)) == expected.max()
+    assert not panel.teaching.paint.isEnabled() and "without input.volumes" in panel.teaching.note.text()
+    viewer.dims.ndisplay = 3
+    viewer.dims.ndisplay = 2
 
 
 def test_the_layers_and_the_cut_follow_the_list(viewer, wells):

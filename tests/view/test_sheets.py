@@ -1,5 +1,8 @@
 """Volumes as three sections, in figures and for a viewer."""
 
+import json
+import re
+
 import numpy as np
 import pytest
 
@@ -10,6 +13,7 @@ from modeseek.view.figures import comparison_figure
 from modeseek.view.interactive.looks import looks_of, pixel_scale
 from modeseek.view.interactive.pyramids import as_arrays, result_pyramid
 from modeseek.view.interactive.source import StackSources, planes_around
+from modeseek.view.report import pictures
 from modeseek.view.sheets import _probed_crossing, sheet_of
 from truths import BALLS
 
@@ -83,3 +87,20 @@ def test_a_viewer_gets_every_slice_of_a_volume_at_each_zoom(balls, small_slides)
     labels = as_arrays(result_pyramid(lambda window: windows.append(window) or BALLS[window], BALLS.shape))
     np.testing.assert_array_equal(labels[2][6], BALLS[6, ::4, ::4])
     assert [window[0] for window in windows] == [slice(6, 7)]
+
+
+def test_the_report_has_one_picture_of_a_volume_and_says_where_its_sections_lie(balls, tmp_path):
+    collection, _ = balls
+    page = collection.report(tmp_path).read_text("utf-8")
+    (picture,) = json.loads(re.search(r'type="application/json">(.*?)</script>', page)[1])["pictures"]
+    (part,) = picture["parts"]
+    sheet = sheet_of(next(iter(collection.values())), 512, ["balls"])
+    assert sheet.caption in picture["sections"] and (part["height"], part["width"]) == sheet.shape
+    assert part["sides"]["balls"].startswith("data:image/png")
+
+
+def test_a_volume_gets_more_pixels_in_the_report_only_if_it_needs_and_has_room(balls, monkeypatch):
+    monkeypatch.setattr(pictures, "_SIZES", [pictures._Size(side, 0, 0) for side in (40, 60, 100, 200)])
+    scarce, ample = (pictures.draw_all([0], balls[0].values(), n_bytes)[0] for n_bytes in (0, 10**7))
+    assert (scarce["parts"][0]["width"], ample["parts"][0]["width"]) == (40, 100)
+    assert "reduced" in scarce["sections"] and "reduced" not in ample["sections"]

@@ -65,6 +65,11 @@ class VolumeSheet(NamedTuple):
         depth, height, width = self.lengths
         return height + _GAP + depth, width + _GAP + depth
 
+    @property
+    def shows_every_voxel(self) -> bool:
+        """Of its sections."""
+        return bool(np.greater_equal(self.lengths, self.box.shape).all())
+
     def of(self, read: WindowReader, blank: float = 0) -> Array:
         """Lay out a raster (z, y, x, ...). Only its three sections are read."""
         sections = [self._section(read, axis) for axis in range(3)]

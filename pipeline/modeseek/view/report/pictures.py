@@ -1,7 +1,7 @@
 """The pictures of a report, and the crops of large images, as data URLs with as many pixels as its size allows.
 
 Boundaries are not painted in. Each level comes as a map of the pixel sides that they run along, and the page draws
-them one screen pixel wide at any zoom.
+them one screen pixel wide at any zoom. A volume is one picture of three sections, with no crops.
 """
 
 import base64
@@ -9,7 +9,7 @@ import io
 import json
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any, Literal, NamedTuple, TypedDict
 
 import numpy as np
@@ -23,6 +23,8 @@ from modeseek.core.class_colours import class_colour
 from modeseek.results.images.result import Result
 from modeseek.results.windows import overview_window
 from modeseek.view.drawing import background, channel_key
+from modeseek.view.sets import opening_level
+from modeseek.view.sheets import VolumeSheet, crossing_in, volume_sheet
 
 Shown = Literal["source", "filtered", "nothing"]
 
@@ -44,6 +46,7 @@ _AMPLE_BYTES = 2_500_000
 _MOST_CROPS = 24
 # With boundaries at more than this share of its pixels, a reduced picture would show nothing but lines.
 _MOST_BOUNDARY = 0.3
+_BETWEEN_SECTIONS = 70  # a grey that no black ground is taken for
 # Red marks a boundary on a pixel's right side, and green one on its lower side.
 _SIDE_COLORS = [0, 0, 0, 255, 0, 0, 0, 255, 0, 255, 255, 0]
 
@@ -96,6 +99,7 @@ class DrawnImage(TypedDict):
     row: int
     shows: Shown
     channels: str  # which of them have which colour, in a store of named sets
+    sections: str  # where those of a volume lie
     parts: list[Cutout]  # the whole comes first
 
 
@@ -138,9 +142,14 @@ class _View:
     @classmethod
     def read(cls, result: Result, window: Window) -> "_View":
         strips, names = zip(*(background(result, strip) for strip in _strips(window, result.shape)), strict=True)
-        stand_in: Shown = "filtered" if result.has("filtered") else "nothing"
         labels = {level: result.level(level, window) for level in result.levels}
-        return cls(np.concatenate(strips), labels, "source" if names[0] == "source" else stand_in)
+        return cls(np.concatenate(strips), labels, _shown_as(names[0], result))
+
+    @classmethod
+    def of_sections(cls, result: Result, sheet: VolumeSheet) -> "_View":
+        rgb, name = sheet.background(result, _BETWEEN_SECTIONS)
+        labels = {level: sheet.of(partial(result.level, level)) for level in result.levels}
+        return cls(rgb, labels, _shown_as(name, result))
 
     @cached_property
     def texture(self) -> Array:
@@ -152,6 +161,12 @@ class _View:
         columns = ((np.arange(width) + 0.5) * self.rgb.shape[1] / width).astype(int)
         labels = {level: plane[np.ix_(rows, columns)] for level, plane in self.labels.items()}
         return _View(rgb, labels, self.shows)
+
+
+def _shown_as(name_of_background: str, result: Result) -> Shown:
+    if name_of_background == "source":
+        return "source"
+    return "filtered" if result.has("filtered") else "nothing"
 
 
 def _strips(window: Window, shape: Shape) -> list[Window]:
@@ -183,7 +198,8 @@ def draw_all(
     left = n_bytes
     for place, (row, result) in enumerate(zip(rows, results, strict=True)):
         assured = _SHARE_OF_WORST * n_bytes if place < _N_WORST else 0
-        picture = _draw(row, result, _Room(left, len(rows) - place, assured))
+        draw = _draw_volume if len(result.shape) == 3 else _draw
+        picture = draw(row, result, _Room(left, len(rows) - place, assured))
         left -= _bytes_of(picture)
         if stop_when_full and left < 0:
             break
@@ -211,7 +227,31 @@ def _draw(row: int, result: Result, room: _Room) -> DrawnImage:
         if _bytes_of(finer) <= n_bytes:
             parts = finer
             break
-    return DrawnImage(row=row, shows=whole.shows, channels=channel_key(result), parts=parts)
+    return DrawnImage(row=row, shows=whole.shows, channels=channel_key(result), sections="", parts=parts)
+
+
+def _draw_volume(row: int, result: Result, room: _Room) -> DrawnImage:
+    """As for a plane, but no larger than it takes to show every voxel."""
+    box = Box.of(result.shape)
+    crossing = crossing_in(result, box, [opening_level(result.config), *result.levels])
+
+    def drawn(longest_side: int) -> DrawnImage:
+        sheet = volume_sheet(result, longest_side, box, crossing)
+        view = _View.of_sections(result, sheet)
+        part = _part(result, view, Box.of(sheet.shape))
+        remark = "" if sheet.shows_every_voxel else ", reduced"
+        sections = f"The {sheet.caption}, at true proportions{remark}."
+        return DrawnImage(row=row, shows=view.shows, channels=channel_key(result), sections=sections, parts=[part])
+
+    least, *larger = (size.longest_side for size in _SIZES)
+    picture = drawn(least)
+    n_bytes = room.share(_bytes_of(picture))
+    side = least
+    for longer in larger:
+        is_affordable = _bytes_of(picture) * (longer / least) ** 2 <= n_bytes
+        if is_affordable and not volume_sheet(result, side, box, crossing).shows_every_voxel:
+            side = longer
+    return picture if side == least else drawn(side)
 
 
 def _parts(result: Result, whole: _View, step: int, size: _Size, n_bytes: float) -> list[Cutout]:

@@ -139,7 +139,7 @@ function resolutionOf(part) {
 }
 
 function pictureNote(picture, part, level) {
-  const notes = [];
+  const notes = picture.sections ? [picture.sections] : [];
   if (picture.shows !== "source") notes.push(STAND_INS[picture.shows]);
   if (resolutionOf(part) < 1) notes.push("This overview is reduced. The crops are at full resolution.");
   if (!part.sides[level]) notes.push("Only they show the small regions of this level.");
