@@ -16,7 +16,6 @@ from rasterio.features import rasterize
 
 import modeseek
 from helpers import cli, editing, mosaic, write_map
-from modeseek.results.regions import relations
 from modeseek.results.stacks import linking
 from modeseek.results.stacks.layout import StackLayout, stack_layouts, z_step
 from reference import linking as reference
@@ -61,7 +60,6 @@ def test_a_missing_plane_keeps_its_place(times, axis):
 
 
 def test_wells_plates_and_sizes_are_kept_apart(caplog):
-    caplog.set_level("WARNING", "modeseek")  # a cluster that is running has silenced the handler
     rows = [(plate, well, t) for plate in (1, 2) for well in ("A1", "B1") for t in (0, 1, 2)][1:]
     ids = [f"plate{plate}/t{t}/{well}.tif" for plate, well, t in rows]
     found = layouts_of(ids, failed=ids[-1:], well=[row[1] for row in rows], t=[row[2] for row in rows])
@@ -126,7 +124,7 @@ def test_instances_with_gaps_in_their_labels_are_linked_into_numbers_without():
 
 @pytest.mark.parametrize("seed", range(6))
 def test_linking_agrees_with_comparing_every_pair(seed, monkeypatch):
-    monkeypatch.setattr(relations, "BLOCK", 5)
+    monkeypatch.setattr("modeseek.results.windows.BLOCK", 5)
     coarse = np.random.default_rng(seed).integers(0, 7, (3, 3, 4, 4))
     dense = [np.unique(np.append(plane, 0), return_inverse=True)[1][:-1] for plane in coarse.reshape(9, 16)]
     labels = np.reshape(dense, coarse.shape).repeat(2, 2).repeat(3, 3)
