@@ -188,7 +188,8 @@ class FilterSettings(Section):
     """The mean-shift filter, which gives F(s) and M(s)."""
 
     spatial_bandwidth: float = Field(5.0, ge=0.5, le=64)
-    """h_d, in pixels. Larger values smooth over larger details; time grows with its square."""
+    """h_d, in pixels. Larger values smooth over larger details; time grows with its square.
+    In a volume it is in a voxel's shortest sides, time grows with its cube, and it is 2 if you leave it out."""
     range_bandwidth: float = Field(0.1, ge=0.001, le=10)
     """h_r, in scaled values. Larger values smooth over stronger edges."""
     color_space: Annotated[Literal["rgb", "lab", "luv"], ANY_CASE] = "lab"
@@ -207,7 +208,8 @@ class RefineSettings(Section):
     edge_window: int = Field(3, ge=1, le=15)
     """W, the odd side of the window in which pixels with M = 0 are counted."""
     edge_count: int = Field(8, ge=0)
-    """n0. A boundary pixel is on an edge if its window has this many. Larger values merge more."""
+    """n0. A boundary pixel is on an edge if its window has this many. Larger values merge more.
+    In a volume, the window must have this many for every W x W of its voxels."""
     min_size: int = Field(0, ge=0)
     """Regions of fewer pixels join their most similar neighbour in refined. 0 is off."""
 
@@ -226,7 +228,7 @@ class ScaleTreeSettings(Section):
     smoothing: float = Field(0.0, ge=0, le=16)
     """sigma0, in pixels: a Gaussian smoothing of the image first. 0 is off."""
     spatial_unit: Annotated[Literal["height"], ANY_CASE] | Annotated[float, Field(ge=1)] = "height"
-    """r0: "height", a number of pixels, or inf to cluster by colour alone."""
+    """r0: "height", a number of pixels (of a voxel's shortest sides), or inf to cluster by colour alone."""
     color_unit: float = Field(100.0, ge=1, le=10_000)
     """beta0, in L*u*v* units or hundredths of a measurement's range. Larger values weigh colour less."""
     first_scale: float = Field(0.05, ge=0.01, le=10)

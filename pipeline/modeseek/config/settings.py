@@ -39,6 +39,8 @@ MAX_LEVELS = 64
 _DEFAULT_LEVELS = ("pre", "refined", "modes", "scale_0.1", "scale_0.2", "scale_0.3", "stable", "patches", "objects")
 # The merge tree's cues, and so the models of classes, are those of a plane.
 _BASES_OF_PLANES = (Base.PATCHES, Base.EVEN, Base.CLASSES)
+# The filter's window in a volume then has about as many voxels as it has pixels in a plane.
+_BANDWIDTH_OF_VOLUMES = 2.0
 # How far object_diameter may magnify an image for a model, and shrink it. Time grows with the one, and halos with
 # the other.
 _MOST_MAGNIFIED, _MOST_SHRUNK = 8, 20
@@ -185,6 +187,15 @@ class Config(Section):
     def _as_the_model_needs(cls, section: Section, info: ValidationInfo) -> Section:
         model = info.data.get("model")
         return _with_settings_of(model, str(info.field_name), section) if isinstance(model, Model) else section
+
+    @field_validator("filter")
+    @classmethod
+    def _narrower_in_volumes(cls, section: FilterSettings, info: ValidationInfo) -> FilterSettings:
+        given = section.model_fields_set
+        if "input" not in info.data or not info.data["input"].volumes or "spatial_bandwidth" in given:
+            return section
+        # It stays a default, which `updated` chooses anew.
+        return FilterSettings.model_construct(given, **dict(section) | {"spatial_bandwidth": _BANDWIDTH_OF_VOLUMES})
 
     @model_validator(mode="after")
     def _levels_suit_each_other(self) -> Self:
@@ -492,6 +503,8 @@ class Config(Section):
             (settings["objects"][part] if part else settings)["model"] = model
         if "levels" not in self.model_fields_set:
             del settings["levels"]  # the default depends on the model, and on input.volumes
+        if "spatial_bandwidth" not in self.filter.model_fields_set:
+            del settings["filter"]["spatial_bandwidth"]  # so does this one
         if isinstance(self.model, Model) and "model" in (name.strip().lower() for name in changes):
             _take_out_settings_of(self.model, settings)
         for name, value in changes.items():
@@ -566,7 +579,10 @@ def _with_settings_of(model: Model, section_name: str, section: Section) -> Sect
                 f"{model.name} was learned with {name} = {needed!r}, not {settings[key]!r}. "
                 "Leave that setting out, or learn the model again with it."
             )
-    return type(section)(**settings)
+    chosen = {
+        key: value for key, value in settings.items() if key in section.model_fields_set or value != defaults[key]
+    }
+    return type(section)(**chosen)
 
 
 def _take_out_settings_of(model: Model, settings: dict[str, Any]) -> None:
