@@ -14,14 +14,14 @@ from reference import song
 LINK = 0.1
 
 
-def made_up(rng, most):
-    shape = rng.integers(1, most, 2)
-    field = ndimage.gaussian_filter(rng.normal(size=(2, *shape)), (0, *rng.choice([0, 1, 3], 2)))
+def made_up(rng, most, n_axes):
+    shape = rng.integers(1, most, n_axes)
+    field = ndimage.gaussian_filter(rng.normal(size=(2, *shape)), (0, *rng.choice([0, 1, 3], n_axes)))
     step = rng.choice([2.0**-12, 2.0**-4])
     values = (np.rint(field * rng.choice([0.05, 0.3, 1]) / step) * step).astype(np.float32)
     convergence = 2 * (rng.random(shape) < rng.choice([0, 0.002, 0.02, 0.3])).astype(np.uint32)
     valid = rng.random(shape) >= rng.choice([0, 0.1, 0.4])
-    valid[0, 0] = True
+    valid.flat[0] = True
     return Filtered(values, convergence * valid, has_moved=valid), valid
 
 
@@ -35,12 +35,12 @@ def by_tiles(filtered, valid, side):
     for frame in frames:
         *near, present = (np.ascontiguousarray(raster[..., *frame.ringed.window]) for raster in (*filtered, valid))
         neighbours = compare_neighbours(near[0], present, [LINK])
-        found.append(stitch.find_fragments(frame, neighbours, LINK, near[1], present))
+        found.append(stitch.find_fragments(frame, neighbours, LINK, near[1], present, [1] * valid.ndim))
     if len(found) == 1 and frames[0].is_whole:
         return found[0][0], found[0][0].max()
-    joined = stitch.join_seams([findings.seam for _, findings in found])
+    joined = stitch.join_seams(*zip(*(findings.rim for _, findings in found), strict=True))
     for (_, findings), of_open in zip(found, joined, strict=True):
-        findings.first_pixel[findings.seam.fragments] = of_open
+        findings.first_pixel[findings.rim.seam.fragments] = of_open
     in_order = np.unique(np.concatenate([findings.first_pixel for _, findings in found]))
     tables = [np.append(0, in_order.searchsorted(findings.first_pixel) + 1) for _, findings in found]
     labels = np.zeros(valid.shape, np.uint32)
@@ -49,21 +49,24 @@ def by_tiles(filtered, valid, side):
     return labels, sum(fragments.max() for fragments, _ in found)
 
 
+@pytest.mark.parametrize(("n_axes", "most"), [(2, 18), (3, 8)])
 @pytest.mark.parametrize("seed", range(4))
-def test_the_whole_image_agrees_with_the_reference(seed):
+def test_the_whole_image_agrees_with_the_reference(seed, n_axes, most):
     rng = np.random.default_rng(seed)
     for _ in range(25):
-        filtered, valid = made_up(rng, 18)
-        expected = song.presegment(np.moveaxis(filtered.values, 0, 2), filtered.convergence, valid, LINK)
+        filtered, valid = made_up(rng, most, n_axes)
+        expected = song.presegment(np.moveaxis(filtered.values, 0, -1), filtered.convergence, valid, LINK)
         np.testing.assert_array_equal(whole(filtered, valid), expected)
 
 
+@pytest.mark.parametrize(("n_axes", "most", "longest_side", "n_trials"), [(2, 70, 40, 100), (3, 18, 12, 30)])
 @pytest.mark.parametrize("seed", range(4))
-def test_tiles_agree_with_the_whole_image(seed):
+def test_tiles_agree_with_the_whole_image(seed, n_axes, most, longest_side, n_trials):
     rng = np.random.default_rng(seed)
-    for _ in range(100):
-        filtered, valid = made_up(rng, 70)
-        np.testing.assert_array_equal(by_tiles(filtered, valid, rng.integers(4, 40))[0], whole(filtered, valid))
+    for _ in range(n_trials):
+        filtered, valid = made_up(rng, most, n_axes)
+        side = rng.integers(4, longest_side)
+        np.testing.assert_array_equal(by_tiles(filtered, valid, side)[0], whole(filtered, valid))
 
 
 def test_a_ramp_with_no_core_sends_few_fragments_to_the_join():

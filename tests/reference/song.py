@@ -1,37 +1,43 @@
-"""Song, Gu, Cao and Viberg, with the readings of docs/methods.md. Images are (y, x, c)."""
+"""Song, Gu, Cao and Viberg, with the readings of docs/methods.md. Images are (y, x, c) or (z, y, x, c)."""
 
 import math
 from collections import Counter, defaultdict
+from itertools import product
+from operator import add
 
 import numpy as np
 
-SIDES = [(0, -1), (-1, 0), (0, 1), (1, 0)]
-CORNERS = [(-1, -1), (-1, 1), (1, -1), (1, 1)]
+# Steps in z, y and x. The earlier neighbours come first, in the order that breaks ties.
+SIDES = [(0, 0, -1), (0, -1, 0), (-1, 0, 0), (0, 0, 1), (0, 1, 0), (1, 0, 0)]
+CORNERS = [(0, -1, -1), (0, -1, 1), (0, 1, -1), (0, 1, 1)]
 
 
-def mean_shift_filter(image, valid, h_d=5.0, h_r=0.1, stop=0.01):
+def mean_shift_filter(image, valid, h_d=5.0, h_r=0.1, stop=0.01, spacing=1):
     """F and M, with a window of 4 sigma."""
-    radius = math.ceil(4 * h_d / math.sqrt(2))
-    points = np.dstack([*np.indices(valid.shape) / h_d, image / h_r])
+    n_axes, h_d = valid.ndim, np.full(valid.ndim, h_d) / spacing
+    radii = np.ceil(4 * h_d / math.sqrt(2)).astype(int)
+    points = np.concatenate([np.stack(np.indices(valid.shape), axis=-1) / h_d, image / h_r], axis=-1)
     filtered, convergence = image.astype(float), np.zeros(valid.shape, int)
     for start in zip(*np.nonzero(valid), strict=True):
         at = points[start]
         for _ in range(100):
-            y, x = np.rint(at[:2] * h_d).astype(int)
-            window = slice(max(y - radius, 0), y + radius + 1), slice(max(x - radius, 0), x + radius + 1)
+            centre = np.rint(at[:n_axes] * h_d).astype(int)
+            window = tuple(map(slice, np.maximum(centre - radii, 0), centre + radii + 1))
             near = points[window][valid[window]]
             weights = np.exp(-((near - at) ** 2).sum(axis=1))
             before, at = at, weights @ near / weights.sum()
             if ((at - before) ** 2).sum() < stop:
                 break
-        filtered[start] = at[2:] * h_r
-        end = tuple(np.rint(at[:2] * h_d).astype(int))
+        filtered[start] = at[n_axes:] * h_r
+        end = tuple(np.rint(at[:n_axes] * h_d).astype(int))
         convergence[end if valid[end] else start] += 1
     return filtered, convergence
 
 
 def neighbours(pixel, pixels, steps=SIDES):
-    return [other for dy, dx in steps if (other := (pixel[0] + dy, pixel[1] + dx)) in pixels]
+    if len(pixel) == 2:
+        steps = [(dy, dx) for dz, dy, dx in steps if dz == 0]
+    return [other for step in steps if (other := tuple(map(add, pixel, step))) in pixels]
 
 
 def flood(pixels, steps, joined):
@@ -72,7 +78,7 @@ def presegment(filtered, convergence, valid, h_r2):
     seeds = set().union(*cores)
     basin = {pixel: {pixel} for pixel in pixels} | {pixel: core for core in cores for pixel in core}
     # Kruskal's watershed: the lowest differences first, and two seeds join only across a plateau.
-    pairs = [(pixel, other) for pixel in sorted(pixels) for other in neighbours(pixel, pixels, SIDES[:2])]
+    pairs = [(pixel, other) for pixel in sorted(pixels) for other in neighbours(pixel, pixels, SIDES[:3])]
     for a, b in sorted(pairs, key=lambda pair: difference(*pair)):
         if basin[a] is not basin[b] and (difference(a, b) == 0 or not (basin[a] & seeds and basin[b] & seeds)):
             union = basin[a] | basin[b]
@@ -80,20 +86,22 @@ def presegment(filtered, convergence, valid, h_r2):
     return paint(flood(pixels, SIDES, lambda a, b: basin[a] is basin[b]), valid.shape)
 
 
-def boundary_maps(labels, convergence, window=3, n0=8):
+def boundary_maps(labels, convergence, window=3, n0=8, spacing=(1, 1, 1)):
     """B, B0 and B1."""
-    pixels, half = set(zip(*np.nonzero(labels), strict=True)), window // 2
-    square = [(dy, dx) for dy in range(-half, half + 1) for dx in range(-half, half + 1)]
+    pixels = set(zip(*np.nonzero(labels), strict=True))
+    offsets = [[d for d in range(-window, window + 1) if abs(d * side) <= window / 2] for side in spacing]
+    square = list(product(offsets[0] if labels.ndim == 3 else [0], *offsets[1:]))
     maps = np.zeros((3, *labels.shape), int)
     for pixel in pixels:
         if any(labels[other] != labels[pixel] for other in neighbours(pixel, pixels)):
-            on_edge = sum(convergence[other] == 0 for other in neighbours(pixel, pixels, square)) >= n0
+            n_unvisited = sum(convergence[other] == 0 for other in neighbours(pixel, pixels, square))
+            on_edge = n_unvisited * window**2 >= n0 * len(square)
             maps[0][pixel] = maps[2 if on_edge else 1][pixel] = labels[pixel]
     return maps
 
 
-def refine(labels, filtered, convergence, t_r, window=3, n0=8, min_size=0):
-    spurious = boundary_maps(labels, convergence, window, n0)[1] > 0
+def refine(labels, filtered, convergence, t_r, window=3, n0=8, min_size=0, spacing=(1, 1, 1)):
+    spurious = boundary_maps(labels, convergence, window, n0, spacing)[1] > 0
     labels, pixels = labels.copy(), set(zip(*np.nonzero(labels), strict=True))
 
     def distance(a, b):
@@ -104,7 +112,8 @@ def refine(labels, filtered, convergence, t_r, window=3, n0=8, min_size=0):
         for pixel in zip(*np.nonzero(labels == region), strict=True):
             for other in neighbours(pixel, pixels):
                 if labels[other] != region:
-                    length[labels[other]] += 1
+                    sides = zip(spacing[-labels.ndim :], pixel, other, strict=True)
+                    length[labels[other]] += math.prod(side for side, a, b in sides if a == b)
                     open_to[labels[other]] |= spurious[pixel] or spurious[other]
         return length, open_to
 

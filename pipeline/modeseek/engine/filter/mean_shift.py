@@ -7,35 +7,27 @@ number of paths that end at s. The paths of a row take their steps together, so 
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import cache
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from modeseek.core.arrays import Array
-from modeseek.core.boxes import Box, Corners
+from modeseek.core.boxes import Box, Corners, Shape, in_3d
 from modeseek.engine.compiler.jit import helper, pixel_kernel, plain
 from modeseek.engine.compiler.simd import LANES, load, splat, store, totals, where
 from modeseek.engine.compiler.threads import side_by_side
 from modeseek.engine.compiler.vector_math import LOG2_E
-from modeseek.engine.filter.step import (
-    ABSENT,
-    FIRST_CHANNEL,
-    Area,
-    Disc,
-    X,
-    Y,
-    area_of,
-    disc_of,
-    first_sums,
-    window_sums,
-)
+from modeseek.engine.filter.step import ABSENT, Area, Disc, Slices, area_of, disc_of, first_sums, window_sums
 
+# These three are by the number of the image's axes.
 # Pixels are filtered a box at a time, which bounds the memory of their `Area`. A box has about this many values,
-_BOX_VALUES = 3 * 512**2
+_BOX_VALUES = {2: 3 * 512**2, 3: 144**3}
 # but is never so small that it is mostly margin.
-_LEAST_BOX_SIDE = 128
+_LEAST_BOX_SIDE = {2: 128, 3: 24}
+# The bandwidths that a path may go from its start. A block of a volume pays for its margin along three axes.
+_PATH_BANDWIDTHS = {2: 8, 3: 5}
 _MAX_STEPS = 100
 # This many paths of a row move together: so few that their windows stay in the processor's cache. A multiple of LANES.
 _N_SLOTS = 256
@@ -44,9 +36,9 @@ _N_SLOTS = 256
 class Filtered(NamedTuple):
     """The results of the filter."""
 
-    values: Array  # F, (c, y, x) float32
-    convergence: Array  # M, (y, x) uint32
-    has_moved: Array  # (y, x): whether F differs from the pixel's own value
+    values: Array  # F, (c, ...) float32
+    convergence: Array  # M, uint32
+    has_moved: Array  # whether F differs from the pixel's own value
 
 
 def window_radius(spatial_bandwidth: float) -> int:
@@ -54,9 +46,14 @@ def window_radius(spatial_bandwidth: float) -> int:
     return 2 * math.ceil(spatial_bandwidth)
 
 
-def path_limit(spatial_bandwidth: float) -> int:
+def path_limit(spatial_bandwidth: float, n_axes: int) -> int:
     """Return how many pixels a path may go from its start. This bounds what a pixel's result depends on."""
-    return math.ceil(8 * spatial_bandwidth)
+    return math.ceil(_PATH_BANDWIDTHS[n_axes] * spatial_bandwidth)
+
+
+def path_reach(spatial_bandwidth: float, spacing: Sequence[float]) -> list[int]:
+    """Return how many pixels the `path_limit` is along each axis."""
+    return [math.ceil(path_limit(spatial_bandwidth, len(spacing)) / side) for side in spacing]
 
 
 def mean_shift_filter(
@@ -67,6 +64,7 @@ def mean_shift_filter(
     range_bandwidth: float,
     stop: float,
     starts: Box | None = None,
+    spacing: Sequence[float] | None = None,
 ) -> Filtered:
     """Move each valid pixel to its mode in position and value.
 
@@ -76,8 +74,8 @@ def mean_shift_filter(
     Parameters
     ----------
     features
-        Gives the (c, y, x) values of a box.
-    valid : (y, x) bool
+        Gives the (c, ...) values of a box.
+    valid : (y, x) or (z, y, x) bool
         Other pixels neither move nor attract.
     spatial_bandwidth, range_bandwidth
         The Gaussian's width in pixels and in values. Larger ones smooth more.
@@ -85,45 +83,59 @@ def mean_shift_filter(
         A path ends after the step whose squared length, in bandwidths, is under this.
     starts
         Move only the pixels in this box. All pixels still attract.
+    spacing
+        A voxel's sides in units of the shortest, which is then the unit of `spatial_bandwidth`. Ones by default.
 
     Returns
     -------
     Filtered
         F is 0 outside `starts`.
     """
-    radius = window_radius(spatial_bandwidth)
-    limit = path_limit(spatial_bandwidth)
-    per_pixel = math.sqrt(LOG2_E) / spatial_bandwidth
+    n_positions = valid.ndim
+    spacing = spacing or (1,) * n_positions
+    # The window is a square within a slice, and reaches through as many slices as its bandwidth needs.
+    radius = window_radius(spatial_bandwidth / min(spacing[-2:]))
+    radius_in_z = math.ceil(2 * spatial_bandwidth / spacing[0]) if n_positions == 3 else 0
+    radii = (radius_in_z, radius, radius)[-n_positions:]
+    reach = path_reach(spatial_bandwidth, spacing)
+    per_length = math.sqrt(LOG2_E) / spatial_bandwidth
     settings = _ScaledSettings(
-        per_pixel=np.float32(per_pixel),
+        spacing=tuple(np.float32(side) for side in spacing),
+        per_pixel=tuple(np.float32(per_length * side) for side in spacing),
         per_value=np.float32(math.sqrt(LOG2_E) / range_bandwidth),
         stop=np.float32(stop * LOG2_E),
-        squared_limit=np.float32(limit**2),
+        squared_limit=np.float32(path_limit(spatial_bandwidth, n_positions) ** 2),
     )
     valid = plain(valid, bool)
-    first_pixel = Box.of((1, 1))
+    first_pixel = Box.of((1,) * n_positions)
     n_channels = len(features(first_pixel))
     values = np.zeros((n_channels, *valid.shape), np.float32)
+    by_slice = values.reshape(n_channels, *in_3d(valid.shape, 1))
     has_moved = np.zeros(valid.shape, bool)
-    side = max(math.isqrt(_BOX_VALUES // n_channels), _LEAST_BOX_SIDE)
-    # No area is wider. The limit is rounded up, so that bandwidths with one radius share a kernel.
-    pitch = side + 2 * (max(limit, 4 * radius) + radius) + 1
-    climb = _climber(n_channels, radius, pitch)
+    side = max(int((_BOX_VALUES[n_positions] / n_channels) ** (1 / n_positions)), _LEAST_BOX_SIDE[n_positions])
+    # No area is wider. It goes by the widest bandwidth with this radius, so that all of those share a kernel.
+    pitch = side + 2 * (max(reach[-1], path_limit(radius / 2, n_positions)) + radius) + 1
+    climb = _climber(n_positions, n_channels, radius, pitch)
 
     def filter_box(box: Box) -> tuple[Box, Array]:
         """Fill in the box's F. Return where its paths can end, and their number at each pixel there."""
         # A path stays within the limit and, as a mean of pixels, within the image. Its window reaches further.
-        reached = box.grown(limit, valid.shape)
-        seen = Box(reached.grown(radius).start, reached.grown(radius + 1).stop)
+        reached = box.grown(reach, valid.shape)
+        in_windows = reached.grown(radii)
+        seen = Box(in_windows.start, in_windows.grown(1).stop)
         in_image = seen.overlap(Box.of(valid.shape))
         nearby = features(in_image)
         # F begins as the pixels' own values, and the paths add how far they move.
         own_values = nearby[:, *box.within(in_image).window]
         values[:, *box.window] = own_values
         area = area_of(nearby, settings.per_value, valid[in_image.window], in_image.within(seen), seen.shape, pitch)
-        counts = np.zeros(area.planes.shape[1:], np.uint32)
-        disc = disc_of(radius, per_pixel, per_row=area.planes.shape[2])
-        climb(area, seen.start, tuple(box), disc, settings, _Work.for_axes(FIRST_CHANNEL + n_channels), values, counts)
+        per_row = area.planes.shape[2]
+        counts = np.zeros((*seen.shape[:-1], per_row), np.uint32)
+        slices = Slices(height=seen.shape[-2], radius=radius_in_z)
+        strides = (slices.height * per_row, per_row, 1)[-n_positions:]
+        disc = disc_of(window_radius(spatial_bandwidth), radii, spacing, per_length, strides)
+        work = _Work.for_axes(n_positions + n_channels)
+        climb(area, in_3d(seen.start, 0), slices, strides, box.in_3d, disc, settings, work, by_slice, counts.ravel())
         has_moved[box.window] = (values[:, *box.window] != own_values).any(axis=0)
         return reached, counts[reached.within(seen).window]
 
@@ -137,10 +149,11 @@ def mean_shift_filter(
 class _ScaledSettings(NamedTuple):
     """The filter's settings, for the scaled lengths of `step.py`."""
 
-    per_pixel: np.float32  # the scaled length of a pixel's side
+    spacing: tuple[np.float32, ...]  # a pixel's side along each axis, in units of the shortest
+    per_pixel: tuple[np.float32, ...]  # the scaled length of each
     per_value: np.float32  # the scaled length of a difference of 1 in value
     stop: np.float32  # a path ends after a step whose squared scaled length is under this
-    squared_limit: np.float32  # a path stays less than the root of this, in pixels, from its start
+    squared_limit: np.float32  # a path stays less than the root of this, in shortest sides, from its start
 
 
 class _Work(NamedTuple):
@@ -150,7 +163,7 @@ class _Work(NamedTuple):
     """
 
     columns: Array  # (slot,): where each began, counted from the first of them
-    paths: Array  # (axis, slot): how far each has come in y and x, and its value in each channel
+    paths: Array  # (axis, slot): how far each has come along each axis, and its value in each channel
     sums: Array  # (sum, slot): of its window
     step_lengths: Array  # (slot,): the squared scaled length of its last step
     spread: Array  # (sum, path, lane): those of LANES paths, as `window_sums` leaves them
@@ -169,42 +182,47 @@ class _Work(NamedTuple):
 
 
 @cache
-def _climber(n_channels: int, radius: int, pitch: int) -> Callable[..., Any]:
-    """Make the kernel that follows the paths from a box of the image, for one number of channels and one window.
+def _climber(n_positions: int, n_channels: int, radius: int, pitch: int) -> Callable[..., Any]:
+    """Make the kernel that follows the paths from a box of the image, for one kind of image and one window.
 
-    It adds how far they move to `values` (c, y, x), and how many end at each pixel of the area to `counts`.
+    It adds how far they move to `values` (c, z, y, x), and how many end at each pixel of the area to the flat `counts`.
     """
-    n_axes = FIRST_CHANNEL + n_channels
-    sum_first = first_sums(n_channels, radius)
-    sum_window = window_sums(n_channels, radius, pitch)
+    n_axes = n_positions + n_channels
+    sum_first = first_sums(n_positions, n_channels, radius)
+    sum_window = window_sums(n_positions, n_channels, radius, pitch)
 
     @helper
-    def begin(planes: Array, row: int, column: int, n_paths: int, disc: Disc, work: _Work) -> None:
+    def begin(planes: Array, row: int, column: int, slices: Slices, n_paths: int, disc: Disc, work: _Work) -> None:
         """Start paths at the pixels from `row` and `column` of the area on, and sum their first windows."""
         for slot in range(n_paths):
             work.columns[slot] = slot
         for first in range(0, n_paths, LANES):
-            store(work.paths, Y * _N_SLOTS + first, splat(0))
-            store(work.paths, X * _N_SLOTS + first, splat(0))
+            for axis in range(n_positions):
+                store(work.paths, axis * _N_SLOTS + first, splat(0))
             for channel in range(n_channels):
                 own_values = load(planes[channel, row], column + first)
-                store(work.paths, (FIRST_CHANNEL + channel) * _N_SLOTS + first, own_values)
-            sum_first(planes, row, column + first, disc, work.sums, first)
+                store(work.paths, (n_positions + channel) * _N_SLOTS + first, own_values)
+            sum_first(planes, row, column + first, slices, disc, work.sums, first)
 
     @helper
-    def sum_windows(blocks: Array, row: int, column: int, n_moving: int, per_pixel: float, work: _Work) -> None:
+    def sum_windows(
+        blocks: Array, row: int, column: int, slices: Slices, n_moving: int, per_pixel: Any, work: _Work
+    ) -> None:
         """Sum the windows of the paths that have not ended."""
         for first in range(0, n_moving, LANES):
             for place in range(min(n_moving - first, LANES)):
                 slot = np.uint64(first + place)
-                sum_window(blocks, row, column + work.columns[slot], work.paths[:, slot], per_pixel, work.spread, place)
+                own_column = column + work.columns[slot]
+                sum_window(blocks, row, own_column, slices, work.paths[:, slot], per_pixel, work.spread, place)
             for axis in range(n_axes + 1):
                 store(work.sums, axis * _N_SLOTS + first, totals(work.spread, axis * LANES * LANES))
 
     @pixel_kernel
     def climb(
         area: Area,
-        area_corner: tuple[int, ...],
+        area_corner: Shape,
+        slices: Slices,
+        strides: Shape,
         box: Corners,
         disc: Disc,
         settings: _ScaledSettings,
@@ -212,28 +230,31 @@ def _climber(n_channels: int, radius: int, pitch: int) -> Callable[..., Any]:
         values: Array,
         counts: Array,
     ) -> None:
-        (top, left), (bottom, right) = box
-        for x in range(left, right, _N_SLOTS):
-            n_paths = min(right - x, _N_SLOTS)
-            for y in range(top, bottom):
-                row = y - area_corner[Y]
-                column = x - area_corner[X]
-                begin(area.planes, row, column, n_paths, disc, work)
-                n_moving = n_paths
-                for _ in range(_MAX_STEPS):
-                    for first in range(0, n_moving, LANES):
-                        _take_steps(work, n_axes, first, settings)
-                    n_moving = _drop_ended(work, n_axes, n_moving, settings.stop)
-                    if n_moving == 0:
-                        break
-                    sum_windows(area.blocks, row, column, n_moving, settings.per_pixel, work)
+        (front, top, left), (back, bottom, right) = box
+        area_front, area_top, area_left = area_corner
+        for z in range(front, back):
+            for x in range(left, right, _N_SLOTS):
+                n_paths = min(right - x, _N_SLOTS)
+                for y in range(top, bottom):
+                    row = (z - area_front) * slices.height + y - area_top
+                    column = x - area_left
+                    begin(area.planes, row, column, slices, n_paths, disc, work)
+                    n_moving = n_paths
+                    for _ in range(_MAX_STEPS):
+                        for first in range(0, n_moving, LANES):
+                            _take_steps(work, n_axes, first, settings)
+                        n_moving = _drop_ended(work, n_axes, n_moving, settings.stop)
+                        if n_moving == 0:
+                            break
+                        sum_windows(area.blocks, row, column, slices, n_moving, settings.per_pixel, work)
 
-                for channel in range(n_channels):
-                    filtered = values[channel, y, x:]
-                    starts = area.planes[channel, row, column:]
-                    for path in range(n_paths):
-                        filtered[path] += (work.ends[FIRST_CHANNEL + channel, path] - starts[path]) / settings.per_value
-                _count_ends(work.ends, n_paths, row * counts.shape[1] + column, area.planes, counts)
+                    for channel in range(n_channels):
+                        filtered = values[channel, z, y, x:]
+                        starts = area.planes[channel, row, column:]
+                        ends = work.ends[n_positions + channel]
+                        for path in range(n_paths):
+                            filtered[path] += (ends[path] - starts[path]) / settings.per_value
+                    _count_ends(work.ends, n_paths, row * area.planes.shape[2] + column, strides, area.planes, counts)
 
     return climb
 
@@ -244,16 +265,20 @@ def _take_steps(work: _Work, n_axes: int, slot: int, settings: _ScaledSettings) 
     paths = work.paths
     sums = work.sums
     per_weight = 1 / load(sums, n_axes * _N_SLOTS + slot)
-    y = load(paths, Y * _N_SLOTS + slot) + load(sums, Y * _N_SLOTS + slot) * per_weight
-    x = load(paths, X * _N_SLOTS + slot) + load(sums, X * _N_SLOTS + slot) * per_weight
+    n_positions = len(settings.spacing)
+    squared_distance = splat(0)
+    for axis in range(n_positions):
+        place = axis * _N_SLOTS + slot
+        distance = (load(paths, place) + load(sums, place) * per_weight) * settings.spacing[axis]
+        squared_distance += distance * distance
     # This is false for NaN and infinity too, which a window without any weight gives.
-    is_within_limit = y * y + x * x < settings.squared_limit
+    is_within_limit = squared_distance < settings.squared_limit
     squared_length = splat(0)
     for axis in range(n_axes):
         place = axis * _N_SLOTS + slot
         step = where(is_within_limit, load(sums, place) * per_weight, 0)
         store(paths, place, load(paths, place) + step)
-        scaled_step = step * settings.per_pixel if axis < FIRST_CHANNEL else step
+        scaled_step = step * settings.per_pixel[axis] if axis < n_positions else step
         squared_length += scaled_step * scaled_step
     store(work.step_lengths, slot, squared_length)
 
@@ -278,12 +303,13 @@ def _drop_ended(work: _Work, n_axes: int, n_moving: int, stop: float) -> int:
 
 
 @helper
-def _count_ends(ends: Array, n_paths: int, first_start: int, planes: Array, counts: Array) -> None:
+def _count_ends(ends: Array, n_paths: int, first_start: int, strides: Shape, planes: Array, counts: Array) -> None:
     """Add paths to M. They began at consecutive pixels of the area, from the flat index `first_start` on."""
-    width = counts.shape[1]
     for x in range(n_paths):
         start = first_start + x
-        end = start + np.int64(np.rint(ends[Y, x])) * width + np.int64(np.rint(ends[X, x]))
+        end = start
+        for axis in range(len(strides)):
+            end += np.int64(np.rint(ends[axis, x])) * strides[axis]
         # A path can end in a hole of the mask; it then counts where it started.
         counted_at = end if planes.flat[np.uint64(end)] < ABSENT else start
-        counts.flat[np.uint64(counted_at)] += planes.flat[np.uint64(start)] < ABSENT  # a no-data pixel adds 0
+        counts[np.uint64(counted_at)] += planes.flat[np.uint64(start)] < ABSENT  # a no-data pixel adds 0

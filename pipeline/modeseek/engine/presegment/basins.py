@@ -11,7 +11,7 @@ Edges are compared by their rank, an int64 that orders them by weight and then b
 No two ranks are equal, so the only circle that choices can form is two basins that choose the same edge.
 
 A pixel with M > 1 is a seed. So is each pixel of a linked group that has MIN_GROUP pixels and no such seed.
-Every other pixel joins a seed by a watershed on the weights of 4-neighbours. A basin is what has joined so far.
+Every other pixel joins a seed by a watershed across the faces of pixels. A basin is what has joined so far.
 """
 
 from typing import NamedTuple
@@ -19,23 +19,13 @@ from typing import NamedTuple
 import numpy as np
 
 from modeseek.core.arrays import Array
-from modeseek.core.boxes import Frame
+from modeseek.core.boxes import Frame, Shape
 from modeseek.engine.compiler.jit import helper, pixel_kernel
 from modeseek.engine.compiler.loops import WORD, differing, having, is_one, one_by_one, ones
-from modeseek.engine.presegment.boundaries import (
-    DOWN,
-    EQUAL_SHIFT,
-    LEFT_SIDE,
-    OPEN_LEFT,
-    OPEN_UP,
-    RIGHT,
-    UPPER_SIDE,
-    Neighbours,
-    limit_of,
-)
+from modeseek.engine.presegment.boundaries import ANY_FACE, SECOND_SHIFT, Neighbours, limit_of
 from modeseek.engine.structures.disjoint import point_at_roots
 from modeseek.engine.structures.label_tables import relabel
-from modeseek.engine.structures.labelling import LEFT, NEIGHBOURS, UP, VALID, label_linked, steps_back
+from modeseek.engine.structures.labelling import FRONT, LEFT, UP, VALID, face_steps, label_linked, steps_back
 
 # Above every rank.
 _NO_EDGE = 2**63 - 1
@@ -175,7 +165,7 @@ def grow_basins(frame: Frame, neighbours: Neighbours, link_distance: float, is_c
     sizes = np.zeros(n_groups + 1, np.int8)
     _size_groups(groups.ravel(), is_core.ravel(), is_inner.ravel(), sizes)
     at_rim, of_shared_pixel = np.unique(groups.flat[shared], return_inverse=True)
-    rim_groups = RimGroups(sizes[at_rim], of_shared_pixel)
+    rim_groups = RimGroups(sizes[at_rim], of_shared_pixel.astype(np.int32))
 
     role_of_group = (sizes == MIN_GROUP) * np.uint8(_SEED)
     role_of_group[at_rim] = (rim_groups.sizes != HAS_CORE) * _UNDECIDED
@@ -224,23 +214,23 @@ def _first_round(neighbours: Neighbours, links: Array, roles: Array, out: Array)
     It builds a byte of links for each pixel, from three kinds of join, and labels the components.
     """
     joins = links & VALID
-    _add_joins(neighbours.nearest.ravel(), links.ravel(), roles.ravel(), steps_back(links.shape), joins.ravel())
+    backs = steps_back(links.shape)
+    _add_joins(neighbours.nearest, neighbours.edges, links.ravel(), roles.ravel(), backs, joins.ravel())
     return label_linked(joins, out)
 
 
 @pixel_kernel
-def _add_joins(nearest: Array, links: Array, roles: Array, backs: Array, joins: Array) -> None:
-    for side in one_by_one(len(NEIGHBOURS)):
+def _add_joins(nearest: Array, edges: Array, links: Array, roles: Array, backs: Array, joins: Array) -> None:
+    for side in one_by_one(backs.size):
         back = backs[side]
         bit = np.uint8(1 << side)
-        straight = np.uint8(bit & (LEFT | UP))  # only linked seeds join diagonally
-        equal = np.uint8(straight << EQUAL_SHIFT)
-        opposite = np.uint8(RIGHT if side == LEFT_SIDE else DOWN if side == UPPER_SIDE else 0)
+        straight = np.uint8(bit & ANY_FACE)  # only linked seeds join diagonally
+        equal = opposite = np.uint8(straight << SECOND_SHIFT)
         for there in range(joins.size - back):
             here = np.uint64(there + back)
-            are_equal = (nearest[here] & equal) != 0
+            are_equal = (edges[here] & equal) != 0
             are_linked_seeds = ((links[here] & bit) != 0) & ((roles[here] & roles[there] & _SEED) != 0)
-            # A pixel that grows joins its nearest. A join to the right or downwards is kept at that neighbour.
+            # A pixel that grows joins its nearest. A join to a later pixel is kept at that neighbour.
             grows_there = ((nearest[here] & straight) != 0) & (roles[here] == 0)
             grows_here = ((nearest[there] & opposite) != 0) & (roles[there] == 0)
             joins[here] |= bit if are_equal | are_linked_seeds | grows_there | grows_here else np.uint8(0)
@@ -248,12 +238,12 @@ def _add_joins(nearest: Array, links: Array, roles: Array, backs: Array, joins: 
 
 def _later_rounds(neighbours: Neighbours, basins: Array, is_still: Array, highest: np.float32) -> None:
     """Join the `basins` in place, across edges up to the `highest` weight. Those that are still do not grow."""
-    most = 2 * basins.size + 1  # pages that stay untouched cost nothing
+    most = basins.ndim * basins.size + 1  # pages that stay untouched cost nothing
     first = np.empty(most, np.uint32)
     second = np.empty(most, np.uint32)
     weights = np.empty(most, np.float32)
-    pixels = (basins.ravel(), neighbours.nearest.ravel(), *neighbours.weights)
-    n_edges = _list_edges(*pixels, basins.shape[1], is_still, highest, first, second, weights)
+    pixels = (basins.ravel(), neighbours.edges, neighbours.weights)
+    n_edges = _list_edges(*pixels, face_steps(basins.shape), is_still, highest, first, second, weights)
     roots = grow(is_still, first[:n_edges], second[:n_edges], weights[:n_edges])
     relabel(roots, basins, out=basins)
 
@@ -261,10 +251,9 @@ def _later_rounds(neighbours: Neighbours, basins: Array, is_still: Array, highes
 @pixel_kernel
 def _list_edges(
     basins: Array,
-    nearest: Array,
-    lefts: Array,
-    ups: Array,
-    width: int,
+    edges: Array,
+    by_face: Array,
+    steps: Shape,
     is_still: Array,
     highest: float,
     first: Array,
@@ -273,29 +262,36 @@ def _list_edges(
 ) -> int:
     """List the open edges that growth can cross, from flat arrays, and return their number.
 
-    They come in the order of their later pixel, the left edge before the upper. That order breaks ties.
+    They come in the order of their later pixel, and then of FACES. That order breaks ties.
     """
     n_edges = 0
     start = 1
     while start < basins.size:
-        # The first row has words of its own, in which a pixel stands in for the one above it.
-        end, back = (width, 0) if start < width else (basins.size, width)
-        leftwards = having(nearest, start, np.uint8(OPEN_LEFT)) & differing(basins, start, start - 1, end - start)
-        upwards = having(nearest, start, np.uint8(OPEN_UP)) & differing(basins, start, start - back, end - start)
-        for bit in ones(leftwards | upwards):
+        # The first row and slice have words of their own, in which a pixel stands in for the neighbour that it lacks.
+        above = steps[1] if start >= steps[1] else 0
+        before = steps[-1] if start >= steps[-1] else 0
+        end = basins.size if before else steps[-1] if above else steps[1]
+        leftwards = having(edges, start, np.uint8(LEFT)) & differing(basins, start, start - 1, end - start)
+        upwards = having(edges, start, np.uint8(UP)) & differing(basins, start, start - above, end - start)
+        frontwards = np.uint64(0)
+        if len(steps) == 3:
+            frontwards = having(edges, start, np.uint8(FRONT)) & differing(basins, start, start - before, end - start)
+        backs = 1, above, before
+        words = leftwards, upwards, frontwards
+        for bit in ones(leftwards | upwards | frontwards):
             pixel = np.uint64(start + bit)
             basin = basins[pixel]
             it_stays = is_still[basin]
-            for side in range(2):
-                other = basins[np.uint64(start + bit - (back if side else 1))]
-                weight = ups[pixel] if side else lefts[pixel]
+            for face in range(len(steps)):
+                other = basins[np.uint64(start + bit - backs[face])]
+                weight = by_face[face, pixel]
                 both_stay = it_stays & is_still[other]
-                # Both edges are written, and only one that counts is not written over. That needs no branch.
+                # Every edge is written, and only one that counts is not written over. That needs no branch.
                 edge = np.uint64(n_edges)
                 first[edge] = basin
                 second[edge] = other
                 weights[edge] = weight
-                n_edges += is_one(upwards if side else leftwards, bit) & ~both_stay & (weight <= highest)
+                n_edges += is_one(words[face], bit) & ~both_stay & (weight <= highest)
         start = min(start + WORD, end)
     return n_edges
 

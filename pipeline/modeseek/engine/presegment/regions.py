@@ -11,7 +11,7 @@ import numpy as np
 from modeseek.config.levels import Base
 from modeseek.core.arrays import Array
 from modeseek.engine.presegment.refine import for_refining, refine, refine_by_cells
-from modeseek.engine.presegment.stitch import Fragments, Seam, join_seams
+from modeseek.engine.presegment.stitch import Fragments, OpenEdges, Seam, join_seams
 from modeseek.engine.staging.slots import Parcels, PerBlock
 from modeseek.engine.staging.stage import Block, Whole
 from modeseek.engine.structures.graph import RegionGraph
@@ -22,17 +22,21 @@ _BASES = (Base.PRE, Base.PATCHES)
 # The fields of `Fragments`. Each has a slot of its own, so that a step loads only what it needs.
 GRAPH = {base: PerBlock(f"{base}/graph", RegionGraph) for base in _BASES}
 _SEAM = {base: PerBlock(f"{base}/seam", Seam) for base in _BASES}
+_OPEN_EDGES = {base: PerBlock(f"{base}/open_edges", OpenEdges) for base in _BASES}
+_TOUCHING = {base: PerBlock[Array](f"{base}/touching", Array) for base in _BASES}
 _FIRST_PIXEL = {base: PerBlock[Array](f"{base}/first_pixel", Array) for base in _BASES}
 # What a stage needs in order to call `join_regions`, and what it must give.
-FOUND = {base: (GRAPH[base], _SEAM[base], _FIRST_PIXEL[base]) for base in _BASES}
+FOUND = {base: (GRAPH[base], _SEAM[base], _OPEN_EDGES[base], _TOUCHING[base], _FIRST_PIXEL[base]) for base in _BASES}
 BY_CELL = {base: Parcels(f"{base}/by_cell", Subgraph) for base in _BASES}
 
 
 def put_fragments(block: Block, base: Base, fragments: Fragments) -> None:
     is_only_refined = base is Base.PRE and not block.frame.is_whole  # and so it can go through the store in fewer bytes
     block.put(GRAPH[base], for_refining(fragments.graph) if is_only_refined else fragments.graph)
-    if fragments.seam is not None:
-        block.put(_SEAM[base], fragments.seam)
+    if fragments.rim is not None:
+        block.put(_SEAM[base], fragments.rim.seam)
+        block.put(_OPEN_EDGES[base], fragments.rim.open_edges)
+        block.put(_TOUCHING[base], fragments.rim.touching)
     block.put(_FIRST_PIXEL[base], fragments.first_pixel)
 
 
@@ -76,7 +80,7 @@ def _numbered(whole: Whole, base: Base) -> tuple[list[Array], Array]:
     """Give each block's table from its fragments to the regions, and the home of each region."""
     seams = list(whole.each(_SEAM[base]))
     open_fragments = [seam.fragments for seam in seams]
-    of_open = join_seams(seams)
+    of_open = join_seams(seams, whole.each(_OPEN_EDGES[base]), whole.each(_TOUCHING[base]))
     del seams
 
     all_firsts = [distinct(np.concatenate(of_open))]

@@ -1,6 +1,6 @@
 """The stages from the pixels to the base `pre`: filter and pre-segment each block, then join the fragments."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from functools import partial
 from operator import call
 
@@ -10,13 +10,13 @@ from modeseek.config import Config
 from modeseek.config.levels import Base, Refined, level_named
 from modeseek.core.arrays import Array
 from modeseek.engine.compiler.threads import side_by_side
-from modeseek.engine.filter.mean_shift import mean_shift_filter, path_limit, window_radius
+from modeseek.engine.filter.mean_shift import mean_shift_filter, path_reach, window_radius
 from modeseek.engine.presegment.boundaries import compare_neighbours, edge_pixels
 from modeseek.engine.presegment.regions import BY_CELL, FOUND, join_regions, put_fragments
 from modeseek.engine.presegment.stitch import find_fragments
 from modeseek.engine.staging.slots import CONVERGENCE, FILTERED, PIECES, TABLE, Raster, Shared
 from modeseek.engine.staging.stage import Block, Stage, Whole
-from modeseek.engine.values.stages import PLANES, planes_of
+from modeseek.engine.values.stages import PLANES, SOURCE, planes_of
 
 VISITED = Raster("visited")  # M > 0
 REFINED = Shared[Array]("pre/refined", Array)  # the table from `pre` to `refined`; empty if no level needs it
@@ -28,7 +28,8 @@ def filter_stage(config: Config) -> Stage:
     distances = {base: distance for base, distance in distances.items() if base in config.needed_bases}
     bandwidth = config.filter.spatial_bandwidth
     outputs = (FILTERED, CONVERGENCE) if config.has_filtered else ()
-    reach = _start_margin(config) + path_limit(bandwidth) + window_radius(bandwidth)
+    cubes = (1,) * (3 if config.input.volumes else 2)  # with longer sides, fewer voxels are in reach
+    reach = max(_start_margins(config, cubes)) + max(path_reach(bandwidth, cubes)) + window_radius(bandwidth)
     return Stage(
         name="filter",
         needs=PLANES,
@@ -39,24 +40,28 @@ def filter_stage(config: Config) -> Stage:
     )
 
 
-def _start_margin(config: Config) -> int:
-    """From how far around a block paths count.
+def _start_margins(config: Config, spacing: Sequence[float]) -> list[int]:
+    """From how far around a block paths count, along each axis.
 
     A pixel of the ring is on an edge by M in a window around it, and M counts the paths that end there.
     """
-    return 1 + config.refine.edge_window // 2 + path_limit(config.filter.spatial_bandwidth)
+    return [
+        1 + config.refine.edge_window // 2 + reach for reach in path_reach(config.filter.spatial_bandwidth, spacing)
+    ]
 
 
 def _filter_and_presegment(link_distances: Mapping[Base, float], block: Block) -> None:
     frame = block.frame
     planes = planes_of(block)
+    spacing = block.shared(SOURCE).spacing
     filtered, convergence, has_moved = mean_shift_filter(
         planes.for_filter,
         planes.valid,
         spatial_bandwidth=block.config.filter.spatial_bandwidth,
         range_bandwidth=block.config.filter.range_bandwidth,
         stop=block.config.filter.stop_threshold,
-        starts=frame.box.grown(_start_margin(block.config), block.shape).within(block.around),
+        starts=frame.box.grown(_start_margins(block.config, spacing), block.shape).within(block.around),
+        spacing=spacing,
     )
     own = frame.box.within(block.around)
     ringed = frame.ringed.within(block.around).window
@@ -65,12 +70,16 @@ def _filter_and_presegment(link_distances: Mapping[Base, float], block: Block) -
 
     def presegment() -> None:
         settings = block.config.refine
-        on_edge = edge_pixels(convergence, planes.valid, window=settings.edge_window, count=settings.edge_count)
+        on_edge = edge_pixels(
+            convergence, planes.valid, spacing, window=settings.edge_window, count=settings.edge_count
+        )
         neighbours = compare_neighbours(ringed_filtered, planes.valid[ringed], link_distances.values())
 
         def find_base(base: Base) -> None:
             distance = link_distances[base]
-            labels, fragments = find_fragments(frame, neighbours, distance, convergence[ringed], on_edge[ringed])
+            labels, fragments = find_fragments(
+                frame, neighbours, distance, convergence[ringed], on_edge[ringed], spacing
+            )
             block.put(PIECES[base], labels)
             put_fragments(block, base, fragments)
 

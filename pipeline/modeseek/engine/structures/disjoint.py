@@ -4,10 +4,12 @@
 `parent[node] <= node`, which `flatten` relies on. `point_at_roots` and `roots_of` take any forest.
 """
 
+from collections.abc import Iterable
+
 import numpy as np
 
 from modeseek.core.arrays import Array
-from modeseek.engine.compiler.jit import helper, kernel, pixel_kernel, plain
+from modeseek.engine.compiler.jit import helper, pixel_kernel, plain
 
 
 @helper
@@ -66,13 +68,38 @@ def _point_all_at_roots(parent: Array) -> None:
 
 def components(n_nodes: int, first: Array, second: Array) -> Array:
     """Find, for each node, the smallest node that the edges (first[i], second[i]) connect it to."""
-    return _components(n_nodes, plain(first, np.int64), plain(second, np.int64))
+    return components_of_parts(n_nodes, [(first, second)])
 
 
-@kernel
-def _components(n_nodes: int, first: Array, second: Array) -> Array:
+def components_of_parts(n_nodes: int, parts: Iterable[Iterable[Array]]) -> Array:
+    """Do as `components` does, for edges (2, n) that come a part at a time, so that they need not all be in memory."""
     parent = np.arange(n_nodes)
+    for first, second in parts:
+        _union_all(parent, plain(first, np.int64), plain(second, np.int64))
+    _flatten_all(parent)
+    return parent
+
+
+def in_forest(n_nodes: int, first: Array, second: Array) -> Array:
+    """Mark the edges that join what no earlier ones connect. Of edges sorted by weight, that is Kruskal's forest."""
+    joins = np.empty(first.size, bool)
+    _mark_joining(np.arange(n_nodes), plain(first, np.int64), plain(second, np.int64), joins)
+    return joins
+
+
+@pixel_kernel
+def _mark_joining(parent: Array, first: Array, second: Array, joins: Array) -> None:
+    for edge in range(first.size):
+        joins[edge] = find(parent, first[edge]) != find(parent, second[edge])
+        union(parent, first[edge], second[edge])
+
+
+@pixel_kernel
+def _union_all(parent: Array, first: Array, second: Array) -> None:
     for edge in range(first.size):
         union(parent, first[edge], second[edge])
+
+
+@pixel_kernel
+def _flatten_all(parent: Array) -> None:
     flatten(parent)
-    return parent

@@ -40,6 +40,11 @@ def steps_back(shape: Shape) -> Array:
     return np.array([-dy * width - dx for dy, dx in NEIGHBOURS] + [height * width] * (len(shape) - 2))
 
 
+def face_steps(shape: Shape) -> Shape:
+    """Give how far before a pixel its neighbour across each of the FACES lies, in a flat image."""
+    return tuple(math.prod(shape[axis:]) for axis in range(len(shape), 0, -1))
+
+
 def possible_links(valid: Array) -> Array:
     """Link each valid pixel to all its valid neighbours."""
     links = np.full(valid.shape, VALID | LEFT | UP | UP_LEFT | UP_RIGHT, np.uint8)
@@ -78,8 +83,7 @@ def connected_pieces(classes: Array, valid: Array, out: Array | None = None) -> 
     """
     flat = classes.ravel()
     links = np.full(valid.size, VALID, np.uint8)
-    for axis, bit in zip(range(valid.ndim, 0, -1), FACES, strict=False):
-        back = math.prod(valid.shape[axis:])
+    for back, bit in zip(face_steps(valid.shape), FACES, strict=False):
         links[back:] |= (flat[back:] == flat[:-back]) * np.uint8(bit)
     labels, _ = label_linked(links.reshape(valid.shape) & possible_links(valid), out)
     return labels

@@ -2,7 +2,7 @@
 
 A region's *home* is the cell of its first pixel. A region with a neighbour from another cell is *held*: it must not
 change yet, since that neighbour is out of sight. Each cell merges what it can, and passes on what is left. Four
-cells then go on together, then four of those, and so on:
+cells, or eight in a volume, then go on together, then as many of those, and so on:
 
     +---+---+---+---+      +-------+-------+      +---------------+
     |   |   |   |   |      |   |       |   |      |       |       |      What is left lies along the seams,
@@ -24,8 +24,9 @@ from modeseek.core.boxes import Blocks, Box, Frame, Shape
 from modeseek.engine.structures.graph import RegionGraph, add_by, keys_of
 from modeseek.engine.structures.label_tables import distinct
 
-# An image within one cell is one graph, and holds nothing back. Results change with this.
+# An image within one cell is one graph, and holds nothing back. Results change with these.
 SIDE = 4096
+VOLUME_SIDE = 256
 
 
 class Subgraph(NamedTuple):
@@ -43,12 +44,12 @@ Step = Callable[[Array, RegionGraph, Array], Subgraph]
 
 
 def cells_of(shape: Shape) -> Blocks:
-    return Blocks(shape, (SIDE,) * len(shape))
+    return Blocks(shape, (VOLUME_SIDE if len(shape) == 3 else SIDE,) * len(shape))
 
 
 def is_one_graph(frame: Frame) -> bool:
     """Tell whether a block is its whole image, and within one cell. Nothing must then be split or joined."""
-    return frame.is_whole and max(frame.image_shape) <= SIDE
+    return frame.is_whole and cells_of(frame.image_shape).n_blocks == 1
 
 
 def homes_of(first_pixels: Array, shape: Shape) -> Array:
