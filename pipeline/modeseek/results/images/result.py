@@ -691,11 +691,14 @@ class Result:
 
         pre = self.level("pre")
         settings = self.config.refine
+        spacing = self.description.spacing
         on_edge = boundaries.edge_pixels(
-            self.read("convergence"), pre > 0, window=settings.edge_window, count=settings.edge_count
+            self.read("convergence"), pre > 0, spacing, window=settings.edge_window, count=settings.edge_count
         )
         maps = boundaries.boundary_maps(pre, graph.find_contacts(pre), on_edge)
-        rasters = {name: xr.DataArray(values, dims=("y", "x")) for name, values in maps._asdict().items()}
+        rasters = {
+            name: xr.DataArray(values, dims=("z", "y", "x")[-pre.ndim :]) for name, values in maps._asdict().items()
+        }
         return xr.Dataset({name: placed(raster, self._map_coordinates, nodata=0) for name, raster in rasters.items()})
 
     def plot(self, levels: Sequence[str] | str | None = None, window: Window | None = None) -> "Figure":
