@@ -33,7 +33,7 @@ class Tiled(InMemory):
 
     def __init__(self, picture, config, side):
         super().__init__(picture, config, {})
-        self.blocks = Blocks(picture.valid.shape, (side, side))
+        self.blocks = Blocks(picture.valid.shape, (side,) * picture.valid.ndim)
         self.occupied = range(self.blocks.n_blocks)
 
     def save(self, slot, index, value):
@@ -50,7 +50,7 @@ class Tiled(InMemory):
         return [deepcopy(parcels[address]) for parcels in sent if address in parcels]
 
     def keep(self, raster, index, values):
-        whole = self.values.setdefault(raster, np.zeros((*values.shape[:-2], *self.blocks.shape), values.dtype))
+        whole = self.values.setdefault(raster, np.zeros((*values.shape[: -len(self.blocks.shape)], *self.blocks.shape), values.dtype))
         whole[..., *self.blocks.frame(index).box.window] = values
 
 

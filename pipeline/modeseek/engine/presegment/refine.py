@@ -9,7 +9,8 @@ In a *pass*, each region takes a turn, the smallest first, and may join one neig
 A region's mode is its mean in the filtered image.
 
 In a cell of the lattice, a held region takes no turn. One that chooses a held neighbour is held too, rather than
-forced upon its second choice.
+forced upon its second choice. A common region may be joined in any cell, but takes its own turns last of all, and
+among the common ones. As one of the largest, it would come last in each pass of the whole image too.
 """
 
 from collections.abc import Callable
@@ -26,7 +27,7 @@ from modeseek.engine.structures.containers import pop, push
 from modeseek.engine.structures.disjoint import roots_of
 from modeseek.engine.structures.graph import REGION_AREA, RegionGraph
 from modeseek.engine.structures.grouping import label_table
-from modeseek.engine.structures.lattice import Subgraph, solve
+from modeseek.engine.structures.lattice import COMMON, Subgraph, joined, solve
 
 
 class _Refinement(NamedTuple):
@@ -48,8 +49,13 @@ def refine(graph: RegionGraph, *, merge_distance: float, min_size: int) -> Array
     The graph has the `region_sums` of the filtered image, and the `border_sums`. Regions merge by edges only if
     their modes are less than `merge_distance` apart, so 0 leaves only the pass by size.
     """
-    state = _refined(graph, np.zeros(len(graph.regions), bool), merge_distance, min_size)
-    return label_table(roots_of(state.owner))
+    return label_table(roots_of(_owners(graph, merge_distance, min_size)))
+
+
+def _owners(graph: RegionGraph, merge_distance: float, min_size: int) -> Array:
+    """Give the region that each has joined, or itself, if none must wait."""
+    n_regions = len(graph.regions)
+    return _refined(graph, np.zeros(n_regions, bool), merge_distance, min_size, np.arange(n_regions)).owner
 
 
 def for_refining(graph: RegionGraph) -> RegionGraph:
@@ -62,35 +68,56 @@ def refine_by_cells(
 ) -> Array:
     """Do as `refine` does, by the cells of the lattice. `graph_of` is as in `lattice.solve`."""
     owner = np.arange(n_regions, dtype=np.uint32)
+    common = graph_of(COMMON)
+    common_numbers = common.numbers if common else np.empty(0, np.int32)
+    # As a common region grows, it gains borders with others.
+    gained: list[Subgraph] = []
 
     def step(numbers: Array, graph: RegionGraph, is_held: Array) -> Subgraph:
-        state = _refined(graph, is_held, merge_distance, min_size)
+        is_common = np.zeros(numbers.size, bool)
+        is_common[numbers.searchsorted(common_numbers)] = True
+        state = _refined(graph, is_held, merge_distance, min_size, with_turns=np.flatnonzero(~is_common))
         owner[numbers] = numbers[state.owner]
-        # Only the held regions have a turn to come, and they can join only their neighbours.
         live = np.flatnonzero(~state.adjacency.is_gone)
         ends = state.adjacency.ends.reshape(-1, 2)[live]
         first, second = ends.T
-        stays = is_held.copy()
+
+        def part(has_row: Array, has_border: Array) -> Subgraph:
+            borders = state.borders[live[has_border]]
+            return Subgraph(numbers[has_row], state.sums[has_row], numbers[ends[has_border]], borders)
+
+        between_common = is_common[first] & is_common[second]
+        if common:
+            common.regions[:] = state.sums[is_common]
+            gained.append(part(np.zeros_like(is_common), between_common))
+        # Only the held regions have a turn to come, and they can join only their neighbours.
+        stays = is_held | is_common
         stays[first[is_held[second]]] = True
         stays[second[is_held[first]]] = True
-        between = stays[first] & stays[second]
-        return Subgraph(numbers[stays], state.sums[stays], numbers[ends[between]], state.borders[live[between]])
+        return part(stays & ~is_common, stays[first] & stays[second] & ~between_common)
 
-    solve(shape, graph_of, step)
+    solve(shape, graph_of, step, common)
+    if common:
+        numbers, sums, ends, borders = joined([common, *gained])
+        graph = RegionGraph(sums, numbers.searchsorted(ends).astype(np.int32), borders)
+        owner[numbers] = numbers[_owners(graph, merge_distance, min_size)]
     return label_table(roots_of(owner))
 
 
-def _refined(graph: RegionGraph, is_held: Array, merge_distance: float, min_size: int) -> _Refinement:
+def _refined(
+    graph: RegionGraph, is_held: Array, merge_distance: float, min_size: int, with_turns: Array
+) -> _Refinement:
     """Run all passes. They add to `is_held` the regions that must wait for a held one."""
-    regions = np.arange(len(graph.regions))  # those that have not joined another
+    n_regions = len(graph.regions)
+    regions = with_turns  # those that have not joined another
     state = _Refinement(
         sums=graph.regions.copy(),
         borders=for_refining(graph).borders,
-        adjacency=adjacency_of(graph.ends, regions.size),
-        owner=regions.astype(np.uint32),
+        adjacency=adjacency_of(graph.ends, n_regions),
+        owner=np.arange(n_regions, dtype=np.uint32),
         is_held=is_held,
-        grew_in=np.full(regions.size, -1, np.int32),
-        touched_in=np.full(regions.size, -1, np.int32),
+        grew_in=np.full(n_regions, -1, np.int32),
+        touched_in=np.full(n_regions, -1, np.int32),
         listed=np.empty(len(graph.ends), np.int32),
     )
     heap_areas, heap_regions = np.empty((2, regions.size), np.int64)

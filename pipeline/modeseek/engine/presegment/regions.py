@@ -14,9 +14,17 @@ from modeseek.engine.presegment.refine import for_refining, refine, refine_by_ce
 from modeseek.engine.presegment.stitch import Fragments, OpenEdges, Seam, join_seams
 from modeseek.engine.staging.slots import Parcels, PerBlock
 from modeseek.engine.staging.stage import Block, Whole
-from modeseek.engine.structures.graph import RegionGraph
+from modeseek.engine.structures.graph import REGION_AREA, RegionGraph
 from modeseek.engine.structures.label_tables import distinct, identity_table
-from modeseek.engine.structures.lattice import Subgraph, by_home, homes_of, is_one_graph, joined
+from modeseek.engine.structures.lattice import (
+    COMMON,
+    Subgraph,
+    by_home,
+    homes_of,
+    is_one_graph,
+    joined,
+    least_common_area,
+)
 
 _BASES = (Base.PRE, Base.PATCHES)
 # The fields of `Fragments`. Each has a slot of its own, so that a step loads only what it needs.
@@ -54,7 +62,7 @@ class JoinedRegions:
         if is_one_graph(self.whole.first_frame):
             return refine(next(self.whole.each(GRAPH[self.base])), merge_distance=merge_distance, min_size=min_size)
         slot = BY_CELL[self.base]
-        self.whole.send_for_each(slot, self._graphs_by_home())
+        self.whole.send_for_each(slot, self._graphs_by_home(self._homes_for_refining(min_size)))
 
         def graph_of(cell: int) -> Subgraph | None:
             parts = self.whole.receive(slot, cell)
@@ -63,10 +71,24 @@ class JoinedRegions:
         shape = self.whole.shape
         return refine_by_cells(shape, self.homes.size, graph_of, merge_distance=merge_distance, min_size=min_size)
 
-    def _graphs_by_home(self) -> Iterator[dict[int, Subgraph]]:
+    def _homes_for_refining(self, min_size: int) -> Array:
+        least_area = least_common_area(self.whole.shape)
+        if least_area is None:
+            return self.homes
+        areas = np.zeros(self.homes.size)
+        for graph, numbers in self._graphs():
+            np.add.at(areas, numbers, graph.regions[:, REGION_AREA])
+        # A region under the least size must see all its neighbours in its turn, which a common one does not.
+        return np.where(areas >= max(least_area, min_size), COMMON, self.homes)
+
+    def _graphs_by_home(self, homes: Array) -> Iterator[dict[int, Subgraph]]:
+        for graph, numbers in self._graphs():
+            yield by_home(for_refining(graph), numbers, homes[numbers])
+
+    def _graphs(self) -> Iterator[tuple[RegionGraph, Array]]:
+        """Give each block's graph, and the numbers that its regions have in the image."""
         for graph, table in zip(self.whole.each(GRAPH[self.base]), self.tables, strict=True):
-            numbers = table[1:].astype(np.int64) - 1
-            yield by_home(for_refining(graph), numbers, self.homes[numbers])
+            yield graph, table[1:].astype(np.int64) - 1
 
 
 def join_regions(whole: Whole, base: Base) -> JoinedRegions:

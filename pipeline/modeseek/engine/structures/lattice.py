@@ -10,7 +10,10 @@ cells, or eight in a volume, then go on together, then as many of those, and so 
     |   |   |   |   |      |   |       |   |      |       |       |
     +---+---+---+---+      +-------+-------+      +---------------+
 
-The exception is a region that spreads over many cells, such as a background, which holds all its neighbours.
+The exception is a region that spreads over many cells, such as a background, which holds all its neighbours. In a
+volume those can be nearly all regions. So there a large region has no cell for its home. It is *common*: every step
+sees it, and it holds nothing.
+
 The lattice has nothing to do with the tiles of a run, so no result depends on those.
 """
 
@@ -27,6 +30,10 @@ from modeseek.engine.structures.label_tables import distinct
 # An image within one cell is one graph, and holds nothing back. Results change with these.
 SIDE = 4096
 VOLUME_SIDE = 256
+# In a volume of several cells, a region with this share of a cell's voxels is common. Results change with it too.
+_COMMON_SHARE = 2**-10
+# The home of the common regions.
+COMMON = -1
 
 
 class Subgraph(NamedTuple):
@@ -52,6 +59,11 @@ def is_one_graph(frame: Frame) -> bool:
     return frame.is_whole and cells_of(frame.image_shape).n_blocks == 1
 
 
+def least_common_area(shape: Shape) -> float | None:
+    """Give the size from which a region is common, or None if the image has no such regions."""
+    return _COMMON_SHARE * VOLUME_SIDE**3 if len(shape) == 3 and cells_of(shape).n_blocks > 1 else None
+
+
 def homes_of(first_pixels: Array, shape: Shape) -> Array:
     """Give the cell of each flat index in an image."""
     return cells_of(shape).holding(np.unravel_index(first_pixels, shape)).astype(np.int32)
@@ -61,12 +73,14 @@ def by_home(graph: RegionGraph, numbers: Array, homes: Array) -> dict[int, Subgr
     """Split a block's graph by cell. Its region i is part of the image's `numbers[i]`, whose home is `homes[i]`.
 
     A border between two homes goes to both, so that each knows what to hold. Only one gets its sums, and the other
-    zeros, so that rows can always be added up.
+    zeros, so that rows can always be added up. A border with one common region goes only to the other's home.
     """
     numbers = numbers.astype(np.int32)
     ends = numbers.take(graph.ends)
     first_home = homes[graph.ends[:, 0]]
     second_home = homes[graph.ends[:, 1]]
+    first_home = np.where(first_home == COMMON, second_home, first_home)
+    second_home = np.where(second_home == COMMON, first_home, second_home)
     subgraphs = {}
     for cell in distinct(homes).tolist():
         at_home = np.flatnonzero(homes == cell)
@@ -99,10 +113,11 @@ def _added_by_key(keys: Array, rows: Array) -> tuple[Array, Array]:
     return first_places, add_by(groups, rows, first_places.size).astype(rows.dtype, copy=False)
 
 
-def solve(shape: Shape, graph_of: Callable[[int], Subgraph | None], step: Step) -> None:
+def solve(shape: Shape, graph_of: Callable[[int], Subgraph | None], step: Step, common: Subgraph | None = None) -> None:
     """Take a step on each cell, and on what is left of ever larger groups of cells, until nothing is held.
 
-    `graph_of(cell)` is the cell's parts, `joined`, or None if it is no region's home.
+    `graph_of(cell)` is the cell's parts, `joined`, or None if it is no region's home. Each step also sees the
+    `common` regions, as their rows then stand. What it leaves may have borders with them, but not the regions.
     """
     cells = cells_of(shape)
 
@@ -113,9 +128,17 @@ def solve(shape: Shape, graph_of: Callable[[int], Subgraph | None], step: Step) 
             half = 1 << (max(group.shape) - 1).bit_length() - 1  # the largest power of two under its longer side
             parts = list(filter(None, map(left_of, group.tiles(half))))
             graph = _drained(parts) if parts else None
-        return _take_step(graph, step) if graph and graph.numbers.size else None
+        if not (graph and graph.numbers.size):
+            return None
+        return _take_step(_with_regions_of(common, graph) if common else graph, step)
 
     left_of(Box.of(cells.grid))
+
+
+def _with_regions_of(other: Subgraph, graph: Subgraph) -> Subgraph:
+    places = graph.numbers.searchsorted(other.numbers)
+    numbers = np.insert(graph.numbers, places, other.numbers)
+    return graph._replace(numbers=numbers, regions=np.insert(graph.regions, places, other.regions, axis=0))
 
 
 def _drained(parts: list[Subgraph]) -> Subgraph:
