@@ -1,12 +1,12 @@
 """Volumes from the file or the array to the store, with the bundled model."""
 
 import numpy as np
+import pandas as pd
 import pytest
 import tifffile
 import xarray as xr
 
 import modeseek
-from helpers import assert_same_results
 from modeseek.flow.tiles.sizing import blocks_of, peak_bytes
 from modeseek.sources.arrays import from_array
 from modeseek.sources.image_file import ImageFile
@@ -57,7 +57,8 @@ def test_blocks_on_dask_give_the_whole_volumes_result(run, tmp_path, crowd):
     assert whole.n_regions("instances") > 15
     assert not whole.level("instances")[np.isnan(volume)].any()
     assert collection["a.tif"].labels.dims == ("level", "z", "y", "x")
-    assert_same_results(collection["a.tif"], whole)
+    np.testing.assert_array_equal(collection["a.tif"].labels, whole.labels)
+    pd.testing.assert_frame_equal(collection["a.tif"].regions("instances"), whole.regions("instances"))
 
 
 def test_objects_are_whole_across_the_layers_of_blocks(run, crowd):
