@@ -18,7 +18,7 @@ PACKAGE = ROOT / "pipeline/modeseek"
 LAYERS = [
     ["__main__"],
     ["cli"],
-    ["view/plugin"],
+    ["view/plugin", "examples"],
     ["__init__"],
     ["api"],
     ["view"],

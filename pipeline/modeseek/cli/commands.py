@@ -73,6 +73,14 @@ def demo(output: Annotated[str, Option("--output", "-o", metavar="STORE")] = "de
 
 
 @app.command()
+def example(name: Annotated[str, Argument(metavar="NAME", help="nuclei, plate, rods or scene.")]) -> None:
+    """Write the inputs of a tutorial into a new folder of that name."""
+    from modeseek.examples import write_example
+
+    print(write_example(name))
+
+
+@app.command()
 def run(
     inputs: InputsArgument,
     output: Annotated[str, Option("--output", "-o", metavar="STORE", help="The store to make, or to add to.")],
