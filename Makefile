@@ -60,6 +60,12 @@ lint: $(VENV)/.installed-test
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
+# Writes build/site/index.html, and fails on a broken link. tests/test_docs.py does the same, and runs the examples.
+.PHONY: docs
+docs: | $(BIN)/python
+	$(INSTALL) --editable ".[docs]"
+	$(BIN)/mkdocs build
+
 # Needs MODESEEK_TEST_DATA; see docs/performance.md.
 benchmark: | $(BIN)/python
 	$(INSTALL) --editable ".[benchmark]"

@@ -1,4 +1,4 @@
-"""Cells, spots and whole assays against scikit-image and known truths. docs/assays.md has the figures.
+"""Cells, spots and whole assays against scikit-image and known truths. docs/quality.md has the figures.
 
     python benchmarks/assay.py [cells] [spots] [plates] [speed] [scaling]
 

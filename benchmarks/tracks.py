@@ -1,4 +1,4 @@
-"""Tracks against the known lineages of made-up movies. docs/tracks.md has the figures, and says what is simulated.
+"""Tracks against the known lineages of made-up movies. docs/quality.md has the figures, and says what is simulated.
 
     python benchmarks/tracks.py [tables] [images] [speed]
 

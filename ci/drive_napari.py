@@ -3,7 +3,7 @@
     xvfb-run -a -s "-screen 0 1400x860x24" python ci/drive_napari.py FOLDER
 
 It needs Debian's xvfb and xdotool, and takes a few minutes. The images are made here. FOLDER must be new; it gets
-a screenshot of each step, and docs/napari.jpg is the last.
+a screenshot of each step, and docs/pictures/napari.jpg is the last.
 """
 
 import os

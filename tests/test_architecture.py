@@ -170,9 +170,3 @@ def test_every_package_that_is_imported_is_declared():
     for module in imported - sys.stdlib_module_names - {"modeseek"}:
         names = providers.get(module, [module])  # an extra may not be installed
         assert declared & {name.lower().replace("_", "-") for name in names}, module
-
-
-def test_the_docs_link_only_to_files_that_exist():
-    for page in [*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")]:
-        for target in re.findall(r"\]\((?!https?:)([^)#]+)", page.read_text()):
-            assert (page.parent / target).exists(), f"{page.name} links to {target}"
