@@ -86,20 +86,21 @@ def settings() -> str:
 
 def _table(title: str, purpose: str, defaults: Section, prefix: str) -> str:
     fields = type(defaults).model_fields
-    rows = [_row(prefix + name, fields[name], value) for name, value in defaults if not isinstance(value, Section)]
-    return "\n".join([f"## {title}", "", purpose, "", "| Setting | Default | Meaning |", "|---|---|---|", *rows])
+    items = [_item(prefix + name, fields[name], value) for name, value in defaults if not isinstance(value, Section)]
+    return "\n".join([f"## {title}", "", purpose, "", *items])
 
 
-def _row(name: str, field: FieldInfo, default: Any) -> str:
-    shown = "" if default in (None, {}) else f"`{json.dumps(default)}`"
-    meaning = _as_text(str(field.description))
+def _item(name: str, field: FieldInfo, default: Any) -> str:
+    item = f"- **`{name}`**: {_as_text(str(field.description))}"
+    if default not in (None, {}):
+        item += f" Default: `{json.dumps(default)}`."
     if field.examples:
-        meaning += f" Example: `{json.dumps(field.examples[0])}`."
-    return f"| `{name}` | {shown} | {meaning} |"
+        item += f" Example: `{json.dumps(field.examples[0])}`."
+    return item
 
 
 def _as_text(plain: str) -> str:
     """Keep Markdown from taking `merge_<h>` for a tag, or `L*u*v*` for emphasis. What is in backticks is safe."""
     pieces = " ".join(plain.split()).split("`")
-    pieces[::2] = [html.escape(piece, quote=False).replace("*", r"\*").replace("|", r"\|") for piece in pieces[::2]]
+    pieces[::2] = [html.escape(piece, quote=False).replace("*", r"\*") for piece in pieces[::2]]
     return "`".join(pieces)
