@@ -120,9 +120,8 @@ def grow_by(seeds: Array, reach: Sequence[float]) -> Array:
     for axis, radius in enumerate(reach):
         added = (np.arange(math.floor(radius) + 1) * (reach[-2] / radius)) ** 2
         # One plane along the axis at a time, since copies of a volume would be large.
-        is_z = axis < seeds.ndim - 2
-        by_planes = (np.moveaxis(array, 1, 0) if is_z else array for array in (squares, labels))
-        _spread_planes(*by_planes, added, most, is_across=axis == seeds.ndim - 1)
+        order = (1, 0, 2) if axis < seeds.ndim - 2 else range(seeds.ndim)
+        _spread_planes(squares.transpose(order), labels.transpose(order), added, most, is_across=axis == seeds.ndim - 1)
     return labels
 
 
