@@ -190,6 +190,17 @@ def test_the_strong_boundaries_are_those_of_a_cut(result):
     np.testing.assert_array_equal(tree.boundary_strength(between_pixels=True) > height, is_between)
 
 
+def test_boundary_maps_by_blocks_are_those_of_the_whole(monkeypatch):
+    settings = {"levels": ["pre"], "input": {"axes": "zcyx", "volumes": True, "spacing": SPACING}}
+    result = modeseek.segment(cells(0), settings)
+    whole = result.boundaries()
+    assert whole["B"].dims == ("z", "y", "x") and whole["B0"].any() and whole["B1"].any()
+    monkeypatch.setattr(windows, "_BLOCK_OF_VOLUMES", 7)
+    assert result.boundaries().identical(whole)
+    window = np.s_[3:, 5:20:2, 1:]
+    np.testing.assert_array_equal(result.boundaries(window).to_dataarray(), whole.to_dataarray()[:, *window])
+
+
 def test_the_metrics_have_the_depth(any_layout):
     metrics = any_layout.metrics
     assert metrics["depth"].values.tolist() == [12, 12, 12, 0]

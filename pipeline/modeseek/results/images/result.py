@@ -37,7 +37,7 @@ from modeseek.results.regions.table import (
     row_numbers,
     rows_spanning,
 )
-from modeseek.results.windows import WHOLE, WindowReader, read_window
+from modeseek.results.windows import WHOLE, WindowReader, dims_of, read_window
 from modeseek.sources.formats.maps.ground import Ground
 
 if TYPE_CHECKING:
@@ -664,8 +664,13 @@ class Result:
         """
         return adjacency(partial(self.level, level), self.shape)
 
-    def boundaries(self) -> xr.Dataset:
+    def boundaries(self, window: Window = WHOLE) -> xr.Dataset:
         """Compute Song et al.'s boundary maps of the level `pre`.
+
+        Parameters
+        ----------
+        window
+            The rows and columns to compute, as two slices, which may have steps. They then lack any georeference.
 
         Returns
         -------
@@ -686,20 +691,13 @@ class Result:
         >>> list(result.boundaries())
         ['B', 'B0', 'B1']
         """
-        from modeseek.engine.presegment import boundaries
-        from modeseek.engine.structures import graph
+        from modeseek.results.images.boundary_maps import NAMES, read_maps  # here, since it loads numba
 
-        pre = self.level("pre")
-        settings = self.config.refine
-        spacing = self.description.spacing
-        on_edge = boundaries.edge_pixels(
-            self.read("convergence"), pre > 0, spacing, window=settings.edge_window, count=settings.edge_count
-        )
-        maps = boundaries.boundary_maps(pre, graph.find_contacts(pre), on_edge)
-        rasters = {
-            name: xr.DataArray(values, dims=("z", "y", "x")[-pre.ndim :]) for name, values in maps._asdict().items()
-        }
-        return xr.Dataset({name: placed(raster, self._map_coordinates, nodata=0) for name, raster in rasters.items()})
+        readers = partial(self.level, "pre"), partial(self.read, "convergence")
+        maps = read_window(partial(read_maps, *readers, self.description, self.config.refine), self.shape, window)
+        on_map = self._map_coordinates if window == WHOLE else {}
+        rasters = (placed(xr.DataArray(values, dims=dims_of(self.shape)), on_map, nodata=0) for values in maps)
+        return xr.Dataset(dict(zip(NAMES, rasters, strict=True)))
 
     def plot(self, levels: Sequence[str] | str | None = None, window: Window | None = None) -> "Figure":
         """Draw the source, M(s), the boundaries of some levels, the lifetime map and the trees.
