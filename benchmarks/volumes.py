@@ -1,18 +1,23 @@
 """The bundled model of fluorescent nuclei on volumes: its F1, and its time for a voxel against that for a pixel.
 
-MODESEEK_TEST_DATA=../shared/data python benchmarks/volumes.py [train]
+MODESEEK_TEST_DATA=../shared/data python benchmarks/volumes.py [val | train | memory]
+
+`memory` runs 1,024 x 1,024 x 512 voxels of crowded nuclei on Dask, and gives the peak of the largest process.
 """
 
 import os
 import sys
+import tempfile
 import time
 from pathlib import Path
 
 import numpy as np
 import tifffile
+from scipy import ndimage
 
 import modeseek
 from modeseek.results.regions.relations import Overlaps
+from watch import watched
 
 MODEL = {"model": "nuclei-fluorescent"}
 SPACINGS = {"embryos_3d": [2, 0.8, 0.8], "dense_3d": None}
@@ -59,8 +64,25 @@ def measure(folder: Path, spacing: list[float] | None) -> None:
     print(f"{folder}: F1 {pooled:.3f} over all nuclei, {by_volume:.3f} by volume; median time {np.median(ratios):.1f}")
 
 
+def measure_memory(path: Path, shape: tuple[int, ...] = (512, 1024, 1024)) -> None:
+    """The volume is a small one at twice its size, mirrored over and over."""
+    small = ndimage.zoom(tifffile.imread(path), 2, order=1)
+    large = np.pad(small, [(0, wanted - side) for wanted, side in zip(shape, small.shape, strict=True)], "symmetric")
+    with tempfile.TemporaryDirectory() as folder:
+        tifffile.imwrite(f"{folder}/large.tif", large)
+        del large
+        options = ["--model", MODEL["model"], "--set", "input.volumes=true", "--workers", 2]
+        usage = watched("run", f"{folder}/large.tif", "-o", f"{folder}/out.zarr", *options)
+        print(modeseek.open(f"{folder}/out.zarr")["large.tif"])
+    print(f"{usage.worker_cpu + usage.driver_cpu:.0f} CPU s")
+    print(f"largest worker {usage.worker_bytes / 1e9:.2f} GB, driver {usage.driver_bytes / 1e9:.2f} GB")
+
+
 if __name__ == "__main__":
+    labelled = Path(os.environ["MODESEEK_TEST_DATA"], "labelled")
+    (wanted,) = sys.argv[1:] or ["val"]
+    if wanted == "memory":
+        measure_memory(labelled / "dense_3d/val/images/img3d.tif")
     for name, spacing in SPACINGS.items():
-        folder = Path(os.environ["MODESEEK_TEST_DATA"], "labelled", name, sys.argv[1] if sys.argv[1:] else "val")
-        if folder.is_dir():
-            measure(folder, spacing)
+        if (labelled / name / wanted).is_dir():
+            measure(labelled / name / wanted, spacing)
