@@ -121,7 +121,8 @@ def write_volumes(
     band = _Band(np.dtype(dtype))
     whole = (*counts.values(), *shape)
     axes = "".join(counts) + "z"
-    options = _options(whole, facts, band) | {"tile": None, "rowsperstrip": _STRIP}
+    options = _options(whole, facts, band)
+    options |= {"tile": None, "rowsperstrip": _STRIP}
     options |= {"planarconfig": "contig", "extrasamples": ()}  # or tifffile would drop an x of length 1
     calibration: dict[str, Any] = {}
     if facts.pixel_size and facts.unit in UNITS:
@@ -131,7 +132,7 @@ def write_volumes(
         calibration["unit"] = _IMAGEJ_UNITS.get(facts.unit, facts.unit)
         calibration |= {"spacing": facts.z_step} if facts.z_step else {}
     ome = tifffile.OmeXml()
-    as_pages = (math.prod(whole[:-2]), 1, 1, *shape[-2:], 1)
+    as_pages = (math.prod(whole[:-2]), 1, 1, shape[-2], shape[-1], 1)
     ome.addimage(band.dtype, whole, as_pages, **_ome_metadata(axes, facts.z_step, facts, name))
     in_ascii = ome.tostring(declaration=True).encode("ascii", "xmlcharrefreplace")
     strips = (strip for read in readers for strip in _strips(shape, read, band, path.parent))

@@ -42,7 +42,7 @@ def read_window(read: WindowReader, shape: Shape, window: Window) -> Array:
         raise SettingsError(f"The window {window} has no pixel, in order, of an image of {size}.")
     if all(span.step == 1 for span in spans):
         return read(tuple(slice(span.start, span.stop) for span in spans))
-    steps = [slice(None, None, span.step) for span in spans]
+    steps: Window = tuple(slice(None, None, span.step) for span in spans)
 
     def thinned(*chosen: Array) -> Any:
         """Give the blocks along the axes that are still open, in the nested lists of `np.block`."""
