@@ -13,6 +13,7 @@ from modeseek.config import Config
 from modeseek.config.levels import Base
 from modeseek.core.arrays import Array
 from modeseek.core.boxes import Box
+from modeseek.core.description import ValueScale
 from modeseek.core.errors import InputError
 from modeseek.core.predictors import InstancePredictor, PixelNetworks
 from modeseek.engine.predict import perceptrons, sections, shifts, sizes
@@ -132,11 +133,14 @@ def _changes_at(windows: Sequence[Box], block: Block) -> Array:
     values = block.read(VALUES, covered)
     valid = block.read(VALID, covered)
     scale = block.shared(SOURCE).value_scale
-    changes = []
-    for window in (slab.within(covered).window for slab in slabs):
-        scaled = apply_scale(scale, values[:, *window], valid[window]).mean(axis=0) / np.float32(scale.weight)
-        changes.append(sizes.changes_in(np.where(valid[window], scaled.clip(-1, 2), np.nan)))  # a fleck weighs little
-    return np.array(changes)
+    parts = (slab.within(covered).window for slab in slabs)
+    return np.array([changes_of(scale, values[:, *part], valid[part]) for part in parts])
+
+
+def changes_of(scale: ValueScale, values: Array, valid: Array) -> Array:
+    """Give `sizes.changes_in` of some slices (c, z, y, x) as they are read."""
+    scaled = apply_scale(scale, values, valid).mean(axis=0) / np.float32(scale.weight)
+    return sizes.changes_in(np.where(valid, scaled.clip(-1, 2), np.nan))  # a fleck weighs little
 
 
 def _choose_sight(predictor: InstancePredictor, is_probed: bool, whole: Whole) -> None:

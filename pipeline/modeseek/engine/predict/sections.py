@@ -82,6 +82,11 @@ class Look(NamedTuple):
     is_inverted: bool
 
 
+def thickness_at(zoom: float) -> int:
+    """Give how many slices make one section, across an axis that is seen at this zoom."""
+    return min(max(int(_THICKEST / zoom), 1), REACH // 2)
+
+
 def mean_across(axis: int, values: Array, valid: Array) -> tuple[Array, Array]:
     """Make one plane (c, y, x) of some slices, from their valid voxels."""
     counts = valid.sum(axis=axis)
@@ -113,7 +118,7 @@ def combined_maps(reader: Reader, frame: Frame, look: Look) -> Array:
 def _maps_across(axis: int, cell: Box, reader: Reader, frame: Frame, look: Look) -> Iterator[Array]:
     """Yield the maps of each slice across an axis, as far as a cell and the block share it."""
     shape = frame.image_shape
-    thickness = min(max(int(_THICKEST / look.zooms[axis]), 1), REACH // 2)
+    thickness = thickness_at(look.zooms[axis])
     between = Taps.of(cell.window[axis], thickness, math.ceil(shape[axis] / thickness))
     window = cell.grown([min(math.ceil(shifts.MARGIN / zoom), REACH) for zoom in look.zooms], shape)
     firsts = range(between.span.start * thickness, between.span.stop * thickness, thickness)
