@@ -50,7 +50,9 @@ class Tiled(InMemory):
         return [deepcopy(parcels[address]) for parcels in sent if address in parcels]
 
     def keep(self, raster, index, values):
-        whole = self.values.setdefault(raster, np.zeros((*values.shape[: -len(self.blocks.shape)], *self.blocks.shape), values.dtype))
+        whole = self.values.setdefault(
+            raster, np.zeros((*values.shape[: -len(self.blocks.shape)], *self.blocks.shape), values.dtype)
+        )
         whole[..., *self.blocks.frame(index).box.window] = values
 
 

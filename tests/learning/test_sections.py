@@ -8,8 +8,13 @@ from scipy import ndimage
 import modeseek
 from modeseek import Config
 from modeseek.config.levels import Kind
+from modeseek.core.boxes import Box
+from modeseek.core.description import Facts, ValueScale
+from modeseek.core.picture import Picture
+from modeseek.engine.predict.sections import thickness_at
 from modeseek.evaluation.truth import Meaning
 from modeseek.learning import examples
+from modeseek.learning.sections import Section, SectionReader
 from teaching import in_this_process, learned, pairs_in
 from truths import BALLS
 
@@ -40,7 +45,7 @@ def test_a_whole_volume_is_seen_from_three_sides_with_round_objects(tmp_path, mo
     assert len({section.diameter for section in sections}) == 1
     assert not all(section.truth.any() for section in sections)
     for section in sections:
-        assert np.mean((section.picture.values[0] > 650) == (section.truth > 0)) > 0.99
+        assert np.mean((section.picture.values[0] > 650) == (section.truth > 0)) > 0.98
         for rows, columns in ndimage.find_objects(section.truth):
             assert abs((rows.stop - rows.start) - (columns.stop - columns.start)) <= 3
 
@@ -50,7 +55,6 @@ def test_slices_that_nobody_labelled_are_no_examples(tmp_path, caplog):
     truth = np.zeros_like(BALLS)
     truth[[4, 8]] = BALLS[[4, 8]]
     sections = sections_in(write_volumes(tmp_path, truth))
-    np.testing.assert_array_equal([section.picture.values[0] for section in sections], IMAGE[[4, 8]])
     np.testing.assert_array_equal([section.truth > 0 for section in sections], BALLS[[4, 8]] > 0)
     assert "Not labelled in all slices" in caplog.text
 
@@ -73,3 +77,19 @@ def test_a_model_from_volumes_holds_out_whole_ones_and_is_of_planes(tmp_path):
 def test_classes_are_not_learned_from_volumes(tmp_path):
     with pytest.raises(modeseek.SettingsError, match="Leave input.volumes out"):
         modeseek.learn(tmp_path, tmp_path, "classes", VOLUMES)
+
+
+def test_a_section_is_the_mean_of_its_neighbours_and_can_be_seen_without_their_haze():
+    values = np.zeros((1, 21, 40, 40), np.uint16)
+    values[:, 9:12, 10:30, 10:30] = np.array([300, 600, 1200])[:, None, None]
+    volume = Picture(values, np.ones(values.shape[1:], bool), (0,), False, None, Facts())
+    scale = ValueScale(kind="measurement", channels=(0,), low=(0,), high=(1200,))
+    seen_diameter = modeseek.Model.load("nuclei-fluorescent").predictor.seen_diameter
+    read = SectionReader(volume.cropped, values.shape[1:], scale, seen_diameter)
+    picture, haze = read(Section(0, 10, (1, 1, 1)), Box.of((40, 40)))
+    reach = thickness_at(1) // 2
+    np.testing.assert_array_equal(picture.values, np.rint(values[:, 10 - reach : 11 + reach].mean(axis=1)))
+    assert 0 < haze[0, 20, 20] < picture.values[0, 20, 20] and haze[0, 0, 0] == 0
+    example = examples.Example(picture, scale, picture.values[0] > 0, picture.valid, haze=haze)
+    np.testing.assert_array_equal(example.seen_as("bright").values, picture.values - haze)
+    assert example.seen_as("other") is picture

@@ -17,11 +17,12 @@ from scipy import ndimage
 from modeseek.config import Config, InputSettings, ValueSettings
 from modeseek.config.levels import Kind
 from modeseek.core.arrays import Array
-from modeseek.core.boxes import Blocks, Box
+from modeseek.core.boxes import Blocks, Box, Shape
 from modeseek.core.description import Facts, ValueScale
 from modeseek.core.errors import InputError, SettingsError, some
 from modeseek.core.locations import Place, printable
 from modeseek.core.picture import Picture
+from modeseek.core.predictors import Appearance
 from modeseek.core.text import caseless
 from modeseek.engine.values.sample import SAMPLE_PIXELS, ValueSample, is_grey_as_color, segmented_names
 from modeseek.engine.values.scale import choose_scale
@@ -31,7 +32,7 @@ from modeseek.evaluation.matching import match_truths
 from modeseek.evaluation.rasters import refuse_pickle
 from modeseek.evaluation.scores import require_few_classes
 from modeseek.evaluation.truth import Labelled, Meaning, Truth, open_truth, refuse_if_none_is_readable, warn_of_doubts
-from modeseek.learning.sections import Section, SectionTruth, choose_sections
+from modeseek.learning.sections import Section, SectionReader, SectionTruth, choose_sections
 from modeseek.learning.variants import median_diameter
 from modeseek.sources.discovery import find_images
 from modeseek.sources.image_file import ImageFile, blaming
@@ -75,6 +76,13 @@ class Example(NamedTuple):
     known: Array  # (y, x): where the truth holds. Elsewhere nobody has labelled, or there is no data
     # Only of a section: the usual diameter in all of its volume's, since one may show only the tips of objects.
     diameter_in_volume: float | None = None
+    haze: Array | None = None  # (c, y, x), only of a section: the light from other slices in its values
+
+    def seen_as(self, appearance: Appearance) -> Picture:
+        """The engine takes the haze from a volume whose objects give out light."""
+        if self.haze is None or appearance != "bright" or self.scale.is_log:
+            return self.picture
+        return self.picture._replace(values=self.picture.values - self.haze)
 
     @property
     def diameter(self) -> float:
@@ -356,29 +364,51 @@ def _read_examples(survey: _Survey, config: Config, meaning: Meaning, only_near:
         def read(box: Box) -> Picture:
             return _segmented(decoded.cropped(box) if decoded else file.read(pair.suffix, box.window))
 
-        def read_crop(crop: _Crop) -> Picture:
-            return crop.section.picture_of(read(crop.section.in_volume(crop.box))) if crop.section else read(crop.box)
-
-        pictures = list(map(read_crop, survey.crops))
-        sample = _sample_by_blocks(pictures[0].cropped, Blocks.one(pictures[0].valid.shape))
-        if pictures[0].valid.shape != shape and not _is_8_bit_color(pictures[0], sample, config.values):
+        crop = survey.crops[0]
+        first = read(crop.section.in_volume(crop.box) if crop.section else crop.box)
+        sample = _sample_by_blocks(first.cropped, Blocks.one(first.valid.shape))
+        if first.valid.shape != shape and not _is_8_bit_color(first, sample, config.values):
             sample = _sample_by_blocks(read, Blocks(shape, (_BLOCK_SIDES[len(shape)],) * len(shape)))
-    with blaming(pair.location):
-        scale = scale_for(pictures[0], sample, config)
+        with blaming(pair.location):
+            scale = scale_for(first, sample, config)
 
-    examples = []
-    with open_truth(pair.truth, meaning, pair.id, shape, plane.facts) as truth:
-        for crop, picture in zip(survey.crops, pictures, strict=True):
-            labels, known = _truth_of(crop, truth, survey.is_labelled_in_part, only_near)
-            if (known & picture.valid).any():
-                examples.append(Example(picture, scale, labels * picture.valid, known & picture.valid))
-    if len(shape) == 3 and any(example.truth.any() for example in examples):
-        diameter = median_diameter(example.truth for example in examples)
-        examples = [example._replace(diameter_in_volume=diameter) for example in examples]
+        with open_truth(pair.truth, meaning, pair.id, shape, plane.facts) as truth:
+            truths = [_truth_of(crop, truth, survey.is_labelled_in_part, only_near) for crop in survey.crops]
+        if len(shape) == 3:
+            found = _sections(survey.crops, truths, read, shape, scale)
+        else:
+            pictures = [first, *(read(crop.box) for crop in survey.crops[1:])]
+            found = [Example(picture, scale, *own) for picture, own in zip(pictures, truths, strict=True)]
+
+    examples = [
+        each._replace(truth=each.truth * each.picture.valid, known=each.known & each.picture.valid)
+        for each in found
+        if (each.known & each.picture.valid).any()
+    ]
     usable = np.flatnonzero(sample.valid.any(axis=(0, 1)))
     thinned = sample.taken(np.sort(np.random.default_rng(0).permutation(usable)[:n_squares]))
     classes = frozenset(number for crop in survey.crops for number in crop.labels)
-    return LabelledImage(pair.location, examples, thinned, _grey_scale(pictures[0], sample, config.values), classes)
+    return LabelledImage(pair.location, examples, thinned, _grey_scale(first, sample, config.values), classes)
+
+
+def _sections(
+    crops: Sequence[_Crop],
+    truths: Sequence[tuple[Array, Array]],
+    read: Callable[[Box], Picture],
+    shape: Shape,
+    scale: ValueScale,
+) -> list[Example]:
+    """Make the examples of a volume. Without an object it has none, since those tell how a network sees it."""
+    if not any(labels.any() for labels, _ in truths):
+        return []
+    diameter = median_diameter(labels for labels, _ in truths)
+    read_section = SectionReader(read, shape, scale, diameter)
+    examples = []
+    for crop, (labels, known) in zip(crops, truths, strict=True):
+        assert crop.section is not None
+        picture, haze = read_section(crop.section, crop.box)
+        examples.append(Example(picture, scale, labels, known, diameter, haze))
+    return examples
 
 
 def _segmented(picture: Picture) -> Picture:
@@ -505,7 +535,8 @@ def _as_grey(image: LabelledImage) -> LabelledImage:
         if len(picture.values) > 1:
             facts = picture.facts.model_copy(update={"channel_names": None})
             picture = picture._replace(values=picture.values[:1].copy(), channels=(0,), is_rgb=False, facts=facts)
-        examples.append(example._replace(picture=picture, scale=image.grey_scale))
+        haze = None if example.haze is None else example.haze[:1].copy()
+        examples.append(example._replace(picture=picture, scale=image.grey_scale, haze=haze))
     sample = image.sample
     sample = sample._replace(smallest=sample.smallest[:1], largest=sample.largest[:1], blocks=sample.blocks[:1])
     return image._replace(examples=examples, sample=sample)

@@ -77,7 +77,7 @@ class Tuning:
         self._rng = np.random.default_rng(0)
         self._differentiate = with_torch if effort.may_use_torch and find_spec("torch") else with_numpy
         self._start, self._is_familiar = _best_start(examples, self._rng)
-        self._descent = Descent.starting_at(_networks_of(self._start).shifts.layers)
+        self._descent = Descent.starting_at(networks_of(self._start).shifts.layers)
 
     def fit(self, examples: Sequence[Example], n_steps: int, n_scenes: int, rate_share: float = 1) -> InstancePredictor:
         start = self._start
@@ -90,7 +90,7 @@ class Tuning:
             for _ in self._counted(n_steps):
                 batch = shift_batch([variants.draw(_STEP_SIDE) for _ in range(_VARIANTS_A_STEP)])
                 self._descent.advance(SHIFT_NETWORK, self._differentiate, batch, schedule)
-            pixels = _networks_of(start).model_copy(update={"shifts": halved(self._descent.weights)})
+            pixels = networks_of(start).model_copy(update={"shifts": halved(self._descent.weights)})
 
             scenes = [regions.scene_of(variants.draw(_SCENE_SIDE), pixels, 1) for _ in self._counted(n_scenes)]
             n_seen = n_scenes * _ROWS_A_SCENE
@@ -108,7 +108,7 @@ class Tuning:
             self._progress.completed += 1
 
 
-def _networks_of(model: InstancePredictor) -> PixelNetworks:
+def networks_of(model: InstancePredictor) -> PixelNetworks:
     assert isinstance(model.pixels, PixelNetworks)  # the perceptrons of format 1 are never tuned
     return model.pixels
 
@@ -140,8 +140,8 @@ class _Variants:
 
 
 def _as_variant(example: Example, model: InstancePredictor) -> Variant:
-    networks = _networks_of(model)
-    picture = example.picture
+    networks = networks_of(model)
+    picture = example.seen_as(networks.appearance)
     values = mixed(unscaled(example.scale, picture.values, picture.valid), model.projection)
     values = values / max(float(np.abs(values).max()), 1e-30)
     if networks.sizes and example.truth.any():
@@ -166,11 +166,11 @@ def _best_start(examples: Sequence[Example], rng: np.random.Generator) -> tuple[
     for projection, appearance in _ways_to_show(examples):
         bundled = Model.load("nuclei-stained" if appearance == "stained" else "nuclei-fluorescent").predictor
         assert isinstance(bundled, InstancePredictor)
-        pixels = _networks_of(bundled).model_copy(update={"appearance": appearance, "micrometres": micrometres})
+        pixels = networks_of(bundled).model_copy(update={"appearance": appearance, "micrometres": micrometres})
         starts.append(bundled.model_copy(update={**of_objects, "projection": projection, "pixels": pixels}))
     errors = [_error_of(start, tried, np.random.default_rng(seed)) for start in starts]
     start = starts[int(np.argmin(errors))]
-    pixels = _networks_of(start)
+    pixels = networks_of(start)
     is_familiar = min(errors) < _FAMILIAR and pixels.appearance != "other"
     if not (is_familiar and _knows_their_sizes(start, tried)):
         start = start.model_copy(update={"pixels": pixels.model_copy(update={"sizes": None})})
@@ -214,7 +214,7 @@ def _error_of(model: InstancePredictor, examples: Sequence[Example], rng: np.ran
     variants = _Variants(examples, model, rng)
     batch = shift_batch([variants.draw(2 * _STEP_SIDE) for _ in range(8)])
     inputs = np.ascontiguousarray(np.moveaxis(batch.planes, -1, 1))
-    outputs = np.stack([run_network(SHIFT_NETWORK, _networks_of(model).shifts, planes) for planes in inputs])
+    outputs = np.stack([run_network(SHIFT_NETWORK, networks_of(model).shifts, planes) for planes in inputs])
     outputs = np.moveaxis(outputs, 1, -1)
     nothing = np.broadcast_to(np.repeat([-20.0, -20.0, 0, 0], 4), outputs.shape)
     return batch.loss(outputs)[0] / max(batch.loss(nothing)[0], 1e-9)
@@ -228,7 +228,7 @@ def _knows_their_sizes(model: InstancePredictor, examples: Sequence[Example]) ->
 def _found_diameter(model: InstancePredictor, example: Example) -> float:
     variant = _as_variant(example, model)
     whole = Box.of(variant.valid.shape)
-    votes = sizes.probe(variant.read, sizes.windows_over(whole, whole.shape), _networks_of(model))
+    votes = sizes.probe(variant.read, sizes.windows_over(whole, whole.shape), networks_of(model))
     return sizes.choose_sight(model, [votes], Facts()).diameter
 
 

@@ -1,15 +1,22 @@
 """The sections of a labelled volume that a model learns from, since its networks see only planes."""
 
 import math
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 from scipy import ndimage
 
+from modeseek.config.model import BUNDLED, Model
 from modeseek.core.arrays import Array
 from modeseek.core.boxes import Box, Shape
-from modeseek.core.description import Facts
+from modeseek.core.description import Facts, ValueScale
 from modeseek.core.picture import Picture
+from modeseek.core.predictors import InstancePredictor
+from modeseek.engine.predict import sizes
+from modeseek.engine.predict.convolutions import INVERTED
+from modeseek.engine.predict.instances import changes_of
+from modeseek.engine.predict.sections import Haze, mean_across, thickness_at
 from modeseek.evaluation.slices import Profile
 from modeseek.evaluation.truth import Labelled, Truth
 
@@ -19,6 +26,7 @@ _MOST_SECTIONS = (24, 12, 12)
 _OBJECTS_TO_EMPTY = 6
 # A side view that needs more shows little but its interpolation.
 _MOST_STRETCH = 10
+_MOST_PROBED = 32  # windows that tell a volume's noise
 
 
 class Section(NamedTuple):
@@ -26,7 +34,7 @@ class Section(NamedTuple):
 
     axis: int
     position: int
-    stretch: tuple[float, float]  # of its rows and columns, so that the objects look round
+    stretches: tuple[float, float, float]  # of the volume's axes, so that the objects look round
 
     def in_volume(self, box: Box) -> Box:
         spans = box.spans
@@ -34,22 +42,59 @@ class Section(NamedTuple):
         return Box.spanning(spans)
 
     def stretched_shape(self, shape: Shape) -> Shape:
-        return tuple(max(round(length * factor), 1) for length, factor in zip(shape, self.stretch, strict=True))
+        factors = np.delete(self.stretches, self.axis).tolist()
+        return tuple(max(round(length * factor), 1) for length, factor in zip(shape, factors, strict=True))
 
     def stretched(self, raster: Array, *, is_smooth: bool = False) -> Array:
         zoom = np.divide(self.stretched_shape(raster.shape), raster.shape)
         return ndimage.zoom(raster, zoom, order=int(is_smooth), mode="nearest", grid_mode=True)
 
-    def picture_of(self, slab: Picture) -> Picture:
-        """Stretch a part of the volume that is one voxel thick."""
-        valid = slab.valid.squeeze(self.axis)
-        planes = np.where(valid, slab.values.squeeze(1 + self.axis), 0)
-        values = np.stack([self.stretched(plane, is_smooth=True) for plane in planes])
+
+class SectionReader:
+    """Reads sections as the engine shows them to a network: as means of a few slices, with their haze."""
+
+    def __init__(self, read: Callable[[Box], Picture], shape: Shape, scale: ValueScale, diameter: float) -> None:
+        """`diameter` is that of the objects in the stretched sections."""
+        self._read = read
+        self._shape = shape
+        predictor = Model.load(BUNDLED[0]).predictor
+        assert isinstance(predictor, InstancePredictor)
+        self._zoom = sizes.zoom_for(predictor, diameter)
+
+        windows = sizes.windows_over(Box.of(shape), shape)
+        windows = windows[:: math.ceil(len(windows) / _MOST_PROBED)]
+        slabs = (Box.at(window.start, (1 + sizes.N_LAGS_ALONG_Z, *window.shape[1:])) for window in windows)
+        pictures = (read(slab.overlap(Box.of(shape))) for slab in slabs)
+        changes = np.array([changes_of(scale, picture.values, picture.valid) for picture in pictures])
+        corners = np.array([window.start for window in windows])
+        no_votes = sizes.Votes(corners, np.zeros((len(windows), 2, INVERTED + 1)), changes)
+        self._noise_share = sizes.choose_sight(predictor, [no_votes], Facts()).noise_share
+
+    def __call__(self, section: Section, box: Box) -> tuple[Picture, Array]:
+        """Give a box of a section, stretched, and the haze (c, y, x) in its values."""
+        zooms = tuple(self._zoom * factor for factor in section.stretches)
+        haze = Haze.of(zooms, self._noise_share)
+        margins = [0, 0, 0]
+        margins[section.axis] = thickness_at(zooms[section.axis]) // 2
+        slab = section.in_volume(box).grown(margins, self._shape)
+        covered = slab.grown((haze.reach, 0, 0), self._shape)
+        around = self._read(covered)
+        own = slab.within(covered)
+        thick = around.cropped(own)
+
+        def flattened(values: Array) -> Array:
+            means, _ = mean_across(section.axis, values, thick.valid)
+            return np.stack([section.stretched(plane, is_smooth=True) for plane in means])
+
+        values = flattened(thick.values)
+        values = values if thick.values.dtype.kind == "f" else np.rint(values)
         # A value that was blended with a gap is none.
-        has_gap = self.stretched((~valid).astype(np.float32), is_smooth=True) > 0
-        pixel_size = slab.facts.pixel_size and [min(slab.facts.pixel_size)] * 2
-        facts = slab.facts.model_copy(update={"pixel_size": pixel_size})
-        return slab._replace(values=values, valid=~has_gap, facts=facts)
+        is_gap = ~thick.valid.any(axis=section.axis)
+        valid = section.stretched(is_gap.astype(np.float32), is_smooth=True) == 0
+        pixel_size = thick.facts.pixel_size and [min(thick.facts.pixel_size)] * 2
+        facts = thick.facts.model_copy(update={"pixel_size": pixel_size})
+        picture = thick._replace(values=values.astype(thick.values.dtype), valid=valid, facts=facts)
+        return picture, flattened(haze.within(around.values, around.valid)[:, *own.window]).astype(np.float32)
 
 
 class SectionTruth(Truth):
@@ -69,14 +114,16 @@ class SectionTruth(Truth):
 def choose_sections(profile: Profile, facts: Facts) -> list[Section]:
     """Only the labelled slices, unless the truth shows whole objects from the side too."""
     along_z, down, across = _stretches(profile, facts)
-    if profile.skips_slices or profile.is_numbered_by_slice:
-        return [Section(0, z, (down, across)) for z in profile.labelled_slices]
-    stretches = [(down, across)]
-    if 1 / _MOST_STRETCH <= along_z <= _MOST_STRETCH:
-        stretches += [(along_z, across), (along_z, down)]
+    is_by_slice = profile.skips_slices or profile.is_numbered_by_slice
+    has_side_views = not is_by_slice and 1 / _MOST_STRETCH <= along_z <= _MOST_STRETCH
+    if not has_side_views:  # then the truth does not tell the objects' depth either
+        along_z = facts.voxel_size[0] / min(facts.voxel_size[1:]) if facts.voxel_size else 1
+    stretches = along_z, down, across
+    if is_by_slice:
+        return [Section(0, z, stretches) for z in profile.labelled_slices]
     return [
-        Section(axis, position, stretch)
-        for axis, stretch in enumerate(stretches)
+        Section(axis, position, stretches)
+        for axis in range(3 if has_side_views else 1)
         for position in _positions(profile.areas[axis], _MOST_SECTIONS[axis])
     ]
 

@@ -41,7 +41,7 @@ from modeseek.learning.examples import (
     pair_with_truths,
     shared_scale,
 )
-from modeseek.learning.instances import Tuning, TuningEffort
+from modeseek.learning.instances import Tuning, TuningEffort, networks_of
 from modeseek.learning.variants import usual_diameters
 from modeseek.sources.image_file import blaming
 
@@ -267,11 +267,14 @@ def _cut_in_two(example: Example) -> tuple[list[Example], list[Example]]:
 
 def _cropped(example: Example, box: Box) -> Example:
     truth, known = example.truth[box.window], example.known[box.window]
-    return example._replace(picture=example.picture.cropped(box), truth=truth, known=known)
+    haze = None if example.haze is None else example.haze[:, *box.window]
+    return example._replace(picture=example.picture.cropped(box), truth=truth, known=known, haze=haze)
 
 
 def _found_in(example: Example, model: Model) -> Array:
-    labels = segment(example.picture, Config(model=model), {example.picture.family: example.scale}).labels
+    assert isinstance(model.predictor, InstancePredictor)
+    picture = example.seen_as(networks_of(model.predictor).appearance)
+    labels = segment(picture, Config(model=model), {picture.family: example.scale}).labels
     assert labels is not None
     return labels[0]
 
