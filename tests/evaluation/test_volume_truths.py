@@ -133,3 +133,30 @@ def test_a_volume_is_scored_as_a_partition_without_boundaries():
     laid_flat = score_labels(np.vstack(found), [np.vstack(BALLS)])[None, None]
     assert pooled(rows).equals(pooled(laid_flat)[["covering", "pri", "vi", "n_regions"]])
     assert {name.split("_")[0] for name in best_settings(rows, np.zeros(1))} == {"covering", "pri", "vi"}
+
+
+def test_a_store_of_volumes_is_scored_and_a_few_labelled_slices_are_doubted(
+    run, cli_on_cluster, client, tmp_path, caplog
+):
+    some_slices = BALLS * np.isin(np.arange(len(BALLS)), [4, 8]).reshape(-1, 1, 1)
+    shifted = np.where(BALLS == 3, 0, BALLS) + np.roll(BALLS == 3, 4, axis=0).astype(np.uint8) * 3
+    for name, stack in {
+        "a.tif": 50 * (BALLS > 0),
+        "found/a.tif": shifted,
+        "all/a.tif": BALLS,
+        "some/a.tif": some_slices,
+    }.items():
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        tifffile.imwrite(tmp_path / name, stack.astype(np.uint8))
+    sets = {"balls": {"labels": str(tmp_path / "found")}}
+    summary, _ = run(tmp_path / "a.tif", input={"volumes": True}, levels=["modes"], objects=sets)
+
+    caplog.set_level("WARNING", "modeseek")  # which an open cluster silences
+    evaluation = modeseek.evaluate(summary.store, tmp_path / "all", client)
+    assert evaluation.levels.f1["balls"] == pytest.approx(2 / 3)  # the third lies too deep, though alike from above
+    assert not caplog.text
+    modeseek.evaluate(summary.store, tmp_path / "some", client)
+    assert "Only some slices seem to be labelled" in caplog.text
+
+    printed = cli_on_cluster("evaluate", summary.store, "--truth", tmp_path / "all", "--task", "partition").stdout
+    assert "covering" in printed and "scale" in printed and "boundary" not in printed
