@@ -12,7 +12,7 @@ from modeseek.engine.objects.stages import set_stages
 from modeseek.engine.predict.classes import class_stages
 from modeseek.engine.predict.instances import instances_stages
 from modeseek.engine.predict.patch_classes import patch_class_stages
-from modeseek.engine.presegment.stages import PRE, filter_stage
+from modeseek.engine.presegment.stages import filter_stage, pre_stage
 from modeseek.engine.scale_tree.stages import clustering_stage
 from modeseek.engine.staging.slots import CONFIDENCE, CONVERGENCE, FILTERED, LABELS, numbered_base
 from modeseek.engine.staging.stage import Stage
@@ -42,7 +42,7 @@ def stages_for(config: Config) -> list[Stage]:
     if Base.PRE in bases or needs_patches:
         stages += [filter_stage(config)]
     if Base.PRE in bases:
-        stages += [PRE, levels_stage(Base.PRE)]
+        stages += [pre_stage(config), levels_stage(Base.PRE)]
     if needs_patches:
         stages += [PATCHES, MERGE_TREE]
     if Base.PATCHES in bases:

@@ -15,7 +15,7 @@ from modeseek.engine.presegment.boundaries import compare_neighbours, edge_pixel
 from modeseek.engine.presegment.regions import BY_CELL, FOUND, join_regions, put_fragments
 from modeseek.engine.presegment.stitch import find_fragments
 from modeseek.engine.staging.slots import CONVERGENCE, FILTERED, PIECES, TABLE, Raster, Shared
-from modeseek.engine.staging.stage import Block, Stage, Whole
+from modeseek.engine.staging.stage import Block, Extent, Stage, Whole
 from modeseek.engine.values.stages import PLANES, SOURCE, planes_of
 
 VISITED = Raster("visited")  # M > 0
@@ -106,12 +106,22 @@ def _make_pre(whole: Whole) -> None:
         whole.put(REFINED, np.empty(0, np.uint32))
 
 
-PRE = Stage(
-    name="pre",
-    needs=FOUND[Base.PRE],
-    gives=(TABLE[Base.PRE], REFINED, BY_CELL[Base.PRE]),
-    combine=_make_pre,
-    memory=lambda image: max(800 * image.seam_pixels, 15 * image.cell_pixels),
-    described_as="joining the regions of its tiles",
-    disk=5,
-)
+def pre_stage(config: Config) -> Stage:
+    return Stage(
+        name="pre",
+        needs=FOUND[Base.PRE],
+        gives=(TABLE[Base.PRE], REFINED, BY_CELL[Base.PRE]),
+        combine=_make_pre,
+        memory=_bytes_of_volume if config.input.volumes else _bytes_of_plane,
+        described_as="joining the regions of its tiles",
+        disk=5,
+    )
+
+
+def _bytes_of_plane(image: Extent) -> float:
+    return max(800 * image.seam_pixels, 15 * image.cell_pixels)
+
+
+def _bytes_of_volume(image: Extent) -> float:
+    """First the seams are joined. Then each cell is refined, beside a few numbers for each region of the image."""
+    return max(300 * image.seam_pixels, 40 * image.cell_pixels + 0.5 * image.pixels)
