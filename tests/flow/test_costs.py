@@ -6,6 +6,7 @@ from functools import partial
 
 import numpy as np
 import pytest
+from scipy import ndimage
 
 from helpers import photo
 from modeseek import Config
@@ -50,7 +51,9 @@ class Tiled(InMemory):
         return [deepcopy(parcels[address]) for parcels in sent if address in parcels]
 
     def keep(self, raster, index, values):
-        whole = self.values.setdefault(raster, np.zeros((*values.shape[: -len(self.blocks.shape)], *self.blocks.shape), values.dtype))
+        whole = self.values.setdefault(
+            raster, np.zeros((*values.shape[: -len(self.blocks.shape)], *self.blocks.shape), values.dtype)
+        )
         whole[..., *self.blocks.frame(index).box.window] = values
 
 
@@ -64,10 +67,11 @@ def test_the_estimate_for_a_block_bounds_its_peak(picture):
     assert peak <= peak_bytes(picture.values.shape, Config()) <= 3 * peak
 
 
-def test_the_bound_of_each_stage_holds_for_its_combining(picture):
-    config, side = Config(), 256
+def bounds_over_peaks(picture, config, side):
+    """By stage, of its combining."""
     workspace = Tiled(picture, config, side)
-    extent = Extent(picture.valid.size, picture.valid.shape[1], 3, seam_pixels=2 * picture.valid.size / side)
+    valid = picture.valid
+    extent = Extent(valid.size, valid.shape[-1], len(picture.values), seam_pixels=valid.ndim * valid.size / side)
 
     def combine(stage):
         stage.combine(Whole(workspace, stage))
@@ -82,5 +86,19 @@ def test_the_bound_of_each_stage_holds_for_its_combining(picture):
             ratios[stage.name] = stage.memory(extent) / peak_of(partial(combine, stage))
         elif stage.combine:
             combine(stage)
+    return ratios
+
+
+def test_the_bound_of_each_stage_holds_for_its_combining(picture):
+    ratios = bounds_over_peaks(picture, Config(), 256)
     assert set(ratios) == {"pre", "patches", "merge_tree", "modes", "labels"}
     assert all(1 <= ratio <= 4 for ratio in ratios.values()), ratios
+
+
+def test_the_bounds_hold_for_a_volume():
+    config = Config(input={"axes": "zyx", "volumes": True})
+    texture = ndimage.gaussian_filter(np.random.default_rng(0).normal(size=(64, 96, 96)).astype(np.float32), 1.2)
+    ratios = bounds_over_peaks(from_array(texture, config.input), config, 32)
+    assert set(ratios) == {"pre", "modes", "labels"}
+    # Of the seams that the extent counts, over a third are the volume's own faces here, and cost nothing.
+    assert all(1 <= ratio <= 6 for ratio in ratios.values()), ratios

@@ -3,9 +3,11 @@
 import numpy as np
 import pytest
 import tifffile
+from scipy import ndimage
 
 import modeseek
 from helpers import assert_same_results, holes, is_connected, nests_in, photo
+from modeseek.core.boxes import Box
 from modeseek.engine.measure import table
 from modeseek.engine.structures import hierarchy, lattice
 
@@ -50,6 +52,40 @@ def test_the_levels_and_the_tree_keep_their_promises(monkeypatch, cell):
     assert (parent[:-1] > np.arange(parent.size - 1)).all()
     assert (np.diff(birth) >= 0).all()
     np.testing.assert_array_equal(death, np.append(birth[parent[:-1]], 1))
+
+
+def test_a_background_holds_back_few_regions_of_a_volume(monkeypatch):
+    rng = np.random.default_rng(0)
+    volume = np.zeros((48, 48, 48, 3), np.uint8)
+    for corner in np.argwhere(np.ones((8, 8, 8))) * 6 + 1:
+        volume[Box.at(corner, 3).window] = rng.integers(60, 255, 3)
+    settings = {"levels": ["refined"], "input": {"axes": "zyxc", "volumes": True}, "refine": {"min_size": 5}}
+    expected = modeseek.segment(volume, settings).level("refined")
+
+    n_regions_by_step = []
+
+    def counting(graph, step, take_step=lattice._take_step):
+        n_regions_by_step.append(graph.numbers.size)
+        return take_step(graph, step)
+
+    monkeypatch.setattr(lattice, "VOLUME_SIDE", 24)
+    monkeypatch.setattr(lattice, "_COMMON_SHARE", 0.1)
+    monkeypatch.setattr(lattice, "_take_step", counting)
+    np.testing.assert_array_equal(modeseek.segment(volume, settings).level("refined"), expected)
+    assert expected.max() > 500 > 4 * max(n_regions_by_step)
+
+
+def test_a_volume_of_several_cells_is_refined_much_as_one_graph(monkeypatch):
+    volume = ndimage.gaussian_filter(np.random.default_rng(0).normal(size=(40, 48, 48)), 2)
+    settings = {"levels": ["pre", "refined"], "input": {"axes": "zyx", "volumes": True}, "refine": {"min_size": 10}}
+    expected = modeseek.segment(volume, settings).level("refined")
+    monkeypatch.setattr(lattice, "VOLUME_SIDE", 24)
+    monkeypatch.setattr(lattice, "_COMMON_SHARE", 0.02)
+    pre, refined = modeseek.segment(volume, settings).labels.values
+    assert np.bincount(pre.ravel()).max() > lattice.least_common_area(volume.shape)
+    assert nests_in(pre, refined) and is_connected(refined)
+    assert np.bincount(refined.ravel())[1:].min() >= 10
+    assert refined.max() / expected.max() == pytest.approx(1, abs=0.1)
 
 
 def boundaries_near_seams(labels, cell):

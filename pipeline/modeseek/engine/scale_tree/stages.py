@@ -21,6 +21,7 @@ _BINS = {base: PerBlock(f"{base}/bins", BlockBins) for base in (Base.MODES, Base
 
 
 def clustering_stage(base: Base, config: Config) -> Stage:
+    least_bytes = 5e7 if config.input.volumes else 2e7  # even a small volume has many cells
     return Stage(
         name=base.value,
         needs=PLANES,
@@ -28,7 +29,7 @@ def clustering_stage(base: Base, config: Config) -> Stage:
         halo=1 + smoothing_reach(config),  # the ring is binned too
         on_block=partial(_bin, base),
         combine=partial(_cluster, base),
-        memory=lambda image: 2e7 + 300 * min(image.pixels / PIXELS_A_BIN, MOST_BINS) + 0.1 * image.pixels,
+        memory=lambda image: least_bytes + 300 * min(image.pixels / PIXELS_A_BIN, MOST_BINS) + 0.1 * image.pixels,
         described_as="finding its modes",
         disk=3,
     )
