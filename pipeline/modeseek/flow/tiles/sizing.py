@@ -55,6 +55,8 @@ def peak_bytes(shape: ImageShape, config: Config) -> int:
     halo = max(stage.halo for stage in all_stages(config))
     read = tile.grown(min(halo, _USUAL_HALO_OF_VOLUMES) if len(sides) == 3 else halo)
     n_in_halo = math.prod(map(min, read.shape, sides)) - math.prod(tile.shape)
+    if len(sides) == 3:  # a stage with a wide halo reads only a part of it at a time, or only labels
+        n_in_halo = min(n_in_halo, 2 * _MOST_VOXELS)
     # Only the halo of a model of instances is wide. It is read, and then worked on a small part at a time.
     return _bytes_a_pixel(n_channels) * math.prod(tile.shape) + (1 + 4 * n_channels) * n_in_halo
 
