@@ -47,6 +47,7 @@ nav:
       - docs/tutorials/assay.md
       - docs/tutorials/teach.md
       - docs/tutorials/scene.md
+      - docs/tutorials/volume.md
   - How-to:
       - docs/inputs.md
       - docs/levels.md
@@ -54,6 +55,7 @@ nav:
       - docs/napari.md
       - docs/assays.md
       - docs/maps.md
+      - docs/volumes.md
       - docs/tracks.md
       - docs/running.md
       - docs/report.md

@@ -90,6 +90,7 @@ def empty_folder(tmp_path, monkeypatch):
 def test_the_python_examples_run(empty_folder, client):
     """Give an example's inputs here, under the names that its page uses."""
     write_example("scene")
+    write_example("stack")
     image, _ = discs(0)
     tifffile.imwrite(
         "movie.tif", np.stack([np.roll(image, t, 1) for t in range(3)]), imagej=True, metadata={"axes": "TYX"}
@@ -154,6 +155,13 @@ def test_the_tutorial_scene(followed):
     assert first_score(printed["evaluate cover.zarr"], "Accuracy") > 0.9
     with rasterio.open("maps/mosaic.classes.tif") as file:
         assert file.shape == (200, 400) and set(np.unique(file.read())) == {1, 2, 3, 4}
+
+
+def test_the_tutorial_volume(followed):
+    assert first_score(followed("volume")["evaluate stack.zarr"], "instances") > 0.95
+    nuclei = pd.read_csv("measured/regions.csv").query("not touches_edge")
+    assert nuclei.volume_physical.median() == pytest.approx(np.pi / 6 * 10**3, rel=0.2)
+    assert Path("sections.png").exists()
 
 
 def test_an_example_needs_a_known_name_and_leaves_a_folder_alone(empty_folder):

@@ -112,6 +112,12 @@ def scene() -> None:
     save(figure, "scene")
 
 
+def volume() -> None:
+    figure = modeseek.open("stack.zarr")["stack/tissue.tif"].plot()
+    figure.set_dpi(90)
+    save(figure, "volume")
+
+
 def levels() -> None:
     with (files("modeseek") / "samples/coffee.png").open("rb") as file:
         photograph = np.asarray(Image.open(file))

@@ -12,7 +12,7 @@ from modeseek.core.description import Facts
 from modeseek.engine.predict import leaves, objects, sections, shifts, sizes
 from modeseek.engine.structures.graph import RegionGraph
 from modeseek.engine.structures.labelling import VALID, label_linked
-from volumes import nuclei_in_volume
+from modeseek.examples.volumes import nuclei_in_volume
 
 PREDICTOR = modeseek.Model.load("nuclei-fluorescent").predictor
 FACES = [step for step in product((-1, 0, 1), repeat=3) if np.count_nonzero(step) == 1]

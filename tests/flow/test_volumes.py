@@ -7,10 +7,11 @@ import tifffile
 import xarray as xr
 
 import modeseek
+from modeseek.examples.volumes import nuclei_in_volume
 from modeseek.flow.tiles.sizing import blocks_of, peak_bytes
 from modeseek.sources.arrays import from_array
 from modeseek.sources.image_file import ImageFile
-from volumes import f1_of, nuclei_in_volume
+from volumes import f1_of
 
 MODEL = "nuclei-fluorescent"
 SPACING = [1.2, 0.6, 0.6]

@@ -73,7 +73,7 @@ def demo(output: Annotated[str, Option("--output", "-o", metavar="STORE")] = "de
 
 
 @app.command()
-def example(name: Annotated[str, Argument(metavar="NAME", help="nuclei, plate, rods or scene.")]) -> None:
+def example(name: Annotated[str, Argument(metavar="NAME", help="nuclei, plate, rods, scene or stack.")]) -> None:
     """Write the inputs of a tutorial into a new folder of that name."""
     from modeseek.examples import write_example
 

@@ -17,6 +17,7 @@ from modeseek.core.errors import SettingsError, suggest
 from modeseek.core.outputs import put, scratch_in, writing_to
 from modeseek.examples.cells import CHANNELS, cell_field, rod_field
 from modeseek.examples.land import BANDS, CLASSES, landscape
+from modeseek.examples.volumes import nuclei_in_volume
 
 _CRS = "EPSG:32633"
 _GRID = rasterio.Affine(10, 0, 500_000, 0, -10, 5_300_000)
@@ -88,6 +89,14 @@ def _scene(folder: Path) -> None:
     _write_shapes(folder / "checked.geojson", points)
 
 
+def _stack(folder: Path) -> None:
+    """Crowded nuclei in slices that are three pixels apart, with their labels beside them."""
+    image, labels = nuclei_in_volume((24, 110, 110), (1.5, 0.5, 0.5), 10, 1000, closest=0.95, blur=(1.5, 0.5, 0.5))
+    metadata = {"axes": "ZYX", "spacing": 1.5, "unit": "um"}
+    for name, values in {"tissue": image, "tissue_masks": labels}.items():
+        tifffile.imwrite(folder / f"{name}.tif", values, imagej=True, resolution=(2, 2), metadata=metadata)
+
+
 def _write_shapes(path: Path, shapes: list[tuple[shapely.Geometry, str]]) -> None:
     """From pixels to longitude and latitude, as plain GeoJSON has them."""
     features = []
@@ -98,4 +107,10 @@ def _write_shapes(path: Path, shapes: list[tuple[shapely.Geometry, str]]) -> Non
     path.write_text(json.dumps({"type": "FeatureCollection", "features": features}))
 
 
-EXAMPLES: dict[str, Callable[[Path], None]] = {"nuclei": _nuclei, "plate": _plate, "rods": _rods, "scene": _scene}
+EXAMPLES: dict[str, Callable[[Path], None]] = {
+    "nuclei": _nuclei,
+    "plate": _plate,
+    "rods": _rods,
+    "scene": _scene,
+    "stack": _stack,
+}

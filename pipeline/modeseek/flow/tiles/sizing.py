@@ -16,8 +16,6 @@ TILE_SIDE = 2048
 _MOST_TASK_BYTES = 3.5e9
 # A volume's task has at most this many voxels, as a cube of 256 does.
 _MOST_VOXELS = 2**24
-# A block of a volume reads further than this only along some axes at a time, or if it is smaller than usual.
-_USUAL_HALO_OF_VOLUMES = 128
 # Up to this many channels, tile_size alone decides.
 _FEW_CHANNELS = 4
 
@@ -52,8 +50,7 @@ def peak_bytes(shape: ImageShape, config: Config) -> int:
     """An upper estimate of what the work on one block needs."""
     n_channels, *sides = shape
     tile = blocks_of(shape, config).frame(0).box
-    halo = max(stage.halo for stage in all_stages(config))
-    read = tile.grown(min(halo, _USUAL_HALO_OF_VOLUMES) if len(sides) == 3 else halo)
+    read = tile.grown(max(stage.halo for stage in all_stages(config)))
     n_in_halo = math.prod(map(min, read.shape, sides)) - math.prod(tile.shape)
     if len(sides) == 3:  # a stage with a wide halo reads only a part of it at a time, or only labels
         n_in_halo = min(n_in_halo, 2 * _MOST_VOXELS)
