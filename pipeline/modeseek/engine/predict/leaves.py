@@ -210,7 +210,7 @@ def _sum_borders(pixels: Array, border: Array, shape: Shape, maps: Array, in_map
 
 
 @helper
-def _place_of(pixel: np.uint32, shape: Shape) -> tuple[int, int, int]:
+def _place_of(pixel: np.uint32, shape: Shape) -> tuple[np.uint32, ...]:
     in_column, x = divmod(pixel, np.uint32(shape[2]))
     z, y = divmod(in_column, np.uint32(shape[1]))
     return z, y, x
