@@ -195,7 +195,8 @@ class Config(Section):
         if "input" not in info.data or not info.data["input"].volumes or "spatial_bandwidth" in given:
             return section
         # It stays a default, which `updated` chooses anew.
-        return FilterSettings.model_construct(given, **dict(section) | {"spatial_bandwidth": _BANDWIDTH_OF_VOLUMES})
+        settings: dict[str, Any] = dict(section) | {"spatial_bandwidth": _BANDWIDTH_OF_VOLUMES}
+        return FilterSettings.model_construct(given, **settings)
 
     @model_validator(mode="after")
     def _levels_suit_each_other(self) -> Self:
