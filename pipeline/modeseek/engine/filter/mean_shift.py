@@ -307,7 +307,7 @@ def _count_ends(ends: Array, n_paths: int, first_start: int, strides: Shape, pla
     """Add paths to M. They began at consecutive pixels of the area, from the flat index `first_start` on."""
     for x in range(n_paths):
         start = first_start + x
-        end = start
+        end = np.int64(start)
         for axis in range(len(strides)):
             end += np.int64(np.rint(ends[axis, x])) * strides[axis]
         # A path can end in a hole of the mask; it then counts where it started.
