@@ -232,6 +232,9 @@ def learn(
     A trial model is first fitted without about a fifth of the examples, and scored on those. The model that is
     returned is fitted to all. The same examples give the same model.
 
+    With `input.volumes`, instances are learned from sections of stacks of labels, in which only some slices need be
+    labelled. The model serves planes and volumes alike.
+
     Parameters
     ----------
     inputs

@@ -704,13 +704,15 @@ class Result:
     def plot(self, levels: Sequence[str] | str | None = None, window: Window | None = None) -> "Figure":
         """Draw the source, M(s), the boundaries of some levels, the lifetime map and the trees.
 
+        A volume is drawn as three sections at true proportions, which meet in an object of the first level.
+
         Parameters
         ----------
         levels
             The levels to draw. By default, those of models and named sets, and those of refined, stable and
             objects that the result has. Sets of objects share one panel, each in its own colour.
         window
-            The rows and columns to draw, as two slices. By default, the whole image.
+            The rows and columns to draw, as two slices, or three with a volume's z. By default, the whole image.
 
         Returns
         -------
