@@ -90,7 +90,7 @@ class SectionReader:
         values = values if thick.values.dtype.kind == "f" else np.rint(values)
         # A value that was blended with a gap is none.
         is_gap = ~thick.valid.any(axis=section.axis)
-        valid = section.stretched(is_gap.astype(np.float32), is_smooth=True) == 0
+        valid = section.stretched(np.asarray(is_gap, np.float32), is_smooth=True) == 0
         pixel_size = thick.facts.pixel_size and [min(thick.facts.pixel_size)] * 2
         facts = thick.facts.model_copy(update={"pixel_size": pixel_size})
         picture = thick._replace(values=values.astype(thick.values.dtype), valid=valid, facts=facts)

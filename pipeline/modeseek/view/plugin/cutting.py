@@ -17,7 +17,7 @@ from modeseek.view.plugin.widgets import Note, row
 CUT = "_cut"
 _FILLED: dict[str, Any] = {"contour": 0, "opacity": 0.4}
 _HINT = "Fine on the left, coarse on the right."
-_NO_TREE = "This store has no tree. Run with the level objects or stable to get one."
+_NO_TREE = "This store has no tree. Run with the level {} to get one."
 _FIRST_COUNT = 50
 _REST_MILLISECONDS = 400  # the region table is made only once the slider rests
 
@@ -81,7 +81,8 @@ class Cutting(QGroupBox):
             self._follow_value()
         else:
             self._scene.remove(CUT)
-            self.note.say(_HINT if self.tree.count() else _NO_TREE)
+            with_a_tree = "objects or stable" if self._scene.n_axes == 2 else "stable"
+            self.note.say(_HINT if self.tree.count() else _NO_TREE.format(with_a_tree))
 
     def draw(self) -> None:
         slider, leaves = self.open_tree()
