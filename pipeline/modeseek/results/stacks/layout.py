@@ -3,14 +3,15 @@
 import logging
 import math
 import re
-from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import xarray as xr
 
 from modeseek.core.description import Facts
 from modeseek.core.names import plane_numbers
+from modeseek.core.series_names import Words, grouped, shared_name, told_apart, words_of
 from modeseek.core.text import natural_order
 from modeseek.results.collections.listing import has_status, side_names
 from modeseek.results.windows import Position
@@ -86,7 +87,7 @@ def stack_layouts(metrics: xr.Dataset) -> list[StackLayout]:
         return []
     images = list(_images(metrics))
     starts = {dim: _least_number(image.place.get(dim) for image in images) for dim in DIMS}
-    groups = [part for group in _grouped(images, _family) for part in _told_apart(group) if _is_stack(part)]
+    groups = [part for group in grouped(images, _family) for part in _told_apart(group) if _is_stack(part)]
     names = [_name(group) for group in groups]
     uses = Counter([*names, *metrics["image"].values.tolist()])
     # No other stack or image is exported under the id of a stack's own plane.
@@ -153,35 +154,13 @@ def _family(image: _Image) -> Hashable:
     return "coordinates", tuple(image.place), image.is_array, image.others
 
 
-def _grouped(images: Iterable[_Image], key: Callable[[_Image], Hashable]) -> list[list[_Image]]:
-    groups = defaultdict(list)
-    for image in images:
-        groups[key(image)].append(image)
-    return list(groups.values())
-
-
-def _words(image: _Image) -> list[str]:
-    """Cut a name into pieces that join to it again. An array's id is its labels with _ between them."""
-    return re.findall(r"[^_]+|_" if image.is_array else r"\d+|[^\W\d_]+|.", image.file, re.DOTALL)
-
-
-def _differing_words(images: Sequence[_Image]) -> set[int]:
-    return {index for index, words in enumerate(zip(*map(_words, images), strict=False)) if len(set(words)) > 1}
+def _words(image: _Image) -> Words:
+    """An array's id is its labels with _ between them."""
+    return re.findall(r"[^_]+|_", image.file) if image.is_array else words_of(image.file)
 
 
 def _told_apart(images: list[_Image]) -> list[list[_Image]]:
-    """Split images by their names where two have one place, as in plate1/A1_t0.tif and plate2/A1_t0.tif."""
-    rivals = [group for group in _grouped(images, lambda image: tuple(image.place.values())) if len(group) > 1]
-    if not rivals:
-        return [images]
-    parts = _grouped(images, lambda image: len(_words(image)))
-    if len(parts) == 1:
-        # The first word in which rivals differ is tried alone: later ones may differ in every plane.
-        telling = min(set().union(*map(_differing_words, rivals)), default=None)
-        if telling is None:
-            return [[image] for image in images]
-        parts = _grouped(images, lambda image: _words(image)[telling])
-    return [stack for part in parts for stack in _told_apart(part)]
+    return told_apart(images, _words, lambda image: tuple(image.place.values()))
 
 
 def _is_stack(images: Sequence[_Image]) -> bool:
@@ -192,17 +171,9 @@ def _is_stack(images: Sequence[_Image]) -> bool:
 
 
 def _name(images: Sequence[_Image]) -> str:
-    """Leave out of the planes' name what differs between them: A1_t0.tif and A1_t1.tif give A1.tif."""
     first = images[0]
-    differing = _differing_words(images)
-    marked = "".join("\0" if index in differing else word for index, word in enumerate(_words(first)))
-    without = re.sub(r"[-_ ]?(?:(?<![^\W\d_])[tzTZ])?\0", "", marked)
-    *folders, name = without.split("/")
-    if differing:
-        name = name.lstrip("-_ ")
-        name = f"stack{name}" if not name or name.startswith(".") else name
     page = f"@p{first.in_file['page']}" if "page" in first.in_file and not _is_of_pages(first) else ""
-    return "/".join([*(folder for folder in folders if folder.strip(".")), name]) + page
+    return shared_name(list(map(_words, images))) + page
 
 
 def _least_number(values: Iterable[_Coordinate | None]) -> int | None:
