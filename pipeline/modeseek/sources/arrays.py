@@ -1,6 +1,7 @@
 """An array or a DataArray as an image, and the rules on axes and channels that files share with it."""
 
 from collections.abc import Hashable, Sequence
+from os import PathLike
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -9,9 +10,11 @@ from numpy.typing import NDArray
 from modeseek.config import InputSettings
 from modeseek.core.description import Facts
 from modeseek.core.errors import InputError, some
+from modeseek.core.locations import printable
 from modeseek.core.picture import Picture, calibrated, check_size, has_data, plain_numbers
 from modeseek.core.units import symbol_of
 from modeseek.sources.formats.grids.data_arrays import AXIS_OF_DIM, Coding, facts_of
+from modeseek.sources.formats.grids.place import z_step_of
 from modeseek.sources.formats.series import STACK_AXES
 
 # In an array, a dim with an unknown name is taken for y, x or c, so more names must be known as stacks.
@@ -44,6 +47,15 @@ def with_spacing(facts: Facts, settings: InputSettings) -> Facts:
     return facts.model_copy(
         update={"z_step": depth, "pixel_size": pixel_size, "unit": symbol_of(settings.spacing_unit)}
     )
+
+
+def array_facts(array: Any, axes: str, settings: InputSettings) -> tuple[Facts, Coding]:
+    """Read what a DataArray says beside its values, and for a volume the distance between its slices."""
+    facts, coding = facts_of(array, axes)
+    if not settings.volumes:
+        return facts, coding
+    z_step = z_step_of(array, array.dims[axes.index("z")], facts.unit)
+    return facts.model_copy(update={"z_step": z_step}), coding
 
 
 def _stack_axes(settings: InputSettings) -> set[str]:
@@ -105,7 +117,7 @@ def _axes_of_volume(shape: tuple[int, ...], dims: Sequence[Hashable]) -> str:
     axes = "".join(axis or next(unclaimed, "?") for axis in named)
     is_whole = set("zyx") <= set(axes) and "?" not in axes and len(set(axes)) == len(axes)
     # Without names, only its length tells whether the last axis is x or the channels.
-    has_channels_last = shape[-1] == min(shape) if len(shape) == 4 else shape[-1] <= 4
+    has_channels_last = shape[-1] == min(shape) if len(shape) == 4 else is_whole and shape[-1] <= 4
     if not is_whole or (not any(named) and has_channels_last != ("c" in axes)):
         raise InputError(
             f"A volume has the shape (z, y, x) or (z, y, x, c), but this array has the shape {shape}. "
@@ -152,12 +164,14 @@ def _chosen_plane(axis: str, size: int, settings: InputSettings) -> int:
 
 def from_array(array: Any, settings: InputSettings, mask: Any = None) -> Picture:
     """Make a picture of the image that `array_layout` finds. `mask` is True where its pixels are valid."""
+    if isinstance(array, str | PathLike):
+        raise InputError(f"{printable(str(array))} is a path, and no array. Give it to modeseek.run, or read it first.")
     if getattr(array, "mode", None) in ("P", "PA", "LA", "RGBA", "CMYK", "LAB", "YCbCr"):
         raise InputError(f"This is a Pillow image of mode {array.mode}. Pass image.convert('RGB'), with alpha as mask.")
     array = array if hasattr(array, "dtype") else np.asarray(array)
     layout = array_layout(array, settings)
     dim_of = dict(zip(layout.axes, array.dims, strict=True)) if hasattr(array, "dims") else {}
-    facts, coding = facts_of(array, layout.axes) if dim_of else (Facts(), Coding())
+    facts, coding = array_facts(array, layout.axes, settings) if dim_of else (Facts(), Coding())
     values = plain_numbers(coding.numbers(layout.upright(array)))
     channels = chosen_channels(settings, len(values), facts.channel_names or ())
     valid = has_data(values, channels, settings.nodata)

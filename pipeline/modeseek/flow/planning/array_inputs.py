@@ -18,8 +18,8 @@ from modeseek.core.picture import plain_numbers
 from modeseek.flow.cluster.checks import Job
 from modeseek.flow.failures import Failure
 from modeseek.flow.planning.survey import FileToSurvey, Image, Surveyed, stored_under, survey_unreadable
-from modeseek.sources.arrays import array_layout, chosen_channels, stack_dims
-from modeseek.sources.formats.grids.data_arrays import Coding, facts_of, is_label, plain_labels
+from modeseek.sources.arrays import array_facts, array_layout, chosen_channels, stack_dims
+from modeseek.sources.formats.grids.data_arrays import Coding, is_label, plain_labels
 from modeseek.sources.formats.series import STACK_AXES
 from modeseek.sources.patterns import InputFile
 from modeseek.store.marker import Origin
@@ -144,7 +144,7 @@ def _identify(array: Any, settings: InputSettings) -> tuple[Origin, tuple[int, .
     """Give the source of one image, and its shape, with the channels first."""
     layout = array_layout(array, settings)
     values = plain_numbers(layout.upright(array))
-    facts, coding = facts_of(array, layout.axes)
+    facts, coding = array_facts(array, layout.axes, settings)
     chosen_channels(settings, len(values), facts.channel_names or ())  # refuses a channel that it lacks
     digest = hashlib.sha256(repr((values.shape, values.dtype)).encode())
     digest.update(np.ravel(values).view(np.uint8).data)

@@ -183,6 +183,18 @@ def _pixel_size(y: Any, x: Any) -> Facts:
     return pixel_size_facts(height, width, str(x.attrs["units"]).lower().removesuffix("s"))
 
 
+def z_step_of(array: Any, z_dim: Hashable, unit: str | None) -> float | None:
+    """The distance between slices in the `unit` of the pixels, if their coordinate is even and has a unit of length."""
+    z = _coordinate(array, z_dim)
+    if z is None or unit not in UNITS:
+        return None
+    steps = _steps_of(z.values.astype(np.float64), z.dtype)
+    metres = _metres_in(z)
+    if steps is None or metres is None:
+        return None
+    return abs(steps.size) * (metres / (UNITS[unit].centimetres / 100))
+
+
 def _steps_of(
     places: Array, dtype: np.dtype[Any], stated: EvenPixels | None = None, *, may_be_edges: bool = False
 ) -> EvenPixels | None:
