@@ -6,7 +6,8 @@ From the user's arguments to pixels, each thing has one name:
     A file or a Zarr image that a run was asked for: its id, location and coordinates. It is not open, so it can
     be sent to a worker. `Found` holds them all, and counts the files that were passed over. discovery.py
     finds them. With input.pattern or a list, one may stand for several files, one for each channel. With
-    input.mosaic, grouping.py makes one of all that are to be a mosaic, which are its members.
+    input.mosaic, grouping.py makes one of all that are to be a mosaic, which are its members. With
+    input.volumes it does the same for files that are the slices of one volume.
 `ImageFile` (image_file.py)
     That file once it is open, together with its mask. It has planes.
 `Series` (formats/series.py)

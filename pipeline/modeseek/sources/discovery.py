@@ -35,7 +35,7 @@ from modeseek.sources.folders import entries_of, is_hidden_folder, matches_of
 from modeseek.sources.formats.grids import zarr_images
 from modeseek.sources.formats.maps import rasters
 from modeseek.sources.formats.medical import dicom_files
-from modeseek.sources.grouping import as_mosaics
+from modeseek.sources.grouping import as_mosaics, as_volumes
 from modeseek.sources.image_file import mask_location
 from modeseek.sources.lists import Evidence, ListedImage, read_list
 from modeseek.sources.patterns import Found, InputFile, overlaid, stack_place, suggest_pattern, with_pattern
@@ -82,8 +82,8 @@ def find_images(
     if named := sorted(masks.intersection(locations)):
         log.warning(printable(f"Passed over as masks: {some(named)}. To segment one, name it in a list."))
     files = _told_apart(files)
-    if settings.pattern and files:
-        pattern = NamePattern(settings.pattern)
+    pattern = NamePattern(settings.pattern) if settings.pattern else None
+    if pattern and files:
         example = printable(files[0].location)
         files = without("unlike input.pattern", lambda location: not pattern.match(location))
         if not files:
@@ -107,6 +107,8 @@ def find_images(
     files = [file for file in files if not f"{file.location}/".startswith(of_labels)] or files
     if settings.mosaic:
         files = as_mosaics(files, settings.mosaic_by)
+    if settings.volumes:
+        files = as_volumes(files, pattern)
     return Found(sorted(files, key=lambda file: file.id), passed_over, suggested_pattern)
 
 

@@ -1,17 +1,21 @@
-"""Which input files make one mosaic, and what it is called. Only names and coordinates decide, so no file is opened."""
+"""Which input files make one mosaic or one volume, and its id. Names and coordinates decide, so no file is opened."""
 
 import logging
+import math
 import re
-from collections import defaultdict
-from collections.abc import Sequence
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Sequence
+from contextlib import suppress
+from itertools import pairwise
 from typing import Any
 
 from modeseek.core.errors import InputError, SettingsError, some, suggest
 from modeseek.core.locations import printable
 from modeseek.core.metrics import coordinate_name, coordinate_of, plain_spelling, spelling_key
-from modeseek.core.names import split_plane
+from modeseek.core.names import NamePattern, split_plane
+from modeseek.core.series_names import Words, grouped, shared_name, told_apart, words_of
 from modeseek.core.text import caseless, counted, natural_order
-from modeseek.sources.patterns import InputFile
+from modeseek.sources.patterns import InputFile, gap
 
 log = logging.getLogger("modeseek")
 # An id does not name the files or their folder, so that it stays when files are added, removed or moved.
@@ -21,6 +25,10 @@ MOSAIC_ID = rf"{_ID}(?:_[^/]*?)?"
 _NAMES_OF_MEMBERS = ("scene", "tile", "name", "rest")
 # These would make a folder or a plane of an id, or cannot be in a file's name.
 _NOT_IN_AN_ID = re.compile(r'[%/\\@<>:"|?*\x00-\x1f]')
+# The second is that of a list's column, and of a field that holds more than digits.
+_NAMES_OF_Z = ("z", coordinate_name("z"))
+# Depths that were rounded may stray from even steps by this share of one.
+_MOST_UNEVEN = 0.4
 
 
 def is_mosaic_id(image_id: str) -> bool:
@@ -81,6 +89,83 @@ def _mosaic_of(members: Sequence[InputFile], dividing: Sequence[str]) -> InputFi
         coords=shared_coords([member.coords for member in members]),
         mosaic=[member.channel_files or member.location for member in members],
     )
+
+
+def as_volumes(files: Sequence[InputFile], pattern: NamePattern | None) -> list[InputFile]:
+    """Join the files that differ only in the coordinate z. Each volume gets the id that their stack would have."""
+
+    def family(file: InputFile) -> Hashable:
+        if _stated_z(file) is None:
+            return file.id
+        given = {key: value for key, value in file.coords.items() if value is not None}
+        others = [(key, value) for key, value in given.items() if coordinate_of(key) not in _NAMES_OF_Z]
+        # The folders above those that the pattern describes are no coordinates, but tell stacks apart all the same.
+        above = file.location.rsplit("/", pattern.text.count("/") + 1)[0] if pattern and "z" in pattern.names else ""
+        return above, frozenset(others)
+
+    groups = []
+    for group in grouped(sorted(files, key=lambda file: file.id), family):
+        groups += told_apart(group, _words, _z_of) if len(group) > 1 else [group]
+    images = [group[0] for group in groups if len(group) == 1]
+    stacks = [group for group in groups if len(group) > 1]
+    names = [shared_name(list(map(_words, stack))) for stack in stacks]
+    uses = Counter([*names, *(file.id for file in files)])
+    spaced = []
+    for name, stack in zip(names, stacks, strict=True):
+        slices = sorted(stack, key=_z_of)
+        places = list(map(_z_of, slices))
+        step = _step_of(places)
+        images.append(_volume_of(slices, step)._replace(id=name if uses[name] == 1 else stack[0].id))
+        if step > 1:
+            spaced.append(images[-1].id)
+    if stacks:
+        log.info(f"Joining {counted(sum(map(len, stacks)), 'slice')} into {counted(len(stacks), 'volume')}.")
+    if spaced:
+        log.warning(
+            f"z goes up by more than 1 a slice in {some(spaced)}. The slices are taken as neighbours, "
+            "so check that none is missing, and that the depth of a voxel is the distance between them."
+        )
+    return images
+
+
+def _stated_z(file: InputFile) -> Any:
+    return next((file.coords[name] for name in _NAMES_OF_Z if file.coords.get(name) is not None), None)
+
+
+def _words(file: InputFile) -> Words:
+    """Unless z is a plain count, a sign and decimals belong to their number."""
+    return words_of(file.id) if "z" in file.coords else words_of(file.id, number=r"-?\d+(?:\.\d+)?")
+
+
+def _z_of(file: InputFile) -> float:
+    """A list keeps 007 as text."""
+    with suppress(ValueError):
+        if math.isfinite(z := float(_stated_z(file))):
+            return z
+    raise InputError(
+        f"{printable(file.location)}: its z is {_stated_z(file)!r}, but the slices of a volume need numbers. "
+        "Check input.pattern or the list, or leave it out with input.exclude."
+    )
+
+
+def _step_of(places: Sequence[float]) -> float:
+    """The difference in z between neighbouring slices. Whole numbers count slices, and others measure a depth."""
+    differences = [upper - lower for lower, upper in pairwise(places)]
+    if not all(place.is_integer() for place in places):
+        return min(differences)
+    return math.gcd(*map(int, differences)) if len(places) > 2 else 1  # two values show no rhythm
+
+
+def _volume_of(slices: Sequence[InputFile], step: float) -> InputFile:
+    """A gap fails only its own volume, when that is opened."""
+    members = [*slices[0].members]
+    for lower, upper in pairwise(slices):
+        first, last = _z_of(lower) + step, _z_of(upper) - step
+        n_missing = (last - first) / step + 1
+        if n_missing > _MOST_UNEVEN:
+            members.append(gap(f"{first:.12g}" if n_missing < 1.5 else f"{first:.12g} to {last:.12g}"))
+        members += upper.members
+    return slices[0]._replace(coords=shared_coords([file.coords for file in slices]), mosaic=members)
 
 
 def shared_coords(all_coords: Sequence[dict[str, Any]]) -> dict[str, Any]:

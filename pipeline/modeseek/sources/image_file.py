@@ -1,4 +1,4 @@
-"""One input, of any format, as its planes: a file, the files of its channels or a mosaic, together with its mask."""
+"""One input, of any format, as its planes: a file, the files of its channels or slices, or a mosaic, with its mask."""
 
 import posixpath
 import re
@@ -23,9 +23,9 @@ from modeseek.sources.formats.grids import zarr_images
 from modeseek.sources.formats.series import OpenFile, Series
 from modeseek.sources.formats.tiff import pages
 from modeseek.sources.mosaics import Header, mosaic_planes
-from modeseek.sources.patterns import Member, files_of
+from modeseek.sources.patterns import Member, files_of, gaps_among
 from modeseek.sources.planes import Plane, Regridded, chosen_planes, joined_planes
-from modeseek.sources.volumes import Volume, volumes_of
+from modeseek.sources.volumes import Volume, file_slices, volumes_of
 
 _pattern_of = lru_cache(NamePattern)
 
@@ -75,8 +75,8 @@ class ImageFile:
     """An open input file. Opening reads headers, and a few pixels only of a band that is tagged as alpha.
 
     `channel_files` has the file of each channel, by name, if the image is joined from several; "" is one that is
-    missing. `mosaic` has the images that input.mosaic joins, each with its own mask. `as_labels` reads the numbers
-    that are stored, with no palette and no calibration.
+    missing. `mosaic` has the images that input.mosaic joins, or the slices that input.volumes does, each with its own
+    mask. `as_labels` reads the numbers that are stored, with no palette and no calibration.
 
     `planes` are by the suffix that each adds to the file's id. With input.volumes they are volumes. `companions`
     are the other files of an OME-TIFF set. `parts` are all the files that its pixels and facts come from.
@@ -91,7 +91,7 @@ class ImageFile:
         *,
         as_labels: bool = False,
     ) -> None:
-        assert bool(mosaic) == settings.mosaic, "or else the first member would pass for the whole mosaic"
+        assert settings.volumes or bool(mosaic) == settings.mosaic, "or else a member would pass for the whole mosaic"
         self.location = location
         self.companions: list[str] = []
         self.parts: list[str] = []
@@ -100,7 +100,8 @@ class ImageFile:
         with ExitStack() as self._open_files, blaming(location):
             if mosaic:
                 headers = self._headers_of(mosaic, settings)
-                planes = mosaic_planes(headers, partial(_read_member, mosaic, settings), settings)
+                read = partial(_read_member, mosaic, settings)
+                planes = (file_slices if settings.volumes else mosaic_planes)(headers, read, settings)
             elif channel_files:
                 planes = joined_planes(self._open_channels(channel_files, settings), settings)
             else:
@@ -150,14 +151,19 @@ class ImageFile:
             planes[name] = file._flat_planes
         return planes
 
-    def _headers_of(self, mosaic: Sequence[Member], settings: InputSettings) -> list[dict[str, Header]]:
-        headers = []
+    def _headers_of(self, mosaic: Sequence[Member], settings: InputSettings) -> Iterator[dict[str, Header]]:
+        if missing := gaps_among(mosaic):
+            raise InputError(
+                f"its volume has no file for z = {some(missing, 20)}. "
+                "Add what is missing, or leave the slices on one side of the gap out, as with input.exclude."
+            )
         unplaced_masks = set()
         for member in mosaic:
             with _open_member(member, settings) as file:
-                headers.append({suffix: Header.of(file.location, plane) for suffix, plane in file.planes.items()})
+                headers = {suffix: Header.of(file.location, plane) for suffix, plane in file.planes.items()}
             self.parts += file.parts
-            if any(Footprint.of(mask.shape, mask.facts.georeference) is None for mask in file._mask_planes()):
+            footprints = (Footprint.of(mask.shape, mask.facts.georeference) for mask in file._mask_planes())
+            if settings.mosaic and None in footprints:
                 # Such a mask is stretched over its image, so one of the whole mosaic would be laid on each member.
                 location = mask_location(file.location, settings)
                 if location in unplaced_masks:
@@ -166,8 +172,8 @@ class ImageFile:
                         "Give it one, or give each file its own mask, as with {stem} in input.mask."
                     )
                 unplaced_masks.add(location)
+            yield headers
         self.parts = list(dict.fromkeys(self.parts))  # members may share a mask
-        return headers
 
     def _mask_planes(self) -> list[Plane]:
         return [mask.source for mask in self._masks.values()]
@@ -222,13 +228,14 @@ class ImageFile:
 
 @contextmanager
 def _open_member(member: Member, settings: InputSettings, channels: list[int] | None = None) -> Iterator[ImageFile]:
-    """Open one image of a mosaic. `channels` are those to segment, by its own numbers."""
-    for_one = settings.model_copy(update={"mosaic": False, "channels": channels})
+    """Open one image of a mosaic, or one slice of a volume. `channels` are those to segment, by its own numbers."""
+    for_one = settings.model_copy(update={"mosaic": False, "volumes": False, "channels": channels})
     try:
         with ImageFile(files_of([member])[0], for_one, None if isinstance(member, str) else member) as file:
             yield file
     except InputError as error:
-        raise InputError(f"a file of its mosaic cannot be read: {error}") from None
+        whole = "volume" if settings.volumes else "mosaic"
+        raise InputError(f"a file of its {whole} cannot be read: {error}") from None
 
 
 def _read_member(

@@ -4,7 +4,7 @@ No member stays open. A window opens those that it meets, so their number is not
 """
 
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from itertools import product
 from typing import Any, NamedTuple, Self
@@ -56,7 +56,7 @@ MemberReader = Callable[[int, str, Sequence[int], Window], Picture]
 
 
 def mosaic_planes(
-    members: Sequence[Mapping[str, Header]], read: MemberReader, settings: InputSettings
+    members: Iterable[Mapping[str, Header]], read: MemberReader, settings: InputSettings
 ) -> Iterator[Plane]:
     """`members` has the planes of each, by suffix. Errors go on from the name of the first."""
     first, *others = members
@@ -67,7 +67,7 @@ def mosaic_planes(
                 f"has {len(planes)} planes beside this one's {len(first)}, or other kinds of planes. Export them alike",
             )
     for number, suffix in enumerate(first):
-        plane = _MosaicPlane([planes[suffix] for planes in members], read, settings)
+        plane = _MosaicPlane([planes[suffix] for planes in (first, *others)], read, settings)
         if number == 0:  # this reads pixels, and a stack's other planes would tell the same
             plane.refuse_hidden_members()
         yield plane

@@ -30,8 +30,17 @@ _MOST_TRIED = 2000
 _PLAIN_SHARE = 0.7  # of the files; the others may be masks, or of images that lack a channel
 
 
-# One image of a mosaic: its location, or the files of its channels as in `InputFile`.
+# One image of a mosaic, or one slice of a volume: its location, or the files of its channels as in `InputFile`.
 Member = str | dict[str, str]
+
+
+def gap(name: str) -> Member:
+    """Stand in for slices that have no file. Like a missing channel it is a name with no location."""
+    return {name: ""}
+
+
+def gaps_among(members: Iterable[Member]) -> list[str]:
+    return [name for member in members if not files_of([member]) for name in member]
 
 
 def files_of(members: Iterable[Member]) -> list[str]:
@@ -48,14 +57,14 @@ class InputFile(NamedTuple):
     """A file or a Zarr image that a run was asked for. `ImageFile` opens it.
 
     An image that is joined from several files has the location of the first. A mosaic also has the `channel_files`
-    of its first member.
+    of its first member. A volume of one file a slice is held as a mosaic along z.
     """
 
     id: str
     location: str
     coords: dict[str, Any]  # None where a list's cell is blank
     channel_files: dict[str, str] | None = None  # by the channel's name; "" where its file is missing
-    mosaic: list[Member] | None = None  # where two overlap, the earlier wins
+    mosaic: list[Member] | None = None  # where two overlap, the earlier wins. Slices are in order of z
 
     @property
     def members(self) -> list[Member]:

@@ -95,7 +95,7 @@ def refuse_taken_ids(images: Sequence[Image], store: str) -> None:
     if taken:
         lines = [f"  {image.id}: stored from {image.stored_path}, now {image.source.path}" for image in taken[:10]]
         remedy = "name the folder above the inputs, so that their ids differ"
-        if taken[0].mosaic:
+        if taken[0].mosaic and len(taken[0].shape) == 3:  # a volume's id has its folder, as a file's does
             remedy = "give the earlier files too, since a mosaic is made anew from all of them"
         raise StoreError(
             f"{store} holds other files under the ids of {len(taken):,} of these images:\n"

@@ -26,7 +26,8 @@ def refuse_inputs_in_store(files: Sequence[InputFile], settings: InputSettings, 
     parts = tuple(f"{_resolved(f'{store}/{part}')}/" for part in layout.PARTS)
     locations = [location for file in files for location in file.locations]
     if settings.mask:
-        locations += [mask_location(files_of([member])[0], settings) for file in files for member in file.members]
+        members = [files_of([member]) for file in files for member in file.members]
+        locations += [mask_location(own[0], settings) for own in members if own]  # a gap in a volume has no file
     if inside := [location for location in locations if f"{_resolved(location)}/".startswith(parts)]:
         raise InputError(
             f"{printable(some(inside, 3))}: inputs cannot lie in {some(f'{part}/' for part in layout.PARTS)} of the "
