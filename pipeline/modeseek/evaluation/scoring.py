@@ -190,7 +190,8 @@ def match_stored(collection: Collection, failed: Iterable[str], truth: str) -> M
         return ImageGrid(result.shape, result.description)
 
     images = set(source_of.values()) - masks
-    for image_id in collection if collection.config.input.mosaic else ():  # the metrics name only a mosaic's first file
+    may_be_joined = collection.config.input.mosaic or collection.config.input.volumes
+    for image_id in collection if may_be_joined else ():  # the metrics name only the first file
         images |= cast(Marker, collection[image_id].description).source.files
     return match_truths(image_ids, truth, images, scenes=scenes, grid_of=grid_of)
 

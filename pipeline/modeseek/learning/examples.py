@@ -187,7 +187,7 @@ def _planes_in(files: Sequence[InputFile], settings: InputSettings) -> list[tupl
     for file in files:
         # One that cannot be read matters only if it has a truth, and opening it again then tells the cause.
         headers: dict[str, tuple[ImageGrid | None, str | None]] = {"": (None, None)}
-        forgiven = [] if file.mosaic else [InputError]  # a mosaic needs its grid to find its truth
+        forgiven = [] if settings.mosaic else [InputError]  # a mosaic needs its grid to find its truth
         with suppress(*forgiven), ImageFile(file.location, settings, file.channel_files, file.mosaic) as opened:
             headers = {suffix: _header_of(plane) for suffix, plane in opened.planes.items()}
         for suffix, (grid, scene) in headers.items():
