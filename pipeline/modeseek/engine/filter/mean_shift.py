@@ -309,7 +309,7 @@ def _count_ends(ends: Array, n_paths: int, first_start: int, strides: Shape, pla
         start = first_start + x
         end = np.int64(start)
         for axis in range(len(strides)):
-            end += np.int64(np.rint(ends[axis, x])) * strides[axis]
+            end += int(np.rint(ends[axis, x])) * strides[axis]
         # A path can end in a hole of the mask; it then counts where it started.
         counted_at = end if planes.flat[np.uint64(end)] < ABSENT else start
         counts[np.uint64(counted_at)] += planes.flat[np.uint64(start)] < ABSENT  # a no-data pixel adds 0
