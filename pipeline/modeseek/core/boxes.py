@@ -131,7 +131,7 @@ class Box(NamedTuple):
 
 def in_3d(by_axis: Sequence[Number], along_z: Number) -> tuple[Number, ...]:
     """Give what a plane has along y and x an entry for z too. That of a volume stays as it is."""
-    return tuple([along_z, *by_axis][-3:])
+    return tuple(by_axis) if len(by_axis) == 3 else (along_z, by_axis[0], by_axis[1])
 
 
 def _by_axis(lengths: Lengths, n_axes: int) -> Sequence[int]:

@@ -44,7 +44,8 @@ class Volume(Plane):
 
     def stacked(self, read: Callable[[Plane, Window], Picture], window: Window) -> Picture:
         """Put together what `read` gives for each slice in a window. Only one slice is ever held twice."""
-        slices = self._slices[window[0]]
+        along_z: slice = window[0]
+        slices = self._slices[along_z]
         for z, plane in enumerate(slices):
             part = read(plane, window[1:])
             if z == 0:

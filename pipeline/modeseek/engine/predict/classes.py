@@ -163,7 +163,7 @@ class _View:
             labels, patches = patches_in(resized(self._picture, max(zoom, 1)), scale, predictor.projection, config)
             self._patches = labels[nearest_pixels(picture.valid.shape, zoom, labels.shape)] if zoom > 1 else labels
             chances = patch_chances(patches, predictor.networks).astype(np.float32)
-            self._chances_by_label = np.pad(chances, [0, (1, 0)])
+            self._chances_by_label = np.pad(chances, [(0, 0), (1, 0)])
 
     def classify(self, box: Box) -> _Classified:
         """Map a box of the picture, in its own pixels."""
