@@ -165,7 +165,9 @@ def _map_sections(predictor: InstancePredictor, block: Block) -> None:
         sight.is_inverted or block.shared(SOURCE).value_scale.is_log
     )
     haze = sections.Haze.of(look.zooms, sight.noise_share) if is_emitted else None
-    block.keep(_MAPS, sections.combined_maps(partial(_reader, block, predictor, haze=haze), block.frame, look))
+    maps = sections.combined_maps(partial(_reader, block, predictor, haze=haze), block.frame, look)
+    maps *= block.read(VALID, block.frame.box)  # a path that enters no-data stops there, as it does in an empty block
+    block.keep(_MAPS, maps)
 
 
 def _settle_block(predictor: InstancePredictor, block: Block) -> None:
