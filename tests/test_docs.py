@@ -159,7 +159,7 @@ def test_the_tutorial_scene(followed):
 
 def test_the_tutorial_volume(followed):
     assert first_score(followed("volume")["evaluate stack.zarr"], "instances") > 0.95
-    nuclei = pd.read_csv("measured/regions.csv").query("not touches_edge")
+    nuclei = pd.read_csv("measured/regions.csv").query("touches_edge == 0")
     assert nuclei.volume_physical.median() == pytest.approx(np.pi / 6 * 10**3, rel=0.2)
     assert Path("sections.png").exists()
 
