@@ -7,6 +7,7 @@ import tifffile
 import xarray as xr
 
 import modeseek
+from modeseek.engine.predict import sizes
 from modeseek.examples.volumes import nuclei_in_volume
 from modeseek.flow.tiles.sizing import blocks_of, peak_bytes
 from modeseek.sources.arrays import from_array
@@ -44,6 +45,24 @@ def test_the_bundled_model_on_a_crowded_volume_from_elsewhere(data):
 def test_an_empty_volume_has_no_objects(noise):
     volume = np.random.default_rng(0).normal(100, noise, (12, 50, 50))
     assert nuclei(volume).n_regions("instances") == 0
+
+
+@pytest.mark.parametrize("widths", [[(3, 3), (0, 0), (0, 0)], [(0, 0), (9, 9), (9, 9)]])
+def test_padding_does_not_change_how_a_volume_is_seen(widths, monkeypatch, crowd):
+    sights = []
+
+    def choose_sight(*arguments, choose=sizes.choose_sight):
+        sights.append(choose(*arguments))
+        return sights[-1]
+
+    monkeypatch.setattr(sizes, "choose_sight", choose_sight)
+    volume = crowd[0] + np.ptp(crowd[0]).astype(float)  # a camera's offset
+    nuclei(volume)
+    nuclei(np.pad(volume, widths))
+    plain, padded = sights
+    # Other slices are sampled once the padding has moved them.
+    assert padded.stretch == pytest.approx(plain.stretch, rel=0.15)
+    assert padded.noise_share == pytest.approx(plain.noise_share, rel=0.3)
 
 
 def test_blocks_on_dask_give_the_whole_volumes_result(run, tmp_path, crowd):

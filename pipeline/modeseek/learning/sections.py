@@ -14,7 +14,6 @@ from modeseek.core.description import Facts, ValueScale
 from modeseek.core.picture import Picture
 from modeseek.core.predictors import InstancePredictor
 from modeseek.engine.predict import sizes
-from modeseek.engine.predict.convolutions import INVERTED
 from modeseek.engine.predict.instances import changes_of
 from modeseek.engine.predict.sections import Haze, mean_across, thickness_at
 from modeseek.evaluation.slices import Profile
@@ -63,12 +62,9 @@ class SectionReader:
 
         windows = sizes.windows_over(Box.of(shape), shape)
         windows = windows[:: math.ceil(len(windows) / _MOST_PROBED)]
-        slabs = (Box.at(window.start, (1 + sizes.N_LAGS_ALONG_Z, *window.shape[1:])) for window in windows)
-        pictures = (read(slab.overlap(Box.of(shape))) for slab in slabs)
+        pictures = (read(sizes.slab_behind(window, shape)) for window in windows)
         changes = np.array([changes_of(scale, picture.values, picture.valid) for picture in pictures])
-        corners = np.array([window.start for window in windows])
-        no_votes = sizes.Votes(corners, np.zeros((len(windows), 2, INVERTED + 1)), changes)
-        self._noise_share = sizes.choose_sight(predictor, [no_votes], Facts()).noise_share
+        self._noise_share = sizes.noise_share_of(changes.sum(axis=0))
 
     def __call__(self, section: Section, box: Box) -> tuple[Picture, Array]:
         """Give a box of a section, stretched, and the haze (c, y, x) in its values."""

@@ -124,11 +124,13 @@ def _probe_block(predictor: InstancePredictor, block: Block) -> None:
     assert isinstance(predictor.pixels, PixelNetworks)
     windows = sizes.windows_over(block.frame.box, block.shape)
     votes = sizes.probe(_reader(block, predictor, windows), windows, predictor.pixels)
-    block.put(_VOTES, votes._replace(changes=_changes_at(windows, block)) if len(block.shape) == 3 else votes)
+    if len(block.shape) == 3:
+        votes = votes._replace(changes=_changes_at(windows, block))
+    block.put(_VOTES, votes)
 
 
 def _changes_at(windows: Sequence[Box], block: Block) -> Array:
-    slabs = [Box.at(w.start, (1 + sizes.N_LAGS_ALONG_Z, *w.shape[1:])).overlap(Box.of(block.shape)) for w in windows]
+    slabs = [sizes.slab_behind(window, block.shape) for window in windows]
     covered = Box.around(slabs)
     values = block.read(VALUES, covered)
     valid = block.read(VALID, covered)
@@ -138,9 +140,20 @@ def _changes_at(windows: Sequence[Box], block: Block) -> Array:
 
 
 def changes_of(scale: ValueScale, values: Array, valid: Array) -> Array:
-    """Give `sizes.changes_in` of some slices (c, z, y, x) as they are read."""
-    scaled = apply_scale(scale, values, valid).mean(axis=0) / np.float32(scale.weight)
-    return sizes.changes_in(np.where(valid, scaled.clip(-1, 2), np.nan))  # a fleck weighs little
+    """Give `sizes.changes_in` of some slices (c, z, y, x) as they are read.
+
+    Padding is left out, since the step to it outweighs all changes of the objects.
+    """
+    has_data = np.stack([_imaged(*each) for each in zip(values[scale.channels[0]], valid, strict=True)])
+    scaled = apply_scale(scale, values, has_data).mean(axis=0) / np.float32(scale.weight)
+    return sizes.changes_in(np.where(has_data, scaled.clip(-1, 2), np.nan))  # a fleck weighs little
+
+
+def _imaged(plane: Array, valid: Array) -> Array:
+    """Give the valid pixels of a slice, less its padding. A slice of one value is all padding."""
+    present = plane[valid]
+    is_blank = not present.size or present.min() == present.max()
+    return np.zeros_like(valid) if is_blank else without_padding(plane, valid)
 
 
 def _choose_sight(predictor: InstancePredictor, is_probed: bool, whole: Whole) -> None:

@@ -50,7 +50,7 @@ _SLICE_WINDOW = 256
 _SECTION_TO_DIAMETER = 1.35
 # The distances, in voxels, over which values are compared. Along z only the first few are.
 _LAGS = (1, 2, 3, 4, 6, 8, 12, 16, 24, 32)
-N_LAGS_ALONG_Z = 4
+_N_LAGS_ALONG_Z = 4
 # Over fewer pixels than this, values differ mostly by noise.
 _TELLING_LAG = 3
 # The stretch that is found may be so many times less, and more, than the voxels' own.
@@ -105,6 +105,11 @@ def windows_over(box: Box, shape: Shape) -> list[Box]:
     return [Box.at(start, lengths).overlap(Box.of(shape)) for start in product(*starts)]
 
 
+def slab_behind(window: Box, shape: Shape) -> Box:
+    """Give a window of a volume together with the slices that `changes_in` compares it with."""
+    return Box.at(window.start, (1 + _N_LAGS_ALONG_Z, *window.shape[1:])).overlap(Box.of(shape))
+
+
 def changes_in(slices: Array) -> Array:
     """Compare the first of some slices (z, y, x) with those behind it, and with itself moved along y and x.
 
@@ -112,7 +117,7 @@ def changes_in(slices: Array) -> Array:
     those within the slice by lag, and last the deviations from the slice's mean.
     """
     first = slices[0]
-    terms = [(slices[lag : lag + 1] - first).ravel() for lag in _LAGS[:N_LAGS_ALONG_Z]]
+    terms = [(slices[lag : lag + 1] - first).ravel() for lag in _LAGS[:_N_LAGS_ALONG_Z]]
     terms += [np.append(first[lag:] - first[:-lag], first[:, lag:] - first[:, :-lag]) for lag in _LAGS]
     present = first[~np.isnan(first)]
     terms.append(present - present.sum() / max(present.size, 1))
@@ -125,11 +130,11 @@ def _stretch_of(changes: Array, facts: Facts) -> float:
     mean_squares = sums / np.maximum(counts, 1)
     deep, down, across = facts.voxel_size or (1, 1, 1)
     of_voxels = deep / math.sqrt(down * across)
-    in_slices = np.maximum.accumulate(mean_squares[N_LAGS_ALONG_Z:-1])
-    is_known = counts[:N_LAGS_ALONG_Z] > 0
+    in_slices = np.maximum.accumulate(mean_squares[_N_LAGS_ALONG_Z:-1])
+    is_known = counts[:_N_LAGS_ALONG_Z] > 0
     if not is_known.any() or in_slices[-1] < 1.2 * in_slices[0]:  # there is one slice, or only noise
         return of_voxels
-    equal_lags = np.interp(mean_squares[:N_LAGS_ALONG_Z][is_known], in_slices, _LAGS)
+    equal_lags = np.interp(mean_squares[:_N_LAGS_ALONG_Z][is_known], in_slices, _LAGS)
     place = min(np.count_nonzero(equal_lags < _TELLING_LAG), equal_lags.size - 1)
     stretch = float(equal_lags[place] / _LAGS[place])
     if facts.voxel_size:
@@ -138,10 +143,13 @@ def _stretch_of(changes: Array, facts: Facts) -> float:
     return round(max(stretch, min(of_voxels, 1)), 2)
 
 
-def _noise_share(changes: Array) -> float:
-    """The change between neighbours is that of noise, twice, and of the content, which grows with the lag."""
+def noise_share_of(changes: Array) -> float:
+    """Give the share of the slices' variance that is noise, from a sum of `changes_in`.
+
+    The change between neighbours is that of noise, twice, and of the content, which grows with the lag.
+    """
     sums, counts = changes
-    next_door, next_but_one, *_, variance = (sums / np.maximum(counts, 1))[N_LAGS_ALONG_Z:]
+    next_door, next_but_one, *_, variance = (sums / np.maximum(counts, 1))[_N_LAGS_ALONG_Z:]
     noise = max(next_door - (next_but_one - next_door) / 3, 0) / 2
     return round(float(noise / variance), 3) if variance else 1.0
 
@@ -179,7 +187,7 @@ def choose_sight(predictor: InstancePredictor, votes: Sequence[Votes], facts: Fa
     if is_volume:
         changes = np.concatenate([np.asarray(each.changes) for each in votes])[once]
         total = changes.sum(axis=0)
-        fallback = fallback._replace(stretch=_stretch_of(total, facts), noise_share=_noise_share(total))
+        fallback = fallback._replace(stretch=_stretch_of(total, facts), noise_share=noise_share_of(total))
         variances = changes[:, 0, -1] / np.maximum(changes[:, 1, -1], 1)
         counts *= (variances / (variances.max() or 1)).reshape(-1, 1, 1)
     as_it_is, inverted = counts.sum(axis=0)
