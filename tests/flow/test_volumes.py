@@ -109,6 +109,21 @@ def test_each_time_of_a_file_is_a_volume_with_the_files_own_spacing(tmp_path):
     assert picture.facts.voxel_size == [3, 0.5, 0.5]
 
 
+def test_a_given_spacing_is_that_of_a_pyramids_finest_level(tmp_path):
+    volume = np.zeros((5, 16, 16), np.uint16)
+    with tifffile.TiffWriter(tmp_path / "a.ome.tif") as writer:
+        writer.write(volume, subifds=1, metadata={"axes": "ZYX"})
+        writer.write(volume[:, ::2, ::2], subfiletype=1)
+    with ImageFile(str(tmp_path / "a.ome.tif"), VOLUMES.model_copy(update={"pyramid_level": 1})) as file:
+        assert file.read().facts.voxel_size == [1.2, 1.2, 1.2]
+
+
+def test_a_mask_with_names_is_turned_like_its_volume():
+    volume = xr.DataArray(np.arange(6**3).reshape(6, 6, 6), dims=("x", "z", "y"))
+    picture = from_array(volume, VOLUMES, volume > 100)
+    np.testing.assert_array_equal(picture.valid, picture.values[0] > 100)
+
+
 def test_bare_pages_are_slices_and_take_a_mask_of_pages(tmp_path):
     volume = np.arange(5 * 8 * 9, dtype=np.uint16).reshape(5, 8, 9)
     for plane in volume:

@@ -40,10 +40,12 @@ def chosen_channels(settings: InputSettings, n_channels: int, names: Sequence[st
 
 
 def with_spacing(facts: Facts, settings: InputSettings) -> Facts:
-    """Add input.spacing, unless the source gives the size of a voxel itself."""
+    """Add input.spacing, unless the source gives the size of a voxel itself. It is that of a pyramid's finest level."""
     if settings.spacing is None or facts.voxel_size:
         return facts
-    depth, *pixel_size = settings.spacing
+    depth, height, width = settings.spacing
+    down, across = facts.downsample or (1, 1)
+    pixel_size = [height * down, width * across]
     return facts.model_copy(
         update={"z_step": depth, "pixel_size": pixel_size, "unit": symbol_of(settings.spacing_unit)}
     )
@@ -180,8 +182,9 @@ def from_array(array: Any, settings: InputSettings, mask: Any = None) -> Picture
     if np.ma.isMaskedArray(array):
         valid &= ~layout.upright(np.ma.getmaskarray(array))[list(channels)].any(axis=0)
     if mask is not None:
-        if dim_of and getattr(mask, "dims", ()) == (dim_of["x"], dim_of["y"]):
-            mask = mask.T
+        upright_dims = [dim_of.get(axis) for axis in "zyx"[-valid.ndim :]]
+        if set(getattr(mask, "dims", ())) == set(upright_dims):
+            mask = mask.transpose(*upright_dims)
         if np.shape(mask) != valid.shape:
             raise InputError(f"The mask has the shape {np.shape(mask)}, but the image {valid.shape}. Make them equal.")
         valid &= np.asarray(mask) != 0
