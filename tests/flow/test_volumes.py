@@ -9,6 +9,7 @@ import xarray as xr
 import modeseek
 from modeseek.engine.predict import sizes
 from modeseek.examples.volumes import nuclei_in_volume
+from modeseek.flow.planning.survey import _differs
 from modeseek.flow.tiles.sizing import blocks_of, peak_bytes
 from modeseek.sources.arrays import from_array
 from modeseek.sources.image_file import ImageFile
@@ -79,6 +80,17 @@ def test_blocks_on_dask_give_the_whole_volumes_result(run, tmp_path, crowd):
     assert collection["a.tif"].labels.dims == ("level", "z", "y", "x")
     np.testing.assert_array_equal(collection["a.tif"].labels, whole.labels)
     pd.testing.assert_frame_equal(collection["a.tif"].regions("instances"), whole.regions("instances"))
+
+
+def test_a_volume_is_made_anew_once_its_slices_are_read_as_further_apart(run, tmp_path, crowd):
+    metadata = {"axes": "ZYX", "spacing": 3.0, "unit": "um"}
+    volume = crowd[0][:4, :20, :20].astype(np.float32)
+    tifffile.imwrite(tmp_path / "a.tif", volume, imagej=True, resolution=(2, 2), metadata=metadata)
+    _, collection = run(tmp_path / "a.tif", model=MODEL, input={"volumes": True})
+    stored = collection["a.tif"].description
+    with ImageFile(str(tmp_path / "a.tif"), VOLUMES) as file:
+        assert not _differs(file.planes[""], stored)
+        assert _differs(file.planes[""], stored.model_copy(update={"z_step": 1.0}))
 
 
 def test_objects_are_whole_across_the_layers_of_blocks(run, crowd):

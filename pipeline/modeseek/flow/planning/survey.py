@@ -221,7 +221,9 @@ def _differs(plane: Plane, marker: Marker) -> bool:
     """Tell whether a stored result has other channels, units or a place other than its plane has now."""
 
     def summary(n_channels: int, facts: Facts) -> tuple[Any, ...]:
-        size = [f"{side:.6g}" for side in facts.pixel_size or ()]
+        # The labels of a volume depend on the step between its slices too.
+        sides = facts.voxel_size if marker.depth else facts.pixel_size
+        size = [f"{side:.6g}" for side in sides or ()]
         is_placed = facts.georeference is not None
         return n_channels, facts.channel_names, size, facts.unit, facts.translation, facts.calibration, is_placed
 
