@@ -22,9 +22,8 @@ class Origin(Record):
     stamp: str = ""
     content: str = ""
     channels: dict[str, str] | None = None  # of an image that is joined from files: the file of each channel
-    mosaic: list[Member] | None = (
-        None  # a mosaic's members, or a volume's slices. `path` and `channels` are the first's
-    )
+    # A mosaic's members, or a volume's slices. `path` and `channels` are then those of the first.
+    mosaic: list[Member] | None = None
 
     @property
     def members(self) -> list[Member]:

@@ -123,9 +123,8 @@ def mapped(read: Read, frame: Frame, networks: PixelNetworks, zoom: float, is_in
     side_by_side(fill, cells_of(frame, zoom))
     is_foreground = _foreground(maps, valid)
     ringed = frame.ringed.within(covered)
-    links = links_along(
-        maps[N_MAPS:], is_foreground, maps[CONVERGENCE] > np.float64(math.log(1 + CORE_ARRIVALS)), ringed
-    )
+    is_core = maps[CONVERGENCE] > np.float64(math.log(1 + CORE_ARRIVALS))
+    links = links_along(maps[N_MAPS:], is_foreground, is_core, ringed)
     return Mapped(maps[:N_MAPS], covered, valid[ringed.window], is_foreground[ringed.window], links)
 
 
@@ -242,6 +241,8 @@ def _link(shift: Array, is_foreground: Array, is_core: Array, box: Corners, link
             for x in range(left, right):
                 if not is_foreground[z, y, x]:
                     continue
+                down = shift[-2, z, y, x]
+                across = shift[-1, z, y, x]
                 best_z = z
                 best_y = y
                 best_x = x
@@ -250,9 +251,7 @@ def _link(shift: Array, is_foreground: Array, is_core: Array, box: Corners, link
                     for near_x in range(max(x - 1, 0), min(x + 2, width)):
                         if not is_foreground[z, near_y, near_x] or (near_y == y and near_x == x):
                             continue
-                        along = shift[-2, z, y, x] * np.float32(near_y - y) + shift[-1, z, y, x] * np.float32(
-                            near_x - x
-                        )
+                        along = down * np.float32(near_y - y) + across * np.float32(near_x - x)
                         if near_y != y and near_x != x:
                             along *= np.float32(0.5**0.5)
                         if along > best:
