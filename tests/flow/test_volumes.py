@@ -7,7 +7,9 @@ import tifffile
 import xarray as xr
 
 import modeseek
+from modeseek.engine.predict import sizes
 from modeseek.examples.volumes import nuclei_in_volume
+from modeseek.flow.planning.survey import _differs
 from modeseek.flow.tiles.sizing import blocks_of, peak_bytes
 from modeseek.sources.arrays import from_array
 from modeseek.sources.image_file import ImageFile
@@ -46,6 +48,24 @@ def test_an_empty_volume_has_no_objects(noise):
     assert nuclei(volume).n_regions("instances") == 0
 
 
+@pytest.mark.parametrize("widths", [[(3, 3), (0, 0), (0, 0)], [(0, 0), (9, 9), (9, 9)]])
+def test_padding_does_not_change_how_a_volume_is_seen(widths, monkeypatch, crowd):
+    sights = []
+
+    def choose_sight(*arguments, choose=sizes.choose_sight):
+        sights.append(choose(*arguments))
+        return sights[-1]
+
+    monkeypatch.setattr(sizes, "choose_sight", choose_sight)
+    volume = crowd[0] + np.ptp(crowd[0]).astype(float)  # a camera's offset
+    nuclei(volume)
+    nuclei(np.pad(volume, widths))
+    plain, padded = sights
+    # Other slices are sampled once the padding has moved them.
+    assert padded.stretch == pytest.approx(plain.stretch, rel=0.15)
+    assert padded.noise_share == pytest.approx(plain.noise_share, rel=0.3)
+
+
 def test_blocks_on_dask_give_the_whole_volumes_result(run, tmp_path, crowd):
     volume = crowd[0].astype(np.float32)
     volume[:, 32:, :32] = np.nan  # an empty block
@@ -60,6 +80,17 @@ def test_blocks_on_dask_give_the_whole_volumes_result(run, tmp_path, crowd):
     assert collection["a.tif"].labels.dims == ("level", "z", "y", "x")
     np.testing.assert_array_equal(collection["a.tif"].labels, whole.labels)
     pd.testing.assert_frame_equal(collection["a.tif"].regions("instances"), whole.regions("instances"))
+
+
+def test_a_volume_is_made_anew_once_its_slices_are_read_as_further_apart(run, tmp_path, crowd):
+    metadata = {"axes": "ZYX", "spacing": 3.0, "unit": "um"}
+    volume = crowd[0][:4, :20, :20].astype(np.float32)
+    tifffile.imwrite(tmp_path / "a.tif", volume, imagej=True, resolution=(2, 2), metadata=metadata)
+    _, collection = run(tmp_path / "a.tif", model=MODEL, input={"volumes": True})
+    stored = collection["a.tif"].description
+    with ImageFile(str(tmp_path / "a.tif"), VOLUMES) as file:
+        assert not _differs(file.planes[""], stored)
+        assert _differs(file.planes[""], stored.model_copy(update={"z_step": 1.0}))
 
 
 def test_objects_are_whole_across_the_layers_of_blocks(run, crowd):
@@ -88,6 +119,21 @@ def test_each_time_of_a_file_is_a_volume_with_the_files_own_spacing(tmp_path):
         picture = file.read("@t1", np.s_[1:4, 2:, :5])
     np.testing.assert_array_equal(picture.values, movie[1, 1:4, :, 2:, :5].swapaxes(0, 1))
     assert picture.facts.voxel_size == [3, 0.5, 0.5]
+
+
+def test_a_given_spacing_is_that_of_a_pyramids_finest_level(tmp_path):
+    volume = np.zeros((5, 16, 16), np.uint16)
+    with tifffile.TiffWriter(tmp_path / "a.ome.tif") as writer:
+        writer.write(volume, subifds=1, metadata={"axes": "ZYX"})
+        writer.write(volume[:, ::2, ::2], subfiletype=1)
+    with ImageFile(str(tmp_path / "a.ome.tif"), VOLUMES.model_copy(update={"pyramid_level": 1})) as file:
+        assert file.read().facts.voxel_size == [1.2, 1.2, 1.2]
+
+
+def test_a_mask_with_names_is_turned_like_its_volume():
+    volume = xr.DataArray(np.arange(6**3).reshape(6, 6, 6), dims=("x", "z", "y"))
+    picture = from_array(volume, VOLUMES, volume > 100)
+    np.testing.assert_array_equal(picture.valid, picture.values[0] > 100)
 
 
 def test_bare_pages_are_slices_and_take_a_mask_of_pages(tmp_path):
