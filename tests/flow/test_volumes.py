@@ -110,7 +110,8 @@ def test_a_model_guides_seeds_in_a_volume(crowd):
     np.testing.assert_array_equal(cells[seeds > 0], seeds[seeds > 0])
 
 
-def test_each_time_of_a_file_is_a_volume_with_the_files_own_spacing(tmp_path):
+def test_each_time_of_a_file_is_a_volume_with_the_files_own_spacing(tmp_path, caplog):
+    caplog.set_level("WARNING", "modeseek")
     movie = np.random.default_rng(0).integers(0, 999, (2, 5, 3, 8, 9), np.uint16)
     metadata = {"axes": "TZCYX", "spacing": 3.0, "unit": "um"}
     tifffile.imwrite(tmp_path / "a.tif", movie, imagej=True, resolution=(2, 2), metadata=metadata)
@@ -119,6 +120,7 @@ def test_each_time_of_a_file_is_a_volume_with_the_files_own_spacing(tmp_path):
         picture = file.read("@t1", np.s_[1:4, 2:, :5])
     np.testing.assert_array_equal(picture.values, movie[1, 1:4, :, 2:, :5].swapaxes(0, 1))
     assert picture.facts.voxel_size == [3, 0.5, 0.5]
+    assert "3 x 0.5 x 0.5 µm, so input.spacing does not count" in caplog.text
 
 
 def test_a_given_spacing_is_that_of_a_pyramids_finest_level(tmp_path):

@@ -1,5 +1,6 @@
 """An array or a DataArray as an image, and the rules on axes and channels that files share with it."""
 
+import logging
 from collections.abc import Hashable, Sequence
 from os import PathLike
 from typing import Any, NamedTuple
@@ -12,10 +13,12 @@ from modeseek.core.description import Facts
 from modeseek.core.errors import InputError, some
 from modeseek.core.locations import printable
 from modeseek.core.picture import Picture, calibrated, check_size, has_data, plain_numbers
-from modeseek.core.units import symbol_of
+from modeseek.core.units import converted, symbol_of
 from modeseek.sources.formats.grids.data_arrays import AXIS_OF_DIM, Coding, facts_of
 from modeseek.sources.formats.grids.place import z_step_of
 from modeseek.sources.formats.series import STACK_AXES
+
+log = logging.getLogger("modeseek")
 
 # In an array, a dim with an unknown name is taken for y, x or c, so more names must be known as stacks.
 _AXIS_OF_DIM = AXIS_OF_DIM | {"depth": "z", "slice": "z", "frame": "t"}
@@ -41,11 +44,17 @@ def chosen_channels(settings: InputSettings, n_channels: int, names: Sequence[st
 
 def with_spacing(facts: Facts, settings: InputSettings) -> Facts:
     """Add input.spacing, unless the source gives the size of a voxel itself. It is that of a pyramid's finest level."""
-    if settings.spacing is None or facts.voxel_size:
+    if settings.spacing is None:
         return facts
     depth, height, width = settings.spacing
     down, across = facts.downsample or (1, 1)
     pixel_size = [height * down, width * across]
+    if facts.voxel_size:
+        given = [converted(side, settings.spacing_unit, facts.unit) or 0 for side in (depth, *pixel_size)]
+        if not np.allclose(given, facts.voxel_size, rtol=0.01, atol=0):
+            stated = " x ".join(f"{side:.4g}" for side in facts.voxel_size)
+            log.warning(f"A volume states voxels of {stated} {facts.unit}, so input.spacing does not count for it.")
+        return facts
     return facts.model_copy(
         update={"z_step": depth, "pixel_size": pixel_size, "unit": symbol_of(settings.spacing_unit)}
     )
