@@ -12,6 +12,7 @@ from modeseek import InputError
 from modeseek.config import InputSettings
 from modeseek.sources.discovery import find_images
 from modeseek.sources.image_file import ImageFile
+from modeseek.view.report.private import plain_cause
 
 nibabel = pytest.importorskip("nibabel")
 pydicom = pytest.importorskip("pydicom")
@@ -206,9 +207,11 @@ def test_a_slice_that_is_cut_short_fails_until_it_is_copied_again(tmp_path, n_by
     paths = write_series(tmp_path)
     whole = paths[-1].read_bytes()
     paths[-1].write_bytes(whole[:n_bytes])
-    with pytest.raises(InputError, match="IM2.*cut short"):
+    with pytest.raises(InputError, match="IM2.*cut short") as raised:
         for file in find_images([tmp_path]).files:
             read(file.location)
+    in_a_report = plain_cause(str(raised.value), str(paths[0]))
+    assert "cut short" in in_a_report and "(" not in in_a_report and str(tmp_path) not in in_a_report
     paths[-1].write_bytes(whole)
     np.testing.assert_array_equal(grey(read(paths[0])), VOLUME)
 

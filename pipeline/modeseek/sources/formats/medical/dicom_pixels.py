@@ -79,8 +79,9 @@ class Pixels:
         try:
             return self._decoded(frame).astype(self.dtype, copy=False)
         except (AttributeError, ValueError, RuntimeError, NotImplementedError) as error:
+            said = f"{type(error).__name__}: {' '.join(str(error).split())}"
             raise InputError(
-                f"the pixels of {printable(frame.location)} cannot be decoded ({' '.join(str(error).split())}). "
+                f"the pixels of {printable(frame.location)} cannot be decoded ({said}). "
                 "Copy the file again if it is cut short, or else export it without compression."
             ) from error
 
