@@ -153,6 +153,7 @@ def test_the_tutorial_teach(followed):
 def test_the_tutorial_scene(followed):
     printed = followed("scene")
     assert first_score(printed["evaluate cover.zarr"], "Accuracy") > 0.9
+    assert "Scored 1 image." in printed["evaluate cover.zarr"] and "of 4 channels." in printed["learn scene/tiles"]
     with rasterio.open("maps/mosaic.classes.tif") as file:
         assert file.shape == (200, 400) and set(np.unique(file.read())) == {1, 2, 3, 4}
 

@@ -18,6 +18,7 @@ from rich.console import Console
 from modeseek import api
 from modeseek.cli.tables import inert, print_findings
 from modeseek.config import Config, Model
+from modeseek.core.text import counted
 from modeseek.flow.progress import Progress, Summary
 from modeseek.flow.steps import drive
 from modeseek.sources.discovery import describe_counts
@@ -69,7 +70,7 @@ def summarize(summary: Summary, store: str) -> str:
 
 
 def summarize_model(model: Model, path: str) -> str:
-    lines = [f"Wrote {path}, a model of {model.task} for images of {model.n_channels} channel(s)."]
+    lines = [f"Wrote {path}, a model of {model.task} for images of {counted(model.n_channels, 'channel')}."]
     if model.object_diameters:
         small, median, large = model.object_diameters
         lines.append(f"Its objects are about {median:.0f} pixels across, most of them {small:.0f} to {large:.0f}.")

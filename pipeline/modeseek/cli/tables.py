@@ -119,7 +119,7 @@ def print_summary(table: "pa.Table", keys: Sequence[str], config: Config) -> Non
 
 
 def print_evaluation(scores: "PlainEvaluation") -> None:
-    print(f"Scored {scores['n_images']:,} images.")
+    print(f"Scored {counted(scores['n_images'], 'image')}.")
     if "partition" in scores["tasks"]:
         _print_partition_scores(scores)
     if "instances" in scores["tasks"]:
