@@ -99,11 +99,12 @@ function sortName({ name, title }, direction) {
   return `${name ?? title}.${direction > 0 ? "up" : "down"}`;
 }
 
-// A number must begin with the word, since its last digits would match by chance.
+// A number must begin with the word, since its last digits would match by chance. Its commas need no typing.
 function hasWord(column, row, word) {
   if (!column.isText && !/^[-\d]/.test(word)) return false;
   column.searchable ??= column.values.map((_, each) => searchable(column.text(each)));
-  return column.isText ? column.searchable[row].includes(word) : column.searchable[row].startsWith(word);
+  if (column.isText) return column.searchable[row].includes(word);
+  return column.searchable[row].replaceAll(",", "").startsWith(word.replaceAll(",", ""));
 }
 
 // A file name may have an accent as a character of its own, where the keyboard gives one letter.
